@@ -1,0 +1,45 @@
+"""tokenglass: a local language-model engine that shows its work.
+
+What is exported here is offered to users; every other module is internal. Names load as they are used.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from tokenglass.api.loading import load as load
+    from tokenglass.api.model import Model as Model
+    from tokenglass.api.stream import Interrupted as Interrupted
+    from tokenglass.api.stream import RunFailed as RunFailed
+    from tokenglass.api.stream import Stream as Stream
+    from tokenglass.errors import ContextLengthError as ContextLengthError
+    from tokenglass.errors import InputError as InputError
+    from tokenglass.errors import ModelError as ModelError
+    from tokenglass.errors import TokenglassError as TokenglassError
+    from tokenglass.runs.file import to_json as to_json
+    from tokenglass.runs.record import Document as Document
+    from tokenglass.runs.record import Run as Run
+    from tokenglass.runs.record import Step as Step
+
+_EXPORTS = {
+    "api.loading": ["load"],
+    "api.model": ["Model"],
+    "api.stream": ["Interrupted", "RunFailed", "Stream"],
+    "errors": ["ContextLengthError", "InputError", "ModelError", "TokenglassError"],
+    "runs.file": ["to_json"],
+    "runs.record": ["Document", "Run", "Step"],
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tokenglass' has no attribute {name!r}")
+    return getattr(import_module(f"tokenglass.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

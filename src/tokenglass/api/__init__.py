@@ -1,0 +1,1 @@
+"""The library: context, engine and record joined."""

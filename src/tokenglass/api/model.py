@@ -1,0 +1,184 @@
+"""A loaded model."""
+
+import secrets
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal, overload
+
+import numpy as np
+
+from tokenglass.api.requests import Messages, chat_request, raw_request
+from tokenglass.api.stream import Stream
+from tokenglass.checkpoints.folder import Language
+from tokenglass.context.assembly import assemble
+from tokenglass.engine.generation import Generation
+from tokenglass.engine.loop import Engine
+from tokenglass.engine.task import Reading
+from tokenglass.errors import ContextLengthError, InputError, TokenglassError
+from tokenglass.models.network import Logits
+from tokenglass.notices import announce
+from tokenglass.runs.record import Document, Identity, Numerics, Prompt, Request, Run, Timing, Usage, digest_of
+from tokenglass.sampling.settings import Settings, resolve
+
+
+@dataclass(frozen=True)
+class Order:
+    """A request that has been checked and assembled, ready for the engine."""
+
+    request: Request
+    prompt: Prompt
+    settings: Settings
+    setting_sources: dict[str, str]
+    notices: tuple[str, ...]
+
+
+class Model:
+    def __init__(
+        self,
+        engine: Engine,
+        language: Language,
+        identity: Identity,
+        numerics: Numerics,
+        defaults: Mapping[str, Mapping[str, Any]],
+        notices: Sequence[str] = (),
+    ) -> None:
+        """`defaults` holds layers of settings by source, the weakest leading."""
+        self.engine, self.language, self.identity, self.numerics = engine, language, identity, numerics
+        self.tokenizer = language.tokenizer
+        self.token_ids = np.array(sorted(self.tokenizer.ids), np.intp)
+        self.token_ids = self.token_ids[self.token_ids < engine.network.vocabulary]
+        self._defaults, self._notices = defaults, tuple(notices)
+        self._announced: set[str] = set()
+        self.context = self.resolve({})[0].context
+
+    def __repr__(self) -> str:
+        return f"<Model {self.identity.name}, context {self.context:,}>"
+
+    @overload
+    def chat(self, prompt: Messages, *, stream: Literal[False] = False, **options: Any) -> Run: ...
+    @overload
+    def chat(self, prompt: Messages, *, stream: Literal[True], **options: Any) -> Stream: ...
+    def chat(
+        self,
+        prompt: Messages,
+        *,
+        stream: bool = False,
+        system: str | None = None,
+        documents: Sequence[Document] = (),
+        template_variables: Mapping[str, Any] | None = None,
+        **settings: Any,
+    ) -> Run | Stream:
+        """Answer a question, or a list of messages, through the model's chat template."""
+        request = chat_request(self.language, prompt, system, documents, template_variables)
+        return self._answer(request, settings, stream)
+
+    @overload
+    def complete(self, prompt: str | Iterable[int], *, stream: Literal[False] = False, **options: Any) -> Run: ...
+    @overload
+    def complete(self, prompt: str | Iterable[int], *, stream: Literal[True], **options: Any) -> Stream: ...
+    def complete(
+        self, prompt: str | Iterable[int], *, stream: bool = False, documents: Sequence[Document] = (), **settings: Any
+    ) -> Run | Stream:
+        """Continue a text, or a list of ids, as it is. Control tokens spelled in the text count as control tokens."""
+        return self._answer(raw_request(prompt, documents), settings, stream)
+
+    def logits(self, ids: Sequence[int], start: int = 0) -> Logits:
+        """[len(ids) - start, vocabulary]: row n scores the token that follows ids[start + n]."""
+        rows: list[Logits] = []
+        self.read(ids, start, lambda _, row: rows.append(row.copy()))
+        return np.stack(rows)
+
+    def read(self, ids: Iterable[int], start: int, reader: Callable[[int, Logits], None]) -> None:
+        """`logits` one row at a time, for long texts. `reader(position, row)` must copy what it keeps."""
+        ids = raw_request(list(ids)).ids or ()
+        self._check_prompt(ids, self.context)
+        if not 0 <= start < len(ids):
+            raise InputError(f"start cannot be {start}. Give a position from 0 to {len(ids) - 1}.")
+        task = Reading(ids, start, reader)
+        try:
+            self.engine.submit(task)
+            self.engine.advance(task)
+        finally:
+            self.engine.cancel(task)
+        if task.stop_reason == "error":
+            raise TokenglassError(task.stop_detail)
+
+    def _answer(self, request: Request, settings: Mapping[str, Any], stream: bool) -> Run | Stream:
+        answer = self.start(self.prepare(request, settings))
+        return answer if stream else answer.run
+
+    def resolve(self, given: Mapping[str, Any]) -> tuple[Settings, dict[str, str]]:
+        """The settings in effect, and the source of each."""
+        settings, sources = resolve({**self._defaults, "request": given})
+        if settings.context > (most := self.engine.network.context):
+            raise InputError(f"context cannot be {settings.context:,}: this model has {most:,} positions. Give fewer.")
+        self._check_ids(settings.logit_bias, "logit_bias")
+        self._check_ids(settings.stop_ids, "stop_ids")
+        return settings, sources
+
+    def prepare(self, request: Request, given: Mapping[str, Any]) -> Order:
+        settings, sources = self.resolve(given)
+        self._check_ids(request.ids or (), "the prompt")
+        assembled = assemble(request, self.tokenizer)
+        self._check_prompt(assembled.prompt.ids, settings.context)
+        notices = (*self._notices, *assembled.notices)
+        for notice in notices:
+            if notice not in self._announced:  # once is enough on the terminal; each record keeps its own
+                self._announced.add(notice)
+                announce(notice)
+        return Order(request, assembled.prompt, settings, sources, notices)
+
+    def start(
+        self,
+        order: Order,
+        *,
+        choice: int = 0,
+        parent: str | None = None,
+        forced: Mapping[int, int] | None = None,
+        draft: Sequence[int] = (),
+    ) -> Stream:
+        """Hand an order to the engine. `Generation` explains `forced` and `draft`."""
+        self._check_ids([*(forced or {}).values(), *draft], "the tokens given")
+        prompt, started = order.prompt, datetime.now(UTC).isoformat(timespec="milliseconds")
+        generation = Generation(
+            prompt.ids, order.settings, self.tokenizer, self.token_ids, choice=choice, forced=forced, draft=draft
+        )
+
+        def record() -> Run:
+            g = generation
+            return Run(
+                id=secrets.token_hex(6),
+                choice=choice,
+                parent=parent,
+                numerics=self.numerics,
+                model=self.identity,
+                request=order.request,
+                settings=order.settings,
+                setting_sources=order.setting_sources,
+                prompt=prompt,
+                steps=tuple(g.steps),
+                text="".join(g.pieces),
+                stop_reason=g.stop_reason or "cancelled",
+                stop_detail=g.stop_detail,
+                notices=order.notices,
+                digest=digest_of(prompt.ids, g.steps),
+                usage=Usage(len(prompt.ids), g.cached, len(g.steps)),
+                timing=Timing(started, round(g.opened - g.began, 6), round(g.ended - g.opened, 6)),
+            )
+
+        return Stream(self.engine, generation, record)
+
+    def _check_ids(self, ids: Iterable[int], where: str) -> None:
+        width = self.engine.network.vocabulary
+        for token in ids:
+            if not 0 <= token < width:
+                raise InputError(f"The id {token} in {where} is out of range. This model has ids 0 to {width - 1}.")
+
+    def _check_prompt(self, ids: Sequence[int], context: int) -> None:
+        if not ids:
+            raise InputError("The prompt is empty, and a model needs one token to go on from. Give some text.")
+        if len(ids) > context:
+            remedy = "Shorten it" + (", or raise the context." if context < self.engine.network.context else ".")
+            raise ContextLengthError(f"The prompt has {len(ids):,} tokens and the context holds {context:,}. {remedy}")
+        self._check_ids(ids, "the prompt")

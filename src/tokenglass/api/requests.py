@@ -1,0 +1,45 @@
+"""From the arguments of `chat` and `complete` to a request."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from numbers import Integral
+from typing import Any
+
+from tokenglass.checkpoints.folder import Language
+from tokenglass.context.messages import as_messages, json_copy
+from tokenglass.errors import InputError
+from tokenglass.runs.record import Document, Request
+
+Messages = str | Sequence[Mapping[str, Any]]
+
+
+def _documents(documents: Sequence[Document]) -> tuple[Document, ...]:
+    if not isinstance(documents, list | tuple) or not all(isinstance(d, Document) for d in documents):
+        raise InputError("documents must be a list of tokenglass.Document(name, text).")
+    return tuple(documents)
+
+
+def chat_request(
+    language: Language,
+    prompt: Messages,
+    system: str | None = None,
+    documents: Sequence[Document] = (),
+    variables: Mapping[str, Any] | None = None,
+) -> Request:
+    tells_time = "strftime_now" in (language.template or "")
+    return Request(
+        messages=as_messages(prompt, system),
+        documents=_documents(documents),
+        template=language.template,
+        variables=json_copy({**language.special_tokens, **(variables or {})}, "template_variables"),
+        date=datetime.now().isoformat(timespec="seconds") if tells_time else None,
+    )
+
+
+def raw_request(prompt: str | Iterable[int], documents: Sequence[Document] = ()) -> Request:
+    if isinstance(prompt, str):
+        return Request(text=prompt, documents=_documents(documents))
+    ids = list(prompt) if isinstance(prompt, Iterable) and not isinstance(prompt, bytes) else [prompt]
+    if not all(isinstance(token, Integral) and not isinstance(token, bool) for token in ids):
+        raise InputError("A raw prompt is a string or a list of token ids. For messages, use chat.")
+    return Request(ids=tuple(int(token) for token in ids), documents=_documents(documents))

@@ -1,0 +1,86 @@
+"""An answer while it is being written."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Self
+
+from tokenglass.engine.generation import Generation
+from tokenglass.engine.loop import Engine
+from tokenglass.errors import TokenglassError
+from tokenglass.runs.record import Run
+
+
+class RunFailed(TokenglassError):
+    """A run ended with the stop reason `error`. `run` holds the steps until then."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run.stop_detail)
+        self.run = run
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C ended a run. `run` holds it, with the stop reason `cancelled`."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self.run = run
+
+
+class Stream:
+    """Iterate for pieces of text, which join to `run.text`. Streams that are open together share forward passes."""
+
+    def __init__(self, engine: Engine, generation: Generation, record: Callable[[], Run]) -> None:
+        self._engine, self._generation, self._record = engine, generation, record
+        self._given = 0
+        self._run: Run | None = None
+        engine.submit(generation)
+        weakref.finalize(self, setattr, generation, "abandoned", True)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> str:
+        pieces = self._generation.pieces
+        with self._cancelled_by_interrupt():
+            self._engine.advance(self._generation, lambda: len(pieces) > self._given)
+        if len(pieces) == self._given:
+            self._succeeded()
+            raise StopIteration
+        self._given += 1
+        return pieces[self._given - 1]
+
+    @property
+    def run(self) -> Run:
+        """The record. If the answer is unfinished, this finishes it."""
+        with self._cancelled_by_interrupt():
+            self._engine.advance(self._generation)
+        return self._succeeded()
+
+    def cancel(self) -> Run:
+        """Stop now, and return the record so far. An answer that has already ended stays as it is."""
+        self._engine.cancel(self._generation)
+        return self._finished()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel()
+
+    def _finished(self) -> Run:
+        if self._run is None:
+            self._run = self._record()
+        return self._run
+
+    def _succeeded(self) -> Run:
+        if self._finished().stop_reason == "error":
+            raise RunFailed(self._finished())
+        return self._finished()
+
+    @contextmanager
+    def _cancelled_by_interrupt(self) -> Iterator[None]:
+        try:
+            yield
+        except KeyboardInterrupt:
+            raise Interrupted(self.cancel()) from None

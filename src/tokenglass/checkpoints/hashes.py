@@ -1,0 +1,44 @@
+"""Content hashes. Those of weights are remembered, since they take as long as reading the model twice."""
+
+import hashlib
+import json
+import time
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from tokenglass.checkpoints.tensors import Tensor
+from tokenglass.folders import cache_folder, write_whole
+
+PIECE = 4 << 20
+SETTLED_SECONDS = 2  # a file younger than this could change again within one tick of its clock
+
+
+def hash_of(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def hash_of_tensor(tensor: Tensor) -> str:
+    digest = hashlib.sha256()
+    for start in range(0, tensor.size, PIECE):
+        digest.update(tensor.read(start, min(PIECE, tensor.size - start)).data)
+    return hash_of([tensor.kind, tensor.shape, digest.hexdigest()])
+
+
+def hash_of_weights(tensors: Collection[Tensor], threads: int) -> str:
+    """Covers each tensor's name, type, shape and bytes, but not how they are sharded or ordered."""
+    stats = {str(path.resolve()): path.stat() for path in {tensor.path for tensor in tensors}}
+    stamps = {path: (s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for path, s in stats.items()}
+    settled = all(abs(time.time() - s.st_ctime) > SETTLED_SECONDS for s in stats.values())
+    note = cache_folder() / "hashes" / hash_of([stamps, sorted(tensor.name for tensor in tensors)])
+    with suppress(OSError, ValueError):
+        digest, check = note.read_text().split()
+        if check == hash_of(digest):
+            return digest
+    with ThreadPoolExecutor(threads) as pool:
+        digest = hash_of(dict(zip((t.name for t in tensors), pool.map(hash_of_tensor, tensors), strict=True)))
+    if settled:
+        with suppress(OSError):  # the next load hashes again, and no more is lost
+            write_whole(note, f"{digest} {hash_of(digest)}".encode())
+    return digest

@@ -1,0 +1,105 @@
+"""A repository on the Hugging Face hub, pinned to one commit and fetched file by file.
+
+The commit's list of files is kept, so that once the files are cached no question needs the network.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tokenglass.checkpoints.hashes import hash_of
+from tokenglass.errors import ModelError
+from tokenglass.folders import cache_folder, write_whole
+from tokenglass.notices import announce
+
+SECONDS_TO_ANSWER = 20
+
+
+class HubUnreachableError(ModelError):
+    pass
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except errors.GatedRepoError:
+        raise ModelError(f"{name} is gated. Accept its terms on huggingface.co and set HF_TOKEN.") from None
+    except errors.RevisionNotFoundError:
+        raise ModelError(f"The hub has no such revision of {name}. Check the revision.") from None
+    except Exception as error:  # the HTTP library's errors come through too, and it differs between versions
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
+            raise ModelError(
+                f"{name} is neither a folder here nor a model that the hub offers. "
+                "Check the name, or set HF_TOKEN if it is private."
+            ) from None
+        if isinstance(error, OSError) and error.filename is None and error.errno == 28:
+            raise ModelError(f"The disk filled while downloading {name}. Free some space or set HF_HOME.") from None
+        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        raise HubUnreachableError(
+            f"Cannot download {name} ({cause}). Check the connection, or give a folder."
+        ) from None
+
+
+class HubSource:
+    def __init__(self, name: str, revision: str | None) -> None:
+        self.name = name
+        self.revision, self._files = self._remembered(revision) or self._listed(revision)
+
+    def has(self, file: str) -> bool:
+        return file in self._files
+
+    def fetch(self, file: str) -> Path:
+        if (path := self._folder / "snapshots" / self.revision / file).is_file():
+            return path
+        from huggingface_hub import hf_hub_download
+
+        announce(f"Downloading {file} of {self.name}")
+        with _explained(self.name):
+            return Path(hf_hub_download(self.name, file, revision=self.revision))
+
+    @property
+    def _folder(self) -> Path:
+        """The hub cache's documented layout. Asking the library would cost a fifth of a second in imports."""
+        from huggingface_hub.constants import HF_HUB_CACHE
+
+        return Path(HF_HUB_CACHE) / f"models--{self.name.replace('/', '--')}"
+
+    def _note(self, revision: str | None) -> Path:
+        return cache_folder() / "hub" / f"{hash_of([str(self._folder), revision or 'main'])}.json"
+
+    def _cached_commit(self, revision: str | None) -> str | None:
+        with suppress(OSError, ValueError):
+            return (self._folder / "refs" / (revision or "main")).read_text().strip()
+        return revision
+
+    def _remembered(self, revision: str | None) -> tuple[str, list[str]] | None:
+        """The listing holds while its snapshot is cached. Another tool that updates the model outdates it."""
+        with suppress(OSError, ValueError, TypeError):
+            commit, files, reference = json.loads(self._note(revision).read_bytes())
+            if (self._folder / "snapshots" / commit).is_dir() and self._cached_commit(revision) in (commit, reference):
+                return commit, files
+        return None
+
+    def _listed(self, revision: str | None) -> tuple[str, list[str]]:
+        from huggingface_hub import model_info
+
+        cached = self._cached_commit(revision)
+        try:
+            with _explained(self.name):
+                info = model_info(self.name, revision=revision, timeout=SECONDS_TO_ANSWER)
+        except HubUnreachableError:
+            snapshots = [path for path in (self._folder / "snapshots").glob("*") if cached in (None, path.name)]
+            if len(snapshots) != 1:
+                raise
+            announce(f"The hub is out of reach; using the files of {self.name} that are already cached.")
+            return snapshots[0].name, [path.relative_to(snapshots[0]).as_posix() for path in snapshots[0].rglob("*")]
+        commit, files = str(info.sha), [sibling.rfilename for sibling in info.siblings or []]
+        with suppress(OSError):  # the next load asks again, and no more is lost
+            write_whole(self._note(revision), json.dumps([commit, files, cached]).encode())
+            write_whole(self._note(commit), json.dumps([commit, files, commit]).encode())
+        return commit, files

@@ -1,0 +1,75 @@
+"""The header of a safetensors file.
+
+The safetensors library cannot hand bfloat16 to NumPy, nor say where a tensor lies, so the header is read here.
+"""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from tokenglass.checkpoints.tensors import Tensor
+from tokenglass.errors import InputError, ModelError
+from tokenglass.files import parse_json
+from tokenglass.kernels.layout import WEIGHT_BYTES
+
+HEADER_LIMIT = 32 << 20
+KINDS = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+Count = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class _Entry(msgspec.Struct):
+    dtype: str
+    shape: Annotated[tuple[Count, ...], msgspec.Meta(max_length=8)]
+    data_offsets: tuple[Count, Count]
+
+
+def _incomplete(path: Path, expected: int, actual: int) -> ModelError:
+    return ModelError(f"{path} is incomplete: {expected:,} bytes expected, {actual:,} found. Download it again.")
+
+
+def _damaged(path: Path, cause: str) -> ModelError:
+    return ModelError(f"{path} is not a sound safetensors file: {cause}. Download it again.")
+
+
+def _header(path: Path) -> tuple[dict[str, Any], int, int]:
+    try:
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            opening = file.read(8)
+            length = int.from_bytes(opening, "little")
+            if opening == b"version ":
+                raise ModelError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder.")
+            if length > HEADER_LIMIT:
+                raise _damaged(path, f"its header claims {length:,} bytes")
+            if size < 8 + length:
+                raise _incomplete(path, 8 + length, size)
+            text = file.read(length).decode(errors="replace")
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}. Download it again.") from None
+    try:
+        return parse_json(text, path.name), 8 + length, size
+    except InputError:
+        raise _damaged(path, "its header is not a JSON object") from None
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    header, start, size = _header(path)
+    header.pop("__metadata__", None)
+    try:
+        entries = msgspec.convert(header, dict[str, _Entry])
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise _damaged(path, str(error)) from None
+    tensors, end = {}, 0
+    for name, entry in sorted(entries.items(), key=lambda item: item[1].data_offsets):
+        kind, (begin, stop) = KINDS.get(entry.dtype, entry.dtype), entry.data_offsets
+        needed = math.prod(entry.shape) * WEIGHT_BYTES[kind] if entry.dtype in KINDS else max(0, stop - begin)
+        if begin != end or stop - begin != needed or kind in WEIGHT_BYTES.keys() & {entry.dtype}:
+            raise _damaged(path, f"the place of {name} does not fit its type and shape")
+        tensors[name], end = Tensor(name, kind, entry.shape, path, start + begin, needed), stop
+    if size < start + end:
+        raise _incomplete(path, start + end, size)
+    if size > start + end:
+        raise _damaged(path, f"{size - start - end:,} bytes follow its last tensor")
+    return tensors

@@ -1,0 +1,1 @@
+"""The command line: one file for each command. Each imports what it needs when it runs, so --help is quick."""

@@ -1,0 +1,40 @@
+"""`tokenglass bench`"""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Option
+
+from tokenglass.cli import options
+from tokenglass.cli.terminal import harmless, write_json
+
+
+def bench(
+    model: options.ModelOption = None,
+    threads: options.ThreadsOption = None,
+    prompt_tokens: Annotated[int, Option(help="Length of the prompt.")] = 512,
+    generated_tokens: Annotated[int, Option(help="Tokens to generate.")] = 128,
+    repeats: Annotated[int, Option(help="Report the median of this many.")] = 3,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Measure prompt and generation speed beside this machine's limits.
+
+    \b
+    Example:
+      tokenglass bench -m HuggingFaceTB/SmolLM2-135M-Instruct --threads 2
+    """
+    from tokenglass.api.bench import bench as measure
+    from tokenglass.api.loading import load
+
+    b = measure(load(model, threads=threads, prefix_cache_bytes=0), prompt_tokens, generated_tokens, repeats)
+    if as_json:
+        write_json(asdict(b))
+        return
+    print(
+        f"{harmless(b.model)} on {b.cpu}, {b.kernels} kernels, {b.threads} threads\n"
+        f"prompt      {b.prompt_tokens:5} tokens {b.prompt_tokens_per_second:8.1f} tokens/s"
+        f" {b.prompt_gflops:7.1f} GFLOP/s; float32 multiply-add peak {b.peak_gflops:.1f}\n"
+        f"generation  {b.generated_tokens:5} tokens {b.generated_tokens_per_second:8.1f} tokens/s"
+        f" {b.generation_gb_per_second:7.1f} GB/s;    memory bandwidth {b.memory_gb_per_second:.1f}\n"
+        f"digest      {b.digest[:16]}"
+    )

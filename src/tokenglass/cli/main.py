@@ -1,0 +1,78 @@
+"""The `tokenglass` command. Exit status: 0 on success, 1 when a check or a run fails, 2 for bad input."""
+
+import io
+import logging
+import os
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from tokenglass import __version__
+from tokenglass.cli.bench import bench
+from tokenglass.cli.run import run
+from tokenglass.cli.terminal import tell
+from tokenglass.errors import InputError, TokenglassError
+from tokenglass.notices import log
+
+app = typer.Typer(rich_markup_mode=None, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+app.command()(run)
+app.command()(bench)
+
+
+@app.callback(invoke_without_command=True)
+def tokenglass(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+) -> None:
+    """A local language-model engine that shows its work.
+
+    \b
+    Example:
+      tokenglass run "Why is the sky blue?"
+    """
+    if version or context.invoked_subcommand is None:
+        print(f"tokenglass {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(record.getMessage())
+
+
+def invoke(arguments: list[str]) -> int:
+    """Run one command line and return its exit status."""
+    handler = _Notices()
+    log.addHandler(handler)
+    try:
+        status = app(arguments, prog_name="tokenglass", standalone_mode=False)
+        sys.stdout.flush()
+        return int(status or 0)
+    except typer.TyperException as error:
+        tell(f"error: {error.format_message().rstrip('.')}. See --help.")
+        return 2
+    except TokenglassError as error:
+        tell(f"error: {error}")
+        return 2 if isinstance(error, InputError) else 1
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+    except MemoryError:
+        tell("error: Memory ran out. Use a smaller model or a shorter text, or free some memory.")
+        return 1
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):
+            tell(
+                f"error: {error.strerror or error}: {error.filename or 'the output'}. Check its space and permissions."
+            )
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails again as it flushes at exit
+        return 1
+    finally:
+        log.removeHandler(handler)
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace", encoding=None if stream.isatty() else "utf-8")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle pool would take CPU at start; BLAS is never used
+    sys.exit(invoke(sys.argv[1:]))

@@ -1,0 +1,78 @@
+"""Options that several commands share."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from tokenglass.errors import InputError
+from tokenglass.files import read_stream
+
+PromptArgument = Annotated[str, Argument(metavar="PROMPT", help="The text to send, or - to read it from stdin.")]
+ModelOption = Annotated[
+    str | None,
+    Option("--model", "-m", help="A hub name, folder or file. [default: $TOKENGLASS_MODEL, or SmolLM2-360M-Instruct]"),
+]
+RevisionOption = Annotated[str | None, Option(help="A branch, tag or commit of a hub model.")]
+ThreadsOption = Annotated[int | None, Option(help="Never changes a result. [default: the cores available]")]
+RawOption = Annotated[bool, Option("--raw", help="Continue the text as it is, with no chat template.")]
+SystemOption = Annotated[str | None, Option(help="A system prompt.")]
+JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
+
+SAMPLER: dict[str, Any] = {
+    "temperature": Annotated[float | None, Option(help="0 is greedy; 1 is the model's own distribution.")],
+    "top_k": Annotated[int | None, Option(help="Keep this many of the best tokens; 0 keeps all.")],
+    "top_p": Annotated[float | None, Option(help="Keep the fewest best tokens that total this probability.")],
+    "min_p": Annotated[float | None, Option(help="Keep tokens at least this share as probable as the best.")],
+    "logit_bias": Annotated[list[str] | None, Option(metavar="ID=BIAS", help="Add to a token's logit; -inf bans it.")],
+    "repetition_penalty": Annotated[float | None, Option(help="Above 1, discourage tokens of the prompt and answer.")],
+    "presence_penalty": Annotated[float | None, Option(help="Subtract once from each token in the answer.")],
+    "frequency_penalty": Annotated[float | None, Option(help="Subtract for each time a token is in the answer.")],
+    "penalty_window": Annotated[int | None, Option(help="Penalties look back this many tokens; 0 is all.")],
+}
+GENERATION: dict[str, Any] = SAMPLER | {
+    "seed": Annotated[int | None, Option(help="Fixes the draws. [default: chosen and recorded]")],
+    "max_tokens": Annotated[int | None, Option(help="Stop after this many tokens.")],
+    "stop": Annotated[list[str] | None, Option(help="Stop at this text. Repeatable.")],
+    "ignore_eos": Annotated[bool | None, Option("--ignore-eos", help="Write on past the model's end token.")],
+    "context": Annotated[int | None, Option(help="Positions for prompt and answer. [default: all the model has]")],
+    "top_logprobs": Annotated[int | None, Option(help="Alternatives to record at each step. [default: 5]")],
+}
+
+
+def _biases(entries: list[str]) -> dict[int, float]:
+    try:
+        return {int(token): float(bias) for token, bias in (entry.split("=") for entry in entries)}
+    except ValueError:
+        raise InputError("--logit-bias takes a token id and a number, such as --logit-bias 504=-2.5.") from None
+
+
+def with_settings(options: dict[str, Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command these options. It receives those that were set, checked, as its argument `settings`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def gathered(**arguments: Any) -> None:
+            from tokenglass.sampling.settings import checked
+
+            given = {name: arguments.pop(name) for name in options}
+            given["logit_bias"] = _biases(given["logit_bias"]) if given.get("logit_bias") else None
+            command(**arguments, settings=checked(given))
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
+        added = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+            for name, annotation in options.items()
+        ]
+        gathered.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        gathered.__annotations__ = {p.name: p.annotation for p in (*own, *added)}
+        return gathered
+
+    return decorate
+
+
+def prompt_text(argument: str) -> str:
+    return read_stream(sys.stdin.buffer, "Standard input") if argument == "-" else argument

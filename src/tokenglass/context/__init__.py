@@ -1,0 +1,1 @@
+"""What the application sends: a request becomes a prompt whose every part is named."""

@@ -1,0 +1,1 @@
+"""The one generation loop: scheduler, paged cache and stop rules."""

@@ -1,0 +1,105 @@
+"""One answer being written: logits, then the sampler, then the stop rules, a step at a time."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from tokenglass.engine.stopping import stop_reason
+from tokenglass.engine.task import NOT_A_NUMBER, Task, broken
+from tokenglass.models.network import Logits
+from tokenglass.runs.record import Alternative, Step, as_piece
+from tokenglass.sampling.draw import draw
+from tokenglass.sampling.sampler import Distribution, apply_stages
+from tokenglass.sampling.settings import Settings
+from tokenglass.text.decoder import StreamDecoder
+from tokenglass.text.tokenizer import Tokenizer
+
+
+class Generation(Task):
+    """`forced` maps a step to the token that it must take.
+
+    `draft` is a guess at the answer. While it holds, many steps share one pass; it never changes the result.
+    """
+
+    def __init__(
+        self,
+        prompt: Sequence[int],
+        settings: Settings,
+        tokenizer: Tokenizer,
+        token_ids: NDArray[np.intp],
+        *,
+        choice: int = 0,
+        forced: Mapping[int, int] | None = None,
+        draft: Sequence[int] = (),
+    ) -> None:
+        super().__init__([*prompt, *draft[: settings.max_tokens]][: settings.context], len(prompt) - 1)
+        self.settings, self.choice, self.forced = settings, choice, dict(forced or {})
+        self.steps: list[Step] = []
+        self.pieces: list[str] = []  # of text; they join to the answer
+        self.began = self.opened = self.ended = time.perf_counter()
+        self._prompt_length, self._tokenizer, self._token_ids = len(prompt), tokenizer, token_ids
+        self._decoder = StreamDecoder(settings.stop, drop_leading_space=tokenizer.drops_leading_space(prompt))
+        if settings.max_tokens == 0:
+            self.stop("max_tokens")
+
+    def accept(self, position: int, logits: Logits) -> bool:
+        best = float(logits.max())
+        if broken(best):
+            self.stop("error", f"Step {len(self.steps)} failed. {NOT_A_NUMBER}")
+            return False
+        raw = Distribution(logits, self._token_ids) if best > -math.inf else None
+        if raw is None or not len(raw.candidates):
+            self.stop("no_continuation")
+            return False
+
+        ids, settings = self.progress.ids, self.settings
+        step = self._choose(raw, logits, ids[: position + 1])
+        if not self.steps:
+            self.opened = time.perf_counter()
+        self.steps.append(step)
+        if step.id not in settings.end_ids and step.id not in settings.stop_ids:
+            self._write(self._decoder.push(self._tokenizer.piece(step.id)))
+
+        matched = self._decoder.stopped_by
+        if reason := stop_reason(step.id, matched is not None, len(self.steps), self._prompt_length, settings):
+            self.stop(reason, matched)
+            return False
+        if ids[position + 1 : position + 2] == [step.id]:
+            return True
+        ids[position + 1 :] = [step.id]
+        return False
+
+    def _choose(self, raw: Distribution, logits: Logits, so_far: Sequence[int]) -> Step:
+        number, piece = len(self.steps), self._tokenizer.piece
+        funnel = apply_stages(raw.candidates, self.settings, so_far, self._prompt_length)
+        drawn = draw(self.settings.seed, self.choice, number)
+        token = self.forced[number] if number in self.forced else funnel.token_at(drawn)
+        probability, interval = funnel.chance(token)
+        logprob = raw.logprob(token)
+        return Step(
+            id=token,
+            token=as_piece(piece(token)),
+            logprob=logprob if logprob > -math.inf else None,
+            top=tuple(Alternative(n, as_piece(piece(n)), raw.logprob(n)) for n in raw.top(self.settings.top_logprobs)),
+            kept={"model": len(raw.candidates)} | {name: len(left) for name, left in funnel.stages.items()},
+            probability=probability,
+            draw=drawn,
+            interval=interval,
+            logits_hash=xxhash.xxh3_64_hexdigest(logits.data),
+            forced=number in self.forced,
+        )
+
+    def _write(self, text: str) -> None:
+        if text:
+            self.pieces.append(text)
+
+    def stop(self, reason: str, detail: str | None = None) -> None:
+        self._write(self._decoder.finish())
+        self.ended = time.perf_counter()
+        if not self.steps:
+            self.opened = self.ended
+        super().stop(reason, detail)

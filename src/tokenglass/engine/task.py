@@ -1,0 +1,48 @@
+"""Work that the engine can be given: a sequence of ids, and what to do with its logits."""
+
+from collections.abc import Callable, Sequence
+
+from tokenglass.engine.cache import Lease
+from tokenglass.engine.scheduler import Progress
+from tokenglass.models.network import Logits
+
+NOT_A_NUMBER = "The model's logits hold NaN or infinity. Its weights are probably damaged: get a fresh copy."
+
+
+def broken(best_logit: float) -> bool:
+    """One NaN anywhere makes the maximum NaN."""
+    return not best_logit < float("inf")
+
+
+class Task:
+    def __init__(self, ids: Sequence[int], wanted_from: int) -> None:
+        self.progress = Progress(list(ids), wanted_from)
+        self.lease = Lease()
+        self.cached = 0  # positions that came from the prefix cache
+        self.abandoned = False  # anyone may set this, at any time: the engine then cancels the task
+        self.stop_reason: str | None = None
+        self.stop_detail: str | None = None
+
+    def accept(self, position: int, logits: Logits) -> bool:
+        """Take the logits that follow ids[position]. False says that the ids after it have changed."""
+        raise NotImplementedError
+
+    def stop(self, reason: str, detail: str | None = None) -> None:
+        self.stop_reason, self.stop_detail = reason, detail
+
+
+class Reading(Task):
+    """Hands the logits at each position from `start` on to `reader`, which must copy what it keeps."""
+
+    def __init__(self, ids: Sequence[int], start: int, reader: Callable[[int, Logits], None]) -> None:
+        super().__init__(ids, start)
+        self._reader = reader
+
+    def accept(self, position: int, logits: Logits) -> bool:
+        if broken(float(logits.max())):
+            self.stop("error", NOT_A_NUMBER)
+            return False
+        self._reader(position, logits)
+        if position + 1 == len(self.progress.ids):
+            self.stop("done")
+        return True

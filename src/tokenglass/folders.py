@@ -1,0 +1,23 @@
+"""Where tokenglass keeps things, and how it writes them without ever leaving half a file."""
+
+import os
+import secrets
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_folder() -> Path:
+    """Compiled kernels, file hashes and hub listings: all safe to delete."""
+    return Path(os.environ.get("TOKENGLASS_CACHE") or platformdirs.user_cache_dir("tokenglass")).expanduser()
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Readers of `path` see its old content or all of `data`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Arrays in, arrays out. Shapes are checked here; the compiled code in `source` checks nothing."""

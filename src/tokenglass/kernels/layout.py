@@ -1,0 +1,27 @@
+"""The tables that Python and the compiled code both read. Every entry is an int64."""
+
+# One operation of a program: a kernel, how many jobs it splits into, and its arguments.
+FUNCTION, JOBS, BESIDE, ARGUMENTS = 0, 1, 2, 3  # BESIDE: it need not wait for the operation before it
+MOST_ARGUMENTS = 17
+OPERATION = ARGUMENTS + MOST_ARGUMENTS
+
+# What a team's threads share. Jobs are numbered on and on, across programs, so a stale claim always fails.
+CLAIMED, READY, RUNNING, YIELD = 0, 1, 2, 3
+PROGRAM, LENGTH, STAGE, NEXT_STAGE, STAGE_BASE = 16, 17, 18, 19, 20
+FINISHED = 32
+TEAM = 48
+
+# A run of consecutive tokens of one sequence that attention takes together.
+FIRST_ROW, TOKENS = 0, 1
+BUNDLE = 2
+
+# Each row of a batch: its token, its position, and where its sequence's page addresses begin.
+TOKEN, POSITION, PAGES = 0, 1, 2
+ROW = 3
+
+JOB_PANELS = 4  # a job of a matrix product covers this many panels of outputs
+JOB_ROWS = 132  # ... and this many input rows
+SMALL_JOB_ROWS = 8  # a job of any row-by-row kernel
+CHAINS = 16  # a sum along a row runs as this many chains, by index, on every CPU
+
+WEIGHT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}

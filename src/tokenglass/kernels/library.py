@@ -1,0 +1,104 @@
+"""The compiled kernels: built once per machine by a child process, then loaded without Numba."""
+
+import ctypes
+import hashlib
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from tokenglass.errors import TokenglassError
+from tokenglass.folders import cache_folder, write_whole
+from tokenglass.kernels.target import target
+from tokenglass.notices import announce
+
+SOURCES = Path(__file__).parent
+_loading = threading.Lock()
+
+
+def cache_key(sources: Path = SOURCES) -> str:
+    """Changes with the CPU, the compiler and any edit to a kernel."""
+    key = hashlib.sha256(f"{target()} {llvmlite.__version__}".encode())
+    for path in sorted(sources.rglob("*.py")):
+        key.update(path.read_bytes())
+    return key.hexdigest()[:24]
+
+
+def _compile() -> bytes:
+    """The child keeps the compiler's memory, and the user's NUMBA_ settings, out of the result."""
+    announce(f"Compiling {target().path} kernels for this CPU. This happens once and takes under a minute.")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+    environment |= {
+        "NUMBA_CPU_NAME": target().cpu,
+        "NUMBA_CPU_FEATURES": target().features,
+        "PYTHONPATH": os.pathsep.join([str(SOURCES.parents[1]), *filter(None, sys.path)]),
+    }
+    command = [sys.executable, "-P", "-m", "tokenglass.kernels.source.build"]
+    done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip() or f"the compiler ended with status {done.returncode}"
+        raise TokenglassError(f"The kernels did not compile; reinstall numba and llvmlite. Cause: {cause}")
+    return done.stdout
+
+
+def _object_code() -> bytes:
+    """A cache file is the SHA-256 of the code, then the code: a damaged one is rebuilt, never run."""
+    path = cache_folder() / "kernels" / f"{cache_key()}.bin"
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        stored = b""
+    if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+        return stored[32:]
+    code = _compile()
+    try:
+        write_whole(path, hashlib.sha256(code).digest() + code)
+    except OSError as error:
+        announce(
+            f"Cannot keep the kernels in {path.parent} ({error.strerror}); set TOKENGLASS_CACHE to another folder."
+        )
+    return code
+
+
+@cache
+def _linked() -> llvm.ExecutionEngine:
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target().machine())
+    engine.add_object_file(llvm.ObjectFileRef.from_data(_object_code()))
+    engine.finalize_object()
+    return engine
+
+
+@cache
+def address(name: str) -> int:
+    with _loading:
+        found: int = _linked().get_function_address(f"tokenglass_{name}")
+    if not found:
+        raise LookupError(f"no kernel is named {name}")
+    return found
+
+
+@cache
+def _function(name: str, arguments: int) -> Callable[..., int]:
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arguments)(address(name))
+
+
+def call(name: str, *arguments: int) -> int:
+    """Run a kernel on this thread, with the GIL released."""
+    return _function(name, len(arguments))(*arguments)
+
+
+@contextmanager
+def ieee_arithmetic() -> Iterator[None]:
+    """Round to nearest and keep denormals on this thread, whatever another library has switched on."""
+    before = call("reset_float_mode")
+    try:
+        yield
+    finally:
+        call("set_float_mode", before)

@@ -1,0 +1,42 @@
+"""Memory that suits the kernels: aligned, zeroed, and taken from the system as it is touched."""
+
+import mmap
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+HUGE_PAGE = 2 << 20
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def allocate(size: int, *, huge: bool = False) -> NDArray[np.uint8]:
+    """`huge` asks for huge pages, which suit memory that will be filled and then streamed."""
+    private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
+    try:
+        block = mmap.mmap(-1, max(1, size) + huge * HUGE_PAGE, **private)
+    except (OSError, OverflowError) as error:
+        raise MemoryError(f"the system refused {size:,} bytes") from error
+    if huge and hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):  # a kernel built without them
+            block.madvise(mmap.MADV_HUGEPAGE)
+    data = np.frombuffer(block, np.uint8)
+    return data[-data.ctypes.data % HUGE_PAGE if huge else 0 :][:size]
+
+
+class Arena:
+    """Hands out pieces of a few large blocks, so that small matrices share huge pages."""
+
+    BLOCK = 256 << 20
+
+    def __init__(self) -> None:
+        self._free: NDArray[np.uint8] = np.empty(0, np.uint8)
+
+    def take(self, size: int) -> NDArray[np.uint8]:
+        if size > len(self._free):
+            self._free = allocate(max(size, self.BLOCK), huge=True)
+        piece, self._free = self._free[:size], self._free[round_up(size, 64) :]
+        return piece

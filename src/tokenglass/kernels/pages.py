@@ -1,0 +1,29 @@
+"""Pages of the key and value cache. `source/attention.py` describes what lies inside one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokenglass.kernels.memory import allocate, round_up
+from tokenglass.kernels.target import target
+
+
+@dataclass(frozen=True)
+class PageShape:
+    layers: int
+    groups: int  # key heads
+    size: int  # features in a head
+    slots: int  # positions in a page
+
+    @property
+    def bytes(self) -> int:
+        panel = target().panel
+        head = round_up(self.slots, panel) * self.size + round_up(self.size, panel) * self.slots
+        return 4 * self.layers * self.groups * head
+
+
+class Page:
+    def __init__(self, shape: PageShape) -> None:
+        self.shape = shape
+        self.data = allocate(shape.bytes).view(np.float32)
+        self.address: int = self.data.ctypes.data

@@ -1,0 +1,172 @@
+"""A forward pass, written down once as a table of kernel calls and then run whole, without Python.
+
+Each method checks its shapes and appends one operation. Nothing is computed until `run`.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenglass.kernels import layout
+from tokenglass.kernels.batch import ALL_ROWS, BUNDLES, ONE, WANTED_ROWS, Batch
+from tokenglass.kernels.library import address
+from tokenglass.kernels.matrix import Matrix
+from tokenglass.kernels.memory import allocate, round_up
+from tokenglass.kernels.pages import PageShape
+from tokenglass.kernels.target import target
+from tokenglass.kernels.team import Team
+
+Floats = NDArray[np.float32]
+
+
+class Buffer:
+    """Room for [rows, width] float32, padded to whole panels and to an odd number of cache lines."""
+
+    def __init__(self, rows: int, width: int) -> None:
+        self.width, self.stride = width, round_up(width, 32) + 16
+        self.values: Floats = allocate(4 * rows * self.stride).view(np.float32).reshape(rows, -1)[:, :width]
+
+
+def _bits(value: float) -> int:
+    return int(np.float32(value).view(np.int32))
+
+
+def _same(*sizes: int) -> None:
+    if len(set(sizes)) != 1:
+        raise ValueError(f"sizes that must agree do not: {sizes}")
+
+
+class Program:
+    def __init__(self, capacity: int, vocabulary: int, context: int, shape: PageShape, heads: int) -> None:
+        _same(heads % shape.groups, 0)
+        self._share = heads // shape.groups
+        self.batch = Batch(capacity, vocabulary, context, shape, max(1, target().tile_rows // self._share))
+        lines = self.batch.bundle * self._share
+        self.scratch = 4 * lines * (context + 2 * shape.size + 256)
+        self._operations: list[list[int]] = []
+        self._splits: list[tuple[int, int, int]] = []  # jobs = across * ceil(counts[counted] / per job)
+        self._table: tuple[NDArray[np.int64], NDArray[np.int64]] | None = None
+        self._arrays: list[NDArray[Any]] = []
+        self._rows = ALL_ROWS
+        self._together_from: int | None = None
+
+    def __len__(self) -> int:
+        return len(self._operations)
+
+    def buffer(self, width: int) -> Buffer:
+        self.scratch = max(self.scratch, 4 * (width + 64))
+        return Buffer(self.batch.capacity, width)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """The operations inside do not depend on each other, so threads need not wait between them."""
+        self._together_from = len(self)
+        yield
+        self._together_from = None
+
+    def look_up(self, table: Matrix, y: Buffer, *, by_position: bool = False) -> None:
+        """y = the table's row for each token, or for each position."""
+        _same(table.depth, y.width)
+        if table.outputs < (self.batch.context if by_position else self.batch.vocabulary):
+            raise ValueError(f"{table} has too few rows")
+        index = self.batch.rows[:, layout.POSITION if by_position else layout.TOKEN]
+        self._append(f"look_up_{table.kind}", (self._rows, 1, 1), index, y.values, y.stride, table.data, table.depth)
+
+    def linear(self, x: Buffer, w: Matrix, y: Buffer) -> None:
+        _same(x.width, w.depth)
+        _same(y.width, w.outputs)
+        split = self._rows, layout.JOB_ROWS, -(-w.panels // layout.JOB_PANELS)
+        arguments = x.values, x.stride, y.values, y.stride, w.data, w.panels, w.depth
+        self._append(f"linear_{w.kind}", split, self._count(), *arguments)
+
+    def add(self, x: Buffer | Floats, y: Buffer) -> None:
+        """y += x, where x is a buffer or one row for all."""
+        if isinstance(x, Buffer):
+            _same(x.width, y.width)
+            self._rowwise("add", x.values, x.stride, y.values, y.stride, y.width)
+        else:
+            self._rowwise("add", self._vector(x, y.width), 0, y.values, y.stride, y.width)
+
+    def normalise(self, x: Buffer, weight: Floats, y: Buffer, epsilon: float, *, centre: bool) -> None:
+        _same(x.width, y.width)
+        weight = self._vector(weight, x.width)
+        self._rowwise("normalise", x.values, x.stride, y.values, y.stride, weight, x.width, _bits(epsilon), centre)
+
+    def activate(self, function: str, x: Buffer, times: Buffer | None) -> None:
+        _same(x.width, (times or x).width)
+        self._rowwise(function, x.values, x.stride, (times or x).values, x.width, times is not None)
+
+    def rotate(self, x: Buffer, turns: Buffer) -> None:
+        size = self.batch.shape.size
+        _same(x.width % size, turns.width % 2, max(0, turns.width - size), 0)
+        self._rowwise("rotate", x.values, x.stride, turns.values, turns.stride, x.width // size, size, turns.width // 2)
+
+    def attend(self, layer: int, q: Buffer, k: Buffer, v: Buffer, y: Buffer, scale: float, window: int | None) -> None:
+        """Add k and v to the cache; then y = each query's mix of the values that it can see."""
+        batch, shape = self.batch, self.batch.shape
+        _same(k.width, v.width, shape.groups * shape.size)
+        _same(q.width, y.width, k.width * self._share)
+        if not 0 <= layer < shape.layers or self._rows != ALL_ROWS or (window is not None and window < 1):
+            raise ValueError(f"attention cannot run here: layer {layer}, window {window}")
+        place = layer, shape.groups, shape.size, shape.slots
+        self._rowwise("remember", batch.rows, k.values, v.values, k.stride, *place)
+        tables = batch.counts[BUNDLES:], batch.bundles, batch.rows
+        manner = self._share, _bits(scale), window or batch.context, batch.probe
+        self._append("attend", (BUNDLES, 1, shape.groups), *tables, q.values, y.values, q.stride, *place, *manner)
+
+    def keep_wanted(self, *buffers: Buffer) -> None:
+        """From here on, compute the rows whose logits are wanted and no others."""
+        self._rows = WANTED_ROWS
+        with self.together():
+            for x in buffers:
+                self._append("keep", (ONE, 1, 1), self._count(), self.batch.wanted, x.values, x.stride, x.width)
+
+    def run(self, team: Team, start: int = 0, stop: int | None = None) -> None:
+        """Run operations `start` to `stop` on the batch as last loaded."""
+        if len(team.scratch) < self.scratch:
+            raise ValueError("the team has too little scratch memory for this program")
+        if self._table is None:
+            self._table = np.array(self._operations, np.int64), np.array(self._splits, np.int64).T.copy()
+        operations, (counted, per_job, across) = self._table
+        operations[:, layout.JOBS] = across * -(-self.batch.counts[counted] // per_job)
+        team.run(operations[start:stop])
+
+    @contextmanager
+    def watching_attention(self) -> Iterator[Floats]:
+        """Meanwhile each attention leaves its weights in the array given: [rows, heads, positions]."""
+        batch = self.batch
+        rows = batch.rows[: batch.counts[ALL_ROWS]]
+        positions = int(rows[:, layout.POSITION].max()) + 1
+        weights = np.zeros((len(rows), batch.shape.groups * self._share, positions), np.float32)
+        try:
+            batch.probe[:] = weights.ctypes.data, positions
+            yield weights
+        finally:
+            batch.probe[:] = 0
+
+    def _count(self) -> NDArray[np.int64]:
+        return self.batch.counts[self._rows :]
+
+    def _vector(self, values: Floats, width: int) -> Floats:
+        if values.shape != (width,):
+            raise ValueError(f"a row of {width} values is needed, not shape {values.shape}")
+        return np.ascontiguousarray(values, np.float32)
+
+    def _rowwise(self, kernel: str, *arguments: int | NDArray[Any]) -> None:
+        self._append(kernel, (self._rows, layout.SMALL_JOB_ROWS, 1), self._count(), *arguments)
+
+    def _append(self, kernel: str, split: tuple[int, int, int], *arguments: int | NDArray[Any]) -> None:
+        self._arrays += [argument for argument in arguments if isinstance(argument, np.ndarray)]
+        beside = self._together_from is not None and len(self) > self._together_from
+        self._operations.append(operation(kernel, 0, arguments, beside=beside))
+        self._splits.append(split)
+        self._table = None
+
+
+def operation(kernel: str, jobs: int, arguments: Sequence[int | NDArray[Any]], *, beside: bool = False) -> list[int]:
+    """One row of a program's table. The caller keeps the arrays alive."""
+    words = [a.ctypes.data if isinstance(a, np.ndarray) else a for a in arguments]
+    return [address(kernel), jobs, beside, *words, *[0] * (layout.MOST_ARGUMENTS - len(words))]

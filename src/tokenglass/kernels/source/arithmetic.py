@@ -1,0 +1,55 @@
+"""exp and the sums along a row, from IEEE operations alone: libm's results differ between platforms."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from tokenglass.kernels.layout import CHAINS
+from tokenglass.kernels.source.language import float_bits, float_from_bits, fma, i32, i64, inner, instruction
+from tokenglass.kernels.source.vectors import Vectors
+
+f32 = np.float32
+ROUNDER = f32(1.5 * 2**23)  # adding it leaves the nearest integer in a float's low bits
+
+
+@inner
+def exp(x: Any) -> Any:
+    """0 below -87, infinity above 88, and NaN for NaN."""
+    rounded = fma(x, f32(1.442695041), ROUNDER)
+    n = rounded - ROUNDER
+    r = fma(n, f32(2.12194440e-4), fma(n, f32(-0.693359375), x))
+    p = fma(fma(fma(f32(1 / 5040), r, f32(1 / 720)), r, f32(1 / 120)), r, f32(1 / 24))
+    p = fma(fma(fma(fma(p, r, f32(1 / 6)), r, f32(0.5)), r, f32(1)), r, f32(1))
+    result = p * float_from_bits((float_bits(rounded) + 127) << 23)
+    result = f32(0) if x < f32(-87) else result
+    return f32(np.inf) if x > f32(88) else result
+
+
+def _reduction(start: float, merge: Callable[[Any, Any, Any], Any]) -> Any:
+    """`reduce(row, count)`: a chain for each index mod 16, then a halving tree. `count` is a multiple of 16."""
+
+    def emit(builder: Any, row: Any, count: Any) -> Any:
+        v, kind = Vectors(builder), ir.VectorType(ir.FloatType(), CHAINS)
+        chains = cgutils.alloca_once_value(builder, kind([start] * CHAINS))
+        with cgutils.for_range(builder, builder.udiv(count, i64(CHAINS))) as loop:
+            values = v.load(v.at(row, (loop.index, 4 * CHAINS)), kind)
+            builder.store(merge(builder, builder.load(chains), values), chains)
+        lanes = [builder.extract_element(builder.load(chains), i32(j)) for j in range(CHAINS)]
+        while half := len(lanes) // 2:
+            lanes = [merge(builder, lanes[j], lanes[j + half]) for j in range(half)]
+        return lanes[0]
+
+    return instruction(types.float32, emit)
+
+
+total = _reduction(0.0, lambda builder, p, q: builder.fadd(p, q))
+largest = _reduction(float("-inf"), lambda builder, p, q: builder.select(builder.fcmp_ordered(">", q, p), q, p))
+
+
+@inner
+def round_up(count: int, multiple: int) -> int:
+    return (count + multiple - 1) // multiple * multiple

@@ -1,0 +1,148 @@
+"""Causal attention over a paged cache.
+
+For each layer and key head a page holds keys as panels over positions, [slots / PANEL][size][PANEL], then values
+as panels over features, [size / PANEL][slots][PANEL], so both halves of attention are tiles. `slots` and `size`
+round up to whole panels; what the padding holds never reaches a result.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tokenglass.kernels.layout import BUNDLE, CHAINS, FIRST_ROW, PAGES, POSITION, ROW, TOKENS
+from tokenglass.kernels.source.arithmetic import exp, f32, largest, round_up, total
+from tokenglass.kernels.source.language import Floats, Ints, export, float_from_bits, floats, inner, ints
+from tokenglass.kernels.source.rowwise import rows_of
+from tokenglass.kernels.source.tiles import ROWS, tile
+from tokenglass.kernels.source.vectors import PANEL
+
+product = tile("float32")
+
+
+@inner
+def head_offsets(layer: int, group: int, groups: int, size: int, slots: int) -> tuple[int, int]:
+    """Where one head's keys and its values begin in a page, in floats."""
+    keys, values = round_up(slots, PANEL) * size, round_up(size, PANEL) * slots
+    start = (layer * groups + group) * (keys + values)
+    return start, start + keys
+
+
+@export("remember")
+def remember(
+    job: int, scratch: Floats, count: Ints, rows: Ints, k: Floats, v: Floats, stride: int,
+    layer: int, groups: int, size: int, slots: int,
+) -> int:  # fmt: skip
+    """Write each row's keys and values into its sequence's page."""
+    for r in rows_of(job, count):
+        position = rows[r * ROW + POSITION]
+        page, slot = floats(ints(rows[r * ROW + PAGES])[position // slots]), position % slots
+        for group in range(groups):
+            keys, values = head_offsets(layer, group, groups, size, slots)
+            source = r * stride + group * size
+            for j in range(size):
+                page[keys + (slot // PANEL * size + j) * PANEL + slot % PANEL] = k[source + j]
+                page[values + (j // PANEL * slots + slot) * PANEL + j % PANEL] = v[source + j]
+    return 0
+
+
+@inner
+def score(
+    queries: Floats, count: int, size: int, pages: Ints, keys: int, slots: int, begin: int, end: int,
+    scores: Floats, stride: int,
+) -> None:  # fmt: skip
+    """scores[r, t] = queries[r] . key[t]. Pages ascend, so each overwrites what the last one's padding left."""
+    for page in range(begin // slots, (end + slots - 1) // slots):
+        for slot in range(0, min(slots, end - page * slots), PANEL):
+            for r in range(0, count, ROWS):
+                panel, out = floats(pages[page]) + (keys + slot * size), scores + (r * stride + page * slots + slot)
+                product(min(ROWS, count - r), queries + r * size, size, panel, 0, out, stride, size, 0)
+
+
+@inner
+def weigh(row: Floats, begin: int, end: int, scale: Any) -> Any:
+    """Turn the visible scores into unnormalised weights, and return their sum. Chains follow absolute position."""
+    low, high = begin // CHAINS * CHAINS, round_up(end, CHAINS)
+    for t in range(low, begin):
+        row[t] = -np.inf
+    for t in range(end, high):
+        row[t] = -np.inf
+    row, count = row + low, high - low
+    top = largest(row, count)
+    for t in range(count):
+        row[t] = exp((row[t] - top) * scale)
+    return total(row, count)
+
+
+@inner
+def mix(
+    weights: Floats, stride: int, count: int, pages: Ints, values: int, slots: int, begin: int, end: int,
+    sums: Floats, width: int,
+) -> None:  # fmt: skip
+    """sums[r] += weights[r, t] * value[t] for t in [begin, end): one chain, carried from page to page."""
+    while begin < end:
+        slot = begin % slots
+        depth = min(slots - slot, end - begin)
+        for feature in range(0, width, PANEL):
+            panel = floats(pages[begin // slots]) + (values + feature * slots + slot * PANEL)
+            for r in range(0, count, ROWS):
+                row, out = weights + (r * stride + begin), sums + (r * width + feature)
+                product(min(ROWS, count - r), row, stride, panel, 0, out, width, depth, 1)
+        begin += depth
+
+
+@export("attend")
+def attend(
+    job: int, scratch: Floats, count: Ints, bundles: Ints, rows: Ints, q: Floats, y: Floats, q_stride: int,
+    layer: int, groups: int, size: int, slots: int, share: int, scale: int, window: int, probe: Ints,
+) -> int:  # fmt: skip
+    """A few consecutive tokens against one key head, for the `share` query heads that use it.
+
+    If `probe[0]` is an address, the weights are also written there, as [rows][heads][probe[1]].
+    """
+    group, bundle = job // count[0], bundles + job % count[0] * BUNDLE
+    first_row, tokens = bundle[FIRST_ROW], bundle[TOKENS]
+    start, pages = rows[first_row * ROW + POSITION], ints(rows[first_row * ROW + PAGES])
+    keys, values = head_offsets(layer, group, groups, size, slots)
+    lines, width = tokens * share, round_up(size, PANEL)  # a line is one head of one token
+    stride = round_up(start + tokens + PANEL, 2 * CHAINS) + CHAINS  # an odd number of cache lines
+    scores, sums = scratch, scratch + lines * stride
+    queries, totals = sums + lines * width, sums + 2 * lines * width
+
+    for token in range(tokens):
+        source, out = q + ((first_row + token) * q_stride + group * share * size), queries + token * share * size
+        for j in range(share * size):
+            out[j] = source[j]
+    for j in range(lines * width):
+        sums[j] = 0
+    score(queries, lines, size, pages, keys, slots, max(0, start + 1 - window), start + tokens, scores, stride)
+    for line in range(lines):
+        end = start + line // share + 1
+        totals[line] = weigh(scores + line * stride, max(0, end - window), end, float_from_bits(scale))
+
+    # Positions that every token sees are mixed in one piece. Those before and after go token by token,
+    # so a masked slot is never read.
+    shared_end = start + 1
+    shared_begin = min(max(0, start + tokens - window), shared_end)
+    for piece in range(2 * tokens + 1):
+        token = piece % (tokens + 1)
+        line, many, end = token * share, share, start + token + 1
+        begin = max(0, end - window)
+        if piece < tokens:
+            end = shared_begin
+        elif piece == tokens:
+            line, many, begin, end = 0, lines, shared_begin, shared_end
+        else:
+            begin = max(begin, shared_end)
+        mix(scores + line * stride, stride, many, pages, values, slots, begin, end, sums + line * width, width)
+
+    for line in range(lines):
+        r, head, divisor = first_row + line // share, group * share + line % share, totals[line]
+        source, out = sums + line * width, y + (r * q_stride + head * size)
+        for j in range(size):
+            out[j] = source[j] / divisor
+        if probe[0]:
+            end = start + line // share + 1
+            out = floats(probe[0]) + (r * groups * share + head) * probe[1]
+            for t in range(max(0, end - window), end):
+                out[t] = f32(scores[line * stride + t] / divisor)
+    return 0

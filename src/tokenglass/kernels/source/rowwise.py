@@ -1,0 +1,100 @@
+"""Kernels that treat each row by itself. `count[0]` rows are in use, and strides count floats."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tokenglass.kernels.layout import CHAINS, SMALL_JOB_ROWS
+from tokenglass.kernels.source.arithmetic import exp, f32, round_up, total
+from tokenglass.kernels.source.language import Floats, Ints, export, float_from_bits, fma, inner, square_root
+
+
+@inner
+def rows_of(job: int, count: Ints) -> range:
+    return range(job * SMALL_JOB_ROWS, min((job + 1) * SMALL_JOB_ROWS, count[0]))
+
+
+@export("normalise")
+def normalise(
+    job: int, scratch: Floats, count: Ints, x: Floats, x_stride: int, y: Floats, y_stride: int,
+    weight: Floats, width: int, epsilon: int, centre: int,
+) -> int:  # fmt: skip
+    """RMS norm; with `centre`, layer norm."""
+    padded = round_up(width, CHAINS)
+    for j in range(width, padded):
+        scratch[j] = 0
+    for r in rows_of(job, count):
+        row, out, mean = x + r * x_stride, y + r * y_stride, f32(0)
+        if centre:
+            for j in range(width):
+                scratch[j] = row[j]
+            mean = total(scratch, padded) / f32(width)
+        for j in range(width):
+            scratch[j] = (row[j] - mean) * (row[j] - mean)
+        scale = f32(1) / square_root(total(scratch, padded) / f32(width) + float_from_bits(epsilon))
+        for j in range(width):
+            out[j] = (row[j] - mean) * scale * weight[j]
+    return 0
+
+
+@export("add")
+def add(job: int, scratch: Floats, count: Ints, x: Floats, x_stride: int, y: Floats, y_stride: int, width: int) -> int:
+    """y += x. With a stride of 0, x is a bias."""
+    for r in rows_of(job, count):
+        row, out = x + r * x_stride, y + r * y_stride
+        for j in range(width):
+            out[j] += row[j]
+    return 0
+
+
+@inner
+def silu(x: Any) -> Any:
+    return x / (f32(1) + exp(-x))
+
+
+@inner
+def gelu(x: Any) -> Any:
+    """The tanh form, through (1 + tanh u) / 2 = 1 / (1 + exp(-2u))."""
+    return x / (f32(1) + exp(x * fma(x * x, f32(-0.0713548162726), f32(-1.5957691216057))))
+
+
+def _define(name: str, function: Callable[[Any], Any]) -> None:
+    @export(name)
+    def activate(
+        job: int, scratch: Floats, count: Ints, x: Floats, x_stride: int, up: Floats, width: int, gated: int
+    ) -> int:
+        """x = function(x), times `up` if gated."""
+        for r in rows_of(job, count):
+            row, factor = x + r * x_stride, up + r * x_stride
+            for j in range(width):
+                row[j] = function(row[j]) * (factor[j] if gated else f32(1))
+        return 0
+
+
+_define("silu", silu)
+_define("gelu", gelu)
+
+
+@export("rotate")
+def rotate(
+    job: int, scratch: Floats, count: Ints, x: Floats, x_stride: int, turns: Floats, turns_stride: int,
+    heads: int, size: int, pairs: int,
+) -> int:  # fmt: skip
+    """Turn features j and j + pairs of each head by an angle. A row of `turns` is the cosines, then the sines."""
+    for r in rows_of(job, count):
+        cos, sin = turns + r * turns_stride, turns + (r * turns_stride + pairs)
+        for head in range(heads):
+            row = x + (r * x_stride + head * size)
+            for j in range(pairs):
+                a, b = row[j], row[j + pairs]
+                row[j], row[j + pairs] = a * cos[j] - b * sin[j], b * cos[j] + a * sin[j]
+    return 0
+
+
+@export("keep")
+def keep(job: int, scratch: Floats, count: Ints, index: Ints, x: Floats, x_stride: int, width: int) -> int:
+    """Move the rows listed in `index`, which ascends, to the front."""
+    for r in range(count[0]):
+        row, out = x + index[r] * x_stride, x + r * x_stride
+        for j in range(width if index[r] != r else 0):
+            out[j] = row[j]
+    return 0

@@ -1,0 +1,102 @@
+"""How threads share a program.
+
+A program is a list of stages, and a stage a set of independent jobs. Any thread takes any job, and whoever
+finishes a stage opens the next. No thread has to arrive anywhere, so one that the system has put aside holds
+the others up for the job in its hands at most.
+"""
+
+from tokenglass.kernels.layout import (
+    ARGUMENTS,
+    BESIDE,
+    CLAIMED,
+    FINISHED,
+    FUNCTION,
+    JOBS,
+    LENGTH,
+    NEXT_STAGE,
+    OPERATION,
+    PROGRAM,
+    READY,
+    RUNNING,
+    STAGE,
+    STAGE_BASE,
+    YIELD,
+)
+from tokenglass.kernels.source.language import (
+    IEEE_MODE,
+    Ints,
+    atomic_add,
+    atomic_read,
+    atomic_replace,
+    atomic_write,
+    call_at,
+    call_job,
+    export,
+    inner,
+    ints,
+    pause,
+    swap_float_mode,
+)
+
+SPINS_BEFORE_YIELD = 2048  # tens of microseconds: about one job of a single token
+SPINS_BEFORE_SLEEP = 131072  # a few milliseconds: more than the gap between two tokens
+
+
+@inner
+def open_stage(team: Ints) -> None:
+    program, jobs = ints(team[PROGRAM]), 0
+    at = team[NEXT_STAGE]
+    team[STAGE] = at
+    while at < team[LENGTH] and (jobs == 0 or program[at * OPERATION + BESIDE]):
+        jobs += program[at * OPERATION + JOBS]
+        at += 1
+    team[NEXT_STAGE], team[STAGE_BASE] = at, team[READY]
+    if jobs:
+        atomic_write(team + READY, team[READY] + jobs)
+    else:
+        atomic_write(team + RUNNING, 0)
+
+
+@inner
+def take_job(team: Ints, scratch: int) -> bool:
+    """A thread reads the program only while it holds a job, so the program cannot be freed under it."""
+    number = atomic_read(team + CLAIMED)
+    ready = atomic_read(team + READY)
+    if number >= ready:
+        return False
+    if atomic_replace(team + CLAIMED, number, number + 1):
+        operation, job = ints(team[PROGRAM]) + team[STAGE] * OPERATION, number - team[STAGE_BASE]
+        while job >= operation[JOBS]:
+            job -= operation[JOBS]
+            operation = operation + OPERATION
+        call_job(operation[FUNCTION], job, scratch, operation + ARGUMENTS)
+        if atomic_add(team + FINISHED, 1) + 1 == ready:
+            open_stage(team)
+    return True
+
+
+@export("work")
+def work(team: Ints, scratch: int, leader: int) -> int:
+    """The leader starts the program and returns at its end; the others return once they have been idle a while."""
+    mode = swap_float_mode(IEEE_MODE)
+    if leader:
+        open_stage(team)
+    spins = 0
+    while atomic_read(team + RUNNING) or (not leader and spins < SPINS_BEFORE_SLEEP):
+        spins = 0 if take_job(team, scratch) else spins + 1
+        if spins >= SPINS_BEFORE_YIELD and spins % 128 == 0:
+            call_at(team[YIELD])
+        elif spins:
+            pause(0)
+    swap_float_mode(mode)
+    return 0
+
+
+@export("reset_float_mode")
+def reset_float_mode() -> int:
+    return int(swap_float_mode(IEEE_MODE))
+
+
+@export("set_float_mode")
+def set_float_mode(mode: int) -> int:
+    return int(swap_float_mode(mode))

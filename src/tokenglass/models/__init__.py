@@ -1,0 +1,1 @@
+"""Ids to logits, behind the small protocol in `network`."""

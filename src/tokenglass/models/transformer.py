@@ -1,0 +1,116 @@
+"""The transformer's forward pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokenglass.kernels.batch import Feed
+from tokenglass.kernels.pages import PageShape
+from tokenglass.kernels.program import Buffer, Floats, Program
+from tokenglass.kernels.team import Team
+from tokenglass.models.architecture import Architecture
+from tokenglass.models.network import Logits
+from tokenglass.models.weights import Weights
+
+
+@dataclass(frozen=True)
+class Insides:
+    """What a pass computed on its way, for the rows that were fed."""
+
+    hidden: Floats  # [layers + 1, rows, width]: the embedding, then the state after each layer
+    attention: Floats | None  # [layers, rows, heads, positions]
+
+
+class Transformer:
+    def __init__(
+        self, architecture: Architecture, weights: Weights, *, context: int, capacity: int, slots: int, threads: int
+    ) -> None:
+        a = self.architecture = architecture
+        self.weights, self.vocabulary, self.context, self.capacity = weights, a.vocabulary, context, capacity
+        self.page_shape = PageShape(a.layers, a.key_heads, a.head_size, slots)
+        p = self._program = Program(capacity, a.vocabulary, context, self.page_shape, a.heads)
+        self._hidden, self._logits = p.buffer(a.width), p.buffer(a.vocabulary)
+        self._turns = p.buffer(2 * len(a.rotary.frequencies) if a.rotary else 0)
+        self._marks: list[int] = []  # where the embedding and each layer end in the program
+        self._write()
+        self.team = Team(threads, p.scratch)
+
+    def _write(self) -> None:
+        """The whole pass, top to bottom. It is written down here once, and runs in `forward`."""
+        a, p, h = self.architecture, self._program, self._hidden
+        x, gate, up = p.buffer(a.width), p.buffer(a.inner_width), p.buffer(a.inner_width)
+        q, k, v, mixed = (p.buffer(n * a.head_size) for n in (a.heads, a.key_heads, a.key_heads, a.heads))
+
+        p.look_up(self.weights.matrices["embedding", None], h)
+        if not a.rotary:
+            p.look_up(self.weights.matrices["positions", None], x, by_position=True)
+            p.add(x, h)
+        self._marks.append(len(p))
+
+        for layer in range(a.layers):
+            self._norm("attention_norm", layer, h, x)
+            self._project(layer, x, query=q, key=k, value=v)
+            if a.rotary:
+                with p.together():
+                    p.rotate(q, self._turns)
+                    p.rotate(k, self._turns)
+            p.attend(layer, q, k, v, mixed, a.attention_scale, None)
+            if layer == a.layers - 1:
+                p.keep_wanted(h, mixed)  # the cache is full; nothing reads the other rows again
+            self._project(layer, mixed, output=x)
+            p.add(x, h)
+
+            self._norm("mlp_norm", layer, h, x)
+            self._project(layer, x, **({"gate": gate, "up": up} if a.gated else {"up": gate}))
+            p.activate(a.activation, gate, times=up if a.gated else None)
+            self._project(layer, gate, down=x)
+            p.add(x, h)
+            self._marks.append(len(p))
+
+        self._norm("final_norm", None, h, x)
+        self._project(None, x, head=self._logits)
+
+    def _norm(self, role: str, layer: int | None, x: Buffer, y: Buffer) -> None:
+        a = self.architecture
+        self._program.normalise(x, self.weights.norms[role, layer], y, a.epsilon, centre=a.layer_norm)
+        self._add_biases(layer, {role: y})
+
+    def _project(self, layer: int | None, x: Buffer, **outputs: Buffer) -> None:
+        with self._program.together():
+            for role, y in outputs.items():
+                self._program.linear(x, self.weights.matrices[role, layer], y)
+        self._add_biases(layer, outputs)
+
+    def _add_biases(self, layer: int | None, outputs: dict[str, Buffer]) -> None:
+        with self._program.together():
+            for role, y in outputs.items():
+                if (role, layer) in self.weights.biases:
+                    self._program.add(self.weights.biases[role, layer], y)
+
+    def _load(self, feeds: Sequence[Feed]) -> int:
+        self._program.batch.load(feeds)
+        positions = [position for feed in feeds for position in range(feed.start, feed.stop)]
+        if rotary := self.architecture.rotary:
+            self._turns.values[: len(positions)] = [rotary.turns(position) for position in positions]
+        return len(positions)
+
+    def forward(self, feeds: Sequence[Feed]) -> Logits:
+        self._load(feeds)
+        self._program.run(self.team)
+        return self._logits.values[: sum(feed.wanted for feed in feeds)]
+
+    def look_inside(self, feeds: Sequence[Feed], *, attention: bool) -> Insides:
+        """The same pass, paused after each layer. Every row must be wanted."""
+        rows, hidden, weights = self._load(feeds), [], []
+        if rows != sum(feed.wanted for feed in feeds):
+            raise ValueError("looking inside needs every row")
+        for start, stop in zip([0, *self._marks], self._marks, strict=False):
+            if attention and start:
+                with self._program.watching_attention() as seen:
+                    self._program.run(self.team, start, stop)
+                weights.append(seen)
+            else:
+                self._program.run(self.team, start, stop)
+            hidden.append(self._hidden.values[:rows].copy())
+        return Insides(np.stack(hidden), np.stack(weights) if attention else None)

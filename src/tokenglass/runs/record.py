@@ -1,0 +1,165 @@
+"""The record of a run. Its fields are the keys of the run file, which docs/run-file.md describes."""
+
+import hashlib
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tokenglass.sampling.settings import Settings
+
+FORMAT = 1
+
+# A token's text, or its bytes as numbers where it holds part of a character.
+Piece = str | tuple[int, ...]
+
+
+def as_piece(data: bytes) -> Piece:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return tuple(data)
+
+
+def piece_bytes(piece: Piece) -> bytes:
+    return piece.encode() if isinstance(piece, str) else bytes(piece)
+
+
+def hash_of_text(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Numerics:
+    """What the bits depend on besides the weights and the ids."""
+
+    version: int = 1
+    quantization: str | None = None
+    cache: str = "float32"
+
+
+@dataclass(frozen=True)
+class Identity:
+    name: str
+    revision: str | None
+    weights: str
+    config: str
+    tokenizer: str
+    template: str | None
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str
+    text: str
+    origin: str | None = None  # the file it was read from
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that is needed to assemble the prompt again. One of `messages`, `text` and `ids` is set."""
+
+    messages: tuple[dict[str, Any], ...] | None = None
+    text: str | None = None
+    ids: tuple[int, ...] | None = None
+    documents: tuple[Document, ...] = ()
+    template: str | None = None
+    variables: dict[str, Any] = field(default_factory=dict)
+    date: str | None = None  # what the template was told is now
+
+
+@dataclass(frozen=True)
+class Part:
+    source: str  # template, system, history, document, tool or user
+    name: str
+    hash: str
+    tokens: tuple[int, int]
+    characters: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    source: str
+    name: str
+    hash: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    ids: tuple[int, ...]
+    tokens: tuple[Piece, ...]
+    parts: tuple[Part, ...]
+    left_out: tuple[LeftOut, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Alternative:
+    id: int
+    token: Piece
+    logprob: float
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    id: int
+    token: Piece
+    logprob: float | None  # the raw model's; None for a forced token that the model rules out
+    top: tuple[Alternative, ...]
+    kept: dict[str, int]  # how many tokens were left after each stage that was on
+    probability: float  # after the stages
+    draw: float
+    interval: tuple[float, float] | None
+    logits_hash: str
+    forced: bool
+
+
+@dataclass(frozen=True)
+class Usage:
+    prompt_tokens: int
+    cached_tokens: int
+    completion_tokens: int
+
+
+@dataclass(frozen=True)
+class Timing:
+    started: str
+    prompt_seconds: float  # until the opening token was chosen
+    generation_seconds: float  # from then on
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Run:
+    format: int = FORMAT
+    id: str
+    kind: str = "exact"
+    choice: int = 0
+    parent: str | None = None
+    numerics: Numerics
+    model: Identity
+    request: Request
+    settings: Settings
+    setting_sources: dict[str, str]
+    prompt: Prompt
+    steps: tuple[Step, ...]
+    text: str
+    stop_reason: str
+    stop_detail: str | None = None  # the stop string that matched, or what the error was
+    notices: tuple[str, ...] = ()
+    digest: str
+    usage: Usage
+    timing: Timing
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id}: {self.text!r:.200}, {len(self.steps)} steps, {self.stop_reason}>"
+
+
+def digest_of(prompt_ids: Sequence[int], steps: Sequence[Step]) -> str:
+    digest = hashlib.sha256(struct.pack(f"<{len(prompt_ids) + 1}q", len(prompt_ids), *prompt_ids))
+    for step in steps:
+        digest.update(step.logits_hash.encode() + struct.pack("<q", step.id))
+    return digest.hexdigest()

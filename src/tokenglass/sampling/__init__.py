@@ -1,0 +1,1 @@
+"""From logits to one token: named pure stages, then one draw."""

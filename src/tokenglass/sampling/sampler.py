@@ -1,0 +1,81 @@
+"""One step of sampling: raw logits, each stage in its fixed order, then the intervals that a draw falls in."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenglass.kernels.elementary import Doubles, log
+from tokenglass.sampling import stages
+from tokenglass.sampling.draw import edges_of, land
+from tokenglass.sampling.settings import Settings
+from tokenglass.sampling.stages import Candidates
+
+
+class Distribution:
+    """The model's own next-token distribution, before any setting touches it."""
+
+    def __init__(self, logits: NDArray[np.float32], token_ids: NDArray[np.intp]) -> None:
+        """`token_ids` ascend, and are the ids that have a token. `logits` has no NaN and something finite."""
+        self.scores = logits.astype(np.float64)
+        complete = len(token_ids) == len(logits)
+        everything = Candidates(token_ids if complete else np.arange(len(logits)), self.scores)
+        self._best, self._log_total = everything.best_score, log(everything.total)
+        self.candidates = everything.keep(token_ids)
+        if logits.min() == -math.inf:
+            self.candidates = self.candidates.keep(np.flatnonzero(self.candidates.scores > -math.inf))
+
+    def logprob(self, token: int) -> float:
+        return float(self.scores[token]) - self._best - self._log_total
+
+    def logprobs(self) -> Doubles:
+        return self.scores - self._best - self._log_total
+
+    def top(self, count: int) -> list[int]:
+        return [int(token) for token in self.candidates.ids[self.candidates.best(count)]]
+
+
+@dataclass(frozen=True)
+class Funnel:
+    """The candidates after each stage that is switched on, in order."""
+
+    stages: dict[str, Candidates]
+    final: Candidates
+
+    @cached_property
+    def edges(self) -> Doubles:
+        return edges_of(self.final.weights, self.final.total)
+
+    def token_at(self, number: float) -> int:
+        return int(self.final.ids[land(self.edges, number)])
+
+    def chance(self, token: int) -> tuple[float, tuple[float, float] | None]:
+        """A token's final probability and its interval."""
+        for place in self.final.find([token])[0]:
+            if probability := float(self.final.weights[place]) / self.final.total:
+                return probability, (float(self.edges[place - 1]) if place else 0.0, float(self.edges[place]))
+        return 0.0, None
+
+
+def apply_stages(candidates: Candidates, settings: Settings, ids: Sequence[int], prompt_length: int) -> Funnel:
+    """`ids` is everything so far: the prompt, then what the model has written."""
+    s, after = settings, {}
+    if s.logit_bias:
+        candidates = after["bias"] = stages.bias(candidates, s.logit_bias)
+    if s.repetition_penalty != 1 or s.presence_penalty or s.frequency_penalty:
+        start = max(0, len(ids) - s.penalty_window) if s.penalty_window else 0
+        seen, written = ids[start:], ids[max(start, prompt_length) :]
+        strengths = s.repetition_penalty, s.presence_penalty, s.frequency_penalty
+        candidates = after["penalties"] = stages.penalties(candidates, seen, written, *strengths)
+    if s.temperature != 1:
+        candidates = after["temperature"] = stages.temperature(candidates, s.temperature)
+    if s.top_k:
+        candidates = after["top_k"] = stages.top_k(candidates, s.top_k)
+    if s.top_p < 1:
+        candidates = after["top_p"] = stages.top_p(candidates, s.top_p)
+    if s.min_p:
+        candidates = after["min_p"] = stages.min_p(candidates, s.min_p)
+    return Funnel(after, candidates)

@@ -1,0 +1,115 @@
+"""The sampler's stages. Each takes the candidates still in play and returns new ones; none changes its input."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenglass.kernels import sums
+from tokenglass.kernels.elementary import Doubles
+
+
+@dataclass(frozen=True)
+class Candidates:
+    ids: NDArray[np.intp]  # ascending
+    scores: Doubles
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def best_score(self) -> float:
+        return float(self.scores.max())
+
+    @cached_property
+    def _weighed(self) -> tuple[Doubles, float]:
+        return sums.weigh(self.scores, self.best_score)
+
+    @property
+    def weights(self) -> Doubles:
+        """exp(score - best score)"""
+        return self._weighed[0]
+
+    @property
+    def total(self) -> float:
+        return self._weighed[1]
+
+    @property
+    def probabilities(self) -> Doubles:
+        return self.weights / self.total
+
+    def keep(self, places: NDArray[np.intp]) -> "Candidates":
+        return self if len(places) == len(self) else Candidates(self.ids[places], self.scores[places])
+
+    def best(self, count: int) -> NDArray[np.intp]:
+        """The places of the `count` highest scores, best to worst. Ties go to the lowest id."""
+        scores, count = self.scores, min(count, len(self))
+        if count == 0:
+            return np.empty(0, np.intp)
+        sample = scores[:: 16 if len(scores) > 256 * count else 1]  # its count-th best is a floor for the whole
+        places = np.flatnonzero(scores >= np.partition(sample, -count)[-count])
+        return places[np.argsort(-scores[places], kind="stable")[:count]]
+
+    def find(self, ids: Sequence[int]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+        """The places of those of `ids` that are still in play, and which those are."""
+        places = np.minimum(np.searchsorted(self.ids, ids), len(self) - 1)
+        present = self.ids[places] == ids
+        return places[present], present
+
+
+def bias(candidates: Candidates, biases: Mapping[int, float]) -> Candidates:
+    places, present = candidates.find(list(biases))
+    scores = candidates.scores.copy()
+    scores[places] += np.array(list(biases.values()))[present]
+    return Candidates(candidates.ids, scores)
+
+
+def penalties(
+    candidates: Candidates,
+    seen: Sequence[int],
+    written: Sequence[int],
+    repetition: float,
+    presence: float,
+    frequency: float,
+) -> Candidates:
+    """Repetition scales each token `seen` once, as transformers does. The others count what the model has `written`."""
+    scores = candidates.scores.copy()
+    places, _ = candidates.find(list(set(seen)))
+    scores[places] = np.where(scores[places] > 0, scores[places] / repetition, scores[places] * repetition)
+    counts = Counter(written)
+    places, present = candidates.find(list(counts))
+    scores[places] -= presence + frequency * np.array(list(counts.values()), np.float64)[present]
+    return Candidates(candidates.ids, scores)
+
+
+def temperature(candidates: Candidates, value: float) -> Candidates:
+    """0 is greedy. Subtracting the best score before dividing keeps the tiniest temperature safe."""
+    if value == 0:
+        return candidates.keep(np.array([candidates.scores.argmax()]))
+    scores = candidates.scores - candidates.best_score
+    with np.errstate(over="ignore"):
+        scores /= value
+    return Candidates(candidates.ids, scores)
+
+
+def top_k(candidates: Candidates, count: int) -> Candidates:
+    return candidates.keep(np.sort(candidates.best(count)))
+
+
+def top_p(candidates: Candidates, share: float) -> Candidates:
+    """The smallest set of best tokens whose weights, added from the largest down, reach `share` of the total."""
+    weights, needed = candidates.weights, share * candidates.total
+    # Tokens below this floor cannot add up to the rest, so they need no sorting unless rounding says otherwise.
+    for floor in ((candidates.total - needed) / len(weights) / 2, 0.0):
+        totals = sums.running_totals(np.sort(weights[weights >= floor])[::-1])
+        if totals[-1] >= needed:
+            break
+    return top_k(candidates, int(np.searchsorted(totals, needed)) + 1)
+
+
+def min_p(candidates: Candidates, share: float) -> Candidates:
+    """Tokens at least `share` as probable as the best."""
+    return candidates.keep(np.flatnonzero(candidates.weights >= share))

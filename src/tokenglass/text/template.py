@@ -1,0 +1,103 @@
+"""A model's chat template, run in Jinja's sandbox with the same helpers that transformers offers."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from functools import lru_cache
+from types import FrameType
+from typing import Any, ClassVar, NoReturn
+
+import jinja2
+from jinja2 import nodes
+from jinja2.exceptions import SecurityError
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from tokenglass.errors import InputError
+
+LENGTH_LIMIT = 32 << 20
+SECONDS_LIMIT = 10
+
+
+class _GenerationBlock(Extension):
+    """`{% generation %}` marks text for training; here it passes its content through."""
+
+    tags: ClassVar[set[str]] = {"generation"}  # type: ignore[misc]
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset({"*", "**", "+"})
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        """One operation must not be able to fill the memory."""
+        sizes = [len(x) if isinstance(x, str | list | tuple) else None for x in (left, right)]
+        if operator == "**":
+            size = 0 if abs(right) <= 64 and abs(left) < 2**64 else LENGTH_LIMIT + 1
+        elif operator == "+":
+            size = sum(filter(None, sizes))
+        else:
+            size = (sizes[0] or 0) * right if sizes[1] is None else sizes[1] * left
+        if size > LENGTH_LIMIT:
+            raise SecurityError("it builds an absurdly large value")
+        return super().call_binop(context, operator, left, right)
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+def _raise(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+@lru_cache(maxsize=16)
+def _compiled(source: str) -> jinja2.Template:
+    environment = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationBlock, loopcontrols])
+    environment.filters["tojson"] = _to_json
+    environment.globals["raise_exception"] = _raise
+    return environment.from_string(source)
+
+
+@contextmanager
+def _time_limit() -> Iterator[None]:
+    """The sandbox bounds each loop but not their nesting, so the template's own lines watch the clock."""
+    deadline, before = time.monotonic() + SECONDS_LIMIT, sys.gettrace()
+
+    def watch(frame: FrameType, event: str, argument: Any) -> Callable[..., Any] | None:
+        if time.monotonic() > deadline:
+            raise SecurityError(f"it ran for more than {SECONDS_LIMIT} seconds")
+        return watch if frame.f_code.co_filename == "<template>" else None
+
+    sys.settrace(watch)
+    try:
+        yield
+    finally:
+        sys.settrace(before)
+
+
+def render(source: str, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any], date: str) -> str:
+    """`date` is what the template sees as now, so that the same request always gives the same text."""
+    given = {"tools": None, "documents": None, "add_generation_prompt": True, **variables}
+    pieces, length = [], 0
+    try:
+        template = _compiled(source)
+        with _time_limit():
+            for piece in template.generate(
+                given, messages=messages, strftime_now=datetime.fromisoformat(date).strftime
+            ):
+                pieces.append(piece)
+                if (length := length + len(piece)) > LENGTH_LIMIT:
+                    raise SecurityError(f"it writes more than {LENGTH_LIMIT:,} characters")
+    except Exception as error:  # a template can fail in any way that Python can
+        cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+        raise InputError(f"The chat template failed: {cause}. Change the messages, or run the text raw.") from None
+    return "".join(pieces)

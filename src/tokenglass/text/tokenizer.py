@@ -1,0 +1,150 @@
+"""A `tokenizer.json`, with control over which stretches of a text may yield control tokens."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import tokenizers
+
+from tokenglass.errors import InputError, ModelError
+from tokenglass.text.pieces import BYTE_SYMBOLS, spelling_of
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    ids: list[int]
+    offsets: list[Span]  # in code points; empty for a token that the tokenizer added
+
+
+def unused_characters(text: str) -> Iterator[str]:
+    """Private-use characters that `text` lacks, to serve as marks inside it."""
+    used = set(text)
+    yield from (chr(point) for point in range(0xF0000, 0x10FFFE) if chr(point) not in used)
+    raise InputError("The text holds every private-use character, which leaves none to mark it with. Remove some.")
+
+
+def require_unicode(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"The text is not valid Unicode: U+{ord(text[error.start]):04X} is a lone surrogate. Send it as UTF-8."
+        ) from None
+
+
+class Tokenizer:
+    def __init__(self, source: str, name: str = "tokenizer.json") -> None:
+        self.source = source
+        self.hash = hashlib.sha256(source.replace("\r\n", "\n").encode()).hexdigest()
+        try:
+            self._backend = self._build()
+        except Exception as error:  # the library raises nothing narrower
+            raise ModelError(f"{name} is cut off or not a tokenizer ({error}). Get a fresh copy.") from None
+        decoder = self._backend.decoder
+        self.spelling = spelling_of(json.loads(decoder.__getstate__()) if decoder else None)
+        self._added = self._backend.get_added_tokens_decoder()
+        self.controls = {token.content: n for n, token in self._added.items() if token.special and token.content}
+        self._control = re.compile("|".join(map(re.escape, sorted(self.controls, key=len, reverse=True))) or "(?!)")
+        self._pieces: dict[int, bytes] = {}
+        self._aliased: tuple[str, tokenizers.Tokenizer, dict[int, int]] | None = None
+
+    def _build(self) -> tokenizers.Tokenizer:
+        backend = tokenizers.Tokenizer.from_str(self.source)
+        backend.no_truncation()
+        backend.no_padding()
+        if getattr(backend.model, "dropout", None):
+            backend.model.dropout = None  # a training device: it would make the ids random
+        return backend
+
+    @cached_property
+    def ids(self) -> frozenset[int]:
+        """Every id that has a token. A model may have more outputs than this."""
+        return frozenset(self._backend.get_vocab().values())
+
+    def id_of(self, token: str) -> int | None:
+        """The id of a token as the vocabulary spells it."""
+        found: int | None = self._backend.token_to_id(token)
+        return found
+
+    def piece(self, token_id: int) -> bytes:
+        if token_id not in self._pieces:
+            if token_id in self._added:
+                self._pieces[token_id] = self._added[token_id].content.encode()
+            else:
+                token = self._backend.id_to_token(token_id)
+                self._pieces[token_id] = b"" if token is None else self.spelling.piece(token)
+        return self._pieces[token_id]
+
+    def drops_leading_space(self, before: Sequence[int]) -> bool:
+        """Whether a space that follows these ids is the tokenizer's dummy and no part of the text."""
+        return self.spelling.dummy_space and set(before) <= set(self.controls.values())
+
+    def decode(self, ids: Sequence[int]) -> str:
+        data = b"".join(map(self.piece, ids))
+        return (data.removeprefix(b" ") if self.spelling.dummy_space else data).decode(errors="replace")
+
+    def control_spans(self, text: str) -> list[Span]:
+        return [match.span() for match in self._control.finditer(text)]
+
+    def lost_characters(self, text: str) -> list[str]:
+        """Some byte-level vocabularies lack a few bytes, and the library leaves those out without a word."""
+        if not self.spelling.byte_level:
+            return []
+        missing = {byte for byte in set(text.encode()) if self.id_of(BYTE_SYMBOLS[byte]) is None}
+        return sorted(character for character in set(text) if missing.intersection(character.encode()))
+
+    def encode(self, text: str, *, add_special: bool = False, plain: Sequence[Span] = ()) -> Encoding:
+        """`add_special` applies the tokenizer's rule for BOS. Inside `plain`, a control token's spelling is text."""
+        require_unicode(text)
+        is_plain = bytearray(len(text))
+        for start, end in plain:
+            is_plain[start:end] = b"\1" * (end - start)
+        spelled = self.control_spans(text)
+        meant = [(start, end) for start, end in spelled if 1 not in is_plain[start:end]]
+        try:
+            if len(meant) == len(spelled):
+                encoded = self._backend.encode(text, add_special_tokens=add_special)
+                encoding = Encoding(encoded.ids, encoded.offsets)
+            else:
+                encoding = self._encode_with_aliases(text, add_special, meant)
+        except Exception as error:
+            raise InputError(f"The tokenizer cannot encode this text ({error}). Use words that it knows.") from None
+        self._refuse_forgery(text, encoding, set(spelled) - set(meant))
+        return encoding
+
+    def _encode_with_aliases(self, text: str, add_special: bool, meant: list[Span]) -> Encoding:
+        """A second tokenizer treats control spellings as text, and knows each control token under an alias.
+
+        The text stays in one piece, so the rules for its start and for spaces around control tokens hold as ever.
+        """
+        mark = next(unused_characters(text))
+        if self._aliased is None or self._aliased[0] != mark:
+            backend, real = self._build(), {}
+            backend.encode_special_tokens = True
+            for spelling, token_id in self.controls.items():
+                token, alias = self._added[token_id], mark + spelling
+                flags = {"lstrip": token.lstrip, "rstrip": token.rstrip, "normalized": token.normalized}
+                backend.add_tokens([tokenizers.AddedToken(alias, **flags)])
+                real[backend.token_to_id(alias) or 0] = token_id
+            self._aliased = mark, backend, real
+        _, backend, real = self._aliased
+        starts = [start for start, _ in meant]
+        marked = mark.join(text[a:b] for a, b in zip([0, *starts], [*starts, len(text)], strict=True))
+        encoded = backend.encode(marked, add_special_tokens=add_special)
+        place = [0]  # from an offset in the marked text to one in the text
+        for character in marked:
+            place.append(place[-1] + (character != mark))
+        return Encoding([real.get(n, n) for n in encoded.ids], [(place[a], place[b]) for a, b in encoded.offsets])
+
+    def _refuse_forgery(self, text: str, encoding: Encoding, plain: set[Span]) -> None:
+        """A word-level vocabulary has no other way to spell a control token."""
+        for token_id, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
+            if (start, end) in plain and self.controls[text[start:end]] == token_id:
+                raise InputError(
+                    f"This tokenizer cannot write {text[start:end]!r} as ordinary text. Remove it, or run the text raw."
+                )
