@@ -16,7 +16,7 @@ from tokenglass.kernels.source.rowwise import rows_of
 from tokenglass.kernels.source.tiles import ROWS, tile
 from tokenglass.kernels.source.vectors import PANEL
 
-product = tile("float32")
+product, carried_product = tile("float32"), tile("float32", link=None)
 
 
 @inner
@@ -55,7 +55,7 @@ def score(
         for slot in range(0, min(slots, end - page * slots), PANEL):
             for r in range(0, count, ROWS):
                 panel, out = floats(pages[page]) + (keys + slot * size), scores + (r * stride + page * slots + slot)
-                product(min(ROWS, count - r), queries + r * size, size, panel, 0, out, stride, size, 0)
+                product(min(ROWS, count - r), queries + r * size, size, panel, 0, out, stride, size)
 
 
 @inner
@@ -86,7 +86,7 @@ def mix(
             panel = floats(pages[begin // slots]) + (values + feature * slots + slot * PANEL)
             for r in range(0, count, ROWS):
                 row, out = weights + (r * stride + begin), sums + (r * width + feature)
-                product(min(ROWS, count - r), row, stride, panel, 0, out, width, depth, 1)
+                carried_product(min(ROWS, count - r), row, stride, panel, 0, out, width, depth)
         begin += depth
 
 

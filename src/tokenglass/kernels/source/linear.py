@@ -23,12 +23,12 @@ def _define(kind: str) -> None:
         x, y = x + first_row * x_stride, y + (first_row * y_stride + first_panel * PANEL)
         w = w + first_panel * depth * step
         if rows == 1 and panels == JOB_PANELS:
-            wide(1, x, x_stride, w, depth * step, y, y_stride, depth, 0)
+            wide(1, x, x_stride, w, depth * step, y, y_stride, depth)
             return 0
         for r in range(0, rows, ROWS):
             for p in range(panels):
                 out = y + (r * y_stride + p * PANEL)
-                tall(min(ROWS, rows - r), x + r * x_stride, x_stride, w + p * depth * step, 0, out, y_stride, depth, 0)
+                tall(min(ROWS, rows - r), x + r * x_stride, x_stride, w + p * depth * step, 0, out, y_stride, depth)
         return 0
 
     @export(f"look_up_{kind}")

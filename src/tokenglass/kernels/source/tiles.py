@@ -1,16 +1,17 @@
 """Register tiles for matrix products.
 
-Lanes run across outputs, never along the sum. Each output is one chain of fused multiply-adds in ascending
-index, so tile shape, vector width, thread count and batch cannot change a bit.
+Lanes run across outputs, never along the sum. Each output adds up, in order, chains of LINK fused multiply-adds
+in ascending index, so tile shape, vector width, thread count and batch cannot change a bit.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from numba import types
 from numba.core import cgutils
 
-from tokenglass.kernels.layout import WEIGHT_BYTES
-from tokenglass.kernels.source.language import i64, instruction
+from tokenglass.kernels.layout import LINK, WEIGHT_BYTES
+from tokenglass.kernels.source.language import call_llvm, i64, instruction
 from tokenglass.kernels.source.vectors import FLOATS, LANES, PANEL, Vectors, f32
 from tokenglass.kernels.target import target
 
@@ -18,36 +19,43 @@ ROWS = target().tile_rows
 AHEAD = 1024  # bytes between a weight being asked for and being used
 
 
-def _emit(builder: Any, kind: str, rows: int, panels: int, arguments: tuple[Any, ...]) -> None:
-    x, x_stride, w, w_stride, y, y_stride, depth, carry = arguments
+def _emit(builder: Any, kind: str, rows: int, panels: int, link: int | None, arguments: tuple[Any, ...]) -> None:
+    x, x_stride, w, w_stride, y, y_stride, depth = arguments
     v, step = Vectors(builder), PANEL * WEIGHT_BYTES[kind]
-    outputs = [[v.at(y, (4 * r, y_stride), (n, 4 * LANES)) for n in range(2 * panels)] for r in range(rows)]
-    sums = [[cgutils.alloca_once_value(builder, FLOATS(None)) for _ in row] for row in outputs]
-    pairs = [pair for row in zip(outputs, sums, strict=True) for pair in zip(*row, strict=True)]
-    with builder.if_then(cgutils.is_not_null(builder, carry)):
-        for output, total in pairs:
-            builder.store(v.load(output, FLOATS), total)
-    with cgutils.for_range(builder, depth) as loop:
-        weights = []
-        for panel in range(panels):
-            here = v.at(w, (panel, w_stride), (loop.index, step))
-            weights += v.load_panel(kind, here)
-            for line in range(0, step, 64):
-                v.prefetch(v.at(here, (1, AHEAD + line)))
-        for r, row in enumerate(sums):
-            value = v.splat(v.load(v.at(x, (4 * r, x_stride), (loop.index, 4)), f32))
-            for weight, total in zip(weights, row, strict=True):
-                builder.store(v.fma(value, weight, builder.load(total)), total)
-    for output, total in pairs:
-        v.store(output, builder.load(total))
+    outputs = [v.at(y, (4 * r, y_stride), (n, 4 * LANES)) for r in range(rows) for n in range(2 * panels)]
+    sums = [cgutils.alloca_once(builder, FLOATS) for _ in outputs]
+
+    def chain(begin: Any, end: Any) -> None:
+        for output, total in zip(outputs, sums, strict=True):
+            builder.store(v.load(output, FLOATS) if link is None else FLOATS(None), total)
+        with cgutils.for_range(builder, end, start=begin) as loop:
+            weights = []
+            for panel in range(panels):
+                here = v.at(w, (panel, w_stride), (loop.index, step))
+                weights += v.load_panel(kind, here)
+                for line in range(0, step, 64):
+                    v.prefetch(v.at(here, (1, AHEAD + line)))
+            for r in range(rows):
+                value = v.splat(v.load(v.at(x, (4 * r, x_stride), (loop.index, 4)), f32))
+                for weight, total in zip(weights, sums[r * len(weights) :], strict=False):
+                    builder.store(v.fma(value, weight, builder.load(total)), total)
+        for output, total in zip(outputs, sums, strict=True):
+            v.store(
+                output,
+                builder.load(total) if link is None else builder.fadd(v.load(output, FLOATS), builder.load(total)),
+            )
+
+    if link is None:
+        chain(i64(0), depth)
+        return
+    for output in outputs:
+        v.store(output, FLOATS(None))
+    with cgutils.for_range_slice(builder, i64(0), depth, i64(link)) as (begin, _):
+        chain(begin, call_llvm(builder, "llvm.smin.i64", i64, builder.add(begin, i64(link)), depth))
 
 
-def tile(kind: str, panels: int = 1, most_rows: int = ROWS) -> Any:
-    """`tile(rows, x, x_stride, w, w_stride, y, y_stride, depth, carry)`: y[rows, panels] = x[rows, depth] @ w.
-
-    `w` is [panels][depth][PANEL], with `w_stride` bytes between panels; the other strides count floats.
-    With `carry`, each chain goes on from the value in y instead of starting at zero.
-    """
+def by_rows(most_rows: int, emit_rows: Callable[[Any, int, tuple[Any, ...]], None]) -> Any:
+    """A function `(rows, *arguments)` with its own code for each number of rows, so that all sums stay in registers."""
 
     def emit(builder: Any, rows: Any, *arguments: Any) -> None:
         done = builder.append_basic_block()
@@ -56,11 +64,20 @@ def tile(kind: str, panels: int = 1, most_rows: int = ROWS) -> Any:
             block = builder.append_basic_block()
             switch.add_case(i64(count), block)
             builder.position_at_end(block)
-            _emit(builder, kind, count, panels, arguments)
+            emit_rows(builder, count, arguments)
             builder.branch(done)
         builder.position_at_end(done)
 
     return instruction(types.void, emit)
+
+
+def tile(kind: str, panels: int = 1, most_rows: int = ROWS, *, link: int | None = LINK) -> Any:
+    """`tile(rows, x, x_stride, w, w_stride, y, y_stride, depth)`: y[rows, panels] = x[rows, depth] @ w.
+
+    `w` is [panels][depth][PANEL], with `w_stride` bytes between panels; the other strides count floats.
+    With no `link` there is one unbroken chain, which goes on from the value in y.
+    """
+    return by_rows(most_rows, lambda builder, rows, arguments: _emit(builder, kind, rows, panels, link, arguments))
 
 
 def widen(kind: str) -> Any:

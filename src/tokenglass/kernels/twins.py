@@ -1,0 +1,97 @@
+"""Plain, slow statements of what each kernel computes. The kernels must equal them bit for bit."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tokenglass.kernels import elementary
+from tokenglass.kernels.layout import CHAINS, LINK
+
+Floats = NDArray[Any]
+f32 = np.float32
+
+
+def fma(x: ArrayLike, y: ArrayLike, z: ArrayLike) -> Floats:
+    """x * y + z, rounded once. The product is exact in float64, and rounding the sum to odd spares a second error."""
+    product, addend = np.asarray(x, f32).astype(np.float64) * np.asarray(y, f32), np.asarray(z, f32).astype(np.float64)
+    rough = np.asarray(product + addend)
+    part = rough - product
+    error = (product - (rough - part)) + (addend - part)
+    move = np.isfinite(rough) & (error != 0) & (rough.view(np.int64) % 2 == 0)
+    return np.where(move, np.nextafter(rough, np.copysign(np.inf, error)), rough).astype(f32)
+
+
+def chain(x: Floats, w: Floats) -> Floats:
+    """x[rows, depth] @ w[outputs, depth].T: each output is one chain, in ascending index."""
+    y = np.zeros((len(x), len(w)), f32)
+    for k in range(x.shape[1]):
+        y = fma(x[:, k, None], w[:, k], y)
+    return y
+
+
+def linear(x: Floats, w: Floats) -> Floats:
+    """The same product as a sum, in order, of short chains."""
+    y = np.zeros((len(x), len(w)), f32)
+    for k in range(0, x.shape[1], LINK):
+        y += chain(x[:, k : k + LINK], w[:, k : k + LINK])
+    return y
+
+
+def total(row: Floats, first: int = 0) -> Any:
+    """A chain for each index mod 16, then a halving tree. `first` is the index of row[0]."""
+    chains = np.zeros(CHAINS, f32)
+    for index, value in enumerate(row, first):
+        chains[index % CHAINS] += value
+    while half := len(chains) // 2:
+        chains = chains[:half] + chains[half:]
+    return chains[0]
+
+
+def exp(x: Floats) -> Floats:
+    rounder, bounded = f32(1.5 * 2**23), np.clip(x, -87, 88)
+    n = fma(bounded, 1.442695041, rounder) - rounder
+    r, p = fma(n, 2.12194440e-4, fma(n, -0.693359375, bounded)), np.full_like(x, 1 / 5040)
+    for term in (1 / 720, 1 / 120, 1 / 24, 1 / 6, 1 / 2, 1, 1):
+        p = fma(p, r, term)
+    return np.where(x < -87, f32(0), np.where(x > 88, f32(np.inf), np.ldexp(p, np.nan_to_num(n).astype(np.int32))))
+
+
+def normalise(row: Floats, weight: Floats, epsilon: float, *, centre: bool) -> Floats:
+    centred = row - (total(row) / f32(len(row)) if centre else f32(0))
+    result: Floats = centred * (f32(1) / np.sqrt(total(centred * centred) / f32(len(row)) + f32(epsilon))) * weight
+    return result
+
+
+def silu(x: Floats) -> Floats:
+    return x / (f32(1) + exp(-x))
+
+
+def gelu(x: Floats) -> Floats:
+    return x / (f32(1) + exp(x * fma(x * x, -0.0713548162726, -1.5957691216057)))
+
+
+def rotate(head: Floats, turns: Floats) -> Floats:
+    (cos, sin), pairs = np.split(turns, 2), len(turns) // 2
+    a, b = head[:pairs], head[pairs : 2 * pairs]
+    return np.concatenate([a * cos - b * sin, b * cos + a * sin, head[2 * pairs :]])
+
+
+def attend(query: Floats, keys: Floats, values: Floats, first: int, scale: float) -> Floats:
+    """One head of one token over the keys and values that it can see, which begin at position `first`."""
+    scores = linear(query[None], keys)[0]
+    weights = exp((scores - scores.max()) * f32(scale))
+    mixed: Floats = chain(weights[None], values.T)[0] / total(weights, first)
+    return mixed
+
+
+def running_totals(values: elementary.Doubles, divisor: float = 1.0) -> list[float]:
+    totals = [0.0]
+    for value in values:
+        totals.append(totals[-1] + float(value) / divisor)
+    return totals[1:]
+
+
+def weigh(scores: elementary.Doubles, best: float) -> tuple[elementary.Doubles, float]:
+    weights = elementary.exp(scores - best)
+    return weights, running_totals(weights)[-1]

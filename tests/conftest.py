@@ -1,0 +1,49 @@
+import pytest
+import tiny
+from hypothesis import HealthCheck, settings
+
+import tokenglass as tg
+from tokenglass.cli.main import invoke
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def private_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKENGLASS_HOME", str(tmp_path / "home"))
+    monkeypatch.delenv("TOKENGLASS_MODEL", raising=False)
+
+
+@pytest.fixture(scope="session")
+def llama_folder(tmp_path_factory):
+    return tiny.llama(tmp_path_factory.mktemp("llama"))
+
+
+@pytest.fixture(scope="session")
+def llama(llama_folder):
+    return tg.load(llama_folder)
+
+
+@pytest.fixture
+def table(tmp_path):
+    """`table(rules, ...)` loads a table model; see `tiny.table`."""
+    return lambda *arguments, **options: tg.load(tiny.table(tmp_path / "table.json", *arguments, **options))
+
+
+@pytest.fixture
+def scripted(tmp_path):
+    """`scripted("a", "b")` loads a model that writes those tokens after the raw prompt ">"."""
+    return lambda *tokens, **options: tg.load(tiny.scripted(tmp_path / "scripted.json", tokens, **options))
+
+
+@pytest.fixture
+def cli(capsys):
+    """`cli("run", ...)` runs a command in this process, and returns its status, stdout and stderr."""
+
+    def command(*arguments):
+        capsys.readouterr()
+        status = invoke([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return command
