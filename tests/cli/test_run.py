@@ -7,7 +7,7 @@ import sys
 import pytest
 import tiny
 
-from tokenglass.cli.terminal import harmless
+from tokenglass.text.visible import harmless
 
 COMMAND = [sys.executable, "-m", "tokenglass"]
 

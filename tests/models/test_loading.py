@@ -63,7 +63,7 @@ def test_gpt2_with_a_prefix_and_mask_buffers(tmp_path):
 
 def test_ids_without_a_token_are_never_sampled_or_reported(tmp_path):
     def favour(tensors):
-        tensors["lm_head.weight"][310:312] = tensors["lm_head.weight"][310] * [[50], [-50]]
+        tensors["lm_head.weight"][310:312] = tensors["lm_head.weight"][310] * [[5000], [-5000]]
 
     model = tg.load(tiny.llama(tmp_path, vocab_size=320, tie_word_embeddings=False, edit=favour))
     assert model.logits([5])[0].argmax() in (310, 311)

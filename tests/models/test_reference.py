@@ -35,7 +35,9 @@ def test_hidden_states_and_attention(llama, llama_folder):
     ours = network.look_inside([feed], attention=True)
     with torch.no_grad():
         theirs = reference.load(llama_folder)(torch.tensor([IDS]), output_hidden_states=True, output_attentions=True)
-    torch.testing.assert_close(torch.tensor(ours.attention), torch.cat(theirs.attentions), atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        torch.tensor(ours.attention).transpose(1, 2), torch.cat(theirs.attentions), atol=1e-4, rtol=0
+    )
     torch.testing.assert_close(torch.tensor(ours.hidden[:-1]), torch.cat(theirs.hidden_states[:-1]), atol=1e-4, rtol=0)
 
 

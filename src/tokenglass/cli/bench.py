@@ -3,12 +3,16 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from typer import Option
+from typer import Option, Typer
 
 from tokenglass.cli import options
-from tokenglass.cli.terminal import harmless, write_json
+from tokenglass.cli.terminal import write_json
+from tokenglass.text.visible import harmless
+
+app = Typer()
 
 
+@app.command()
 def bench(
     model: options.ModelOption = None,
     threads: options.ThreadsOption = None,

@@ -4,20 +4,23 @@ import io
 import logging
 import os
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Annotated, NoReturn
 
 import typer
 
 from tokenglass import __version__
-from tokenglass.cli.bench import bench
-from tokenglass.cli.run import run
 from tokenglass.cli.terminal import tell
 from tokenglass.errors import InputError, TokenglassError
 from tokenglass.notices import log
 
+COMMANDS = ("run", "tokens", "next", "score", "beam", "runs", "show", "replay", "branch", "why", "models", "bench")
+
 app = typer.Typer(rich_markup_mode=None, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-app.command()(run)
-app.command()(bench)
+for name in COMMANDS:
+    if find_spec(f"tokenglass.cli.{name}"):
+        app.add_typer(import_module(f"tokenglass.cli.{name}").app)
 
 
 @app.callback(invoke_without_command=True)

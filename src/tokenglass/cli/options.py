@@ -20,6 +20,7 @@ RevisionOption = Annotated[str | None, Option(help="A branch, tag or commit of a
 ThreadsOption = Annotated[int | None, Option(help="Never changes a result. [default: the cores available]")]
 RawOption = Annotated[bool, Option("--raw", help="Continue the text as it is, with no chat template.")]
 SystemOption = Annotated[str | None, Option(help="A system prompt.")]
+RunArgument = Annotated[str, Argument(metavar="RUN", help="A run's id or the start of it, last, or a run file.")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
 
 SAMPLER: dict[str, Any] = {

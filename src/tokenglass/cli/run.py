@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tokenglass.api.stream import Stream
     from tokenglass.runs.record import Run
 
+app = typer.Typer()
 STATUS = {"error": 1, "cancelled": 130}
 
 
@@ -44,6 +45,7 @@ def summary(run: "Run") -> str:
     )
 
 
+@app.command()
 @options.with_settings(options.GENERATION)
 def run(
     prompt: options.PromptArgument,

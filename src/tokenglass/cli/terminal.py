@@ -1,16 +1,13 @@
 """Writing to a terminal. Text from models and files is shown, never obeyed."""
 
 import json
-import re
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-# Control characters other than tab and newline, and the marks that reorder text on screen.
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+from tokenglass.text.visible import harmless
 
-
-def harmless(text: str) -> str:
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+if TYPE_CHECKING:
+    from tokenglass.explain.report import Report
 
 
 def write_answer(text: str) -> None:
@@ -26,3 +23,12 @@ def write_json(data: Any) -> None:
 def tell(message: str) -> None:
     """One line on stderr."""
     print(harmless(message).replace("\n", "\\n"), file=sys.stderr, flush=True)
+
+
+def write_report(report: "Report", as_json: bool) -> None:
+    from tokenglass.explain.report import console
+
+    if as_json:
+        write_json(report.to_data())
+    else:
+        console().print(report)

@@ -1,0 +1,41 @@
+"""What every result shares: it prints well in a terminal and a notebook, and turns into JSON."""
+
+import io
+from typing import Any
+
+import msgspec
+from rich.console import Console, RenderableType
+
+WIDTH = 100
+
+
+def console(**options: Any) -> Console:
+    """Markup is off, so that brackets in a model's text stay brackets."""
+    return Console(markup=False, highlight=False, emoji=False, **options)
+
+
+def bar(share: float, width: int = 20) -> str:
+    whole, eighths = divmod(round(share * width * 8), 8)
+    return ("█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()).ljust(width)
+
+
+class Report:
+    """Subclasses are dataclasses with `repr=False`, and pass all outside text through `text.visible`."""
+
+    def __rich__(self) -> RenderableType:
+        raise NotImplementedError
+
+    def to_data(self) -> dict[str, Any]:
+        data: dict[str, Any] = msgspec.to_builtins(self, str_keys=True)
+        return data
+
+    def _recorded(self) -> Console:
+        recorder = console(file=io.StringIO(), record=True, width=WIDTH, force_jupyter=False)
+        recorder.print(self)
+        return recorder
+
+    def __repr__(self) -> str:
+        return "\n".join(line.rstrip() for line in self._recorded().export_text().splitlines())
+
+    def _repr_html_(self) -> str:
+        return self._recorded().export_html(inline_styles=True, code_format="<pre>{code}</pre>")
