@@ -55,6 +55,13 @@ class Batch:
         self.counts[:ONE] = 0
         self._in_use.clear()
 
+    def want(self, rows: int) -> None:
+        """No tokens, but this many rows for the operations that follow `keep_wanted`."""
+        if not 0 <= rows <= self.capacity:
+            raise ValueError(f"a pass takes up to {self.capacity} rows, not {rows}")
+        self.unload()
+        self.counts[WANTED_ROWS] = rows
+
     def _check(self, feed: Feed) -> None:
         if not 0 <= feed.start < feed.stop <= min(len(feed.ids), self.context, len(feed.pages) * self.shape.slots):
             raise ValueError(f"positions {feed.start} to {feed.stop} lie outside the ids, the context or the pages")

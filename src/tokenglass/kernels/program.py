@@ -170,3 +170,13 @@ def operation(kernel: str, jobs: int, arguments: Sequence[int | NDArray[Any]], *
     """One row of a program's table. The caller keeps the arrays alive."""
     words = [a.ctypes.data if isinstance(a, np.ndarray) else a for a in arguments]
     return [address(kernel), jobs, beside, *words, *[0] * (layout.MOST_ARGUMENTS - len(words))]
+
+
+def rows_of(matrix: Matrix, outputs: Sequence[int], team: Team) -> Floats:
+    """[len(outputs), depth]: some of a matrix's weights, as float32."""
+    if not all(0 <= output < matrix.outputs for output in outputs):
+        raise ValueError(f"a row lies outside {matrix}")
+    index, y = np.repeat(np.array(outputs, np.int64), layout.ROW), np.empty((len(outputs), matrix.depth), np.float32)
+    arguments = index, y, matrix.depth, matrix.data, matrix.depth
+    team.run(np.array([operation(f"look_up_{matrix.kind}", len(y), arguments)], np.int64))
+    return y

@@ -7,7 +7,7 @@ import numpy as np
 
 from tokenglass.kernels.batch import Feed
 from tokenglass.kernels.pages import PageShape
-from tokenglass.kernels.program import Buffer, Floats, Program
+from tokenglass.kernels.program import Buffer, Floats, Program, rows_of
 from tokenglass.kernels.team import Team
 from tokenglass.models.architecture import Architecture
 from tokenglass.models.network import Logits
@@ -99,6 +99,21 @@ class Transformer:
         self._load(feeds)
         self._program.run(self.team)
         return self._logits.values[: sum(feed.wanted for feed in feeds)]
+
+    def embeddings(self, ids: Sequence[int]) -> Floats:
+        """[len(ids), width]: rows of the embedding table, as stored."""
+        return rows_of(self.weights.matrices["embedding", None], ids, self.team)
+
+    def guess(self, hidden: Floats) -> Logits:
+        """The logits that the final norm and the head make of any hidden rows."""
+        logits = np.empty((len(hidden), self.vocabulary), np.float32)
+        for start in range(0, len(hidden), self.capacity):
+            rows = hidden[start : start + self.capacity]
+            self._hidden.values[: len(rows)] = rows
+            self._program.batch.want(len(rows))
+            self._program.run(self.team, self._marks[-1])
+            logits[start : start + len(rows)] = self._logits.values[: len(rows)]
+        return logits
 
     def look_inside(self, feeds: Sequence[Feed], *, attention: bool) -> Insides:
         """The same pass, paused after each layer. Every row must be wanted."""
