@@ -12,6 +12,12 @@ def cache_folder() -> Path:
     return Path(os.environ.get("TOKENGLASS_CACHE") or platformdirs.user_cache_dir("tokenglass")).expanduser()
 
 
+def data_folder() -> Path:
+    """The store: what cannot be made again."""
+    given = os.environ.get("TOKENGLASS_HOME")
+    return Path(given or platformdirs.user_data_dir("tokenglass", appauthor=False)).expanduser()
+
+
 def write_whole(path: Path, data: bytes) -> None:
     """Readers of `path` see its old content or all of `data`."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,1 +1,1 @@
-"""The record of a run and its file format. Nothing here loads a kernel."""
+"""The record of a run, its file format and the store. Nothing here loads a kernel."""

@@ -1,12 +1,14 @@
 """The record of a run. Its fields are the keys of the run file, which docs/run-file.md describes."""
 
 import hashlib
+import html
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tokenglass.sampling.settings import Settings
+from tokenglass.text.visible import harmless
 
 FORMAT = 1
 
@@ -156,6 +158,11 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.id}: {self.text!r:.200}, {len(self.steps)} steps, {self.stop_reason}>"
+
+    def _repr_html_(self) -> str:
+        facts = f"run {self.id}, {self.model.name}, {len(self.steps)} steps, stopped by {self.stop_reason}"
+        text, facts = (html.escape(harmless(text)) for text in (self.text, facts))
+        return f'<pre style="white-space: pre-wrap">\n{text}</pre><pre style="opacity: 0.6">{facts}</pre>'
 
 
 def digest_of(prompt_ids: Sequence[int], steps: Sequence[Step]) -> str:

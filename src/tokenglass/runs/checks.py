@@ -1,0 +1,121 @@
+"""What a record from outside must satisfy before any code relies on it."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any
+
+from tokenglass.errors import InputError
+from tokenglass.runs.record import Piece, Request, Run, Step, digest_of, hash_of_text
+from tokenglass.sampling.settings import checked
+
+ID = re.compile("[0-9a-f]{12}")
+DEEPEST = 70  # the deepest message that a chat accepts, inside the record
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def not_json(value: Any, where: str = "", depth: int = 0) -> str | None:
+    """Python's parser lets through some things that strict JSON, UTF-8 or a recursive reader cannot hold."""
+    if isinstance(value, str):
+        return f"{where} is not valid Unicode" if not value.isascii() and _SURROGATE.search(value) else None
+    if isinstance(value, float):
+        return None if math.isfinite(value) else f"{where} is not a finite number"
+    if not isinstance(value, dict | list):
+        return None
+    if depth > DEEPEST:
+        return f"{where:.40} nests more than {DEEPEST} levels deep"
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        place = f"{where}[{key}]" if isinstance(key, int) else f"{where}.{key:.40}".lstrip(".")
+        if fault := not_json(key, f"a key in {where or 'the file'}") or not_json(item, place, depth + 1):
+            return fault
+    return None
+
+
+def _are_ids(ids: Iterable[int]) -> bool:
+    return all(0 <= token < 2**31 for token in ids)
+
+
+def _are_pieces(pieces: Iterable[Piece]) -> bool:
+    return all(isinstance(piece, str) or all(0 <= byte < 256 for byte in piece) for piece in pieces)
+
+
+def _is_date(text: str) -> bool:
+    try:
+        return 1 < datetime.fromisoformat(text).year < 9999  # in any time zone
+    except ValueError:
+        return False
+
+
+def _request_faults(request: Request) -> Iterator[str]:
+    if sum(given is not None for given in (request.messages, request.text, request.ids)) != 1:
+        yield "request must hold exactly one of messages, text and ids"
+    if request.messages == ():
+        yield "request.messages is empty"
+    for n, message in enumerate(request.messages or ()):
+        if not all(isinstance(message.get(key), str) for key in ("role", "content")):
+            yield f"request.messages[{n}] needs a role and a content, both text"
+        calls = message.get("tool_calls", [])
+        if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
+            yield f"request.messages[{n}].tool_calls is not a list of calls"
+    if not _are_ids(request.ids or ()):
+        yield "request.ids holds an id that is out of range"
+    if request.date is not None and not _is_date(request.date):
+        yield "request.date is not a date"
+
+
+def _step_ranges(step: Step) -> dict[str, bool]:
+    return {
+        "id": _are_ids([step.id]),
+        "token": _are_pieces([step.token]),
+        "logprob": step.forced if step.logprob is None else step.logprob <= 0,
+        "top": all(_are_ids([other.id]) and _are_pieces([other.token]) and other.logprob <= 0 for other in step.top),
+        "kept": _are_ids(step.kept.values()),
+        "probability": 0 <= step.probability <= 1,
+        "draw": 0 <= step.draw < 1,
+        "interval": step.interval is None or 0 <= step.interval[0] <= step.interval[1] <= 1,
+    }
+
+
+def faults(run: Run) -> Iterator[str]:
+    """Values that no run can have."""
+    prompt, timing = run.prompt, run.timing
+    if not ID.fullmatch(run.id) or not ID.fullmatch(run.id if run.parent is None else run.parent):
+        yield "id and parent must be 12 hex digits"
+    yield from _request_faults(run.request)
+    try:
+        checked(vars(run.settings))
+    except InputError as error:
+        yield f"in settings, {str(error).partition('. Give')[0]}"
+    if len(prompt.ids) != len(prompt.tokens):
+        yield "prompt.ids and prompt.tokens differ in length"
+    ranges = {
+        "choice": _are_ids([run.choice]),
+        "prompt.ids": bool(prompt.ids) and _are_ids(prompt.ids),
+        "prompt.tokens": _are_pieces(prompt.tokens),
+        "prompt.parts": all(_are_ids([*part.tokens, *part.characters]) for part in prompt.parts),
+        "usage": _are_ids(vars(run.usage).values()),
+        "timing": _is_date(timing.started) and min(timing.prompt_seconds, timing.generation_seconds) >= 0,
+    }
+    yield from (f"{name} is out of range" for name, within in ranges.items() if not within)
+    for n, step in enumerate(run.steps):
+        yield from (f"steps[{n}].{name} is out of range" for name, within in _step_ranges(step).items() if not within)
+
+
+def _cover(spans: list[tuple[int, int]], length: int) -> bool:
+    edges = [0, *(end for _, end in spans)]
+    return [*(start for start, _ in spans), length] == edges == sorted(edges)
+
+
+def contradictions(run: Run) -> Iterator[str]:
+    """Fields that disagree, which shows an edit even under a fresh checksum. `run` has no faults."""
+    prompt, usage = run.prompt, run.usage
+    if run.digest != digest_of(prompt.ids, run.steps):
+        yield "its digest does not match its prompt and steps"
+    if (usage.prompt_tokens, usage.completion_tokens) != (len(prompt.ids), len(run.steps)):
+        yield "its usage does not match its prompt and steps"
+    tokens, characters = [part.tokens for part in prompt.parts], [part.characters for part in prompt.parts]
+    if not _cover(tokens, len(prompt.ids)) or not _cover(characters, len(prompt.text)):
+        yield "its parts do not cover its prompt"
+    if any(part.hash != hash_of_text(prompt.text[slice(*part.characters)]) for part in prompt.parts):
+        yield "its prompt's text does not match the hashes of the parts"
