@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tokenglass.errors import InputError
-from tokenglass.files import read_text
+from tokenglass.files import TEXT_LIMIT, read_text
 from tokenglass.runs.record import Document
 
 
@@ -18,7 +18,10 @@ def read_document(path: str | os.PathLike[str]) -> Document:
     file = Path(path).absolute()
     if any("\ud800" <= character <= "\udfff" for character in str(file)):
         raise InputError(f"The path {str(file)!a} is not valid Unicode, so it cannot be recorded. Rename it.")
-    return Document(file.name, read_text(Path(path)), str(file) if file.is_file() else None)  # a pipe has no origin
+    text = read_text(Path(path))
+    if text.startswith("%PDF-"):
+        raise InputError(f"{path} is a PDF, and a document must be plain text. Save its text as UTF-8.")
+    return Document(file.name, text, str(file) if file.is_file() else None)  # a pipe has no origin
 
 
 def read_documents(paths: Sequence[Path]) -> list[Document]:
@@ -27,4 +30,10 @@ def read_documents(paths: Sequence[Path]) -> list[Document]:
         if times > 1:
             raise InputError(f"The document {path} is given {times} times. Give it once.")
     names = Counter(path.name for path in paths)
-    return [replace(read_document(p), name=p.name if names[p.name] == 1 else p.as_posix()) for p in paths]
+    documents, left = [], TEXT_LIMIT
+    for path in paths:
+        document = read_document(path)
+        if (left := left - len(document.text)) < 0:
+            raise InputError(f"The documents are longer than the limit of {TEXT_LIMIT:,} characters. Give fewer.")
+        documents.append(document if names[path.name] == 1 else replace(document, name=path.as_posix()))
+    return documents

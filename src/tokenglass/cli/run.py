@@ -1,5 +1,6 @@
 """`tokenglass run`"""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -16,8 +17,8 @@ app = typer.Typer()
 STATUS = {"error": 1, "cancelled": 130}
 
 
-def _follow(stream: "Stream", show: bool) -> "Run":
-    """However the answer ends, its record comes back, and what was shown is its whole text."""
+def _follow(stream: "Stream", show: bool) -> None:
+    """However the answer ends, what was shown is its whole text."""
     from tokenglass.api.stream import RunFailed
 
     shown = 0
@@ -33,7 +34,19 @@ def _follow(stream: "Stream", show: bool) -> "Run":
     run = stream.cancel()
     if show:
         write_answer(run.text[shown:] + "\n")
-    return run
+
+
+def _deliver(run: "Run", record: bool, as_json: bool) -> None:
+    """A run is in the store before its id is printed, and is printed whatever becomes of the store."""
+    from tokenglass.runs.file import to_json
+    from tokenglass.runs.store import Store
+
+    try:
+        if record:
+            Store().keep(run)
+    finally:
+        if as_json:
+            print(to_json(run), flush=True)
 
 
 def summary(run: "Run") -> str:
@@ -55,32 +68,40 @@ def run(
     revision: options.RevisionOption = None,
     raw: options.RawOption = False,
     system: options.SystemOption = None,
+    doc: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Send a text file ahead of the prompt. Repeatable.")
+    ] = None,
     threads: options.ThreadsOption = None,
+    no_record: Annotated[bool, typer.Option("--no-record", help="Keep this run out of the store.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the run file instead of the answer.")] = False,
 ) -> None:
-    """Answer a prompt, token by token.
+    """Answer a prompt, token by token, and record the run.
 
     Settings left unset come from the model's generation_config.json.
 
     \b
     Example:
       tokenglass run "Why is the sky blue?" --temperature 0.7 --seed 1
+      tokenglass run "What is the hotel limit?" --doc travel.txt
     """
     if raw and system is not None:
         raise InputError("--system needs the chat template, which --raw switches off. Use one of them.")
     text = options.prompt_text(prompt)
 
+    from tokenglass.api.documents import read_documents
+
+    documents = read_documents(doc or [])
+
     from tokenglass.api.loading import load
-    from tokenglass.runs.file import to_json
+    from tokenglass.api.requests import chat_request, raw_request
 
     loaded = load(model, revision=revision, threads=threads)
-    if raw:
-        stream = loaded.complete(text, stream=True, **settings)
-    else:
-        stream = loaded.chat(text, system=system, stream=True, **settings)
-    result = _follow(stream, show=not as_json)
-    if as_json:
-        print(to_json(result))
+    request = raw_request(text, documents) if raw else chat_request(loaded.language, text, system, documents)
+    stream = loaded.start(loaded.prepare(request, settings))
+    try:
+        _follow(stream, show=not as_json)
+    finally:  # the run is kept even if the output cannot be written
+        _deliver(result := stream.cancel(), not no_record, as_json)
     if result.stop_reason == "error":
         tell(f"error: {result.stop_detail}")
     tell(summary(result))

@@ -11,6 +11,7 @@ import msgspec
 from tokenglass.runs.record import Run
 
 SHARED_FROM = 64  # characters or tokens of a prompt; below that, a pointer saves too little
+SETUP = ("numerics", "model", "settings", "setting_sources")  # the seed apart, most runs repeat these
 Content = str | bytes
 
 
@@ -60,12 +61,16 @@ def pack(run: Run, share: Callable[[Content, bool], int]) -> bytes:
     cuts = sorted({0, len(ids), *(part.tokens[0] for part in run.prompt.parts)})
     stretches = [(ids[start:end], tokens[start:end]) for start, end in pairwise(cuts)]
     prompt["tokens"] = [share(_squeeze(s), False) if len(s[0]) >= SHARED_FROM else s for s in stretches]
+    data["seed"] = data["settings"].pop("seed")
+    data["setup"] = share(_squeeze({key: data.pop(key) for key in SETUP}), False)
     return _squeeze(data)
 
 
 def unpack(record: bytes, content: Callable[[int], Content]) -> dict[str, Any]:
     """The run file's data, without its checksum."""
     data: dict[str, Any] = _expand(record)
+    data |= _expand(content(data.pop("setup")))
+    data["settings"]["seed"] = data.pop("seed")
     request, prompt = data["request"], data["prompt"]
     for holder, key in _texts(data):
         holder[key] = content(holder[key])

@@ -1,0 +1,280 @@
+"""`tokenglass runs`"""
+
+import shutil
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path, PureWindowsPath
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tokenglass.cli.options import JsonOption
+from tokenglass.cli.terminal import tell, write_json
+from tokenglass.errors import InputError
+from tokenglass.text.visible import harmless
+
+if TYPE_CHECKING:
+    from tokenglass.runs.listing import Entry
+    from tokenglass.runs.store import Store
+
+app, group = typer.Typer(), typer.Typer()
+app.add_typer(group, name="runs")
+
+LIMIT = 20
+Names = Annotated[list[str], typer.Argument(metavar="RUN...", help="Ids, the starts of ids, or last.")]
+SomeNames = Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="Ids, the starts of ids, or last.")]
+Limit = Annotated[int, typer.Option("--limit", "-n", min=0, max=10**9, help="Show at most this many; 0 shows all.")]
+Pinned = Annotated[bool, typer.Option("--pinned", help="Show pinned runs alone.")]
+Experiments = Annotated[bool, typer.Option("--experiments", help="Also show the runs that `why` made.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Go ahead, though runs will be deleted.")]
+
+
+def _store() -> "Store":
+    from tokenglass.runs.store import Store
+
+    return Store()
+
+
+def _count(number: int, thing: str = "run") -> str:
+    return f"{number:,} {thing}{'s' * (number != 1)}"
+
+
+def _cell(text: str, width: int) -> str:
+    from rich.cells import cell_len, set_cell_size
+
+    line = harmless(" ".join(text.split()))
+    return set_cell_size(line, width) if cell_len(line) <= width else set_cell_size(line, width - 1) + "…"
+
+
+def _table(entries: list["Entry"]) -> str:
+    lines, year = [("ID", "STARTED", "MODEL", "QUESTION", "ANSWER", "")], datetime.now().year
+    for e in entries:
+        notes = [note for note in ("pinned", "imported", "experiment") if getattr(e, note)]
+        notes += [e.stop_reason] * (e.stop_reason in ("cancelled", "error"))
+        moment = datetime.fromisoformat(e.started).astimezone()
+        started = f"{moment:%b %d %H:%M}" if moment.year == year else f"{moment:%b %d  %Y}"
+        lines.append((e.id, started, PureWindowsPath(e.model).name, e.question, e.answer, ", ".join(notes)))
+    columns = shutil.get_terminal_size((140, 0)).columns
+    model, question, note = (max(len(line[n]) for line in lines) for n in (2, 3, 5))
+    model = min(model, max(12, (columns - 40) // 3))
+    room = max(20, columns - 35 - model - note)
+    question = min(question, room // 2)
+    widths = (12, 12, model, question, room - question, note)
+    return "\n".join("  ".join(map(_cell, line, widths)).rstrip() for line in lines)
+
+
+def _list(words: str | None, limit: int, pinned: bool, experiments: bool, as_json: bool) -> None:
+    found = _store().runs(words, limit=limit + 1 if limit else None, pinned=pinned, experiments=experiments)
+    shown = found[: limit or None]
+    if as_json:
+        write_json([vars(entry) for entry in shown])
+    elif shown:
+        print(_table(shown), flush=True)
+    else:
+        tell("No run matches." if words or pinned else "No run is stored yet. Make one with `tokenglass run`.")
+    if len(found) > len(shown):
+        tell(f"[the newest {limit:,}; --limit 0 shows all]")
+
+
+def _report(done: str, ids: list[str], as_json: bool) -> None:
+    if as_json:
+        write_json({done: ids})
+    else:
+        print(f"{done.capitalize()} {_count(len(ids))}" + (f": {', '.join(ids)}" if 0 < len(ids) <= 6 else "."))
+
+
+def _either(names: list[str] | None, everything: bool) -> None:
+    if bool(names) == everything:
+        raise InputError("Name some runs, or give --all, but not both.")
+
+
+@group.callback(invoke_without_command=True)
+def runs(
+    context: typer.Context,
+    limit: Limit = LIMIT,
+    pinned: Pinned = False,
+    experiments: Experiments = False,
+    as_json: JsonOption = False,
+) -> None:
+    """List, search, export, import, pin and delete recorded runs.
+
+    With no command, it lists the newest.
+
+    \b
+    Example:
+      tokenglass runs
+      tokenglass runs search home office
+    """
+    if context.invoked_subcommand is None:
+        _list(None, limit, pinned, experiments, as_json)
+    elif limit != LIMIT or pinned or experiments or as_json:
+        raise InputError(f"Options go after the command: tokenglass runs {context.invoked_subcommand} [OPTIONS].")
+
+
+@group.command("list")
+def list_runs(
+    limit: Limit = LIMIT, pinned: Pinned = False, experiments: Experiments = False, as_json: JsonOption = False
+) -> None:
+    """List runs, the newest at the top.
+
+    \b
+    Example:
+      tokenglass runs list --pinned
+    """
+    _list(None, limit, pinned, experiments, as_json)
+
+
+@group.command()
+def search(
+    words: Annotated[list[str], typer.Argument(help="Words, or the starts of words. Quote a phrase.")],
+    limit: Limit = LIMIT,
+    pinned: Pinned = False,
+    experiments: Experiments = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Find runs by words in their messages, documents or answer.
+
+    \b
+    Example:
+      tokenglass runs search "home office" budget
+    """
+    terms = (f'"{word}"' if len(word.split()) > 1 and '"' not in word else word for word in words)
+    _list(" ".join(terms), limit, pinned, experiments, as_json)
+
+
+@group.command()
+def export(
+    names: SomeNames = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every run, experiments apart.")] = False,
+    to: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Write each run there as TIME-ID.json.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print a run file, or write several to a folder.
+
+    \b
+    Example:
+      tokenglass runs export last > run.json
+      tokenglass runs export --all --to backup
+    """
+    from tokenglass.folders import write_whole
+    from tokenglass.runs.file import to_json
+
+    _either(names, everything)
+    store = _store()
+    if to is None:
+        if names is None or len(names) > 1:
+            raise InputError("A run file holds one run. To export several, add --to FOLDER.")
+        print(to_json(store.get(names[0])))
+        return
+    if to.suffix == ".json" or (to.exists() and not to.is_dir()):
+        raise InputError(f"--to takes a folder. For one file, use: tokenglass runs export RUN > {to}")
+    ids = [store.get(name).id for name in names] if names else [entry.id for entry in store.runs(limit=None)]
+    for run in map(store.get, ids):
+        moment = datetime.fromisoformat(run.timing.started).astimezone(UTC)  # names sort, and so import, oldest first
+        name = f"{moment:%Y%m%d-%H%M%S}.{moment.microsecond // 1000:03}-{run.id}.json"
+        write_whole(to / name, f"{to_json(run)}\n".encode())
+    _report("exported", ids, as_json)
+
+
+@group.command("import")
+def import_runs(
+    paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Run files, or folders of them.")],
+    as_json: JsonOption = False,
+) -> None:
+    """Add run files to the store.
+
+    A file that cannot be read is named, and the others are still imported.
+
+    \b
+    Example:
+      tokenglass runs import run.json
+    """
+    store, ids, files = _store(), [], []
+    for path in paths:
+        inside = sorted(path.glob("*.json")) if path.is_dir() else [path]
+        if not inside:
+            raise InputError(f"The folder {path} holds no .json file. Give run files, or a folder of them.")
+        files += inside
+    for file in files:
+        try:
+            ids.append(store.import_file(file).id)
+        except InputError as error:
+            tell(f"error: {error}")
+    if ids or as_json:
+        _report("imported", ids, as_json)
+    raise typer.Exit(0 if len(ids) == len(files) else 2)
+
+
+@group.command()
+def delete(
+    names: SomeNames = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every run that is not pinned.")] = False,
+    yes: Yes = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Erase runs, with the experiments made on them.
+
+    \b
+    Example:
+      tokenglass runs delete last
+    """
+    _either(names, everything)
+    store = _store()
+    names = names or [entry.id for entry in store.runs(limit=None, experiments=True) if not entry.pinned]
+    if everything and names and not yes:
+        raise InputError(f"This would erase {_count(len(names))} for good. Add --yes to go ahead.")
+    _report("deleted", store.delete(*names), as_json)
+    if everything and (left := store.status().pinned):
+        tell(f"Kept {_count(left, 'pinned run')}.")
+
+
+@group.command()
+def pin(names: Names, as_json: JsonOption = False) -> None:
+    """Keep runs, whatever the size cap.
+
+    \b
+    Example:
+      tokenglass runs pin last
+    """
+    _report("pinned", _store().pin(*names), as_json)
+
+
+@group.command()
+def unpin(names: Names, as_json: JsonOption = False) -> None:
+    """Let the size cap delete runs again.
+
+    \b
+    Example:
+      tokenglass runs unpin 3fa2
+    """
+    _report("unpinned", _store().unpin(*names), as_json)
+
+
+@group.command()
+def cap(
+    size: Annotated[str | None, typer.Argument(help="A new cap, such as 500MB or 2GB.")] = None,
+    yes: Yes = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the store's place, size and cap, or set the cap.
+
+    Past the cap, the oldest runs that are not pinned are deleted.
+
+    \b
+    Example:
+      tokenglass runs cap 500MB
+    """
+    from tokenglass.runs.cap import parse_cap, size_text
+
+    store = _store()
+    if size is not None:
+        if parse_cap(size) < (held := store.status().bytes) and not yes:
+            raise InputError(f"The store holds {size_text(held)}, so that cap would delete runs. Add --yes to set it.")
+        store.set_cap(size)
+    status = store.status()
+    if as_json:
+        write_json(asdict(status))
+    else:
+        print(f"Store  {harmless(status.path)}")
+        print(f"Holds  {_count(status.runs)} and {_count(status.experiments, 'experiment')}; {status.pinned:,} pinned")
+        print(f"Size   {size_text(status.bytes)} of a cap of {size_text(status.cap)}")
