@@ -4,12 +4,18 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Annotated, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from tokenglass.errors import InputError
 from tokenglass.files import read_stream
+
+if TYPE_CHECKING:
+    from tokenglass.api.model import Model
+
+Command = Callable[..., None]
 
 PromptArgument = Annotated[str, Argument(metavar="PROMPT", help="The text to send, or - to read it from stdin.")]
 ModelOption = Annotated[
@@ -21,6 +27,7 @@ ThreadsOption = Annotated[int | None, Option(help="Never changes a result. [defa
 RawOption = Annotated[bool, Option("--raw", help="Continue the text as it is, with no chat template.")]
 SystemOption = Annotated[str | None, Option(help="A system prompt.")]
 RunArgument = Annotated[str, Argument(metavar="RUN", help="A run's id or the start of it, last, or a run file.")]
+TopOption = Annotated[int, Option(help="How many of the best tokens to list.")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
 
 SAMPLER: dict[str, Any] = {
@@ -42,6 +49,21 @@ GENERATION: dict[str, Any] = SAMPLER | {
     "context": Annotated[int | None, Option(help="Positions for prompt and answer. [default: all the model has]")],
     "top_logprobs": Annotated[int | None, Option(help="Alternatives to record at each step. [default: 5]")],
 }
+LOADING: dict[str, Any] = {"model": ModelOption, "revision": RevisionOption, "threads": ThreadsOption}
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """The options in `LOADING`, as they were given."""
+
+    model: str | None = None
+    revision: str | None = None
+    threads: int | None = None
+
+    def load(self) -> "Model":
+        from tokenglass.api.loading import load
+
+        return load(self.model, revision=self.revision, threads=self.threads)
 
 
 def _biases(entries: list[str]) -> dict[int, float]:
@@ -51,19 +73,16 @@ def _biases(entries: list[str]) -> dict[int, float]:
         raise InputError("--logit-bias takes a token id and a number, such as --logit-bias 504=-2.5.") from None
 
 
-def with_settings(options: dict[str, Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command these options. It receives those that were set, checked, as its argument `settings`."""
+def _gathering(options: dict[str, Any], into: str, gather: Callable[..., Any]) -> Callable[[Command], Command]:
+    """Give a command these options. It receives `gather(**their values)` as its argument named by `into`."""
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+    def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def gathered(**arguments: Any) -> None:
-            from tokenglass.sampling.settings import checked
-
             given = {name: arguments.pop(name) for name in options}
-            given["logit_bias"] = _biases(given["logit_bias"]) if given.get("logit_bias") else None
-            command(**arguments, settings=checked(given))
+            command(**arguments, **{into: gather(**given)})
 
-        own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != into]
         added = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
             for name, annotation in options.items()
@@ -73,6 +92,22 @@ def with_settings(options: dict[str, Any]) -> Callable[[Callable[..., None]], Ca
         return gathered
 
     return decorate
+
+
+def _settings(logit_bias: list[str] | None = None, **given: Any) -> dict[str, Any]:
+    from tokenglass.sampling.settings import checked
+
+    return checked(given | {"logit_bias": _biases(logit_bias) if logit_bias else None})
+
+
+def with_settings(options: dict[str, Any]) -> Callable[[Command], Command]:
+    """Give a command these options. It receives those that were set, checked, as its argument `settings`."""
+    return _gathering(options, "settings", _settings)
+
+
+def with_model(command: Command) -> Command:
+    """Give a command the options that choose a model. It receives a `ModelChoice` as its argument `choice`."""
+    return _gathering(LOADING, "choice", ModelChoice)(command)
 
 
 def prompt_text(argument: str) -> str:

@@ -19,6 +19,10 @@ def bar(share: float, width: int = 20) -> str:
     return ("█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()).ljust(width)
 
 
+def _listed(array: Any) -> Any:
+    return array.tolist()
+
+
 class Report:
     """Subclasses are dataclasses with `repr=False`, and pass all outside text through `text.visible`."""
 
@@ -26,11 +30,11 @@ class Report:
         raise NotImplementedError
 
     def to_data(self) -> dict[str, Any]:
-        data: dict[str, Any] = msgspec.to_builtins(self, str_keys=True)
+        data: dict[str, Any] = msgspec.to_builtins(self, str_keys=True, enc_hook=_listed)
         return data
 
-    def _recorded(self) -> Console:
-        recorder = console(file=io.StringIO(), record=True, width=WIDTH, force_jupyter=False)
+    def _recorded(self, colours: str | None = None) -> Console:
+        recorder = console(file=io.StringIO(), record=True, width=WIDTH, force_jupyter=False, color_system=colours)
         recorder.print(self)
         return recorder
 
@@ -38,4 +42,4 @@ class Report:
         return "\n".join(line.rstrip() for line in self._recorded().export_text().splitlines())
 
     def _repr_html_(self) -> str:
-        return self._recorded().export_html(inline_styles=True, code_format="<pre>{code}</pre>")
+        return self._recorded("256").export_html(inline_styles=True, code_format="<pre>{code}</pre>")

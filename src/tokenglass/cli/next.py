@@ -1,0 +1,41 @@
+"""`tokenglass next`"""
+
+from typing import Annotated, Any
+
+from typer import Option, Typer
+
+from tokenglass.cli import options
+from tokenglass.cli.terminal import write_report
+
+app = Typer()
+
+
+@app.command("next")
+@options.with_settings(options.SAMPLER)
+@options.with_model
+def next_token(
+    prompt: options.PromptArgument,
+    *,
+    choice: options.ModelChoice,
+    settings: dict[str, Any],
+    token: Annotated[
+        list[str] | None, Option(help="Also report this token, by its text or as id:N. Repeatable.")
+    ] = None,
+    top: options.TopOption = 10,
+    raw: options.RawOption = False,
+    system: options.SystemOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Show the next token's distribution, raw and after the settings.
+
+    The prompt is sent as `run` sends it.
+
+    \b
+    Example:
+      tokenglass next --raw "The capital of France is" --top-p 0.9 --token " Lyon"
+    """
+    text = options.prompt_text(prompt)
+
+    from tokenglass.explain.next import next_token as look
+
+    write_report(look(choice.load(), text, raw=raw, system=system, tokens=token or (), top=top, **settings), as_json)

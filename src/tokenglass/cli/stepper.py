@@ -1,0 +1,67 @@
+"""`tokenglass run --step`: the dialogue. It is held on stderr, so stdout stays free for the answer."""
+
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from tokenglass.cli.terminal import tell
+from tokenglass.errors import InputError, TokenglassError
+
+if TYPE_CHECKING:
+    from tokenglass.api.model import Model, Order
+    from tokenglass.explain.step import StepView
+    from tokenglass.runs.record import Run
+
+TOP, LONGEST_LINE = 8, 4096
+HELP = 'Enter takes the drawn token. Or type a rank, a "token", id:N, go to finish, or quit.'
+
+
+def _named(model: "Model", view: "StepView", line: str) -> int:
+    from tokenglass.explain.naming import token_id
+
+    if not (line.isascii() and line.isdecimal()):
+        quoted = len(line) > 2 and line[0] == line[-1] == '"'
+        return token_id(model, line[1:-1] if quoted else line)
+    for row in view.top:
+        if row.rank == int(line):
+            return row.id
+    raise InputError(f'No token of rank {line:.20} is listed. Put digits in quotes, as in "7", to name that token.')
+
+
+def _ask(model: "Model", view: "StepView") -> int | str:
+    """A token's id, "go" or "quit"."""
+    while True:
+        print(f"{HELP}\n> ", end="", file=sys.stderr, flush=True)
+        try:
+            line = sys.stdin.readline(LONGEST_LINE) if sys.stdin else ""
+            if not line:
+                tell("The input has ended, so the draws take the remaining steps.")
+                return "go"
+            line = line.rstrip("\r\n")
+            if line in ("go", "quit"):
+                return line
+            return _named(model, view, line) if line else view.drawn
+        except UnicodeDecodeError:
+            tell("That line is not UTF-8 text. Type it again.")
+        except InputError as error:
+            tell(str(error))
+
+
+def walk(model: "Model", order: "Order") -> "Run":
+    """However the walk ends, its record comes back. A token other than the drawn one is recorded as forced."""
+    from tokenglass.api.stream import RunFailed
+    from tokenglass.explain.report import console
+    from tokenglass.explain.stepping import Walk
+
+    screen, walking = console(stderr=True), Walk(model, order, TOP)
+    with suppress(KeyboardInterrupt, RunFailed):
+        with suppress(TokenglassError):  # broken logits: the run meets them too, and records the error
+            while view := walking.peek():
+                screen.print("", view, sep="")
+                if (answer := _ask(model, view)) == "quit":
+                    return walking.stream.cancel()
+                if isinstance(answer, str):
+                    break
+                walking.take(None if answer == view.drawn else answer)
+        return walking.stream.run
+    return walking.stream.cancel()

@@ -1,0 +1,91 @@
+"""What the model would write next."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Group, RenderableType
+
+from tokenglass.api.model import Model
+from tokenglass.explain import asking, odds
+from tokenglass.explain.drawing import counted, ending, percent, sections, title
+from tokenglass.explain.naming import token_id
+from tokenglass.explain.report import Report
+from tokenglass.kernels.library import ieee_arithmetic
+from tokenglass.runs.record import Document
+from tokenglass.sampling.sampler import apply_stages
+from tokenglass.text.visible import visible
+
+SETTINGS = ("temperature", "top_k", "top_p", "min_p", "logit_bias", *odds.PENALTIES)
+
+
+@dataclass(frozen=True, repr=False)
+class NextToken(Report):
+    model: str
+    prompt_tokens: int
+    follows: str  # the prompt's last few tokens, as they are shown
+    candidates: int
+    stages: tuple[odds.Stage, ...] = ()
+    from_model: tuple[str, ...] = ()  # the settings that came from generation_config.json
+    top: tuple[odds.Odds, ...] = ()
+    named: tuple[odds.Odds, ...] = ()
+
+    def _sentence(self, row: odds.Odds) -> str:
+        if row.rank is None:
+            return f"{visible(row.token)} is ruled out by the model."
+        said = f"{visible(row.token)} has {percent(row.probability)}, rank {row.rank:,} of {self.candidates:,}"
+        if removed_by := next((name for name, share in row.after.items() if share is None), None):
+            return f"{said}; {removed_by} removes it."
+        if self.stages:
+            return f"{said}; after the stages {percent(row.final_probability)}, rank {row.final_rank:,}."
+        return f"{said}."
+
+    def __rich__(self) -> RenderableType:
+        heading = title(f"After {self.follows} ({counted(self.prompt_tokens, 'token')})")
+        if not self.candidates:
+            return sections(heading, "The model allows no token here.")
+        rows = sorted({row.id: row for row in (*self.top, *self.named)}.values(), key=lambda r: r.rank or float("inf"))
+        return sections(
+            heading,
+            odds.odds_table(rows, self.candidates, self.stages),
+            odds.stage_table(self.stages, self.candidates) if self.stages else None,
+            f"From the model's generation_config.json: {', '.join(self.from_model)}." if self.from_model else None,
+            Group(*map(self._sentence, self.named)) if self.named else None,
+        )
+
+
+def next_token(
+    model: Model,
+    prompt: asking.PromptLike,
+    *,
+    raw: bool = False,
+    system: str | None = None,
+    documents: Sequence[Document] = (),
+    tokens: str | int | Sequence[str | int] = (),
+    top: int = 10,
+    **settings: Any,
+) -> NextToken:
+    """The distribution of the token that `chat`, or `complete` if `raw`, would write, before and after the sampler.
+
+    `tokens` names further ones, by text or id, whose probability and rank are wanted.
+    """
+    model, top = asking.loaded(model), asking.whole("top", top, 1, asking.MOST_LISTED)
+    names: Sequence[Any] = tokens if isinstance(tokens, list | tuple) else [tokens]
+    named = [token_id(model, name) for name in names]
+    request = asking.request_for(model.language, prompt, raw, system, documents)
+    order = model.prepare(request, asking.only(settings, SETTINGS, "the next token's distribution"))
+    ids = order.prompt.ids
+    logits = model.logits(ids, len(ids) - 1)[0]
+    about = model.identity.name, len(ids), ending(order.prompt.tokens)
+    with ieee_arithmetic():
+        if (found := odds.distribution(model, logits)) is None:
+            return NextToken(*about, candidates=0)
+        funnel = apply_stages(found.candidates, order.settings, ids, len(ids))
+        return NextToken(
+            *about,
+            candidates=len(found.candidates),
+            stages=odds.stages_of(model, found, funnel, order.settings),
+            from_model=tuple(name for name in SETTINGS if order.setting_sources[name] == "generation_config"),
+            top=odds.leading(model, found, funnel, top),
+            named=tuple(odds.odds_of(model, found, funnel, token) for token in named),
+        )
