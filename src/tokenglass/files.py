@@ -16,14 +16,20 @@ _MARKS = (  # UTF-32's little-endian mark begins with UTF-16's
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_NOT_TEXT = {b"%PDF-1.": "a PDF", b"%PDF-2.": "a PDF", b"PK\x03\x04": "a Word, Excel or other ZIP file"}
 
 
 def decode(data: bytes, name: str) -> str:
     """UTF-8, or whatever a byte-order mark says. The mark is dropped; nothing else changes."""
+    for opening, kind in _NOT_TEXT.items():
+        if data.startswith(opening):
+            raise InputError(f"{name} is {kind}, not plain text. Save its text as UTF-8.")
     encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8-sig")
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
+        if error.reason in ("truncated data", "unexpected end of data") and encoding != "utf-8-sig":
+            raise InputError(f"{name} is cut off in the middle of a character. Get a fresh copy.") from None
         shown = encoding.removesuffix("-sig").upper()
         raise InputError(f"{name} is not {shown} text (see byte {error.start}). Save it as UTF-8.") from None
     if "\0" in text:
@@ -50,7 +56,8 @@ def parse_json(text: str, name: str) -> dict[str, Any]:
     try:
         data = json.loads(text)
     except json.JSONDecodeError as error:
-        where = f"{error.msg}, line {error.lineno}, column {error.colno}"
+        cause = "more than one JSON value, or text after it" if error.msg == "Extra data" else error.msg
+        where = f"{cause.removesuffix(' at')}, line {error.lineno}, column {error.colno}"
         raise InputError(f"{name} is cut off or not valid JSON ({where}). Mend it or get a fresh copy.") from None
     except (RecursionError, ValueError):
         raise InputError(f"{name} nests too deeply or holds an absurd number. Get a fresh copy.") from None

@@ -18,10 +18,7 @@ def read_document(path: str | os.PathLike[str]) -> Document:
     file = Path(path).absolute()
     if any("\ud800" <= character <= "\udfff" for character in str(file)):
         raise InputError(f"The path {str(file)!a} is not valid Unicode, so it cannot be recorded. Rename it.")
-    text = read_text(Path(path))
-    if text.startswith("%PDF-"):
-        raise InputError(f"{path} is a PDF, and a document must be plain text. Save its text as UTF-8.")
-    return Document(file.name, text, str(file) if file.is_file() else None)  # a pipe has no origin
+    return Document(file.name, read_text(Path(path)), str(file) if file.is_file() else None)  # a pipe has no origin
 
 
 def read_documents(paths: Sequence[Path]) -> list[Document]:

@@ -36,17 +36,16 @@ def _follow(stream: "Stream", show: bool) -> None:
         write_answer(run.text[shown:] + "\n")
 
 
-def _deliver(run: "Run", record: bool, as_json: bool) -> None:
+def _deliver(run: "Run", record: bool, output: str) -> None:
     """A run is in the store before its id is printed, and is printed whatever becomes of the store."""
-    from tokenglass.runs.file import to_json
     from tokenglass.runs.store import Store
 
     try:
         if record:
             Store().keep(run)
     finally:
-        if as_json:
-            print(to_json(run), flush=True)
+        if output:
+            write_answer(output)
 
 
 def summary(run: "Run") -> str:
@@ -72,6 +71,7 @@ def run(
         list[Path] | None, typer.Option(metavar="FILE", help="Send a text file ahead of the prompt. Repeatable.")
     ] = None,
     threads: options.ThreadsOption = None,
+    step: Annotated[bool, typer.Option("--step", help="Show each step's stages and draw, and pick the token.")] = False,
     no_record: Annotated[bool, typer.Option("--no-record", help="Keep this run out of the store.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the run file instead of the answer.")] = False,
 ) -> None:
@@ -86,6 +86,8 @@ def run(
     """
     if raw and system is not None:
         raise InputError("--system needs the chat template, which --raw switches off. Use one of them.")
+    if step and prompt == "-":
+        raise InputError("--step reads your choices from stdin, so the prompt cannot come from there. Give it as text.")
     text = options.prompt_text(prompt)
 
     from tokenglass.api.documents import read_documents
@@ -94,14 +96,23 @@ def run(
 
     from tokenglass.api.loading import load
     from tokenglass.api.requests import chat_request, raw_request
+    from tokenglass.runs.file import to_json
 
     loaded = load(model, revision=revision, threads=threads)
     request = raw_request(text, documents) if raw else chat_request(loaded.language, text, system, documents)
-    stream = loaded.start(loaded.prepare(request, settings))
-    try:
-        _follow(stream, show=not as_json)
-    finally:  # the run is kept even if the output cannot be written
-        _deliver(result := stream.cancel(), not no_record, as_json)
+    order = loaded.prepare(request, settings)
+    if step:
+        from tokenglass.cli.stepper import walk
+
+        result = walk(loaded, order)
+        _deliver(result, not no_record, f"{to_json(result) if as_json else result.text}\n")
+    else:
+        stream = loaded.start(order)
+        try:
+            _follow(stream, show=not as_json)
+        finally:  # the run is kept even if the output cannot be written
+            result = stream.cancel()
+            _deliver(result, not no_record, f"{to_json(result)}\n" if as_json else "")
     if result.stop_reason == "error":
         tell(f"error: {result.stop_detail}")
     tell(summary(result))

@@ -1,6 +1,6 @@
 """Reading a run file. It may come from a stranger, an editor or a newer tokenglass."""
 
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +36,24 @@ def _unknown_key(given: Any, read: Any) -> str | None:
     return None
 
 
-def from_data(data: dict[str, Any], name: str) -> Run:
-    """Keys that a record lacks take their defaults, so older records keep opening."""
-    if data["format"] > FORMAT:
+def _completed(read: Any) -> Any:
+    """msgspec leaves a missing key's default on the class, where writing the record again would not find it."""
+    if is_dataclass(read) and not isinstance(read, type):
+        return replace(read, **{field.name: _completed(getattr(read, field.name)) for field in fields(read)})
+    return tuple(map(_completed, read)) if isinstance(read, tuple) and read and is_dataclass(read[0]) else read
+
+
+def _refuse_newer(data: dict[str, Any], name: str) -> None:
+    if type(data.get("format")) is int and data["format"] > FORMAT:
         raise InputError(
             f"{name} has the newer format {data['format']!s:.20}; this tokenglass reads up to format {FORMAT}. "
             "Upgrade tokenglass."
         )
+
+
+def from_data(data: dict[str, Any], name: str) -> Run:
+    """Keys that a record lacks take their defaults, so older records keep opening."""
+    _refuse_newer(data, name)
     data = {key: value for key, value in data.items() if key != "checksum"}
     try:
         run = msgspec.convert(data, Run, str_keys=True)
@@ -54,7 +65,8 @@ def from_data(data: dict[str, Any], name: str) -> Run:
             f"{name} holds {key[1:]}, which this tokenglass does not know: it was edited, or written by a newer "
             "version. Get a fresh copy, or upgrade tokenglass."
         )
-    return run
+    whole: Run = _completed(replace(run, steps=()))  # steps have slots, which msgspec fills
+    return replace(whole, steps=run.steps)
 
 
 def read_run_file(path: Path, *, allow_edited: bool = False) -> RunFile:
@@ -63,12 +75,12 @@ def read_run_file(path: Path, *, allow_edited: bool = False) -> RunFile:
         state = "is not a run file" if text.strip() else "is empty"
         raise InputError(f"{name} {state}. Write one with `tokenglass run --json` or `tokenglass runs export`.")
     data = parse_json(text, name)
-    if type(data.get("format")) is not int or data["format"] < 1 or not data.keys() & {"steps", "digest", "checksum"}:
-        if data.keys() >= {"steps", "digest"}:
-            raise InputError(f"{name} is not a valid run file: format must be a whole number from 1. {FRESH_COPY}")
-        if type(data.get("format")) is not int or data["format"] <= FORMAT:
-            raise InputError(f"{name} is JSON, but not a run file. Write one with `tokenglass run --json`.")
-    if data["format"] <= FORMAT and (fault := not_json(data)):
+    _refuse_newer(data, name)
+    if len(data.keys() & {"request", "steps", "digest", "checksum"}) < 2:
+        raise InputError(f"{name} is JSON, but not a run file. Write one with `tokenglass run --json`.")
+    if type(data.get("format")) is not int or data["format"] < 1:
+        raise InputError(f"{name} is not a valid run file: format must be a whole number from 1. {FRESH_COPY}")
+    if fault := not_json(data):
         raise InputError(f"{name} is not a valid run file: {fault}. {FRESH_COPY}")
     run = from_data(data, name)
     if fault := next(faults(run), None):
