@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 Command = Callable[..., None]
 
 PromptArgument = Annotated[str, Argument(metavar="PROMPT", help="The text to send, or - to read it from stdin.")]
+TextArgument = Annotated[str, Argument(metavar="TEXT", help="A text, or - to read it from stdin.")]
 ModelOption = Annotated[
     str | None,
     Option("--model", "-m", help="A hub name, folder or file. [default: $TOKENGLASS_MODEL, or SmolLM2-360M-Instruct]"),

@@ -2,6 +2,8 @@
 
 import json
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from tokenglass.text.visible import harmless
@@ -32,3 +34,15 @@ def write_report(report: "Report", as_json: bool) -> None:
         write_json(report.to_data())
     else:
         console().print(report)
+
+
+@contextmanager
+def progress_bar(name: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives `show(done, total)`. The bar is drawn on stderr, if that is a terminal, and leaves no trace."""
+    from rich.progress import Progress
+
+    from tokenglass.explain.report import console
+
+    with Progress(console=console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task(name, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -16,12 +16,13 @@ from tokenglass.text.visible import harmless, visible, visible_passage
 # Blue to orange, which stays apart for the colour-blind; black on a light ground suits dark and light terminals.
 BANDS = (
     (0.9, "90% or more", "black on color(111)"),
-    (0.5, "50%", "black on color(153)"),
-    (0.1, "10%", "black on color(229)"),
-    (0.01, "1%", "black on color(215)"),
-    (0.0, "less", "black on color(203)"),
+    (0.5, "50-90%", "black on color(153)"),
+    (0.1, "10-50%", "black on color(229)"),
+    (0.01, "1-10%", "black on color(215)"),
+    (0.0, "under 1%", "black on color(203)"),
 )
 MARKED_BELOW = 0.5
+Rated = Sequence[tuple[Piece, float | None]]  # tokens and their probabilities; None where one is not scored
 
 
 def percent(probability: float) -> str:
@@ -32,7 +33,7 @@ def percent(probability: float) -> str:
         return ">99.9%"
     if probability >= 0.001:
         return f"{probability:.1%}"
-    return f"{probability:.3%}" if probability >= 1e-5 else f"{probability:.0e}"
+    return f"{probability:.3%}" if probability >= 1e-5 else f"{100 * probability:.0e}%".replace("e-0", "e-")
 
 
 def probability_of(logprob: float | None) -> float:
@@ -70,7 +71,7 @@ def probability_bar(probability: float, width: int = 12) -> Text:
     return Text(bar(min(max(probability, 0.0), 1.0), width), "cyan", no_wrap=True, overflow="crop")
 
 
-def ending(tokens: Sequence[Piece], count: int = 10) -> str:
+def ending(tokens: Sequence[Piece], count: int = 6) -> str:
     """The last few tokens, on one line."""
     return "…" * (len(tokens) > count) + visible(tuple(b"".join(map(piece_bytes, tokens[-count:]))))
 
@@ -87,41 +88,59 @@ def title(text: str) -> Text:
     return Text(text, "bold")
 
 
-def sections(*parts: RenderableType | None) -> Group:
+@dataclass(frozen=True)
+class _Verbatim:
+    """Brackets in a model's text stay brackets, even on a user's own console that reads markup."""
+
+    inner: RenderableType
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield from console.render(self.inner, options.update(markup=False, highlight=False))
+
+
+def sections(*parts: RenderableType | None) -> RenderableType:
     """A blank line between each and the next."""
-    return Group(*[line for part in parts if part is not None for line in ("", part)][1:])
+    return _Verbatim(Group(*[line for part in parts if part is not None for line in ("", part)][1:]))
+
+
+def _whole_characters(tokens: Rated) -> Iterator[tuple[str, float | None]]:
+    """Tokens that share a character are drawn as one, with the product of their probabilities."""
+    utf8 = codecs.getincrementaldecoder("utf-8")(errors="backslashreplace")
+    text, shares = "", list[float]()
+    for n, (token, probability) in enumerate(tokens, 1):
+        text += utf8.decode(piece_bytes(token), final=n == len(tokens))
+        shares += [] if probability is None else [probability]
+        if not utf8.getstate()[0]:
+            yield text, math.prod(shares) if shares else None
+            text, shares = "", []
+
+
+def passage(tokens: Rated, marked_below: float = 0.0) -> Text:
+    """Running text, each token on the colour of its probability."""
+    pieces, made = list(_whole_characters(tokens)), Text(overflow="fold")
+    texts = ["\n", *(text for text, _ in pieces), "\n"]
+    for before, (text, probability), after in zip(texts, pieces, texts[2:], strict=False):
+        shown = visible_passage(text, opens=before[-1:].isspace(), closes=after[:1].isspace())
+        line = shown.removesuffix("\n")
+        made.append(line, None if probability is None else band(probability))
+        if probability is not None and probability < marked_below:
+            made.append(f"⟨{percent(probability)}⟩")
+        made.append(shown[len(line) :])
+    made.remove_suffix("\n")
+    return made
 
 
 @dataclass(frozen=True)
 class Coloured:
-    """Running text, each token on the colour of its probability. Without colour, low ones are written out."""
+    """A passage with its key. Without colour, the low probabilities are written out instead."""
 
-    tokens: Sequence[tuple[Piece, float | None]]  # None: not scored
-
-    def _whole_characters(self) -> Iterator[tuple[str, float | None]]:
-        """Tokens that share a character are drawn as one, with the product of their probabilities."""
-        utf8 = codecs.getincrementaldecoder("utf-8")(errors="backslashreplace")
-        text, shares = "", []
-        for n, (token, probability) in enumerate(self.tokens, 1):
-            text += utf8.decode(piece_bytes(token), final=n == len(self.tokens))
-            shares += [] if probability is None else [probability]
-            if not utf8.getstate()[0]:
-                yield text, math.prod(shares) if shares else None
-                text, shares = "", []
+    tokens: Rated
+    marks: bool = True  # False where a table beside it gives the numbers
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         in_colour = console.color_system is not None and not console.no_color
-        pieces, passage = list(self._whole_characters()), Text(overflow="fold")
-        texts = ["\n", *(text for text, _ in pieces), "\n"]
-        for before, (text, probability), after in zip(texts, pieces, texts[2:], strict=False):
-            shown = visible_passage(text, opens=before[-1:].isspace(), closes=after[:1].isspace())
-            line = shown.removesuffix("\n")
-            passage.append(line, None if probability is None else band(probability))
-            if not in_colour and probability is not None and probability < MARKED_BELOW:
-                passage.append(f"⟨{percent(probability)}⟩")
-            passage.append(shown[len(line) :])
-        yield passage
+        yield passage(self.tokens, MARKED_BELOW if self.marks and not in_colour else 0.0)
         if in_colour:
             yield Text.assemble(("probability: ", "dim"), *((f" {name} ", style) for _, name, style in BANDS))
-        elif any(probability is not None and probability < MARKED_BELOW for _, probability in pieces):
+        elif self.marks and any(share is not None and share < MARKED_BELOW for _, share in self.tokens):
             yield Text(f"⟨ ⟩ follows each token with a probability under {MARKED_BELOW:.0%}.", "dim")

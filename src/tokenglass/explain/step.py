@@ -111,7 +111,7 @@ def lay_open(
         drawn = funnel.token_at(number)
         rows = odds.leading(model, raw, funnel, top, [drawn] if forced is None else [drawn, forced])
         stages, intervals = odds.stages_of(model, raw, funnel, settings), tuple(_intervals(funnel, rows))
-    follows = ending([as_piece(model.tokenizer.piece(n)) for n in ids[-11:]])
+    follows = ending([as_piece(model.tokenizer.piece(n)) for n in ids[-16:]])
     return StepView(None, step, follows, len(raw.candidates), stages, rows, intervals, number, drawn, forced)
 
 

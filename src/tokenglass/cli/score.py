@@ -1,0 +1,67 @@
+"""`tokenglass score`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from tokenglass.cli import options
+from tokenglass.cli.terminal import progress_bar, tell, write_report
+from tokenglass.errors import InputError
+from tokenglass.files import read_text
+
+app = Typer()
+
+
+def _is_file(text: str) -> bool:
+    try:
+        return Path(text).is_file()
+    except (OSError, ValueError):
+        return False
+
+
+@app.command()
+@options.with_model
+def score(
+    texts: Annotated[
+        list[str] | None, Argument(metavar="[TEXT]...", help="One text or several, or - to read one from stdin.")
+    ] = None,
+    *,
+    choice: options.ModelChoice,
+    file: Annotated[list[Path] | None, Option(help="Score this file's text. Repeatable.")] = None,
+    after: Annotated[str | None, Option(help="An opening that is read and not scored, or - for stdin.")] = None,
+    chat: Annotated[bool, Option("--chat", help="The opening is a question, and each text an answer to it.")] = False,
+    system: options.SystemOption = None,
+    against: Annotated[
+        str | None, Option(metavar="MODEL", help="Measure the distance from this model, which has the same tokens.")
+    ] = None,
+    context: Annotated[int | None, Option(help="A longer text is read in windows of this size.")] = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Show how probable a model finds a text, or each of several.
+
+    \b
+    Examples:
+      tokenglass score "The cat sat on the mat."
+      tokenglass score --after "The capital of France is" " Paris" " Lyon"
+      tokenglass score --file essay.txt --against HuggingFaceTB/SmolLM2-135M-Instruct
+    """
+    arguments = texts or []
+    if not arguments and not file:
+        raise InputError("There is nothing to score. Give a text, - for stdin, or --file.")
+    if [*arguments, after].count("-") > 1:
+        raise InputError("Standard input can be read once. Give - in one place.")
+    for name in filter(_is_file, arguments):
+        tell(f"{name} is scored as text. To score the file of that name, use --file.")
+    given = [*map(options.prompt_text, arguments), *map(read_text, file or [])]
+    opening = None if after is None else options.prompt_text(after)
+
+    from tokenglass.explain.score import score as measure
+
+    model = choice.load()
+    other = None if against is None else options.ModelChoice(against, threads=choice.threads).load()
+    with progress_bar("Scoring") as show:
+        found = measure(
+            model, given, after=opening, chat=chat, system=system, against=other, context=context, progress=show
+        )
+    write_report(found, as_json)

@@ -1,0 +1,36 @@
+"""`tokenglass tokens`"""
+
+from typing import Annotated
+
+from typer import Option, Typer
+
+from tokenglass.cli import options
+from tokenglass.cli.terminal import write_report
+
+app = Typer()
+
+
+@app.command()
+def tokens(
+    text: options.TextArgument,
+    model: Annotated[
+        list[str] | None, Option("--model", "-m", help="A hub name, folder or file. Repeat it to compare tokenizers.")
+    ] = None,
+    revision: options.RevisionOption = None,
+    chat: Annotated[bool, Option("--chat", help="Send the text through the chat template, as `run` does.")] = False,
+    system: options.SystemOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Show how a text is cut into tokens.
+
+    Only tokenizer files are downloaded.
+
+    \b
+    Example:
+      tokenglass tokens "naïve café" -m openai-community/gpt2
+    """
+    given = options.prompt_text(text)
+
+    from tokenglass.explain.tokens import tokens as cut
+
+    write_report(cut(model, given, chat=chat, system=system, revision=revision), as_json)
