@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, reject
 from hypothesis import strategies as st
 
 import tokenglass as tg
@@ -63,7 +63,7 @@ def test_a_run_comes_back_as_it_went_in(llama, tmp_path_factory, question, syste
     try:
         run = llama.complete(question, **options) if raw else llama.chat(question, system=system, **options)
     except tg.InputError:  # empty, or too long
-        return
+        reject()
     store = tg.Store(tmp_path_factory.mktemp("store"))
     assert store.keep(run)
     assert store.get("last") == run

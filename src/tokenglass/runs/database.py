@@ -74,6 +74,7 @@ def _is_set_up(db: sqlite3.Connection, path: Path) -> bool:
 
 
 def _set_up(db: sqlite3.Connection, path: Path) -> None:
+    _patiently(db, "PRAGMA page_size = 2048")  # a short run is a few kB, and would leave much of a larger page empty
     _patiently(db, "PRAGMA auto_vacuum = FULL")  # the file shrinks as runs go
     _patiently(db, "PRAGMA journal_mode = WAL")
     _patiently(db, "BEGIN IMMEDIATE")
