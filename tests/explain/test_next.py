@@ -46,3 +46,12 @@ def test_ways_to_name_a_token(table):
 def test_a_dummy_space_does_not_change_the_token_named(tmp_path):
     model = tg.load(tiny.llama(tmp_path, tokenizer=tiny.sentencepiece_tokenizer()))
     assert [token_id(model, name) for name in ("a", " a")] == [model.tokenizer.id_of(name) for name in ("a", "▁a")]
+
+
+def test_documents_reach_next_and_beam(cli, tmp_path):
+    rules = [{"contains": "v2", "next": {"750": 1}}, {"next": {"600": 1}}]
+    (policy := tmp_path / "policy.txt").write_text("v2")
+    model = tiny.table(tmp_path / "m.json", rules)
+    for command in (["next"], ["beam", "--max-tokens", 1]):
+        assert "750" not in cli(*command, "?", "-m", model)[1]
+        assert "750" in cli(*command, "?", "-m", model, "--doc", policy)[1]

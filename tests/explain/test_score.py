@@ -111,6 +111,7 @@ def test_a_file_or_stdin(cli, llama, llama_folder, tmp_path, monkeypatch, encodi
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
     texts = json.loads(cli("score", "-", "--file", path, "-m", llama_folder, "--json")[1])["texts"]
     assert [text["logprob"] for text in texts] == [tg.score(llama, "café\r\nthe end").texts[0].logprob] * 2
+    assert "carriage returns" in cli("score", "--file", path, "-m", llama_folder)[2]
     assert "use --file" in cli("score", path, "-m", llama_folder)[2]
 
 

@@ -22,6 +22,7 @@ def beam(
     max_tokens: Annotated[int, Option(help="End a continuation after this many tokens.")] = 16,
     raw: options.RawOption = False,
     system: options.SystemOption = None,
+    doc: options.DocOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
     """Search for the most probable whole continuations, beside greedy's.
@@ -34,7 +35,11 @@ def beam(
     """
     text = options.prompt_text(prompt)
 
+    from tokenglass.api.documents import read_documents
     from tokenglass.explain.beam import beam as search
 
-    found = search(choice.load(), text, raw=raw, system=system, width=width, max_tokens=max_tokens, **settings)
+    documents = read_documents(doc or [])
+    found = search(
+        choice.load(), text, raw=raw, system=system, documents=documents, width=width, max_tokens=max_tokens, **settings
+    )
     write_report(found, as_json)

@@ -24,6 +24,7 @@ def next_token(
     top: options.TopOption = 10,
     raw: options.RawOption = False,
     system: options.SystemOption = None,
+    doc: options.DocOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
     """Show the next token's distribution, raw and after the settings.
@@ -36,6 +37,11 @@ def next_token(
     """
     text = options.prompt_text(prompt)
 
+    from tokenglass.api.documents import read_documents
     from tokenglass.explain.next import next_token as look
 
-    write_report(look(choice.load(), text, raw=raw, system=system, tokens=token or (), top=top, **settings), as_json)
+    documents = read_documents(doc or [])
+    found = look(
+        choice.load(), text, raw=raw, system=system, documents=documents, tokens=token or (), top=top, **settings
+    )
+    write_report(found, as_json)

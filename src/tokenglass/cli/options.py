@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -27,6 +28,9 @@ RevisionOption = Annotated[str | None, Option(help="A branch, tag or commit of a
 ThreadsOption = Annotated[int | None, Option(help="Never changes a result. [default: the cores available]")]
 RawOption = Annotated[bool, Option("--raw", help="Continue the text as it is, with no chat template.")]
 SystemOption = Annotated[str | None, Option(help="A system prompt.")]
+DocOption = Annotated[
+    list[Path] | None, Option(metavar="FILE", help="Send a text file ahead of the prompt. Repeatable.")
+]
 RunArgument = Annotated[str, Argument(metavar="RUN", help="A run's id or the start of it, last, or a run file.")]
 TopOption = Annotated[int, Option(help="How many of the best tokens to list.")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]

@@ -24,7 +24,7 @@ def _is_file(text: str) -> bool:
 @options.with_model
 def score(
     texts: Annotated[
-        list[str] | None, Argument(metavar="[TEXT]...", help="One text or several, or - to read one from stdin.")
+        list[str] | None, Argument(metavar="TEXT", help="One text or several, or - to read one from stdin.")
     ] = None,
     *,
     choice: options.ModelChoice,
@@ -54,6 +54,9 @@ def score(
     for name in filter(_is_file, arguments):
         tell(f"{name} is scored as text. To score the file of that name, use --file.")
     given = [*map(options.prompt_text, arguments), *map(read_text, file or [])]
+    for path, text in zip(file or [], given[len(arguments) :], strict=True):
+        if not text:
+            raise InputError(f"{path} is empty, so there is nothing to score. Give another file.")
     opening = None if after is None else options.prompt_text(after)
 
     from tokenglass.explain.score import score as measure

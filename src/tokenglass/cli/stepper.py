@@ -41,6 +41,9 @@ def _ask(model: "Model", view: "StepView") -> int | str:
             if line in ("go", "quit"):
                 return line
             return _named(model, view, line) if line else view.drawn
+        except KeyboardInterrupt:
+            tell("")
+            return "quit"
         except UnicodeDecodeError:
             tell("That line is not UTF-8 text. Type it again.")
         except InputError as error:

@@ -182,6 +182,8 @@ def score(
         raise InputError("A system prompt or messages need the chat template. Add --chat (in Python, chat=True).")
     if against is not None:
         require_same_vocabulary(model, against)
+    if any("\r" in one for one in texts):
+        announce("The text has carriage returns, as Windows line ends do. They are scored like any other character.")
     context = min(one.resolve({"context": context})[0].context for one in models)
     plan = _plan_chat(model, texts, after, system) if chat else _plan_raw(model, texts, str(after or ""))
     _check(plan, models, context, windowed=not after)
