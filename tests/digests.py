@@ -2,19 +2,29 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
+import families
 import tiny
 
 import tokenglass as tg
 
-LLAMA3 = {"rope_type": "llama3", "factor": 4, "low_freq_factor": 1, "high_freq_factor": 4}
-LLAMA3["original_max_position_embeddings"] = 16
-MODELS = {
+FLOAT_MODELS = {
     "llama-bfloat16": tiny.llama,
-    "llama-float16": lambda f: tiny.llama(f, dtype="float16", attention_bias=True, mlp_bias=True, rope_scaling=LLAMA3),
+    "llama-float16": lambda f: tiny.llama(
+        f, dtype="float16", attention_bias=True, mlp_bias=True, rope_scaling=families.LLAMA3
+    ),
     "llama-float32": lambda f: tiny.llama(f, dtype="float32", tie_word_embeddings=False),
     "gpt2-float32": tiny.gpt2,
+}
+MODELS = FLOAT_MODELS | {
+    **{f"family-{kind}": partial(families.family, kind) for kind in families.FAMILIES},
+    **{f"blocks-{kind}": partial(families.quantised, kind=kind) for kind in families.KINDS},
+    "at-load-q8": lambda f: tiny.llama(f, hidden_size=96, intermediate_size=64, head_dim=16),
+    "at-load-q4": lambda f: tiny.gpt2(f, n_embd=96),
+    "cache-float16": tiny.llama,
+    "adapter": tiny.with_adapter,
 }
 PINNED = json.loads((Path(__file__).parent / "samples/digests.json").read_text())
 PROMPT = [n * 37 % tiny.TOKENS for n in range(75)]
@@ -33,10 +43,21 @@ SETTINGS = {
 }
 
 
+def load(path, **tuning):
+    """A model's name says which choices it is loaded with."""
+    choices = {
+        "at-load-q8": {"quantize": "q8"},
+        "at-load-q4": {"quantize": "q4"},
+        "cache-float16": {"cache_type": "float16"},
+        "adapter": {"adapter": path},
+    }
+    return tg.load(path, **choices.get(Path(path).name, {}), **tuning)
+
+
 def fingerprint(run):
     """The digest, and the sampler's own numbers at the last step."""
     return f"{run.digest[:32]} {run.steps[-1].logprob.hex()} {run.steps[-1].interval[1].hex()}"
 
 
 if __name__ == "__main__":
-    print(json.dumps({Path(f).name: fingerprint(tg.load(f).complete(PROMPT, **SETTINGS)) for f in sys.argv[1:]}))
+    print(json.dumps({Path(f).name: fingerprint(load(f).complete(PROMPT, **SETTINGS)) for f in sys.argv[1:]}))

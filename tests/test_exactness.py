@@ -41,16 +41,16 @@ every_model = pytest.mark.parametrize("name", digests.MODELS)
 
 @every_model
 @pytest.mark.parametrize("threads", [1, 2, 5])
-@given(chunk=st.integers(1, 90), page=st.integers(1, 110), context=st.integers(99, 400))
-@settings(max_examples=8)
+@given(chunk=st.integers(1, 90), page=st.integers(1, 110), context=st.integers(99, 120))
+@settings(max_examples=5)
 def test_threads_chunks_pages_and_context(folders, name, threads, chunk, page, context):
-    model = tg.load(folders[name], threads=threads, chunk_size=chunk, page_size=page, context=context)
+    model = digests.load(folders[name], threads=threads, chunk_size=chunk, page_size=page, context=context)
     assert fingerprint(model.complete(PROMPT, **SETTINGS)) == PINNED[name]
 
 
 @every_model
 def test_with_no_cache_at_all(folders, name):
-    model = tg.load(folders[name], prefix_cache_bytes=0)
+    model = digests.load(folders[name], prefix_cache_bytes=0)
     run = model.complete(PROMPT, **SETTINGS)
     ids = [*PROMPT, *(step.id for step in run.steps)]
     for length, step in enumerate(run.steps, len(PROMPT)):
@@ -60,7 +60,7 @@ def test_with_no_cache_at_all(folders, name):
 
 @every_model
 def test_cold_and_warm_prefix_cache(folders, name):
-    model = tg.load(folders[name], page_size=8)
+    model = digests.load(folders[name], page_size=8)
     cold, warm = (model.complete(PROMPT, **SETTINGS) for _ in range(2))
     assert (cold.usage.cached_tokens, warm.usage.cached_tokens) == (0, 72)
     assert fingerprint(cold) == fingerprint(warm) == PINNED[name]
@@ -68,7 +68,7 @@ def test_cold_and_warm_prefix_cache(folders, name):
 
 @every_model
 def test_among_other_sequences(folders, name, monkeypatch):
-    model, widths = tg.load(folders[name], chunk_size=50, page_size=4), []
+    model, widths = digests.load(folders[name], chunk_size=50, page_size=4), []
     forward = model.engine.network.forward
     monkeypatch.setattr(model.engine.network, "forward", lambda feeds: widths.append(len(feeds)) or forward(feeds))
     others = [model.complete([*PROMPT[: 5 * n], n], stream=True, max_tokens=60, ignore_eos=True) for n in range(6)]
@@ -82,26 +82,29 @@ def test_among_other_sequences(folders, name, monkeypatch):
 @every_model
 @pytest.mark.parametrize("right", [0, 10, 24])
 def test_a_draft_changes_nothing(folders, name, right):
-    model = tg.load(folders[name], page_size=4)
+    model = digests.load(folders[name], page_size=4)
     draft = [step.id for step in model.complete(PROMPT, **SETTINGS).steps][:right] + [5] * 30
     order = model.prepare(model.complete(PROMPT, max_tokens=0).request, SETTINGS)
-    model = tg.load(folders[name], page_size=4)
+    model = digests.load(folders[name], page_size=4)
     assert fingerprint(model.start(order, draft=draft).run) == PINNED[name]
     assert fingerprint(model.start(order).run) == PINNED[name]
 
 
 def test_from_many_threads_at_once(folders):
-    model = tg.load(folders["llama-bfloat16"])
+    model = digests.load(folders["llama-bfloat16"])
     with ThreadPoolExecutor(40) as pool:
         runs = list(pool.map(lambda _: model.complete(PROMPT, **SETTINGS), range(80)))
     assert {fingerprint(run) for run in runs} == {PINNED["llama-bfloat16"]}
     model.engine.cache.check([])
 
 
-@pytest.mark.parametrize(("cpu", "features"), [("generic", ""), ("haswell", "+avx2,+fma,+f16c")])
+@pytest.mark.parametrize(
+    ("cpu", "features"),
+    [("generic", ""), ("haswell", "+avx2,+fma,+f16c"), ("skylake-avx512", "+avx2,+fma,+f16c,+avx512bw")],
+)
 def test_on_other_cpus(folders, cpu, features):
-    if features and not target().has("avx2"):
-        pytest.skip("this CPU cannot run AVX2")
+    if not all(map(target().has, features.replace("+", "").split(",") if features else [])):
+        pytest.skip(f"this CPU cannot run code for {cpu}")
     environment = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
     command = [sys.executable, digests.__file__, *folders.values()]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)

@@ -7,6 +7,7 @@ import math
 import numpy as np
 import tokenizers
 
+from tokenglass.kernels.blocks import BLOCKS
 from tokenglass.text.pieces import BYTE_SYMBOLS
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -24,6 +25,19 @@ def numbers(name, *shape, scale=1.0):
     """Uniform in [-scale, scale)."""
     bits = np.frombuffer(hashlib.shake_256(name.encode()).digest(4 * math.prod(shape)), "<i4")
     return (bits / 2**31 * scale).astype(np.float32).reshape(shape)
+
+
+def random_blocks(name, kind, outputs, depth):
+    """Any bits at all, with scales that keep the weights within about 0.5."""
+    block = BLOCKS[kind]
+    count = outputs * depth // block.weights
+    words = np.frombuffer(hashlib.shake_256(name.encode()).digest(4 * block.words * count), np.uint8).reshape(count, -1)
+    size = 0.4 / 2**block.bits / (64 if block.weights == 256 else 1)
+    halves = (numbers(name + "scales", count, block.halves) * np.float32([size, 8 * size][: block.halves])).astype(
+        "<f2"
+    )
+    fields = [halves.view(np.uint8), words][:: -1 if block.halves_last else 1]
+    return np.concatenate(fields, axis=1).reshape(outputs, -1)
 
 
 def byte_tokenizer():
@@ -64,7 +78,7 @@ def edit_json(path, **changes):
     write_json(path, json.loads(path.read_text(encoding="utf-8")) | changes)
 
 
-def _save(folder, config, shapes, dtype, tokenizer, template, edit):
+def save_model(folder, config, shapes, dtype, tokenizer, template, edit):
     folder.mkdir(parents=True, exist_ok=True)
     is_norm = lambda name, shape: len(shape) == 1 and name.endswith("weight")  # noqa: E731
     tensors = {name: numbers(name, *shape, scale=0.4) + is_norm(name, shape) for name, shape in shapes.items()}
@@ -111,7 +125,16 @@ def llama(folder, *, dtype="bfloat16", tokenizer=None, template=CHATML, edit=Non
     shapes |= {"model.embed_tokens.weight": (c["vocab_size"], width), "model.norm.weight": (width,)}
     if not c["tie_word_embeddings"]:
         shapes["lm_head.weight"] = (c["vocab_size"], width)
-    return _save(folder, c, shapes, dtype, tokenizer, template, edit)
+    return save_model(folder, c, shapes, dtype, tokenizer, template, edit)
+
+
+def with_adapter(folder):
+    """A Llama, with a LoRA adapter in the same folder."""
+    stem = "base_model.model.model.layers.1.self_attn.q_proj.lora_"
+    halves = {f"{stem}A.weight": numbers("A", 3, 42, scale=0.3), f"{stem}B.weight": numbers("B", 60, 3, scale=0.3)}
+    save_tensors(llama(folder) / "adapter_model.safetensors", halves)
+    write_json(folder / "adapter_config.json", {"peft_type": "LORA", "r": 3, "lora_alpha": 5})
+    return folder
 
 
 def gpt2(folder, *, dtype="float32", edit=None, **changes):
@@ -124,7 +147,7 @@ def gpt2(folder, *, dtype="float32", edit=None, **changes):
     shapes = {f"{name}.weight": shape for name, shape in named.items()}
     shapes |= {f"{name}.bias": shape[-1:] for name, shape in named.items()}
     shapes |= {"wte.weight": (c["vocab_size"], w), "wpe.weight": (c["n_positions"], w)}
-    return _save(folder, c, shapes, dtype, None, None, edit)
+    return save_model(folder, c, shapes, dtype, None, None, edit)
 
 
 def table(path, rules, *, vocabulary=None, **options):

@@ -9,6 +9,7 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import families
 import pytest
 import tiny
 
@@ -50,12 +51,15 @@ def hub(tmp_path, llama_folder):
     (server.folder / "pytorch_model.bin").write_bytes(b"not needed")
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
-    def run(name="tiny/llama", **variables):
+    def command(*arguments, **variables):
         variables |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_CACHE": str(tmp_path / "hub")}
-        command = [sys.executable, "-m", "tokenglass", "run", "hi", "-m", name, "--max-tokens", "2", "--json"]
-        return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+        line = [sys.executable, "-m", "tokenglass", *arguments]
+        return subprocess.run(line, env=os.environ | variables, capture_output=True, text=True)
 
-    server.run = run
+    server.command = command
+    server.run = lambda name="tiny/llama", **variables: command(
+        "run", "hi", "-m", name, "--max-tokens", "2", "--json", **variables
+    )
     yield server
     server.shutdown()
     server.server_close()
@@ -97,3 +101,25 @@ def test_a_model_that_cannot_run_is_refused_before_its_weights_are_fetched(hub, 
     assert done.returncode == 2
     assert cause in done.stderr
     assert not [path for path in hub.asked if path.endswith(".safetensors")]
+
+
+def test_pull_list_describe_and_remove(hub, tmp_path):
+    def models(*arguments):
+        return json.loads(hub.command("models", *arguments, "--json", OLLAMA_MODELS=str(tmp_path / "none")).stdout)
+
+    for kind in ("Q4_0", "Q8_0"):
+        families.quantised(hub.folder / f"llama-{kind}.gguf", kind)
+    assert models() == {"models": []}
+    pulled = models("pull", "tiny/llama:q4_0")
+    assert [path.rpartition("/")[2] for path in set(hub.asked) if "resolve" in path] == ["llama-Q4_0.gguf"]
+    assert (pulled["types"], pulled["cache_bytes_per_token"]) == ({"Q4_0": 256 * (264 + 128 + 5 * 256)}, 2 * 64 * 2)
+    assert pulled["weight_bytes"] == pulled["types"]["Q4_0"] * 18 // 32
+    assert pulled["model"] == json.loads(hub.run("tiny/llama:q4_0").stdout)["model"]
+    models("pull", "tiny/llama")
+    assert [model["name"] for model in models("list")["models"]] == ["tiny/llama", "tiny/llama:Q4_0"]
+    assert models("remove", "tiny/llama:Q4_0")["bytes"] == (hub.folder / "llama-Q4_0.gguf").stat().st_size
+    assert [model["name"] for model in models()["models"]] == ["tiny/llama"]
+    models("remove", "tiny/llama")
+    assert models() == {"models": []}
+    assert hub.command("models", "remove", str(hub.folder)).returncode == 2
+    assert hub.run().returncode == 0

@@ -24,18 +24,18 @@ def test_any_edit_to_a_kernel_changes_the_cache_key(tmp_path):
 def test_kernels_compile_once_and_again_if_damaged(tmp_path, monkeypatch):
     built = []
     monkeypatch.setenv("TOKENGLASS_CACHE", str(tmp_path))
-    monkeypatch.setattr(library, "_compile", lambda: built.append(1) or b"code")
-    assert (library._object_code(), library._object_code(), len(built)) == (b"code", b"code", 1)
+    monkeypatch.setattr(library, "_compile", lambda _: built.append(1) or b"code")
+    assert (library._object_code("float"), library._object_code("float"), len(built)) == (b"code", b"code", 1)
     (path,) = (tmp_path / "kernels").iterdir()
     path.write_bytes(path.read_bytes()[:-1])
-    assert (library._object_code(), len(built)) == (b"code", 2)
+    assert (library._object_code("float"), len(built)) == (b"code", 2)
 
 
 def test_a_cache_that_cannot_be_written_is_reported_and_survived(tmp_path, monkeypatch, caplog):
     (tmp_path / "file").touch()
     monkeypatch.setenv("TOKENGLASS_CACHE", str(tmp_path / "file"))
-    monkeypatch.setattr(library, "_compile", lambda: b"code")
-    assert library._object_code() == b"code"
+    monkeypatch.setattr(library, "_compile", lambda _: b"code")
+    assert library._object_code("float") == b"code"
     assert "TOKENGLASS_CACHE" in caplog.text
 
 

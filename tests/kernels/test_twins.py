@@ -2,18 +2,20 @@
 
 from fractions import Fraction
 
+import gguf
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tiny import numbers
+from tiny import numbers, random_blocks
 
-from tokenglass.kernels import sums, twins
+from tokenglass.kernels import quantising, sums, twins
 from tokenglass.kernels.batch import Feed
+from tokenglass.kernels.blocks import BLOCKS
 from tokenglass.kernels.matrix import Matrix
 from tokenglass.kernels.memory import Arena
 from tokenglass.kernels.pages import Page, PageShape
-from tokenglass.kernels.program import Program
+from tokenglass.kernels.program import Program, rows_of
 from tokenglass.kernels.team import Team
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -63,10 +65,92 @@ def test_linear(kind, rows, outputs, depth):
     matrix, p, x = Matrix(kind, outputs, depth, Arena()), program(rows), numbers("x", rows, depth)
     matrix.fill(0, bits)
     y = p.buffer(outputs)
-    p.linear(filled(p, x), matrix, y)
+    p.linear(filled(p, x), (matrix, y))
     run(p, rows)
     same(y.values, twins.linear(x, w))
     np.testing.assert_allclose(y.values, x.astype(float) @ w.T, atol=1e-4)
+
+
+def decoded(kind, blocks):
+    return gguf.dequantize(blocks, gguf.GGMLQuantizationType[kind])
+
+
+def block_matrix(kind, blocks):
+    matrix = Matrix(kind, len(blocks), blocks.shape[1] // BLOCKS[kind].bytes * BLOCKS[kind].weights, Arena())
+    matrix.fill(0, blocks)
+    return matrix
+
+
+def taken_apart(kind, blocks):
+    """Codes, scales and minimums, found by having the gguf package decode blocks with some fields set to 0 or 1."""
+    block, one = BLOCKS[kind], list(np.float16(1).tobytes())
+
+    def decode_with(fields):
+        changed = blocks.reshape(-1, block.bytes).copy()
+        for start, values in fields.items():
+            changed[:, start : start + len(values)] = values
+        return decoded(kind, changed.reshape(blocks.shape))
+
+    if kind == "Q6_K":
+        return decode_with({192: [1] * 16, 208: one}), decode_with({0: [0x11] * 128, 128: [0xAA] * 64})[:, ::16], None
+    if kind.endswith("K"):
+        ones = {2: [0, 0], 16: [0] * (block.bytes - 144) + [0x11] * 128}
+        return (
+            decode_with({0: [*one, 0, 0], 4: [1] * 12}),
+            decode_with(ones)[:, ::32],
+            decode_with({0: [0, 0]})[:, ::32],
+        )
+    halves = blocks.reshape(len(blocks), -1, block.bytes)[..., :4].copy().view(np.float16).astype(np.float32)
+    return decode_with({0: one + [0, 0] * (not block.zero)}), halves[..., 0], None if block.zero else halves[..., 1]
+
+
+@pytest.mark.parametrize("kind", BLOCKS)
+def test_blocks_decode_exactly_as_in_the_gguf_package(kind):
+    blocks = random_blocks("w", kind, 70, 512)
+    same(rows_of(block_matrix(kind, blocks), range(70), Team(2, 4096)), decoded(kind, blocks))
+
+
+@pytest.mark.parametrize("kind", BLOCKS)
+@given(rows=st.sampled_from([*range(1, 9), 140]), outputs=st.integers(1, 200), extreme=st.booleans())
+@settings(max_examples=16)
+def test_block_linear(kind, rows, outputs, extreme):
+    blocks, x, p = random_blocks("w", kind, outputs, 512), numbers("x", rows, 512), program(rows)
+    if extreme:  # the largest products, which must not overflow
+        x, blocks.reshape(-1, BLOCKS[kind].bytes)[:, 4:-2] = -np.ones_like(x), 0x80 if kind == "Q8_0" else 0xFF
+    x[0, :32], x[0, 32:64] = 0, x[0, 32:64] * 1e-43
+    x[1:2, 70], x[2:3, 70] = np.nan, np.inf
+    y = p.buffer(outputs)
+    p.linear(filled(p, x), (block_matrix(kind, blocks), y))
+    run(p, rows)
+    codes, scales, minimums = taken_apart(kind, blocks)
+    same(y.values, twins.block_linear(x, codes.astype(np.int64), scales, minimums))
+    assert np.isnan(y.values[1:3]).all()
+    exact = x[0] @ decoded(kind, blocks).T
+    np.testing.assert_allclose(y.values[0], exact, atol=0.05 * max(1, np.abs(exact).max()))
+
+
+@pytest.mark.parametrize("kind", ["Q8_0", "Q4_0"])
+def test_weights_quantise_as_in_the_gguf_package_and_keep_nan(kind):
+    w = stored(numbers("w", 300, 256), "bfloat16")[1]
+    w[0] = 0
+    same(quantising.quantise(w, kind), gguf.quantize(w, gguf.GGMLQuantizationType[kind]))
+    w[1, 5], w[2] = np.nan, w[2] * 1e-40
+    back = decoded(kind, quantising.quantise(w, kind))
+    assert (np.isnan(back[1, :32]).all(), np.abs(back[2]).max()) == (True, 0)
+
+
+def test_the_cache_rounds_to_float16_as_numpy_does():
+    near = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (near[:-1] + near[1:]) / 2
+    x = np.concatenate(
+        [near, -ties, np.nextafter(ties, 0), np.nextafter(ties, 1e9), np.float32([*EDGES, 65519, 65520])]
+    )
+    x = np.resize(x, (1, len(x) // 32 * 32 + 32))
+    p = program(1, PageShape(1, 1, x.size, 1, "float16"))
+    page, zeros = Page(p.batch.shape), p.buffer(x.size)
+    p.attend(0, zeros, zeros, filled(p, x), p.buffer(x.size), 1, None)
+    run(p, 1, pages=[page])
+    same(page.data[-x.size :], x[0].astype(np.float16))
 
 
 def test_every_float16_is_widened_exactly():
@@ -122,10 +206,11 @@ def test_rotate(size, pairs):
     size=st.sampled_from([2, 10, 33, 130]),
     share=st.sampled_from([1, 3, 13]),
     window=st.none() | st.integers(1, 40),
+    kind=st.sampled_from(["float32", "float16"]),
 )
 @settings(max_examples=40)
-def test_attention_with_nan_in_every_unused_slot(length, chunk, slots, size, share, window):
-    shape = PageShape(2, 2, size, slots)
+def test_attention_with_nan_in_every_unused_slot(length, chunk, slots, size, share, window, kind):
+    shape = PageShape(2, 2, size, slots, kind)
     q, k, v = (numbers(name, length, heads, size, scale=3) for name, heads in (("q", 2 * share), ("k", 2), ("v", 2)))
     p, pages = program(chunk, shape, 2 * share), [Page(shape) for _ in range(length // slots + 1)]
     for page in pages:
@@ -139,7 +224,8 @@ def test_attention_with_nan_in_every_unused_slot(length, chunk, slots, size, sha
         run(p, stop, start, pages)
         for t in {start, (start + stop) // 2, stop - 1}:
             first, head = max(0, t + 1 - (window or length)), t % (2 * share)
-            expected = twins.attend(q[t, head], *(x[first : t + 1, head // share] for x in (k, v)), first, 0.3)
+            cached = (x[first : t + 1, head // share].astype(kind).astype(np.float32) for x in (k, v))
+            expected = twins.attend(q[t, head], *cached, first, 0.3)
             same(y.values[t - start].reshape(-1, size)[head], expected)
 
 
@@ -156,7 +242,7 @@ def test_the_samplers_sums(count):
 def test_wrong_shapes_stop_at_the_door():
     p = program(4)
     with pytest.raises(ValueError, match="must agree"):
-        p.linear(p.buffer(8), Matrix("float32", 4, 9, Arena()), p.buffer(4))
+        p.linear(p.buffer(8), (Matrix("float32", 4, 9, Arena()), p.buffer(4)))
     with pytest.raises(ValueError, match="does not fit"):
         Matrix("float32", 4, 9, Arena()).fill(0, np.zeros((5, 9), np.float32))
     page = Page(p.batch.shape)

@@ -1,24 +1,25 @@
 """`load`: from a name to a model that is ready to run."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
 
+from tokenglass.api.blueprint import Blueprint, Variant, draw_up
 from tokenglass.api.model import Model
-from tokenglass.api.names import model_name
-from tokenglass.checkpoints.defaults import stated_settings, unapplied_settings
-from tokenglass.checkpoints.folder import Checkpoint, Language
-from tokenglass.checkpoints.hashes import hash_of, hash_of_weights
-from tokenglass.checkpoints.sources import find_source, local_path
+from tokenglass.api.names import model_name, table_path
+from tokenglass.checkpoints.defaults import unapplied_settings
+from tokenglass.checkpoints.finding import find_checkpoint
+from tokenglass.checkpoints.folder import Language
+from tokenglass.checkpoints.hashes import hash_of
 from tokenglass.engine.loop import Engine
 from tokenglass.errors import InputError, ModelError
 from tokenglass.kernels.machine import default_threads
-from tokenglass.models.families import identify
+from tokenglass.models.lora import load_adapter
 from tokenglass.models.table import Table, read_table, table_language
 from tokenglass.models.transformer import Transformer
-from tokenglass.models.weights import load_weights, parameter_count, plan, require_memory
+from tokenglass.models.weights import load_weights
 from tokenglass.runs.record import Identity, Numerics, hash_of_text
 from tokenglass.sampling.settings import checked
 
@@ -45,39 +46,43 @@ def load(
     *,
     revision: str | None = None,
     context: int | None = None,
+    quantize: str | None = None,
+    cache_type: str | None = None,
+    adapter: str | os.PathLike[str] | None = None,
+    rotary: str | None = None,
+    record: bool = False,
     threads: int | None = None,
     chunk_size: int = 264,
     page_size: int = 32,
     prefix_cache_bytes: int = 192 << 20,
 ) -> Model:
-    """Load a model by hub name, from a folder, or from a table model's JSON file."""
+    """Load a model by hub or Ollama name, or from a folder, a GGUF file or a table model's JSON file."""
     name = model_name(name)
     tuning = Tuning(default_threads() if threads is None else threads, chunk_size, page_size, prefix_cache_bytes)
+    variant = Variant(quantize, cache_type, None if adapter is None else os.fspath(adapter), rotary)
     asked = checked({"context": context})
     try:
-        if (path := _table_path(name)) and revision is None:
-            return _load_table(path, tuning, asked)
-        return _load_transformer(Checkpoint(find_source(name, revision)), tuning, asked)
+        if (path := table_path(name)) and revision is None:
+            if replace(variant, cache_type=None if cache_type == "float32" else cache_type) != Variant():
+                raise InputError("A table model has no weights or cache to change. Leave those options out.")
+            model = _load_table(path, tuning, asked)
+        else:
+            model = _load_transformer(draw_up(find_checkpoint(name, revision), variant, context), tuning, asked)
     except MemoryError:
         raise ModelError(f"{name} does not fit in memory. Use a smaller model, or free some memory.") from None
+    if record:
+        from tokenglass.runs.store import Store
+
+        model.on_run = Store().keep
+    return model
 
 
 def load_language(name: str | os.PathLike[str] | None = None, *, revision: str | None = None) -> Language:
     """A model's tokenizer and template, without its weights."""
     name = model_name(name)
-    if (path := _table_path(name)) and revision is None:
+    if (path := table_path(name)) and revision is None:
         return table_language(read_table(path))
-    return Checkpoint(find_source(name, revision)).language
-
-
-def _table_path(name: str) -> Path | None:
-    path = local_path(name)
-    return path if path and path.suffix.lower() == ".json" and not path.is_dir() else None
-
-
-def _identity(name: str, revision: str | None, weights: str, config: str, language: Language) -> Identity:
-    template = hash_of_text(language.template) if language.template else None
-    return Identity(name, revision, weights, config, language.tokenizer.hash, template)
+    return find_checkpoint(name, revision).language
 
 
 def _load_table(path: Path, tuning: Tuning, asked: dict[str, int]) -> Model:
@@ -86,39 +91,30 @@ def _load_table(path: Path, tuning: Tuning, asked: dict[str, int]) -> Model:
     network = Table(
         table, language.tokenizer, context=table.context, capacity=tuning.chunk_size, slots=tuning.page_size
     )
-    identity = _identity(str(path), None, hash_of(msgspec.to_builtins(table.rules)), hash_of(table.context), language)
+    weights, template = hash_of(msgspec.to_builtins(table.rules)), language.template and hash_of_text(language.template)
+    identity = Identity(str(path), None, weights, hash_of(table.context), language.tokenizer.hash, template)
     own = {"context": table.context, "end_ids": [table.vocabulary.index(table.end)] if table.end else []}
     return Model(
         Engine(network, tuning.prefix_cache_bytes), language, identity, Numerics(), {"model": own, "load": asked}
     )
 
 
-def _load_transformer(checkpoint: Checkpoint, tuning: Tuning, asked: dict[str, int]) -> Model:
-    source = checkpoint.source
-    family, architecture = identify(checkpoint.config)
-    if source.revision:  # before a download that could not be used; no stored type is narrower than two bytes
-        require_memory(2 * parameter_count(family, architecture))
-    try:
-        stated = checked(stated_settings(checkpoint.generation_config))
-    except InputError as error:
-        raise ModelError(f"In generation_config.json of {source.name}: {error}") from None
-    language = checkpoint.language
-    found = plan(family, architecture, checkpoint.tensors)
-    weights = load_weights(found, tuning.threads)
-    network = Transformer(
-        architecture,
-        weights,
-        context=architecture.context,
-        capacity=tuning.chunk_size,
-        slots=tuning.page_size,
-        threads=tuning.threads,
-    )
-    hashed = hash_of_weights(found.tensors, tuning.threads)
-    identity = _identity(source.name, source.revision, hashed, checkpoint.config_hash, language)
+def _load_transformer(blueprint: Blueprint, tuning: Tuning, asked: dict[str, int]) -> Model:
+    checkpoint, architecture, threads = blueprint.checkpoint, blueprint.architecture, tuning.threads
+    changes = {}
+    if lora := blueprint.adapter:
+        changes = load_adapter(
+            lora.adapter_config, lora.adapter_tensors, blueprint.family.naming, architecture, threads
+        )
+    weights, shape = load_weights(blueprint.plan, blueprint.kinds, threads), blueprint.page_shape(tuning.page_size)
+    network = Transformer(architecture, weights, changes, shape, capacity=tuning.chunk_size, threads=threads)
     own = {"context": architecture.context, "end_ids": [n for n in checkpoint.end_ids if n >= 0]}
     notices = [
         f"The model's generation_config.json sets {key}, which tokenglass does not apply."
         for key in unapplied_settings(checkpoint.generation_config)
     ]
-    defaults = {"model": own, "generation_config": stated, "load": asked}
-    return Model(Engine(network, tuning.prefix_cache_bytes), language, identity, Numerics(), defaults, notices)
+    defaults = {"model": own, "generation_config": blueprint.stated, "load": asked}
+    engine, identity = Engine(network, tuning.prefix_cache_bytes), blueprint.identity(threads)
+    return Model(
+        engine, checkpoint.language, identity, blueprint.numerics, defaults, [*blueprint.plan.notices, *notices]
+    )

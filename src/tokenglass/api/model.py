@@ -49,6 +49,7 @@ class Model:
         self.token_ids = np.array(sorted(self.tokenizer.ids), np.intp)
         self.token_ids = self.token_ids[self.token_ids < engine.network.vocabulary]
         self._defaults, self._notices = defaults, tuple(notices)
+        self.on_run: Callable[[Run], object] | None = None  # hears of each run as it ends
         self._announced: set[str] = set()
         self.context = self.resolve({})[0].context
 
@@ -147,7 +148,7 @@ class Model:
 
         def record() -> Run:
             g = generation
-            return Run(
+            run = Run(
                 id=secrets.token_hex(6),
                 choice=choice,
                 parent=parent,
@@ -166,6 +167,9 @@ class Model:
                 usage=Usage(len(prompt.ids), g.cached, len(g.steps)),
                 timing=Timing(started, round(g.opened - g.began, 6), round(g.ended - g.opened, 6)),
             )
+            if self.on_run:
+                self.on_run(run)
+            return run
 
         return Stream(self.engine, generation, record)
 

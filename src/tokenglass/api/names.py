@@ -1,9 +1,17 @@
 """What a model's name stands for. Nothing here loads weights or kernels."""
 
 import os
+from pathlib import Path
+
+from tokenglass.checkpoints.sources import local_path
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 def model_name(given: str | os.PathLike[str] | None) -> str:
     return os.fspath(given) if given is not None else os.environ.get("TOKENGLASS_MODEL") or DEFAULT_MODEL
+
+
+def table_path(name: str) -> Path | None:
+    path = local_path(name)
+    return path if path and path.suffix.lower() == ".json" and not path.is_dir() else None

@@ -14,6 +14,7 @@ from tokenglass.files import JSON_LIMIT, read_json, read_text
 from tokenglass.text.tokenizer import Tokenizer
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 SPECIAL_TOKENS = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 
 
@@ -28,7 +29,7 @@ class Language:
 
 class Checkpoint:
     def __init__(self, source: Source) -> None:
-        self.source = source
+        self.source, self.name = source, source.name
 
     def _json(self, file: str) -> dict[str, Any]:
         return read_json(self.source.fetch(file)) if self.source.has(file) else {}
@@ -39,8 +40,23 @@ class Checkpoint:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        self._require("config.json", "Give a model that was saved by transformers.")
+        remedy = (
+            "Give a model that was saved by transformers, a GGUF file, or owner/repository:Q4_K_M for one on the hub."
+        )
+        if self.source.has(ADAPTER_CONFIG):
+            remedy = "It is an adapter: give it as --adapter, with its base model as the model."
+        self._require("config.json", remedy)
         return self._json("config.json")
+
+    @cached_property
+    def adapter_config(self) -> dict[str, Any]:
+        self._require(ADAPTER_CONFIG, "Give a LoRA adapter that was saved by PEFT.")
+        return self._json(ADAPTER_CONFIG)
+
+    @cached_property
+    def adapter_tensors(self) -> dict[str, Tensor]:
+        self._require(ADAPTER_WEIGHTS, "Pickled weights are never loaded: save the adapter as safetensors.")
+        return read_tensors(self.source.fetch(ADAPTER_WEIGHTS))
 
     @property
     def config_hash(self) -> str:

@@ -48,10 +48,10 @@ def _explained(name: str) -> Iterator[None]:
 class HubSource:
     def __init__(self, name: str, revision: str | None) -> None:
         self.name = name
-        self.revision, self._files = self._remembered(revision) or self._listed(revision)
+        self.revision, self.files = self._remembered(revision) or self._listed(revision)
 
     def has(self, file: str) -> bool:
-        return file in self._files
+        return file in self.files
 
     def fetch(self, file: str) -> Path:
         if (path := self._folder / "snapshots" / self.revision / file).is_file():

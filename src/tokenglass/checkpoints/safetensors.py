@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 import msgspec
 
-from tokenglass.checkpoints.tensors import Tensor
+from tokenglass.checkpoints.tensors import Tensor, incomplete
 from tokenglass.errors import InputError, ModelError
 from tokenglass.files import parse_json
-from tokenglass.kernels.layout import WEIGHT_BYTES
+from tokenglass.kernels import blocks
 
 HEADER_LIMIT = 32 << 20
 KINDS = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
@@ -23,10 +23,6 @@ class _Entry(msgspec.Struct):
     dtype: str
     shape: Annotated[tuple[Count, ...], msgspec.Meta(max_length=8)]
     data_offsets: tuple[Count, Count]
-
-
-def _incomplete(path: Path, expected: int, actual: int) -> ModelError:
-    return ModelError(f"{path} is incomplete: {expected:,} bytes expected, {actual:,} found. Download it again.")
 
 
 def _damaged(path: Path, cause: str) -> ModelError:
@@ -44,7 +40,7 @@ def _header(path: Path) -> tuple[dict[str, Any], int, int]:
             if length > HEADER_LIMIT:
                 raise _damaged(path, f"its header claims {length:,} bytes")
             if size < 8 + length:
-                raise _incomplete(path, 8 + length, size)
+                raise incomplete(path, 8 + length, size)
             text = file.read(length).decode(errors="replace")
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}. Download it again.") from None
@@ -64,12 +60,12 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     tensors, end = {}, 0
     for name, entry in sorted(entries.items(), key=lambda item: item[1].data_offsets):
         kind, (begin, stop) = KINDS.get(entry.dtype, entry.dtype), entry.data_offsets
-        needed = math.prod(entry.shape) * WEIGHT_BYTES[kind] if entry.dtype in KINDS else max(0, stop - begin)
-        if begin != end or stop - begin != needed or kind in WEIGHT_BYTES.keys() & {entry.dtype}:
+        needed = math.prod(entry.shape) * blocks.FLOAT_BYTES[kind] if entry.dtype in KINDS else max(0, stop - begin)
+        if begin != end or stop - begin != needed or entry.dtype in blocks.KINDS:
             raise _damaged(path, f"the place of {name} does not fit its type and shape")
         tensors[name], end = Tensor(name, kind, entry.shape, path, start + begin, needed), stop
     if size < start + end:
-        raise _incomplete(path, start + end, size)
+        raise incomplete(path, start + end, size)
     if size > start + end:
         raise _damaged(path, f"{size - start - end:,} bytes follow its last tensor")
     return tensors

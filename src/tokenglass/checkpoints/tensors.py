@@ -1,6 +1,5 @@
 """Where a tensor lies in a file. It is read in pieces, on demand, and never widened as a whole."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,13 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenglass.errors import ModelError
-from tokenglass.kernels.layout import WEIGHT_BYTES
+from tokenglass.kernels.blocks import FLOAT_BYTES
+
+
+def incomplete(path: Path, expected: int, actual: int) -> ModelError:
+    return ModelError(f"{path} is incomplete: {expected:,} bytes expected, {actual:,} found. Download it again.")
+
+
+def widen(bits: NDArray[Any], kind: str) -> NDArray[np.float32]:
+    wide = np.left_shift(bits, 16, dtype=np.uint32).view(np.float32) if kind == "bfloat16" else bits.view(kind)
+    return np.asarray(wide, np.float32)
 
 
 @dataclass(frozen=True)
 class Tensor:
     name: str
-    kind: str  # a key of WEIGHT_BYTES, or the file's own word for a type that cannot be run
+    kind: str  # one of the kernels' KINDS, or the file's own word for a type that cannot be run
     shape: tuple[int, ...]
     path: Path
     offset: int
@@ -33,13 +41,9 @@ class Tensor:
         raise ModelError(f"{self.path} changed while it was being read. Load the model again.")
 
     def rows(self, first: int, count: int) -> NDArray[Any]:
-        """The stored bits of some rows, as unsigned integers."""
+        """The stored bits of some rows: floats as unsigned integers, and blocks as bytes."""
         row = self.size // self.shape[0]
-        bits = self.read(first * row, count * row).view(f"<u{WEIGHT_BYTES[self.kind]}")
-        return bits.reshape(count, math.prod(self.shape[1:]))
+        return self.read(first * row, count * row).view(f"<u{FLOAT_BYTES.get(self.kind, 1)}").reshape(count, -1)
 
     def floats(self) -> NDArray[np.float32]:
-        bits = self.rows(0, self.shape[0]).reshape(self.shape)
-        if self.kind == "bfloat16":
-            return (bits.astype(np.uint32) << 16).view(np.float32)
-        return bits.view(self.kind).astype(np.float32)
+        return widen(self.rows(0, self.shape[0]), self.kind).reshape(self.shape)

@@ -24,5 +24,3 @@ JOB_ROWS = 132  # ... and this many input rows
 SMALL_JOB_ROWS = 8  # a job of any row-by-row kernel
 LINK = 128  # a product's chain restarts this often: one long chain loses too much to rounding
 CHAINS = 16  # a sum along a row runs as this many chains, by index, on every CPU
-
-WEIGHT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}

@@ -16,11 +16,19 @@ import llvmlite.binding as llvm
 
 from tokenglass.errors import TokenglassError
 from tokenglass.folders import cache_folder, write_whole
+from tokenglass.kernels.blocks import BLOCKS
 from tokenglass.kernels.target import target
 from tokenglass.notices import announce
 
 SOURCES = Path(__file__).parent
 _loading = threading.Lock()
+
+# The modules of `source` that are compiled together. Whoever runs no quantised model never waits for its kernels.
+UNITS = {"float": ("attention", "limits", "linear", "rowwise", "sampling", "team"), "quantised": ("quantised",)}
+
+
+def unit_of(kernel: str) -> str:
+    return "quantised" if kernel.endswith((*BLOCKS, "quantise")) else "float"
 
 
 def cache_key(sources: Path = SOURCES) -> str:
@@ -31,16 +39,16 @@ def cache_key(sources: Path = SOURCES) -> str:
     return key.hexdigest()[:24]
 
 
-def _compile() -> bytes:
+def _compile(unit: str) -> bytes:
     """The child keeps the compiler's memory, and the user's NUMBA_ settings, out of the result."""
-    announce(f"Compiling {target().path} kernels for this CPU. This happens once and takes under a minute.")
+    announce(f"Compiling the {unit} kernels for this CPU ({target().path}). This happens once, in under a minute.")
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     environment |= {
         "NUMBA_CPU_NAME": target().cpu,
         "NUMBA_CPU_FEATURES": target().features,
         "PYTHONPATH": os.pathsep.join([str(SOURCES.parents[1]), *filter(None, sys.path)]),
     }
-    command = [sys.executable, "-P", "-m", "tokenglass.kernels.source.build"]
+    command = [sys.executable, "-P", "-m", "tokenglass.kernels.source.build", unit]
     done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip() or f"the compiler ended with status {done.returncode}"
@@ -48,16 +56,16 @@ def _compile() -> bytes:
     return done.stdout
 
 
-def _object_code() -> bytes:
+def _object_code(unit: str) -> bytes:
     """A cache file is the SHA-256 of the code, then the code: a damaged one is rebuilt, never run."""
-    path = cache_folder() / "kernels" / f"{cache_key()}.bin"
+    path = cache_folder() / "kernels" / f"{cache_key()}-{unit}.bin"
     try:
         stored = path.read_bytes()
     except OSError:
         stored = b""
     if hashlib.sha256(stored[32:]).digest() == stored[:32]:
         return stored[32:]
-    code = _compile()
+    code = _compile(unit)
     try:
         write_whole(path, hashlib.sha256(code).digest() + code)
     except OSError as error:
@@ -68,9 +76,9 @@ def _object_code() -> bytes:
 
 
 @cache
-def _linked() -> llvm.ExecutionEngine:
+def _linked(unit: str) -> llvm.ExecutionEngine:
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target().machine())
-    engine.add_object_file(llvm.ObjectFileRef.from_data(_object_code()))
+    engine.add_object_file(llvm.ObjectFileRef.from_data(_object_code(unit)))
     engine.finalize_object()
     return engine
 
@@ -78,7 +86,7 @@ def _linked() -> llvm.ExecutionEngine:
 @cache
 def address(name: str) -> int:
     with _loading:
-        found: int = _linked().get_function_address(f"tokenglass_{name}")
+        found: int = _linked(unit_of(name)).get_function_address(f"tokenglass_{name}")
     if not found:
         raise LookupError(f"no kernel is named {name}")
     return found

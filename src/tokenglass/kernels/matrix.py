@@ -2,9 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from tokenglass.kernels.layout import WEIGHT_BYTES
+from tokenglass.kernels.blocks import BLOCKS, FLOAT_BYTES, row_bytes
 from tokenglass.kernels.library import call
 from tokenglass.kernels.memory import Arena, round_up
 from tokenglass.kernels.target import target
@@ -18,17 +19,21 @@ class Matrix:
     def __init__(self, kind: str, outputs: int, depth: int, arena: Arena) -> None:
         self.kind, self.outputs, self.depth = kind, outputs, depth
         self.panels = round_up(outputs, target().panel) // target().panel
-        self.data = arena.take(self.panels * target().panel * depth * WEIGHT_BYTES[kind])
+        self.panel_bytes = target().panel * row_bytes(kind, depth)
+        self.data = arena.take(self.panels * self.panel_bytes)
 
     def fill(self, first: int, rows: NDArray[Any]) -> None:
-        """Set outputs from `first` on. `rows` holds the stored bits, with any strides."""
-        width = WEIGHT_BYTES[self.kind]
-        fits = rows.ndim == 2 and rows.shape[1] == self.depth and 0 <= first <= self.outputs - len(rows)
+        """Set outputs from `first` on. `rows` holds the stored bits: floats with any strides, or blocks as bytes."""
+        width, size = FLOAT_BYTES.get(self.kind, 1), row_bytes(self.kind, self.depth)
+        fits = rows.ndim == 2 and rows.shape[1] * width == size and 0 <= first <= self.outputs - len(rows)
         if not fits or first % FILL_MULTIPLE or rows.itemsize != width or not rows.flags.aligned:
             raise ValueError(f"{rows.dtype}{rows.shape} at row {first} does not fit {self}")
-        strides = [stride // width for stride in rows.strides]
-        start = self.data.ctypes.data + first * self.depth * width
-        call(f"pack_{self.kind}", rows.ctypes.data, *strides, *rows.shape, start)
+        if self.kind in BLOCKS:
+            rows = np.ascontiguousarray(rows)
+            shape = [len(rows), self.depth // BLOCKS[self.kind].weights]
+        else:
+            shape = [*(stride // width for stride in rows.strides), *rows.shape]
+        call(f"pack_{self.kind}", rows.ctypes.data, *shape, self.data.ctypes.data + first * size)
 
     def __repr__(self) -> str:
         return f"Matrix({self.kind}, {self.outputs} x {self.depth})"

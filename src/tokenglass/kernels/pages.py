@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
+from tokenglass.kernels.blocks import FLOAT_BYTES
 from tokenglass.kernels.memory import allocate, round_up
 from tokenglass.kernels.target import target
 
@@ -14,16 +13,17 @@ class PageShape:
     groups: int  # key heads
     size: int  # features in a head
     slots: int  # positions in a page
+    kind: str = "float32"  # or float16
 
     @property
     def bytes(self) -> int:
         panel = target().panel
         head = round_up(self.slots, panel) * self.size + round_up(self.size, panel) * self.slots
-        return 4 * self.layers * self.groups * head
+        return FLOAT_BYTES[self.kind] * self.layers * self.groups * head
 
 
 class Page:
     def __init__(self, shape: PageShape) -> None:
         self.shape = shape
-        self.data = allocate(shape.bytes).view(np.float32)
+        self.data = allocate(shape.bytes).view(shape.kind)
         self.address: int = self.data.ctypes.data

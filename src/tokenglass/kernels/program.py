@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tokenglass.kernels import layout
 from tokenglass.kernels.batch import ALL_ROWS, BUNDLES, ONE, WANTED_ROWS, Batch
+from tokenglass.kernels.blocks import BLOCKS, GROUP, LINE
 from tokenglass.kernels.library import address
 from tokenglass.kernels.matrix import Matrix
 from tokenglass.kernels.memory import allocate, round_up
@@ -20,6 +21,7 @@ from tokenglass.kernels.target import target
 from tokenglass.kernels.team import Team
 
 Floats = NDArray[np.float32]
+LOOK_UP_SCRATCH = 2048
 
 
 class Buffer:
@@ -45,11 +47,12 @@ class Program:
         self._share = heads // shape.groups
         self.batch = Batch(capacity, vocabulary, context, shape, max(1, target().tile_rows // self._share))
         lines = self.batch.bundle * self._share
-        self.scratch = 4 * lines * (context + 2 * shape.size + 256)
+        self.scratch = 4 * lines * (context + 2 * shape.size + 256) + LOOK_UP_SCRATCH
         self._operations: list[list[int]] = []
         self._splits: list[tuple[int, int, int]] = []  # jobs = across * ceil(counts[counted] / per job)
         self._table: tuple[NDArray[np.int64], NDArray[np.int64]] | None = None
         self._arrays: list[NDArray[Any]] = []
+        self._temporaries: dict[tuple[str, int], Buffer] = {}
         self._rows = ALL_ROWS
         self._together_from: int | None = None
 
@@ -59,6 +62,12 @@ class Program:
     def buffer(self, width: int) -> Buffer:
         self.scratch = max(self.scratch, 4 * (width + 64))
         return Buffer(self.batch.capacity, width)
+
+    def temporary(self, use: str, width: int) -> Buffer:
+        """A buffer that every layer shares."""
+        if (use, width) not in self._temporaries:
+            self._temporaries[use, width] = self.buffer(width)
+        return self._temporaries[use, width]
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -75,12 +84,25 @@ class Program:
         index = self.batch.rows[:, layout.POSITION if by_position else layout.TOKEN]
         self._append(f"look_up_{table.kind}", (self._rows, 1, 1), index, y.values, y.stride, table.data, table.depth)
 
-    def linear(self, x: Buffer, w: Matrix, y: Buffer) -> None:
-        _same(x.width, w.depth)
-        _same(y.width, w.outputs)
-        split = self._rows, layout.JOB_ROWS, -(-w.panels // layout.JOB_PANELS)
-        arguments = x.values, x.stride, y.values, y.stride, w.data, w.panels, w.depth
-        self._append(f"linear_{w.kind}", split, self._count(), *arguments)
+    def linear(self, x: Buffer, *products: tuple[Matrix, Buffer]) -> None:
+        """y = x @ w for each pair (w, y). Matrices of blocks share one quantised copy of x."""
+        lines = x
+        if any(w.kind in BLOCKS for w, _ in products):
+            _same(x.width % GROUP, 0)
+            lines = self.temporary("quantised", x.width // GROUP * LINE)
+            self._rowwise("quantise", x.values, x.stride, lines.values, lines.stride, x.width)
+        with self.together():
+            for w, y in products:
+                _same(x.width, w.depth)
+                _same(y.width, w.outputs)
+                given = lines if w.kind in BLOCKS else x
+                split = self._rows, layout.JOB_ROWS, -(-w.panels // layout.JOB_PANELS)
+                arguments = given.values, given.stride, y.values, y.stride, w.data, w.panel_bytes, w.panels, w.depth
+                self._append(f"linear_{w.kind}", split, self._count(), *arguments)
+
+    def scale(self, x: Buffer, factor: float) -> None:
+        if factor != 1:
+            self._rowwise("scale", x.values, x.stride, x.width, _bits(factor))
 
     def add(self, x: Buffer | Floats, y: Buffer) -> None:
         """y += x, where x is a buffer or one row for all."""
@@ -91,9 +113,11 @@ class Program:
             self._rowwise("add", self._vector(x, y.width), 0, y.values, y.stride, y.width)
 
     def normalise(self, x: Buffer, weight: Floats, y: Buffer, epsilon: float, *, centre: bool) -> None:
+        """A weight narrower than the row normalises each piece of that width, such as a head, by itself."""
         _same(x.width, y.width)
-        weight = self._vector(weight, x.width)
-        self._rowwise("normalise", x.values, x.stride, y.values, y.stride, weight, x.width, _bits(epsilon), centre)
+        _same(x.width % len(weight), 0)
+        shape = self._vector(weight, len(weight)), len(weight), x.width // len(weight)
+        self._rowwise("normalise", x.values, x.stride, y.values, y.stride, *shape, _bits(epsilon), centre)
 
     def activate(self, function: str, x: Buffer, times: Buffer | None) -> None:
         _same(x.width, (times or x).width)
@@ -112,10 +136,11 @@ class Program:
         if not 0 <= layer < shape.layers or self._rows != ALL_ROWS or (window is not None and window < 1):
             raise ValueError(f"attention cannot run here: layer {layer}, window {window}")
         place = layer, shape.groups, shape.size, shape.slots
-        self._rowwise("remember", batch.rows, k.values, v.values, k.stride, *place)
+        self._rowwise(f"remember_{shape.kind}", batch.rows, k.values, v.values, k.stride, *place)
         tables = batch.counts[BUNDLES:], batch.bundles, batch.rows
         manner = self._share, _bits(scale), window or batch.context, batch.probe
-        self._append("attend", (BUNDLES, 1, shape.groups), *tables, q.values, y.values, q.stride, *place, *manner)
+        split = BUNDLES, 1, shape.groups
+        self._append(f"attend_{shape.kind}", split, *tables, q.values, y.values, q.stride, *place, *manner)
 
     def keep_wanted(self, *buffers: Buffer) -> None:
         """From here on, compute the rows whose logits are wanted and no others."""
@@ -176,6 +201,8 @@ def rows_of(matrix: Matrix, outputs: Sequence[int], team: Team) -> Floats:
     """[len(outputs), depth]: some of a matrix's weights, as float32."""
     if not all(0 <= output < matrix.outputs for output in outputs):
         raise ValueError(f"a row lies outside {matrix}")
+    if len(team.scratch) < LOOK_UP_SCRATCH:
+        raise ValueError("the team has too little scratch memory")
     index, y = np.repeat(np.array(outputs, np.int64), layout.ROW), np.empty((len(outputs), matrix.depth), np.float32)
     arguments = index, y, matrix.depth, matrix.data, matrix.depth
     team.run(np.array([operation(f"look_up_{matrix.kind}", len(y), arguments)], np.int64))

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tokenglass.kernels import elementary
+from tokenglass.kernels.blocks import GROUP
 from tokenglass.kernels.layout import CHAINS, LINK
 
 Floats = NDArray[Any]
@@ -35,6 +36,28 @@ def linear(x: Floats, w: Floats) -> Floats:
     y = np.zeros((len(x), len(w)), f32)
     for k in range(0, x.shape[1], LINK):
         y += chain(x[:, k : k + LINK], w[:, k : k + LINK])
+    return y
+
+
+def quantise(x: Floats) -> tuple[Floats, Floats]:
+    """Groups of 32 inputs: their whole-number codes [rows, groups, 32] and their scales [rows, groups]."""
+    groups = x.reshape(len(x), -1, GROUP)
+    scales = np.abs(groups).max(axis=2) / f32(127)
+    return np.rint(np.nan_to_num(np.clip(groups / scales[..., None], -127, 127))).astype(np.int64), scales
+
+
+def block_linear(x: Floats, codes: Floats, scales: Floats, minimums: Floats | None) -> Floats:
+    """A weight is scale * code + minimum, with `codes` [outputs, depth] whole numbers of either sign.
+
+    `scales` has a column for each 16 or 32 weights, and `minimums` one for each 32.
+    """
+    (inputs, input_scales), span = quantise(x), codes.shape[1] // scales.shape[1]
+    y = np.zeros((len(x), len(codes)), f32)
+    for start in range(0, x.shape[1], span):
+        part, scale = inputs.reshape(x.shape)[:, start : start + span], input_scales[:, start // GROUP, None]
+        y = fma(part @ codes[:, start : start + span].T, scales[:, start // span] * scale, y)
+        if minimums is not None:
+            y = fma(minimums[:, start // GROUP], scale * part.sum(axis=1, keepdims=True).astype(f32), y)
     return y
 
 

@@ -9,7 +9,6 @@ from tokenglass.models.rotary import Rotary
 class Architecture:
     vocabulary: int
     context: int
-    layers: int
     width: int
     heads: int
     key_heads: int
@@ -17,23 +16,40 @@ class Architecture:
     inner_width: int
     epsilon: float
     attention_scale: float
-    rotary: Rotary | None  # without it, each position has a learned embedding
+    rotaries: tuple[Rotary | None, ...]  # one for each layer
+    windows: tuple[int | None, ...]  # how many positions each layer sees, if not all
     activation: str
     tied: bool  # the head may be absent, and is then the embedding
+    learned_positions: bool = False
     gated: bool = True
     layer_norm: bool = False  # RMS norm otherwise
     biased: frozenset[str] = frozenset()  # the roles that have a bias
+    head_norms: bool = False  # on each query and key head
+    output_norms: bool = False  # on what attention and the MLP add to the state
+    embedding_scale: float = 1
+    residual_scale: float = 1
+    logit_scale: float = 1
+
+    @property
+    def layers(self) -> int:
+        return len(self.windows)
+
+    @property
+    def rotary_factors(self) -> str | None:
+        return next((rotary.factors for rotary in self.rotaries if rotary), None)
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The weight that fills each role: [outputs, inputs] for a matrix."""
         queries, keys = self.heads * self.head_size, self.key_heads * self.head_size
         shapes: dict[str, tuple[int, ...] | None] = {
             "embedding": (self.vocabulary, self.width),
-            "positions": None if self.rotary else (self.context, self.width),
+            "positions": (self.context, self.width) if self.learned_positions else None,
             "attention_norm": (self.width,),
             "query": (queries, self.width),
             "key": (keys, self.width),
             "value": (keys, self.width),
+            **dict.fromkeys(("query_norm", "key_norm"), (self.head_size,) if self.head_norms else None),
+            **dict.fromkeys(("output_norm", "down_norm"), (self.width,) if self.output_norms else None),
             "output": (self.width, queries),
             "mlp_norm": (self.width,),
             "gate": (self.inner_width, self.width) if self.gated else None,

@@ -17,15 +17,15 @@ class Config:
     def get(self, key: str, default: Any = None) -> Any:
         return default if self.values.get(key) is None else self.values[key]
 
-    def count(self, key: str, default: int | None = None, limit: int = SIZE_LIMIT) -> int:
+    def count(self, key: str, default: int | None = None, limit: int = SIZE_LIMIT, *, low: int = 1) -> int:
         value = self.get(key, default)
-        if type(value) is not int or not 0 < value <= limit:
-            raise self.wrong(key, f"a whole number from 1 to {limit:,}")
+        if type(value) is not int or not low <= value <= limit:
+            raise self.wrong(key, f"a whole number from {low} to {limit:,}")
         return value
 
     def number(self, key: str, default: float | None = None) -> float:
         value = self.get(key, default)
-        if type(value) not in (int, float) or not 0 < value < 1e30:
+        if type(value) not in (int, float) or not 1e-30 < value < 1e30:
             raise self.wrong(key, "a positive number")
         return float(value)
 
@@ -34,6 +34,18 @@ class Config:
         if not isinstance(value, bool):
             raise self.wrong(key, "true or false")
         return value
+
+    def numbers(self, key: str, count: int) -> list[float]:
+        values = self.get(key)
+        if not isinstance(values, list) or len(values) != count:
+            raise self.wrong(key, f"a list of {count} numbers")
+        return [Config({key: value}).number(key) for value in values]
+
+    def per_layer(self, key: str, supported: Collection[Any], default: list[Any]) -> list[Any]:
+        values = self.get(key, default)
+        if not isinstance(values, list) or len(values) < len(default):
+            raise self.wrong(key, f"a list with an entry for each of the {len(default)} layers")
+        return [Config({key: value}).among(key, supported) for value in values[: len(default)]]
 
     def section(self, key: str) -> "Config":
         value = self.get(key, {})

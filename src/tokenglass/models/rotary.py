@@ -18,11 +18,14 @@ BLOCK = 128  # positions worked out at a time
 @dataclass(frozen=True)
 class Rotary:
     frequencies: tuple[float, ...]  # radians per position, one for each pair of features
+    magnitude: float = 1
+    factors: str | None = None  # short or long, in a model that has one set for short texts and one for long
+    reach: int | None = None  # the positions that the short ones are meant for
 
     def turns(self, position: int) -> Floats:
         """[2 * pairs]: the cosines, then the sines."""
         row: Floats = _block(self.frequencies, position // BLOCK)[position % BLOCK]
-        return row
+        return row if self.magnitude == 1 else row * f32(self.magnitude)
 
 
 @lru_cache(maxsize=128)
@@ -44,20 +47,42 @@ def _llama3(frequencies: Floats, settings: Config) -> Floats:
     return np.where(wavelengths < f32(original / high), frequencies, slowed)
 
 
-def read_rotary(config: Config, head_size: int, default_base: float = 1e4) -> Rotary:
+def _longrope(waves: Floats, settings: Config) -> Rotary:
+    """transformers switches factors as a text grows, which would change earlier logits. Here, loading does."""
+    factors, original = (
+        settings.get("rotary_factors", "short"),
+        settings.count("original_max_position_embeddings", low=2),
+    )
+    stretch = settings.number("factor", settings.count("max_position_embeddings") / original)
+    magnitude = settings.number("attention_factor", math.sqrt(1 + log(stretch) / log(original)) if stretch > 1 else 1)
+    frequencies = f32(1) / (np.array(settings.numbers(f"{factors}_factor", len(waves)), f32) * waves)
+    return Rotary(tuple(frequencies.tolist()), magnitude, factors, original if factors == "short" else None)
+
+
+def rotary_settings(config: Config) -> Config:
     """transformers 4 wrote `rope_theta` and `rope_scaling`; 5 writes `rope_parameters`. The inner value wins."""
     inner = config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
-    outer = {key: config.get(key) for key in ("rope_theta", "partial_rotary_factor")}
-    settings = Config({**outer, "rope_type": inner.get("type"), **inner.values})
-    kind = settings.among("rope_type", ("default", "linear", "llama3"), "default")
-    settings.among("partial_rotary_factor", (1,), 1)
-    if head_size % 2:
-        raise config.wrong("head_dim", "even")
-    exponents = np.arange(0, head_size, 2, dtype=f32) / f32(head_size)
-    base = float(f32(settings.number("rope_theta", default_base)))
-    frequencies = f32(1) / exp(exponents.astype(np.float64) * log(base)).astype(f32)
+    original = "original_max_position_embeddings"  # ... except for this one
+    outer = {original: config.get(original)} if config.get(original) else {}
+    return Config({**config.values, "rope_type": inner.get("type"), **inner.values, **outer})
+
+
+def read_rotary(settings: Config, head_size: int, *, partial: bool = False) -> Rotary:
+    """With `partial`, a family may turn some of a head's features and leave the rest."""
+    kind = settings.among("rope_type", ("default", "linear", "llama3", "longrope", "su", "divided"), "default")
+    share = settings.number("partial_rotary_factor", 1) if partial else settings.among("partial_rotary_factor", (1,), 1)
+    rotated = settings.count("rotary_dim", int(head_size * share), head_size)
+    if rotated % 2 or (rotated < head_size and not partial):
+        raise settings.wrong("head_dim", "even, and rotated whole")
+    exponents = np.arange(0, rotated, 2, dtype=f32) / f32(rotated)
+    waves = exp(exponents.astype(np.float64) * log(float(f32(settings.number("rope_theta", 1e4))))).astype(f32)
+    if kind in ("longrope", "su"):
+        return _longrope(waves, settings)
+    frequencies = f32(1) / waves
     if kind == "linear":
         frequencies = frequencies / f32(settings.number("factor"))
+    elif kind == "divided":  # how GGUF stores Llama 3's scaling
+        frequencies = frequencies / np.array(settings.numbers("divisors", len(waves)), f32)
     elif kind == "llama3":
         frequencies = _llama3(frequencies, settings)
     return Rotary(tuple(frequencies.tolist()))

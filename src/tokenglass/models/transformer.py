@@ -1,6 +1,6 @@
 """The transformer's forward pass."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,9 @@ from tokenglass.kernels.pages import PageShape
 from tokenglass.kernels.program import Buffer, Floats, Program, rows_of
 from tokenglass.kernels.team import Team
 from tokenglass.models.architecture import Architecture
+from tokenglass.models.lora import LowRank
 from tokenglass.models.network import Logits
+from tokenglass.models.plan import Key
 from tokenglass.models.weights import Weights
 
 
@@ -24,14 +26,21 @@ class Insides:
 
 class Transformer:
     def __init__(
-        self, architecture: Architecture, weights: Weights, *, context: int, capacity: int, slots: int, threads: int
+        self,
+        architecture: Architecture,
+        weights: Weights,
+        adapter: Mapping[Key, LowRank],
+        page_shape: PageShape,
+        *,
+        capacity: int,
+        threads: int,
     ) -> None:
         a = self.architecture = architecture
-        self.weights, self.vocabulary, self.context, self.capacity = weights, a.vocabulary, context, capacity
-        self.page_shape = PageShape(a.layers, a.key_heads, a.head_size, slots)
-        p = self._program = Program(capacity, a.vocabulary, context, self.page_shape, a.heads)
+        self.weights, self.adapter, self.page_shape = weights, adapter, page_shape
+        self.vocabulary, self.context, self.capacity = a.vocabulary, a.context, capacity
+        p = self._program = Program(capacity, a.vocabulary, a.context, page_shape, a.heads)
         self._hidden, self._logits = p.buffer(a.width), p.buffer(a.vocabulary)
-        self._turns = p.buffer(2 * len(a.rotary.frequencies) if a.rotary else 0)
+        self._turns = {rotary: p.buffer(2 * len(rotary.frequencies)) for rotary in set(a.rotaries) if rotary}
         self._marks: list[int] = []  # where the embedding and each layer end in the program
         self._write()
         self.team = Team(threads, p.scratch)
@@ -43,7 +52,8 @@ class Transformer:
         q, k, v, mixed = (p.buffer(n * a.head_size) for n in (a.heads, a.key_heads, a.key_heads, a.heads))
 
         p.look_up(self.weights.matrices["embedding", None], h)
-        if not a.rotary:
+        p.scale(h, a.embedding_scale)
+        if a.learned_positions:
             p.look_up(self.weights.matrices["positions", None], x, by_position=True)
             p.add(x, h)
         self._marks.append(len(p))
@@ -51,25 +61,35 @@ class Transformer:
         for layer in range(a.layers):
             self._norm("attention_norm", layer, h, x)
             self._project(layer, x, query=q, key=k, value=v)
-            if a.rotary:
+            if a.head_norms:
+                self._norm("query_norm", layer, q, q)
+                self._norm("key_norm", layer, k, k)
+            if rotary := a.rotaries[layer]:
                 with p.together():
-                    p.rotate(q, self._turns)
-                    p.rotate(k, self._turns)
-            p.attend(layer, q, k, v, mixed, a.attention_scale, None)
+                    p.rotate(q, self._turns[rotary])
+                    p.rotate(k, self._turns[rotary])
+            p.attend(layer, q, k, v, mixed, a.attention_scale, a.windows[layer])
             if layer == a.layers - 1:
                 p.keep_wanted(h, mixed)  # the cache is full; nothing reads the other rows again
             self._project(layer, mixed, output=x)
-            p.add(x, h)
+            self._add_to_state("output_norm", layer, x)
 
             self._norm("mlp_norm", layer, h, x)
             self._project(layer, x, **({"gate": gate, "up": up} if a.gated else {"up": gate}))
             p.activate(a.activation, gate, times=up if a.gated else None)
             self._project(layer, gate, down=x)
-            p.add(x, h)
+            self._add_to_state("down_norm", layer, x)
             self._marks.append(len(p))
 
         self._norm("final_norm", None, h, x)
         self._project(None, x, head=self._logits)
+        p.scale(self._logits, a.logit_scale)
+
+    def _add_to_state(self, norm: str, layer: int, x: Buffer) -> None:
+        if self.architecture.output_norms:
+            self._norm(norm, layer, x, x)
+        self._program.scale(x, self.architecture.residual_scale)
+        self._program.add(x, self._hidden)
 
     def _norm(self, role: str, layer: int | None, x: Buffer, y: Buffer) -> None:
         a = self.architecture
@@ -77,10 +97,19 @@ class Transformer:
         self._add_biases(layer, {role: y})
 
     def _project(self, layer: int | None, x: Buffer, **outputs: Buffer) -> None:
-        with self._program.together():
-            for role, y in outputs.items():
-                self._program.linear(x, self.weights.matrices[role, layer], y)
+        self._program.linear(x, *((self.weights.matrices[role, layer], y) for role, y in outputs.items()))
         self._add_biases(layer, outputs)
+        for role, y in outputs.items():
+            if (role, layer) in self.adapter:
+                self._adapt(self.adapter[role, layer], x, y)
+
+    def _adapt(self, change: LowRank, x: Buffer, y: Buffer) -> None:
+        p = self._program
+        narrow, wide = p.temporary("low rank", change.a.outputs), p.temporary("change", y.width)
+        p.linear(x, (change.a, narrow))
+        p.linear(narrow, (change.b, wide))
+        p.scale(wide, change.scale)
+        p.add(wide, y)
 
     def _add_biases(self, layer: int | None, outputs: dict[str, Buffer]) -> None:
         with self._program.together():
@@ -91,8 +120,8 @@ class Transformer:
     def _load(self, feeds: Sequence[Feed]) -> int:
         self._program.batch.load(feeds)
         positions = [position for feed in feeds for position in range(feed.start, feed.stop)]
-        if rotary := self.architecture.rotary:
-            self._turns.values[: len(positions)] = [rotary.turns(position) for position in positions]
+        for rotary, turns in self._turns.items():
+            turns.values[: len(positions)] = [rotary.turns(position) for position in positions]
         return len(positions)
 
     def forward(self, feeds: Sequence[Feed]) -> Logits:

@@ -38,6 +38,7 @@ class Numerics:
     version: int = 1
     quantization: str | None = None
     cache: str = "float32"
+    rotary: str | None = None  # short or long, in a model that has rotary factors for each
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Identity:
     config: str
     tokenizer: str
     template: str | None
+    adapter: str | None = None  # a hash, like those above
+    adapter_name: str | None = None
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,16 @@ def exp(x: Any) -> Any:
     return f32(np.inf) if x > f32(88) else result
 
 
+@inner
+def float16_bits(x: Any) -> Any:
+    """Rounded to nearest, ties to even, in integer arithmetic, since not every CPU has an instruction for it."""
+    size = float_bits(x) & 0x7FFFFFFF
+    normal = (size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13
+    tiny = float_bits(float_from_bits(size) + f32(0.5)) - (126 << 23)  # the addition does the rounding
+    bits = tiny if size < 113 << 23 else min(normal, 0x7C00)
+    return (0x7E00 if size > 0x7F800000 else bits) | float_bits(x) >> 16 & 0x8000
+
+
 def _reduction(start: float, merge: Callable[[Any, Any, Any], Any]) -> Any:
     """`reduce(row, count)`: a chain for each index mod 16, then a halving tree. `count` is a multiple of 16."""
 

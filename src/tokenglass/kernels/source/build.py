@@ -1,17 +1,16 @@
-"""Compile every kernel into one object file, written to stdout."""
+"""Compile one unit of kernels into one object file, written to stdout."""
 
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import llvmlite.binding as llvm
 from numba import cfunc
 
-from tokenglass.kernels.source import attention, limits, linear, rowwise, sampling, team
+from tokenglass.kernels.library import UNITS, unit_of
 from tokenglass.kernels.source.language import EXPORTS
 from tokenglass.kernels.target import target
-
-MODULES = (attention, limits, linear, rowwise, sampling, team)  # importing them fills EXPORTS
 
 
 def _module(name: str, function: Callable[..., int], signature: Any) -> llvm.ModuleRef:
@@ -26,8 +25,11 @@ def _module(name: str, function: Callable[..., int], signature: Any) -> llvm.Mod
     return module
 
 
-def build() -> bytes:
-    library, *others = (_module(name, *kernel) for name, kernel in EXPORTS.items())
+def build(unit: str) -> bytes:
+    for name in UNITS[unit]:
+        import_module(f"tokenglass.kernels.source.{name}")
+    kernels = {name: kernel for name, kernel in EXPORTS.items() if unit_of(name) == unit}
+    library, *others = (_module(name, *kernel) for name, kernel in kernels.items())
     for module in others:
         library.link_in(module)
     machine = target().machine()
@@ -41,4 +43,4 @@ def build() -> bytes:
 
 
 if __name__ == "__main__":
-    sys.stdout.buffer.write(build())
+    sys.stdout.buffer.write(build(sys.argv[1]))

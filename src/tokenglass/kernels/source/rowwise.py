@@ -16,14 +16,16 @@ def rows_of(job: int, count: Ints) -> range:
 @export("normalise")
 def normalise(
     job: int, scratch: Floats, count: Ints, x: Floats, x_stride: int, y: Floats, y_stride: int,
-    weight: Floats, width: int, epsilon: int, centre: int,
+    weight: Floats, width: int, pieces: int, epsilon: int, centre: int,
 ) -> int:  # fmt: skip
-    """RMS norm; with `centre`, layer norm."""
+    """RMS norm, or with `centre` layer norm, of each of a row's `pieces` by itself."""
     padded = round_up(width, CHAINS)
     for j in range(width, padded):
         scratch[j] = 0
-    for r in rows_of(job, count):
-        row, out, mean = x + r * x_stride, y + r * y_stride, f32(0)
+    rows = rows_of(job, count)
+    for n in range(rows.start * pieces, rows.stop * pieces):
+        r, start = n // pieces, n % pieces * width
+        row, out, mean = x + (r * x_stride + start), y + (r * y_stride + start), f32(0)
         if centre:
             for j in range(width):
                 scratch[j] = row[j]
@@ -43,6 +45,15 @@ def add(job: int, scratch: Floats, count: Ints, x: Floats, x_stride: int, y: Flo
         row, out = x + r * x_stride, y + r * y_stride
         for j in range(width):
             out[j] += row[j]
+    return 0
+
+
+@export("scale")
+def scale(job: int, scratch: Floats, count: Ints, x: Floats, x_stride: int, width: int, factor: int) -> int:
+    for r in rows_of(job, count):
+        row = x + r * x_stride
+        for j in range(width):
+            row[j] *= float_from_bits(factor)
     return 0
 
 

@@ -10,7 +10,8 @@ from typing import Any
 from numba import types
 from numba.core import cgutils
 
-from tokenglass.kernels.layout import LINK, WEIGHT_BYTES
+from tokenglass.kernels.blocks import FLOAT_BYTES
+from tokenglass.kernels.layout import LINK
 from tokenglass.kernels.source.language import call_llvm, i64, instruction
 from tokenglass.kernels.source.vectors import FLOATS, LANES, PANEL, Vectors, f32
 from tokenglass.kernels.target import target
@@ -21,7 +22,7 @@ AHEAD = 1024  # bytes between a weight being asked for and being used
 
 def _emit(builder: Any, kind: str, rows: int, panels: int, link: int | None, arguments: tuple[Any, ...]) -> None:
     x, x_stride, w, w_stride, y, y_stride, depth = arguments
-    v, step = Vectors(builder), PANEL * WEIGHT_BYTES[kind]
+    v, step = Vectors(builder), PANEL * FLOAT_BYTES[kind]
     outputs = [v.at(y, (4 * r, y_stride), (n, 4 * LANES)) for r in range(rows) for n in range(2 * panels)]
     sums = [cgutils.alloca_once(builder, FLOATS) for _ in outputs]
 

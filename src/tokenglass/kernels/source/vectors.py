@@ -34,9 +34,11 @@ class Vectors:
     def store(self, pointer: Any, value: Any) -> None:
         self.b.store(value, self.b.bitcast(pointer, value.type.as_pointer()), align=1)
 
-    def splat(self, value: Any) -> Any:
-        empty = ir.VectorType(value.type, LANES)(ir.Undefined)
-        return self.b.shuffle_vector(self.b.insert_element(empty, value, i32(0)), empty, WORDS(None))
+    def splat(self, value: Any, lanes: int = LANES) -> Any:
+        empty = ir.VectorType(value.type, lanes)(ir.Undefined)
+        return self.b.shuffle_vector(
+            self.b.insert_element(empty, value, i32(0)), empty, ir.VectorType(i32, lanes)(None)
+        )
 
     def fma(self, x: Any, y: Any, z: Any) -> Any:
         return call_llvm(self.b, f"llvm.fma.v{LANES}f32", FLOATS, x, y, z)

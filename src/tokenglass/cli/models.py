@@ -1,0 +1,107 @@
+"""`tokenglass models`"""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from tokenglass.cli import options
+from tokenglass.cli.terminal import tell, write_json, write_report
+from tokenglass.text.visible import harmless
+
+app, models = typer.Typer(), typer.Typer()
+app.add_typer(models, name="models")
+Name = Annotated[str, typer.Argument(metavar="MODEL", help="A model's name or path.")]
+QuantizeOption = Annotated[str | None, typer.Option(metavar="q8|q4", help="Quantise a float model as it loads.")]
+CacheTypeOption = Annotated[str | None, typer.Option(metavar="float32|float16", help="[default: float16 if quantised]")]
+AdapterOption = Annotated[str | None, typer.Option(help="A LoRA adapter: a folder or a hub name.")]
+
+
+@models.callback(invoke_without_command=True)
+def overview(context: typer.Context, as_json: options.JsonOption = False) -> None:
+    """List, pull, describe and remove models.
+
+    \b
+    Example:
+      tokenglass models describe HuggingFaceTB/SmolLM2-135M-Instruct
+    """
+    if context.invoked_subcommand is None:
+        list_models(as_json)
+    elif as_json:
+        raise typer.BadParameter(f"put --json after {context.invoked_subcommand}")
+
+
+@models.command("list")
+def list_models(as_json: options.JsonOption = False) -> None:
+    """List the models in the Hugging Face cache and in Ollama's store.
+
+    \b
+    Example:
+      tokenglass models list --json
+    """
+    from rich.filesize import decimal
+
+    from tokenglass.checkpoints.inventory import installed
+    from tokenglass.models.families import FAMILIES
+
+    found = installed()
+    if as_json:
+        write_json({"models": [asdict(model) for model in found]})
+        return
+    if not found:
+        tell("No model is on this machine yet. Get one with `tokenglass models pull NAME`.")
+    width = max((len(model.name) for model in found), default=0)
+    for model in found:
+        family = f"{model.family} (not supported)" if model.family not in (None, *FAMILIES) else model.family or ""
+        print(harmless(f"{model.name:{width}}  {decimal(model.bytes):>9}  {model.format:11}  {family}".rstrip()))
+
+
+@models.command()
+def describe(
+    name: Name,
+    revision: options.RevisionOption = None,
+    quantize: QuantizeOption = None,
+    cache_type: CacheTypeOption = None,
+    adapter: AdapterOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Show a model's shape, context, memory needs and hashes. It is downloaded if need be.
+
+    \b
+    Example:
+      tokenglass models describe HuggingFaceTB/SmolLM2-135M-Instruct --quantize q8
+    """
+    from tokenglass.api.blueprint import Variant
+    from tokenglass.explain import description
+
+    write_report(description.describe(name, revision, Variant(quantize, cache_type, adapter)), as_json)
+
+
+@models.command()
+def pull(name: Name, revision: options.RevisionOption = None, as_json: options.JsonOption = False) -> None:
+    """Download a model and check it, so that it runs offline.
+
+    \b
+    Example:
+      tokenglass models pull HuggingFaceTB/SmolLM2-135M-Instruct
+    """
+    describe(name, revision, as_json=as_json)
+
+
+@models.command()
+def remove(name: Name, as_json: options.JsonOption = False) -> None:
+    """Delete a model from the Hugging Face cache, which other programs share.
+
+    \b
+    Example:
+      tokenglass models remove HuggingFaceTB/SmolLM2-135M-Instruct
+    """
+    from rich.filesize import decimal
+
+    from tokenglass.checkpoints import inventory
+
+    freed = inventory.remove(name)
+    if as_json:
+        write_json({"removed": name, "bytes": freed})
+    else:
+        print(harmless(f"Removed {name}, which frees {decimal(freed)}."))

@@ -1,0 +1,48 @@
+"""The types that weights are stored in. The block types are GGUF's, and take no more room in memory than in a file."""
+
+from dataclasses import dataclass
+
+FLOAT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
+GROUP = 32  # inputs that share one scale, and weights that are unpacked together
+
+
+@dataclass(frozen=True)
+class Block:
+    """A block is a few float16 scales and a run of 32-bit words that hold the codes and any smaller scales."""
+
+    weights: int
+    bits: int  # in a code
+    zero: int  # the unsigned code that stands for 0, or 0 for a type that has a minimum instead
+    halves: int
+    words: int
+    halves_last: bool = False
+
+    @property
+    def bytes(self) -> int:
+        return 2 * self.halves + 4 * self.words
+
+
+BLOCKS = {
+    "Q8_0": Block(32, 8, 128, 1, 8),
+    "Q4_0": Block(32, 4, 8, 1, 4),
+    "Q4_1": Block(32, 4, 0, 2, 4),
+    "Q5_0": Block(32, 5, 16, 1, 5),
+    "Q5_1": Block(32, 5, 0, 2, 5),
+    "Q4_K": Block(256, 4, 0, 2, 35),
+    "Q5_K": Block(256, 5, 0, 2, 43),
+    "Q6_K": Block(256, 6, 32, 1, 52, halves_last=True),
+}
+KINDS = (*FLOAT_BYTES, *BLOCKS)
+
+# A group of inputs, quantised, fills one cache line: 32 int8 codes, then these 32-bit entries, by index.
+LINE = 16
+SCALE, SCALED_SUM = 8, 9
+CORRECTIONS = {128: 10, 8: 11, 16: 12, 32: 13}  # -zero * the codes' sum; for 32, two entries, one for each half
+
+
+def row_bytes(kind: str, depth: int) -> int:
+    if kind in FLOAT_BYTES:
+        return depth * FLOAT_BYTES[kind]
+    if depth % BLOCKS[kind].weights:
+        raise ValueError(f"a row of {depth} weights is not a whole number of {kind} blocks")
+    return depth // BLOCKS[kind].weights * BLOCKS[kind].bytes

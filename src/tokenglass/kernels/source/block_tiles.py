@@ -1,0 +1,136 @@
+"""Register tiles for quantised weights.
+
+For each group of 32 inputs in order: an exact integer dot, then one fused multiply-add with the product of the two
+scales, then one more for a type that has a minimum. The instruction that gets the dot cannot change a bit.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from tokenglass.kernels.blocks import BLOCKS, CORRECTIONS, GROUP, LINE, SCALE, SCALED_SUM, Block
+from tokenglass.kernels.source.language import call_llvm, i8, i16, i32, i64, instruction
+from tokenglass.kernels.source.tiles import AHEAD, by_rows
+from tokenglass.kernels.source.unpacking import unpack
+from tokenglass.kernels.source.vectors import FLOATS, LANES, PANEL, WORDS, Vectors, each, f32
+from tokenglass.kernels.target import target
+
+BLOCK_ROWS = target().tile_rows // 2  # each output needs an integer sum beside its float one
+BYTES, PAIRS = ir.VectorType(i8, 4 * LANES), ir.VectorType(i16, 2 * LANES)
+VNNI = LANES >= 8 and (target().has("avx512vnni") or (LANES == 8 and target().has("avxvnni")))
+
+
+def _signed(block: Block) -> bool:
+    """Without VNNI, 8-bit codes stay signed: unsigned, a pair of products would overflow 16 bits."""
+    return block.bits == 8 and not VNNI
+
+
+class Dot:
+    """Per lane, a running total of four codes times four inputs."""
+
+    def __init__(self, b: Any, block: Block, start: Any) -> None:
+        self.b, self.block, self._total = b, block, start
+        self._pairs: list[Any] = []
+
+    def add(self, codes: Any, inputs: Any) -> None:
+        b, w, x = self.b, self.b.bitcast(codes, BYTES), self.b.bitcast(inputs, BYTES)
+        if VNNI:
+            w = b.xor(w, BYTES([-128] * 4 * LANES)) if self.block.bits == 8 else w
+            self._total = call_llvm(b, f"llvm.x86.avx512.vpdpbusd.{32 * LANES}", WORDS, self._total, w, x)
+        elif LANES >= 8:
+            self._add_pairs(w, x)
+        elif target().has("dotprod"):
+            self._total = call_llvm(b, "llvm.aarch64.neon.sdot.v4i32.v16i8", WORDS, self._total, w, x)
+        else:
+            wide = ir.VectorType(i32, 4 * LANES)
+            products = b.mul(b.sext(w, wide), b.sext(x, wide))
+            for j in range(4):
+                self._total = b.add(self._total, b.shuffle_vector(products, products, WORDS([*range(j, 4 * LANES, 4)])))
+
+    def _add_pairs(self, w: Any, x: Any) -> None:
+        """Narrow codes let several pairs of products add up in 16 bits before they are widened."""
+        b = self.b
+        if _signed(self.block):
+            if LANES == 8:
+                x = call_llvm(b, "llvm.x86.avx2.psign.b", BYTES, x, w)
+            else:
+                x = b.select(b.icmp_signed("<", w, BYTES(None)), b.sub(BYTES(None), x), x)
+            w = call_llvm(b, f"llvm.abs.v{4 * LANES}i8", BYTES, w, ir.IntType(1)(0))
+        name = "llvm.x86.avx2.pmadd.ub.sw" if LANES == 8 else "llvm.x86.avx512.pmaddubs.w.512"
+        pairs = call_llvm(b, name, PAIRS, w, x)
+        self._pairs.append(b.add(self._pairs[-1], pairs) if self._pairs else pairs)
+        if len(self._pairs) == 32767 // (2 * 127 * min(128, 2**self.block.bits - 1)):
+            self.total()
+
+    def total(self) -> Any:
+        if self._pairs:
+            name = "llvm.x86.avx2.pmadd.wd" if LANES == 8 else "llvm.x86.avx512.pmaddw.d.512"
+            widened = call_llvm(self.b, name, WORDS, self._pairs[-1], PAIRS([1] * 2 * LANES))
+            self._total, self._pairs = self.b.add(self._total, widened), []
+        return self._total
+
+
+def _group(v: Vectors, kind: str, w: Any, group: Any, lines: list[Any], sums: list[list[Any]]) -> None:
+    """One group of one panel. `lines` and `sums` have an entry for each row."""
+    b, block = v.b, BLOCKS[kind]
+    halves = [unpack(v, kind, w, group, half) for half in (0, 1)]
+    pieces = len(halves[0].scales)
+
+    def entry(line: Any, index: int, of: Any) -> Any:
+        return v.splat(v.load(v.at(line, (index, 4)), of))
+
+    for piece in range(pieces):
+        corrected = block.zero and not _signed(block)
+        starts = [entry(line, CORRECTIONS[block.zero] + piece, i32) if corrected else each(0) for line in lines]
+        dots = [[Dot(b, block, start) for _ in halves] for start in starts]
+        for n in range(piece * 8 // pieces, (piece + 1) * 8 // pieces):
+            codes = [half.codes(n) for half in halves]
+            for line, row in zip(lines, dots, strict=True):
+                inputs = entry(line, n, i32)
+                for dot, four in zip(row, codes, strict=True):
+                    dot.add(four, inputs)
+        for line, row, totals in zip(lines, dots, sums, strict=True):
+            for half, dot, total in zip(halves, row, totals, strict=True):
+                scale = b.fmul(half.scales[piece], entry(line, SCALE, f32))
+                value = v.fma(b.sitofp(dot.total(), FLOATS), scale, b.load(total))
+                if half.minimum is not None:
+                    value = v.fma(half.minimum, entry(line, SCALED_SUM, f32), value)
+                b.store(value, total)
+
+
+def block_tile(kind: str, panels: int = 1, most_rows: int = BLOCK_ROWS) -> Any:
+    """Called like `tiles.tile`, with quantised lines as x."""
+    step = PANEL * BLOCKS[kind].bytes * GROUP // BLOCKS[kind].weights
+
+    def emit(builder: Any, rows: int, arguments: tuple[Any, ...]) -> None:
+        x, x_stride, w, w_stride, y, y_stride, depth = arguments
+        v = Vectors(builder)
+        sums = [[cgutils.alloca_once_value(builder, FLOATS(None)) for _ in range(2 * panels)] for _ in range(rows)]
+        with cgutils.for_range(builder, builder.udiv(depth, i64(GROUP))) as loop:
+            lines = [v.at(x, (4 * r, x_stride), (loop.index, 4 * LINE)) for r in range(rows)]
+            for p in range(panels):
+                for line in range(0, step, 64):
+                    v.prefetch(v.at(w, (p, w_stride), (loop.index, step), (1, ahead + line)))
+                _group(v, kind, v.at(w, (p, w_stride)), loop.index, lines, [row[2 * p : 2 * p + 2] for row in sums])
+        for r, row in enumerate(sums):
+            for n, total in enumerate(row):
+                v.store(v.at(y, (4 * r, y_stride), (n, 4 * LANES)), builder.load(total))
+
+    ahead = max(AHEAD, PANEL * BLOCKS[kind].bytes)  # a large block is not read front to back
+    return by_rows(most_rows, emit)
+
+
+def spread(kind: str) -> Any:
+    """`spread(w, group, out)`: out[11][PANEL] = 8 words of codes, each half's scale, and the minimum."""
+
+    def emit(builder: Any, w: Any, group: Any, out: Any) -> None:
+        v = Vectors(builder)
+        for half in (0, 1):
+            found = unpack(v, kind, w, group, half)
+            minimum = FLOATS([-0.0] * LANES) if found.minimum is None else found.minimum
+            for n, values in enumerate([*map(found.codes, range(8)), found.scales[0], found.scales[-1], minimum]):
+                v.store(v.at(out, (n, 4 * PANEL), (half, 4 * LANES)), values)
+
+    return instruction(types.void, emit)

@@ -1,0 +1,144 @@
+"""A small random model of each family, saved by transformers, and the same model as a GGUF file."""
+
+import json
+
+import gguf
+import numpy as np
+import tiny
+import torch
+import transformers
+from safetensors.numpy import load_file
+
+from tokenglass.kernels.blocks import BLOCKS
+
+SHAPE = {
+    "vocab_size": tiny.TOKENS,
+    "hidden_size": 48,
+    "intermediate_size": 80,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 400,
+    "rms_norm_eps": 1e-3,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+LLAMA3 = {"rope_type": "llama3", "factor": 4.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LLAMA3 |= {"original_max_position_embeddings": 16}
+LONGROPE = {"rope_type": "longrope", "short_factor": [1.0, 1.2, 1.5], "long_factor": [1.5, 3.0, 9.0]}
+WINDOWED = {"use_sliding_window": True, "sliding_window": 9}
+FAMILIES = {
+    "llama": {"rope_scaling": LLAMA3},
+    "mistral": {"sliding_window": 9, "head_dim": 12},
+    "qwen2": WINDOWED | {"max_window_layers": 2},
+    "qwen3": WINDOWED | {"max_window_layers": 3, "head_dim": 12, "attention_bias": True},
+    "smollm3": WINDOWED,
+    "granite": {
+        "embedding_multiplier": 3.0,
+        "logits_scaling": 1.7,
+        "residual_multiplier": 0.4,
+        "attention_multiplier": 0.2,
+    },
+    "phi3": {
+        "rope_scaling": LONGROPE,
+        "partial_rotary_factor": 0.75,
+        "original_max_position_embeddings": 120,
+        "sliding_window": 9,
+    },
+    "gemma3_text": {
+        "sliding_window": 9,
+        "sliding_window_pattern": 2,
+        "head_dim": 12,
+        "query_pre_attn_scalar": 20,
+        "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+    },
+}
+
+
+def randomise(model):
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            centre = "norm" in name and "gemma" not in model.config.model_type
+            parameter.copy_(torch.tensor(tiny.numbers(name, *parameter.shape, scale=0.35) + centre))
+    return model
+
+
+def save(model, folder):
+    model.save_pretrained(folder)
+    tiny.byte_tokenizer().save(str(folder / "tokenizer.json"))
+    tiny.write_json(folder / "tokenizer_config.json", {"eos_token": "<|im_end|>", "chat_template": tiny.CHATML})
+    return folder
+
+
+def family(kind, folder, **changes):
+    config = transformers.AutoConfig.for_model(kind, **json.loads(json.dumps(SHAPE | FAMILIES[kind] | changes)))
+    return save(randomise(transformers.AutoModelForCausalLM.from_config(config)), folder)
+
+
+def write_gguf(path, architecture, keys, tensors, *, pre="gpt-2", **options):
+    """`keys` go under the architecture. A tensor is an array of floats, or a block type and its bytes."""
+    writer = gguf.GGUFWriter(path, architecture, **options)
+    for key, value in keys.items():
+        writer.add_key_value(f"{architecture}.{key}", value, gguf.GGUFValueType.get_type(value))
+    vocabulary = tiny.byte_tokenizer().get_vocab()
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(pre)
+    writer.add_token_list(sorted(vocabulary, key=vocabulary.get))
+    writer.add_token_types([3] * 3 + [1] * (tiny.TOKENS - 3))
+    writer.add_token_merges([" ".join(pair) for pair in tiny.MERGES])
+    writer.add_eos_token_id(2)
+    writer.add_chat_template(tiny.CHATML)
+    for name, tensor in tensors.items():
+        kind, data = tensor if isinstance(tensor, tuple) else (None, tensor)
+        writer.add_tensor(name, np.ascontiguousarray(data), raw_dtype=kind and gguf.GGMLQuantizationType[kind])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def as_gguf(folder, architecture, keys=None, extra=None, **options):
+    """Named by the gguf package's own table, with rows in pairs where llama.cpp's converter puts them so."""
+    c = json.loads((folder / "config.json").read_text())
+    known = {name: arch for arch, name in gguf.MODEL_ARCH_NAMES.items()}
+    names, tensors = gguf.get_tensor_name_map(known[architecture], c["num_hidden_layers"]), dict(extra or {})
+    head_size = c.get("head_dim") or c["hidden_size"] // c["num_attention_heads"]
+    for name, values in load_file(folder / "model.safetensors").items():
+        if architecture in ("llama", "granite", "smollm3") and ("q_proj" in name or "k_proj" in name):
+            order = np.arange(len(values)).reshape(-1, 2, head_size // 2).transpose(0, 2, 1).ravel()
+            values = values[order]
+        if architecture == "gemma3" and "norm" in name:
+            values = values + 1
+        tensors[names.get_name(name, try_suffixes=(".weight", ".bias"))] = values
+    rotary = c["rope_parameters"].get("full_attention", c["rope_parameters"])
+    shared = {
+        "context_length": c["max_position_embeddings"],
+        "embedding_length": c["hidden_size"],
+        "feed_forward_length": c["intermediate_size"],
+        "block_count": c["num_hidden_layers"],
+        "attention.head_count": c["num_attention_heads"],
+        "attention.head_count_kv": c["num_key_value_heads"],
+        "attention.key_length": head_size,
+        "attention.value_length": head_size,
+        "attention.layer_norm_rms_epsilon": c["rms_norm_eps"],
+        "rope.freq_base": float(rotary["rope_theta"]),
+    }
+    return write_gguf(folder / "model.gguf", architecture, shared | (keys or {}), tensors, **options)
+
+
+def quantised(path, kind, **keys):
+    """A one-layer Llama of random blocks."""
+    width, shapes = 256, {"token_embd": tiny.TOKENS, "blk.0.attn_k": 64, "blk.0.attn_v": 64}
+    shapes |= {f"blk.0.{name}": width for name in ("attn_q", "attn_output", "ffn_gate", "ffn_up", "ffn_down")}
+    tensors = {f"{name}.weight": (kind, tiny.random_blocks(name, kind, rows, width)) for name, rows in shapes.items()}
+    for name in ("output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"):
+        tensors[f"{name}.weight"] = tiny.numbers(name, width, scale=0.1) + np.float32(0.4)
+    shape = {"context_length": 400, "embedding_length": width, "feed_forward_length": width, "block_count": 1}
+    shape |= {"attention.head_count": 8, "attention.head_count_kv": 2}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return write_gguf(path, "llama", shape | keys, tensors)
+
+
+KINDS = list(BLOCKS)
