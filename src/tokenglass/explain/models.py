@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from tokenglass.checkpoints.sources import HUB_NAME
 from tokenglass.errors import InputError, ModelError
 from tokenglass.runs.record import Identity, Numerics, Run
+from tokenglass.runs.store import Store
 
 if TYPE_CHECKING:
     from tokenglass.api.model import Model
@@ -55,12 +56,18 @@ def require_exact(run: Run) -> None:
         raise InputError(f"Run {run.id} is {run.kind}, not exact, so it cannot be computed again. Use a local run.")
 
 
+def _user_has_run(name: str) -> bool:
+    store = Store()
+    entries = (entry for limit in (50, None) for entry in store.runs(limit=limit))  # most likely it was not long ago
+    return any(entry.model == name and not entry.imported and store.is_own(entry.id) for entry in entries)
+
+
 def _recorded_place(run: Run, trusted: bool) -> tuple[str, str | None]:
     """A hub model is fetched at its commit. A path in a stranger's run is opened only if the user has run it too."""
     name, revision = run.model.name, run.model.revision
     if revision and COMMIT.fullmatch(revision) and HUB_NAME.fullmatch(name):
         return name, revision
-    if trusted:
+    if trusted or _user_has_run(name):
         return name, None
     raise ModelError(
         f"Run {run.id} came from elsewhere and names the model at {name}, which is not opened unasked. "

@@ -1,0 +1,47 @@
+"""`tokenglass branch`"""
+
+from typing import Annotated
+
+import typer
+
+from tokenglass.cli import options
+from tokenglass.cli.replay import RunModelOption
+from tokenglass.cli.run import STATUS, _deliver, _follow, summary
+from tokenglass.cli.terminal import tell
+
+app = typer.Typer()
+
+
+@app.command()
+def branch(
+    run: options.RunArgument,
+    step: Annotated[int, typer.Argument(metavar="STEP", help="The step to change, counted from 0.")],
+    token: Annotated[str, typer.Argument(metavar="TOKEN", help='The token to take: its text, as in " red", or id:N.')],
+    *,
+    max_tokens: Annotated[int | None, typer.Option(help="Stop after this many tokens. [default: the run's]")] = None,
+    model: RunModelOption = None,
+    threads: options.ThreadsOption = None,
+    no_record: Annotated[bool, typer.Option("--no-record", help="Keep the new run out of the store.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the run file instead of the answer.")] = False,
+) -> None:
+    """Force another token at one step of a run, and go on from there.
+
+    The new run keeps the prompt, settings and seed, and names its parent.
+
+    \b
+    Example:
+      tokenglass branch last 3 " blue"
+    """
+    from tokenglass.explain.branch import start_branch
+    from tokenglass.runs.file import to_json
+
+    stream = start_branch(run, step, token, model, max_tokens, threads)
+    try:
+        _follow(stream, show=not as_json)
+    finally:  # the run is kept even if the output cannot be written
+        result = stream.cancel()
+        _deliver(result, not no_record, f"{to_json(result)}\n" if as_json else "")
+    if result.stop_reason == "error":
+        tell(f"error: {result.stop_detail}")
+    tell(f"{summary(result)[:-1]}, branched from {result.parent} at step {step}]")
+    raise typer.Exit(STATUS.get(result.stop_reason, 0))

@@ -1,0 +1,37 @@
+"""`tokenglass replay`"""
+
+from typing import Annotated
+
+import typer
+
+from tokenglass.cli import options
+from tokenglass.cli.terminal import write_report
+
+app = typer.Typer()
+RunModelOption = Annotated[
+    str | None, typer.Option("--model", "-m", help="Where the run's model is now. [default: where the run says]")
+]
+
+
+@app.command()
+def replay(
+    run: options.RunArgument,
+    *,
+    model: RunModelOption = None,
+    threads: options.ThreadsOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Compute a run again and verify every step.
+
+    Exits with 1 at the first difference, and names it.
+
+    \b
+    Example:
+      tokenglass replay last
+      tokenglass replay run.json -m ./my-model
+    """
+    from tokenglass.explain.replay import replay as verify
+
+    result = verify(run, model, threads=threads)
+    write_report(result, as_json)
+    raise typer.Exit(0 if result.ok else 1)

@@ -1,0 +1,81 @@
+"""`tokenglass why`"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+
+from tokenglass.cli import options
+from tokenglass.cli.terminal import write_report
+from tokenglass.text.visible import harmless
+
+app = typer.Typer()
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int, str], None]]:
+    """It appears with the first experiment, on a terminal, and leaves no trace."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+    from tokenglass.explain.report import console
+
+    columns = BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    bar = Progress(*columns, console=console(stderr=True), transient=True, refresh_per_second=4)
+    task = bar.add_task("")
+
+    def show(done: int, total: int, what: str) -> None:
+        if sys.stderr.isatty():
+            bar.update(task, completed=done, total=total, description=harmless(what).replace("\n", " ")[:60])
+            bar.start()
+
+    try:
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+@app.command()
+def why(
+    run: options.RunArgument,
+    other: Annotated[str | None, typer.Argument(metavar="[OTHER]", help="A second run, to compare with.")] = None,
+    *,
+    focus: Annotated[str | None, typer.Option(metavar="TEXT", help="Ask about these words of an answer.")] = None,
+    narrow: Annotated[
+        str | None,
+        typer.Option(metavar="PART", help="Of one run, the part to cut into sentences. [default: the weightiest]"),
+    ] = None,
+    budget: Annotated[int | None, typer.Option(help="The most experiments to run. [default: 64]")] = None,
+    model: Annotated[
+        list[str] | None, typer.Option("--model", "-m", help="Where a run's model is now. Repeatable.")
+    ] = None,
+    threads: options.ThreadsOption = None,
+    no_record: Annotated[bool, typer.Option("--no-record", help="Keep the experiments out of the store.")] = False,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Say why two answers differ, or what one answer rests on.
+
+    Of two runs, it swaps the inputs that changed until it has the smallest set that flips the answer. Of one, it
+    leaves each part of the context out. Every experiment is a run that `show` opens.
+
+    \b
+    Example:
+      tokenglass why before.json last --focus 750
+      tokenglass why last
+    """
+    from tokenglass.explain.why import BUDGET
+    from tokenglass.explain.why import why as explain
+    from tokenglass.runs.store import Store
+
+    with _progress_bar() as progress:
+        budget = BUDGET if budget is None else budget
+        result = explain(
+            run, other, model=model, focus=focus, narrow=narrow, budget=budget, threads=threads, progress=progress
+        )
+    store = Store()
+    for experiment in [] if no_record else result.runs:
+        if not store.keep(experiment, experiment=True):
+            break  # it has said why, and once is enough
+    write_report(result, as_json)

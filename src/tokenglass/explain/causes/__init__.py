@@ -1,0 +1,1 @@
+"""The workings of `why`: what changed, the experiments, and the verdict."""

@@ -1,0 +1,115 @@
+"""`why A B`: list what differs, find where the answers part, and experiment until the cause is known."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import TYPE_CHECKING
+
+from tokenglass.errors import TokenglassError
+from tokenglass.explain.causes.changes import DRAWS, Change, find_changes, is_idle, stale_files
+from tokenglass.explain.causes.comparison import Comparison, Fork, Question
+from tokenglass.explain.causes.experiments import Progress, Score, Trials, score_answers, score_change
+from tokenglass.explain.causes.inputs import Key, take_apart
+from tokenglass.explain.causes.search import Finding, smallest_sets
+from tokenglass.explain.causes.target import Target, first_fork, focus_on
+from tokenglass.explain.causes.verdict import explained, no_fork, outweighs
+from tokenglass.explain.models import ModelRef
+from tokenglass.explain.phrases import quoted
+from tokenglass.runs.record import Run
+
+if TYPE_CHECKING:
+    from tokenglass.explain.causes.lab import Lab
+
+
+def compare(
+    runs: tuple[Run, Run],
+    own: Sequence[bool],
+    models: Sequence[ModelRef],
+    focus: str | None,
+    budget: int,
+    threads: int | None,
+    progress: Progress,
+) -> Comparison:
+    (a, b), sides = runs, take_apart(*runs)
+    changes = find_changes(sides)
+    changed = (*changes.values(), *stale_files(runs, own))
+    fork, focused = first_fork(a, b), None if focus is None else focus_on(focus, a, b)
+    remark = f"Both answers say {quoted(focus)}." if focus and not focused else ""
+    if fork is None:
+        return Comparison(verdict=no_fork(a, b, changed), a=a, b=b, changed=changed)
+    if not (live := {key: change for key, change in changes.items() if not is_idle(sides, key)}):
+        raise TokenglassError(f"Runs {a.id} and {b.id} differ though their inputs do not. Replay both: one is wrong.")
+
+    from tokenglass.explain.causes.lab import Lab
+    from tokenglass.explain.causes.shelf import Shelf
+
+    scored = [key for key, change in live.items() if change.location != "sampler"]
+    steps = count()
+
+    def announce(what: str) -> None:
+        done = next(steps)
+        progress(done, max(3 + len(live) + len(scored), done + 1), what)
+
+    lab = Lab(sides, Shelf(runs, own, models, threads))
+    trials = _about_focus(lab, live, focused, announce) if focused else None
+    if focused and not trials:
+        holder, other = "AB"[focused.holder], "BA"[focused.holder]
+        remark = f"After {holder}'s opening, {other}'s inputs say {quoted(focus or '')} too, so the wording decides."
+    trials = trials or Trials(lab, live, fork, announce)
+    trials.check_controls()
+    finding = smallest_sets(list(trials.changes), lambda swapped: trials.run(swapped).flips, budget)
+    scores = []
+    for key in (key for key in scored if frozenset({key}) in trials.done):
+        announce(f"scoring both answers: {live[key].name}")
+        scores.append(score_change(lab, live, key))
+    return _report(trials, finding, scores, changed, fork, remark)
+
+
+def _about_focus(
+    lab: "Lab", live: dict[Key, Change], focused: Target, announce: Callable[[str], None]
+) -> Trials | None:
+    """The other run never drew after this opening, so its seed is only asked about if no other change is needed.
+
+    None if the words come with nothing swapped at all.
+    """
+    for held in (DRAWS, ()) if live.keys() & set(DRAWS) else ((),):
+        if not (trials := Trials(lab, live, focused, announce, held)).run(frozenset()).flips:
+            return trials
+    return None
+
+
+def _report(
+    trials: Trials,
+    finding: Finding[Key],
+    scores: Sequence[Score],
+    changed: tuple[Change, ...],
+    fork: Target,
+    remark: str,
+) -> Comparison:
+    (a, b), target, live = trials.lab.sides.runs, trials.target, trials.changes
+    sentences, effect = explained(trials, finding, scores)
+    sentences = [remark, *sentences] if remark else sentences  # the focus was asked about, so its answer leads
+    in_sets = frozenset[Key]().union(*finding.sets)
+    words = target.focus or (None if target.words is None else target.words.decode(errors="backslashreplace"))
+    scores = [score for score in scores if score.into_a or score.out_of_b]
+    notes = [*sentences[2:], *dict.fromkeys(e.problem for e in trials.done.values() if e.problem)]
+    if finding.ran_out:
+        notes.append("The budget ran out before the search ended. Raise it with --budget.")
+    if not remark and outweighs(trials, finding, scores):
+        notes.append("The first fork may be mere wording. Ask about the words that you care about with --focus.")
+    return Comparison(
+        verdict=" ".join(sentences[:2]),
+        a=a,
+        b=b,
+        changed=changed,
+        causes=tuple(change for key, change in live.items() if key in finding.needed),
+        smallest_sets=tuple(tuple(change for key, change in live.items() if key in found) for found in finding.sets),
+        did_not_matter=tuple(c for key, c in live.items() if key not in in_sets and finding.rest_flips is False),
+        effect=effect,
+        complete=finding.complete,
+        fork=Fork(fork.start, *(run.steps[fork.start] if run.steps[fork.start :] else None for run in (a, b))),
+        question=Question("AB"[target.holder], target.start, words, tuple(trials.held.values())),
+        experiments=tuple(sorted(trials.done.values(), key=lambda experiment: len(experiment.swapped))),
+        baseline=(score_answers(trials.lab, ()), score_answers(trials.lab, live)) if scores else (None, None),
+        scores=tuple(sorted(scores, key=lambda score: -score.shift)),
+        notes=tuple(notes),
+    )

@@ -1,0 +1,142 @@
+"""Computing a run again, and holding every recorded number against the new one."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, fields, is_dataclass, replace
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
+
+from rich.text import Text
+
+from tokenglass.errors import InputError
+from tokenglass.explain.drawing import counted
+from tokenglass.explain.models import Mismatch, ModelRef, load_for, mismatches
+from tokenglass.explain.phrases import capital, edit, listed
+from tokenglass.explain.report import Report
+from tokenglass.explain.rerun import at_most, forced_steps, order_for, was_cut_short
+from tokenglass.runs.naming import RunRef, is_own, open_run, was_edited
+from tokenglass.runs.record import Run
+from tokenglass.text.visible import harmless
+
+if TYPE_CHECKING:
+    from tokenglass.api.model import Model
+
+LEADING = ("logits_hash", "draw", "id")  # a cause is named ahead of what follows from it
+
+
+@dataclass(frozen=True)
+class Difference:
+    step: int | None
+    field: str  # its place in the run file, such as steps[3].top[0].logprob
+    recorded: Any
+    found: Any
+
+    def __str__(self) -> str:
+        texts = isinstance(self.recorded, str) and isinstance(self.found, str)
+        values = edit(self.recorded, self.found) if texts else f"{self.recorded!r:.80} → {self.found!r:.80}"
+        return f"{self.field}, recorded → recomputed: {values}"
+
+
+@dataclass(frozen=True, repr=False)
+class Replay(Report):
+    """True if the run replayed exactly."""
+
+    run: str
+    ok: bool
+    verdict: str
+    edited: bool
+    mismatches: tuple[Mismatch, ...]  # between the run's model and the one at hand
+    steps_verified: int
+    difference: Difference | None
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __rich__(self) -> Text:
+        text = Text(harmless(self.verdict), style="green" if self.ok else "red")
+        return Text.assemble(text, harmless(f"\n{self.difference}") if self.difference else "")
+
+
+def _differences(step: int | None, field: str, recorded: Any, found: Any) -> Iterator[Difference]:
+    if recorded == found:
+        return
+    if is_dataclass(recorded) and type(recorded) is type(found):
+        names = [f.name for f in fields(recorded)]
+        for name in dict.fromkeys([*(name for name in LEADING if name in names), *names]):
+            yield from _differences(step, f"{field}.{name}", getattr(recorded, name), getattr(found, name))
+    elif isinstance(recorded, tuple) and isinstance(found, tuple):
+        for n, (one, other) in enumerate(zip(recorded, found, strict=False)):
+            yield from _differences(step, f"{field}[{n}]", one, other)
+        yield from _differences(step, f"the length of {field}", len(recorded), len(found))
+    else:
+        yield Difference(step, field, recorded, found)
+
+
+def _compare(run: Run, again: Run) -> Iterator[Difference]:
+    yield from _differences(None, "prompt", run.prompt, again.prompt)
+    for n, (recorded, found) in enumerate(zip(run.steps, again.steps, strict=False)):
+        yield from _differences(n, f"steps[{n}]", recorded, found)
+    shorter = min(len(run.steps), len(again.steps))
+    if len(run.steps) == len(again.steps) or again.stop_reason == "cancelled":  # it was given up for its text
+        yield from _differences(None, "text", run.text, again.text)
+    yield from _differences(shorter, "the length of steps", len(run.steps), len(again.steps))
+    if not (was_cut_short(run) and again.stop_reason == "max_tokens"):
+        yield from _differences(None, "stop_reason", run.stop_reason, again.stop_reason)
+        yield from _differences(None, "stop_detail", run.stop_detail, again.stop_detail)
+    yield from _differences(None, "digest", run.digest, again.digest)
+    yield from _differences(None, "usage", run.usage, replace(again.usage, cached_tokens=run.usage.cached_tokens))
+
+
+def _recompute(run: Run, model: "Model") -> Run:
+    """One step more than was recorded is allowed, so that a record which ends early shows."""
+    from tokenglass.api.stream import RunFailed
+
+    order = order_for(model, run.request, run.settings, run.setting_sources)
+    order = replace(order, settings=at_most(run.settings, len(run.steps) + (not was_cut_short(run))))
+    draft = list(takewhile(range(model.engine.network.vocabulary).__contains__, (step.id for step in run.steps)))
+    stream, written = model.start(order, choice=run.choice, forced=forced_steps(run), draft=draft), 0
+    with suppress(RunFailed):
+        for piece in stream:
+            if not run.text.startswith(piece, written):
+                break
+            written += len(piece)
+    return stream.cancel()
+
+
+def _verdict(run: Run, edited: bool, other: list[Mismatch], difference: Difference | None, refusal: str | None) -> str:
+    if not (edited or other or difference):
+        ending = f", up to where it ended as {run.stop_reason}" if was_cut_short(run) else ""
+        return f"Run {run.id} replays exactly: the prompt and {counted(len(run.steps), 'step')} match{ending}."
+    reasons = ["its file was edited after it was written"] * edited
+    reasons += [f"the model at hand differs in its {listed(map(str, other))}"] * bool(other)
+    if refusal:
+        found = f"it cannot be computed again. {refusal.rstrip('.')}"
+    elif difference is None:
+        found = "its prompt and steps come out the same, but that does not vouch for the rest"
+    elif difference.step is not None:
+        found = f"the first difference is at step {difference.step}"
+    else:
+        found = "its prompt differs" if "prompt." in difference.field else f"its {difference.field} differs"
+    told = f"{' and '.join(reasons)}. {capital(found)}" if reasons else found
+    return f"Run {run.id} does not replay: {told}."
+
+
+def replay(run: RunRef, model: "ModelRef | None" = None, *, threads: int | None = None) -> Replay:
+    """Compute a run again and verify every step. `model` stands in for the one that the run names."""
+    record, edited = open_run(run, allow_edited=True), was_edited(run)
+    loaded = load_for(record, model, threads=threads, trusted=is_own(run))
+    other = mismatches(record, loaded.identity, loaded.numerics)
+    difference, refusal, verified = None, None, 0
+    try:
+        again = _recompute(record, loaded)
+    except InputError as error:
+        if not (edited or other):
+            raise
+        refusal = str(error)
+    else:
+        difference = next(_compare(record, again), None)
+        if again.prompt == record.prompt:
+            verified = len(again.steps) if difference is None or difference.step is None else difference.step
+            verified = min(verified, len(record.steps))
+    verdict = _verdict(record, edited, other, difference, refusal)
+    return Replay(record.id, not (edited or other or difference), verdict, edited, tuple(other), verified, difference)

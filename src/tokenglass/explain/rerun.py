@@ -1,0 +1,34 @@
+"""What it takes to hand a recorded run to a model again."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
+
+from tokenglass.runs.record import Request, Run
+from tokenglass.sampling.settings import Settings
+
+if TYPE_CHECKING:
+    from tokenglass.api.model import Model, Order
+
+
+def order_for(model: "Model", request: Request, settings: Settings, sources: Mapping[str, str]) -> "Order":
+    """The request is assembled afresh and the settings are checked. None of the model's defaults gets in."""
+    return replace(model.prepare(request, asdict(settings)), settings=settings, setting_sources=dict(sources))
+
+
+def at_most(settings: Settings, steps: int) -> Settings:
+    return settings if settings.max_tokens in range(steps) else replace(settings, max_tokens=steps)
+
+
+def forced_steps(run: Run) -> dict[int, int]:
+    return {number: step.id for number, step in enumerate(run.steps) if step.forced}
+
+
+def was_cut_short(run: Run) -> bool:
+    """Its end came from outside, and follows from none of its inputs."""
+    return run.stop_reason in ("cancelled", "error")
+
+
+def without_origins(request: Request) -> Request:
+    """A new run counts as the user's own, so a stranger's paths must not travel into it."""
+    return replace(request, documents=tuple(replace(document, origin=None) for document in request.documents))

@@ -1,0 +1,87 @@
+import json
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tokenglass as tg
+from tokenglass.context.sentences import sentence_spans
+
+FACT = "The limit is 600."
+RULES = [
+    {"after": ">", "contains": "Be brief", "next": {"$": 0.9, "Well": 0.1}},
+    {"after": ">", "next": {"$": 0.3, "Well": 0.7}},
+    {"after": "$", "contains": FACT, "next": {"600": 0.8, "750": 0.2}},
+    {"after": "$", "next": {"600": 0.1, "750": 0.9}},
+    {"next": {"<end>": 1}},
+]
+
+
+@pytest.fixture
+def answer(table):
+    model = table(RULES, chat_template="{% for m in messages %}{{ m.content }}\n{% endfor %}>", context=20_000)
+
+    def ask(*texts):
+        documents = [tg.Document(f"{n}.txt", text) for n, text in enumerate(texts)]
+        return model.chat("Limit?", system="Be brief. Be kind.", documents=documents, temperature=0)
+
+    return ask
+
+
+def test_each_part_is_left_out_and_the_weightiest_is_cut_into_sentences(answer):
+    result = tg.why(answer("Leave is 25 days.", f"Ask first. {FACT} Keep receipts."))
+    assert [part.name for part in result.parts] == ["1.txt", "system", "0.txt", "user"]
+    assert [part.drop for part in result.parts] == pytest.approx([math.log(8), math.log(3), 0, 0])
+    assert [sentence.drop for sentence in result.sentences] == pytest.approx([0, math.log(8), 0])
+    assert result.verdict == (
+        "The answer rests most on the document 1.txt: without that, it is 8 times less probable. "
+        f'Within the document 1.txt, this counts most: "{FACT}"'
+    )
+    assert all(run.text == "$600" and tg.replay(run) for run in result.runs)
+    assert FACT not in result.sentences[1].run.prompt.text
+
+
+def test_focus_and_narrow_choose_the_words_and_the_part(answer):
+    run = answer(FACT)
+    assert [part.drop for part in tg.why(run, focus="600").parts] == pytest.approx([math.log(8), 0, 0])
+    assert [sentence.drop for sentence in tg.why(run, narrow="system").sentences] == pytest.approx([math.log(3), 0])
+
+
+def test_a_long_document_is_narrowed_down_within_the_budget(answer):
+    filler = [f"Rule {n} is dull." for n in range(400)]
+    result = tg.why(answer(" ".join([*filler[:271], FACT, *filler[271:]])))
+    assert result.complete
+    assert max(result.sentences, key=lambda sentence: sentence.drop).text == f"{FACT} "
+
+
+def test_what_two_parts_both_say_rests_on_neither(answer):
+    assert "rests on no single part" in tg.why(answer(FACT, FACT), focus="600").verdict
+
+
+def test_running_out_of_budget_is_said(cli, answer):
+    tg.Store().keep(answer(FACT))
+    data = json.loads(cli("why", "last", "--budget", 1, "--json")[1])
+    assert (data["complete"], [part["run"] is None for part in data["parts"]]) == (False, [False, True, True])
+    assert "could not be tested" in data["verdict"]
+    assert tg.open_run(data["parts"][0]["run"]).parent == data["run"]
+
+
+def test_a_raw_prompt_is_cut_into_sentences(table):
+    result = tg.why(table(RULES).complete(f"Hello. {FACT} It is $", temperature=0))
+    assert [sentence.drop for sentence in result.sentences] == pytest.approx([0, math.log(8), math.inf])
+    assert (result.complete, result.to_data()["sentences"][2]["drop"]) == (True, None)
+    assert repr(result).startswith('Within the user\'s message, this counts most: "It is $"')
+
+
+def test_sentences_end_at_stops_and_lines():
+    sentences = ["Pay 2.5, e.g. by card. ", '"Why?" ', "Because\r\n\r\n", "1. First\n", "好\u3002", "End"]
+    text = "".join(sentences)
+    assert [text[start:end] for start, end in sentence_spans(text)] == sentences
+
+
+@given(st.text(". \nAa1"))
+def test_sentences_cover_the_text_and_none_is_blank(text):
+    sentences = [text[start:end] for start, end in sentence_spans(text)]
+    assert "".join(sentences) == (text if text.strip() else "")
+    assert all(sentence.strip() for sentence in sentences)
