@@ -104,6 +104,7 @@ NO_WINDOW = {"use_sliding_window": False}
         ("qwen2", NO_WINDOW, {}, None),
         ("qwen3", NO_WINDOW, {}, None),
         ("smollm3", NO_WINDOW, {}, None),
+        ("smollm3", NO_WINDOW | {"no_rope_layer_interval": 2}, {"attention.rope_pattern": [True, False] * 2}, None),
         ("granite", {}, GRANITE, None),
         ("phi3", {}, PHI3, phi3_factors),
         (

@@ -11,7 +11,6 @@ from tokenglass.api.model import Model
 from tokenglass.api.names import model_name, table_path
 from tokenglass.checkpoints.defaults import unapplied_settings
 from tokenglass.checkpoints.finding import find_checkpoint
-from tokenglass.checkpoints.folder import Language
 from tokenglass.checkpoints.hashes import hash_of
 from tokenglass.engine.loop import Engine
 from tokenglass.errors import InputError, ModelError
@@ -75,14 +74,6 @@ def load(
 
         model.on_run = Store().keep
     return model
-
-
-def load_language(name: str | os.PathLike[str] | None = None, *, revision: str | None = None) -> Language:
-    """A model's tokenizer and template, without its weights."""
-    name = model_name(name)
-    if (path := table_path(name)) and revision is None:
-        return table_language(read_table(path))
-    return find_checkpoint(name, revision).language
 
 
 def _load_table(path: Path, tuning: Tuning, asked: dict[str, int]) -> Model:

@@ -29,6 +29,7 @@ _KEYS = {
         "residual_scale": "residual_multiplier",
         "logit_scale": "logits_scaling",
     },
+    "smollm3": _SHARED | {"attention.rope_pattern": "no_rope_layers"},
     "phi3": _SHARED | {"attention.sliding_window": "sliding_window"},
     "gemma3": _SHARED
     | {

@@ -13,9 +13,9 @@ app = Typer()
 
 
 @app.command()
+@options.with_model
 def bench(
-    model: options.ModelOption = None,
-    threads: options.ThreadsOption = None,
+    choice: options.ModelChoice,
     prompt_tokens: Annotated[int, Option(help="Length of the prompt.")] = 512,
     generated_tokens: Annotated[int, Option(help="Tokens to generate.")] = 128,
     repeats: Annotated[int, Option(help="Report the median of this many.")] = 3,
@@ -28,9 +28,8 @@ def bench(
       tokenglass bench -m HuggingFaceTB/SmolLM2-135M-Instruct --threads 2
     """
     from tokenglass.api.bench import bench as measure
-    from tokenglass.api.loading import load
 
-    b = measure(load(model, threads=threads, prefix_cache_bytes=0), prompt_tokens, generated_tokens, repeats)
+    b = measure(choice.load(prefix_cache_bytes=0), prompt_tokens, generated_tokens, repeats)
     if as_json:
         write_json(asdict(b))
         return

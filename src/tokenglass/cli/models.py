@@ -12,9 +12,6 @@ from tokenglass.text.visible import harmless
 app, models = typer.Typer(), typer.Typer()
 app.add_typer(models, name="models")
 Name = Annotated[str, typer.Argument(metavar="MODEL", help="A model's name or path.")]
-QuantizeOption = Annotated[str | None, typer.Option(metavar="q8|q4", help="Quantise a float model as it loads.")]
-CacheTypeOption = Annotated[str | None, typer.Option(metavar="float32|float16", help="[default: float16 if quantised]")]
-AdapterOption = Annotated[str | None, typer.Option(help="A LoRA adapter: a folder or a hub name.")]
 
 
 @models.callback(invoke_without_command=True)
@@ -60,9 +57,9 @@ def list_models(as_json: options.JsonOption = False) -> None:
 def describe(
     name: Name,
     revision: options.RevisionOption = None,
-    quantize: QuantizeOption = None,
-    cache_type: CacheTypeOption = None,
-    adapter: AdapterOption = None,
+    quantize: options.QuantizeOption = None,
+    cache_type: options.CacheTypeOption = None,
+    adapter: options.AdapterOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
     """Show a model's shape, context, memory needs and hashes. It is downloaded if need be.

@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,10 +22,19 @@ PromptArgument = Annotated[str, Argument(metavar="PROMPT", help="The text to sen
 TextArgument = Annotated[str, Argument(metavar="TEXT", help="A text, or - to read it from stdin.")]
 ModelOption = Annotated[
     str | None,
-    Option("--model", "-m", help="A hub name, folder or file. [default: $TOKENGLASS_MODEL, or SmolLM2-360M-Instruct]"),
+    Option(
+        "--model",
+        "-m",
+        help="A hub or Ollama name, folder or file. [default: $TOKENGLASS_MODEL, or SmolLM2-360M-Instruct]",
+    ),
 ]
 RevisionOption = Annotated[str | None, Option(help="A branch, tag or commit of a hub model.")]
 ThreadsOption = Annotated[int | None, Option(help="Never changes a result. [default: the cores available]")]
+QuantizeOption = Annotated[str | None, Option(metavar="q8|q4", help="Quantise a float model as it loads.")]
+CacheTypeOption = Annotated[
+    str | None, Option(metavar="TYPE", help="float32 or float16 keys and values. [default: float16 if quantised]")
+]
+AdapterOption = Annotated[str | None, Option(help="A LoRA adapter: a folder or a hub name.")]
 RawOption = Annotated[bool, Option("--raw", help="Continue the text as it is, with no chat template.")]
 SystemOption = Annotated[str | None, Option(help="A system prompt.")]
 DocOption = Annotated[
@@ -54,7 +63,14 @@ GENERATION: dict[str, Any] = SAMPLER | {
     "context": Annotated[int | None, Option(help="Positions for prompt and answer. [default: all the model has]")],
     "top_logprobs": Annotated[int | None, Option(help="Alternatives to record at each step. [default: 5]")],
 }
-LOADING: dict[str, Any] = {"model": ModelOption, "revision": RevisionOption, "threads": ThreadsOption}
+LOADING: dict[str, Any] = {
+    "model": ModelOption,
+    "revision": RevisionOption,
+    "quantize": QuantizeOption,
+    "cache_type": CacheTypeOption,
+    "adapter": AdapterOption,
+    "threads": ThreadsOption,
+}
 
 
 @dataclass(frozen=True)
@@ -64,11 +80,15 @@ class ModelChoice:
     model: str | None = None
     revision: str | None = None
     threads: int | None = None
+    quantize: str | None = None
+    cache_type: str | None = None
+    adapter: str | None = None
 
-    def load(self) -> "Model":
+    def load(self, **more: Any) -> "Model":
         from tokenglass.api.loading import load
 
-        return load(self.model, revision=self.revision, threads=self.threads)
+        given = asdict(self)
+        return load(given.pop("model"), **given, **more)
 
 
 def _biases(entries: list[str]) -> dict[int, float]:

@@ -1,6 +1,5 @@
 """`tokenglass run`"""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -58,19 +57,16 @@ def summary(run: "Run") -> str:
 
 
 @app.command()
+@options.with_model
 @options.with_settings(options.GENERATION)
 def run(
     prompt: options.PromptArgument,
     *,
     settings: dict[str, Any],
-    model: options.ModelOption = None,
-    revision: options.RevisionOption = None,
+    choice: options.ModelChoice,
     raw: options.RawOption = False,
     system: options.SystemOption = None,
-    doc: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="Send a text file ahead of the prompt. Repeatable.")
-    ] = None,
-    threads: options.ThreadsOption = None,
+    doc: options.DocOption = None,
     step: Annotated[bool, typer.Option("--step", help="Show each step's stages and draw, and pick the token.")] = False,
     no_record: Annotated[bool, typer.Option("--no-record", help="Keep this run out of the store.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the run file instead of the answer.")] = False,
@@ -94,11 +90,10 @@ def run(
 
     documents = read_documents(doc or [])
 
-    from tokenglass.api.loading import load
     from tokenglass.api.requests import chat_request, raw_request
     from tokenglass.runs.file import to_json
 
-    loaded = load(model, revision=revision, threads=threads)
+    loaded = choice.load(context=settings.get("context"))
     request = raw_request(text, documents) if raw else chat_request(loaded.language, text, system, documents)
     order = loaded.prepare(request, settings)
     if step:

@@ -61,8 +61,8 @@ def score(
 
     from tokenglass.explain.score import score as measure
 
-    model = choice.load()
-    other = None if against is None else options.ModelChoice(against, threads=choice.threads).load()
+    model = choice.load(context=context)
+    other = None if against is None else options.ModelChoice(against, threads=choice.threads).load(context=context)
     with progress_bar("Scoring") as show:
         found = measure(
             model, given, after=opening, chat=chat, system=system, against=other, context=context, progress=show

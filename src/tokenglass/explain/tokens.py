@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
 
-import regex  # type: ignore[import-untyped, unused-ignore]
+import regex
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from tokenglass.api.loading import load_language
 from tokenglass.api.model import Model
-from tokenglass.api.names import model_name
+from tokenglass.api.names import load_language, model_name
 from tokenglass.checkpoints.folder import Language
 from tokenglass.context.assembly import assemble
 from tokenglass.errors import InputError
