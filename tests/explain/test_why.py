@@ -143,6 +143,14 @@ def test_weights_and_tokenizer_are_swapped_apart(tmp_path):
     assert (names(result.causes), names(result.did_not_matter)) == ([("parameters", "weights")], [("tokenizer",) * 2])
 
 
+def test_unrelated_tokenizers_stay_with_their_weights(llama, scripted):
+    result = tg.why(llama.complete(">", temperature=0, max_tokens=1), scripted("word").complete(">", temperature=0))
+    assert names(result.causes) == [("parameters", "weights"), ("tokenizer", "tokenizer")]
+    assert result.verdict.startswith("The change of model turns")
+    made = {(run.model.weights, run.model.tokenizer) for run in result.runs}
+    assert made == {(run.model.weights, run.model.tokenizer) for run in (result.a, result.b)}
+
+
 def test_numerics_that_cannot_be_loaded_are_named(ask):
     first, second = tg.open_run(ask("A", V1)), tg.open_run(ask("A", V2))
     result = tg.why(first, replace(second, numerics=replace(second.numerics, version=0)))

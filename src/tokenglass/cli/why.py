@@ -40,7 +40,7 @@ def _progress_bar() -> Iterator[Callable[[int, int, str], None]]:
 @app.command()
 def why(
     run: options.RunArgument,
-    other: Annotated[str | None, typer.Argument(metavar="[OTHER]", help="A second run, to compare with.")] = None,
+    other: Annotated[str | None, typer.Argument(metavar="OTHER", help="A second run, to compare with.")] = None,
     *,
     focus: Annotated[str | None, typer.Option(metavar="TEXT", help="Ask about these words of an answer.")] = None,
     narrow: Annotated[
@@ -49,7 +49,7 @@ def why(
     ] = None,
     budget: Annotated[int | None, typer.Option(help="The most experiments to run. [default: 64]")] = None,
     model: Annotated[
-        list[str] | None, typer.Option("--model", "-m", help="Where a run's model is now. Repeatable.")
+        list[str] | None, typer.Option("--model", "-m", metavar="MODEL", help="Where a run's model is now. Repeatable.")
     ] = None,
     threads: options.ThreadsOption = None,
     no_record: Annotated[bool, typer.Option("--no-record", help="Keep the experiments out of the store.")] = False,

@@ -110,7 +110,7 @@ def _verdict(run: Run, edited: bool, other: list[Mismatch], difference: Differen
     reasons = ["its file was edited after it was written"] * edited
     reasons += [f"the model at hand differs in its {listed(map(str, other))}"] * bool(other)
     if refusal:
-        found = f"it cannot be computed again. {refusal.rstrip('.')}"
+        found = "it cannot be computed again" + f". {refusal.rstrip('.')}" * (not other)
     elif difference is None:
         found = "its prompt and steps come out the same, but that does not vouch for the rest"
     elif difference.step is not None:

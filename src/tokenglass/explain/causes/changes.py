@@ -56,10 +56,10 @@ def _message(name: str, a: dict[str, Any] | None, b: dict[str, Any] | None) -> C
     return Change("context", name, True, detail, phrase if a and b else f"{'adding' if b else 'removing'} {phrase}")
 
 
-def _weights(a: Run, b: Run) -> Change:
+def _weights(a: Run, b: Run, tied: bool) -> Change:
     name = "weights" if a.model.weights != b.model.weights else "config"
     old, new = (f"{run.model.name} ({brief(getattr(run.model, name))})" for run in (a, b))
-    return Change("parameters", name, True, f"{old} → {new}", f"the change of {name}")
+    return Change("parameters", name, True, f"{old} → {new}", f"the change of {'model' if tied else name}")
 
 
 def _template(a: Request, b: Request) -> Change:
@@ -73,7 +73,7 @@ def _describe(sides: Sides, key: Key) -> Change:
     a, b = (inputs.get(key) for inputs in sides.inputs)
     match kind:
         case "weights":
-            return _weights(run_a, run_b)
+            return _weights(run_a, run_b, sides.tied)
         case "template":
             return _template(run_a.request, run_b.request)
         case "document":
@@ -87,7 +87,9 @@ def _describe(sides: Sides, key: Key) -> Change:
             return Change("context", "prompt", True, edit(run_a.prompt.text, run_b.prompt.text), "the prompt")
         case "forced":
             detail = " → ".join("drawn" if token is None else f"forced to {quoted(token)}" for token in (a, b))
-            return Change("sampler", f"step {name}", True, detail, f"forcing step {name}")
+            return Change(
+                "sampler", f"step {name}", True, detail, "forcing a token" if b else "no longer forcing a token"
+            )
         case "model":
             location = "tokenizer" if name == "tokenizer" else "parameters"
             return Change(location, name, True, f"{brief(a)} → {brief(b)}", f"the {name}")

@@ -1,6 +1,7 @@
 """`why A B`: list what differs, find where the answers part, and experiment until the cause is known."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import TYPE_CHECKING
 
@@ -8,7 +9,7 @@ from tokenglass.errors import TokenglassError
 from tokenglass.explain.causes.changes import DRAWS, Change, find_changes, is_idle, stale_files
 from tokenglass.explain.causes.comparison import Comparison, Fork, Question
 from tokenglass.explain.causes.experiments import Progress, Score, Trials, score_answers, score_change
-from tokenglass.explain.causes.inputs import Key, take_apart
+from tokenglass.explain.causes.inputs import TOKENIZER, WEIGHTS, Key, take_apart
 from tokenglass.explain.causes.search import Finding, smallest_sets
 from tokenglass.explain.causes.target import Target, first_fork, focus_on
 from tokenglass.explain.causes.verdict import explained, no_fork, outweighs
@@ -36,7 +37,9 @@ def compare(
     remark = f"Both answers say {quoted(focus)}." if focus and not focused else ""
     if fork is None:
         return Comparison(verdict=no_fork(a, b, changed), a=a, b=b, changed=changed)
-    if not (live := {key: change for key, change in changes.items() if not is_idle(sides, key)}):
+    live = {key: change for key, change in changes.items() if not is_idle(sides, key)}
+    tokenizer = live.pop(TOKENIZER) if sides.tied else None
+    if not live:
         raise TokenglassError(f"Runs {a.id} and {b.id} differ though their inputs do not. Replay both: one is wrong.")
 
     from tokenglass.explain.causes.lab import Lab
@@ -61,7 +64,26 @@ def compare(
     for key in (key for key in scored if frozenset({key}) in trials.done):
         announce(f"scoring both answers: {live[key].name}")
         scores.append(score_change(lab, live, key))
-    return _report(trials, finding, scores, changed, fork, remark)
+    found = _report(trials, finding, scores, changed, fork, remark)
+    return _with_tokenizer(found, live[WEIGHTS], tokenizer) if tokenizer else found
+
+
+def _with_tokenizer(found: Comparison, weights: Change, tokenizer: Change) -> Comparison:
+    """A tokenizer that went wherever the weights went shares their verdict."""
+
+    def both(changes: tuple[Change, ...]) -> tuple[Change, ...]:
+        return tuple(each for change in changes for each in ((weights, tokenizer) if change == weights else (change,)))
+
+    return replace(
+        found,
+        causes=both(found.causes),
+        smallest_sets=tuple(map(both, found.smallest_sets)),
+        did_not_matter=both(found.did_not_matter),
+        notes=(
+            *found.notes,
+            "The two tokenizers number their tokens differently, so each was swapped with its weights.",
+        ),
+    )
 
 
 def _about_focus(

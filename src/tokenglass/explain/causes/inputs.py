@@ -24,6 +24,7 @@ class Sides:
     runs: tuple[Run, Run]
     inputs: tuple[Inputs, Inputs]
     names: dict[Key, str]  # of the messages
+    tied: bool  # the tokenizer is swapped along with the weights, since neither makes sense with the other's
 
     def differing(self) -> list[Key]:
         a, b = self.inputs
@@ -72,7 +73,18 @@ def take_apart(a: Run, b: Run) -> Sides:
         own |= _values("setting", run.settings) | {CHOICE: run.choice}
         own |= {("forced", number): run.steps[number].token for number in forced_steps(run)}
         own |= _values("numerics", run.numerics)
-    return Sides((a, b), inputs, names)
+    both_differ = all(inputs[0][key] != inputs[1][key] for key in (WEIGHTS, TOKENIZER))
+    return Sides((a, b), inputs, names, both_differ and not _numbered_alike(a, b))
+
+
+def _numbered_alike(a: Run, b: Run) -> bool:
+    """Whether most of the tokens that both runs hold have the same id in both."""
+    one, other = (
+        dict(zip(run.prompt.tokens, run.prompt.ids, strict=False)) | {step.token: step.id for step in run.steps}
+        for run in (a, b)
+    )
+    shared = one.keys() & other.keys()
+    return 2 * sum(one[token] == other[token] for token in shared) > len(shared)
 
 
 @dataclass(frozen=True)
@@ -113,6 +125,8 @@ def _of_kind(inputs: Inputs, kind: str) -> dict[Any, Any]:
 
 def mix(sides: Sides, from_b: Collection[Key]) -> Mix:
     (a, b), (run_a, run_b) = sides.inputs, sides.runs
+    if sides.tied:
+        from_b = {*from_b, TOKENIZER} if WEIGHTS in from_b else set(from_b) - {TOKENIZER}
     inputs = {key: value for key, value in a.items() if key not in from_b} | {k: b[k] for k in b if k in from_b}
     request = _request(inputs)
     template = hash_of_text(request.template) if request.template else None

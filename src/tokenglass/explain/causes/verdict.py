@@ -44,22 +44,25 @@ def effect_of(trials: Trials, cause: frozenset[Key]) -> tuple[str | None, str]:
     target, runs = trials.target, trials.lab.sides.runs
     if all(trials.changes[key].location == "sampler" for key in cause):
         if any(kind == "forced" for kind, _ in cause):
-            return "forced", "the token was imposed, not drawn"
+            return "forced", "one of them was imposed, not drawn"
         if cause <= set(STOP_RULES):
             return "stop", "the model's probabilities are the same, and a stop rule decides"
         if cause <= set(DRAWS):
             return "draw", "the model's probabilities are the same, and the draw fell elsewhere"
         return "sampler", "the model's probabilities are the same, and the sampler treats them differently"
-    moves = []
+    moves = []  # each says whether it is real, how much it helps the holder's words, and what it is
     for side in (target.holder,) if target.focus else (1, 0):
         before, after = trials.probability((), side), trials.probability(cause, side)
         if before is not None and after is not None:
             words = quoted(target.focus or runs[side].steps[target.start].token)
-            moves.append((_is_real(before, after), f"{words} goes from {percent(before)} to {percent(after)}"))
+            gain = after - before if side == target.holder else before - after
+            moves.append((_is_real(before, after), gain, f"{words} goes from {percent(before)} to {percent(after)}"))
     if not moves:
         return None, ""
-    if real := [move for is_real, move in moves if is_real]:
-        return "shift", f"a real shift in the model's probabilities, where {real[0]}"
+    if helpful := [move for real, gain, move in moves if real and gain > 0]:
+        return "shift", f"a real shift in the model's probabilities, where {helpful[0]}"
+    contrary = [move for real, _, move in moves if real]
+    moved = f"move the other way ({contrary[0]})" if contrary else f"move little ({moves[0][2]})"
     experiment = trials.done[cause].run if cause in trials.done else None
     if cause & set(DRAWS):
         how = "the draw fell elsewhere"
@@ -67,7 +70,7 @@ def effect_of(trials: Trials, cause: frozenset[Key]) -> tuple[str | None, str]:
         how = "a near tie tipped the other way"
     else:
         how = "the draw fell across a nearby boundary"
-    return "boundary", f"the model's probabilities move little ({moves[0][1]}), and {how}"
+    return "boundary", f"the model's probabilities {moved}, and {how}"
 
 
 def _outcome(trials: Trials, plural: bool = False) -> str:
