@@ -144,6 +144,15 @@ def test_a_strangers_model_path_is_not_opened_unasked(cli, tmp_path, llama_folde
     assert cli("replay", path)[0] == 0
 
 
+def test_nor_is_a_strangers_adapter(cli, tmp_path, llama_folder):
+    theirs = tg.load(llama_folder, adapter=tiny.with_adapter(tmp_path / "theirs")).chat("hi", max_tokens=3)
+    status, _, err = cli("replay", path := saved(theirs, tmp_path / "run.json"), "-m", llama_folder)
+    assert (status, "names the adapter at" in err) == (2, True)
+    (tmp_path / "theirs").rename(tmp_path / "mine")
+    cli("run", "hello", "-m", llama_folder, "--adapter", tmp_path / "mine", "--max-tokens", 1)
+    assert cli("replay", path)[0] == 0
+
+
 @pytest.mark.real
 def test_a_run_file_names_its_hub_model_by_revision(cli, tmp_path):
     made = tg.load(tiny.SMOL, threads=1).chat("Name a river.", max_tokens=4)

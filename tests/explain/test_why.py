@@ -151,6 +151,32 @@ def test_unrelated_tokenizers_stay_with_their_weights(llama, scripted):
     assert made == {(run.model.weights, run.model.tokenizer) for run in (result.a, result.b)}
 
 
+@pytest.mark.parametrize(
+    ("variant", "cause"), [("quantize", ("numerics", "quantization")), ("adapter", ("parameters", "adapter"))]
+)
+def test_quantisation_and_adapters_are_swapped_like_weights(tmp_path, variant, cause):
+    if variant == "adapter":
+        options = {"adapter": (folder := tiny.with_adapter(tmp_path / "m"))}
+    else:
+        options, folder = (
+            {"quantize": "q4"},
+            tiny.llama(tmp_path / "m", hidden_size=64, intermediate_size=64, head_dim=16),
+        )
+    a = tg.load(folder).complete("hello", temperature=0, max_tokens=30)
+    b = tg.load(folder, cache_type="float16", **options).complete("hello", temperature=0, max_tokens=30)
+    result = tg.why(a, b)
+    assert (names(result.causes), names(result.did_not_matter)) == ([cause], [("numerics", "cache")])
+    assert result.complete
+    assert all(tg.replay(run) for run in (b, *result.runs))
+
+
+def test_a_model_that_records_keeps_no_checks_or_experiments(tmp_path):
+    model = tg.load(policy_model(tmp_path / "m.json", 0.8, 0.1), record=True)
+    a, b = (model.chat("Limit?", documents=documents(policy=text), temperature=0) for text in (V1, V2))
+    assert all((tg.replay(a, model), tg.why(a, model=model).runs, tg.why(a, b, model=model).runs))
+    assert [entry.id for entry in tg.Store().runs(experiments=True)] == [b.id, a.id]
+
+
 def test_numerics_that_cannot_be_loaded_are_named(ask):
     first, second = tg.open_run(ask("A", V1)), tg.open_run(ask("A", V2))
     result = tg.why(first, replace(second, numerics=replace(second.numerics, version=0)))

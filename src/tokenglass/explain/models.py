@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tokenglass.checkpoints.sources import HUB_NAME
+from tokenglass.checkpoints.sources import HUB_NAME, local_path
 from tokenglass.errors import InputError, ModelError
 from tokenglass.runs.record import Identity, Numerics, Run
 from tokenglass.runs.store import Store
@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 ModelRef: TypeAlias = "Model | str | os.PathLike[str]"
 
 # Of the other fields of Identity, each is a hash of something that the logits depend on. A run carries its template.
-NOT_COMPUTED_WITH = ("name", "revision", "template")
+NOT_COMPUTED_WITH = ("name", "revision", "template", "adapter_name")
 COMMIT = re.compile(r"[0-9a-f]{40}")
+RECENT = 50  # runs
 
 
 @dataclass(frozen=True)
@@ -58,14 +59,16 @@ def require_exact(run: Run) -> None:
 
 def _user_has_run(name: str) -> bool:
     store = Store()
-    entries = (entry for limit in (50, None) for entry in store.runs(limit=limit))  # most likely it was not long ago
+    entries = (
+        entry for limit in (RECENT, None) for entry in store.runs(limit=limit)
+    )  # most likely it was not long ago
     return any(entry.model == name and not entry.imported and store.is_own(entry.id) for entry in entries)
 
 
 def _recorded_place(run: Run, trusted: bool) -> tuple[str, str | None]:
     """A hub model is fetched at its commit. A path in a stranger's run is opened only if the user has run it too."""
     name, revision = run.model.name, run.model.revision
-    if revision and COMMIT.fullmatch(revision) and HUB_NAME.fullmatch(name):
+    if revision and COMMIT.fullmatch(revision) and HUB_NAME.fullmatch(name.partition(":")[0]):
         return name, revision
     if trusted or _user_has_run(name):
         return name, None
@@ -73,6 +76,27 @@ def _recorded_place(run: Run, trusted: bool) -> tuple[str, str | None]:
         f"Run {run.id} came from elsewhere and names the model at {name}, which is not opened unasked. "
         "Give the model with -m (in Python, model=)."
     )
+
+
+def _adapter_place(run: Run, trusted: bool) -> str | None:
+    """An adapter at a stranger's path is looked for by its hash, among the user's own recent runs."""
+    name, store = run.model.adapter_name, Store()
+    if name is None or trusted or (HUB_NAME.fullmatch(name) and not local_path(name)):
+        return name
+    for entry in store.runs(limit=RECENT):
+        if store.is_own(entry.id) and (own := store.get(entry.id).model).adapter == run.model.adapter:
+            return own.adapter_name
+    raise ModelError(
+        f"Run {run.id} came from elsewhere and names the adapter at {name}, which is not opened unasked. "
+        "Make one run with your copy (run --adapter PATH) and try again, or in Python give a loaded model."
+    )
+
+
+def quantized_at_load(numerics: Numerics) -> str | None:
+    """Any other quantisation came with the file."""
+    from tokenglass.models.weights import QUANTISATIONS
+
+    return numerics.quantization if numerics.quantization in QUANTISATIONS else None
 
 
 def load_for(
@@ -92,7 +116,15 @@ def load_for(
     else:
         name = os.fspath(model)
         name, revision = _recorded_place(run, True) if name == run.model.name else (name, None)
-    return load(name, revision=revision, threads=threads)
+    return load(
+        name,
+        revision=revision,
+        quantize=quantized_at_load(run.numerics),
+        cache_type=run.numerics.cache,
+        rotary=run.numerics.rotary,
+        adapter=_adapter_place(run, trusted),
+        threads=threads,
+    )
 
 
 def model_for(

@@ -13,7 +13,7 @@ from tokenglass.explain.drawing import counted
 from tokenglass.explain.models import Mismatch, ModelRef, load_for, mismatches
 from tokenglass.explain.phrases import capital, edit, listed
 from tokenglass.explain.report import Report
-from tokenglass.explain.rerun import at_most, forced_steps, order_for, was_cut_short
+from tokenglass.explain.rerun import at_most, forced_steps, order_for, unrecorded, was_cut_short
 from tokenglass.runs.naming import RunRef, is_own, open_run, was_edited
 from tokenglass.runs.record import Run
 from tokenglass.text.visible import harmless
@@ -128,7 +128,7 @@ def replay(run: RunRef, model: "ModelRef | None" = None, *, threads: int | None 
     other = mismatches(record, loaded.identity, loaded.numerics)
     difference, refusal, verified = None, None, 0
     try:
-        again = _recompute(record, loaded)
+        again = _recompute(record, unrecorded(loaded))
     except InputError as error:
         if not (edited or other):
             raise

@@ -1,6 +1,7 @@
 """What it takes to hand a recorded run to a model again."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,13 @@ if TYPE_CHECKING:
 def order_for(model: "Model", request: Request, settings: Settings, sources: Mapping[str, str]) -> "Order":
     """The request is assembled afresh and the settings are checked. None of the model's defaults gets in."""
     return replace(model.prepare(request, asdict(settings)), settings=settings, setting_sources=dict(sources))
+
+
+def unrecorded(model: "Model") -> "Model":
+    """The same model, keeping checks and experiments out of the store even if it was loaded to record."""
+    quiet = copy(model)
+    quiet.on_run = None
+    return quiet
 
 
 def at_most(settings: Settings, steps: int) -> Settings:

@@ -13,7 +13,7 @@ from tokenglass.explain.causes.reliance import MATTERS, Attribution, Omission, v
 from tokenglass.explain.causes.target import steps_spelling
 from tokenglass.explain.models import ModelRef, model_for
 from tokenglass.explain.phrases import listed, quoted
-from tokenglass.explain.rerun import at_most, order_for, without_origins
+from tokenglass.explain.rerun import at_most, order_for, unrecorded, without_origins
 from tokenglass.runs.record import Request, Run
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ def attribute(
     if not parts or (bare and len(sentence_spans(parts[0].text)) < 2):
         raise InputError(f"The prompt of run {run.id} is one sentence, so nothing can be left out. Use a longer one.")
     steps = range(len(run.steps)) if focus is None else steps_spelling(focus, run)
-    scale = _Scale(run, model_for(run, model, threads=threads, trusted=own), steps, budget, progress)
+    scale = _Scale(run, unrecorded(model_for(run, model, threads=threads, trusted=own)), steps, budget, progress)
     weighed = scale.weigh([(part, None) for part in parts if not bare])
     ranked = sorted(zip(parts, weighed, strict=False), key=lambda pair: -pair[1].weight)
     if narrow is not None:

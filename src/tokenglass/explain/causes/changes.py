@@ -16,6 +16,7 @@ from tokenglass.runs.record import Document, Request, Run
 from tokenglass.text import template
 
 DRAWS = (("setting", "seed"), ("choice", None))
+NUMERICS = {"version": "the version of the numerics", "cache": "the cache type", "rotary": "the rotary setting"}
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def _describe(sides: Sides, key: Key) -> Change:
     a, b = (inputs.get(key) for inputs in sides.inputs)
     match kind:
         case "weights":
-            return _weights(run_a, run_b, sides.tied)
+            return _weights(run_a, run_b, bool(sides.tied))
         case "template":
             return _template(run_a.request, run_b.request)
         case "document":
@@ -90,12 +91,18 @@ def _describe(sides: Sides, key: Key) -> Change:
             return Change(
                 "sampler", f"step {name}", True, detail, "forcing a token" if b else "no longer forcing a token"
             )
+        case "model" if name == "adapter":
+            old, new = (
+                f"{run.model.adapter_name} ({brief(run.model.adapter)})" if run.model.adapter else "none"
+                for run in sides.runs
+            )
+            return Change("parameters", name, True, f"{old} → {new}", "the adapter")
         case "model":
             location = "tokenizer" if name == "tokenizer" else "parameters"
             return Change(location, name, True, f"{brief(a)} → {brief(b)}", f"the {name}")
     name, detail = name or kind, f"{_shown(a)} → {_shown(b)}"
     if kind == "numerics":
-        return Change("numerics", name, True, detail, f"the {name} of the numerics")
+        return Change("numerics", name, True, detail, NUMERICS.get(name, f"the {name}"))
     if kind == "variable" or name == "date":
         return Change("template", name, True, detail, f"the template's {name}")
     if kind == "request":

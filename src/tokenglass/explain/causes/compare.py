@@ -9,12 +9,12 @@ from tokenglass.errors import TokenglassError
 from tokenglass.explain.causes.changes import DRAWS, Change, find_changes, is_idle, stale_files
 from tokenglass.explain.causes.comparison import Comparison, Fork, Question
 from tokenglass.explain.causes.experiments import Progress, Score, Trials, score_answers, score_change
-from tokenglass.explain.causes.inputs import TOKENIZER, WEIGHTS, Key, take_apart
+from tokenglass.explain.causes.inputs import WEIGHTS, Key, take_apart
 from tokenglass.explain.causes.search import Finding, smallest_sets
 from tokenglass.explain.causes.target import Target, first_fork, focus_on
 from tokenglass.explain.causes.verdict import explained, no_fork, outweighs
 from tokenglass.explain.models import ModelRef
-from tokenglass.explain.phrases import quoted
+from tokenglass.explain.phrases import listed, quoted
 from tokenglass.runs.record import Run
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def compare(
     if fork is None:
         return Comparison(verdict=no_fork(a, b, changed), a=a, b=b, changed=changed)
     live = {key: change for key, change in changes.items() if not is_idle(sides, key)}
-    tokenizer = live.pop(TOKENIZER) if sides.tied else None
+    tied = [live.pop(key) for key in changes if key in sides.tied]
     if not live:
         raise TokenglassError(f"Runs {a.id} and {b.id} differ though their inputs do not. Replay both: one is wrong.")
 
@@ -65,14 +65,14 @@ def compare(
         announce(f"scoring both answers: {live[key].name}")
         scores.append(score_change(lab, live, key))
     found = _report(trials, finding, scores, changed, fork, remark)
-    return _with_tokenizer(found, live[WEIGHTS], tokenizer) if tokenizer else found
+    return _with_tied(found, live[WEIGHTS], tied) if tied else found
 
 
-def _with_tokenizer(found: Comparison, weights: Change, tokenizer: Change) -> Comparison:
-    """A tokenizer that went wherever the weights went shares their verdict."""
+def _with_tied(found: Comparison, weights: Change, tied: Sequence[Change]) -> Comparison:
+    """What went wherever the weights went shares their verdict."""
 
     def both(changes: tuple[Change, ...]) -> tuple[Change, ...]:
-        return tuple(each for change in changes for each in ((weights, tokenizer) if change == weights else (change,)))
+        return tuple(each for change in changes for each in ((weights, *tied) if change == weights else (change,)))
 
     return replace(
         found,
@@ -81,7 +81,7 @@ def _with_tokenizer(found: Comparison, weights: Change, tokenizer: Change) -> Co
         did_not_matter=both(found.did_not_matter),
         notes=(
             *found.notes,
-            "The two tokenizers number their tokens differently, so each was swapped with its weights.",
+            f"The {listed(c.name for c in tied)} went with the weights, as neither model can use the other's.",
         ),
     )
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tokenglass.context.alignment import align_documents, align_messages, merged_order, messages_of
 from tokenglass.context.assembly import label_messages
-from tokenglass.explain.models import NOT_COMPUTED_WITH
+from tokenglass.explain.models import NOT_COMPUTED_WITH, quantized_at_load
 from tokenglass.explain.rerun import forced_steps
 from tokenglass.runs.record import Document, Identity, Numerics, Request, Run, hash_of_text
 from tokenglass.sampling.settings import Settings
@@ -24,7 +24,7 @@ class Sides:
     runs: tuple[Run, Run]
     inputs: tuple[Inputs, Inputs]
     names: dict[Key, str]  # of the messages
-    tied: bool  # the tokenizer is swapped along with the weights, since neither makes sense with the other's
+    tied: frozenset[Key]  # swapped along with the weights, since they make no sense with the other run's
 
     def differing(self) -> list[Key]:
         a, b = self.inputs
@@ -73,8 +73,17 @@ def take_apart(a: Run, b: Run) -> Sides:
         own |= _values("setting", run.settings) | {CHOICE: run.choice}
         own |= {("forced", number): run.steps[number].token for number in forced_steps(run)}
         own |= _values("numerics", run.numerics)
-    both_differ = all(inputs[0][key] != inputs[1][key] for key in (WEIGHTS, TOKENIZER))
-    return Sides((a, b), inputs, names, both_differ and not _numbered_alike(a, b))
+    tied = _tied(a, b) if inputs[0][WEIGHTS] != inputs[1][WEIGHTS] else []
+    return Sides((a, b), inputs, names, frozenset(key for key in tied if inputs[0][key] != inputs[1][key]))
+
+
+def _tied(a: Run, b: Run) -> list[Key]:
+    in_file = any(run.numerics.quantization and not quantized_at_load(run.numerics) for run in (a, b))
+    return [
+        ("numerics", "rotary"),
+        *[("numerics", "quantization")] * in_file,
+        *[TOKENIZER] * (not _numbered_alike(a, b)),
+    ]
 
 
 def _numbered_alike(a: Run, b: Run) -> bool:
@@ -125,12 +134,12 @@ def _of_kind(inputs: Inputs, kind: str) -> dict[Any, Any]:
 
 def mix(sides: Sides, from_b: Collection[Key]) -> Mix:
     (a, b), (run_a, run_b) = sides.inputs, sides.runs
-    if sides.tied:
-        from_b = {*from_b, TOKENIZER} if WEIGHTS in from_b else set(from_b) - {TOKENIZER}
+    from_b = set(from_b) | sides.tied if WEIGHTS in from_b else set(from_b) - sides.tied
     inputs = {key: value for key, value in a.items() if key not in from_b} | {k: b[k] for k in b if k in from_b}
     request = _request(inputs)
     template = hash_of_text(request.template) if request.template else None
     model = replace((run_b if WEIGHTS in from_b else run_a).model, **_of_kind(inputs, "model"), template=template)
+    model = replace(model, adapter_name=(run_b if ("model", "adapter") in from_b else run_a).model.adapter_name)
     swapped_sources = {name: source for name, source in run_b.setting_sources.items() if ("setting", name) in from_b}
     return Mix(
         model,

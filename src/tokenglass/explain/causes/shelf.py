@@ -17,13 +17,18 @@ class Shelf:
         self._runs, self._own, self._threads = runs, own, threads
         self._tried: dict[tuple[Identity, Numerics, bool], Model | InputError] = {}
         self._joined: dict[tuple[Identity, Numerics], Model] = {}
-        self._loaded = [
-            load_for(next((run for run in runs if run.model.name == ref), runs[0]), ref, threads=threads)
-            for ref in given
-        ]
+        self._loaded = [self._given(ref) for ref in given]
         for identity in (model.identity for model in self._loaded):
             if all(identity.weights != r.model.weights and identity.tokenizer != r.model.tokenizer for r in runs):
                 raise ModelError(f"{identity.name} has the weights or tokenizer of neither run. Give one that has.")
+
+    def _given(self, ref: "ModelRef") -> Model:
+        """Loaded as one of the runs was, by preference the one that names it."""
+        first = int(self._runs[1].model.name == ref)
+        try:
+            return load_for(self._runs[first], ref, threads=self._threads, trusted=self._own[first])
+        except InputError:
+            return load_for(self._runs[1 - first], ref, threads=self._threads, trusted=self._own[1 - first])
 
     def model(self, identity: Identity, numerics: Numerics) -> Model:
         """The weights and the tokenizer may come from two models. Raises ModelError if either is out of reach."""
@@ -57,6 +62,7 @@ class Shelf:
         places = [(model.identity, True) for model in loaded] + [
             (run.model, own) for run, own in zip(self._runs, self._own, strict=True)
         ]
+        own_adapter = any(trusted and place.adapter_name == wanted.model.adapter_name for place, trusted in places)
         for place, trusted in places:
             if getattr(place, part) != getattr(wanted.model, part):
                 continue
@@ -64,7 +70,12 @@ class Shelf:
             key = replace(identity, tokenizer="", template=None), wanted.numerics, trusted
             if key not in self._tried:
                 try:
-                    model = load_for(replace(wanted, model=identity), threads=self._threads, trusted=trusted)
+                    model = load_for(
+                        replace(wanted, model=identity),
+                        place.name if trusted else None,
+                        threads=self._threads,
+                        trusted=trusted and own_adapter,
+                    )
                     self._loaded.append(model)
                     self._tried[key] = model
                 except InputError as error:
