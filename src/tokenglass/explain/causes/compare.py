@@ -36,7 +36,8 @@ def compare(
     fork, focused = first_fork(a, b), None if focus is None else focus_on(focus, a, b)
     remark = f"Both answers say {quoted(focus)}." if focus and not focused else ""
     if fork is None:
-        return Comparison(verdict=no_fork(a, b, changed), a=a, b=b, changed=changed)
+        notes = ("There is no fork to experiment on, so any model or focus given is unused.",) * bool(models or focus)
+        return Comparison(verdict=no_fork(a, b, changed), a=a, b=b, changed=changed, notes=notes)
     live = {key: change for key, change in changes.items() if not is_idle(sides, key)}
     tied = [live.pop(key) for key in changes if key in sides.tied]
     if not live:
