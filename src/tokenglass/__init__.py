@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from tokenglass.api.documents import read_document as read_document
     from tokenglass.api.loading import load as load
     from tokenglass.api.model import Model as Model
     from tokenglass.api.stream import Interrupted as Interrupted
@@ -18,10 +19,21 @@ if TYPE_CHECKING:
     from tokenglass.errors import InputError as InputError
     from tokenglass.errors import ModelError as ModelError
     from tokenglass.errors import TokenglassError as TokenglassError
+    from tokenglass.explain.beam import beam as beam
+    from tokenglass.explain.branch import branch as branch
+    from tokenglass.explain.inside import inside as inside
+    from tokenglass.explain.next import next_token as next_token
+    from tokenglass.explain.replay import replay as replay
+    from tokenglass.explain.score import score as score
+    from tokenglass.explain.show import show as show
+    from tokenglass.explain.tokens import tokens as tokens
+    from tokenglass.explain.why import why as why
     from tokenglass.runs.file import to_json as to_json
+    from tokenglass.runs.naming import open_run as open_run
     from tokenglass.runs.record import Document as Document
     from tokenglass.runs.record import Run as Run
     from tokenglass.runs.record import Step as Step
+    from tokenglass.runs.store import Store as Store
 
 _EXPORTS = {
     "api.loading": ["load"],

@@ -17,7 +17,7 @@ from tokenglass.runs import database
 from tokenglass.runs.naming import is_own
 
 SAMPLES = Path(__file__).parents[1] / "samples"
-RUN = tg.open_run(SAMPLES / "run-1.json")
+RUN = replace(tg.open_run(SAMPLES / "run-1.json"))  # a copy, which counts as made here
 
 
 @pytest.fixture
@@ -89,6 +89,10 @@ def test_imports_files_and_their_branches_are_not_own(store):
         store.keep(run)
     refs = [RUN, f"{1:012x}", f"{2:012x}", f"{3:012x}", RUN.id, SAMPLES / "run-1.json"]
     assert [is_own(ref) for ref in refs] == [True, True, True, False, False, False]
+    assert [is_own(tg.open_run(ref)) for ref in refs] == [True, True, True, False, False, False]
+    store.delete(RUN.id)
+    store.keep(tg.open_run(refs[-1]))
+    assert not is_own(RUN.id)
 
 
 def test_an_import_never_replaces_a_run(store):

@@ -5,7 +5,6 @@ import logging
 import os
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated, NoReturn
 
 import typer
@@ -19,8 +18,7 @@ COMMANDS = ("run", "tokens", "next", "score", "beam", "runs", "show", "replay", 
 
 app = typer.Typer(rich_markup_mode=None, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 for name in COMMANDS:
-    if find_spec(f"tokenglass.cli.{name}"):
-        app.add_typer(import_module(f"tokenglass.cli.{name}").app)
+    app.add_typer(import_module(f"tokenglass.cli.{name}").app)
 
 
 @app.callback(invoke_without_command=True)

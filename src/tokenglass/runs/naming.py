@@ -8,6 +8,7 @@ from tokenglass.runs.listing import PREFIX
 from tokenglass.runs.reading import read_run_file
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
+from tokenglass.runs.strangers import is_foreign
 
 RunRef = Run | str | os.PathLike[str]
 
@@ -41,4 +42,6 @@ def was_edited(ref: RunRef) -> bool:
 
 def is_own(ref: RunRef) -> bool:
     """Whether the paths that a run names may be opened unasked: not if it is a run file, or was imported."""
-    return isinstance(ref, Run) or (isinstance(place := _place(ref), str) and Store().is_own(place))
+    if isinstance(ref, Run):
+        return not is_foreign(ref)
+    return isinstance(place := _place(ref), str) and Store().is_own(place)

@@ -11,6 +11,7 @@ from tokenglass.files import JSON_LIMIT, parse_json, read_text
 from tokenglass.runs.checks import contradictions, faults, not_json
 from tokenglass.runs.file import checksum_of
 from tokenglass.runs.record import FORMAT, Run
+from tokenglass.runs.strangers import mark_foreign
 
 FRESH_COPY = "Get a fresh copy."
 
@@ -90,4 +91,4 @@ def read_run_file(path: Path, *, allow_edited: bool = False) -> RunFile:
         edit = "its checksum does not match" if "checksum" in data else "its checksum is missing"
     if edit and not allow_edited:
         raise InputError(f"{name} was edited: {edit}. Get a fresh copy, or see what differs with `tokenglass replay`.")
-    return RunFile(run, edit)
+    return RunFile(mark_foreign(run), edit)

@@ -13,6 +13,7 @@ from tokenglass.notices import announce
 from tokenglass.runs import cap, database, listing, rows
 from tokenglass.runs.reading import read_run_file
 from tokenglass.runs.record import Run
+from tokenglass.runs.strangers import is_foreign, mark_foreign
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ def _number(db: Connection, ref: Run | str) -> int:
 
 def _id(db: Connection, number: int) -> str:
     return str(db.execute("SELECT id FROM runs WHERE number = ?", [number]).fetchone()[0])
+
+
+def _is_own(db: Connection, number: int) -> bool:
+    return bool(db.execute("SELECT own FROM runs WHERE number = ?", [number]).fetchone()[0])
 
 
 class Store:
@@ -54,17 +59,18 @@ class Store:
     def import_file(self, path: str | os.PathLike[str]) -> Run:
         """Importing a run that is already there changes nothing."""
         run = read_run_file(Path(path)).run
-        self._insert(run, imported=True)
+        self._insert(run)
         return run
 
     def get(self, ref: Run | str) -> Run:
         with self._transaction() as db:
-            return rows.fetch(db, _number(db, ref))
+            run = rows.fetch(db, number := _number(db, ref))
+            return run if _is_own(db, number) else mark_foreign(run)
 
     def is_own(self, ref: Run | str) -> bool:
         """False for an imported run, and for a branch of a run that was not recorded here."""
         with self._transaction() as db:
-            return bool(db.execute("SELECT own FROM runs WHERE number = ?", [_number(db, ref)]).fetchone()[0])
+            return _is_own(db, _number(db, ref))
 
     def runs(
         self, search: str | None = None, *, limit: int | None = 20, pinned: bool = False, experiments: bool = False
@@ -114,14 +120,14 @@ class Store:
         with database.connected(self.path) as db, database.transaction(db, write=write):
             yield db
 
-    def _insert(self, run: Run, *, experiment: bool = False, imported: bool = False) -> None:
+    def _insert(self, run: Run, *, experiment: bool = False) -> None:
         if not isinstance(run, Run):
             raise InputError(f"The store keeps runs, not {type(run).__name__} objects. Give a Run.")
         committed = False
         try:
             with database.connected(self.path, create=True) as db:
                 with database.transaction(db, write=True):
-                    rows.insert(db, run, experiment=experiment, imported=imported)
+                    rows.insert(db, run, experiment=experiment, imported=is_foreign(run))
                 committed = True
                 _trim(db)
         except database.StoreError as error:
