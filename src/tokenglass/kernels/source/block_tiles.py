@@ -72,11 +72,18 @@ class Dot:
         return self._total
 
 
-def _group(v: Vectors, kind: str, w: Any, group: Any, lines: list[Any], sums: list[list[Any]]) -> None:
-    """One group of one panel. `lines` and `sums` have an entry for each row."""
+def _group_bytes(block: Block) -> int:
+    return PANEL * block.bytes * GROUP // block.weights
+
+
+def _group(v: Vectors, kind: str, w: Any, group: Any, lines: list[Any], sums: list[list[Any]], soon: Any) -> None:
+    """One group of one panel. `lines` and `sums` have an entry for each row.
+
+    A group's worth of weights at `soon` is asked for bit by bit, since a burst of prefetches stalls the loads.
+    """
     b, block = v.b, BLOCKS[kind]
     halves = [unpack(v, kind, w, group, half) for half in (0, 1)]
-    pieces = len(halves[0].scales)
+    pieces, wanted = len(halves[0].scales), range(0, _group_bytes(block), 64)
 
     def entry(line: Any, index: int, of: Any) -> Any:
         return v.splat(v.load(v.at(line, (index, 4)), of))
@@ -86,6 +93,8 @@ def _group(v: Vectors, kind: str, w: Any, group: Any, lines: list[Any], sums: li
         starts = [entry(line, CORRECTIONS[block.zero] + piece, i32) if corrected else each(0) for line in lines]
         dots = [[Dot(b, block, start) for _ in halves] for start in starts]
         for n in range(piece * 8 // pieces, (piece + 1) * 8 // pieces):
+            for offset in wanted[n * len(wanted) // 8 : (n + 1) * len(wanted) // 8]:
+                v.prefetch(v.at(soon, (1, offset)))
             codes = [half.codes(n) for half in halves]
             for line, row in zip(lines, dots, strict=True):
                 inputs = entry(line, n, i32)
@@ -100,26 +109,23 @@ def _group(v: Vectors, kind: str, w: Any, group: Any, lines: list[Any], sums: li
                 b.store(value, total)
 
 
-def block_tile(kind: str, panels: int = 1, most_rows: int = BLOCK_ROWS) -> Any:
-    """Called like `tiles.tile`, with quantised lines as x."""
-    step = PANEL * BLOCKS[kind].bytes * GROUP // BLOCKS[kind].weights
+def block_tile(kind: str) -> Any:
+    """Called like `tiles.tile`, on one panel, with quantised lines as x."""
+    block = BLOCKS[kind]
+    ahead = 2 * PANEL * block.bytes + AHEAD  # a block is not read front to back
 
     def emit(builder: Any, rows: int, arguments: tuple[Any, ...]) -> None:
-        x, x_stride, w, w_stride, y, y_stride, depth = arguments
+        x, x_stride, w, _, y, y_stride, depth = arguments
         v = Vectors(builder)
-        sums = [[cgutils.alloca_once_value(builder, FLOATS(None)) for _ in range(2 * panels)] for _ in range(rows)]
+        sums = [[cgutils.alloca_once_value(builder, FLOATS(None)) for _ in range(2)] for _ in range(rows)]
         with cgutils.for_range(builder, builder.udiv(depth, i64(GROUP))) as loop:
             lines = [v.at(x, (4 * r, x_stride), (loop.index, 4 * LINE)) for r in range(rows)]
-            for p in range(panels):
-                for line in range(0, step, 64):
-                    v.prefetch(v.at(w, (p, w_stride), (loop.index, step), (1, ahead + line)))
-                _group(v, kind, v.at(w, (p, w_stride)), loop.index, lines, [row[2 * p : 2 * p + 2] for row in sums])
+            _group(v, kind, w, loop.index, lines, sums, v.at(w, (loop.index, _group_bytes(block)), (1, ahead)))
         for r, row in enumerate(sums):
             for n, total in enumerate(row):
                 v.store(v.at(y, (4 * r, y_stride), (n, 4 * LANES)), builder.load(total))
 
-    ahead = max(AHEAD, PANEL * BLOCKS[kind].bytes)  # a large block is not read front to back
-    return by_rows(most_rows, emit)
+    return by_rows(BLOCK_ROWS, emit)
 
 
 def spread(kind: str) -> Any:

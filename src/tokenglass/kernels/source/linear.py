@@ -11,7 +11,7 @@ from tokenglass.kernels.source.vectors import LANES, PANEL
 def _define(kind: str) -> None:
     step = PANEL * FLOAT_BYTES[kind]
     widen_panel = widen(kind)
-    define_linear(kind, tile(kind), tile(kind, JOB_PANELS, 1), ROWS)
+    define_linear(kind, tile(kind), tile(kind, JOB_PANELS, 1), ROWS, JOB_PANELS)
     elements, paired = words if kind == "float32" else halves, kind == "bfloat16"
 
     @export(f"look_up_{kind}")

@@ -7,8 +7,8 @@ from tokenglass.kernels.source.language import Bytes, Floats, Ints, export
 from tokenglass.kernels.source.vectors import PANEL
 
 
-def define_linear(kind: str, tall: Any, wide: Any, most_rows: int) -> None:
-    """`tall` takes up to `most_rows` rows of one panel; `wide` takes one row of a job's panels, as separate streams."""
+def define_linear(kind: str, tall: Any, wide: Any, most_rows: int, streams: int) -> None:
+    """`tall` takes up to `most_rows` rows of one panel; `wide` takes one row of `streams` panels."""
 
     @export(f"linear_{kind}")
     def linear(
@@ -21,9 +21,9 @@ def define_linear(kind: str, tall: Any, wide: Any, most_rows: int) -> None:
         rows, panels = min(JOB_ROWS, count[0] - first_row), min(JOB_PANELS, panels - first_panel)
         x, y = x + first_row * x_stride, y + (first_row * y_stride + first_panel * PANEL)
         w = w + first_panel * w_stride
-        if rows == 1 and panels == JOB_PANELS:
+        while rows == 1 and panels >= streams:
             wide(1, x, x_stride, w, w_stride, y, y_stride, depth)
-            return 0
+            w, y, panels = w + streams * w_stride, y + streams * PANEL, panels - streams
         for r in range(0, rows, most_rows):
             for p in range(panels):
                 out = y + (r * y_stride + p * PANEL)

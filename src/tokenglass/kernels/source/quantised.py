@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 
 from tokenglass.kernels.blocks import BLOCKS, CORRECTIONS, GROUP, LINE, SCALE, SCALED_SUM
-from tokenglass.kernels.layout import JOB_PANELS, ROW
+from tokenglass.kernels.layout import ROW
 from tokenglass.kernels.source.arithmetic import ROUNDER, f32
 from tokenglass.kernels.source.block_tiles import BLOCK_ROWS, block_tile, spread
 from tokenglass.kernels.source.language import (
@@ -66,7 +66,8 @@ def _define(kind: str) -> None:
     weights, size, zero, word_count, half_count = block.weights, block.bytes, block.zero, block.words, block.halves
     words_at, halves_at = (0, 4 * word_count) if block.halves_last else (2 * half_count, 0)
     sign_bit, scattered_fifths = 128 if block.bits == 8 else 0, block.bits == 5 and weights == GROUP
-    define_linear(kind, block_tile(kind), block_tile(kind, JOB_PANELS, 1), BLOCK_ROWS)
+    product = block_tile(kind)
+    define_linear(kind, product, product, BLOCK_ROWS, 1)
 
     @export(f"look_up_{kind}")
     def look_up(job: int, scratch: Floats, index: Ints, y: Floats, y_stride: int, w: Bytes, depth: int) -> int:
