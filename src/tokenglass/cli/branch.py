@@ -5,9 +5,8 @@ from typing import Annotated
 import typer
 
 from tokenglass.cli import options
+from tokenglass.cli.answering import conclude, follow
 from tokenglass.cli.replay import RunModelOption
-from tokenglass.cli.run import STATUS, _deliver, _follow, summary
-from tokenglass.cli.terminal import tell
 
 app = typer.Typer()
 
@@ -33,15 +32,6 @@ def branch(
       tokenglass branch last 3 " blue"
     """
     from tokenglass.explain.branch import start_branch
-    from tokenglass.runs.file import to_json
 
-    stream = start_branch(run, step, token, model, max_tokens, threads)
-    try:
-        _follow(stream, show=not as_json)
-    finally:  # the run is kept even if the output cannot be written
-        result = stream.cancel()
-        _deliver(result, not no_record, f"{to_json(result)}\n" if as_json else "")
-    if result.stop_reason == "error":
-        tell(f"error: {result.stop_detail}")
-    tell(f"{summary(result)[:-1]}, branched from {result.parent} at step {step}]")
-    raise typer.Exit(STATUS.get(result.stop_reason, 0))
+    result = follow(start_branch(run, step, token, model, max_tokens, threads), not no_record, as_json)
+    conclude(result, f", branched from {result.parent} at step {step}")

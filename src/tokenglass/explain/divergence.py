@@ -27,6 +27,10 @@ def require_same_vocabulary(model: Model, other: Model) -> None:
     )
 
 
+def top_token(raw: Distribution | None) -> int | None:
+    return int(raw.candidates.ids[raw.candidates.scores.argmax()]) if raw else None
+
+
 def kl_divergence(reference: Distribution | None, other: Distribution | None) -> float:
     """The sum of p (log p - log q), with p the reference. None stands for a model that allows no token."""
     if reference is None or other is None:

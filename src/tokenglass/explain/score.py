@@ -12,7 +12,7 @@ from tokenglass.api.requests import raw_request
 from tokenglass.context.assembly import assemble
 from tokenglass.errors import ContextLengthError, InputError
 from tokenglass.explain import asking, odds
-from tokenglass.explain.divergence import kl_divergence, require_same_vocabulary
+from tokenglass.explain.divergence import kl_divergence, require_same_vocabulary, top_token
 from tokenglass.explain.drawing import ending
 from tokenglass.explain.scores import Comparison, ScoredText, ScoredToken, Scores
 from tokenglass.explain.tape import Tape
@@ -21,7 +21,6 @@ from tokenglass.kernels.library import ieee_arithmetic
 from tokenglass.models.network import Logits
 from tokenglass.notices import announce
 from tokenglass.runs.record import Piece, as_piece
-from tokenglass.sampling.sampler import Distribution
 
 MOST_TEXTS = 1000
 
@@ -88,10 +87,6 @@ def _perplexity(logprobs: Sequence[float]) -> float | None:
     return odds.finite(float(exp(min(710.0, -math.fsum(logprobs) / len(logprobs)))))
 
 
-def _best(raw: Distribution | None) -> int | None:
-    return int(raw.candidates.ids[raw.candidates.scores.argmax()]) if raw else None
-
-
 def _score_one(
     models: Sequence[Model], rows: Sequence[Iterator[Logits]], text: str, ids: Sequence[int], tick: Callable[[], None]
 ) -> ScoredText:
@@ -110,8 +105,8 @@ def _score_one(
                 other = odds.distribution(models[1], other_logits)
                 reference.append(other.logprob(token) if other else -math.inf)
                 divergences.append(kl_divergence(other, raw))
-                changes, kl = changes + (_best(other) != _best(raw)), odds.finite(divergences[-1])
-        rank, best = odds.rank_among(raw.candidates, token) if raw else None, _best(raw)
+                changes, kl = changes + (top_token(other) != top_token(raw)), odds.finite(divergences[-1])
+        rank, best = odds.rank_among(raw.candidates, token) if raw else None, top_token(raw)
         scored.append(
             ScoredToken(token, piece(token), odds.finite(own[-1]), rank, None if best is None else piece(best), kl)
         )

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import count
 from typing import TYPE_CHECKING
 
-from tokenglass.errors import TokenglassError
+from tokenglass.errors import InputError, TokenglassError
 from tokenglass.explain.causes.changes import DRAWS, Change, find_changes, is_idle, stale_files
 from tokenglass.explain.causes.comparison import Comparison, Fork, Question
 from tokenglass.explain.causes.experiments import Progress, Score, Trials, score_answers, score_change
@@ -19,6 +20,7 @@ from tokenglass.runs.record import Run
 
 if TYPE_CHECKING:
     from tokenglass.explain.causes.lab import Lab
+    from tokenglass.explain.causes.shelf import Shelf
 
 
 def compare(
@@ -30,21 +32,49 @@ def compare(
     threads: int | None,
     progress: Progress,
 ) -> Comparison:
+    @cache
+    def shelf() -> "Shelf":
+        from tokenglass.explain.causes.shelf import Shelf
+
+        return Shelf(runs, own, models, threads)
+
+    found = _experiment(runs, own, shelf, focus, budget, progress)
+    coarser = len({(run.numerics.quantization, run.numerics.cache) for run in runs}) > 1
+    if found.fork is None and (focus or (models and not coarser)):
+        found = replace(found, notes=("There is no fork to experiment on, so any model or focus given is unused.",))
+    return _with_cost(found, shelf()) if coarser else found
+
+
+def _with_cost(found: Comparison, shelf: "Shelf") -> Comparison:
+    from tokenglass.explain.causes.cost import measure_cost
+
+    try:
+        return replace(found, cost=measure_cost((found.a, found.b), shelf))
+    except InputError as error:
+        return replace(found, notes=(*found.notes, f"The cost of quantising could not be measured. {error}"))
+
+
+def _experiment(
+    runs: tuple[Run, Run],
+    own: Sequence[bool],
+    shelf: Callable[[], "Shelf"],
+    focus: str | None,
+    budget: int,
+    progress: Progress,
+) -> Comparison:
     (a, b), sides = runs, take_apart(*runs)
     changes = find_changes(sides)
     changed = (*changes.values(), *stale_files(runs, own))
     fork, focused = first_fork(a, b), None if focus is None else focus_on(focus, a, b)
     remark = f"Both answers say {quoted(focus)}." if focus and not focused else ""
     if fork is None:
-        notes = ("There is no fork to experiment on, so any model or focus given is unused.",) * bool(models or focus)
-        return Comparison(verdict=no_fork(a, b, changed), a=a, b=b, changed=changed, notes=notes)
+        return Comparison(verdict=no_fork(a, b, changed), a=a, b=b, changed=changed)
     live = {key: change for key, change in changes.items() if not is_idle(sides, key)}
     tied = [live.pop(key) for key in changes if key in sides.tied]
     if not live:
         raise TokenglassError(f"Runs {a.id} and {b.id} differ though their inputs do not. Replay both: one is wrong.")
 
     from tokenglass.explain.causes.lab import Lab
-    from tokenglass.explain.causes.shelf import Shelf
 
     scored = [key for key, change in live.items() if change.location != "sampler"]
     steps = count()
@@ -53,7 +83,7 @@ def compare(
         done = next(steps)
         progress(done, max(3 + len(live) + len(scored), done + 1), what)
 
-    lab = Lab(sides, Shelf(runs, own, models, threads))
+    lab = Lab(sides, shelf())
     trials = _about_focus(lab, live, focused, announce) if focused else None
     if focused and not trials:
         holder, other = "AB"[focused.holder], "BA"[focused.holder]

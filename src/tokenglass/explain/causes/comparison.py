@@ -41,6 +41,24 @@ class Question:
     held: tuple[Change, ...]  # the holder's in every experiment
 
 
+@dataclass(frozen=True)
+class Cost:
+    """How far the coarser model's distributions lie from the finer one's, along that one's answer."""
+
+    reference: str  # A or B: the finer one
+    steps: int
+    mean_kl: float
+    most_kl: float
+    top_changes: int
+
+    def __str__(self) -> str:
+        return (
+            f"KL divergence from {self.reference}, in nats a token: mean {self.mean_kl:.3g}, most {self.most_kl:.3g}\n"
+            f"The top token differs at {self.top_changes:,} of the {self.steps:,} steps of {self.reference}'s answer "
+            f"({percent(self.top_changes / self.steps)})"
+        )
+
+
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Comparison(Report):
     verdict: str
@@ -57,6 +75,7 @@ class Comparison(Report):
     experiments: tuple[Experiment, ...] = ()
     baseline: tuple[Pair | None, Pair | None] = (None, None)  # both answers under A's inputs, and under B's
     scores: tuple[Score, ...] = ()
+    cost: Cost | None = None  # if the quantisation or the cache type differs
     notes: tuple[str, ...] = ()
 
     @property
@@ -85,6 +104,8 @@ class Comparison(Report):
             rows = [(s.change.name, signed(s.shift_into_a), signed(s.shift_out_of_b)) for s in self.scores]
             title = "Whole answers: how far each change moves the log-odds towards B's answer"
             yield section(title, grid(rows, ("", "made in A", "undone in B"), right=(1, 2)))
+        if self.cost:
+            yield section("What quantising cost", grid((row,) for row in str(self.cost).splitlines()))
         if self.notes:
             yield section("Notes", grid([("-", note) for note in self.notes]))
 

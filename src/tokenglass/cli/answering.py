@@ -1,0 +1,64 @@
+"""Showing, recording and summing up an answer, for the commands that write one."""
+
+from typing import TYPE_CHECKING, NoReturn
+
+import typer
+
+from tokenglass.cli.terminal import tell, write_answer
+
+if TYPE_CHECKING:
+    from tokenglass.api.stream import Stream
+    from tokenglass.runs.record import Run
+
+STATUS = {"error": 1, "cancelled": 130}
+
+
+def _show(stream: "Stream", show: bool) -> None:
+    """However the answer ends, what was shown is its whole text."""
+    from tokenglass.api.stream import RunFailed
+
+    shown = 0
+    try:
+        for piece in stream:
+            shown += len(piece)
+            if show:
+                write_answer(piece)
+    except (KeyboardInterrupt, RunFailed):
+        pass
+    except BrokenPipeError:
+        show = False
+    run = stream.cancel()
+    if show:
+        write_answer(run.text[shown:] + "\n")
+
+
+def deliver(run: "Run", record: bool, as_json: bool, *, shown: bool = False) -> None:
+    """A run is in the store before its id is printed, and is printed whatever becomes of the store."""
+    from tokenglass.runs.file import to_json
+    from tokenglass.runs.store import Store
+
+    try:
+        if record:
+            Store().keep(run)
+    finally:
+        if as_json or not shown:
+            write_answer(f"{to_json(run) if as_json else run.text}\n")
+
+
+def follow(stream: "Stream", record: bool, as_json: bool) -> "Run":
+    try:
+        _show(stream, not as_json)
+    finally:  # the run is kept even if the output cannot be written
+        deliver(stream.cancel(), record, as_json, shown=True)
+    return stream.cancel()
+
+
+def conclude(run: "Run", remark: str = "") -> NoReturn:
+    steps, seconds = len(run.steps), run.timing.generation_seconds
+    speed = f" at {(steps - 1) / seconds:.1f} tokens/s" if steps > 1 and seconds else ""
+    seed = f", seed {run.settings.seed}" if run.settings.temperature else ""
+    if run.stop_reason == "error":
+        tell(f"error: {run.stop_detail}")
+    counts = f"{run.usage.prompt_tokens} tokens in, {steps} out"
+    tell(f"[run {run.id}: {counts}{speed}{seed}, stopped by {run.stop_reason}{remark}]")
+    raise typer.Exit(STATUS.get(run.stop_reason, 0))

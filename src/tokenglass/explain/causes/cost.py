@@ -1,0 +1,38 @@
+"""What quantising cost, measured along the finer model's answer."""
+
+import math
+
+from tokenglass.api.model import Model
+from tokenglass.explain import odds
+from tokenglass.explain.causes.comparison import Cost
+from tokenglass.explain.causes.shelf import Shelf
+from tokenglass.explain.divergence import kl_divergence, require_same_vocabulary, top_token
+from tokenglass.explain.tape import Tape
+from tokenglass.kernels.library import ieee_arithmetic
+from tokenglass.models.transformer import Transformer
+from tokenglass.runs.record import Run
+
+
+def _fineness(model: Model) -> tuple[int, int]:
+    network = model.engine.network
+    matrices = network.weights.matrices.values() if isinstance(network, Transformer) else ()
+    return sum(len(matrix.data) for matrix in matrices), network.page_shape.bytes
+
+
+def measure_cost(runs: tuple[Run, Run], shelf: Shelf) -> Cost | None:
+    """Both models read the same ids. Raises InputError if one is not at hand, or their vocabularies differ."""
+    models = [shelf.model(run.model, run.numerics) for run in runs]
+    require_same_vocabulary(*models)
+    side = int(_fineness(models[1]) > _fineness(models[0]))
+    run, fine, coarse = runs[side], models[side], models[1 - side]
+    ids = [*run.prompt.ids, *(step.id for step in run.steps)][:-1][: coarse.context]
+    start = len(run.prompt.ids) - 1
+    if start >= len(ids):
+        return None
+    divergences, changes = [], 0
+    for rows in zip(*(Tape(m.engine).skim(ids[:start]).read(ids[start:]) for m in (fine, coarse)), strict=True):
+        with ieee_arithmetic():
+            reference, other = odds.distribution(fine, rows[0]), odds.distribution(coarse, rows[1])
+            divergences.append(kl_divergence(reference, other))
+        changes += top_token(reference) != top_token(other)
+    return Cost("AB"[side], len(divergences), math.fsum(divergences) / len(divergences), max(divergences), changes)
