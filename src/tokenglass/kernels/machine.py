@@ -3,8 +3,10 @@
 import math
 import os
 import platform
+import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -55,9 +57,7 @@ def available_memory(root: Path = Path("/")) -> int:
 
 
 def cpu_name() -> str:
-    words = " ".join(line for line in _lines(Path("/proc/cpuinfo"))[:8] if line.startswith("model name"))
-    return words.partition(":")[2].strip() or platform.processor() or platform.machine()
-
-
-def _lines(path: Path) -> list[str]:
-    return path.read_text().splitlines() if path.exists() else []
+    with suppress(OSError):
+        if found := re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
+            return found[1]
+    return platform.processor() or platform.machine()

@@ -79,7 +79,7 @@ def _group_bytes(block: Block) -> int:
 def _group(v: Vectors, kind: str, w: Any, group: Any, lines: list[Any], sums: list[list[Any]], soon: Any) -> None:
     """One group of one panel. `lines` and `sums` have an entry for each row.
 
-    A group's worth of weights at `soon` is asked for bit by bit, since a burst of prefetches stalls the loads.
+    `soon` lies one block on. A group's worth of later weights is asked for bit by bit: a burst stalls the loads.
     """
     b, block = v.b, BLOCKS[kind]
     halves = [unpack(v, kind, w, group, half) for half in (0, 1)]
@@ -94,7 +94,9 @@ def _group(v: Vectors, kind: str, w: Any, group: Any, lines: list[Any], sums: li
         dots = [[Dot(b, block, start) for _ in halves] for start in starts]
         for n in range(piece * 8 // pieces, (piece + 1) * 8 // pieces):
             for offset in wanted[n * len(wanted) // 8 : (n + 1) * len(wanted) // 8]:
-                v.prefetch(v.at(soon, (1, offset)))
+                v.prefetch(v.at(soon, (1, offset + PANEL * block.bytes + AHEAD)))
+                if len(lines) == 1 and block.weights > GROUP:  # a large block is not read front to back
+                    v.prefetch(v.at(soon, (1, offset)), nearest=True)
             codes = [half.codes(n) for half in halves]
             for line, row in zip(lines, dots, strict=True):
                 inputs = entry(line, n, i32)
@@ -112,7 +114,6 @@ def _group(v: Vectors, kind: str, w: Any, group: Any, lines: list[Any], sums: li
 def block_tile(kind: str) -> Any:
     """Called like `tiles.tile`, on one panel, with quantised lines as x."""
     block = BLOCKS[kind]
-    ahead = 2 * PANEL * block.bytes + AHEAD  # a block is not read front to back
 
     def emit(builder: Any, rows: int, arguments: tuple[Any, ...]) -> None:
         x, x_stride, w, _, y, y_stride, depth = arguments
@@ -120,7 +121,9 @@ def block_tile(kind: str) -> Any:
         sums = [[cgutils.alloca_once_value(builder, FLOATS(None)) for _ in range(2)] for _ in range(rows)]
         with cgutils.for_range(builder, builder.udiv(depth, i64(GROUP))) as loop:
             lines = [v.at(x, (4 * r, x_stride), (loop.index, 4 * LINE)) for r in range(rows)]
-            _group(v, kind, w, loop.index, lines, sums, v.at(w, (loop.index, _group_bytes(block)), (1, ahead)))
+            _group(
+                v, kind, w, loop.index, lines, sums, v.at(w, (loop.index, _group_bytes(block)), (PANEL, block.bytes))
+            )
         for r, row in enumerate(sums):
             for n, total in enumerate(row):
                 v.store(v.at(y, (4 * r, y_stride), (n, 4 * LANES)), builder.load(total))
