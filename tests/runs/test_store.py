@@ -237,3 +237,9 @@ def test_a_stuck_writer_blocks_no_reader_and_is_waited_for_only_so_long(store, c
         assert store.get("last") == RUN
         assert not store.keep(numbered(1))
     assert "locked by another program" in caplog.text
+
+
+def test_the_library_records_when_asked(llama_folder):
+    tg.load(llama_folder).complete("a", max_tokens=1)
+    run = tg.load(llama_folder, record=True).complete("b", max_tokens=1)
+    assert [entry.id for entry in tg.Store().runs()] == [run.id]
