@@ -16,7 +16,12 @@ from tokenglass.notices import log
 
 COMMANDS = ("run", "tokens", "next", "score", "beam", "runs", "show", "replay", "branch", "why", "models", "bench")
 
-app = typer.Typer(rich_markup_mode=None, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+app = typer.Typer(
+    rich_markup_mode=None,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 for name in COMMANDS:
     app.add_typer(import_module(f"tokenglass.cli.{name}").app)
 
