@@ -13,5 +13,9 @@ class ModelError(InputError):
     """A model cannot be found, read or run."""
 
 
+class AlreadyQuantisedError(InputError):
+    """Quantising was asked of a model that is stored quantised."""
+
+
 class ContextLengthError(InputError):
     """A prompt has more tokens than the context holds."""

@@ -125,3 +125,7 @@ def test_bench_reports_consistent_figures(cli, llama_folder):
     assert 1 < streamed / (llama_folder / "model.safetensors").stat().st_size * 1.1 < 1.6
     assert data["digest"][:16] in cli(*arguments, "--threads", 1)[1]
     assert cli("bench", "-m", llama_folder)[0] == 2
+
+
+def test_a_stop_that_spells_a_newline_gets_a_notice(cli, llama_folder):
+    assert "a backslash and an n" in cli("run", "hi", "-m", llama_folder, "--max-tokens", 1, "--stop", "\\n")[2]

@@ -129,3 +129,9 @@ def test_a_model_with_no_template_is_run_raw_and_says_so(tmp_path, caplog):
 @pytest.mark.real
 def test_bytes_that_the_tokenizer_drops_are_reported():
     assert "U+0004" in tg.load(tiny.SMOL).complete("a\x04b", max_tokens=0).notices[0]
+
+
+@pytest.mark.parametrize("fields", [(1, "x"), ("a", b"x"), ("a", None), ("a", "x", 3), ("\ud800", "x")])
+def test_a_document_that_could_not_be_recorded_is_refused(fields):
+    with pytest.raises(tg.InputError, match=r"strings|Unicode"):
+        prompt("hi", documents=[tg.Document(*fields)])

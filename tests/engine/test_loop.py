@@ -91,3 +91,13 @@ def test_a_bad_prompt_never_reaches_the_network(llama, monkeypatch, prompt, mess
     monkeypatch.setattr(llama.engine.network, "forward", None)
     with pytest.raises(tg.InputError, match=message):
         llama.complete(prompt)
+
+
+def test_arguments_of_the_wrong_type_are_input_errors(llama):
+    for call in (
+        lambda: llama.logits(5),
+        lambda: llama.logits([1, 2], 1.0),
+        lambda: llama.chat("a", template_variables="x"),
+    ):
+        with pytest.raises(tg.InputError):
+            call()

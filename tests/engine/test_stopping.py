@@ -95,3 +95,8 @@ def test_a_nan_weight_reaches_the_logits(tmp_path, cli):
     status, _, err = cli("run", "-m", tiny.llama(tmp_path, edit=damage), "hi")
     assert status == 1
     assert "NaN" in err
+
+
+def test_a_ban_holds_when_nothing_else_is_possible(table):
+    run = table(FOREVER).complete(">", logit_bias={1: -np.inf})
+    assert (run.text, run.stop_reason, bool(tg.replay(run))) == ("", "no_continuation", True)

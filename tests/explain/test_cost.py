@@ -1,5 +1,6 @@
 import json
 
+import families
 import numpy as np
 import pytest
 import reference
@@ -39,3 +40,20 @@ def test_the_cost_is_shown_when_the_answers_agree_and_its_absence_is_explained(f
     assert json.loads(cli("why", a, ask("c.json"), "--json")[1])["cost"] is None
     (folder / "model.safetensors").unlink()
     assert "could not be measured" in json.loads(cli("why", a, b, "--json")[1])["notes"][0]
+
+
+def test_the_gap_between_two_models_is_not_called_the_cost_of_quantising(folder, tmp_path):
+    def ask(name, **options):
+        return tg.load(name, **options).complete("the", temperature=0, max_tokens=3)
+
+    other = tg.why(ask(folder), ask(families.quantised(tmp_path / "other.gguf", "Q8_0")))
+    assert (other.cost, "differ in shape" in other.notes[-1]) == (None, True)
+    alike = tiny.llama(tmp_path / "alike", dtype="float32", hidden_size=96, intermediate_size=64, head_dim=16)
+    assert "only if both came from one model" in tg.why(ask(folder), ask(alike, quantize="q8")).notes[-1]
+
+
+def test_replay_names_another_quantisation(folder, tmp_path):
+    run = tg.load(folder, quantize="q4").complete("the", max_tokens=2)
+    result = tg.replay(run, families.quantised(tmp_path / "other.gguf", "Q8_0"))
+    assert not result
+    assert "q4 in the run, Q8_0 here" in " ".join(map(str, result.mismatches))

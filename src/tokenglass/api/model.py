@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from numbers import Integral
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -92,9 +93,11 @@ class Model:
 
     def read(self, ids: Iterable[int], start: int, reader: Callable[[int, Logits], None]) -> None:
         """`logits` one row at a time, for long texts. `reader(position, row)` must copy what it keeps."""
-        ids = raw_request(list(ids)).ids or ()
+        ids = raw_request(ids).ids or ()
+        if not ids:
+            raise InputError("Logits need a list of one or more token ids. Give some, such as run.prompt.ids.")
         self._check_prompt(ids, self.context)
-        if not 0 <= start < len(ids):
+        if not isinstance(start, Integral) or not 0 <= start < len(ids):
             raise InputError(f"start cannot be {start}. Give a position from 0 to {len(ids) - 1}.")
         task = Reading(ids, start, reader)
         try:

@@ -9,6 +9,7 @@ from tokenglass.checkpoints.folder import Language
 from tokenglass.context.messages import as_messages, json_copy
 from tokenglass.errors import InputError
 from tokenglass.runs.record import Document, Request
+from tokenglass.text.tokenizer import require_unicode
 
 Messages = str | Sequence[Mapping[str, Any]]
 
@@ -16,6 +17,10 @@ Messages = str | Sequence[Mapping[str, Any]]
 def _documents(documents: Sequence[Document]) -> tuple[Document, ...]:
     if not isinstance(documents, list | tuple) or not all(isinstance(d, Document) for d in documents):
         raise InputError("documents must be a list of tokenglass.Document(name, text).")
+    for number, d in enumerate(documents, 1):
+        if not (isinstance(d.name, str) and isinstance(d.text, str) and isinstance(d.origin, str | None)):
+            raise InputError(f"The name, text and origin of document {number} must be strings. Convert them with str.")
+        require_unicode(d.name + (d.origin or ""))
     return tuple(documents)
 
 
@@ -26,6 +31,8 @@ def chat_request(
     documents: Sequence[Document] = (),
     variables: Mapping[str, Any] | None = None,
 ) -> Request:
+    if not isinstance(variables, Mapping | None):
+        raise InputError("template_variables must be a dict from names to values.")
     tells_time = "strftime_now" in (language.template or "")
     return Request(
         messages=as_messages(prompt, system),
@@ -39,7 +46,7 @@ def chat_request(
 def raw_request(prompt: str | Iterable[int], documents: Sequence[Document] = ()) -> Request:
     if isinstance(prompt, str):
         return Request(text=prompt, documents=_documents(documents))
-    ids = list(prompt) if isinstance(prompt, Iterable) and not isinstance(prompt, bytes) else [prompt]
-    if not all(isinstance(token, Integral) and not isinstance(token, bool) for token in ids):
+    ids = list(prompt) if isinstance(prompt, Iterable) and not isinstance(prompt, bytes) else None
+    if ids is None or not all(isinstance(token, Integral) and not isinstance(token, bool) for token in ids):
         raise InputError("A raw prompt is a string or a list of token ids. For messages, use chat.")
     return Request(ids=tuple(int(token) for token in ids), documents=_documents(documents))

@@ -7,7 +7,7 @@ from typing import Any
 
 from tokenglass.checkpoints.hashes import hash_of
 from tokenglass.checkpoints.safetensors import read_tensors
-from tokenglass.checkpoints.sources import Source
+from tokenglass.checkpoints.sources import FolderSource, Source
 from tokenglass.checkpoints.tensors import Tensor
 from tokenglass.errors import ModelError
 from tokenglass.files import JSON_LIMIT, read_json, read_text
@@ -43,6 +43,8 @@ class Checkpoint:
         remedy = (
             "Give a model that was saved by transformers, a GGUF file, or owner/repository:Q4_K_M for one on the hub."
         )
+        if isinstance(self.source, FolderSource) and (file := next(self.source.folder.glob("*.gguf"), None)):
+            remedy = f"For a GGUF model, give the file itself: {file}"
         if self.source.has(ADAPTER_CONFIG):
             remedy = "It is an adapter: give it as --adapter, with its base model as the model."
         self._require("config.json", remedy)

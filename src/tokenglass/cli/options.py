@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from tokenglass.errors import InputError
 from tokenglass.files import read_stream
+from tokenglass.notices import announce
 
 if TYPE_CHECKING:
     from tokenglass.api.model import Model
@@ -58,7 +59,9 @@ SAMPLER: dict[str, Any] = {
 GENERATION: dict[str, Any] = SAMPLER | {
     "seed": Annotated[int | None, Option(help="Fixes the draws. [default: chosen and recorded]")],
     "max_tokens": Annotated[int | None, Option(help="Stop after this many tokens.")],
-    "stop": Annotated[list[str] | None, Option(help="Stop at this text. Repeatable.")],
+    "stop": Annotated[
+        list[str] | None, Option(metavar="TEXT", help="Stop at this text; a newline is $'\\n'. Repeatable.")
+    ],
     "ignore_eos": Annotated[bool | None, Option("--ignore-eos", help="Write on past the model's end token.")],
     "context": Annotated[int | None, Option(help="Positions for prompt and answer. [default: all the model has]")],
     "top_logprobs": Annotated[int | None, Option(help="Alternatives to record at each step. [default: 5]")],
@@ -122,6 +125,8 @@ def _gathering(options: dict[str, Any], into: str, gather: Callable[..., Any]) -
 def _settings(logit_bias: list[str] | None = None, **given: Any) -> dict[str, Any]:
     from tokenglass.sampling.settings import checked
 
+    if any("\\n" in stop for stop in given.get("stop") or ()):
+        announce("--stop takes \\n as a backslash and an n. For a newline, write $'\\n' in bash or zsh.")
     return checked(given | {"logit_bias": _biases(logit_bias) if logit_bias else None})
 
 

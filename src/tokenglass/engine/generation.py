@@ -13,7 +13,7 @@ from tokenglass.engine.task import NOT_A_NUMBER, Task, broken
 from tokenglass.models.network import Logits
 from tokenglass.runs.record import Alternative, Step, as_piece
 from tokenglass.sampling.draw import draw
-from tokenglass.sampling.sampler import Distribution, apply_stages
+from tokenglass.sampling.sampler import Distribution, Funnel, apply_stages
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.decoder import StreamDecoder
 from tokenglass.text.tokenizer import Tokenizer
@@ -57,7 +57,11 @@ class Generation(Task):
             return False
 
         ids, settings = self.progress.ids, self.settings
-        step = self._choose(raw, logits, ids[: position + 1])
+        funnel = apply_stages(raw.candidates, settings, ids[: position + 1], self._prompt_length)
+        if funnel.all_banned and len(self.steps) not in self.forced:
+            self.stop("no_continuation", "Every token that the model allows here is banned.")
+            return False
+        step = self._choose(raw, funnel, logits)
         if not self.steps:
             self.opened = time.perf_counter()
         self.steps.append(step)
@@ -73,9 +77,8 @@ class Generation(Task):
         ids[position + 1 :] = [step.id]
         return False
 
-    def _choose(self, raw: Distribution, logits: Logits, so_far: Sequence[int]) -> Step:
+    def _choose(self, raw: Distribution, funnel: Funnel, logits: Logits) -> Step:
         number, piece = len(self.steps), self._tokenizer.piece
-        funnel = apply_stages(raw.candidates, self.settings, so_far, self._prompt_length)
         drawn = draw(self.settings.seed, self.choice, number)
         token = self.forced[number] if number in self.forced else funnel.token_at(drawn)
         probability, interval = funnel.chance(token)

@@ -3,10 +3,11 @@
 import os
 import re
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tokenglass.checkpoints.sources import HUB_NAME, local_path
-from tokenglass.errors import InputError, ModelError
+from tokenglass.errors import AlreadyQuantisedError, InputError, ModelError
 from tokenglass.runs.record import Identity, Numerics, Run
 from tokenglass.runs.store import Store
 
@@ -34,7 +35,7 @@ class Mismatch:
 
 
 def brief(value: Any) -> str:
-    return "none" if value is None else str(value)[:12]
+    return "none" if value is None else re.sub("(?<=^[0-9a-f]{12})[0-9a-f]{52}$", "", str(value))[:80]
 
 
 def mismatches(run: Run, identity: Identity, numerics: Numerics) -> list[Mismatch]:
@@ -116,15 +117,19 @@ def load_for(
     else:
         name = os.fspath(model)
         name, revision = _recorded_place(run, True) if name == run.model.name else (name, None)
-    return load(
+    load_as_recorded = partial(
+        load,
         name,
         revision=revision,
-        quantize=quantized_at_load(run.numerics),
         cache_type=run.numerics.cache,
         rotary=run.numerics.rotary,
         adapter=_adapter_place(run, trusted),
         threads=threads,
     )
+    try:
+        return load_as_recorded(quantize=quantized_at_load(run.numerics))
+    except AlreadyQuantisedError:  # then it is another model, which the caller will find and say
+        return load_as_recorded()
 
 
 def model_for(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenglass.checkpoints.tensors import widen
-from tokenglass.errors import InputError, ModelError
+from tokenglass.errors import AlreadyQuantisedError, InputError, ModelError
 from tokenglass.kernels.blocks import BLOCKS, GROUP, row_bytes
 from tokenglass.kernels.library import ieee_arithmetic
 from tokenglass.kernels.machine import available_memory
@@ -44,7 +44,7 @@ def kinds_in_memory(found: Plan, quantize: str | None) -> dict[Key, str]:
     if quantize is None:
         return kinds
     if BLOCKS.keys() & set(kinds.values()):
-        raise InputError("This model is already quantised. Leave quantize out.")
+        raise AlreadyQuantisedError("This model is already quantised. Leave quantize out.")
     if odd := [s for s in matrices.values() if s.shape[1] % GROUP]:
         raise InputError(
             f"{odd[0].tensor.name} has rows of {odd[0].shape[1]}, and quantising needs a multiple of {GROUP}. "

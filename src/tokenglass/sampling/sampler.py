@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tokenglass.kernels.elementary import Doubles, log
 from tokenglass.sampling import stages
 from tokenglass.sampling.draw import edges_of, land
-from tokenglass.sampling.settings import Settings
+from tokenglass.sampling.settings import BAN, Settings
 from tokenglass.sampling.stages import Candidates
 
 
@@ -48,6 +48,10 @@ class Funnel:
     @cached_property
     def edges(self) -> Doubles:
         return edges_of(self.final.weights, self.final.total)
+
+    @property
+    def all_banned(self) -> bool:
+        return "bias" in self.stages and self.stages["bias"].best_score <= BAN
 
     def token_at(self, number: float) -> int:
         return int(self.final.ids[land(self.edges, number)])

@@ -107,7 +107,9 @@ def attribute(
         raise InputError(f"Run {run.id} has no part named {narrow}. Give {names}.")
     bare = len(parts) == 1 and run.request.template is None  # without that part there would be no prompt
     if not parts or (bare and len(sentence_spans(parts[0].text)) < 2):
-        raise InputError(f"The prompt of run {run.id} is one sentence, so nothing can be left out. Use a longer one.")
+        raise InputError(
+            f"The prompt of run {run.id} is one sentence at most, so nothing can be left out. Use a longer one."
+        )
     steps = range(len(run.steps)) if focus is None else steps_spelling(focus, run)
     scale = _Scale(run, unrecorded(model_for(run, model, threads=threads, trusted=own)), steps, budget, progress)
     weighed = scale.weigh([(part, None) for part in parts if not bare])

@@ -49,9 +49,13 @@ def _with_cost(found: Comparison, shelf: "Shelf") -> Comparison:
     from tokenglass.explain.causes.cost import measure_cost
 
     try:
-        return replace(found, cost=measure_cost((found.a, found.b), shelf))
+        found = replace(found, cost=measure_cost((found.a, found.b), shelf))
     except InputError as error:
         return replace(found, notes=(*found.notes, f"The cost of quantising could not be measured. {error}"))
+    if found.cost and found.a.model.weights != found.b.model.weights:
+        assumption = "The weights' files differ, so the cost is that of quantising only if both came from one model."
+        return replace(found, notes=(*found.notes, assumption))
+    return found
 
 
 def _experiment(

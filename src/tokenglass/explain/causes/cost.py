@@ -3,6 +3,7 @@
 import math
 
 from tokenglass.api.model import Model
+from tokenglass.errors import InputError
 from tokenglass.explain import odds
 from tokenglass.explain.causes.comparison import Cost
 from tokenglass.explain.causes.shelf import Shelf
@@ -19,10 +20,18 @@ def _fineness(model: Model) -> tuple[int, int]:
     return sum(len(matrix.data) for matrix in matrices), network.page_shape.bytes
 
 
+def _shapes(model: Model) -> object:
+    network = model.engine.network
+    matrices = network.weights.matrices if isinstance(network, Transformer) else {}
+    return {key: (matrix.depth, matrix.outputs) for key, matrix in matrices.items() if key[1] is not None}
+
+
 def measure_cost(runs: tuple[Run, Run], shelf: Shelf) -> Cost | None:
-    """Both models read the same ids. Raises InputError if one is not at hand, or their vocabularies differ."""
+    """Both models read the same ids. Raises InputError if one is not at hand, or they are plainly two models."""
     models = [shelf.model(run.model, run.numerics) for run in runs]
     require_same_vocabulary(*models)
+    if _shapes(models[0]) != _shapes(models[1]) or runs[0].model.adapter != runs[1].model.adapter:
+        raise InputError("The models differ in shape or adapter too. Compare two quantisations of one model.")
     side = int(_fineness(models[1]) > _fineness(models[0]))
     run, fine, coarse = runs[side], models[side], models[1 - side]
     ids = [*run.prompt.ids, *(step.id for step in run.steps)][:-1][: coarse.context]

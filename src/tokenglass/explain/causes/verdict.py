@@ -67,7 +67,7 @@ def effect_of(trials: Trials, cause: frozenset[Key]) -> tuple[str | None, str]:
     if cause & set(DRAWS):
         how = "the draw fell elsewhere"
     elif experiment and experiment.settings.temperature == 0:
-        how = "a near tie tipped the other way"
+        how = "that was enough to change the best token"
     else:
         how = "the draw fell across a nearby boundary"
     return "boundary", f"the model's probabilities {moved}, and {how}"
