@@ -17,7 +17,8 @@ from tokenglass.kernels.source.unpacking import unpack
 from tokenglass.kernels.source.vectors import FLOATS, LANES, PANEL, WORDS, Vectors, each, f32
 from tokenglass.kernels.target import target
 
-BLOCK_ROWS = target().tile_rows // 2  # each output needs an integer sum beside its float one
+ROOMY = target().tile_rows == 12  # with fewer registers, a tile takes half a panel at a time
+BLOCK_ROWS = 6 if ROOMY else 4  # each output needs an integer sum beside its float one
 BYTES, PAIRS = ir.VectorType(i8, 4 * LANES), ir.VectorType(i16, 2 * LANES)
 VNNI = LANES >= 8 and (target().has("avx512vnni") or (LANES == 8 and target().has("avxvnni")))
 
@@ -25,6 +26,11 @@ VNNI = LANES >= 8 and (target().has("avx512vnni") or (LANES == 8 and target().ha
 def _signed(block: Block) -> bool:
     """Without VNNI, 8-bit codes stay signed: unsigned, a pair of products would overflow 16 bits."""
     return block.bits == 8 and not VNNI
+
+
+def _pinned(b: Any, value: Any) -> Any:
+    """The value, computed here and now. Left free to reorder integer sums, LLVM spills most of a tile to memory."""
+    return b.asm(ir.FunctionType(value.type, [value.type]), "", "=v,0", [value], side_effect=True)
 
 
 class Dot:
@@ -60,7 +66,7 @@ class Dot:
             w = call_llvm(b, f"llvm.abs.v{4 * LANES}i8", BYTES, w, ir.IntType(1)(0))
         name = "llvm.x86.avx2.pmadd.ub.sw" if LANES == 8 else "llvm.x86.avx512.pmaddubs.w.512"
         pairs = call_llvm(b, name, PAIRS, w, x)
-        self._pairs.append(b.add(self._pairs[-1], pairs) if self._pairs else pairs)
+        self._pairs.append(_pinned(b, b.add(self._pairs[-1], pairs) if self._pairs else pairs))
         if len(self._pairs) == 32767 // (2 * 127 * min(128, 2**self.block.bits - 1)):
             self.total()
 
@@ -68,7 +74,7 @@ class Dot:
         if self._pairs:
             name = "llvm.x86.avx2.pmadd.wd" if LANES == 8 else "llvm.x86.avx512.pmaddw.d.512"
             widened = call_llvm(self.b, name, WORDS, self._pairs[-1], PAIRS([1] * 2 * LANES))
-            self._total, self._pairs = self.b.add(self._total, widened), []
+            self._total, self._pairs = _pinned(self.b, self.b.add(self._total, widened)), []
         return self._total
 
 
@@ -76,14 +82,16 @@ def _group_bytes(block: Block) -> int:
     return PANEL * block.bytes * GROUP // block.weights
 
 
-def _group(v: Vectors, kind: str, w: Any, group: Any, lines: list[Any], sums: list[list[Any]], soon: Any) -> None:
-    """One group of one panel. `lines` and `sums` have an entry for each row.
+def _group(
+    v: Vectors, kind: str, w: Any, group: Any, which: range, lines: list[Any], sums: list[list[Any]], soon: Any
+) -> None:
+    """One group, for some halves of one panel. `lines` and `sums` have an entry for each row.
 
     `soon` lies one block on. A group's worth of later weights is asked for bit by bit: a burst stalls the loads.
     """
     b, block = v.b, BLOCKS[kind]
-    halves = [unpack(v, kind, w, group, half) for half in (0, 1)]
-    pieces, wanted = len(halves[0].scales), range(0, _group_bytes(block), 64)
+    halves = [unpack(v, kind, w, group, half) for half in which]
+    pieces, wanted = len(halves[0].scales), range(0, 0 if which.start else _group_bytes(block), 64)
 
     def entry(line: Any, index: int, of: Any) -> Any:
         return v.splat(v.load(v.at(line, (index, 4)), of))
@@ -103,7 +111,7 @@ def _group(v: Vectors, kind: str, w: Any, group: Any, lines: list[Any], sums: li
                 for dot, four in zip(row, codes, strict=True):
                     dot.add(four, inputs)
         for line, row, totals in zip(lines, dots, sums, strict=True):
-            for half, dot, total in zip(halves, row, totals, strict=True):
+            for half, dot, total in zip(halves, row, totals[which.start : which.stop], strict=True):
                 scale = b.fmul(half.scales[piece], entry(line, SCALE, f32))
                 value = v.fma(b.sitofp(dot.total(), FLOATS), scale, b.load(total))
                 if half.minimum is not None:
@@ -121,9 +129,9 @@ def block_tile(kind: str) -> Any:
         sums = [[cgutils.alloca_once_value(builder, FLOATS(None)) for _ in range(2)] for _ in range(rows)]
         with cgutils.for_range(builder, builder.udiv(depth, i64(GROUP))) as loop:
             lines = [v.at(x, (4 * r, x_stride), (loop.index, 4 * LINE)) for r in range(rows)]
-            _group(
-                v, kind, w, loop.index, lines, sums, v.at(w, (loop.index, _group_bytes(block)), (PANEL, block.bytes))
-            )
+            soon = v.at(w, (loop.index, _group_bytes(block)), (PANEL, block.bytes))
+            for which in [range(2)] if ROOMY or rows == 1 else [range(1), range(1, 2)]:
+                _group(v, kind, w, loop.index, which, lines, sums, soon)
         for r, row in enumerate(sums):
             for n, total in enumerate(row):
                 v.store(v.at(y, (4 * r, y_stride), (n, 4 * LANES)), builder.load(total))
