@@ -13,7 +13,7 @@ from tokenglass.engine.task import NOT_A_NUMBER, Task, broken
 from tokenglass.models.network import Logits
 from tokenglass.runs.record import Alternative, Step, as_piece
 from tokenglass.sampling.draw import draw
-from tokenglass.sampling.sampler import Distribution, Funnel, apply_stages
+from tokenglass.sampling.sampler import Distribution, Funnel, apply_stages, distribution_of
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.decoder import StreamDecoder
 from tokenglass.text.tokenizer import Tokenizer
@@ -51,8 +51,7 @@ class Generation(Task):
         if broken(best):
             self.stop("error", f"Step {len(self.steps)} failed. {NOT_A_NUMBER}")
             return False
-        raw = Distribution(logits, self._token_ids) if best > -math.inf else None
-        if raw is None or not len(raw.candidates):
+        if (raw := distribution_of(logits, self._token_ids, best)) is None:
             self.stop("no_continuation")
             return False
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from tokenglass.errors import InputError
 from tokenglass.runs.record import Document, Request
 from tokenglass.sampling.settings import checked
+from tokenglass.sampling.settings import whole as whole
 
 if TYPE_CHECKING:
     from tokenglass.api.model import Model
@@ -14,12 +15,6 @@ if TYPE_CHECKING:
 
 MOST_LISTED = 1000
 PromptLike = str | Sequence[int] | Sequence[Mapping[str, Any]]
-
-
-def whole(name: str, value: Any, low: int, high: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise InputError(f"{name} cannot be {value!r:.80}. Give a whole number from {low} to {high}.")
-    return int(value)
 
 
 def place(name: str, value: Any, count: int) -> int:

@@ -12,7 +12,7 @@ from tokenglass.explain.drawing import counted, percent, probability_bar, table,
 from tokenglass.kernels import sums
 from tokenglass.models.network import Logits
 from tokenglass.runs.record import Piece, as_piece
-from tokenglass.sampling.sampler import Distribution, Funnel
+from tokenglass.sampling.sampler import Distribution, Funnel, distribution_of
 from tokenglass.sampling.settings import Settings
 from tokenglass.sampling.stages import Candidates
 from tokenglass.text.visible import visible
@@ -45,8 +45,7 @@ class Odds:
 
 def distribution(model: Model, logits: Logits) -> Distribution | None:
     """None where the model allows no token at all."""
-    raw = Distribution(logits, model.token_ids) if logits.max() > -math.inf else None
-    return raw if raw and len(raw.candidates) else None
+    return distribution_of(logits, model.token_ids, float(logits.max()))
 
 
 def finite(value: float) -> float | None:

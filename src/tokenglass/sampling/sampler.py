@@ -38,6 +38,12 @@ class Distribution:
         return [int(token) for token in self.candidates.ids[self.candidates.best(count)]]
 
 
+def distribution_of(logits: NDArray[np.float32], token_ids: NDArray[np.intp], best: float) -> Distribution | None:
+    """None where the model allows no token at all. `best` is the largest logit."""
+    raw = Distribution(logits, token_ids) if best > -math.inf else None
+    return raw if raw and len(raw.candidates) else None
+
+
 @dataclass(frozen=True)
 class Funnel:
     """The candidates after each stage that is switched on, in order."""

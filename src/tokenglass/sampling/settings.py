@@ -51,13 +51,14 @@ def _number(low: float, high: float) -> Check:
     return check
 
 
-def _whole(low: int, high: int = 2**31 - 1) -> Check:
-    def check(name: str, value: Any) -> int:
-        if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-            raise _wrong(name, value, f"a whole number from {low} to {high}")
-        return int(value)
+def whole(name: str, value: Any, low: int, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise _wrong(name, value, f"a whole number from {low} to {high}")
+    return int(value)
 
-    return check
+
+def _whole(low: int, high: int = 2**31 - 1) -> Check:
+    return lambda name, value: whole(name, value, low, high)
 
 
 def _flag(name: str, value: Any) -> bool:
