@@ -31,6 +31,8 @@ def changed(file, path, value, *, seal=True):
 def test_format_1_opens_and_its_run_is_made_again(llama):
     run = tg.open_run(SAMPLE)
     assert (run.id, run.settings.logit_bias, run.settings.stop) == ("a1a1a1a1a1a1", {9: -1e30}, ("zz",))
+    written, stored = json.loads(tg.to_json(run)), json.loads(SAMPLE.read_text())
+    assert (written.keys(), written["format"], written["request"]) == (stored.keys(), 1, stored["request"])
     again = llama.start(llama.prepare(run.request, vars(run.settings))).run
     assert (again.prompt, again.steps, again.text, again.digest) == (run.prompt, run.steps, run.text, run.digest)
 
@@ -72,7 +74,7 @@ def test_an_edited_file_opens_only_when_allowed(tmp_path, path, value, seal, cau
 @pytest.mark.parametrize(
     ("path", "value", "cause"),
     [
-        ("format", 2, "newer format 2.*Upgrade"),
+        ("format", 3, "newer format 3.*Upgrade"),
         ("format", "1", "format must be a whole number"),
         ("format", 0, "format must be a whole number"),
         ("numerics.rounding", "new", "numerics.rounding.*newer"),
@@ -108,7 +110,7 @@ def test_a_malformed_file_is_refused_under_any_checksum(tmp_path, path, value, c
         (b"", "is empty"),
         (b"The sky is blue.\n", "is not a run file"),
         (b'{"format": 1, "rules": []}', "not a run file"),
-        (b'{"format": 2}', "newer format"),
+        (b'{"format": 3}', "newer format"),
         (SAMPLE.read_bytes()[:3000], "cut off"),
         (SAMPLE.read_bytes() * 2, "more than one JSON value"),
         (SAMPLE.read_text().encode("utf-16")[:3001], "cut off"),

@@ -9,7 +9,7 @@ from tokenglass.context.messages import Message
 from tokenglass.context.rendering import render_messages
 from tokenglass.errors import InputError
 from tokenglass.files import TEXT_LIMIT
-from tokenglass.runs.record import Document, Part, Prompt, Request, as_piece, hash_of_text
+from tokenglass.runs.record import LeftOut, Part, Prompt, Request, as_piece, hash_of_text
 from tokenglass.text import template
 from tokenglass.text.tokenizer import Encoding, Span, Tokenizer
 
@@ -32,14 +32,15 @@ class Assembled:
     notices: tuple[str, ...] = ()
 
 
-def _with_documents(documents: Sequence[Document], question: str, name: str) -> tuple[str, list[Stretch]]:
-    """Documents go ahead of the question, each under its name."""
+def _with_attachments(request: Request, question: str) -> tuple[str, list[Stretch]]:
+    """Documents, each under its name, and then notes go ahead of the question."""
+    headed = [("document", document, f"Document {document.name}:\n") for document in request.documents]
+    headed += [("note", note, "Saved note: ") for note in request.notes]
     text, stretches = "", []
-    for document in documents:
-        heading = f"Document {document.name}:\n"
-        stretches.append(Stretch("document", document.name, len(text), len(text) + len(heading) + len(document.text)))
-        text += heading + document.text + ("\n" if document.text.endswith("\n") else "\n\n")
-    return text + question, [*stretches, Stretch("user", name, len(text), len(text) + len(question))]
+    for source, item, heading in headed:
+        stretches.append(Stretch(source, item.name, len(text), len(text) + len(heading) + len(item.text)))
+        text += heading + item.text + ("\n" if item.text.endswith("\n") else "\n\n")
+    return text + question, [*stretches, Stretch("user", "user", len(text), len(text) + len(question))]
 
 
 def label_messages(messages: Sequence[Message]) -> list[tuple[str, str]]:
@@ -57,14 +58,15 @@ def label_messages(messages: Sequence[Message]) -> list[tuple[str, str]]:
 def _chat(request: Request, tokenizer: Tokenizer) -> tuple[str, list[Stretch], list[Span]]:
     messages, source = [dict(message) for message in request.messages or ()], request.template
     labels = label_messages(messages)
-    if request.documents and ("user", "user") not in labels:
-        raise InputError("Documents are sent with a user's message, and there is none. Add one.")
+    attached = request.documents or request.notes
+    if attached and ("user", "user") not in labels:
+        raise InputError("Documents and notes are sent with a user's message, and there is none. Add one.")
     inner: list[Stretch] = []
     for message, label in zip(messages, labels, strict=True):
         if message["role"] == "developer" and "developer" not in (source or ""):
             message["role"] = "system"
-        if label == ("user", "user") and request.documents:
-            message["content"], inner = _with_documents(request.documents, message["content"], "user")
+        if label == ("user", "user") and attached:
+            message["content"], inner = _with_attachments(request, message["content"])
 
     def render(given: Sequence[Message]) -> str:
         if source is None:
@@ -120,12 +122,16 @@ def assemble(request: Request, tokenizer: Tokenizer) -> Assembled:
         if request.documents:
             raise InputError("Documents cannot be added to a prompt of ids. Give the prompt as text.")
         return Assembled(_from_ids(request.ids, tokenizer))
-    texts = [request.text or "", *(m["content"] for m in request.messages or ()), *(d.text for d in request.documents)]
+    texts = [
+        request.text or "",
+        *(m["content"] for m in request.messages or ()),
+    ]
+    texts += [item.text for item in (*request.documents, *request.notes)]
     if sum(map(len, texts)) > TEXT_LIMIT:
         raise InputError(f"The prompt is longer than the limit of {TEXT_LIMIT:,} characters. Shorten it.")
     notices = []
     if request.messages is None:
-        text, stretches = _with_documents(request.documents, request.text or "", "user")
+        text, stretches = _with_attachments(request, request.text or "")
         plain = [(stretch.start, stretch.end) for stretch in stretches[:-1]]
     else:
         text, stretches, plain = _chat(request, tokenizer)
@@ -136,4 +142,6 @@ def assemble(request: Request, tokenizer: Tokenizer) -> Assembled:
         names = ", ".join(f"U+{ord(character):04X}" for character in lost[:8])
         notices.append(f"The tokenizer lacks tokens for {names}, so the model does not see those characters whole.")
     tokens = tuple(as_piece(tokenizer.piece(n)) for n in encoding.ids)
-    return Assembled(Prompt(text, tuple(encoding.ids), tokens, _parts(text, encoding, stretches)), tuple(notices))
+    left_out = tuple(LeftOut(w.source, w.name, hash_of_text(w.text), w.reason) for w in request.left_out)
+    prompt = Prompt(text, tuple(encoding.ids), tokens, _parts(text, encoding, stretches), left_out)
+    return Assembled(prompt, tuple(notices))

@@ -26,7 +26,8 @@ def _expand(data: Any) -> Any:
 def _texts(data: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
     """Where the record holds what was asked and answered."""
     request = data["request"]
-    yield from ((document, "text") for document in request["documents"])
+    for key in ("documents", "notes", "left_out"):
+        yield from ((holder, "text") for holder in request.get(key, ()))
     yield from ((message, "content") for message in request["messages"] or ())
     if request["text"] is not None:
         yield request, "text"

@@ -10,7 +10,7 @@ from typing import Any
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.visible import harmless
 
-FORMAT = 1
+FORMAT = 2
 
 # A token's text, or its bytes as numbers where it holds part of a character.
 Piece = str | tuple[int, ...]
@@ -58,6 +58,17 @@ class Document:
     name: str
     text: str
     origin: str | None = None  # the file it was read from
+    lines: tuple[int, int] | None = None  # first and last, from 1, if it is a passage of that file
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """Something that the application had and did not send."""
+
+    source: str  # history, tool, document or note
+    name: str
+    text: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -71,11 +82,18 @@ class Request:
     template: str | None = None
     variables: dict[str, Any] = field(default_factory=dict)
     date: str | None = None  # what the template was told is now
+    notes: tuple[Document, ...] = ()
+    left_out: tuple[Withheld, ...] = ()
+    tools: tuple[dict[str, Any], ...] = ()  # in OpenAI's form
+    tool_choice: str | dict[str, Any] | None = None  # likewise
+    parallel_tool_calls: bool = True
+    schema: dict[str, Any] | None = None  # the answer is JSON that follows it
+    prefill: bool = False  # the last message is the assistant's, and the answer continues it
 
 
 @dataclass(frozen=True)
 class Part:
-    source: str  # template, system, history, document, tool or user
+    source: str  # template, system, history, document, note, tool or user
     name: str
     hash: str
     tokens: tuple[int, int]
@@ -97,6 +115,9 @@ class Prompt:
     tokens: tuple[Piece, ...]
     parts: tuple[Part, ...]
     left_out: tuple[LeftOut, ...] = ()
+
+    def part_at(self, token: int) -> str | None:
+        return next((part.name for part in self.parts if token in range(*part.tokens)), None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,6 +149,31 @@ class Usage:
 
 
 @dataclass(frozen=True)
+class Reuse:
+    """Why the prefix cache gave no more than `usage.cached_tokens`."""
+
+    ended: str  # whole_prompt, differs, new_text, evicted or off
+    part: str | None  # the name of the prompt's part that holds the next token
+    recomputed_tokens: int  # computed a second time, after giving way to other runs
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # JSON, as the model wrote it
+
+
+@dataclass(frozen=True)
+class Reply:
+    """An answer's text taken apart."""
+
+    content: str
+    reasoning: str | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+
+
+@dataclass(frozen=True)
 class Timing:
     started: str
     prompt_seconds: float  # until the opening token was chosen
@@ -149,11 +195,13 @@ class Run:
     prompt: Prompt
     steps: tuple[Step, ...]
     text: str
+    reply: Reply | None = None  # None if the text holds neither reasoning nor a tool call
     stop_reason: str
     stop_detail: str | None = None  # the stop string that matched, or what the error was
     notices: tuple[str, ...] = ()
     digest: str
     usage: Usage
+    reuse: Reuse | None = None
     timing: Timing
 
     def __str__(self) -> str:

@@ -16,7 +16,7 @@ Inputs = dict[Key, Any]  # a key that one run lacks stands for something that it
 
 WEIGHTS, TOKENIZER, TEMPLATE = ("weights", None), ("model", "tokenizer"), ("template", None)
 ORDER, WHOLE_REQUEST, CHOICE = ("order", None), ("whole request", None), ("choice", None)
-TAKEN_APART = ("messages", "text", "ids", "documents", "template", "variables")
+TAKEN_APART = ("messages", "text", "ids", "documents", "template", "variables", "left_out")
 
 
 @dataclass(frozen=True)
