@@ -62,7 +62,7 @@ def test_with_no_cache_at_all(folders, name):
 def test_cold_and_warm_prefix_cache(folders, name):
     model = digests.load(folders[name], page_size=8)
     cold, warm = (model.complete(PROMPT, **SETTINGS) for _ in range(2))
-    assert (cold.usage.cached_tokens, warm.usage.cached_tokens) == (0, 72)
+    assert (cold.usage.cached_tokens, warm.usage.cached_tokens) == (0, len(PROMPT) - 1)
     assert fingerprint(cold) == fingerprint(warm) == PINNED[name]
 
 

@@ -7,14 +7,15 @@ from hypothesis import strategies as st
 
 import tokenglass as tg
 from tokenglass.engine import cache
-from tokenglass.engine.scheduler import Progress, schedule
+from tokenglass.engine.scheduler import ROWS_BESIDE_WRITERS, Progress, schedule
 
 LONG = {"max_tokens": 200, "ignore_eos": True}
 
 
-def test_a_long_prompt_does_not_hold_up_those_that_are_writing():
+def test_a_long_prompt_holds_up_neither_writers_nor_a_short_prompt():
     prompt, writing = Progress([0] * 500, 499), Progress([0] * 9, 3, computed=8)
-    assert schedule([prompt, writing, Progress([0] * 5, 4)], rows=64, logit_rows=8) == [63, 9, 0]
+    assert schedule([prompt, writing, Progress([0] * 5, 4)], rows=64, logit_rows=8) == [58, 9, 5]
+    assert schedule([prompt, writing], rows=264, logit_rows=8) == [ROWS_BESIDE_WRITERS - 1, 9]
 
 
 @given(st.lists(st.tuples(*[st.integers(0, 40)] * 3), min_size=1), st.integers(1, 50), st.integers(1, 9))

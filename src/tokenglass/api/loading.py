@@ -12,17 +12,25 @@ from tokenglass.api.names import model_name, table_path
 from tokenglass.checkpoints.defaults import unapplied_settings
 from tokenglass.checkpoints.finding import find_checkpoint
 from tokenglass.checkpoints.hashes import hash_of
+from tokenglass.engine.cache import UNLIMITED
 from tokenglass.engine.loop import Engine
 from tokenglass.errors import InputError, ModelError
 from tokenglass.kernels.machine import default_threads
 from tokenglass.models.lora import load_adapter
+from tokenglass.models.network import Network
 from tokenglass.models.table import Table, read_table, table_language
 from tokenglass.models.transformer import Transformer
 from tokenglass.models.weights import load_weights
 from tokenglass.runs.record import Identity, Numerics, hash_of_text
 from tokenglass.sampling.settings import checked
 
-LIMITS = {"threads": (1, 1024), "chunk_size": (1, 8192), "page_size": (1, 8192), "prefix_cache_bytes": (0, 2**62)}
+LIMITS = {
+    "threads": (1, 1024),
+    "chunk_size": (1, 8192),
+    "page_size": (1, 8192),
+    "prefix_cache_bytes": (0, UNLIMITED),
+    "cache_limit_bytes": (1, UNLIMITED),
+}
 
 
 @dataclass(frozen=True)
@@ -33,11 +41,18 @@ class Tuning:
     chunk_size: int
     page_size: int
     prefix_cache_bytes: int
+    cache_limit_bytes: int
+    speculate: bool
+
+    def engine(self, network: Network) -> Engine:
+        return Engine(network, self.prefix_cache_bytes, self.cache_limit_bytes, speculate=self.speculate)
 
     def __post_init__(self) -> None:
         for name, (low, high) in LIMITS.items():
             if type(value := getattr(self, name)) is not int or not low <= value <= high:
                 raise InputError(f"{name} cannot be {value!r:.80}. Give a whole number from {low} to {high}.")
+        if not isinstance(self.speculate, bool):
+            raise InputError(f"speculate cannot be {self.speculate!r:.80}. Give True or False.")
 
 
 def load(
@@ -54,10 +69,14 @@ def load(
     chunk_size: int = 264,
     page_size: int = 32,
     prefix_cache_bytes: int = 192 << 20,
+    cache_limit_bytes: int | None = None,
+    speculate: bool = True,
 ) -> Model:
     """Load a model by hub or Ollama name, or from a folder, a GGUF file or a table model's JSON file."""
     name = model_name(name)
-    tuning = Tuning(default_threads() if threads is None else threads, chunk_size, page_size, prefix_cache_bytes)
+    threads = default_threads() if threads is None else threads
+    limit = UNLIMITED if cache_limit_bytes is None else cache_limit_bytes
+    tuning = Tuning(threads, chunk_size, page_size, prefix_cache_bytes, limit, speculate)
     variant = Variant(quantize, cache_type, None if adapter is None else os.fspath(adapter), rotary)
     asked = checked({"context": context})
     try:
@@ -85,9 +104,7 @@ def _load_table(path: Path, tuning: Tuning, asked: dict[str, int]) -> Model:
     weights, template = hash_of(msgspec.to_builtins(table.rules)), language.template and hash_of_text(language.template)
     identity = Identity(str(path), None, weights, hash_of(table.context), language.tokenizer.hash, template)
     own = {"context": table.context, "end_ids": [table.vocabulary.index(table.end)] if table.end else []}
-    return Model(
-        Engine(network, tuning.prefix_cache_bytes), language, identity, Numerics(), {"model": own, "load": asked}
-    )
+    return Model(tuning.engine(network), language, identity, Numerics(), {"model": own, "load": asked})
 
 
 def _load_transformer(blueprint: Blueprint, tuning: Tuning, asked: dict[str, int]) -> Model:
@@ -105,7 +122,7 @@ def _load_transformer(blueprint: Blueprint, tuning: Tuning, asked: dict[str, int
         for key in unapplied_settings(checkpoint.generation_config)
     ]
     defaults = {"model": own, "generation_config": blueprint.stated, "load": asked}
-    engine, identity = Engine(network, tuning.prefix_cache_bytes), blueprint.identity(threads)
+    engine, identity = tuning.engine(network), blueprint.identity(threads)
     return Model(
         engine, checkpoint.language, identity, blueprint.numerics, defaults, [*blueprint.plan.notices, *notices]
     )

@@ -19,7 +19,7 @@ from tokenglass.engine.task import Reading
 from tokenglass.errors import ContextLengthError, InputError, TokenglassError
 from tokenglass.models.network import Logits
 from tokenglass.notices import announce
-from tokenglass.runs.record import Document, Identity, Numerics, Prompt, Request, Run, Timing, Usage, digest_of
+from tokenglass.runs.record import Document, Identity, Numerics, Prompt, Request, Reuse, Run, Timing, Usage, digest_of
 from tokenglass.sampling.settings import Settings, resolve
 
 
@@ -145,6 +145,7 @@ class Model:
         """Hand an order to the engine. `Generation` explains `forced` and `draft`."""
         self._check_ids([*(forced or {}).values(), *draft], "the tokens given")
         prompt, started = order.prompt, datetime.now(UTC).isoformat(timespec="milliseconds")
+        run_id = secrets.token_hex(6)
         generation = Generation(
             prompt.ids, order.settings, self.tokenizer, self.token_ids, choice=choice, forced=forced, draft=draft
         )
@@ -152,7 +153,7 @@ class Model:
         def record() -> Run:
             g = generation
             run = Run(
-                id=secrets.token_hex(6),
+                id=run_id,
                 choice=choice,
                 parent=parent,
                 numerics=self.numerics,
@@ -168,13 +169,14 @@ class Model:
                 notices=order.notices,
                 digest=digest_of(prompt.ids, g.steps),
                 usage=Usage(len(prompt.ids), g.cached, len(g.steps)),
+                reuse=Reuse(g.match_ended, prompt.part_at(g.cached), g.recomputed) if g.match_ended else None,
                 timing=Timing(started, round(g.opened - g.began, 6), round(g.ended - g.opened, 6)),
             )
             if self.on_run:
                 self.on_run(run)
             return run
 
-        return Stream(self.engine, generation, record)
+        return Stream(run_id, self.engine, generation, record)
 
     def _check_ids(self, ids: Iterable[int], where: str) -> None:
         width = self.engine.network.vocabulary

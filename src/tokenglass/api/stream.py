@@ -1,5 +1,6 @@
 """An answer while it is being written."""
 
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -30,10 +31,12 @@ class Interrupted(KeyboardInterrupt):
 class Stream:
     """Iterate for pieces of text, which join to `run.text`. Streams that are open together share forward passes."""
 
-    def __init__(self, engine: Engine, generation: Generation, record: Callable[[], Run]) -> None:
+    def __init__(self, run_id: str, engine: Engine, generation: Generation, record: Callable[[], Run]) -> None:
+        self.id = run_id
         self._engine, self._generation, self._record = engine, generation, record
         self._given = 0
         self._run: Run | None = None
+        self._recording = threading.Lock()
         engine.submit(generation)
         weakref.finalize(self, setattr, generation, "abandoned", True)
 
@@ -62,6 +65,16 @@ class Stream:
         self._engine.cancel(self._generation)
         return self._finished()
 
+    def watch(self, wake: Callable[[], object]) -> Generation:
+        """For a caller that must not wait, while a `Driver` runs the passes.
+
+        `wake` is called from the thread that ran a pass, whenever the generation has moved on or stopped, and must
+        return at once. The generation's `steps` and `pieces` grow by appending and are whole once `stop_reason` is
+        set. Set its `abandoned` to stop it, and call `cancel` for the record.
+        """
+        self._generation.wake = wake
+        return self._generation
+
     def __enter__(self) -> Self:
         return self
 
@@ -69,9 +82,10 @@ class Stream:
         self.cancel()
 
     def _finished(self) -> Run:
-        if self._run is None:
-            self._run = self._record()
-        return self._run
+        with self._recording:
+            if self._run is None:
+                self._run = self._record()
+            return self._run
 
     def _succeeded(self) -> Run:
         if self._finished().stop_reason == "error":

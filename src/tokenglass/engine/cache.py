@@ -1,17 +1,17 @@
 """The pages of the key and value cache: made as sequences grow, and shared between those that open alike.
 
-A full page is named by the ids up to its end. Exactness makes any page of that name as good as any other.
+Full pages are shared. A page that matches in part is copied, and the sequence writes on over the slots that differ.
 """
 
-import hashlib
-import struct
 from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from tokenglass.engine.prefixes import START, Prefixes, name_after
 from tokenglass.kernels.pages import Page, PageShape
 
-MOST_IDLE_PAGES = 8192
+UNLIMITED = 2**62
+MOST_IDLE_PAGES, MOST_REMEMBERED = 8192, 8192
 
 
 @dataclass
@@ -21,15 +21,20 @@ class Lease:
     pages: list[Page] = field(default_factory=list)
     names: list[bytes] = field(default_factory=list)
 
+    @property
+    def name(self) -> bytes:
+        return self.names[-1] if self.names else START
+
 
 class PageCache:
-    def __init__(self, shape: PageShape, idle_bytes: int) -> None:
-        self.shape = shape
+    def __init__(self, shape: PageShape, idle_bytes: int, limit_bytes: int = UNLIMITED) -> None:
+        """`limit_bytes` is for all pages, held or idle."""
+        self.shape, self.most_pages = shape, limit_bytes // max(1, shape.bytes)
         self._most_idle = min(idle_bytes // max(1, shape.bytes), MOST_IDLE_PAGES) if idle_bytes else 0
         self._holders: Counter[Page] = Counter()
         self._idle: OrderedDict[Page, None] = OrderedDict()  # the longest unused leads
-        self._pages: dict[bytes, Page] = {}
-        self._names: dict[Page, bytes] = {}
+        self._known: Prefixes[Page] = Prefixes()
+        self._evicted: OrderedDict[bytes, None] = OrderedDict()  # names, kept to say why a match ended
 
     @property
     def held(self) -> int:
@@ -39,64 +44,91 @@ class PageCache:
     def idle(self) -> int:
         return len(self._idle)
 
-    def _next_name(self, lease: Lease, ids: Sequence[int]) -> bytes:
-        slots, start = self.shape.slots, len(lease.names) * self.shape.slots
-        before = lease.names[-1] if lease.names else b""
-        return hashlib.sha256(before + struct.pack(f"{slots}q", *ids[start : start + slots])).digest()
+    @property
+    def shares(self) -> bool:
+        return self._most_idle > 0
 
-    def reuse(self, lease: Lease, ids: Sequence[int], limit: int) -> int:
-        """Extend a lease of full pages with those that hold the next ids, up to position `limit`. Returns its end."""
-        while (len(lease.pages) + 1) * self.shape.slots <= limit:
-            name = self._next_name(lease, ids)
-            if (page := self._pages.get(name)) is None:
-                break
+    def lacking(self, lease: Lease, positions: int) -> int:
+        """How many more pages a lease needs for so many positions."""
+        return max(0, -(-positions // self.shape.slots) - len(lease.pages))
+
+    def _next_ids(self, lease: Lease, ids: Sequence[int], limit: int) -> tuple[int, ...]:
+        start = len(lease.names) * self.shape.slots
+        return tuple(ids[start : min(limit, start + self.shape.slots)])
+
+    def reuse(self, lease: Lease, ids: Sequence[int], limit: int) -> None:
+        """Fill an empty lease with the full pages that hold the opening ids, up to position `limit`."""
+        while True:
+            page, length = self._known.longest(lease.name, wanted := self._next_ids(lease, ids, limit))
+            if page is None or length < self.shape.slots:
+                return
             self._idle.pop(page, None)
             self._holders[page] += 1
             lease.pages.append(page)
-            lease.names.append(name)
-        return len(lease.pages) * self.shape.slots
+            lease.names.append(name_after(lease.name, wanted))
+
+    def borrow(self, lease: Lease, ids: Sequence[int], limit: int) -> tuple[int, str]:
+        """After `reuse`, copy the page that matches furthest. Returns where the match ends, and why there."""
+        start = len(lease.names) * self.shape.slots
+        page, length = self._known.longest(lease.name, wanted := self._next_ids(lease, ids, limit))
+        if not self.shares:
+            reason = "off"
+        elif start + length == limit:
+            reason = "whole_prompt"
+        elif self._evicted and name_after(lease.name, wanted) in self._evicted:
+            reason = "evicted"
+        else:
+            reason = "differs" if page and length < len(self._known.entries[page][1]) else "new_text"
+        if page and length:
+            self.grow(lease, start + length)  # which may recycle that very page, as it is
+            if lease.pages[-1] is not page:
+                lease.pages[-1].copy_from(page)
+        return start + length, reason
 
     def grow(self, lease: Lease, positions: int) -> None:
-        while len(lease.pages) * self.shape.slots < positions:
-            page = self._evict() if self._idle and self.idle >= self._most_idle else Page(self.shape)
+        for _ in range(self.lacking(lease, positions)):
+            full = self.idle >= self._most_idle or self.held + self.idle >= self.most_pages
+            page = self._evict() if self._idle and full else Page(self.shape)
             self._holders[page] = 1
             lease.pages.append(page)
 
-    def share(self, lease: Lease, ids: Sequence[int], computed: int) -> None:
-        """Offer the pages that have filled up to other sequences."""
-        while (len(lease.names) + 1) * self.shape.slots <= computed:
-            name, page = self._next_name(lease, ids), lease.pages[len(lease.names)]
-            lease.names.append(name)
-            if self._most_idle and name not in self._pages:
-                self._pages[name], self._names[page] = page, name
+    def share(self, lease: Lease, ids: Sequence[int], computed: int, *, unfilled: bool = False) -> None:
+        """Offer the pages that have filled up to other sequences, and the `unfilled` last one if asked."""
+        while self.shares and (held := self._next_ids(lease, ids, computed)):
+            full = len(held) == self.shape.slots
+            if full or unfilled:
+                self._known.add(lease.pages[len(lease.names)], lease.name, held)
+            if not full:
+                return
+            lease.names.append(name_after(lease.name, held))
 
     def release(self, lease: Lease, *, spoiled: bool = False) -> None:
         """Later pages go idle sooner, so that an opening outlives what followed it."""
         for page in reversed(lease.pages):
             if spoiled:
-                self._unname(page)
+                self._known.remove(page)
             self._holders[page] -= 1
             if not self._holders[page]:
                 del self._holders[page]
-                if page in self._names:
+                if page in self._known.entries:
                     self._idle[page] = None
         lease.pages.clear()
         lease.names.clear()
         while self.idle > self._most_idle:
             self._evict()
 
-    def _unname(self, page: Page) -> None:
-        if page in self._names:
-            del self._pages[self._names.pop(page)]
-
     def _evict(self) -> Page:
         page, _ = self._idle.popitem(last=False)
-        self._unname(page)
+        self._evicted[name_after(*self._known.entries[page])] = None
+        if len(self._evicted) > MOST_REMEMBERED:
+            self._evicted.popitem(last=False)
+        self._known.remove(page)
         return page
 
     def check(self, leases: Sequence[Lease]) -> None:
-        """The invariants: every page is held or idle and never both, and holders are counted right."""
+        """The invariants: every page is held or idle and never both, holders are counted right, and limits hold."""
         assert self._holders == Counter(page for lease in leases for page in lease.pages)
-        assert self._idle.keys() == self._names.keys() - self._holders.keys()
-        assert self._pages == {name: page for page, name in self._names.items()}
+        assert self._idle.keys() == self._known.entries.keys() - self._holders.keys()
         assert self.idle <= self._most_idle
+        assert self.held + self.idle <= self.most_pages
+        self._known.check()

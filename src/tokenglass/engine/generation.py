@@ -95,6 +95,13 @@ class Generation(Task):
             forced=number in self.forced,
         )
 
+    @property
+    def room(self) -> int:
+        most = self.settings.context
+        if self.settings.max_tokens is not None:
+            most = min(most, self._prompt_length + self.settings.max_tokens - 1)
+        return most - len(self.progress.ids)
+
     def _write(self, text: str) -> None:
         if text:
             self.pieces.append(text)

@@ -1,101 +1,137 @@
 """The loop: choose rows, compute them, hand out their logits. Every request goes through it, alone or among many."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from tokenglass.engine.cache import PageCache
+from tokenglass.engine.admission import admit, make_room, out_of_memory
+from tokenglass.engine.cache import UNLIMITED, PageCache
 from tokenglass.engine.interrupts import interrupts_deferred
 from tokenglass.engine.scheduler import schedule
 from tokenglass.engine.task import Task
 from tokenglass.kernels.batch import Feed
 from tokenglass.kernels.library import ieee_arithmetic
-from tokenglass.models.network import Network
+from tokenglass.models.network import Logits, Network
 
-MOST_ACTIVE = 32  # further tasks wait, and hold no pages
 LOGIT_ROWS = 48
+MOST_GUESSERS = 2  # with more tasks in a pass, arithmetic is the limit and a guess costs what it would save
 
 
 class Engine:
-    """It has no thread of its own: whoever waits for a task drives all of them."""
+    """It has no thread of its own: whoever waits for a task drives all of them, unless a `Driver` does."""
 
-    def __init__(self, network: Network, idle_bytes: int) -> None:
-        self.network, self.cache = network, PageCache(network.page_shape, idle_bytes)
-        self.tasks: list[Task] = []
-        self._lock = threading.Lock()
+    def __init__(
+        self, network: Network, idle_bytes: int, limit_bytes: int = UNLIMITED, *, speculate: bool = True
+    ) -> None:
+        self.network, self.cache = network, PageCache(network.page_shape, idle_bytes, limit_bytes)
+        self.speculate = speculate
+        self.tasks: list[Task] = []  # in order of arrival; replaced, never changed, so any thread may read it
+        self.has_work = threading.Event()
+        self._lock, self._turnstile, self._listing = threading.Lock(), threading.Lock(), threading.Lock()
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
         """The network and the cache belong to this thread meanwhile."""
-        with self._lock, interrupts_deferred(), ieee_arithmetic():
-            yield
+        with self._turnstile:  # a waiter holds it, so the thread that ran the last pass cannot jump the queue
+            self._lock.acquire()
+        try:
+            with interrupts_deferred(), ieee_arithmetic():
+                yield
+        finally:
+            self._lock.release()
 
     def submit(self, task: Task) -> None:
-        with self.exclusive():
-            self.tasks.append(task)
-            self._sweep()
+        """Never waits for a pass."""
+        if not task.stop_reason:
+            with self._listing:
+                self.tasks = [*self.tasks, task]
+            self.has_work.set()
 
     def cancel(self, task: Task) -> None:
         task.abandoned = True
-        with self.exclusive():
-            self._sweep()
+        if task in self.tasks:
+            with self.exclusive():
+                self._sweep()
 
     def advance(self, task: Task, enough: Callable[[], bool] = lambda: False) -> None:
         """Run passes until the task has stopped, or `enough()`."""
         while not (task.stop_reason or enough()):
-            with self.exclusive():
-                self._sweep()
-                if not (task.stop_reason or enough()):  # another thread may have done the work meanwhile
+            self.turn(lambda: not (task.stop_reason or enough()))  # another thread may do the work meanwhile
+        if failure := task.failure:
+            task.failure = None
+            raise failure
+
+    def turn(self, needed: Callable[[], bool] = lambda: True) -> None:
+        """One pass."""
+        with self.exclusive():
+            self._sweep()
+            try:
+                if needed():
                     self._step()
-                    self._sweep()
+            finally:
+                self._sweep()
 
     def _step(self) -> None:
-        active = self.tasks[:MOST_ACTIVE]
-        for task in active:
-            self._reuse_prefix(task)
+        tasks = self.tasks
+        active = admit(tasks, self.cache)
         stops = schedule([task.progress for task in active], self.network.capacity, LOGIT_ROWS)
-        chosen = [(task, feed) for task, stop in zip(active, stops, strict=True) if (feed := self._feed(task, stop))]
-        if not chosen:
+        fed = [
+            (task, feed) for task, stop in zip(active, stops, strict=True) if (feed := self._feed(task, stop, tasks))
+        ]
+        if not fed:
             return
         try:
-            logits = iter(self.network.forward([feed for _, feed in chosen]))
-            for task, feed in chosen:
-                rows = [(position, next(logits)) for position in range(feed.stop - feed.wanted, feed.stop)]
-                task.progress.computed = feed.stop
-                for position, row in rows:
-                    if not task.accept(position, row) or task.stop_reason:
-                        task.progress.computed = position + 1  # the later rows followed a wrong guess
-                        break
-                self.cache.share(task.lease, task.progress.ids, task.progress.computed)
+            logits = iter(self.network.forward([feed for _, feed in fed]))
+            for task, feed in fed:
+                self._hand_over(task, feed, [next(logits) for _ in range(feed.wanted)])
         except BaseException as error:
-            for task, _ in chosen:
+            for task, _ in fed:
                 if not task.stop_reason:
                     task.stop("error", f"The pass failed: {error!r}")
-            self._sweep()
             raise
 
-    def _reuse_prefix(self, task: Task) -> None:
+    def _feed(self, task: Task, stop: int, tasks: Sequence[Task]) -> Feed | None:
         progress = task.progress
-        if progress.computed == len(task.lease.pages) * self.cache.shape.slots:
-            reached = self.cache.reuse(task.lease, progress.ids, progress.wanted_from)
-            task.cached += reached - progress.computed
-            progress.computed = reached
-
-    def _feed(self, task: Task, stop: int) -> Feed | None:
-        progress = task.progress
-        if stop == progress.computed:
+        if not task.running or stop == progress.computed or not make_room(task, stop, tasks, self.cache):
             return None
         try:
             self.cache.grow(task.lease, stop)
         except MemoryError:
-            task.stop("error", f"Memory ran out at position {stop:,}. Use a shorter text, or free some memory.")
+            task.stop("error", out_of_memory(stop))
             return None
         return Feed(progress.ids, progress.computed, stop, progress.wanted(stop), task.lease.pages)
 
+    def _hand_over(self, task: Task, feed: Feed, rows: Sequence[Logits]) -> None:
+        progress = task.progress
+        progress.computed = feed.stop
+        try:
+            for position, row in enumerate(rows, feed.stop - feed.wanted):
+                if not task.accept(position, row) or task.stop_reason:
+                    progress.computed = position + 1  # the later rows followed a wrong guess
+                    break
+        except Exception as error:  # one task's fault is no other's
+            task.failure = error
+            task.stop("error", f"The step failed: {error!r}")
+        self.cache.share(task.lease, progress.ids, progress.computed, unfilled=feed.start <= progress.wanted_from)
+        if rows and not task.stop_reason:
+            if self.speculate and progress.left == 1 and len(self.tasks) <= MOST_GUESSERS:
+                most = self.cache.most_pages * self.cache.shape.slots - len(progress.ids)
+                progress.ids += task.guesser.guess(progress.ids, min(task.room, most))
+            task.wake()
+
     def _sweep(self) -> None:
+        stopped = set()
         for task in self.tasks:
             if task.abandoned and not task.stop_reason:
                 task.stop("cancelled")
             if task.stop_reason:
+                if task.running:
+                    self.cache.share(task.lease, task.progress.ids, task.progress.computed, unfilled=True)
                 self.cache.release(task.lease, spoiled=task.stop_reason == "error")
-        self.tasks = [task for task in self.tasks if not task.stop_reason]
+                task.running, task.leader = False, None
+                stopped.add(task)
+        if stopped:
+            with self._listing:
+                self.tasks = [task for task in self.tasks if task not in stopped]
+            for task in stopped:
+                task.wake()

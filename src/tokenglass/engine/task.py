@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tokenglass.engine.cache import Lease
 from tokenglass.engine.scheduler import Progress
+from tokenglass.engine.speculation import Guesser
 from tokenglass.models.network import Logits
 
 NOT_A_NUMBER = "The model's logits hold NaN or infinity. Its weights are probably damaged: get a fresh copy."
@@ -18,17 +19,30 @@ class Task:
     def __init__(self, ids: Sequence[int], wanted_from: int) -> None:
         self.progress = Progress(list(ids), wanted_from)
         self.lease = Lease()
+        self.running = False  # it has been let in, and may hold pages
+        self.leader: tuple[Task, int] | None = None  # an earlier task, and how many opening ids it will compute for us
+        self.guesser = Guesser()
         self.cached = 0  # positions that came from the prefix cache
+        self.match_ended: str | None = None  # why no more did
+        self.reached = 0  # where it stood when it last gave up its pages
+        self.recomputed = 0  # positions that were computed again for that reason
+        self.wake: Callable[[], object] = lambda: None
+        self.failure: Exception | None = None  # what `accept` raised, for whoever waits on this task
         self.abandoned = False  # anyone may set this, at any time: the engine then cancels the task
         self.stop_reason: str | None = None
         self.stop_detail: str | None = None
+
+    @property
+    def room(self) -> int:
+        """How many guessed ids may follow those that it has."""
+        return 0
 
     def accept(self, position: int, logits: Logits) -> bool:
         """Take the logits that follow ids[position]. False says that the ids after it have changed."""
         raise NotImplementedError
 
     def stop(self, reason: str, detail: str | None = None) -> None:
-        self.stop_reason, self.stop_detail = reason, detail
+        self.stop_detail, self.stop_reason = detail, reason  # in this order, for a thread that watches the reason
 
 
 class Reading(Task):

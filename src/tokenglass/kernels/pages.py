@@ -27,3 +27,6 @@ class Page:
         self.shape = shape
         self.data = allocate(shape.bytes).view(shape.kind)
         self.address: int = self.data.ctypes.data
+
+    def copy_from(self, other: "Page") -> None:
+        self.data[:] = other.data
