@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Annotated, NoReturn
 
 import typer
@@ -14,7 +15,10 @@ from tokenglass.cli.terminal import tell
 from tokenglass.errors import InputError, TokenglassError
 from tokenglass.notices import log
 
-COMMANDS = ("run", "tokens", "next", "score", "beam", "runs", "show", "replay", "branch", "why", "models", "bench")
+COMMANDS = (
+    *("run", "chat", "serve", "tokens", "next", "score", "beam", "runs", "show", "replay", "branch", "why"),
+    *("notes", "bill", "sample", "eval", "train", "models", "bench"),
+)
 
 app = typer.Typer(
     rich_markup_mode=None,
@@ -22,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for name in COMMANDS:
+for name in (name for name in COMMANDS if find_spec(f"tokenglass.cli.{name}")):
     app.add_typer(import_module(f"tokenglass.cli.{name}").app)
 
 

@@ -1,0 +1,1 @@
+"""Another endpoint as a source of observed runs."""
