@@ -32,8 +32,8 @@ def not_json(value: Any, where: str = "", depth: int = 0) -> str | None:
     return None
 
 
-def _are_ids(ids: Iterable[int]) -> bool:
-    return all(0 <= token < 2**31 for token in ids)
+def _are_ids(ids: Iterable[int | None]) -> bool:
+    return all(token is None or 0 <= token < 2**31 for token in ids)
 
 
 def _are_pieces(pieces: Iterable[Piece]) -> bool:
@@ -64,22 +64,40 @@ def _request_faults(request: Request) -> Iterator[str]:
         yield "request.date is not a date"
 
 
-def _step_ranges(step: Step) -> dict[str, bool]:
+def _step_ranges(step: Step, exact: bool) -> dict[str, bool]:
     return {
         "id": _are_ids([step.id]),
         "token": _are_pieces([step.token]),
-        "logprob": step.forced if step.logprob is None else step.logprob <= 0,
+        "logprob": (step.forced or not exact) if step.logprob is None else step.logprob <= 0,
         "top": all(_are_ids([other.id]) and _are_pieces([other.token]) and other.logprob <= 0 for other in step.top),
         "kept": _are_ids(step.kept.values()),
-        "probability": 0 <= step.probability <= 1,
-        "draw": 0 <= step.draw < 1,
+        "probability": step.probability is None or 0 <= step.probability <= 1,
+        "draw": step.draw is None or 0 <= step.draw < 1,
         "interval": step.interval is None or 0 <= step.interval[0] <= step.interval[1] <= 1,
     }
 
 
+def _unseen(run: Run) -> Iterator[tuple[str, Any]]:
+    """The fields that an observed run may leave null."""
+    yield from ((name, getattr(run, name)) for name in ("numerics", "digest"))
+    yield from ((f"model.{name}", getattr(run.model, name)) for name in ("weights", "config", "tokenizer"))
+    yield from ((f"usage.{name}", count) for name, count in vars(run.usage).items())
+    for n, step in enumerate(run.steps):
+        yield from ((f"steps[{n}].{key}", getattr(step, key)) for key in ("id", "probability", "draw", "logits_hash"))
+        yield from ((f"steps[{n}].top[{m}].id", other.id) for m, other in enumerate(step.top))
+
+
+def _kind_faults(run: Run) -> Iterator[str]:
+    if (run.kind == "observed") != (run.exchange is not None):
+        yield "exchange must be set in an observed run, and in no other"
+    if run.kind != "observed":
+        yield from (f"{name} is null, and the run is not observed" for name, value in _unseen(run) if value is None)
+
+
 def faults(run: Run) -> Iterator[str]:
     """Values that no run can have."""
-    prompt, timing = run.prompt, run.timing
+    prompt, timing, exact = run.prompt, run.timing, run.kind != "observed"
+    yield from _kind_faults(run)
     if not ID.fullmatch(run.id) or not ID.fullmatch(run.id if run.parent is None else run.parent):
         yield "id and parent must be 12 hex digits"
     yield from _request_faults(run.request)
@@ -91,7 +109,7 @@ def faults(run: Run) -> Iterator[str]:
         yield "prompt.ids and prompt.tokens differ in length"
     ranges = {
         "choice": _are_ids([run.choice]),
-        "prompt.ids": bool(prompt.ids) and _are_ids(prompt.ids),
+        "prompt.ids": bool(prompt.ids) == exact and _are_ids(prompt.ids),
         "prompt.tokens": _are_pieces(prompt.tokens),
         "prompt.parts": all(_are_ids([*part.tokens, *part.characters]) for part in prompt.parts),
         "usage": _are_ids(vars(run.usage).values()),
@@ -99,7 +117,8 @@ def faults(run: Run) -> Iterator[str]:
     }
     yield from (f"{name} is out of range" for name, within in ranges.items() if not within)
     for n, step in enumerate(run.steps):
-        yield from (f"steps[{n}].{name} is out of range" for name, within in _step_ranges(step).items() if not within)
+        ranges = _step_ranges(step, exact)
+        yield from (f"steps[{n}].{name} is out of range" for name, within in ranges.items() if not within)
 
 
 def _cover(spans: list[tuple[int, int]], length: int) -> bool:
@@ -109,10 +128,10 @@ def _cover(spans: list[tuple[int, int]], length: int) -> bool:
 
 def contradictions(run: Run) -> Iterator[str]:
     """Fields that disagree, which shows an edit even under a fresh checksum. `run` has no faults."""
-    prompt, usage = run.prompt, run.usage
-    if run.digest != digest_of(prompt.ids, run.steps):
+    prompt, usage, exact = run.prompt, run.usage, run.kind != "observed"
+    if run.digest != (digest_of(prompt.ids, run.steps) if exact else None):
         yield "its digest does not match its prompt and steps"
-    if (usage.prompt_tokens, usage.completion_tokens) != (len(prompt.ids), len(run.steps)):
+    if exact and (usage.prompt_tokens, usage.completion_tokens) != (len(prompt.ids), len(run.steps)):
         yield "its usage does not match its prompt and steps"
     tokens, characters = [part.tokens for part in prompt.parts], [part.characters for part in prompt.parts]
     if not _cover(tokens, len(prompt.ids)) or not _cover(characters, len(prompt.text)):

@@ -59,7 +59,7 @@ def from_data(data: dict[str, Any], name: str) -> Run:
     try:
         run = msgspec.convert(data, Run, str_keys=True)
     except (msgspec.ValidationError, OverflowError) as error:
-        cause = str(error).replace("`", "").replace(" - at $.", " at ")
+        cause = str(error).replace("`", "").replace(" | null", "").replace(" - at $.", " at ")
         raise InputError(f"{name} is not a valid run file: {cause[:1].lower()}{cause[1:200]}. {FRESH_COPY}") from None
     if key := _unknown_key(data, run):
         raise InputError(

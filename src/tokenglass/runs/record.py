@@ -5,12 +5,18 @@ import html
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.visible import harmless
 
 FORMAT = 2
+
+# None in an observed run, and never in an exact one. Like typeshed's MaybeNone, it spares code for exact runs a check.
+if TYPE_CHECKING:
+    Unseen: TypeAlias = Any
+else:
+    Unseen = None
 
 # A token's text, or its bytes as numbers where it holds part of a character.
 Piece = str | tuple[int, ...]
@@ -45,9 +51,9 @@ class Numerics:
 class Identity:
     name: str
     revision: str | None
-    weights: str
-    config: str
-    tokenizer: str
+    weights: str | Unseen
+    config: str | Unseen
+    tokenizer: str | Unseen
     template: str | None
     adapter: str | None = None  # a hash, like those above
     adapter_name: str | None = None
@@ -110,6 +116,8 @@ class LeftOut:
 
 @dataclass(frozen=True)
 class Prompt:
+    """In an observed run, the texts that were sent, with no ids or tokens: the endpoint applies its own template."""
+
     text: str
     ids: tuple[int, ...]
     tokens: tuple[Piece, ...]
@@ -122,30 +130,30 @@ class Prompt:
 
 @dataclass(frozen=True, slots=True)
 class Alternative:
-    id: int
+    id: int | Unseen
     token: Piece
     logprob: float
 
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    id: int
+    id: int | Unseen
     token: Piece
-    logprob: float | None  # the raw model's; None for a forced token that the model rules out
+    logprob: float | None  # the raw model's; None for a forced token that it rules out, or if an endpoint gave none
     top: tuple[Alternative, ...]
     kept: dict[str, int]  # how many tokens were left after each stage that was on
-    probability: float  # after the stages
-    draw: float
+    probability: float | Unseen  # after the stages
+    draw: float | Unseen
     interval: tuple[float, float] | None
-    logits_hash: str
+    logits_hash: str | Unseen
     forced: bool
 
 
 @dataclass(frozen=True)
 class Usage:
-    prompt_tokens: int
-    cached_tokens: int
-    completion_tokens: int
+    prompt_tokens: int | Unseen
+    cached_tokens: int | Unseen
+    completion_tokens: int | Unseen
 
 
 @dataclass(frozen=True)
@@ -180,14 +188,31 @@ class Timing:
     generation_seconds: float  # from then on
 
 
+@dataclass(frozen=True)
+class Exchange:
+    """What passed between tokenglass and the endpoint of an observed run. It holds no key."""
+
+    endpoint: str
+    route: str  # chat/completions or completions
+    request_hash: str  # of the two above and the whole body; playback finds a reply by it
+    parameters: dict[str, Any]  # the body as sent, less its messages or prompt
+    status: int | None = None  # None if no reply began
+    attempts: int = 1
+    served_model: str | None = None  # these four are the endpoint's own words
+    provider: str | None = None
+    fingerprint: str | None = None
+    finish_reason: str | None = None
+    received: str | None = None  # the reply's body; None if it cannot be played back
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Run:
     format: int = FORMAT
     id: str
-    kind: str = "exact"
+    kind: str = "exact"  # or observed: an endpoint wrote it, and `exchange` is set
     choice: int = 0
     parent: str | None = None
-    numerics: Numerics
+    numerics: Numerics | Unseen
     model: Identity
     request: Request
     settings: Settings
@@ -199,10 +224,11 @@ class Run:
     stop_reason: str
     stop_detail: str | None = None  # the stop string that matched, or what the error was
     notices: tuple[str, ...] = ()
-    digest: str
+    digest: str | Unseen
     usage: Usage
     reuse: Reuse | None = None
     timing: Timing
+    exchange: Exchange | None = None
 
     def __str__(self) -> str:
         return self.text
