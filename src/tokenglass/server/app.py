@@ -1,0 +1,54 @@
+"""The application: the routes, behind the guard, behind the log."""
+
+from collections.abc import Sequence
+
+from fastapi import APIRouter, FastAPI
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi_offline import FastAPIOffline
+
+from tokenglass import __version__
+from tokenglass.api.model import Model
+from tokenglass.runs.store import Store
+from tokenglass.server import status
+from tokenglass.server.errors import answer_errors
+from tokenglass.server.guard import Guard
+from tokenglass.server.log import RequestLog
+from tokenglass.server.options import Options
+from tokenglass.server.service import Service
+
+
+def create_app(
+    model: Model | None,
+    options: Options | None = None,
+    *,
+    store: Store | None = None,
+    routers: Sequence[APIRouter] = (),
+) -> FastAPI:
+    """Without a model, /v1 is left to `routers`."""
+    options = options or Options()
+    service = Service(model, store or Store(), options)
+    app = FastAPIOffline(
+        title="tokenglass",
+        version=__version__,
+        summary="OpenAI's API on a local model. Each response's id names a run that can be shown and replayed.",
+        redoc_url=None,
+        static_url="/docs/files",
+        swagger_ui_parameters={"validatorUrl": None},
+        lifespan=lambda _: service.running(),
+    )
+    app.state.service = service
+    for router in (*routers, status.router):
+        app.include_router(router)
+    answer_errors(app)
+    app.add_middleware(Guard, options)
+    if origins := [origin.lower() for origin in options.allowed_origins]:  # outside the guard: a preflight has no key
+        anything = ["*"]
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=anything,
+            allow_headers=anything,
+            expose_headers=anything,
+        )
+    app.add_middleware(RequestLog, service.metrics)
+    return app

@@ -1,0 +1,75 @@
+"""Every failure as OpenAI's clients expect it: a status, and `{"error": {message, type, param, code}}`."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from tokenglass.errors import ContextLengthError, InputError, TokenglassError
+from tokenglass.text.visible import harmless
+
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+class Refusal(Exception):
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        code: str | None = None,
+        param: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status, self.code, self.param, self.headers = status, code, param, dict(headers or {})
+
+    def to_data(self) -> dict[str, Any]:
+        kind = _TYPES.get(self.status, "server_error" if self.status >= 500 else "invalid_request_error")
+        return {"error": {"message": harmless(str(self)), "type": kind, "param": self.param, "code": self.code}}
+
+    def response(self) -> Response:
+        """The official client retries a 500, and an exact engine would fail in the same way again."""
+        headers = self.headers | ({"x-should-retry": "false"} if self.status == 500 else {})
+        return Response(json.dumps(self.to_data()), self.status, headers, "application/json")
+
+
+def invalid_fields(problems: Sequence[Mapping[str, Any]]) -> Refusal:
+    """From pydantic's list. A field that may take several forms has a problem for each, and the deepest says most."""
+    field = problems[0]["loc"][:1]
+    problem = max((one for one in problems if one["loc"][:1] == field), key=lambda one: len(one["loc"]))
+    path = [part for part in problem["loc"] if part not in ("body", "query", "path")]
+    where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")[:200]
+    if problem["type"] == "missing":
+        return Refusal(400, f"The request lacks {where or 'a body'}. Add it.", "missing_required_parameter", where)
+    cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    return Refusal(400, f"{where or 'The body'} is not valid. {cause}.", "invalid_value", where or None)
+
+
+def refusal_for(error: Exception) -> Refusal:
+    match error:
+        case Refusal():
+            return error
+        case ContextLengthError():
+            return Refusal(400, str(error), "context_length_exceeded")
+        case InputError():
+            return Refusal(400, str(error))
+        case TokenglassError():
+            return Refusal(500, str(error))
+        case RequestValidationError():
+            return invalid_fields(error.errors())
+        case HTTPException(status_code=404, detail="Not Found"):
+            return Refusal(404, "There is no such route. /docs lists them; an OpenAI base URL ends in /v1.")
+        case HTTPException():
+            return Refusal(error.status_code, str(error.detail), headers=error.headers)
+    return Refusal(500, f"The server failed with {type(error).__name__}. Its log says where.")
+
+
+def answer_errors(app: FastAPI) -> None:
+    async def answer(_: Request, error: Exception) -> Response:
+        return refusal_for(error).response()
+
+    for kind in (Refusal, TokenglassError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, answer)

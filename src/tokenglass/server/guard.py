@@ -1,0 +1,98 @@
+"""What every request passes before it reaches a route: Host, Origin, the API key and the size of its body."""
+
+import re
+import secrets
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from tokenglass.server.errors import Refusal
+from tokenglass.server.options import BODY_LIMIT, Options, is_loopback
+
+# These hold nothing of the user's. Any other route, present or future, needs the key.
+_PUBLIC = re.compile(r"/|/health|/openapi\.json|/docs(/.*)?|/(static|web)/.*")
+_HOST = re.compile(r"(\[[^\]]*\]|[^:]*)(:\d*)?")
+
+
+def _check_host(host: str, options: Options) -> None:
+    """A page can point its own name at 127.0.0.1, and is then of the same origin. The name gives it away."""
+    name = found[1] if (found := _HOST.fullmatch(host)) else ""
+    if is_loopback(options.host) and not is_loopback(name) and name not in map(str.lower, options.allowed_hosts):
+        remedy = "Use 127.0.0.1 or localhost, or start the server with --allow-host."
+        raise Refusal(403, f"This server does not answer to the name {name!r:.80}. {remedy}", "host_not_allowed")
+
+
+def _check_origin(headers: Headers, host: str, public: bool, options: Options) -> None:
+    """An image or script tag sends no Origin, but the browser says that another site asked."""
+    if (origin := headers.get("origin")) is None:
+        allowed = public or headers.get("sec-fetch-site", "none") in ("none", "same-origin")
+    else:
+        allowed = origin.lower() in (f"http://{host}", f"https://{host}", *map(str.lower, options.allowed_origins))
+    if not allowed:
+        remedy = "If the page is yours, start the server with --allow-origin."
+        raise Refusal(403, f"A web page of another origin may not call this server. {remedy}", "origin_not_allowed")
+
+
+def _check_key(headers: Headers, key: str) -> None:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not secrets.compare_digest(given.strip().encode(), key.encode()):
+        message = "The API key is missing or wrong. Send it in the header `Authorization: Bearer KEY`."
+        raise Refusal(401, message, "invalid_api_key", headers={"WWW-Authenticate": "Bearer"})
+
+
+def _check_size(size: int) -> None:
+    if size > BODY_LIMIT:
+        raise Refusal(413, f"The body is larger than the limit of {BODY_LIMIT >> 20} MiB. Send less.", "body_too_large")
+
+
+async def _whole_body(receive: Receive) -> Message:
+    """A chunked body states no length, so it is counted as it comes."""
+    body = bytearray()
+    while (message := await receive())["type"] == "http.request":
+        body += message.get("body", b"")
+        _check_size(len(body))
+        if not message.get("more_body"):
+            return {"type": "http.request", "body": bytes(body), "more_body": False}
+    return message
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, options: Options) -> None:
+        self._app, self._options = app, options
+
+    def _check(self, scope: Scope) -> None:
+        headers, options = Headers(scope=scope), self._options
+        host = headers.get("host", "").lower()
+        public = scope["method"] in ("GET", "HEAD") and bool(_PUBLIC.fullmatch(scope["path"]))
+        _check_host(host, options)
+        _check_origin(headers, host, public, options)
+        if options.api_key is not None and not public:
+            _check_key(headers, options.api_key)
+        if (length := headers.get("content-length", "")).isdecimal():
+            _check_size(int(length[:20]))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        if scope["type"] != "http":
+            return await send({"type": "websocket.close"})
+
+        async def sending(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.setdefault("X-Content-Type-Options", "nosniff")
+                headers.setdefault("X-Frame-Options", "DENY")
+            await send(message)
+
+        try:
+            self._check(scope)
+            unread = [await _whole_body(receive)]
+        except Refusal as refusal:
+            return await refusal.response()(scope, receive, sending)
+
+        async def receiving() -> Message:
+            return unread.pop() if unread else await receive()
+
+        if unread[0]["type"] == "http.request":
+            await self._app(scope, receiving, sending)
+        return None

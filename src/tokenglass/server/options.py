@@ -1,0 +1,56 @@
+"""How a server is set up, and the limits on what it is sent. docs/limits.md states them."""
+
+import ipaddress
+import re
+from dataclasses import dataclass, field
+
+from tokenglass.errors import InputError
+from tokenglass.sampling.settings import whole
+
+BODY_LIMIT = 8 << 20
+DEEPEST_BODY = 64
+MOST_CHOICES = 128  # n, times the number of prompts
+MOST_TOP_LOGPROBS = 20
+LONGEST_TOKENIZED = 1 << 20
+
+_HOST = r"(?:[a-z0-9_.-]+|\[[0-9a-f:.]+\])"
+
+
+def is_loopback(host: str) -> bool:
+    """By its spelling alone: what a name resolves to is up to whoever owns the name."""
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower().removesuffix(".") == "localhost"
+
+
+@dataclass(frozen=True)
+class Options:
+    host: str = "127.0.0.1"  # where it listens
+    api_key: str | None = field(default=None, repr=False)
+    allowed_hosts: tuple[str, ...] = ()  # further names that a loopback server answers to, as behind a proxy
+    allowed_origins: tuple[str, ...] = ()  # web pages that may call it
+    record: bool = True
+    name: str | None = None  # what responses call the model
+    max_queue: int = 256  # answers being written or waiting
+    drain_seconds: int = 30
+
+    def __post_init__(self) -> None:
+        whole("--max-queue", self.max_queue, 1, 100_000)
+        whole("--drain-seconds", self.drain_seconds, 0, 86_400)
+        if self.api_key is None and not is_loopback(self.host):
+            raise InputError(
+                f"On {self.host or 'every address'}, other machines could use the model and read your runs. "
+                "Set TOKENGLASS_API_KEY or --api-key, or keep to --host 127.0.0.1."
+            )
+        if self.api_key is not None and not re.fullmatch("[!-~]+", self.api_key):
+            raise InputError("The API key is empty, or holds a space or a character outside ASCII. Choose another.")
+        for host in self.allowed_hosts:
+            if not re.fullmatch(_HOST, host.lower()):
+                raise InputError(f"--allow-host cannot be {host!r:.80}. Give a bare name, such as models.example.org.")
+        for origin in self.allowed_origins:
+            if not re.fullmatch(rf"[a-z][a-z0-9+.-]*://{_HOST}(:\d+)?", origin.lower()):
+                raise InputError(
+                    f"--allow-origin cannot be {origin!r:.80}. Give a scheme, a host and any port, with no path or "
+                    "final slash, such as http://localhost:3000."
+                )

@@ -1,0 +1,51 @@
+"""From the bytes of a body to checked fields."""
+
+import json
+from typing import Any, NoReturn, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from tokenglass.server.errors import Refusal, invalid_fields
+from tokenglass.server.options import DEEPEST_BODY
+
+Body = TypeVar("Body", bound=BaseModel)
+
+
+def _not_json(cause: str) -> NoReturn:
+    raise Refusal(400, f"The body is not a JSON object ({cause}). Send one, in UTF-8.", "invalid_json")
+
+
+def _too_deep(data: Any) -> bool:
+    level = [data]
+    for _ in range(DEEPEST_BODY):
+        values = (value for outer in level for value in (outer.values() if isinstance(outer, dict) else outer))
+        if not (level := [value for value in values if isinstance(value, dict | list)]):
+            return False
+    return True
+
+
+def json_object(body: bytes) -> dict[str, Any]:
+    """The content type is not asked for, since `curl -d` gives a wrong one. The guard keeps web forms out."""
+    try:
+        data = json.loads(body, parse_constant=lambda name: _not_json(f"JSON has no {name}"))
+        if not isinstance(data, dict):
+            _not_json("it is not in braces")
+        if not _too_deep(data):
+            return data
+    except json.JSONDecodeError as error:
+        _not_json(f"{error.msg.removesuffix(' at')}, line {error.lineno}, column {error.colno}")
+    except UnicodeDecodeError as error:
+        _not_json(f"see byte {error.start}")
+    except ValueError:
+        _not_json("a number has thousands of digits")
+    except RecursionError:
+        pass
+    raise Refusal(400, f"The body nests more than {DEEPEST_BODY} levels deep. Flatten it.", "invalid_json")
+
+
+def fields_of(kind: type[Body], data: dict[str, Any]) -> Body:
+    """As with OpenAI, null leaves a field unset."""
+    try:
+        return kind.model_validate({name: value for name, value in data.items() if value is not None})
+    except ValidationError as error:
+        raise invalid_fields(error.errors(include_url=False, include_input=False)) from None

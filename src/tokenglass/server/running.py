@@ -1,0 +1,125 @@
+"""Putting an application on a socket, and taking it off again without losing an answer."""
+
+import asyncio
+import errno
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from types import FrameType
+
+import uvicorn
+from fastapi import FastAPI
+
+from tokenglass.errors import InputError, TokenglassError
+from tokenglass.sampling.settings import whole
+from tokenglass.server.log import log
+from tokenglass.server.service import Service
+
+GRACE = 5  # seconds for interrupted requests to say so and be recorded
+KEEP_ALIVE = 75  # longer than clients and proxies keep theirs, or a request could meet a closing connection
+SWITCH_INTERVAL = 0.0005  # the engine gives up the GIL at each kernel call, and waits this long to get it back
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Port 0 takes any that is free."""
+    whole("--port", port, 0, 65535)
+    try:
+        found = socket.getaddrinfo(host.strip("[]") or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+        family, _, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        made = socket.create_server(address[:2], family=family, backlog=2048)  # type: ignore[arg-type]
+    except (OSError, UnicodeError) as error:
+        number = getattr(error, "errno", None) or 0
+        if number == errno.EADDRINUSE:
+            raise InputError(f"Port {port} is in use. Stop the program that has it, or give another --port.") from None
+        cause = os.strerror(number) if number > 0 else "the name is not known"
+        raise InputError(f"Cannot listen on {host}, port {port}: {cause}. Check --host and --port.") from None
+    # asyncio switches Nagle's delay off only for sockets that name their protocol.
+    return socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, made.detach())
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, app: FastAPI, ready: Callable[[], object]) -> None:
+        self._service: Service = app.state.service
+        self._ready, self._hurry = ready, False
+        config = uvicorn.Config(
+            app,
+            lifespan="on",
+            ws="none",
+            log_config=None,
+            log_level="critical",  # its errors would quote requests
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=KEEP_ALIVE,
+            timeout_graceful_shutdown=self._service.options.drain_seconds + GRACE,
+        )
+        super().__init__(config)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """uvicorn's own would raise the signal again at the end, and on a second Ctrl-C skip the recording."""
+        self.force_exit = self._hurry and sig == signal.SIGINT
+        self._hurry, self.should_exit, self._service.draining = self.should_exit, True, True
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._ready()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._service.draining = True
+        if waiting := self._service.queued:
+            seconds = self._service.options.drain_seconds
+            log.info("Finishing %d answers, for at most %d s. Ctrl-C ends them now.", waiting, seconds)
+        timer = asyncio.create_task(self._interrupt_late())
+        await super().shutdown(sockets)
+        timer.cancel()
+
+    async def _interrupt_late(self) -> None:
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + self._service.options.drain_seconds
+        while True:
+            if self._hurry or loop.time() >= deadline:
+                self._service.interrupt()
+            await asyncio.sleep(0.05)
+
+
+def serve(app: FastAPI, listener: socket.socket, ready: Callable[[str], object] = lambda url: None) -> None:
+    """Until SIGTERM or Ctrl-C. Requests under way are then finished, and new ones refused."""
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(SWITCH_INTERVAL)
+    try:
+        _Server(app, lambda: ready(url_of(listener))).run([listener])
+    finally:
+        sys.setswitchinterval(before)
+        listener.close()
+
+
+@contextmanager
+def in_background(app: FastAPI) -> Iterator[str]:
+    """A server on a free port of this machine, in a thread. Gives its URL."""
+    with listen("127.0.0.1", 0) as listener:
+        started = Future[str]()
+        server = _Server(app, lambda: started.set_result(url_of(listener)))
+
+        def run() -> None:
+            try:
+                server.run([listener])
+            finally:
+                if not started.done():
+                    started.set_exception(TokenglassError("The server did not start."))
+
+        thread = threading.Thread(target=run, name="tokenglass-server", daemon=True)
+        thread.start()
+        try:
+            yield started.result()
+        finally:
+            server.should_exit = True
+            thread.join()

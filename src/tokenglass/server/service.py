@@ -1,0 +1,79 @@
+"""What the routes share: the model, the store, the queue, and the threads that keep slow work off the event loop."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, contextmanager, nullcontext
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from tokenglass.api.model import Model
+from tokenglass.engine.driver import Driver
+from tokenglass.runs.record import Run
+from tokenglass.runs.store import Store
+from tokenglass.server.errors import Refusal
+from tokenglass.server.metrics import Metrics
+from tokenglass.server.options import Options
+
+
+def shutting_down() -> Refusal:
+    return Refusal(503, "The server is shutting down. Send the request again once it is back.", "shutting_down")
+
+
+class Service:
+    """Its counts belong to the event loop's thread."""
+
+    def __init__(self, model: Model | None, store: Store, options: Options) -> None:
+        self.model, self.store, self.options = model, store, options
+        self.name = options.name or (model.identity.name if model else "")
+        self.metrics = Metrics(self.name, model.engine if model else None)
+        self.queued = 0
+        self.draining = False
+        self.interruptions: set[Callable[[], object]] = set()  # each ends one request early
+        self._recorder = ThreadPoolExecutor(1, "tokenglass-store")  # SQLite takes one writer at a time
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """The engine turns meanwhile. When it ends, every run is in the store."""
+        with Driver(self.model.engine) if self.model else nullcontext():
+            try:
+                yield
+            finally:
+                await asyncio.wrap_future(self._recorder.submit(lambda: None))
+
+    @contextmanager
+    def admitted(self, places: int = 1, holding: int = 0) -> Iterator[None]:
+        """Places in the queue, besides those that the caller is `holding`. Alone, a request may have any number."""
+        if self.draining and not holding:
+            raise shutting_down()
+        if self.queued > holding and self.queued + places > self.options.max_queue:
+            message = (
+                f"The queue holds {self.options.max_queue:,} answers and is full. Try again, or raise --max-queue."
+            )
+            raise Refusal(429, message, "queue_full", headers={"Retry-After": "1"})
+        self.queued += places
+        try:
+            yield
+        finally:
+            self.queued -= places
+
+    async def keep(self, run: Run) -> bool:
+        """Whether the run is now in the store."""
+        if not self.options.record:
+            return False
+        if not (kept := await asyncio.shield(asyncio.wrap_future(self._recorder.submit(self.store.keep, run)))):
+            self.metrics.unrecorded.inc()
+        return kept
+
+    def interrupt(self) -> None:
+        for interruption in list(self.interruptions):
+            interruption()
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+ServiceOf = Annotated[Service, Depends(_service)]
