@@ -39,10 +39,21 @@ AdapterOption = Annotated[str | None, Option(help="A LoRA adapter: a folder or a
 RawOption = Annotated[bool, Option("--raw", help="Continue the text as it is, with no chat template.")]
 SystemOption = Annotated[str | None, Option(help="A system prompt.")]
 DocOption = Annotated[
-    list[Path] | None, Option(metavar="FILE", help="Send a text file ahead of the prompt. Repeatable.")
+    list[Path] | None,
+    Option(metavar="PATH", help="Send a text file, or a folder of them, ahead of the prompt. Repeatable."),
 ]
 RunArgument = Annotated[str, Argument(metavar="RUN", help="A run's id or the start of it, last, or a run file.")]
 TopOption = Annotated[int, Option(help="How many of the best tokens to list.")]
+EndpointOption = Annotated[
+    str | None, Option(metavar="URL", help="Ask an OpenAI-compatible endpoint, whose model -m names.")
+]
+KeyEnvOption = Annotated[
+    str | None, Option(metavar="NAME", help="The environment variable that holds the endpoint's key.")
+]
+TimeoutOption = Annotated[
+    float | None, Option(metavar="SECONDS", help="Give up when the endpoint is silent this long. [default: 120]")
+]
+OfflineOption = Annotated[bool, Option("--offline", help="Play back the endpoint's recorded replies; contact nothing.")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
 
 SAMPLER: dict[str, Any] = {

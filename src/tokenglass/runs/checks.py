@@ -112,6 +112,7 @@ def faults(run: Run) -> Iterator[str]:
         "prompt.ids": bool(prompt.ids) == exact and _are_ids(prompt.ids),
         "prompt.tokens": _are_pieces(prompt.tokens),
         "prompt.parts": all(_are_ids([*part.tokens, *part.characters]) for part in prompt.parts),
+        "overruled": all(0 <= step < len(run.steps) for step in run.overruled),
         "usage": _are_ids(vars(run.usage).values()),
         "timing": _is_date(timing.started) and min(timing.prompt_seconds, timing.generation_seconds) >= 0,
     }

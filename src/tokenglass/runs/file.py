@@ -10,6 +10,7 @@ from tokenglass.runs.record import Run
 
 # Each with the value that a run of format 1 takes for it.
 SINCE_FORMAT_2: dict[str, Any] = dict.fromkeys(("reply", "reuse", "exchange", "tool_choice", "schema", "lines")) | {
+    "overruled": (),
     "notes": (),
     "left_out": (),
     "tools": (),

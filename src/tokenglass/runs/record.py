@@ -221,6 +221,7 @@ class Run:
     steps: tuple[Step, ...]
     text: str
     reply: Reply | None = None  # None if the text holds neither reasoning nor a tool call
+    overruled: tuple[int, ...] = ()  # the steps at which the grammar mask removed the best token
     stop_reason: str
     stop_detail: str | None = None  # the stop string that matched, or what the error was
     notices: tuple[str, ...] = ()
