@@ -117,6 +117,14 @@ class Tokenizer:
         self._refuse_forgery(text, encoding, set(spelled) - set(meant))
         return encoding
 
+    def count(self, texts: Sequence[str]) -> list[int]:
+        """The tokens of each text by itself. Quicker than `encode`, but a control token's spelling counts as one."""
+        require_unicode("".join(texts))
+        try:
+            return [len(encoded) for encoded in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
+        except Exception as error:
+            raise InputError(f"The tokenizer cannot encode this text ({error}). Use words that it knows.") from None
+
     def _encode_with_aliases(self, text: str, add_special: bool, meant: list[Span]) -> Encoding:
         """A second tokenizer treats control spellings as text, and knows each control token under an alias.
 
