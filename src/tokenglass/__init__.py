@@ -10,11 +10,14 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from tokenglass.api.documents import read_document as read_document
+    from tokenglass.api.documents import read_documents as read_documents
     from tokenglass.api.loading import load as load
     from tokenglass.api.model import Model as Model
     from tokenglass.api.stream import Interrupted as Interrupted
     from tokenglass.api.stream import RunFailed as RunFailed
     from tokenglass.api.stream import Stream as Stream
+    from tokenglass.context.notes import Note as Note
+    from tokenglass.context.notes import Notes as Notes
     from tokenglass.errors import ContextLengthError as ContextLengthError
     from tokenglass.errors import InputError as InputError
     from tokenglass.errors import ModelError as ModelError
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
     from tokenglass.explain.tokens import tokens as tokens
     from tokenglass.explain.why import why as why
     from tokenglass.runs.file import to_json as to_json
+    from tokenglass.runs.holders import holders as holders
     from tokenglass.runs.naming import open_run as open_run
     from tokenglass.runs.record import Document as Document
     from tokenglass.runs.record import Run as Run
@@ -40,7 +44,9 @@ _EXPORTS = {
     "api.model": ["Model"],
     "api.stream": ["Interrupted", "RunFailed", "Stream"],
     "errors": ["ContextLengthError", "InputError", "ModelError", "TokenglassError"],
-    "api.documents": ["read_document"],
+    "api.documents": ["read_document", "read_documents"],
+    "context.notes": ["Note", "Notes"],
+    "runs.holders": ["holders"],
     "explain.beam": ["beam"],
     "explain.branch": ["branch"],
     "explain.inside": ["inside"],

@@ -31,7 +31,8 @@ def decode(data: bytes, name: str) -> str:
         if error.reason in ("truncated data", "unexpected end of data") and encoding != "utf-8-sig":
             raise InputError(f"{name} is cut off in the middle of a character. Get a fresh copy.") from None
         shown = encoding.removesuffix("-sig").upper()
-        raise InputError(f"{name} is not {shown} text (see byte {error.start}). Save it as UTF-8.") from None
+        kind = " It looks binary." if shown == "UTF-8" and b"\0" in data else ""
+        raise InputError(f"{name} is not {shown} text (see byte {error.start}).{kind} Save it as UTF-8.") from None
     if "\0" in text:
         raise InputError(f"{name} holds NUL bytes: it is binary, or UTF-16 with no byte-order mark. Save it as UTF-8.")
     return text

@@ -41,7 +41,7 @@ def run(
         raise InputError("--step reads your choices from stdin, so the prompt cannot come from there. Give it as text.")
     text = options.prompt_text(prompt)
 
-    from tokenglass.api.documents import read_documents
+    from tokenglass.api.documents import fit_documents, read_documents
 
     documents = read_documents(doc or [])
 
@@ -49,7 +49,7 @@ def run(
 
     loaded = choice.load(context=settings.get("context"))
     request = raw_request(text, documents) if raw else chat_request(loaded.language, text, system, documents)
-    order = loaded.prepare(request, settings)
+    order = loaded.prepare(fit_documents(loaded, request, settings), settings)
     if step:
         from tokenglass.cli.stepper import walk
 

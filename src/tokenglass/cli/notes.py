@@ -1,0 +1,166 @@
+"""`tokenglass notes`"""
+
+from dataclasses import asdict
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tokenglass.cli.erasing import KeepRunsOption, YesOption, offer_to_erase, require_one_answer
+from tokenglass.cli.options import JsonOption, TextArgument, prompt_text
+from tokenglass.cli.terminal import tell, write_json
+from tokenglass.errors import InputError
+from tokenglass.text.visible import harmless
+
+if TYPE_CHECKING:
+    from tokenglass.context.notes import Note, Notes
+
+app, group = typer.Typer(), typer.Typer()
+app.add_typer(group, name="notes")
+
+WHEN = "A date (2031-12-31), a span (12h, 30d, 2w), now or never."
+Number = Annotated[int, typer.Argument(metavar="NOTE", help="The note's number.")]
+
+
+def _notes() -> "Notes":
+    from tokenglass.context.notes import Notes
+
+    return Notes()
+
+
+def _data(note: "Note") -> dict[str, Any]:
+    return asdict(note) | {"expired": note.expired}
+
+
+def _line(note: "Note") -> str:
+    marks = ["always"] * note.always + ["corrected"] * bool(note.earlier)
+    if note.expires:
+        moment = datetime.fromisoformat(note.expires).astimezone()
+        marks.append(f"{'expired' if note.expired else 'expires'} {moment:%Y-%m-%d %H:%M}")
+    text = harmless(" ".join(note.text.split()))
+    return f"{note.id:>3}  {text}" + (f"  [{', '.join(marks)}]" if marks else "")
+
+
+def _report(note: "Note", as_json: bool) -> None:
+    if as_json:
+        write_json(_data(note))
+    else:
+        print(_line(note))
+
+
+@group.callback(invoke_without_command=True)
+def notes(context: typer.Context, as_json: JsonOption = False) -> None:
+    """Keep notes that outlive a conversation.
+
+    A chat sends those that share a word with the question. With no command, this lists them.
+
+    \b
+    Example:
+      tokenglass notes add "My dog is called Biscuit."
+      tokenglass notes
+    """
+    if context.invoked_subcommand is None:
+        list_notes(as_json)
+    elif as_json:
+        raise InputError(f"Options go after the command: tokenglass notes {context.invoked_subcommand} [OPTIONS].")
+
+
+@group.command("list")
+def list_notes(as_json: JsonOption = False) -> None:
+    """List the notes, the oldest at the top.
+
+    \b
+    Example:
+      tokenglass notes list --json
+    """
+    found = _notes().all()
+    if as_json:
+        write_json([_data(note) for note in found])
+    elif found:
+        print("\n".join(map(_line, found)))
+    else:
+        tell("There is no note yet. Save one with `tokenglass notes add TEXT`.")
+
+
+@group.command()
+def add(
+    text: TextArgument,
+    expires: Annotated[str | None, typer.Option(metavar="WHEN", help=WHEN)] = None,
+    always: Annotated[bool, typer.Option("--always", help="Send it whatever the question is about.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Save a note.
+
+    \b
+    Example:
+      tokenglass notes add "The boiler is serviced on Friday." --expires 7d
+      tokenglass notes add "I am vegetarian." --always
+    """
+    _report(_notes().add(prompt_text(text), expires, always), as_json)
+
+
+@group.command()
+def correct(number: Number, text: TextArgument, as_json: JsonOption = False) -> None:
+    """Give a note a new text.
+
+    \b
+    Example:
+      tokenglass notes correct 1 "My dog is called Pepper."
+    """
+    _report(_notes().correct(number, prompt_text(text)), as_json)
+
+
+@group.command()
+def expire(
+    number: Number,
+    when: Annotated[str, typer.Argument(metavar="[WHEN]", help=WHEN)] = "now",
+    as_json: JsonOption = False,
+) -> None:
+    """Stop sending a note, now or later, but keep it.
+
+    \b
+    Example:
+      tokenglass notes expire 1
+      tokenglass notes expire 1 never
+    """
+    _report(_notes().expire(number, when), as_json)
+
+
+@group.command()
+def delete(
+    numbers: Annotated[list[int], typer.Argument(metavar="NOTE...", help="The notes' numbers.")],
+    yes: YesOption = False,
+    keep_runs: KeepRunsOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Delete notes, and offer to erase the runs that hold their text.
+
+    \b
+    Example:
+      tokenglass notes delete 1
+    """
+    require_one_answer(yes, keep_runs)
+    book = _notes()
+    found = [book.get(number) for number in dict.fromkeys(numbers)]  # one bad number, and none is deleted
+    for note in found:
+        book.delete(note.id)
+        if not as_json:
+            print(f"Deleted {note.name}.", flush=True)
+    runs = offer_to_erase([text for note in found for text in note.texts], yes=yes, keep_runs=keep_runs)
+    if as_json:
+        write_json({"deleted": [note.id for note in found]} | runs)
+
+
+@group.command()
+def erase(text: TextArgument, yes: YesOption = False, as_json: JsonOption = False) -> None:
+    """List the runs that hold a text, and offer to erase them.
+
+    \b
+    Example:
+      tokenglass notes erase "Biscuit"
+    """
+    if not (text := prompt_text(text)).strip():
+        raise InputError("An empty text cannot be looked for. Give some words.")
+    runs = offer_to_erase([text], yes=yes, keep_runs=False)
+    if as_json:
+        write_json(runs)

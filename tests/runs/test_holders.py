@@ -1,0 +1,60 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+import tokenglass as tg
+from tokenglass.runs.record import Reply, ToolCall, Withheld
+
+SECRET = 'The "código" is 4711.'
+
+
+@pytest.fixture
+def plain(llama):
+    return llama.chat("a category", max_tokens=2)
+
+
+def asking(**changes):
+    return lambda run: replace(run, request=replace(run.request, **changes))
+
+
+CALL = {
+    "role": "assistant",
+    "content": "",
+    "tool_calls": [{"function": {"name": "f", "arguments": json.dumps([SECRET])}}],
+}
+
+
+@pytest.mark.parametrize(
+    ("change", "where"),
+    [
+        (asking(messages=({"role": "user", "content": 'So THE "CÓDIGO"\n is 4711.'},)), "messages"),
+        (asking(messages=(CALL,)), "messages"),
+        (asking(documents=(tg.Document("d", f"x {SECRET} y"),)), "documents"),
+        (asking(notes=(tg.Document("note 1", SECRET),)), "notes"),
+        (asking(left_out=(Withheld("note", "note 1", SECRET, "it expired"),)), "left out"),
+        (asking(variables={"deep": [{"er": SECRET}]}), "elsewhere"),
+        (lambda run: replace(run, settings=replace(run.settings, stop=(SECRET,))), "elsewhere"),
+        (lambda run: replace(run, text=SECRET), "answer"),
+        (lambda run: replace(run, reply=Reply("", None, (ToolCall("1", "f", json.dumps(f"\n{SECRET}")),))), "answer"),
+    ],
+)
+def test_a_text_is_found_in_any_field(plain, change, where):
+    store = tg.Store()
+    assert store.keep(plain)
+    assert store.keep(replace(change(plain), id="a" * 12))
+    assert [(holder.id, holder.where) for holder in tg.holders(store, SECRET)] == [("a" * 12, (where,))]
+
+
+def test_a_raw_prompt_of_ids_holds_its_text(llama):
+    store = tg.Store()
+    store.keep(llama.complete(llama.tokenizer.encode(SECRET).ids, max_tokens=1))
+    assert [holder.where for holder in tg.holders(store, SECRET)] == [("prompt",)]
+
+
+def test_part_of_a_word_is_not_a_match_but_a_named_run_is(plain):
+    store = tg.Store()
+    assert tg.holders(store, "cat") == []
+    store.keep(plain)
+    assert tg.holders(store, ["cat", " "]) == []
+    assert [holder.id for holder in tg.holders(store, [], ids=[plain.id, "gone"])] == [plain.id]
