@@ -1,6 +1,7 @@
 """Everything that can be known and checked about a transformer before its weights are read."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tokenglass.checkpoints.defaults import stated_settings
@@ -9,6 +10,7 @@ from tokenglass.checkpoints.folder import Checkpoint
 from tokenglass.checkpoints.gguf import GgufCheckpoint
 from tokenglass.checkpoints.hashes import hash_of, hash_of_weights
 from tokenglass.checkpoints.sources import find_source
+from tokenglass.checkpoints.tensors import Tensor
 from tokenglass.errors import InputError, ModelError
 from tokenglass.kernels.blocks import BLOCKS
 from tokenglass.kernels.pages import PageShape
@@ -16,6 +18,7 @@ from tokenglass.models.architecture import Architecture
 from tokenglass.models.families import Family, identify
 from tokenglass.models.lora import check_adapter
 from tokenglass.models.names import gguf_naming
+from tokenglass.models.ngram_file import is_ngram
 from tokenglass.models.plan import Key, Plan, parameter_count, plan
 from tokenglass.models.weights import QUANTISATIONS, kinds_in_memory, require_memory
 from tokenglass.runs.record import Identity, Numerics, hash_of_text
@@ -56,20 +59,31 @@ class Blueprint:
         return PageShape(a.layers, a.key_heads, a.head_size, slots, self.numerics.cache)
 
     def identity(self, threads: int) -> Identity:
-        checkpoint, language, lora, adapter = self.checkpoint, self.checkpoint.language, self.adapter, None
-        if lora:
-            scaling = float(lora.adapter_config["lora_alpha"]), bool(lora.adapter_config.get("use_rslora"))
-            adapter = hash_of([hash_of_weights(lora.adapter_tensors.values(), threads), *scaling])
-        return Identity(
-            name=checkpoint.name,
-            revision=checkpoint.source.revision,
-            weights=hash_of_weights(self.plan.tensors, threads),
-            config=checkpoint.config_hash,
-            tokenizer=language.tokenizer.hash,
-            template=language.template and hash_of_text(language.template),
-            adapter=adapter,
-            adapter_name=lora.name if lora else None,
-        )
+        identity = identity_of(self.checkpoint, self.plan.tensors, threads)
+        if not (lora := self.adapter):
+            return identity
+        scaling = float(lora.adapter_config["lora_alpha"]), bool(lora.adapter_config.get("use_rslora"))
+        adapter = hash_of([hash_of_weights(lora.adapter_tensors.values(), threads), *scaling])
+        return replace(identity, adapter=adapter, adapter_name=lora.name)
+
+
+def identity_of(checkpoint: AnyCheckpoint, tensors: Collection[Tensor], threads: int) -> Identity:
+    language = checkpoint.language
+    return Identity(
+        name=checkpoint.name,
+        revision=checkpoint.source.revision,
+        weights=hash_of_weights(tensors, threads),
+        config=checkpoint.config_hash,
+        tokenizer=language.tokenizer.hash,
+        template=language.template and hash_of_text(language.template),
+    )
+
+
+def own_settings(checkpoint: AnyCheckpoint) -> dict[str, Any]:
+    try:
+        return checked(stated_settings(checkpoint.generation_config))
+    except InputError as error:
+        raise ModelError(f"In the generation config of {checkpoint.name}: {error}") from None
 
 
 def _architecture(config: dict[str, Any], rotary: str | None, context: int | None) -> tuple[Family, Architecture]:
@@ -84,6 +98,8 @@ def _architecture(config: dict[str, Any], rotary: str | None, context: int | Non
 
 def draw_up(checkpoint: AnyCheckpoint, variant: Variant, context: int | None = None) -> Blueprint:
     """Small files come before large ones, so that whatever can be refused is refused before weights are downloaded."""
+    if is_ngram(checkpoint):
+        raise ModelError(f"{checkpoint.name} is a count model, which has no layers or weights. Give a transformer.")
     adapter = None if variant.adapter is None else Checkpoint(find_source(variant.adapter))
     if adapter:
         check_adapter(adapter.adapter_config)
@@ -91,10 +107,7 @@ def draw_up(checkpoint: AnyCheckpoint, variant: Variant, context: int | None = N
     naming = gguf_naming(checkpoint.config["model_type"]) if isinstance(checkpoint, GgufCheckpoint) else family.naming
     if checkpoint.source.revision and isinstance(checkpoint, Checkpoint):
         require_memory(int(LEAST_BYTES[variant.quantize] * parameter_count(naming, architecture)))
-    try:
-        stated = checked(stated_settings(checkpoint.generation_config))
-    except InputError as error:
-        raise ModelError(f"In the generation config of {checkpoint.name}: {error}") from None
+    stated = own_settings(checkpoint)
     if isinstance(checkpoint, Checkpoint):
         _ = checkpoint.language
     found = plan(naming, architecture, checkpoint.tensors)

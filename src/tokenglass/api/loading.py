@@ -1,16 +1,16 @@
 """`load`: from a name to a model that is ready to run."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
-from tokenglass.api.blueprint import Blueprint, Variant, draw_up
+from tokenglass.api.blueprint import Blueprint, Variant, draw_up, identity_of, own_settings
 from tokenglass.api.model import Model
 from tokenglass.api.names import model_name, table_path
 from tokenglass.checkpoints.defaults import unapplied_settings
-from tokenglass.checkpoints.finding import find_checkpoint
+from tokenglass.checkpoints.finding import AnyCheckpoint, find_checkpoint
 from tokenglass.checkpoints.hashes import hash_of
 from tokenglass.engine.cache import UNLIMITED
 from tokenglass.engine.loop import Engine
@@ -18,6 +18,8 @@ from tokenglass.errors import InputError, ModelError
 from tokenglass.kernels.machine import default_threads
 from tokenglass.models.lora import load_adapter
 from tokenglass.models.network import Network
+from tokenglass.models.ngram import Ngram
+from tokenglass.models.ngram_file import is_ngram, read_ngram
 from tokenglass.models.table import Table, read_table, table_language
 from tokenglass.models.transformer import Transformer
 from tokenglass.models.weights import load_weights
@@ -81,11 +83,13 @@ def load(
     asked = checked({"context": context})
     try:
         if (path := table_path(name)) and revision is None:
-            if replace(variant, cache_type=None if cache_type == "float32" else cache_type) != Variant():
-                raise InputError("A table model has no weights or cache to change. Leave those options out.")
+            _require_plain(variant, "A table model")
             model = _load_table(path, tuning, asked)
+        elif is_ngram(checkpoint := find_checkpoint(name, revision)):
+            _require_plain(variant, "A count model")
+            model = _load_ngram(checkpoint, tuning, asked)
         else:
-            model = _load_transformer(draw_up(find_checkpoint(name, revision), variant, context), tuning, asked)
+            model = _load_transformer(draw_up(checkpoint, variant, context), tuning, asked)
     except MemoryError:
         raise ModelError(f"{name} does not fit in memory. Use a smaller model, or free some memory.") from None
     if record:
@@ -93,6 +97,27 @@ def load(
 
         model.on_run = Store().keep
     return model
+
+
+def _require_plain(variant: Variant, kind: str) -> None:
+    if variant not in (Variant(), Variant(cache_type="float32")):
+        raise InputError(f"{kind} has no weights or cache to change. Leave those options out.")
+
+
+def _load_ngram(checkpoint: AnyCheckpoint, tuning: Tuning, asked: dict[str, int]) -> Model:
+    config, levels = read_ngram(checkpoint)
+    network = Ngram(config, levels, capacity=tuning.chunk_size, slots=tuning.page_size)
+    identity = identity_of(checkpoint, checkpoint.tensors.values(), tuning.threads)
+    own = {"context": config.context, "end_ids": [n for n in checkpoint.end_ids if n >= 0]}
+    defaults = {"model": own, "generation_config": own_settings(checkpoint), "load": asked}
+    return Model(tuning.engine(network), checkpoint.language, identity, Numerics(), defaults, _unapplied(checkpoint))
+
+
+def _unapplied(checkpoint: AnyCheckpoint) -> list[str]:
+    return [
+        f"The model's generation_config.json sets {key}, which tokenglass does not apply."
+        for key in unapplied_settings(checkpoint.generation_config)
+    ]
 
 
 def _load_table(path: Path, tuning: Tuning, asked: dict[str, int]) -> Model:
@@ -117,12 +142,7 @@ def _load_transformer(blueprint: Blueprint, tuning: Tuning, asked: dict[str, int
     weights, shape = load_weights(blueprint.plan, blueprint.kinds, threads), blueprint.page_shape(tuning.page_size)
     network = Transformer(architecture, weights, changes, shape, capacity=tuning.chunk_size, threads=threads)
     own = {"context": architecture.context, "end_ids": [n for n in checkpoint.end_ids if n >= 0]}
-    notices = [
-        f"The model's generation_config.json sets {key}, which tokenglass does not apply."
-        for key in unapplied_settings(checkpoint.generation_config)
-    ]
+    notices = [*blueprint.plan.notices, *_unapplied(checkpoint)]
     defaults = {"model": own, "generation_config": blueprint.stated, "load": asked}
     engine, identity = tuning.engine(network), blueprint.identity(threads)
-    return Model(
-        engine, checkpoint.language, identity, blueprint.numerics, defaults, [*blueprint.plan.notices, *notices]
-    )
+    return Model(engine, checkpoint.language, identity, blueprint.numerics, defaults, notices)

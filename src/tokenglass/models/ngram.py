@@ -1,0 +1,139 @@
+"""A count model: the next token's probability is its share of what followed the same context in a text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenglass.kernels.batch import Feed
+from tokenglass.kernels.elementary import LN2_HIGH, LN2_LOW, Doubles
+from tokenglass.kernels.pages import PageShape
+from tokenglass.models.config import SIZE_LIMIT
+from tokenglass.models.network import Logits
+
+MODEL_TYPE, FORMAT, HIGHEST_ORDER = "tokenglass-ngram", 1, 64
+Smoothing = Literal["none", "backoff", "interpolate", "kneser-ney"]
+Integers = NDArray[np.int64]
+Size = Annotated[int, msgspec.Meta(ge=1, le=SIZE_LIMIT)]
+
+
+class NgramConfig(msgspec.Struct, frozen=True, kw_only=True):
+    model_type: str = MODEL_TYPE
+    format: int = FORMAT
+    order: Annotated[int, msgspec.Meta(ge=1, le=HIGHEST_ORDER)]
+    smoothing: Smoothing
+    vocab_size: Size
+    bos_token_id: int | None
+    eos_token_id: int | None
+    lines: bool  # the text was many short sequences, so it matters that a prompt is the start of one
+    discounts: tuple[tuple[float, float, float], ...] = ()  # Kneser-Ney's, by level: of a count of 1, 2, and more
+    context: Size = 65536
+
+
+@dataclass(frozen=True)
+class Level:
+    """Every n-gram of one length. Its key is (the place of its opening n - 1 tokens in the level before) * V + token.
+
+    The keys are sorted, so the followers of a context lie side by side. Level 0 lists every token.
+    """
+
+    keys: Integers
+    counts: NDArray[np.uint32]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What followed one context, and the probability that each follower gets from it."""
+
+    context: tuple[int, ...]
+    followers: Integers
+    counts: Integers
+    weight: float  # the probability that this context shares out
+    shares: Doubles
+
+
+def logs(x: Doubles) -> Doubles:
+    """`elementary.log` of many positive numbers at once, with the same bits."""
+    m, exponent = np.frexp(x)
+    low = m < 0.7071067811865476
+    m, exponent = np.where(low, 2 * m, m), exponent - low
+    s, series = (m - 1) / (m + 1), np.zeros_like(x)
+    square = s * s
+    for n in range(11, -1, -1):
+        series = series * square + 1 / (2 * n + 1)
+    result: Doubles = exponent * LN2_HIGH + (exponent * LN2_LOW + 2 * s * series)
+    return result
+
+
+class Ngram:
+    """Sums are of integers and all else is elementwise, so every machine gives the same bits."""
+
+    def __init__(self, config: NgramConfig, levels: Sequence[Level], *, capacity: int = 1, slots: int = 1) -> None:
+        self.config, self.levels = config, levels
+        self.vocabulary, self.context, self.capacity = config.vocab_size, config.context, capacity
+        self.page_shape = PageShape(0, 1, 1, slots)
+        self._never = [] if config.bos_token_id in (None, config.eos_token_id) else [config.bos_token_id]
+
+    def followers(self, context: Sequence[int]) -> tuple[Integers, Integers]:
+        """The tokens that followed a context, and their counts."""
+        place, width = 0, self.vocabulary
+        for level, token in zip(self.levels, context, strict=False):
+            key = place * width + token
+            place = int(level.keys.searchsorted(key))
+            if place == len(level.keys) or level.keys[place] != key:
+                return np.zeros(0, np.int64), np.zeros(0, np.int64)
+        level = self.levels[len(context)]
+        span = slice(*level.keys.searchsorted([place * width, (place + 1) * width]))
+        seen = level.counts[span] > 0
+        return level.keys[span][seen] - place * width, level.counts[span][seen].astype(np.int64)
+
+    def context_at(self, ids: Sequence[int], stop: int) -> tuple[int, ...]:
+        """In running text a prompt may start anywhere, so the BOS ahead of it says nothing."""
+        skipped = not self.config.lines and stop > 1 and ids[0] == self.config.bos_token_id
+        return tuple(ids[max(int(skipped), stop - self.config.order + 1) : stop])
+
+    def _smoothed(self, counts: Integers, length: int) -> tuple[Doubles, float]:
+        """Each follower's probability, and what is left for the next shorter context."""
+        total = int(counts.sum())
+        if self.config.smoothing == "interpolate":  # Witten-Bell: the more kinds of follower, the likelier a new one
+            return counts / (total + len(counts)), len(counts) / (total + len(counts))
+        if self.config.smoothing == "kneser-ney":
+            discounts, kinds = self.config.discounts[length], np.minimum(counts, 3) - 1
+            once, twice, more = (np.bincount(kinds, minlength=3) * discounts).tolist()
+            return (counts - np.array(discounts)[kinds]) / total, (once + twice + more) / total
+        return counts / total, 0.0
+
+    def evidence(self, context: tuple[int, ...]) -> tuple[list[Evidence], float]:
+        """From the longest context down, and then the probability that is left to share evenly."""
+        found, left = [], 1.0
+        for start in range(len(context) + 1):
+            followers, counts = self.followers(context[start:])
+            shares, passed = self._smoothed(counts, len(context) - start) if len(counts) else (np.zeros(0), 1.0)
+            found.append(Evidence(context[start:], followers, counts, left * (1 - passed), left * shares))
+            left *= passed
+            if not left or self.config.smoothing == "none":
+                return found, 0.0
+        return found, left
+
+    def even_share(self, left: float, token: int | None = None) -> float:
+        return 0.0 if token in self._never else left / (self.vocabulary - len(self._never))
+
+    def probabilities(self, context: tuple[int, ...]) -> Doubles:
+        found, left = self.evidence(context)
+        row = np.full(self.vocabulary, self.even_share(left))
+        row[self._never] = 0
+        for evidence in reversed(found):
+            row[evidence.followers] += evidence.shares
+        return row
+
+    def forward(self, feeds: Sequence[Feed]) -> Logits:
+        contexts = [self.context_at(f.ids, last + 1) for f in feeds for last in range(f.stop - f.wanted, f.stop)]
+        logits = np.full((len(contexts), self.vocabulary), -np.inf, np.float32)
+        for row, context in zip(logits, contexts, strict=True):
+            probabilities = self.probabilities(context)
+            possible = probabilities > 0
+            row[possible] = logs(probabilities[possible])
+        return logits

@@ -1,0 +1,90 @@
+"""The loss curve that training leaves in a checkpoint, and the list of checkpoints trained here. Needs no torch."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from tokenglass.checkpoints.hashes import hash_of
+from tokenglass.errors import InputError
+from tokenglass.files import read_json
+from tokenglass.folders import data_folder, write_whole
+from tokenglass.notices import announce
+
+FORMAT = 1
+CURVE = "loss-curve.json"
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    step: int  # from 1
+    loss: float  # on that step's batch, in nats a token
+    learning_rate: float
+    gradient_norm: float  # before clipping
+
+
+@dataclass(frozen=True)
+class Check:
+    step: int
+    loss: float | None  # on the held-out text, if there is any
+    bits_per_byte: float | None
+    sample: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Curve:
+    format: int = FORMAT
+    started: str
+    method: str  # scratch, full or lora
+    parent: str | None
+    steps: int  # planned
+    points: tuple[Point, ...] = ()
+    checks: tuple[Check, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    format: int = FORMAT
+    id: str
+    folder: str
+
+
+def read_versioned(path: Path, kind: type[T], version: int) -> T:
+    data = read_json(path)
+    if data.get("format") != version:
+        raise InputError(f"{path} is not in format {version}, which this release reads. Upgrade tokenglass.")
+    try:
+        return msgspec.json.decode(msgspec.json.encode(data), type=kind)  # by way of text, which has no NaN
+    except (msgspec.ValidationError, UnicodeError, OverflowError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: {error}. Get a fresh copy.") from None
+
+
+def read_curve(folder: Path) -> Curve:
+    return read_versioned(folder / CURVE, Curve, FORMAT)
+
+
+def register(folder: Path) -> None:
+    place = str(folder.resolve())
+    training = Training(id=hash_of(place)[:16], folder=place)
+    try:
+        write_whole(data_folder() / "trainings" / f"{training.id}.json", msgspec.json.encode(training))
+    except (OSError, UnicodeError) as error:
+        announce(f"The checkpoint is saved, but the inspector will not list it ({error}).")
+
+
+def write_curve(folder: Path, curve: Curve) -> None:
+    write_whole(folder / CURVE, msgspec.json.encode(curve))
+    register(folder)
+
+
+def known_trainings() -> list[Training]:
+    """Those whose curve is still there, the most recently written leading."""
+    found = []
+    for pointer in (data_folder() / "trainings").glob("*.json"):
+        with suppress(InputError, OSError, ValueError):
+            training = read_versioned(pointer, Training, FORMAT)
+            found.append(((Path(training.folder) / CURVE).stat().st_mtime, training))
+    return [training for _, training in sorted(found, key=lambda pair: -pair[0])]
