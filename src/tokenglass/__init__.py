@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from tokenglass.errors import ModelError as ModelError
     from tokenglass.errors import TokenglassError as TokenglassError
     from tokenglass.explain.beam import beam as beam
+    from tokenglass.explain.bill import bill as bill
     from tokenglass.explain.branch import branch as branch
     from tokenglass.explain.inside import inside as inside
     from tokenglass.explain.next import next_token as next_token
@@ -48,6 +49,7 @@ _EXPORTS = {
     "context.notes": ["Note", "Notes"],
     "runs.holders": ["holders"],
     "explain.beam": ["beam"],
+    "explain.bill": ["bill"],
     "explain.branch": ["branch"],
     "explain.inside": ["inside"],
     "explain.next": ["next_token"],

@@ -117,7 +117,7 @@ class Tokens(Report):
         return self._alone(self.tokenizers[0]) if len(self.tokenizers) == 1 else sections(self._side_by_side())
 
 
-def _language(model: Any, revision: str | None) -> tuple[str, Language]:
+def language_of(model: Any, revision: str | None) -> tuple[str, Language]:
     if isinstance(model, Model) and revision is None:
         return model.identity.name, model.language
     if not isinstance(model, str | os.PathLike | None):
@@ -171,4 +171,4 @@ def tokens(
         raise InputError(f"text cannot be {text!r:.80}. Give a string, or messages with chat=True.")
     if isinstance(text, str) and len(text) > MOST_CHARACTERS:
         raise InputError(f"The text is longer than the limit of {MOST_CHARACTERS:,} characters. Give a part of it.")
-    return Tokens(chat, tuple(_cut(*_language(one, revision), text, chat, system) for one in models))
+    return Tokens(chat, tuple(_cut(*language_of(one, revision), text, chat, system) for one in models))

@@ -1,0 +1,89 @@
+"""The sizes that a bill is worked out from: those of a plan, of a list of messages or of a saved conversation."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from os.path import commonprefix
+
+from tokenglass.context.assembly import assemble
+from tokenglass.context.billing import MOST_TOKENS, MOST_TURNS, Call, TurnSize, Workload
+from tokenglass.context.history import PINNED, Summary, Turn, split_turns, texts_of
+from tokenglass.context.messages import Message
+from tokenglass.context.saved import Saved
+from tokenglass.errors import InputError
+from tokenglass.runs.record import Request
+from tokenglass.sampling.settings import whole
+from tokenglass.text.tokenizer import Tokenizer
+
+_A, _B = ({"role": "user", "content": text} for text in "ab")
+
+
+def planned(turns: int, tokens_per_turn: int, reply_tokens: int, system_tokens: int) -> Workload:
+    """A reply is output in its own turn, and input in every later one."""
+    asked = whole("tokens_per_turn", tokens_per_turn, 1, MOST_TOKENS)
+    reply = whole("reply_tokens", reply_tokens, 0, MOST_TOKENS)
+    turn = TurnSize(asked + reply, (Call(asked, reply),))
+    return Workload(
+        whole("system_tokens", system_tokens, 0, MOST_TOKENS), (turn,) * whole("turns", turns, 1, MOST_TURNS)
+    )
+
+
+def measured(request: Request, tokenizer: Tokenizer) -> Workload:
+    """In real tokens, the template's included. Each turn is measured by itself, so the work grows linearly."""
+    messages = request.messages or ()
+    turns = split_turns(messages)
+    if not 0 < len(turns) <= MOST_TURNS:
+        raise InputError(f"A bill takes 1 to {MOST_TURNS:,} turns, and these messages have {len(turns):,}.")
+    system = messages[: turns[0].start]
+    stand_in = tuple(message | {"content": "a"} for message in system)  # a long one need not be encoded for each turn
+
+    def ids(*given: Message) -> tuple[int, ...]:
+        return assemble(replace(request, messages=given), tokenizer).prompt.ids
+
+    def opening(system: Sequence[Message], a: Sequence[Message] = (_A,), b: Sequence[Message] = (_B,)) -> int:
+        return len(commonprefix([ids(*system, *a), ids(*system, *b)]))  # noqa: RUF071
+
+    def output(reply: Message) -> int:
+        return sum(tokenizer.count([text for _, text in texts_of(Turn(1, 0, (reply,)))])) + 1  # and the end token
+
+    shared, bare = opening(stand_in), len(ids(*stand_in, _A))
+    sizes = []
+    for turn, end in zip(turns, [*(turn.start for turn in turns[1:]), len(messages)], strict=True):
+        own = messages[turn.start : end]
+        replies = [n for n, message in enumerate(own) if n and message["role"] == "assistant"]
+        calls = [Call(len(ids(*stand_in, *own[:n])) - shared, output(own[n])) for n in replies]
+        last = end == len(messages)
+        if last and own[-1]["role"] not in ("assistant", *PINNED):  # it waits for its answer
+            calls.append(Call(len(ids(*stand_in, *own)) - shared, 0))
+        if last and own[-1]["role"] != "assistant":  # a template may refuse a further question
+            sizes.append(TurnSize(max((call.tokens for call in calls), default=0), tuple(calls)))
+        else:
+            sizes.append(TurnSize(len(ids(*stand_in, *own, _A)) - bare, tuple(calls)))
+    one, other = ((*Summary(text, 1).messages, _A) for text in "ab")
+    framing, heading = len(ids(*stand_in, *one)) - bare - 1, opening(stand_in, one, other) - shared
+    return Workload(opening(system), tuple(sizes), framing, heading)
+
+
+def _pause(earlier: str, later: str) -> float:
+    try:
+        return max(0.0, (datetime.fromisoformat(later) - datetime.fromisoformat(earlier)).total_seconds())
+    except (ValueError, TypeError):  # a turn that was given, not generated, has no time
+        return 0.0
+
+
+def as_recorded(work: Workload, saved: Saved, tokenizer: Tokenizer) -> Workload:
+    """With the real pauses and output. What a prompt held beyond its messages was documents and notes."""
+    if len(work.turns) != len(saved.turns):
+        return work
+    sizes, attaches = [], bool(saved.documents or saved.attached or saved.notes or saved.tools)
+    for n, (size, turn) in enumerate(zip(work.turns, saved.turns, strict=True)):
+        size = replace(size, pause=_pause(saved.turns[n - 1].started, turn.started) if n else 0.0)
+        if size.calls and len(turn.usage) == len(size.calls):
+            calls = (replace(c, output=u.completion_tokens) for c, u in zip(size.calls, turn.usage, strict=True))
+            known = work.opening + sum(s.tokens for s in work.turns[turn.dropped : n]) + size.calls[-1].tokens
+            if turn.summary and turn.dropped:
+                known += work.summary_framing + tokenizer.count([turn.summary.text])[0]
+            attached = max(0, turn.usage[-1].prompt_tokens - known) if attaches else 0
+            size = replace(size, calls=tuple(calls), attached=attached)
+        sizes.append(size)
+    return replace(work, turns=tuple(sizes))
