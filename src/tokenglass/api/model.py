@@ -2,36 +2,28 @@
 
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from numbers import Integral
 from typing import Any, Literal, overload
 
 import numpy as np
 
-from tokenglass.api.requests import Messages, chat_request, raw_request
+from tokenglass.api.order import Order as Order
+from tokenglass.api.order import grammar_for
+from tokenglass.api.requests import Messages, Schema, chat_request, raw_request
 from tokenglass.api.stream import Stream
 from tokenglass.checkpoints.folder import Language
 from tokenglass.context.assembly import assemble
+from tokenglass.context.replies import reply_of
 from tokenglass.engine.generation import Generation
 from tokenglass.engine.loop import Engine
 from tokenglass.engine.task import Reading
 from tokenglass.errors import ContextLengthError, InputError, TokenglassError
 from tokenglass.models.network import Logits
 from tokenglass.notices import announce
-from tokenglass.runs.record import Document, Identity, Numerics, Prompt, Request, Reuse, Run, Timing, Usage, digest_of
+from tokenglass.runs.record import Document, Identity, Numerics, Request, Reuse, Run, Timing, Usage, Withheld, digest_of
+from tokenglass.sampling.sampler import Funnel
 from tokenglass.sampling.settings import Settings, resolve
-
-
-@dataclass(frozen=True)
-class Order:
-    """A request that has been checked and assembled, ready for the engine."""
-
-    request: Request
-    prompt: Prompt
-    settings: Settings
-    setting_sources: dict[str, str]
-    notices: tuple[str, ...]
 
 
 class Model:
@@ -69,10 +61,34 @@ class Model:
         system: str | None = None,
         documents: Sequence[Document] = (),
         template_variables: Mapping[str, Any] | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = (),
+        tool_choice: str | Mapping[str, Any] | None = None,
+        parallel_tool_calls: bool = True,
+        schema: Schema | None = None,
+        prefill: bool | str = False,
+        notes: Sequence[Document] = (),
+        left_out: Sequence[Withheld] = (),
         **settings: Any,
     ) -> Run | Stream:
-        """Answer a question, or a list of messages, through the model's chat template."""
-        request = chat_request(self.language, prompt, system, documents, template_variables)
+        """Answer a question, or a list of messages, through the model's chat template.
+
+        `tools` and `tool_choice` are in OpenAI's form, and `run.reply` holds the calls. `schema` holds the answer to a
+        JSON schema. `prefill` is the answer's opening, or True if the last message is that.
+        """
+        request = chat_request(
+            self.language,
+            prompt,
+            system,
+            documents,
+            template_variables,
+            tools=tools,
+            tool_choice=tool_choice,
+            parallel_tool_calls=parallel_tool_calls,
+            schema=schema,
+            prefill=prefill,
+            notes=notes,
+            left_out=left_out,
+        )
         return self._answer(request, settings, stream)
 
     @overload
@@ -80,10 +96,16 @@ class Model:
     @overload
     def complete(self, prompt: str | Iterable[int], *, stream: Literal[True], **options: Any) -> Stream: ...
     def complete(
-        self, prompt: str | Iterable[int], *, stream: bool = False, documents: Sequence[Document] = (), **settings: Any
+        self,
+        prompt: str | Iterable[int],
+        *,
+        stream: bool = False,
+        documents: Sequence[Document] = (),
+        schema: Schema | None = None,
+        **settings: Any,
     ) -> Run | Stream:
         """Continue a text, or a list of ids, as it is. Control tokens spelled in the text count as control tokens."""
-        return self._answer(raw_request(prompt, documents), settings, stream)
+        return self._answer(raw_request(prompt, documents, schema=schema), settings, stream)
 
     def logits(self, ids: Sequence[int], start: int = 0) -> Logits:
         """[len(ids) - start, vocabulary]: row n scores the token that follows ids[start + n]."""
@@ -126,12 +148,13 @@ class Model:
         self._check_ids(request.ids or (), "the prompt")
         assembled = assemble(request, self.tokenizer)
         self._check_prompt(assembled.prompt.ids, settings.context)
+        grammar = grammar_for(request, assembled, self.tokenizer, self.engine.network.vocabulary)
         notices = (*self._notices, *assembled.notices)
         for notice in notices:
             if notice not in self._announced:  # once is enough on the terminal; each record keeps its own
                 self._announced.add(notice)
                 announce(notice)
-        return Order(request, assembled.prompt, settings, sources, notices)
+        return Order(request, assembled.prompt, settings, sources, notices, assembled.expected, grammar)
 
     def start(
         self,
@@ -141,17 +164,27 @@ class Model:
         parent: str | None = None,
         forced: Mapping[int, int] | None = None,
         draft: Sequence[int] = (),
+        on_funnel: Callable[[Funnel], object] | None = None,
     ) -> Stream:
-        """Hand an order to the engine. `Generation` explains `forced` and `draft`."""
+        """Hand an order to the engine. `Generation` explains `forced`, `draft` and `on_funnel`."""
         self._check_ids([*(forced or {}).values(), *draft], "the tokens given")
         prompt, started = order.prompt, datetime.now(UTC).isoformat(timespec="milliseconds")
         run_id = secrets.token_hex(6)
         generation = Generation(
-            prompt.ids, order.settings, self.tokenizer, self.token_ids, choice=choice, forced=forced, draft=draft
+            prompt.ids,
+            order.settings,
+            self.tokenizer,
+            self.token_ids,
+            choice=choice,
+            forced=forced,
+            draft=draft,
+            mask=order.mask(),
+            on_funnel=on_funnel,
         )
 
         def record() -> Run:
-            g = generation
+            g, reader = generation, order.reader(choice)
+            text = "".join(g.pieces)
             run = Run(
                 id=run_id,
                 choice=choice,
@@ -163,10 +196,12 @@ class Model:
                 setting_sources=order.setting_sources,
                 prompt=prompt,
                 steps=tuple(g.steps),
-                text="".join(g.pieces),
+                text=text,
+                reply=reply_of([*reader.push(text), *reader.finish()], text),
+                overruled=tuple(g.overruled),
                 stop_reason=g.stop_reason or "cancelled",
                 stop_detail=g.stop_detail,
-                notices=order.notices,
+                notices=(*order.notices, *(g.mask.notices if g.mask else ())),
                 digest=digest_of(prompt.ids, g.steps),
                 usage=Usage(len(prompt.ids), g.cached, len(g.steps)),
                 reuse=Reuse(g.match_ended, prompt.part_at(g.cached), g.recomputed) if g.match_ended else None,

@@ -7,46 +7,89 @@ from typing import Any
 
 from tokenglass.checkpoints.folder import Language
 from tokenglass.context.messages import as_messages, json_copy
+from tokenglass.context.tools import as_tools
 from tokenglass.errors import InputError
-from tokenglass.runs.record import Document, Request
+from tokenglass.runs.record import Document, Request, Withheld
 from tokenglass.text.tokenizer import require_unicode
 
 Messages = str | Sequence[Mapping[str, Any]]
+Schema = Mapping[str, Any] | type  # a JSON schema, or a pydantic model
 
 
-def _documents(documents: Sequence[Document]) -> tuple[Document, ...]:
+def _documents(documents: Sequence[Document], noun: str = "document") -> tuple[Document, ...]:
     if not isinstance(documents, list | tuple) or not all(isinstance(d, Document) for d in documents):
-        raise InputError("documents must be a list of tokenglass.Document(name, text).")
+        raise InputError(f"{noun}s must be a list of tokenglass.Document(name, text).")
     for number, d in enumerate(documents, 1):
         if not (isinstance(d.name, str) and isinstance(d.text, str) and isinstance(d.origin, str | None)):
-            raise InputError(f"The name, text and origin of document {number} must be strings. Convert them with str.")
+            raise InputError(f"The name, text and origin of {noun} {number} must be strings. Convert them with str.")
         require_unicode(d.name + (d.origin or ""))
     return tuple(documents)
 
 
+def _left_out(given: Sequence[Withheld]) -> tuple[Withheld, ...]:
+    if not isinstance(given, list | tuple) or not all(
+        isinstance(item, Withheld) and all(isinstance(text, str) for text in vars(item).values()) for item in given
+    ):
+        raise InputError("left_out must be a list of tokenglass.Withheld(source, name, text, reason), all strings.")
+    require_unicode("".join(text for item in given for text in vars(item).values()))
+    return tuple(given)
+
+
+def as_schema(schema: Schema | None) -> dict[str, Any] | None:
+    given = schema.model_json_schema() if isinstance(schema, type) and hasattr(schema, "model_json_schema") else schema
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"schema cannot be {schema!r:.80}. Give a JSON schema as a dict, or a pydantic model.")
+    copied: dict[str, Any] | None = json_copy(given, "schema")
+    return copied
+
+
 def chat_request(
-    language: Language,
+    language: Language | None,
     prompt: Messages,
     system: str | None = None,
     documents: Sequence[Document] = (),
     variables: Mapping[str, Any] | None = None,
+    *,
+    tools: Sequence[Mapping[str, Any]] | None = (),
+    tool_choice: str | Mapping[str, Any] | None = None,
+    parallel_tool_calls: bool = True,
+    schema: Schema | None = None,
+    prefill: bool | str = False,
+    notes: Sequence[Document] = (),
+    left_out: Sequence[Withheld] = (),
 ) -> Request:
+    """A model that runs elsewhere has no `language`."""
     if not isinstance(variables, Mapping | None):
         raise InputError("template_variables must be a dict from names to values.")
-    tells_time = "strftime_now" in (language.template or "")
+    if not isinstance(parallel_tool_calls, bool):
+        raise InputError(f"parallel_tool_calls cannot be {parallel_tool_calls!r:.80}. Give True or False.")
+    if not isinstance(prefill, bool | str):
+        raise InputError(f"prefill cannot be {prefill!r:.80}. Give the answer's opening, or True for the last message.")
+    opening = as_messages([{"role": "assistant", "content": prefill}]) if isinstance(prefill, str) and prefill else ()
+    template, special = (language.template, language.special_tokens) if language else (None, {})
+    choice = json_copy(tool_choice, "tool_choice")
     return Request(
-        messages=as_messages(prompt, system),
+        messages=(*as_messages(prompt, system), *opening),
         documents=_documents(documents),
-        template=language.template,
-        variables=json_copy({**language.special_tokens, **(variables or {})}, "template_variables"),
-        date=datetime.now().isoformat(timespec="seconds") if tells_time else None,
+        template=template,
+        variables=json_copy({**special, **(variables or {})}, "template_variables"),
+        date=datetime.now().isoformat(timespec="seconds") if "strftime_now" in (template or "") else None,
+        notes=_documents(notes, "note"),
+        left_out=_left_out(left_out),
+        tools=as_tools(tools, choice),
+        tool_choice=choice,
+        parallel_tool_calls=parallel_tool_calls,
+        schema=as_schema(schema),
+        prefill=bool(prefill),
     )
 
 
-def raw_request(prompt: str | Iterable[int], documents: Sequence[Document] = ()) -> Request:
+def raw_request(
+    prompt: str | Iterable[int], documents: Sequence[Document] = (), *, schema: Schema | None = None
+) -> Request:
     if isinstance(prompt, str):
-        return Request(text=prompt, documents=_documents(documents))
+        return Request(text=prompt, documents=_documents(documents), schema=as_schema(schema))
     ids = list(prompt) if isinstance(prompt, Iterable) and not isinstance(prompt, bytes) else None
     if ids is None or not all(isinstance(token, Integral) and not isinstance(token, bool) for token in ids):
         raise InputError("A raw prompt is a string or a list of token ids. For messages, use chat.")
-    return Request(ids=tuple(int(token) for token in ids), documents=_documents(documents))
+    return Request(ids=tuple(int(token) for token in ids), documents=_documents(documents), schema=as_schema(schema))

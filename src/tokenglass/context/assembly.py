@@ -1,18 +1,24 @@
 """From a request to the prompt that the model gets. The same request always gives the same prompt."""
 
+import json
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate
 
+from tokenglass.context.layout import QUESTION, TOOLS, Label, Layout, Outgoing, Texts, attachments, layouts
 from tokenglass.context.messages import Message
-from tokenglass.context.rendering import render_messages
+from tokenglass.context.rendering import Rendered, render_layout
+from tokenglass.context.tools import Tool, check_tools, name_of
 from tokenglass.errors import InputError
 from tokenglass.files import TEXT_LIMIT
-from tokenglass.runs.record import LeftOut, Part, Prompt, Request, as_piece, hash_of_text
+from tokenglass.runs.record import LeftOut, Part, Prompt, Request, Withheld, as_piece, hash_of_text
 from tokenglass.text import template
+from tokenglass.text.calls import SPACE, THINK
+from tokenglass.text.reply import Expected
 from tokenglass.text.tokenizer import Encoding, Span, Tokenizer
 
+UNTRUSTED = ("tool", "document", "note")
 EPOCH = "1970-01-01T00:00:00"
 
 
@@ -30,20 +36,29 @@ class Stretch:
 class Assembled:
     prompt: Prompt
     notices: tuple[str, ...] = ()
+    expected: Expected = field(default_factory=lambda: Expected(raw=True))
 
 
-def _with_attachments(request: Request, question: str) -> tuple[str, list[Stretch]]:
-    """Documents, each under its name, and then notes go ahead of the question."""
-    headed = [("document", document, f"Document {document.name}:\n") for document in request.documents]
-    headed += [("note", note, "Saved note: ") for note in request.notes]
-    text, stretches = "", []
-    for source, item, heading in headed:
-        stretches.append(Stretch(source, item.name, len(text), len(text) + len(heading) + len(item.text)))
-        text += heading + item.text + ("\n" if item.text.endswith("\n") else "\n\n")
-    return text + question, [*stretches, Stretch("user", "user", len(text), len(text) + len(question))]
+@dataclass(frozen=True)
+class Written:
+    """A prompt before it is cut into tokens."""
+
+    text: str
+    stretches: list[Stretch]
+    plain: list[Span]  # where the spelling of a control token is text
+    expected: Expected
+    notices: tuple[str, ...] = ()
 
 
-def label_messages(messages: Sequence[Message]) -> list[tuple[str, str]]:
+def _stretches(texts: Texts, start: int, low: int, high: int) -> Iterator[Stretch]:
+    """The texts run on from `start`, and what lies between `low` and `high` was kept."""
+    for label, text in texts:
+        if label:
+            yield Stretch(*label, max(start, low), min(start + len(text), high))
+        start += len(text)
+
+
+def label_messages(messages: Sequence[Message]) -> list[Label]:
     """Each message's source and name. The question is the last message from the user."""
     question = max((n for n, message in enumerate(messages) if message["role"] == "user"), default=None)
     labels = []
@@ -55,38 +70,63 @@ def label_messages(messages: Sequence[Message]) -> list[tuple[str, str]]:
     return labels
 
 
-def _chat(request: Request, tokenizer: Tokenizer) -> tuple[str, list[Stretch], list[Span]]:
-    messages, source = [dict(message) for message in request.messages or ()], request.template
+def _located(sent: Outgoing, span: Span, text: str) -> Iterator[Stretch]:
+    (start, end), content = span, sent.message["content"]
+    untrimmed = start - (len(content) - len(content.lstrip()))
+    if untrimmed >= 0 and text.startswith(content, untrimmed):
+        start, end = untrimmed, untrimmed + len(content)
+    if sent.texts and content.startswith(text[start:end], start - untrimmed):
+        yield from _stretches(sent.texts, untrimmed, start, end)
+    else:
+        yield Stretch(*sent.label, start, end)
+
+
+def _rendered(request: Request, labels: Sequence[Label], tokenizer: Tokenizer) -> tuple[Layout, Rendered]:
+    def render(messages: Sequence[Message], tools: Sequence[Tool]) -> str:
+        if request.template is None:
+            return "\n\n".join(message["content"] for message in messages)
+        variables = request.variables | ({"tools": tools} if tools else {})
+        return template.render(request.template, messages, variables, request.date or EPOCH)
+
+    for layout in layouts(request, labels):
+        try:
+            return layout, render_layout(render, layout, tokenizer, f"{request.template}{request.variables}")
+        except template.TemplateLimitError:
+            raise
+        except InputError as error:
+            failure = error
+    raise failure
+
+
+def _chat(request: Request, messages: Sequence[Message], tokenizer: Tokenizer) -> Written:
+    check_tools(request.tools, request.tool_choice)
+    if request.prefill and (len(messages) < 2 or messages[-1]["role"] != "assistant" or "tool_calls" in messages[-1]):
+        raise InputError("A prefill is the assistant's unfinished text, after another message. End with such a one.")
     labels = label_messages(messages)
-    attached = request.documents or request.notes
-    if attached and ("user", "user") not in labels:
-        raise InputError("Documents and notes are sent with a user's message, and there is none. Add one.")
-    inner: list[Stretch] = []
-    for message, label in zip(messages, labels, strict=True):
-        if message["role"] == "developer" and "developer" not in (source or ""):
-            message["role"] = "system"
-        if label == ("user", "user") and attached:
-            message["content"], inner = _with_attachments(request, message["content"])
+    layout, rendered = _rendered(request, labels, tokenizer)
+    text, notices = rendered.text, layout.notices
+    located = zip(layout.messages, rendered.spans, strict=True)
+    stretches = [stretch for sent, span in located if span for stretch in _located(sent, span, text)]
+    stretches += [Stretch(*TOOLS, *rendered.tools)] if rendered.tools else []
+    plain = [*rendered.spelled, *filter(None, rendered.spans)]
+    closing = text[max((stretch.end for stretch in stretches), default=0) :]
+    opening = THINK * closing.rstrip(SPACE).endswith(THINK)
+    if request.template is None:
+        notices += ("This model has no chat template, so the text is run raw: the model continues it.",)
+        text += "\n\n" * request.prefill
+    if request.prefill:  # it follows the generation prompt, just where the model would have written it
+        prefill = messages[-1]["content"]
+        stretches.append(Stretch(*labels[-1], len(text), len(text) + len(prefill)))
+        plain.append((len(text), len(text) + len(prefill)))
+        text, opening = text + prefill, opening + prefill
+    return Written(text, stretches, plain, Expected(layout.syntax, opening), notices)
 
-    def render(given: Sequence[Message]) -> str:
-        if source is None:
-            return "\n\n".join(message["content"] for message in given)
-        return template.render(source, given, request.variables, request.date or EPOCH)
 
-    rendered = render_messages(render, messages, tokenizer, f"{source}{request.variables}")
-    stretches = []
-    for message, label, span in zip(messages, labels, rendered.spans, strict=True):
-        if span is None:
-            continue
-        (start, end), content = span, message["content"]
-        untrimmed = start - (len(content) - len(content.lstrip()))
-        if untrimmed >= 0 and rendered.text.startswith(content, untrimmed):
-            start, end = untrimmed, untrimmed + len(content)
-        if label == ("user", "user") and inner and content.startswith(rendered.text[start:end]):
-            stretches += [Stretch(s.source, s.name, start + s.start, min(start + s.end, end)) for s in inner]
-        else:
-            stretches.append(Stretch(*label, start, end))
-    return rendered.text, stretches, [*rendered.spelled, *filter(None, rendered.spans)]
+def _raw(request: Request) -> Written:
+    texts = (*attachments(request.documents, request.notes), (QUESTION, request.text or ""))
+    text = "".join(text for _, text in texts)
+    stretches = list(_stretches(texts, 0, 0, len(text)))
+    return Written(text, stretches, [(s.start, s.end) for s in stretches[:-1]], Expected(raw=True))
 
 
 def _parts(text: str, encoding: Encoding, stretches: Sequence[Stretch]) -> tuple[Part, ...]:
@@ -116,32 +156,36 @@ def _from_ids(ids: Sequence[int], tokenizer: Tokenizer) -> Prompt:
     return Prompt(text, tuple(ids), tuple(as_piece(tokenizer.piece(n)) for n in ids), (part,))
 
 
+def _left_out(request: Request) -> tuple[LeftOut, ...]:
+    tools = request.tools if request.tool_choice == "none" else ()
+    withdrawn = (Withheld("tool", name_of(tool), json.dumps(tool), "tool_choice is none") for tool in tools)
+    return tuple(LeftOut(w.source, w.name, hash_of_text(w.text), w.reason) for w in (*request.left_out, *withdrawn))
+
+
 def assemble(request: Request, tokenizer: Tokenizer) -> Assembled:
-    """Control tokens come from the template, or from raw text. In messages and documents they stay text."""
+    """Control tokens come from the template, or from raw text. In messages, tools and documents they stay text."""
+    if request.messages is None and (request.tools or request.tool_choice or request.prefill):
+        raise InputError("Tools and a prefill need messages, and this prompt is raw. Use chat.")
     if request.ids is not None:
         if request.documents:
             raise InputError("Documents cannot be added to a prompt of ids. Give the prompt as text.")
         return Assembled(_from_ids(request.ids, tokenizer))
-    texts = [
-        request.text or "",
-        *(m["content"] for m in request.messages or ()),
-    ]
+    texts = [request.text or "", *(m["content"] for m in request.messages or ()), *map(json.dumps, request.tools)]
     texts += [item.text for item in (*request.documents, *request.notes)]
     if sum(map(len, texts)) > TEXT_LIMIT:
         raise InputError(f"The prompt is longer than the limit of {TEXT_LIMIT:,} characters. Shorten it.")
-    notices = []
-    if request.messages is None:
-        text, stretches = _with_attachments(request, request.text or "")
-        plain = [(stretch.start, stretch.end) for stretch in stretches[:-1]]
-    else:
-        text, stretches, plain = _chat(request, tokenizer)
-        if request.template is None:
-            notices.append("This model has no chat template, so the text is run raw: the model continues it.")
-    encoding = tokenizer.encode(text, add_special=request.messages is None or request.template is None, plain=plain)
+    written = _raw(request) if request.messages is None else _chat(request, request.messages, tokenizer)
+    text, notices = written.text, written.notices
+    sealed = [(s.start, s.end) for s in written.stretches if s.source in UNTRUSTED and (s.source, s.name) != TOOLS]
+    encoding = tokenizer.encode(
+        text,
+        add_special=request.messages is None or request.template is None,
+        plain=written.plain,
+        sealed=sealed if request.tools else (),
+    )
     if lost := tokenizer.lost_characters(text):
         names = ", ".join(f"U+{ord(character):04X}" for character in lost[:8])
-        notices.append(f"The tokenizer lacks tokens for {names}, so the model does not see those characters whole.")
-    tokens = tuple(as_piece(tokenizer.piece(n)) for n in encoding.ids)
-    left_out = tuple(LeftOut(w.source, w.name, hash_of_text(w.text), w.reason) for w in request.left_out)
-    prompt = Prompt(text, tuple(encoding.ids), tokens, _parts(text, encoding, stretches), left_out)
-    return Assembled(prompt, tuple(notices))
+        notices += (f"The tokenizer lacks tokens for {names}, so the model does not see those characters whole.",)
+    pieces = {n: as_piece(tokenizer.piece(n)) for n in set(encoding.ids)}
+    tokens, parts = tuple(map(pieces.__getitem__, encoding.ids)), _parts(text, encoding, written.stretches)
+    return Assembled(Prompt(text, tuple(encoding.ids), tokens, parts, _left_out(request)), notices, written.expected)

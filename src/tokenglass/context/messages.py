@@ -44,12 +44,31 @@ def _checked(given: Any, name: str) -> Message:
     message: Message = json_copy({key: value for key, value in given.items() if value is not None}, name)
     if not isinstance(calls := message.get("tool_calls", []), list) or not all(map(called_name, calls)):
         raise InputError(f"{name} has a tool call without a function name. Give each call one.")
-    return message | {"content": _content(message, name)}
+    message["content"] = _content(message, name)
+    for function in map(called_function, calls):
+        function["arguments"] = _as_object(function.get("arguments", {}))
+    return {key: value for key, value in message.items() if calls or key != "tool_calls"}
+
+
+def _as_object(arguments: Any) -> Any:
+    """On the wire, arguments are JSON in a string, and templates want the object. Malformed ones stay as written."""
+    if not isinstance(arguments, str):
+        return {} if arguments is None else arguments
+    try:
+        parsed = json.loads(arguments.strip() or "{}")
+        json_copy([[[[parsed]]]], "arguments")  # as deep as they lie in their message
+    except (ValueError, RecursionError):
+        return arguments
+    return parsed if isinstance(parsed, dict) else arguments
+
+
+def called_function(call: Any) -> dict[str, Any]:
+    function = call.get("function", call) if isinstance(call, dict) else None
+    return function if isinstance(function, dict) else {}
 
 
 def called_name(call: Any) -> str | None:
-    function = call.get("function", call) if isinstance(call, dict) else None
-    name = function.get("name") if isinstance(function, dict) else None
+    name = called_function(call).get("name")
     return name if isinstance(name, str) else None
 
 

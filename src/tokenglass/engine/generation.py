@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import xxhash
@@ -13,6 +13,7 @@ from tokenglass.engine.task import NOT_A_NUMBER, Task, broken
 from tokenglass.models.network import Logits
 from tokenglass.runs.record import Alternative, Step, as_piece
 from tokenglass.sampling.draw import draw
+from tokenglass.sampling.mask import Mask
 from tokenglass.sampling.sampler import Distribution, Funnel, apply_stages, distribution_of
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.decoder import StreamDecoder
@@ -23,6 +24,7 @@ class Generation(Task):
     """`forced` maps a step to the token that it must take.
 
     `draft` is a guess at the answer. While it holds, many steps share one pass; it never changes the result.
+    `on_funnel` hears of each step's stages, just before the step is added to `steps`.
     """
 
     def __init__(
@@ -35,10 +37,14 @@ class Generation(Task):
         choice: int = 0,
         forced: Mapping[int, int] | None = None,
         draft: Sequence[int] = (),
+        mask: Mask | None = None,
+        on_funnel: Callable[[Funnel], object] | None = None,
     ) -> None:
         super().__init__([*prompt, *draft[: settings.max_tokens]][: settings.context], len(prompt) - 1)
         self.settings, self.choice, self.forced = settings, choice, dict(forced or {})
         self.steps: list[Step] = []
+        self.mask, self._on_funnel = mask, on_funnel
+        self.overruled: list[int] = []  # the steps at which the mask removed the best token
         self.pieces: list[str] = []  # of text; they join to the answer
         self.began = self.opened = self.ended = time.perf_counter()
         self._prompt_length, self._tokenizer, self._token_ids = len(prompt), tokenizer, token_ids
@@ -55,20 +61,34 @@ class Generation(Task):
             self.stop("no_continuation")
             return False
 
-        ids, settings = self.progress.ids, self.settings
-        funnel = apply_stages(raw.candidates, settings, ids[: position + 1], self._prompt_length)
-        if funnel.all_banned and len(self.steps) not in self.forced:
-            self.stop("no_continuation", "Every token that the model allows here is banned.")
+        ids, settings, mask = self.progress.ids, self.settings, self.mask
+        allowed = mask.allowed() if mask else None
+        if mask and mask.failure:
+            self.stop("error", f"Step {len(self.steps)} failed. {mask.failure}")
+            return False
+        funnel = apply_stages(raw.candidates, settings, ids[: position + 1], self._prompt_length, allowed)
+        if (funnel.all_banned or funnel.stuck) and len(self.steps) not in self.forced:
+            fate = "is banned" if funnel.all_banned else "is banned or breaks the grammar"
+            self.stop("no_continuation", f"Every token that the model allows here {fate}.")
             return False
         step = self._choose(raw, funnel, logits)
         if not self.steps:
             self.opened = time.perf_counter()
+        if self._on_funnel:
+            self._on_funnel(funnel)
+        if funnel.overruled is not None:
+            self.overruled.append(len(self.steps))
+        if mask:
+            mask.advance(step.id)
         self.steps.append(step)
         if step.id not in settings.end_ids and step.id not in settings.stop_ids:
             self._write(self._decoder.push(self._tokenizer.piece(step.id)))
 
         matched = self._decoder.stopped_by
-        if reason := stop_reason(step.id, matched is not None, len(self.steps), self._prompt_length, settings):
+        reason = stop_reason(step.id, matched is not None, len(self.steps), self._prompt_length, settings)
+        if mask and mask.closed and reason not in ("end_token", "stop_string"):
+            reason = "grammar_end"
+        if reason:
             self.stop(reason, matched)
             return False
         if ids[position + 1 : position + 2] == [step.id]:

@@ -1,12 +1,13 @@
 """What the model would write next."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rich.console import Group, RenderableType
 
 from tokenglass.api.model import Model
+from tokenglass.api.requests import Schema, as_schema
 from tokenglass.explain import asking, odds
 from tokenglass.explain.drawing import counted, ending, percent, sections, title
 from tokenglass.explain.naming import token_id
@@ -63,6 +64,7 @@ def next_token(
     documents: Sequence[Document] = (),
     tokens: str | int | Sequence[str | int] = (),
     top: int = 10,
+    schema: Schema | None = None,
     **settings: Any,
 ) -> NextToken:
     """The distribution of the token that `chat`, or `complete` if `raw`, would write, before and after the sampler.
@@ -72,15 +74,16 @@ def next_token(
     model, top = asking.loaded(model), asking.whole("top", top, 1, asking.MOST_LISTED)
     names: Sequence[Any] = tokens if isinstance(tokens, list | tuple) else [tokens]
     named = [token_id(model, name) for name in names]
-    request = asking.request_for(model.language, prompt, raw, system, documents)
+    request = replace(asking.request_for(model.language, prompt, raw, system, documents), schema=as_schema(schema))
     order = model.prepare(request, asking.only(settings, SETTINGS, "the next token's distribution"))
     ids = order.prompt.ids
     logits = model.logits(ids, len(ids) - 1)[0]
     about = model.identity.name, len(ids), ending(order.prompt.tokens)
     with ieee_arithmetic():
-        if (found := odds.distribution(model, logits)) is None:
+        found, mask = odds.distribution(model, logits), order.mask()
+        allowed = mask.allowed() if mask else None
+        if found is None or (funnel := apply_stages(found.candidates, order.settings, ids, len(ids), allowed)).stuck:
             return NextToken(*about, candidates=0)
-        funnel = apply_stages(found.candidates, order.settings, ids, len(ids))
         return NextToken(
             *about,
             candidates=len(found.candidates),

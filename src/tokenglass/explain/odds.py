@@ -69,6 +69,8 @@ def _share(candidates: Candidates, token: int) -> float | None:
 def _setting(stage: str, settings: Settings) -> str:
     if stage == "bias":
         return f"on {counted(len(settings.logit_bias), 'token')}"
+    if stage == "grammar":
+        return "mask"
     if stage == "penalties":
         changed = [name for name in PENALTIES if getattr(settings, name) != getattr(Settings, name)]
         return ", ".join(f"{name.replace('penalty', '').strip('_')} {getattr(settings, name):g}" for name in changed)

@@ -39,4 +39,5 @@ def was_cut_short(run: Run) -> bool:
 
 def without_origins(request: Request) -> Request:
     """A new run counts as the user's own, so a stranger's paths must not travel into it."""
-    return replace(request, documents=tuple(replace(document, origin=None) for document in request.documents))
+    documents, notes = (tuple(replace(d, origin=None) for d in some) for some in (request.documents, request.notes))
+    return replace(request, documents=documents, notes=notes)

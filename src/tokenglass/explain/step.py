@@ -13,10 +13,12 @@ from tokenglass.errors import TokenglassError
 from tokenglass.explain import odds
 from tokenglass.explain.drawing import ending, one_line, percent, probability_bar, sections, table, title, token_text
 from tokenglass.explain.report import Report
+from tokenglass.explain.rerun import order_for
 from tokenglass.kernels.library import ieee_arithmetic
 from tokenglass.models.network import Logits
 from tokenglass.runs.record import Piece, Run, as_piece
 from tokenglass.sampling.draw import draw
+from tokenglass.sampling.mask import Mask
 from tokenglass.sampling.sampler import Funnel, apply_stages
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.visible import visible
@@ -45,6 +47,7 @@ class StepView(Report):
     draw: float
     drawn: int
     forced: int | None
+    overruled: int | None = None  # the best token to reach the grammar, if that removed it
 
     def _token(self, token_id: int) -> str:
         return visible(next(row.token for row in self.top if row.id == token_id))
@@ -65,6 +68,8 @@ class StepView(Report):
             if alone
             else f"The draw {self.draw:.6f} falls on {self._token(self.drawn)}"
         )
+        if self.overruled is not None:
+            outcome = f"The grammar overrules the model, whose best token is {self._token(self.overruled)}\n{outcome}"
         if self.forced is not None:
             outcome += f"\nThis step was forced to take {self._token(self.forced)}"
         of_run = f" of run {one_line(self.run)}" if self.run else ""
@@ -101,28 +106,45 @@ def lay_open(
     top: int,
     choice: int = 0,
     forced: int | None = None,
+    mask: Mask | None = None,
 ) -> StepView | None:
     """`ids` is the prompt and the `step` tokens written so far. None where nothing can follow them."""
     with ieee_arithmetic():
         if (raw := odds.distribution(model, logits)) is None:
             return None
-        funnel = apply_stages(raw.candidates, settings, ids, len(ids) - step)
+        funnel = apply_stages(raw.candidates, settings, ids, len(ids) - step, mask.allowed() if mask else None)
+        if funnel.stuck and forced is None:
+            return None
         number = draw(settings.seed, choice, step)
         drawn = funnel.token_at(number)
-        rows = odds.leading(model, raw, funnel, top, [drawn] if forced is None else [drawn, forced])
+        rows = odds.leading(model, raw, funnel, top, [n for n in (drawn, forced, funnel.overruled) if n is not None])
         stages, intervals = odds.stages_of(model, raw, funnel, settings), tuple(_intervals(funnel, rows))
     follows = ending([as_piece(model.tokenizer.piece(n)) for n in ids[-16:]])
-    return StepView(None, step, follows, len(raw.candidates), stages, rows, intervals, number, drawn, forced)
+    outcome = number, drawn, forced, funnel.overruled
+    return StepView(None, step, follows, len(raw.candidates), stages, rows, intervals, *outcome)
 
 
-def recorded_step(model: Model, run: Run, number: int, top: int) -> StepView:
-    """The record holds a few alternatives, so the whole row is computed again and checked against it."""
+def mask_at(model: Model, run: Run, number: int) -> Mask | None:
+    """The run's grammar, if it had one, as it stood at a step."""
+    if run.request.schema is None and not run.request.tools:
+        return None
+    order = order_for(model, run.request, run.settings, run.setting_sources)
+    return order.mask([step.id for step in run.steps[:number]])
+
+
+def recorded_step(
+    model: Model, run: Run, number: int, top: int, *, logits: Logits | None = None, settings: Settings | None = None
+) -> StepView:
+    """The record holds a few alternatives, so the whole row is computed again, unless given, and checked against it.
+
+    With `settings`, the step is laid open as it would have gone under those.
+    """
     step, ids = run.steps[number], [*run.prompt.ids, *(step.id for step in run.steps[:number])]
-    logits = model.logits(ids, len(ids) - 1)[0]
+    logits = model.logits(ids, len(ids) - 1)[0] if logits is None else logits
     view = None
     if xxhash.xxh3_64_hexdigest(logits.data) == step.logits_hash and 0 <= step.id < len(logits):
-        forced = step.id if step.forced else None
-        view = lay_open(model, logits, run.settings, ids, number, top=top, choice=run.choice, forced=forced)
-    if view is None or not (step.forced or view.drawn == step.id):
+        forced, mask, used = step.id if step.forced else None, mask_at(model, run, number), settings or run.settings
+        view = lay_open(model, logits, used, ids, number, top=top, choice=run.choice, forced=forced, mask=mask)
+    if view is None or not (step.forced or settings or view.drawn == step.id):
         raise TokenglassError(f"Step {number} does not come out as it was recorded. Replay the run to see why.")
     return replace(view, run=run.id)

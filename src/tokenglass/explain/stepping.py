@@ -20,7 +20,8 @@ class Walk:
             return None
         steps = self._generation.steps
         (logits,) = self._tape.read([steps[-1].id if steps else self._order.prompt.ids[-1]])
-        return lay_open(self._model, logits, self._order.settings, self._tape.ids, len(steps), top=self._top)
+        settings, mask = self._order.settings, self._generation.mask
+        return lay_open(self._model, logits, settings, self._tape.ids, len(steps), top=self._top, mask=mask)
 
     def take(self, forced: int | None = None) -> None:
         generation, number = self._generation, len(self._generation.steps)

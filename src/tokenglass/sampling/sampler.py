@@ -50,6 +50,8 @@ class Funnel:
 
     stages: dict[str, Candidates]
     final: Candidates
+    overruled: int | None = None  # the best token to reach the grammar, if that removed it
+    stuck: bool = False  # the grammar left nothing that may be drawn, so the later stages ran without it
 
     @cached_property
     def edges(self) -> Doubles:
@@ -70,9 +72,15 @@ class Funnel:
         return 0.0, None
 
 
-def apply_stages(candidates: Candidates, settings: Settings, ids: Sequence[int], prompt_length: int) -> Funnel:
-    """`ids` is everything so far: the prompt, then what the model has written."""
-    s, after = settings, {}
+def apply_stages(
+    candidates: Candidates,
+    settings: Settings,
+    ids: Sequence[int],
+    prompt_length: int,
+    allowed: NDArray[np.bool_] | None = None,
+) -> Funnel:
+    """`ids` is everything so far: the prompt, then what the model has written. `allowed` is a grammar's mask."""
+    s, after, overruled, stuck = settings, {}, None, False
     if s.logit_bias:
         candidates = after["bias"] = stages.bias(candidates, s.logit_bias)
     if s.repetition_penalty != 1 or s.presence_penalty or s.frequency_penalty:
@@ -80,6 +88,12 @@ def apply_stages(candidates: Candidates, settings: Settings, ids: Sequence[int],
         seen, written = ids[start:], ids[max(start, prompt_length) :]
         strengths = s.repetition_penalty, s.presence_penalty, s.frequency_penalty
         candidates = after["penalties"] = stages.penalties(candidates, seen, written, *strengths)
+    if allowed is not None:
+        best, left = int(candidates.ids[candidates.scores.argmax()]), stages.grammar(candidates, allowed)
+        stuck = not left or ("bias" in after and stages.grammar(after["bias"], allowed).best_score <= BAN)
+        if not stuck:
+            candidates = after["grammar"] = left
+            overruled = None if allowed[best] else best
     if s.temperature != 1:
         candidates = after["temperature"] = stages.temperature(candidates, s.temperature)
     if s.top_k:
@@ -88,4 +102,4 @@ def apply_stages(candidates: Candidates, settings: Settings, ids: Sequence[int],
         candidates = after["top_p"] = stages.top_p(candidates, s.top_p)
     if s.min_p:
         candidates = after["min_p"] = stages.min_p(candidates, s.min_p)
-    return Funnel(after, candidates)
+    return Funnel(after, candidates, overruled, stuck)

@@ -85,6 +85,11 @@ def penalties(
     return Candidates(candidates.ids, scores)
 
 
+def grammar(candidates: Candidates, allowed: NDArray[np.bool_]) -> Candidates:
+    """`allowed` has a place for every id. Unlike the other stages, this one may remove the best token, or all."""
+    return candidates.keep(np.flatnonzero(allowed[candidates.ids]))
+
+
 def temperature(candidates: Candidates, value: float) -> Candidates:
     """0 is greedy. Subtracting the best score before dividing keeps the tiniest temperature safe."""
     if value == 0:

@@ -24,6 +24,10 @@ LENGTH_LIMIT = 32 << 20
 SECONDS_LIMIT = 10
 
 
+class TemplateLimitError(InputError):
+    """The sandbox stopped a template. Other messages would fare no better."""
+
+
 class _GenerationBlock(Extension):
     """`{% generation %}` marks text for training; here it passes its content through."""
 
@@ -99,5 +103,6 @@ def render(source: str, messages: Sequence[Mapping[str, Any]], variables: Mappin
                     raise SecurityError(f"it writes more than {LENGTH_LIMIT:,} characters")
     except Exception as error:  # a template can fail in any way that Python can
         cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-        raise InputError(f"The chat template failed: {cause}. Change the messages, or run the text raw.") from None
+        kind = TemplateLimitError if isinstance(error, SecurityError) else InputError
+        raise kind(f"The chat template failed: {cause}. Change the messages, or run the text raw.") from None
     return "".join(pieces)

@@ -10,6 +10,7 @@ from functools import cached_property
 import tokenizers
 
 from tokenglass.errors import InputError, ModelError
+from tokenglass.text.calls import MARKERS
 from tokenglass.text.pieces import BYTE_SYMBOLS, spelling_of
 
 Span = tuple[int, int]
@@ -35,6 +36,13 @@ def require_unicode(text: str) -> None:
         raise InputError(
             f"The text is not valid Unicode: U+{ord(text[error.start]):04X} is a lone surrogate. Send it as UTF-8."
         ) from None
+
+
+def _outside(spans: Sequence[Span], others: Sequence[Span], length: int) -> list[Span]:
+    covered = bytearray(length)
+    for start, end in others:
+        covered[start:end] = b"\1" * (end - start)
+    return [(start, end) for start, end in spans if 1 not in covered[start:end]]
 
 
 class Tokenizer:
@@ -98,14 +106,29 @@ class Tokenizer:
         missing = {byte for byte in set(text.encode()) if self.id_of(BYTE_SYMBOLS[byte]) is None}
         return sorted(character for character in set(text) if missing.intersection(character.encode()))
 
-    def encode(self, text: str, *, add_special: bool = False, plain: Sequence[Span] = ()) -> Encoding:
-        """`add_special` applies the tokenizer's rule for BOS. Inside `plain`, a control token's spelling is text."""
+    @cached_property
+    def _with_markers_as_controls(self) -> "Tokenizer":
+        """Qwen has tokens for <tool_call> and its like that are not control tokens, and so match in any text."""
+        if all(token.special or token.content not in MARKERS for token in self._added.values()):
+            return self
+        data = json.loads(self.source)
+        for token in data["added_tokens"]:
+            token["special"] = token["special"] or token["content"] in MARKERS
+        return Tokenizer(json.dumps(data))
+
+    def encode(
+        self, text: str, *, add_special: bool = False, plain: Sequence[Span] = (), sealed: Sequence[Span] = ()
+    ) -> Encoding:
+        """`add_special` applies the tokenizer's rule for BOS. Inside `plain`, a control token's spelling is text.
+
+        Inside `sealed`, so is that of a token which marks a tool call, a result or reasoning.
+        """
         require_unicode(text)
-        is_plain = bytearray(len(text))
-        for start, end in plain:
-            is_plain[start:end] = b"\1" * (end - start)
         spelled = self.control_spans(text)
-        meant = [(start, end) for start, end in spelled if 1 not in is_plain[start:end]]
+        meant = _outside(spelled, plain, len(text))
+        forged = [(a, b) for a, b in sealed if any(marker in text[a:b] for marker in MARKERS)]
+        if forged and (strict := self._with_markers_as_controls) is not self:
+            return strict.encode(text, add_special=add_special, plain=[*(set(spelled) - set(meant)), *forged])
         try:
             if len(meant) == len(spelled):
                 encoded = self._backend.encode(text, add_special_tokens=add_special)
@@ -151,6 +174,8 @@ class Tokenizer:
 
     def _refuse_forgery(self, text: str, encoding: Encoding, plain: set[Span]) -> None:
         """A word-level vocabulary has no other way to spell a control token."""
+        if not plain:
+            return
         for token_id, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
             if (start, end) in plain and self.controls[text[start:end]] == token_id:
                 raise InputError(

@@ -1,0 +1,122 @@
+"""Which tokens a grammar allows next. llguidance works that out, and is imported when a request has a grammar."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenglass.errors import InputError
+from tokenglass.notices import announce
+from tokenglass.sampling import schemas
+from tokenglass.sampling.grammar import Rules, lark
+from tokenglass.sampling.settings import Settings
+from tokenglass.text.calls import MARKERS
+from tokenglass.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from llguidance import LLMatcher, LLTokenizer
+
+
+class _Vocabulary:
+    """What llguidance asks of a tokenizer: the model's tokens, then one for each byte, then an end of its own.
+
+    A control token is given no bytes, so no grammar allows it, unless it marks a call or reasoning.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, width: int) -> None:
+        hidden = {token for spelling, token in tokenizer.controls.items() if spelling not in MARKERS}
+        self.tokens = [b"" if token in hidden else tokenizer.piece(token) for token in range(width)]
+        self.tokens += [*(bytes([byte]) for byte in range(256)), b"<end>"]
+        self.bos_token_id, self.eos_token_id, self.special_token_ids = None, width + 256, [width + 256]
+        self._width = width
+
+    def __call__(self, data: bytes) -> list[int]:
+        return [self._width + byte for byte in data]
+
+
+@lru_cache(maxsize=4)
+def _vocabulary(tokenizer: Tokenizer, width: int) -> "LLTokenizer":
+    from llguidance import LLTokenizer, TokenizerWrapper
+
+    return LLTokenizer(TokenizerWrapper(_Vocabulary(tokenizer, width)))
+
+
+@dataclass(frozen=True)
+class Grammar:
+    matcher: "LLMatcher"  # where the answer begins; it is copied, never moved
+    width: int
+
+
+def compile_rules(rules: Rules, opening: str, tokenizer: Tokenizer, width: int) -> Grammar:
+    """`opening` is the part of the answer that the prompt holds already."""
+    from llguidance import LLMatcher, LLParserLimits
+
+    for checked in (named := schemas.schemas_of(rules)):
+        schemas.check(*checked)
+    vocabulary, limits = _vocabulary(tokenizer, width), LLParserLimits(verbose_errors=False)
+    matcher = LLMatcher(vocabulary, lark(rules), log_level=0, limits=limits)
+    matcher.compute_bitmask()  # some faults show no sooner
+    if matcher.is_error():
+        for checked in named:
+            schemas.require_compiles(*checked)
+        raise InputError(f"The schema cannot be enforced: {schemas.cause_of(matcher.get_error())}. Simplify it.")
+    data = opening.encode()
+    if (taken := matcher.try_consume_tokens([width + byte for byte in data])) < len(data):
+        place = data[taken:].decode(errors="ignore")
+        raise InputError(f"The prefill breaks the schema or the tool choice at {place!r:.40}. Change or remove it.")
+    if matcher.is_stopped():
+        raise InputError("The prefill is a whole answer already, so the model has nothing to write. Shorten it.")
+    return Grammar(matcher, width)
+
+
+class Mask:
+    """One answer's place in a grammar. It depends on the tokens written and on nothing else.
+
+    A forced token may break the grammar. No answer could satisfy it after that, so the mask is then lifted.
+    """
+
+    def __init__(self, grammar: Grammar, settings: Settings, written: Sequence[int] = ()) -> None:
+        self._matcher, self._width = grammar.matcher.deep_copy(), grammar.width
+        self._textless = [token for token in (*settings.end_ids, *settings.stop_ids) if token < grammar.width]
+        self._ending = [token for token in self._textless if token in settings.stop_ids or not settings.ignore_eos]
+        self._steps = 0
+        self.notices: tuple[str, ...] = ()  # one, once the mask is lifted
+        for token in written:
+            self._follow(token)
+
+    def allowed(self) -> NDArray[np.bool_] | None:
+        """A place for every id. A token that ends the answer is allowed where the answer is whole."""
+        if self.notices:
+            return None
+        allowed = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8, self._width) != 0
+        allowed[self._textless] = False
+        allowed[self._ending] = self._matcher.is_accepting()
+        return allowed
+
+    def advance(self, token: int) -> None:
+        if self._follow(token):
+            announce(self.notices[0])
+
+    def _follow(self, token: int) -> bool:
+        """True if this token lifts the mask."""
+        step, self._steps = self._steps, self._steps + 1
+        if self.notices:
+            return False
+        fits = self._matcher.is_accepting() if token in self._textless else self._matcher.try_consume_tokens([token])
+        if not (fits or self._matcher.is_error()):
+            self.notices = (f"The token forced at step {step} breaks the grammar, so the mask is off from there on.",)
+        return bool(self.notices)
+
+    @property
+    def closed(self) -> bool:
+        """The answer is whole, and nothing can be added."""
+        return not self.notices and self._matcher.is_stopped() and not self._matcher.is_error()
+
+    @property
+    def failure(self) -> str | None:
+        if not self._matcher.is_error():
+            return None
+        return f"The grammar cannot be followed here: {schemas.cause_of(self._matcher.get_error())}. Simplify it."
