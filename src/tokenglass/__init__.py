@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from tokenglass.api.stream import Interrupted as Interrupted
     from tokenglass.api.stream import RunFailed as RunFailed
     from tokenglass.api.stream import Stream as Stream
+    from tokenglass.api.toolbox import Toolbox as Toolbox
     from tokenglass.context.notes import Note as Note
     from tokenglass.context.notes import Notes as Notes
+    from tokenglass.context.replies import reply_message as reply_message
     from tokenglass.errors import ContextLengthError as ContextLengthError
     from tokenglass.errors import InputError as InputError
     from tokenglass.errors import ModelError as ModelError
@@ -38,12 +40,15 @@ if TYPE_CHECKING:
     from tokenglass.runs.record import Document as Document
     from tokenglass.runs.record import Run as Run
     from tokenglass.runs.record import Step as Step
+    from tokenglass.runs.record import Withheld as Withheld
     from tokenglass.runs.store import Store as Store
 
 _EXPORTS = {
     "api.loading": ["load"],
     "api.model": ["Model"],
     "api.stream": ["Interrupted", "RunFailed", "Stream"],
+    "api.toolbox": ["Toolbox"],
+    "context.replies": ["reply_message"],
     "errors": ["ContextLengthError", "InputError", "ModelError", "TokenglassError"],
     "api.documents": ["read_document", "read_documents"],
     "context.notes": ["Note", "Notes"],
@@ -61,7 +66,7 @@ _EXPORTS = {
     "runs.naming": ["open_run"],
     "runs.store": ["Store"],
     "runs.file": ["to_json"],
-    "runs.record": ["Document", "Run", "Step"],
+    "runs.record": ["Document", "Run", "Step", "Withheld"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = list(_HOMES)

@@ -106,8 +106,7 @@ def test_a_content_that_the_template_rewrites_is_still_found():
 @pytest.mark.parametrize(
     ("messages", "message"),
     [
-        (chat(("tool", "4 m"), ("user", "4 m")), r"leaves out message 1 \(tool\)"),
-        ([CALL], "leaves out the call to tide_height"),
+        (chat(("system", "4 m"), ("user", "4 m")), r"leaves out message 1 \(system\)"),
         (chat(("wizard", "hi")), "Message 1 needs a role"),
         (chat(("user", [{"type": "image_url"}])), "no text"),
         (chat(("user", "\ud800")), "lone surrogate"),
@@ -116,7 +115,7 @@ def test_a_content_that_the_template_rewrites_is_still_found():
 )
 def test_a_message_that_cannot_be_sent_is_never_dropped(messages, message):
     with pytest.raises(tg.InputError, match=message):
-        prompt(messages, "{% for m in messages if m.role != 'tool' %}[{{ m.content }}]{% endfor %}")
+        prompt(messages, "{% for m in messages if m.role != 'system' %}[{{ m.content }}]{% endfor %}")
 
 
 def test_a_model_with_no_template_is_run_raw_and_says_so(tmp_path, caplog):

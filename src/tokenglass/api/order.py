@@ -28,7 +28,7 @@ class Order:
     grammar: Grammar | None = None
 
     def mask(self, written: Sequence[int] = ()) -> Mask | None:
-        return self.grammar and Mask(self.grammar, self.settings, written)
+        return Mask(self.grammar, self.settings, written) if self.grammar else None
 
     def reader(self, choice: int = 0) -> ReplyReader:
         """The ids of calls follow from the prompt, the seed and the choice, so they repeat when the answer does."""

@@ -1,5 +1,6 @@
 """`tokenglass run`"""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -22,6 +23,9 @@ def run(
     raw: options.RawOption = False,
     system: options.SystemOption = None,
     doc: options.DocOption = None,
+    schema: Annotated[
+        Path | None, typer.Option("--schema", metavar="FILE", help="Hold the answer to the JSON schema in this file.")
+    ] = None,
     step: Annotated[bool, typer.Option("--step", help="Show each step's stages and draw, and pick the token.")] = False,
     no_record: Annotated[bool, typer.Option("--no-record", help="Keep this run out of the store.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the run file instead of the answer.")] = False,
@@ -34,6 +38,7 @@ def run(
     Example:
       tokenglass run "Why is the sky blue?" --temperature 0.7 --seed 1
       tokenglass run "What is the hotel limit?" --doc travel.txt
+      tokenglass run "Describe Oslo in JSON." --schema examples/city.json
     """
     if raw and system is not None:
         raise InputError("--system needs the chat template, which --raw switches off. Use one of them.")
@@ -42,13 +47,17 @@ def run(
     text = options.prompt_text(prompt)
 
     from tokenglass.api.documents import fit_documents, read_documents
+    from tokenglass.sampling.schemas import read_schema
 
-    documents = read_documents(doc or [])
+    documents, held = read_documents(doc or []), read_schema(schema) if schema else None
 
     from tokenglass.api.requests import chat_request, raw_request
 
     loaded = choice.load(context=settings.get("context"))
-    request = raw_request(text, documents) if raw else chat_request(loaded.language, text, system, documents)
+    if raw:
+        request = raw_request(text, documents, schema=held)
+    else:
+        request = chat_request(loaded.language, text, system, documents, schema=held)
     order = loaded.prepare(fit_documents(loaded, request, settings), settings)
     if step:
         from tokenglass.cli.stepper import walk

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
+from tokenglass.context.history import SUMMARY_REQUEST
 from tokenglass.context.layout import QUESTION, TOOLS, Label, Layout, Outgoing, Texts, attachments, layouts
 from tokenglass.context.messages import Message
 from tokenglass.context.rendering import Rendered, render_layout
@@ -66,7 +67,8 @@ def label_messages(messages: Sequence[Message]) -> list[Label]:
         role = "system" if message["role"] == "developer" else message["role"]
         source = role if role in ("system", "tool") or n == question else "history"
         alone = n == question or (n == 0 and role == "system")
-        labels.append((source, role if alone else f"message {n + 1} ({role})"))
+        summary = role == "assistant" and n > 0 and messages[n - 1]["content"] == SUMMARY_REQUEST
+        labels.append((source, role if alone else "summary" if summary else f"message {n + 1} ({role})"))
     return labels
 
 
@@ -122,10 +124,14 @@ def _chat(request: Request, messages: Sequence[Message], tokenizer: Tokenizer) -
     return Written(text, stretches, plain, Expected(layout.syntax, opening), notices)
 
 
-def _raw(request: Request) -> Written:
-    texts = (*attachments(request.documents, request.notes), (QUESTION, request.text or ""))
+def with_attachments(request: Request, question: str) -> tuple[str, list[Stretch]]:
+    texts = (*attachments(request.documents, request.notes), (QUESTION, question))
     text = "".join(text for _, text in texts)
-    stretches = list(_stretches(texts, 0, 0, len(text)))
+    return text, list(_stretches(texts, 0, 0, len(text)))
+
+
+def _raw(request: Request) -> Written:
+    text, stretches = with_attachments(request, request.text or "")
     return Written(text, stretches, [(s.start, s.end) for s in stretches[:-1]], Expected(raw=True))
 
 

@@ -1,4 +1,4 @@
-"""The messages as a template gets them, with documents, notes and whatever it cannot write itself put into their text."""
+"""The messages as a template gets them, with documents, notes and all that it cannot write put into their text."""
 
 import json
 from collections.abc import Iterator, Sequence

@@ -51,7 +51,7 @@ def _attempt(render: Render, messages: Sequence[Message]) -> str:
 
 def _spans_by_marks(render: Render, messages: Sequence[Message], text: str, marks: str) -> dict[int, Span]:
     """Render again with marks around each content. The marks go inside any white space that a template may trim."""
-    opening, closing = marks
+    opening, closing = marks[0], marks[1]
 
     def marked(n: int, content: str) -> str:
         core = content.strip()

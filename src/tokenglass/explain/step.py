@@ -11,6 +11,7 @@ from rich.table import Table
 from tokenglass.api.model import Model
 from tokenglass.errors import TokenglassError
 from tokenglass.explain import odds
+from tokenglass.explain.counts import Counts, counts_behind
 from tokenglass.explain.drawing import ending, one_line, percent, probability_bar, sections, table, title, token_text
 from tokenglass.explain.report import Report
 from tokenglass.explain.rerun import order_for
@@ -48,6 +49,7 @@ class StepView(Report):
     drawn: int
     forced: int | None
     overruled: int | None = None  # the best token to reach the grammar, if that removed it
+    counts: Counts | None = None
 
     def _token(self, token_id: int) -> str:
         return visible(next(row.token for row in self.top if row.id == token_id))
@@ -75,6 +77,7 @@ class StepView(Report):
         of_run = f" of run {one_line(self.run)}" if self.run else ""
         return sections(
             title(f"Step {self.step}{of_run}, after {self.follows}"),
+            self.counts,
             odds.odds_table(self.top, self.candidates, self.stages),
             odds.stage_table(self.stages, self.candidates) if self.stages else "No stage is switched on.",
             None if alone else Group("What is left shares out 0 to 1, in order of id:", self._interval_table()),
@@ -120,7 +123,7 @@ def lay_open(
         rows = odds.leading(model, raw, funnel, top, [n for n in (drawn, forced, funnel.overruled) if n is not None])
         stages, intervals = odds.stages_of(model, raw, funnel, settings), tuple(_intervals(funnel, rows))
     follows = ending([as_piece(model.tokenizer.piece(n)) for n in ids[-16:]])
-    outcome = number, drawn, forced, funnel.overruled
+    outcome = number, drawn, forced, funnel.overruled, counts_behind(model, ids, [row.id for row in rows])
     return StepView(None, step, follows, len(raw.candidates), stages, rows, intervals, *outcome)
 
 

@@ -16,6 +16,7 @@ SINCE_FORMAT_2: dict[str, Any] = dict.fromkeys(("reply", "reuse", "exchange", "t
     "tools": (),
     "parallel_tool_calls": True,
     "prefill": False,
+    "documents_first": False,
 }
 
 

@@ -95,6 +95,7 @@ class Request:
     parallel_tool_calls: bool = True
     schema: dict[str, Any] | None = None  # the answer is JSON that follows it
     prefill: bool = False  # the last message is the assistant's, and the answer continues it
+    documents_first: bool = False  # they go with the first message from the user, not the last
 
 
 @dataclass(frozen=True)

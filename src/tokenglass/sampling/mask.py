@@ -91,7 +91,7 @@ class Mask:
         """A place for every id. A token that ends the answer is allowed where the answer is whole."""
         if self.notices:
             return None
-        allowed = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8, self._width) != 0
+        allowed = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8, self._width).astype(np.bool_)
         allowed[self._textless] = False
         allowed[self._ending] = self._matcher.is_accepting()
         return allowed

@@ -3,9 +3,11 @@
 import json
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from tokenglass.errors import InputError
+from tokenglass.files import TEXT_LIMIT, read_json
 from tokenglass.sampling.grammar import Rules, lark
 
 LONGEST = 1 << 20  # characters, for all the schemas of a request
@@ -14,6 +16,15 @@ BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "defi
 IN_LISTS = ("allOf", "anyOf", "oneOf", "prefixItems", "items")
 ALONE = ("items", "additionalItems", "additionalProperties")
 Schema = dict[str, Any]
+
+
+def read_schema(path: Path) -> Schema:
+    """The file may also hold OpenAI's `response_format`. Taken for a schema, that would allow anything, or nothing."""
+    data = read_json(path, TEXT_LIMIT)
+    for wrapper in ("response_format", "json_schema", "schema"):
+        if isinstance(data.get(wrapper), dict):
+            data = data[wrapper]
+    return data
 
 
 def _subschemas(schema: Any, path: str = "#") -> Iterator[tuple[str, Schema]]:

@@ -14,6 +14,7 @@ from tokenglass.text.calls import MARKERS
 from tokenglass.text.pieces import BYTE_SYMBOLS, spelling_of
 
 Span = tuple[int, int]
+LONG = 4000  # characters
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,13 @@ def require_unicode(text: str) -> None:
         raise InputError(
             f"The text is not valid Unicode: U+{ord(text[error.start]):04X} is a lone surrogate. Send it as UTF-8."
         ) from None
+
+
+def _encoded(backend: tokenizers.Tokenizer, text: str, add_special: bool) -> tokenizers.Encoding:
+    """Only the batch call lets other threads run meanwhile."""
+    if len(text) < LONG:
+        return backend.encode(text, add_special_tokens=add_special)
+    return backend.encode_batch([text], add_special_tokens=add_special)[0]
 
 
 def _outside(spans: Sequence[Span], others: Sequence[Span], length: int) -> list[Span]:
@@ -131,7 +139,7 @@ class Tokenizer:
             return strict.encode(text, add_special=add_special, plain=[*(set(spelled) - set(meant)), *forged])
         try:
             if len(meant) == len(spelled):
-                encoded = self._backend.encode(text, add_special_tokens=add_special)
+                encoded = _encoded(self._backend, text, add_special)
                 encoding = Encoding(encoded.ids, encoded.offsets)
             else:
                 encoding = self._encode_with_aliases(text, add_special, meant)
@@ -166,7 +174,7 @@ class Tokenizer:
         _, backend, real = self._aliased
         starts = [start for start, _ in meant]
         marked = mark.join(text[a:b] for a, b in zip([0, *starts], [*starts, len(text)], strict=True))
-        encoded = backend.encode(marked, add_special_tokens=add_special)
+        encoded = _encoded(backend, marked, add_special)
         place = [0]  # from an offset in the marked text to one in the text
         for character in marked:
             place.append(place[-1] + (character != mark))
