@@ -125,7 +125,7 @@ def simulate(work: Workload, policy: str, budget: Budget, summary_tokens: int, p
                 summary_sent += sum(history[old:cut]) + (summary_tokens if old else 0)
                 summary_output += summary_tokens
             before = work.opening + sum(history[cut:])
-            summed_up = cut > 0 and before + summary + own <= budget.limit  # or even the summary is left out
+            summed_up = bool(summary and cut) and before + summary + own <= budget.limit  # or it too is left out
             before += summary * summed_up
             if (cut, summed_up) != shape:
                 shared = work.opening + (work.summary_heading if summed_up and shape[1] else 0)
