@@ -13,8 +13,8 @@ from tokenglass.engine.task import NOT_A_NUMBER
 from tokenglass.errors import InputError, TokenglassError
 from tokenglass.explain import asking, drawing, odds
 from tokenglass.explain.drawing import percent, probability_bar, probability_of, title, token_text
+from tokenglass.explain.probe import Probe
 from tokenglass.explain.report import Report
-from tokenglass.explain.tape import Tape
 from tokenglass.kernels.library import ieee_arithmetic
 from tokenglass.kernels.machine import available_memory
 from tokenglass.kernels.program import Floats
@@ -113,22 +113,21 @@ def _neighbours(model: Model, network: Transformer, token: int, count: int) -> t
     return row, tuple(map(Neighbour, others[best].tolist(), pieces, cosines[best].tolist()))
 
 
-def _states(model: Model, network: Transformer, ids: Sequence[int], start: int) -> tuple[Floats, Floats]:
-    a, rows = network.architecture, len(ids) - start
-    if (size := 4 * rows * ((a.layers + 1) * a.width + a.layers * a.heads * len(ids))) > available_memory() // 3:
+def _states(probe: Probe, network: Transformer, start: int, stop: int) -> tuple[Floats, Floats]:
+    a, rows = network.architecture, stop - start
+    if (size := 4 * rows * ((a.layers + 1) * a.width + a.layers * a.heads * stop)) > available_memory() // 3:
         raise InputError(
             f"The states and attention of {rows:,} positions take {size / 1e9:.1f} GB. Give a later start."
         )
     hidden = np.empty((a.layers + 1, rows, a.width), np.float32)
-    attention = np.zeros((a.layers, a.heads, rows, len(ids)), np.float32)
-    tape = Tape(model.engine).skim(ids[:start])
-    for at in range(0, rows, network.capacity):
-        chunk = ids[start + at : start + at + network.capacity]
-        with model.engine.exclusive():
-            seen = network.look_inside([tape.feed(chunk, len(chunk))], attention=True)
+    attention = np.zeros((a.layers, a.heads, rows, stop), np.float32)
+    for at in range(start, stop, network.capacity):
+        end = min(stop, at + network.capacity)
+        with probe.passing(at, end) as feed:
+            seen = network.look_inside([feed], attention=True)
         assert seen.attention is not None
-        hidden[:, at : at + len(chunk)] = seen.hidden
-        attention[:, :, at : at + len(chunk), : len(tape.ids)] = seen.attention.transpose(0, 2, 1, 3)
+        hidden[:, at - start : end - start] = seen.hidden
+        attention[:, :, at - start : end - start, :end] = seen.attention.transpose(0, 2, 1, 3)
     return hidden, attention
 
 
@@ -145,6 +144,25 @@ def _guesses(model: Model, network: Transformer, states: Floats, count: int) -> 
     return tuple(guesses)
 
 
+def _transformer(model: Model) -> Transformer:
+    if not isinstance(network := model.engine.network, Transformer):
+        raise InputError(
+            f"{model.identity.name} is not a transformer, so it has no layers to look into. Use one that is."
+        )
+    return network
+
+
+def look_at(model: Model, probe: Probe, start: int, position: int, layer: int | None, top: int) -> Inside:
+    network, ids = _transformer(model), tuple(probe.ids[: position + 1])
+    hidden, attention = _states(probe, network, start, position + 1)
+    guesses = _guesses(model, network, hidden[:, -1], top)
+    embedding, neighbours = _neighbours(model, network, ids[-1], top)
+    tokens = tuple(as_piece(model.tokenizer.piece(n)) for n in ids)
+    return Inside(
+        model.identity.name, ids, tokens, start, position, layer, embedding, neighbours, hidden, attention, guesses
+    )
+
+
 def inside(
     model: Model,
     text: str | Sequence[int] | Run,
@@ -158,11 +176,7 @@ def inside(
 
     `start=0` keeps the hidden states and attention of every position up to it. `top` counts guesses and neighbours.
     """
-    network, top = asking.loaded(model).engine.network, asking.whole("top", top, 1, asking.MOST_LISTED)
-    if not isinstance(network, Transformer):
-        raise InputError(
-            f"{model.identity.name} is not a transformer, so it has no layers to look into. Use one that is."
-        )
+    network, top = _transformer(asking.loaded(model)), asking.whole("top", top, 1, asking.MOST_LISTED)
     if isinstance(text, Run):
         if text.model.tokenizer != model.identity.tokenizer:
             raise InputError(f"Run {text.id} was made with another tokenizer. Give its model, or give its text.")
@@ -170,14 +184,6 @@ def inside(
     request = asking.request_for(model.language, text, True, None)
     ids = model.prepare(request, {"context": network.context}).prompt.ids
     position = asking.place("position", position, len(ids))
-    ids = ids[: position + 1]
     start = position if start is None else asking.whole("start", start, 0, position)
     layer = None if layer is None else asking.place("layer", layer, network.architecture.layers)
-
-    hidden, attention = _states(model, network, ids, start)
-    guesses = _guesses(model, network, hidden[:, -1], top)
-    embedding, neighbours = _neighbours(model, network, ids[-1], top)
-    tokens = tuple(as_piece(model.tokenizer.piece(n)) for n in ids)
-    return Inside(
-        model.identity.name, ids, tokens, start, position, layer, embedding, neighbours, hidden, attention, guesses
-    )
+    return look_at(model, Probe(model.engine, ids), start, position, layer, top)

@@ -139,7 +139,7 @@ def _offsets(prompt: Prompt, tokenizer: Tokenizer, add_special: bool, chat: bool
     return spans
 
 
-def _cut(name: str, language: Language, text: Any, chat: bool, system: str | None) -> Cut:
+def cut_with(name: str, language: Language, text: Any, chat: bool, system: str | None) -> Cut:
     tokenizer = language.tokenizer
     assembled = assemble(asking.request_for(language, text, not chat, system), tokenizer)
     for notice in assembled.notices:
@@ -171,4 +171,4 @@ def tokens(
         raise InputError(f"text cannot be {text!r:.80}. Give a string, or messages with chat=True.")
     if isinstance(text, str) and len(text) > MOST_CHARACTERS:
         raise InputError(f"The text is longer than the limit of {MOST_CHARACTERS:,} characters. Give a part of it.")
-    return Tokens(chat, tuple(_cut(*language_of(one, revision), text, chat, system) for one in models))
+    return Tokens(chat, tuple(cut_with(*language_of(one, revision), text, chat, system) for one in models))

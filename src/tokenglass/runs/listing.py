@@ -68,14 +68,18 @@ def _holding(term: str) -> tuple[str, str]:
     return "SELECT rowid FROM words WHERE words MATCH ?", '"' + term.replace('"', '""') + '"*'
 
 
-def entries(db: Connection, search: str | None, limit: int | None, pinned: bool, experiments: bool) -> list[Entry]:
-    """Newest first."""
+def entries(
+    db: Connection, search: str | None, limit: int | None, pinned: bool, experiments: bool, **equal: str | None
+) -> list[Entry]:
+    """Newest first. `equal` gives the values that some columns must have."""
     if limit is not None and (type(limit) is not int or not 0 < limit < 2**63):
         raise InputError(f"limit cannot be {limit!r:.80}. Give a whole number from 1.")
     conditions, arguments = ["pinned" if pinned else "1", "1" if experiments or pinned else "experiment = 0"], []
     for query, argument in map(_holding, [] if search is None else _terms(search)):
         conditions.append(f"number IN (SELECT run FROM uses WHERE searched AND content IN ({query}))")
         arguments.append(argument)
+    conditions += [f"{column} = ?" for column, value in equal.items() if value is not None]
+    arguments += [value for value in equal.values() if value is not None]
     question, answer = (
         f"(SELECT substr(content, 1, {PREVIEW}) FROM contents WHERE number = {c})" for c in ("question", "answer")
     )

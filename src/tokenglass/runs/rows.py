@@ -25,7 +25,7 @@ def _share(db: Connection, content: Content) -> int:
     return number
 
 
-def _question(run: Run) -> str:
+def question_of(run: Run) -> str:
     if messages := run.request.messages:
         return str(next((m for m in reversed(messages) if m["role"] == "user"), messages[-1])["content"])
     return run.prompt.text if run.request.text is None else run.request.text
@@ -51,7 +51,7 @@ def insert(db: Connection, run: Run, *, experiment: bool = False, imported: bool
         "parent": run.parent,
         "started": run.timing.started,
         "model": run.model.name,
-        "question": share(_question(run), True),
+        "question": share(question_of(run), True),
         "answer": share(run.text, True),
         "steps": len(run.steps),
         "stop_reason": run.stop_reason,

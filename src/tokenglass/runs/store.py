@@ -73,11 +73,21 @@ class Store:
             return _is_own(db, _number(db, ref))
 
     def runs(
-        self, search: str | None = None, *, limit: int | None = 20, pinned: bool = False, experiments: bool = False
+        self,
+        search: str | None = None,
+        *,
+        limit: int | None = 20,
+        pinned: bool = False,
+        experiments: bool = False,
+        model: str | None = None,
+        stop_reason: str | None = None,
+        parent: str | None = None,
     ) -> list[listing.Entry]:
         """Newest first. `search` keeps those whose messages, documents or answer hold all of its words."""
         with self._transaction() as db:
-            return listing.entries(db, search, limit, pinned, experiments)
+            return listing.entries(
+                db, search, limit, pinned, experiments, model=model, stop_reason=stop_reason, parent=parent
+            )
 
     def pin(self, *refs: Run | str) -> list[str]:
         """The cap spares pinned runs. Returns their ids."""
