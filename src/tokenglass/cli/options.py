@@ -3,8 +3,8 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,6 +16,7 @@ from tokenglass.notices import announce
 
 if TYPE_CHECKING:
     from tokenglass.api.model import Model
+    from tokenglass.api.remote import RemoteModel
 
 Command = Callable[..., None]
 
@@ -85,11 +86,17 @@ LOADING: dict[str, Any] = {
     "adapter": AdapterOption,
     "threads": ThreadsOption,
 }
+REMOTE: dict[str, Any] = {
+    "endpoint": EndpointOption,
+    "key_env": KeyEnvOption,
+    "timeout": TimeoutOption,
+    "offline": OfflineOption,
+}
 
 
 @dataclass(frozen=True)
 class ModelChoice:
-    """The options in `LOADING`, as they were given."""
+    """The options in `LOADING` and `REMOTE`, as they were given."""
 
     model: str | None = None
     revision: str | None = None
@@ -97,12 +104,36 @@ class ModelChoice:
     quantize: str | None = None
     cache_type: str | None = None
     adapter: str | None = None
+    endpoint: str | None = field(default=None, repr=False)  # it may hold a key
+    key_env: str | None = None
+    timeout: float | None = None
+    offline: bool | None = None
+
+    def _refuse(self, names: Iterable[str], why: str) -> None:
+        for name in names:
+            if getattr(self, name) is not None and getattr(self, name) is not False:
+                raise InputError(f"--{name.replace('_', '-')} {why}")
 
     def load(self, **more: Any) -> "Model":
         from tokenglass.api.loading import load
 
-        given = asdict(self)
+        self._refuse(["endpoint"], "cannot be used here: this needs a local model. Leave it out.")
+        self._refuse(REMOTE, "is about an endpoint. Add --endpoint URL, or leave it out.")
+        if self.model and self.model.startswith(("http://", "https://")):
+            raise InputError("-m takes a model's name or path, not a URL. For an endpoint, use --endpoint URL.")
+        given = {name: getattr(self, name) for name in LOADING}
         return load(given.pop("model"), **given, **more)
+
+    def connect(self, *, record: bool = False) -> "RemoteModel":
+        from tokenglass.api.remote import connect
+
+        self._refuse(list(LOADING)[1:], "is for a local model, and has no effect at an endpoint. Leave it out.")
+        options: dict[str, Any] = {"key_env": self.key_env, "timeout": self.timeout, "offline": bool(self.offline)}
+        return connect(self.endpoint or "", self.model, record=record, **options)
+
+    def open(self, **more: Any) -> "Model | RemoteModel":
+        """`more` is for `load`. Of it, an endpoint takes `record`; a context among the settings is refused later."""
+        return self.load(**more) if self.endpoint is None else self.connect(record=more.get("record", False))
 
 
 def _biases(entries: list[str]) -> dict[int, float]:
@@ -149,6 +180,11 @@ def with_settings(options: dict[str, Any]) -> Callable[[Command], Command]:
 def with_model(command: Command) -> Command:
     """Give a command the options that choose a model. It receives a `ModelChoice` as its argument `choice`."""
     return _gathering(LOADING, "choice", ModelChoice)(command)
+
+
+def with_any_model(command: Command) -> Command:
+    """`with_model`, for a command that also works with an endpoint."""
+    return _gathering(LOADING | REMOTE, "choice", ModelChoice)(command)
 
 
 def prompt_text(argument: str) -> str:

@@ -31,6 +31,17 @@ def question_of(run: Run) -> str:
     return run.prompt.text if run.request.text is None else run.request.text
 
 
+def _label(mark: str, choice: int) -> bytes:
+    """A content that is never read. Its users are the runs that it labels, so they are found with no further table."""
+    return f"observed {choice} {mark}".encode()
+
+
+def observed(db: Connection, mark: str, choice: int) -> list[str]:
+    query = """SELECT id FROM contents JOIN uses ON uses.content = contents.number JOIN runs ON runs.number = run
+        WHERE hash = ? ORDER BY run"""
+    return [name for (name,) in db.execute(query, [_hash(_label(mark, choice))])]
+
+
 def insert(db: Connection, run: Run, *, experiment: bool = False, imported: bool = False) -> bool:
     """False if the very same run is there already."""
     if found := db.execute("SELECT number FROM runs WHERE id = ?", [run.id]).fetchone():
@@ -61,6 +72,9 @@ def insert(db: Connection, run: Run, *, experiment: bool = False, imported: bool
     }
     number = db.execute(f"INSERT INTO runs ({', '.join(row)}) VALUES (:{', :'.join(row)})", row).lastrowid
     db.execute("INSERT INTO records VALUES (?, ?)", [number, pack(run, share)])
+    if run.exchange and run.stop_reason not in ("cancelled", "error"):
+        for mark in (run.exchange.endpoint, run.exchange.request_hash):
+            share(_label(mark, run.choice), False)
     db.executemany("INSERT INTO uses VALUES (?, ?, ?)", [(key, number, searched) for key, searched in uses.items()])
     return True
 

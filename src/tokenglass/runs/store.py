@@ -89,6 +89,11 @@ class Store:
                 db, search, limit, pinned, experiments, model=model, stop_reason=stop_reason, parent=parent
             )
 
+    def observed(self, mark: str, choice: int = 0) -> list[str]:
+        """The ids of the whole answers that were recorded for this endpoint or request hash, oldest first."""
+        with self._transaction() as db:
+            return rows.observed(db, mark, choice)
+
     def pin(self, *refs: Run | str) -> list[str]:
         """The cap spares pinned runs. Returns their ids."""
         return self._set_pinned(refs, True)

@@ -1,0 +1,183 @@
+"""`connect`: a model at an OpenAI-compatible endpoint. Its runs are observed, not exact."""
+
+import json
+import secrets
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+from tokenglass.api.remote_stream import RemoteStream
+from tokenglass.api.requests import Messages, chat_request, raw_request
+from tokenglass.errors import InputError, TokenglassError
+from tokenglass.notices import announce
+from tokenglass.remote import outgoing, refusals
+from tokenglass.remote.call import Call
+from tokenglass.remote.endpoint import Endpoint, endpoint_at
+from tokenglass.remote.incoming import settings_in
+from tokenglass.remote.observing import Sent, request_hash, told
+from tokenglass.remote.transcript import Transcript
+from tokenglass.runs.record import Document, Identity, Prompt, Request, Run
+from tokenglass.runs.store import Store
+from tokenglass.sampling.settings import Settings, whole
+from tokenglass.text.tokenizer import require_unicode
+
+if TYPE_CHECKING:
+    from tokenglass.remote.client import Client
+
+
+@dataclass(frozen=True)
+class RemoteOrder:
+    """A request that has been checked. A setting whose source is `endpoint` is not sent."""
+
+    request: Request
+    prompt: Prompt
+    settings: Settings
+    setting_sources: dict[str, str]
+    notices: tuple[str, ...]
+    given: dict[str, Any]
+    streamed: bool = True
+
+
+class RemoteModel:
+    def __init__(self, endpoint: Endpoint, name: str | None, retries: int, offline: bool) -> None:
+        self.endpoint, self.offline = endpoint.name, offline
+        self._endpoint, self._retries = endpoint, retries
+        self._client: Client | None = None
+        self._opening = threading.Lock()
+        self._conceded: list[refusals.Concession] = []
+        self._announced: set[str] = set()
+        self.on_run: Callable[[Run], object] | None = None  # hears of each run as it ends
+        name = name or (self._last_asked() if offline else self._only_listed())
+        self.identity = Identity(name, None, None, None, None, None)
+
+    def __repr__(self) -> str:
+        return f"<RemoteModel {self.identity.name} at {self.endpoint}>"
+
+    @overload
+    def chat(self, prompt: Messages, *, stream: Literal[False] = False, **options: Any) -> Run: ...
+    @overload
+    def chat(self, prompt: Messages, *, stream: Literal[True], **options: Any) -> RemoteStream: ...
+    def chat(self, prompt: Messages, *, stream: bool = False, **options: Any) -> Run | RemoteStream:
+        """As `Model.chat`. The endpoint applies its own template, and its own value for each setting left unset."""
+        return self._answer(prompt, False, stream, options)
+
+    @overload
+    def complete(self, prompt: str | Iterable[int], *, stream: Literal[False] = False, **options: Any) -> Run: ...
+    @overload
+    def complete(self, prompt: str | Iterable[int], *, stream: Literal[True], **options: Any) -> RemoteStream: ...
+    def complete(self, prompt: str | Iterable[int], *, stream: bool = False, **options: Any) -> Run | RemoteStream:
+        """As `Model.complete`."""
+        return self._answer(prompt, True, stream, options)
+
+    def _answer(self, prompt: Any, raw: bool, stream: bool, options: dict[str, Any]) -> Run | RemoteStream:
+        if options.pop("template_variables", None):
+            raise InputError("An endpoint applies its own template, so template_variables have no effect there.")
+        asked = {name: options.pop(name) for name in OF_THE_REQUEST if name in options}
+        answer = self.start(self.prepare(self.request(prompt, raw=raw, **asked), options))
+        return answer if stream else answer.run
+
+    def request(
+        self, prompt: Any, *, raw: bool = False, system: str | None = None, documents: Sequence[Document] = (), **more: Any
+    ) -> Request:
+        if not raw:
+            return chat_request(None, prompt, system, documents, **more)
+        if system is not None or any(value for name, value in more.items() if name != "schema"):
+            raise InputError("A system prompt, notes and tools need a chat, and this text is taken raw. Use one of them.")
+        return raw_request(prompt, documents, schema=more.get("schema"))
+
+    def prepare(self, request: Request, given: Mapping[str, Any]) -> RemoteOrder:
+        require_unicode(request.text or "")
+        sent, notices = outgoing.sendable(request, given)
+        settings, sources = settings_in({"top_logprobs": Settings().top_logprobs} | sent)
+        self._announce(notices)
+        return RemoteOrder(request, outgoing.prompt_of(request), settings, sources, tuple(notices), sent)
+
+    def start(self, order: RemoteOrder, *, choice: int = 0) -> RemoteStream:
+        """Several answers to one order differ by `choice`, which is added to a given seed unless they are greedy."""
+        given, endpoint, route = dict(order.given), self._endpoint, outgoing.route_of(order.request)
+        if "seed" in given and given.get("temperature") != 0:
+            given["seed"] += choice
+        body = outgoing.body_of(order.request, given, self.identity.name, endpoint.host, order.streamed)
+        mark = request_hash(endpoint.name, route, body)
+        if self.offline:
+            run = self._recorded(mark, choice, "this request with these settings")
+            return RemoteStream(run.id, (text for text in [run.text] if text), lambda: self._ended(run))
+        allowed = tuple(c for c in refusals.CONCESSIONS if not (c is refusals.LOGPROBS and "top_logprobs" in given))
+        sent = Sent(endpoint.name, route, mark, body, endpoint.keys, notices=order.notices)
+        call, run_id = Call(endpoint, sent, allowed, self._conceded), secrets.token_hex(6)
+        pieces = call.pieces(self._connected())
+        return RemoteStream(run_id, pieces, lambda: self._ended(call.record(order.request, run_id, choice)))
+
+    def _ended(self, run: Run) -> Run:
+        self._announce(run.notices)
+        if self.on_run:
+            self.on_run(run)
+        return run
+
+    def _announce(self, notices: Iterable[str]) -> None:
+        for notice in notices:
+            if notice not in self._announced:  # once is enough on the terminal; each record keeps its own
+                self._announced.add(notice)
+                announce(notice)
+
+    def _connected(self) -> "Client":
+        from tokenglass.remote.client import Client
+
+        with self._opening:
+            if self._client is None:
+                self._client = Client(self._endpoint, self._retries)
+                weakref.finalize(self, self._client.close).atexit = False
+            return self._client
+
+    def _recorded(self, mark: str, choice: int, what: str) -> Run:
+        if found := Store().observed(mark, choice):
+            return Store().get(found[-1])
+        which = f" as answer {choice + 1}" * bool(choice)
+        raise InputError(f"No reply from {self.endpoint} is recorded for {what}{which}. Ask once without --offline.")
+
+    def _last_asked(self) -> str:
+        return self._recorded(self.endpoint, 0, "any request").model.name
+
+    def _only_listed(self) -> str:
+        heard, names = Transcript(), []
+        for _ in self._connected().listen("models", None, heard, announce):
+            pass
+        if heard.status in (401, 403):
+            raise refusals.refusal(heard, self._endpoint)
+        if heard.fault:
+            raise TokenglassError(told(heard.fault, self._endpoint.keys))
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
+            names = [told(str(entry["id"]), self._endpoint.keys) for entry in json.loads(heard.received)["data"]]
+        if len(names) == 1:
+            return names[0]
+        some = f"{len(names):,} models, such as {', '.join(names[:3])}" if names else "no models, so check the URL"
+        raise InputError(f"{self.endpoint} lists {some}. Name the model with -m.")
+
+
+OF_THE_REQUEST = (
+    *("system", "documents", "notes", "left_out"),
+    *("tools", "tool_choice", "parallel_tool_calls", "schema", "prefill"),
+)
+
+
+def connect(
+    url: str,
+    model: str | None = None,
+    *,
+    key_env: str | None = None,
+    timeout: float | None = None,
+    retries: int = 3,
+    offline: bool = False,
+    record: bool = False,
+) -> RemoteModel:
+    """`model` may be left out if the endpoint lists just one. `offline` answers from the store, and needs no key."""
+    if not isinstance(model, str | None):
+        raise InputError(f"model cannot be {model!r:.80}. Give the name that the endpoint knows it by.")
+    require_unicode(model or "")
+    endpoint = endpoint_at(url, None if offline else key_env, timeout)
+    remote = RemoteModel(endpoint, model, whole("retries", retries, 0, 100), offline)
+    remote.on_run = Store().keep if record else None
+    return remote

@@ -1,0 +1,72 @@
+"""From the body that an application sent to the request and settings of its record."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from tokenglass.context.messages import as_messages
+from tokenglass.errors import InputError
+from tokenglass.remote.endpoint import CHAT
+from tokenglass.remote.outgoing import SENT
+from tokenglass.runs.record import Request
+from tokenglass.sampling.settings import Settings, checked, resolve
+
+NOT_TEXT = "The request holds images, sound or files. The record names each, and does not keep it."
+
+
+def settings_in(body: Mapping[str, Any]) -> tuple[Settings, dict[str, str]]:
+    """What was not sent is the endpoint's to choose. The exchange's parameters hold what does not fit here."""
+    given = {name: body.get(name) for name in SENT}
+    given["max_tokens"] = body.get("max_completion_tokens", given["max_tokens"])
+    given["top_logprobs"] = body.get("top_logprobs", body.get("logprobs"))
+    fitting: dict[str, Any] = {}
+    for name, value in given.items():
+        with suppress(InputError):
+            fitting |= checked({name: value})
+    settings, sources = resolve({"endpoint": {"seed": 0, "top_logprobs": 0}, "request": fitting})
+    return settings, {name: source if source == "request" else "endpoint" for name, source in sources.items()}
+
+
+def _as_text(message: Any, notices: list[str]) -> Any:
+    if not isinstance(message, dict):
+        return message
+    content = message.get("content") or ""
+    if isinstance(content, list) and all(isinstance(part, dict) for part in content):
+        notices += [NOT_TEXT] * (NOT_TEXT not in notices and not all("text" in part for part in content))
+        content = [part if "text" in part else {"text": f"[{part.get('type')}]"} for part in content]
+    return message | {"content": content} | ({"role": "tool"} if message.get("role") == "function" else {})
+
+
+def _chat(body: Mapping[str, Any], notices: list[str]) -> Request:
+    if not isinstance(messages := body.get("messages"), list):
+        raise InputError("It has no list of messages.")
+    request = Request(messages=as_messages([_as_text(message, notices) for message in messages]))
+    match body.get("response_format"):
+        case {"json_schema": {"schema": dict(schema)}}:
+            request = replace(request, schema=schema)
+        case {"type": "json_object"}:
+            request = replace(request, schema={"type": "object"})
+    tools, choice = body.get("tools"), body.get("tool_choice")
+    return replace(
+        request,
+        tools=tuple(tool for tool in tools if isinstance(tool, dict)) if isinstance(tools, list) else (),
+        tool_choice=choice if isinstance(choice, str | dict) else None,
+        parallel_tool_calls=body.get("parallel_tool_calls") is not False,
+    )
+
+
+def _is_ids(prompt: Any) -> bool:
+    return isinstance(prompt, list) and all(type(token) is int and 0 <= token < 2**31 for token in prompt)
+
+
+def requests_in(route: str, body: Mapping[str, Any]) -> tuple[list[Request], list[str]]:
+    """One for each prompt, and what the record should say about them."""
+    notices: list[str] = []
+    if route == CHAT:
+        return [_chat(body, notices)], notices
+    prompt = body.get("prompt")
+    prompts = prompt if isinstance(prompt, list) and not _is_ids(prompt) else [prompt]
+    if not all(isinstance(one, str) or _is_ids(one) for one in prompts):
+        raise InputError("Its prompt is neither text nor token ids.")
+    return [Request(text=one) if isinstance(one, str) else Request(ids=tuple(one or ())) for one in prompts], notices

@@ -1,0 +1,111 @@
+"""From a request and its settings to the body that an endpoint is sent, and to the record's account of it."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tokenglass.context.assembly import label_messages, with_attachments
+from tokenglass.context.messages import Message
+from tokenglass.errors import InputError
+from tokenglass.files import TEXT_LIMIT
+from tokenglass.remote.endpoint import CHAT, COMPLETIONS, OPENAI, OPENROUTER
+from tokenglass.runs.record import LeftOut, Part, Prompt, Request, hash_of_text
+from tokenglass.sampling.settings import BAN, Settings, checked
+
+STANDARD = ("temperature", "top_p", "seed", "logit_bias", "presence_penalty", "frequency_penalty", "max_tokens", "stop")
+EXTENSIONS = ("top_k", "min_p", "repetition_penalty", "ignore_eos")
+SENT = (*STANDARD, *EXTENSIONS, "top_logprobs")
+Passage = tuple[str, str, str]  # a part's source, name and text
+
+
+def _pieces(request: Request, text: str, label: tuple[str, str]) -> list[Passage]:
+    if label != ("user", "user"):
+        return [(*label, text)]
+    text, stretches = with_attachments(request, text)
+    ends = [*(stretch.start for stretch in stretches[1:]), len(text)]
+    return [(s.source, s.name, text[s.start : end]) for s, end in zip(stretches, ends, strict=True)]
+
+
+def _contents(request: Request) -> list[list[Passage]]:
+    """The pieces of each message, or of the one raw text."""
+    if request.messages is None:
+        return [_pieces(request, request.text or "", ("user", "user"))]
+    labels = label_messages(request.messages)
+    if (request.documents or request.notes) and ("user", "user") not in labels:
+        raise InputError("Documents and notes are sent with a user's message, and there is none. Add one.")
+    return [_pieces(request, m["content"], label) for m, label in zip(request.messages, labels, strict=True)]
+
+
+def prompt_of(request: Request) -> Prompt:
+    """The texts that were sent, end to end. What the endpoint's template makes of them cannot be seen."""
+    pieces = [piece for content in _contents(request) for piece in content if piece[2]]
+    parts, start = [], 0
+    for source, name, text in pieces:
+        parts.append(Part(source, name, hash_of_text(text), (0, 0), (start, start := start + len(text))))
+    if start > TEXT_LIMIT:
+        raise InputError(f"The prompt is longer than the limit of {TEXT_LIMIT:,} characters. Shorten it.")
+    left_out = tuple(LeftOut(w.source, w.name, hash_of_text(w.text), w.reason) for w in request.left_out)
+    return Prompt("".join(text for *_, text in pieces), (), (), tuple(parts), left_out)
+
+
+def _on_the_wire(message: Message, content: str) -> Message:
+    def call(given: dict[str, Any]) -> dict[str, Any]:
+        function = given.get("function", given)
+        arguments = function.get("arguments", {})
+        arguments = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+        outer = given if "function" in given else {}
+        return {"type": "function", **outer, "function": {"name": function["name"], "arguments": arguments}}
+
+    calls = {"tool_calls": list(map(call, message["tool_calls"]))} if message.get("tool_calls") else {}
+    return message | {"content": content} | calls
+
+
+def _asked(request: Request) -> Iterator[tuple[str, Any]]:
+    texts = ["".join(text for *_, text in content) for content in _contents(request)]
+    if request.messages is None:
+        yield "prompt", texts[0] if request.ids is None else list(request.ids)
+    else:
+        yield "messages", list(map(_on_the_wire, request.messages, texts))
+    if request.tools:
+        yield "tools", list(request.tools)
+        yield from [("tool_choice", request.tool_choice)] * (request.tool_choice is not None)
+        yield from [("parallel_tool_calls", False)] * (not request.parallel_tool_calls)
+    if request.schema == {"type": "object"}:
+        yield "response_format", {"type": "json_object"}
+    elif request.schema is not None:
+        yield "response_format", {"type": "json_schema", "json_schema": {"name": "answer", "schema": request.schema}}
+
+
+def sendable(request: Request, settings: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The settings, checked, and what the user should know about them."""
+    given = checked(settings)
+    if unsent := sorted(given.keys() - set(SENT)):
+        raise InputError(f"{unsent[0]} cannot be set at an endpoint, which takes {', '.join(SENT)}. Leave it out.")
+    if request.prefill:
+        raise InputError("Endpoints do not agree on how to continue a message, so prefill is for local models.")
+    if request.ids is not None and request.documents:
+        raise InputError("Documents cannot be added to a prompt of ids. Give the prompt as text.")
+    unsure = [name for name in EXTENSIONS if name in given]
+    return given, [f"{name} is not in OpenAI's API. It is sent, and some endpoints ignore it." for name in unsure]
+
+
+def route_of(request: Request) -> str:
+    return COMPLETIONS if request.messages is None else CHAT
+
+
+def body_of(request: Request, given: Mapping[str, Any], model: str, host: str, stream: bool) -> dict[str, Any]:
+    body = {"model": model, **dict(_asked(request)), **given}
+    top = body.pop("top_logprobs", Settings().top_logprobs)
+    body |= {"logprobs": top} if request.messages is None else {"logprobs": True, "top_logprobs": top}
+    if "logit_bias" in body:
+        body["logit_bias"] = {str(token): -100 if bias == BAN else bias for token, bias in body["logit_bias"].items()}
+    if "repetition_penalty" in body and host != OPENROUTER:
+        body["repeat_penalty"] = body["repetition_penalty"]  # llama-server's name for it
+    if host == OPENAI and "max_tokens" in body and request.messages:
+        body["max_completion_tokens"] = body.pop("max_tokens")
+    if host == OPENROUTER:
+        body["provider"] = {"require_parameters": True}  # or a provider drops what it lacks without a word
+    if stream and not request.tools:  # llama-server gives no logprobs in a stream with tools
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+    sent: dict[str, Any] = json.loads(json.dumps(body))
+    return sent

@@ -1,0 +1,164 @@
+"""An endpoint's reply, read as its bytes arrive: one JSON object, or a stream of events."""
+
+import codecs
+import json
+import time
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import msgspec
+
+from tokenglass.remote import wire
+from tokenglass.runs.record import Reply, Step, ToolCall
+
+LARGEST_REPLY = 64 << 20
+MOST_CHOICES = 1024
+
+
+@dataclass
+class _Call:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Answer:
+    """One choice, so far."""
+
+    pieces: list[str] = field(default_factory=list)
+    reasoning: list[str] = field(default_factory=list)
+    calls: dict[int, _Call] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+    finish_reason: str | None = None
+
+    def add(self, choice: wire.Choice) -> None:
+        said = choice.delta or choice.message or wire.Message(choice.text)
+        content = "".join(part.text for part in said.content) if isinstance(said.content, list) else said.content
+        self.pieces += filter(None, [content or said.refusal])
+        self.reasoning += filter(None, [said.reasoning_content or said.reasoning])
+        for call in said.tool_calls or ():
+            self._add_call(call, call.function or wire.Function())
+        self.steps += wire.steps_in(choice.logprobs) if choice.logprobs else ()
+        self.finish_reason = choice.finish_reason or self.finish_reason
+
+    def _add_call(self, part: wire.Call, function: wire.Function) -> None:
+        """A part without an index opens a call if it has a name, and else continues the last."""
+        index = part.index if part.index is not None else max(0, len(self.calls) - (not function.name))
+        call, arguments = self.calls.setdefault(index, _Call()), function.arguments
+        call.id, call.name = call.id or part.id or "", call.name or function.name or ""
+        call.arguments.append(json.dumps(arguments) if isinstance(arguments, dict) else arguments or "")
+
+    @property
+    def text(self) -> str:
+        return wire.valid("".join(self.pieces))
+
+    @property
+    def reply(self) -> Reply | None:
+        calls = [ToolCall(*map(wire.valid, (c.id, c.name, "".join(c.arguments)))) for c in self.calls.values()]
+        reasoning = wire.valid("".join(self.reasoning)) or None
+        return Reply(self.text, reasoning, tuple(calls)) if calls or reasoning else None
+
+
+class Transcript:
+    """Nothing that is fed makes it raise. What went wrong is kept in `fault`, and what came before it stays."""
+
+    def __init__(self) -> None:
+        self.answers: dict[int, Answer] = {}
+        self.about = wire.Chunk()  # the latest word on the model and the usage
+        self.status: int | None = None
+        self.fault: str | None = None
+        self.done = False  # the endpoint said that this is all
+        self.started = datetime.now(UTC).isoformat(timespec="milliseconds")
+        self.began = self.opened = self.heard = time.monotonic()
+        self._utf8 = codecs.getincrementaldecoder("utf-8-sig")(errors="replace")
+        self._texts: list[str] = []
+        self._line: list[str] = []
+        self._data: list[str] = []
+        self._size, self._opening, self._after_return = 0, "", False
+
+    @property
+    def received(self) -> str:
+        return "".join(self._texts)
+
+    @property
+    def failed(self) -> bool:
+        return self.status is not None and self.status >= 300
+
+    def fail(self, fault: str) -> None:
+        self.fault = self.fault or wire.valid(fault)
+
+    def feed(self, data: bytes) -> None:
+        self._size += len(data)
+        if self._size > LARGEST_REPLY:
+            self.fail(f"The endpoint's reply passed the limit of {LARGEST_REPLY >> 20} MiB. Ask for fewer tokens.")
+        elif text := self._utf8.decode(data):
+            self._texts.append(text)
+            self._opening = self._opening or text.lstrip()[:1]
+            if self._opening != "{" and not self.failed:
+                self._split(text)
+            elif text.strip():
+                self.heard = time.monotonic()
+
+    def close(self) -> None:
+        """No more will come."""
+        if self.failed:
+            self.fail(f"The endpoint answered {self.status}: {self.complaint or 'no reason given'}")
+        elif self._opening == "{":
+            self._read(self.received, last=True)
+            self.done = True
+        else:
+            self._split("\n\n", last=True)
+        if not self.answers:
+            seen = f" It sent: {self.complaint}" if self.complaint else ""
+            self.fail(f"The endpoint's reply holds no answer. Check that the URL is an OpenAI-compatible base.{seen}")
+        elif not self.done:
+            self.fail("The endpoint's stream was cut before the answer ended.")
+
+    @property
+    def complaint(self) -> str:
+        try:
+            return wire.complaint(json.loads(self.received))
+        except (ValueError, RecursionError):
+            return wire.complaint(self.received)
+
+    def _split(self, text: str, last: bool = False) -> None:
+        """Lines end in CR, LF or both. A blank one ends an event, and a comment is no sign of progress."""
+        text, self._after_return = text.removeprefix("\n" * self._after_return), text.endswith("\r")
+        *ends, rest = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        for end in ends:
+            name, _, value = (line := "".join([*self._line, end])).partition(":")
+            self._line.clear()
+            if name in ("data", "error"):  # older llama-servers report a failure in a field of its own
+                self._data.append(value.strip() if name == "data" else f'{{"error":{value}}}')
+            elif not line and self._data:
+                self._read("\n".join(self._data), last)
+                self._data.clear()
+        self._line.append(rest)
+
+    def _read(self, data: str, last: bool) -> None:
+        if self.fault or self.done or not data:
+            return
+        self.heard = time.monotonic()
+        if data == "[DONE]":
+            self.done = True
+            return
+        try:
+            self._take(msgspec.convert(json.loads(data), wire.Chunk))
+        except msgspec.ValidationError as error:
+            self.fail(f"The endpoint's reply is not in OpenAI's form: {error}.")
+        except (ValueError, RecursionError):
+            self.fail("The endpoint's reply was cut short." if last else "The endpoint sent an event that is not JSON.")
+
+    def _take(self, chunk: wire.Chunk) -> None:
+        for name in ("model", "provider", "system_fingerprint", "usage"):
+            setattr(self.about, name, getattr(chunk, name) or getattr(self.about, name))
+        silent = not any(a.pieces or a.reasoning or a.calls for a in self.answers.values())
+        self.opened = self.heard if silent else self.opened
+        for choice in chunk.choices or ():
+            if not 0 <= (index := choice.index or 0) < MOST_CHOICES:
+                return self.fail(f"The endpoint's reply has more than {MOST_CHOICES:,} choices. Ask for fewer.")
+            self.answers.setdefault(index, Answer()).add(choice)
+        for error in filter(None, [chunk.error, *(choice.error for choice in chunk.choices or ())]):
+            self.fail(f"The endpoint reported an error: {wire.complaint(error)}")
+        return None

@@ -1,0 +1,128 @@
+"""The shapes of OpenAI's replies, as loosely as its imitators follow them. A whole reply is read as one chunk."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from tokenglass.runs.record import Alternative, Piece, Step, as_piece
+
+UNMEASURED = -9999  # OpenAI's mark for a token outside its best 20
+
+
+class Token(Struct):
+    token: str | None = None
+    logprob: float | None = None
+    bytes: list[int] | None = None
+    id: int | None = None  # llama-server gives it
+    top_logprobs: "list[Token] | None" = None
+
+
+class Logprobs(Struct):
+    """Chats use `content`, and so do llama-server's completions. Other completions use the parallel lists."""
+
+    content: list[Token] | None = None
+    tokens: list[str] | None = None
+    token_logprobs: list[float | None] | None = None
+    top_logprobs: list[dict[str, float | None] | None] | None = None
+
+
+class Function(Struct):
+    name: str | None = None
+    arguments: str | dict[str, Any] | None = None
+
+
+class Call(Struct):
+    index: int | None = None
+    id: str | None = None
+    function: Function | None = None
+
+
+class Part(Struct):
+    text: str = ""
+
+
+class Message(Struct):
+    content: str | list[Part] | None = None
+    refusal: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[Call] | None = None
+
+
+class Choice(Struct):
+    index: int | None = None
+    text: str | None = None
+    delta: Message | None = None
+    message: Message | None = None
+    logprobs: Logprobs | None = None
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class Cached(Struct):
+    cached_tokens: int | None = None
+
+
+class Counts(Struct):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    prompt_tokens_details: Cached | None = None
+
+
+class Chunk(Struct):
+    choices: list[Choice] | None = None
+    model: str | None = None
+    provider: Any = None
+    system_fingerprint: str | None = None
+    usage: Counts | None = None
+    error: Any = None
+
+
+def valid(text: str) -> str:
+    """JSON may spell a character in two halves, and a stream may cut between them."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def count(number: int | None) -> int | None:
+    return number if number is not None and 0 <= number < 2**31 else None
+
+
+def complaint(error: Any) -> str:
+    """The message of an error body, wherever this endpoint puts it."""
+    while isinstance(error, dict) and (inner := error.get("error") or error.get("message") or error.get("detail")):
+        error = inner
+    return " ".join(valid(error if isinstance(error, str) else json.dumps(error)).split())
+
+
+def _measured(logprob: float | None) -> float | None:
+    return min(logprob, 0.0) if logprob is not None and math.isfinite(logprob) and logprob > UNMEASURED else None
+
+
+def _piece(token: Token) -> Piece:
+    if token.bytes and all(0 <= byte < 256 for byte in token.bytes):
+        return as_piece(bytes(token.bytes))
+    if re.fullmatch(r"bytes:(\\x[0-9a-f]{2})+", text := token.token or ""):  # part of a character, in completions
+        return as_piece(bytes.fromhex(text[6:].replace("\\x", "")))
+    return valid(text)
+
+
+def _step(token: Token) -> Step:
+    measured = [(other, _measured(other.logprob)) for other in token.top_logprobs or ()]
+    top = [Alternative(count(other.id), _piece(other), logprob) for other, logprob in measured if logprob is not None]
+    top.sort(key=lambda other: -other.logprob)
+    # llama-server blanks a token that may begin a stop string, and gives the held text with a later one.
+    same = next((other.token for other in top if token.id is not None and other.id == token.id), None)
+    piece = same if isinstance(same, str) and same else _piece(token)
+    return Step(count(token.id), piece, _measured(token.logprob), tuple(top), {}, None, None, None, None, False)
+
+
+def steps_in(logprobs: Logprobs) -> Iterator[Step]:
+    yield from map(_step, logprobs.content or ())
+    own, tops = iter(logprobs.token_logprobs or ()), iter(logprobs.top_logprobs or ())
+    for text in () if logprobs.content else logprobs.tokens or ():
+        top = [Token(*pair) for pair in (next(tops, None) or {}).items()]
+        yield _step(Token(text, next(own, None), top_logprobs=top))
