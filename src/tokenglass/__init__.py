@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from tokenglass.api.documents import read_documents as read_documents
     from tokenglass.api.loading import load as load
     from tokenglass.api.model import Model as Model
+    from tokenglass.api.remote import RemoteModel as RemoteModel
+    from tokenglass.api.remote import connect as connect
     from tokenglass.api.stream import Interrupted as Interrupted
     from tokenglass.api.stream import RunFailed as RunFailed
     from tokenglass.api.stream import Stream as Stream
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "api.loading": ["load"],
     "api.model": ["Model"],
+    "api.remote": ["RemoteModel", "connect"],
     "api.stream": ["Interrupted", "RunFailed", "Stream"],
     "api.toolbox": ["Toolbox"],
     "context.replies": ["reply_message"],

@@ -7,13 +7,14 @@ import typer
 from tokenglass.cli.terminal import tell, write_answer
 
 if TYPE_CHECKING:
+    from tokenglass.api.remote_stream import RemoteStream
     from tokenglass.api.stream import Stream
     from tokenglass.runs.record import Run
 
 STATUS = {"error": 1, "cancelled": 130}
 
 
-def _show(stream: "Stream", show: bool) -> None:
+def _show(stream: "Stream | RemoteStream", show: bool) -> None:
     """However the answer ends, what was shown is its whole text."""
     from tokenglass.api.stream import RunFailed
 
@@ -45,7 +46,7 @@ def deliver(run: "Run", record: bool, as_json: bool, *, shown: bool = False) -> 
             write_answer(f"{to_json(run) if as_json else run.text}\n")
 
 
-def follow(stream: "Stream", record: bool, as_json: bool) -> "Run":
+def follow(stream: "Stream | RemoteStream", record: bool, as_json: bool) -> "Run":
     try:
         _show(stream, not as_json)
     finally:  # the run is kept even if the output cannot be written
@@ -53,12 +54,21 @@ def follow(stream: "Stream", record: bool, as_json: bool) -> "Run":
     return stream.cancel()
 
 
-def conclude(run: "Run", remark: str = "") -> NoReturn:
-    steps, seconds = len(run.steps), run.timing.generation_seconds
+def _facts(run: "Run") -> str:
+    read, steps, seconds = run.usage.prompt_tokens, run.usage.completion_tokens, run.timing.generation_seconds
+    if run.exchange:
+        return f"observed at {run.exchange.endpoint}" + f", {read} tokens in, {steps} out" * (None not in (read, steps))
     speed = f" at {(steps - 1) / seconds:.1f} tokens/s" if steps > 1 and seconds else ""
     seed = f", seed {run.settings.seed}" if run.settings.temperature else ""
+    return f"{read} tokens in, {steps} out{speed}{seed}"
+
+
+def conclude(run: "Run", remark: str = "") -> NoReturn:
+    from tokenglass.explain.loops import find_loop
+
+    if loop := find_loop(run):
+        tell(str(loop))
     if run.stop_reason == "error":
         tell(f"error: {run.stop_detail}")
-    counts = f"{run.usage.prompt_tokens} tokens in, {steps} out"
-    tell(f"[run {run.id}: {counts}{speed}{seed}, stopped by {run.stop_reason}{remark}]")
+    tell(f"[run {run.id}: {_facts(run)}, stopped by {run.stop_reason}{remark}]")
     raise typer.Exit(STATUS.get(run.stop_reason, 0))

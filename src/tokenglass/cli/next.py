@@ -1,5 +1,6 @@
 """`tokenglass next`"""
 
+from functools import partial
 from typing import Annotated, Any
 
 from typer import Option, Typer
@@ -12,7 +13,7 @@ app = Typer()
 
 @app.command("next")
 @options.with_settings(options.SAMPLER)
-@options.with_model
+@options.with_any_model
 def next_token(
     prompt: options.PromptArgument,
     *,
@@ -25,6 +26,7 @@ def next_token(
     raw: options.RawOption = False,
     system: options.SystemOption = None,
     doc: options.DocOption = None,
+    no_record: Annotated[bool, Option("--no-record", help="Keep an endpoint's reply out of the store.")] = False,
     as_json: options.JsonOption = False,
 ) -> None:
     """Show the next token's distribution, raw and after the settings.
@@ -41,7 +43,10 @@ def next_token(
     from tokenglass.explain.next import next_token as look
 
     documents = read_documents(doc or [])
-    found = look(
-        choice.load(), text, raw=raw, system=system, documents=documents, tokens=token or (), top=top, **settings
-    )
+    model = choice.open()
+    if choice.endpoint is not None and not no_record:
+        from tokenglass.runs.store import Store
+
+        model.on_run = partial(Store().keep, experiment=True)  # for --offline; it is not listed, and is never `last`
+    found = look(model, text, raw=raw, system=system, documents=documents, tokens=token or (), top=top, **settings)
     write_report(found, as_json)

@@ -23,7 +23,7 @@ def replay(
 ) -> None:
     """Compute a run again and verify every step.
 
-    Exits with 1 at the first difference, and names it.
+    Exits with 1 at the first difference, and names it. A run that was observed at an endpoint is played back instead.
 
     \b
     Example:

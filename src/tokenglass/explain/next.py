@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 from rich.console import Group, RenderableType
 
@@ -16,6 +16,10 @@ from tokenglass.kernels.library import ieee_arithmetic
 from tokenglass.runs.record import Document
 from tokenglass.sampling.sampler import apply_stages
 from tokenglass.text.visible import visible
+
+if TYPE_CHECKING:
+    from tokenglass.api.remote import RemoteModel
+    from tokenglass.explain.observed_next import ObservedNext
 
 SETTINGS = ("temperature", "top_k", "top_p", "min_p", "logit_bias", *odds.PENALTIES)
 
@@ -55,8 +59,12 @@ class NextToken(Report):
         )
 
 
+@overload
+def next_token(model: Model, prompt: asking.PromptLike, **options: Any) -> NextToken: ...
+@overload
+def next_token(model: "RemoteModel", prompt: asking.PromptLike, **options: Any) -> "ObservedNext": ...
 def next_token(
-    model: Model,
+    model: "Model | RemoteModel",
     prompt: asking.PromptLike,
     *,
     raw: bool = False,
@@ -66,13 +74,18 @@ def next_token(
     top: int = 10,
     schema: Schema | None = None,
     **settings: Any,
-) -> NextToken:
+) -> "NextToken | ObservedNext":
     """The distribution of the token that `chat`, or `complete` if `raw`, would write, before and after the sampler.
 
     `tokens` names further ones, by text or id, whose probability and rank are wanted.
     """
-    model, top = asking.loaded(model), asking.whole("top", top, 1, asking.MOST_LISTED)
     names: Sequence[Any] = tokens if isinstance(tokens, list | tuple) else [tokens]
+    if not isinstance(model, Model) and hasattr(model, "endpoint"):
+        from tokenglass.explain.observed_next import observed_next
+
+        request = model.request(prompt, raw=raw, system=system, documents=documents)
+        return observed_next(model, request, names, top, settings | {"schema": schema})
+    model, top = asking.loaded(model), asking.whole("top", top, 1, asking.MOST_LISTED)
     named = [token_id(model, name) for name in names]
     request = replace(asking.request_for(model.language, prompt, raw, system, documents), schema=as_schema(schema))
     order = model.prepare(request, asking.only(settings, SETTINGS, "the next token's distribution"))

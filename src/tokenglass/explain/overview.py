@@ -1,8 +1,9 @@
 """A run as a whole, from its record alone: what was sent, what came back, and how probable that was."""
 
+import json
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -10,21 +11,32 @@ from rich.text import Text
 
 from tokenglass.explain import drawing
 from tokenglass.explain.drawing import Coloured, chance, counted, one_line, percent, probability_of, title, token_text
+from tokenglass.explain.loops import Loop, find_loop
 from tokenglass.explain.report import Report
-from tokenglass.runs.record import Alternative, LeftOut, Part, Piece, Prompt, Run, Step
+from tokenglass.runs.record import Alternative, Exchange, LeftOut, Part, Piece, Prompt, Reply, Reuse, Run, Step, Usage, piece_bytes
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.visible import visible, visible_passage
 
 NEAR_TIE = 2 / 3  # the runner-up is at least this share as probable as the best
 MOST_TIES = 12
+UNLISTED = ("model", "stream", "stream_options", "logprobs")
 STOPS = {
     "end_token": "the model wrote an end token",
     "stop_string": "the text reached a stop string",
     "max_tokens": "the answer reached its limit of tokens",
     "context_full": "the context has no room for another token",
     "no_continuation": "the model allows no token here",
+    "grammar_end": "the JSON value or the last tool call closed",
+    "endpoint": "the endpoint ended it",
     "cancelled": "it was stopped from outside",
     "error": "a step failed",
+}
+MATCH_ENDS = {
+    "whole_prompt": "That is all but the last token, which is always computed.",
+    "differs": "The match ended at token {token}{part}, where the prompt differs from the cached one.",
+    "new_text": "The match ended at token {token}{part}, where the text is new to the cache.",
+    "evicted": "The match ended at token {token}{part}: what follows had been cached, and was dropped to make room.",
+    "off": "The cache is off.",
 }
 
 
@@ -39,11 +51,13 @@ class SentPart:
 
 @dataclass(frozen=True, slots=True)
 class Written:
-    id: int
+    """What an endpoint does not tell is None."""
+
+    id: int | None
     token: Piece
-    probability: float  # the raw model's
-    final_probability: float  # after the stages
-    draw: float
+    probability: float | None  # the raw model's
+    final_probability: float | None  # after the stages
+    draw: float | None
     forced: bool
 
 
@@ -66,14 +80,23 @@ class Overview(Report):
     text: str
     steps: tuple[Written, ...]
     near_ties: tuple[NearTie, ...] | None  # None: the record holds too few alternatives to tell
-    logprob: float | None  # of these very tokens, under the raw model. None: they have no chance
+    logprob: float | None  # of these very tokens, under the raw model. None: they have no chance, or it is not known
     final_logprob: float | None  # the same after the stages
     stop_reason: str
     stop_detail: str | None
     notices: tuple[str, ...]
     every_step: bool
+    kind: str
+    usage: Usage
+    reuse: Reuse | None
+    reply: Reply | None
+    overruled: tuple[int, ...]
+    loop: Loop | None
+    exchange: Exchange | None  # without the reply's body
 
     def _heading(self) -> RenderableType:
+        if self.exchange:
+            return Group(title(one_line(f"Run {self.run}: {self.model}")), *map(one_line, _observed(self.exchange)))
         s = self.settings
         stated = {name: value for name, value in vars(s).items() if value != getattr(Settings(), name)}
         shown = {"temperature": s.temperature} | stated | {"seed": s.seed, "context": s.context}
@@ -82,29 +105,54 @@ class Overview(Report):
         return Group(title(one_line(f"Run {self.run}{parent}: {self.model}")), one_line(listed))
 
     def _prompt(self) -> RenderableType:
-        rows = drawing.table("part", ">tokens", "text")
+        rows = drawing.table("part", ">characters" if self.exchange else ">tokens", "text")
         for part in self.parts:
             name = part.source if part.name == part.source else f"{part.source} {part.name}"
             text = Text(visible_passage(part.text).removesuffix("\n"), "dim" if part.source == "template" else "")
             text.append("".join(map(visible, part.added)))
-            rows.add_row(Text(one_line(name), "cyan"), f"{part.tokens[1] - part.tokens[0]:,}", text)
+            size = len(part.text) if self.exchange else part.tokens[1] - part.tokens[0]
+            rows.add_row(Text(one_line(name), "cyan"), f"{size:,}", text)
         rows.columns[0].max_width = 22
         missing = [one_line(f"Left out: {part.source} {part.name} ({part.reason})") for part in self.left_out]
-        length = self.parts[-1].tokens[1] if self.parts else 0
-        return Group(title(f"Prompt, as sent ({counted(length, 'token')})"), rows, *missing)
+        heading = f"Prompt, as sent{_tokens(self.usage.prompt_tokens)}"
+        return Group(title(heading), rows, *missing, *map(one_line, self._reused()))
+
+    def _reused(self) -> Iterator[str]:
+        cached, reuse = self.usage.cached_tokens, self.reuse
+        if not (cached or reuse):
+            return
+        said = f"Reused from the cache{' of the endpoint' * bool(self.exchange)}: {counted(cached, 'token')}."
+        part = f", in {reuse.part}" if reuse and reuse.part else ""
+        yield f"{said} {MATCH_ENDS.get(reuse.ended if reuse else '', '').format(token=cached, part=part)}".rstrip()
+        if reuse and reuse.recomputed_tokens:
+            yield f"Computed again after giving way to other runs: {counted(reuse.recomputed_tokens, 'token')}."
+
+    def _reply(self, reply: Reply) -> RenderableType:
+        rows = drawing.table("part", "text")
+        texts = [("reasoning", reply.reasoning), ("content", reply.content)]
+        for name, text in texts + [("tool call", f"{call.name} {call.arguments}") for call in reply.tool_calls]:
+            if text:
+                rows.add_row(Text(name, "cyan"), Text(visible_passage(text).removesuffix("\n")))
+        return Group(title("Reply, taken apart"), rows)
 
     def _answer(self) -> RenderableType:
+        heading = title(f"Answer{_tokens(self.usage.completion_tokens)}")
+        spelled = b"".join(piece_bytes(step.token) for step in self.steps).decode(errors="replace")
+        plain = [Text(visible_passage(self.text))] * bool(self.exchange and self.text not in spelled)
+        passage = ["The tokens that have logprobs:"] * bool(plain) + [Coloured([(s.token, s.probability) for s in self.steps])]
         forced = ", ".join(f"{n} ({visible(step.token)})" for n, step in enumerate(self.steps) if step.forced)
-        passage = Coloured([(step.token, step.probability) for step in self.steps])
-        lines: list[RenderableType] = [title(f"Answer ({counted(len(self.steps), 'token')})")]
-        return Group(*lines, *[passage] * bool(self.steps), *[f"Forced steps: {forced}"] * bool(forced))
+        lines = [f"Forced steps: {forced}"] * bool(forced)
+        if self.overruled:
+            lines.append(f"The grammar removed the model's best token at these steps: {', '.join(map(str, self.overruled))}")
+        return Group(heading, *plain, *passage * bool(self.steps), *lines)
 
     def _steps(self) -> Table:
-        rows = drawing.table(">step", "token", ">id", ">model", "", ">after stages", ">draw")
+        rows = drawing.table(">step", "token", ">id", ">model", "", *[">after stages", ">draw"] * (not self.exchange))
         for n, s in enumerate(self.steps):
-            raw = token_text(s.token, s.probability), str(s.id), percent(s.probability)
-            final = percent(s.final_probability), "forced" if s.forced else f"{s.draw:.6f}"
-            rows.add_row(str(n), *raw, drawing.probability_bar(s.probability), *final)
+            share = "-" if s.probability is None else percent(s.probability)
+            raw = token_text(s.token, s.probability), "-" if s.id is None else str(s.id), share
+            final = () if self.exchange else (percent(s.final_probability or 0), "forced" if s.forced else f"{s.draw:.6f}")
+            rows.add_row(str(n), *raw, drawing.probability_bar(s.probability or 0), *final)
         return rows
 
     def _ties(self) -> RenderableType:
@@ -123,19 +171,47 @@ class Overview(Report):
         some = f" (the closest {len(closest)} of {len(self.near_ties):,})" if len(closest) < len(self.near_ties) else ""
         return Group(title(f"Near ties{some}"), rows)
 
+    def _chance(self) -> Iterator[str]:
+        raw = chance(self.logprob)
+        if not self.exchange:
+            yield f"Chance of this exact text: {raw} from the model, {chance(self.final_logprob)} with these settings."
+        elif self.steps and self.logprob is not None:
+            yield f"Chance of the {counted(len(self.steps), 'token')} with logprobs: {raw}, by the endpoint's account."
+
     def _end(self) -> RenderableType:
-        meaning = f": {STOPS[self.stop_reason]}" if self.stop_reason in STOPS else ""
+        known = self.stop_reason in STOPS and not (self.exchange and self.stop_reason == "error")
+        meaning = f": {STOPS[self.stop_reason]}" if known else ""
         detail = f" ({self.stop_detail!r})" if self.stop_detail else ""
         return Group(
-            f"Chance of this exact text: {chance(self.logprob)} from the model, "
-            f"{chance(self.final_logprob)} with these settings.",
+            *self._chance(),
             one_line(f"Stopped by {self.stop_reason}{meaning}{detail}."),
+            *[str(self.loop)] * bool(self.loop),
             *(one_line(f"Notice: {notice}") for notice in self.notices),
         )
 
     def __rich__(self) -> RenderableType:
         steps = self._steps() if self.every_step else None
-        return drawing.sections(self._heading(), self._prompt(), self._answer(), steps, self._ties(), self._end())
+        answer = self._answer(), self._reply(self.reply) if self.reply else None
+        return drawing.sections(self._heading(), self._prompt(), *answer, steps, self._ties(), self._end())
+
+
+def _tokens(count: int | None) -> str:
+    return "" if count is None else f" ({counted(count, 'token')})"
+
+
+def _observed(exchange: Exchange) -> Iterator[str]:
+    attempts = f" in {exchange.attempts} attempts" * (exchange.attempts > 1)
+    yield f"Observed at {exchange.endpoint}{attempts}. It is not exact, and the endpoint's template cannot be seen."
+    sent = (f"{name} {json.dumps(value):.60}" for name, value in exchange.parameters.items() if name not in UNLISTED)
+    yield f"Sent: {', '.join(sent) or 'no settings'}. The endpoint chose the rest."
+    words = {"model": exchange.served_model, "provider": exchange.provider, "fingerprint": exchange.fingerprint}
+    if said := ", ".join(f"{name} {value}" for name, value in words.items() if value):
+        yield f"It reports: {said}."
+
+
+def _written(step: Step, exact: bool) -> Written:
+    share = probability_of(step.logprob) if exact or step.logprob is not None else None
+    return Written(step.id, step.token, share, step.probability, step.draw, step.forced)
 
 
 def _sent(prompt: Prompt, part: Part) -> SentPart:
@@ -155,7 +231,8 @@ def _product(logprobs: Sequence[float | None]) -> float | None:
 
 
 def overview(run: Run, every_step: bool) -> Overview:
-    prompt, steps = run.prompt, run.steps
+    prompt, steps, exact = run.prompt, run.steps, run.exchange is None
+    rivals = run.settings.top_logprobs > 1 if exact else any(len(step.top) > 1 for step in steps)
     return Overview(
         run=run.id,
         parent=run.parent,
@@ -164,12 +241,19 @@ def overview(run: Run, every_step: bool) -> Overview:
         parts=tuple(_sent(prompt, part) for part in prompt.parts),
         left_out=prompt.left_out,
         text=run.text,
-        steps=tuple(Written(s.id, s.token, probability_of(s.logprob), s.probability, s.draw, s.forced) for s in steps),
-        near_ties=tuple(_near_ties(steps)) if run.settings.top_logprobs > 1 else None,
-        logprob=_product([step.logprob for step in steps]),
-        final_logprob=_product([math.log(step.probability) if step.probability > 0 else None for step in steps]),
+        steps=tuple(_written(step, exact) for step in steps),
+        near_ties=tuple(_near_ties(steps)) if rivals else None,
+        logprob=_product([step.logprob for step in steps]) if exact or steps else None,
+        final_logprob=_product([math.log(s.probability) if s.probability > 0 else None for s in steps]) if exact else None,
         stop_reason=run.stop_reason,
         stop_detail=run.stop_detail,
         notices=run.notices,
         every_step=every_step,
+        kind=run.kind,
+        usage=run.usage,
+        reuse=run.reuse,
+        reply=run.reply,
+        overruled=run.overruled,
+        loop=find_loop(run),
+        exchange=run.exchange and replace(run.exchange, received=None),
     )

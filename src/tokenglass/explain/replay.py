@@ -39,7 +39,7 @@ class Difference:
 
 @dataclass(frozen=True, repr=False)
 class Replay(Report):
-    """True if the run replayed exactly."""
+    """True if the run replayed exactly, or, of an observed run, if its recorded reply plays back."""
 
     run: str
     ok: bool
@@ -48,13 +48,15 @@ class Replay(Report):
     mismatches: tuple[Mismatch, ...]  # between the run's model and the one at hand
     steps_verified: int
     difference: Difference | None
+    kind: str = "exact"
+    played: str | None = None  # the answer of an observed run
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __rich__(self) -> Text:
         text = Text(harmless(self.verdict), style="green" if self.ok else "red")
-        return Text.assemble(text, harmless(f"\n{self.difference}") if self.difference else "")
+        return Text.assemble(text, *(harmless(f"\n{more}") for more in (self.difference, self.played) if more))
 
 
 def _differences(step: int | None, field: str, recorded: Any, found: Any) -> Iterator[Difference]:
@@ -121,9 +123,28 @@ def _verdict(run: Run, edited: bool, other: list[Mismatch], difference: Differen
     return f"Run {run.id} does not replay: {told}."
 
 
+def _play_back(run: Run, edited: bool, endpoint: str) -> Replay:
+    from tokenglass.explain.parting import whole_answer
+    from tokenglass.explain.playback import played_back
+
+    difference = next(_differences(None, "run", run, played_back(run)), None)
+    difference = difference and replace(difference, field=difference.field.removeprefix("run."))
+    if edited or difference:
+        reason = "its file was edited after it was written" if edited else "it differs from the reply that it holds"
+        return Replay(run.id, False, f"Run {run.id} does not play back: {reason}.", edited, (), 0, difference, run.kind)
+    ending = f", up to where it ended as {run.stop_reason}" if was_cut_short(run) else ""
+    verdict = f"Run {run.id} was observed at {endpoint} and cannot be verified. Its recorded reply plays back{ending}:"
+    return Replay(run.id, True, verdict, False, (), 0, None, run.kind, whole_answer(run))
+
+
 def replay(run: RunRef, model: "ModelRef | None" = None, *, threads: int | None = None) -> Replay:
-    """Compute a run again and verify every step. `model` stands in for the one that the run names."""
+    """Compute a run again and verify every step. `model` stands in for the one that the run names.
+
+    An observed run is played back from its record instead, and its endpoint is not contacted.
+    """
     record, edited = open_run(run, allow_edited=True), was_edited(run)
+    if record.exchange and model is None and threads is None:
+        return _play_back(record, edited, record.exchange.endpoint)
     loaded = load_for(record, model, threads=threads, trusted=is_own(run))
     other = mismatches(record, loaded.identity, loaded.numerics)
     difference, refusal, verified = None, None, 0

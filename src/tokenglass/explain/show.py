@@ -46,6 +46,8 @@ def show(
             threads=threads,
         )
         return overview(record, steps)
+    if record.kind == "observed":
+        raise InputError(f"Run {record.id} was observed at an endpoint, so it cannot be laid open. Use --steps.")
     _refuse("It lists the steps of the whole run; leave it out.", steps=steps or None)
     if step is not None:
         _refuse("Give a step or a position, not both.", position=position)

@@ -10,24 +10,11 @@ import httpx2
 import openai
 
 from tokenglass.remote.endpoint import OPENAI, Endpoint
-from tokenglass.remote.keys import Keys
 from tokenglass.remote.transcript import Transcript
+from tokenglass.remote.transport import LONGEST_ERROR, explained, hidden_headers
 
 PLACEHOLDER = "http://endpoint/"  # the client logs its URLs, so it is not told the real one
 PLAIN_HEADERS = ("accept", "accept-encoding", "content-length", "content-type", "user-agent")
-LONGEST_ERROR = 1 << 20
-
-
-def hidden_headers(headers: httpx2.Headers, keys: Keys) -> list[tuple[bytes, bytes]]:
-    return [(name.lower(), keys.hidden(value.decode("latin-1")).encode("latin-1")) for name, value in headers.raw]
-
-
-def explained(error: BaseException, endpoint: Endpoint) -> str:
-    if isinstance(error, httpx2.TimeoutException):
-        return f"{endpoint.name} was silent for {endpoint.timeout:g} s. Try again, or raise --timeout."
-    if isinstance(error, httpx2.ConnectError | httpx2.ProxyError):
-        return f"Cannot connect to {endpoint.name} ({error}). Check the URL, and that its server is running."
-    return f"The connection to {endpoint.name} was cut before the answer ended ({error or type(error).__name__})."
 
 
 class _Addressed(httpx2.BaseTransport):

@@ -1,0 +1,54 @@
+"""Where two answers part, and how near the tie was, from their records alone."""
+
+from dataclasses import dataclass
+from os.path import commonprefix
+
+from tokenglass.explain.phrases import quoted
+from tokenglass.runs.record import Piece, Run, Step
+
+SHOWN = 30  # characters
+
+
+@dataclass(frozen=True)
+class Parting:
+    step: int | None  # None if the runs have no steps that can be laid side by side
+    shared: str  # the text that both open with
+    taken: tuple[Piece, Piece]  # each run's token there, or else the start of its own text; empty at its end
+    gaps: tuple[float | None, float | None]  # in each run, its token's logprob less the other's, if that was listed
+
+    def __str__(self) -> str:
+        where = f"at step {self.step}" if self.step is not None else f"after {len(self.shared):,} characters"
+        first, second = (quoted(piece) if piece else "the end" for piece in self.taken)
+        gaps = [abs(gap) for gap in self.gaps if gap is not None]
+        tie = f"The two were {min(gaps):.3g} nats apart" if gaps else "The logprobs do not show how near the tie was"
+        return f"They part {where}: {first} against {second}. {tie}."
+
+
+def whole_answer(run: Run) -> str:
+    """With reasoning and tool calls, less the calls' ids, which are new each time."""
+    if run.reply is None:
+        return run.text
+    calls = "".join(f"{call.name}({call.arguments})" for call in run.reply.tool_calls)
+    return f"{run.reply.reasoning or ''}{run.reply.content}{calls}"
+
+
+def _gap(step: Step | None, rival: Piece) -> float | None:
+    if step is None or step.logprob is None:
+        return None
+    return next((step.logprob - other.logprob for other in step.top if other.token == rival), None)
+
+
+def parting(a: Run, b: Run) -> Parting | None:
+    """None if the answers are the same. Steps are compared if the runs are of one kind and name one model."""
+    texts = whole_answer(a), whole_answer(b)
+    if texts[0] == texts[1]:
+        return None
+    shared = commonprefix(texts)  # noqa: RUF071
+    tokens = [[step.token for step in run.steps] for run in (a, b)]
+    if not all(tokens) or tokens[0] == tokens[1] or (a.kind, a.model.name) != (b.kind, b.model.name):
+        own = [text[len(shared) :][:SHOWN] for text in texts]
+        return Parting(None, shared, (own[0], own[1]), (None, None))
+    number = next((n for n, (x, y) in enumerate(zip(*tokens, strict=False)) if x != y), min(map(len, tokens)))
+    first, second = (run.steps[number] if number < len(run.steps) else None for run in (a, b))
+    taken = first.token if first else "", second.token if second else ""
+    return Parting(number, shared, taken, (_gap(first, taken[1]), _gap(second, taken[0])))
