@@ -148,7 +148,9 @@ def tiny_gguf(path):
         writer.add_tensor(f"blk.0.{name}.weight", tiny.numbers(name, width, width, scale=0.15))
     for name in ("output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"):
         writer.add_tensor(f"{name}.weight", np.ones(width, np.float32))
-    letters = np.float32([tokenizer.decode([n]).isalpha() and tokenizer.decode([n]).isascii() for n in range(tiny.TOKENS)])
+    letters = np.float32(
+        [tokenizer.decode([n]).isalpha() and tokenizer.decode([n]).isascii() for n in range(tiny.TOKENS)]
+    )
     writer.add_tensor("token_embd.weight", tiny.numbers("in", tiny.TOKENS, width))
     writer.add_tensor("output.weight", tiny.numbers("out", tiny.TOKENS, width, scale=0.9) * letters[:, None])
     writer.write_header_to_file()
@@ -167,7 +169,10 @@ def llama_server(folder):
     with closed_port() as url:
         port = httpx2.URL(url).port
     options = f"--host 127.0.0.1 --port {port} --api-key {KEY} -t 1 -c 256 -np 1 -ctk f32 -ctv f32 -fa off".split()
-    with log.open("w") as output, subprocess.Popen([program, "-m", path, *options], stdout=output, stderr=output) as run:
+    with (
+        log.open("w") as output,
+        subprocess.Popen([program, "-m", path, *options], stdout=output, stderr=output) as run,
+    ):
         try:
             deadline = time.monotonic() + 120
             while "listening on" not in log.read_text(errors="replace") or not _is_ready(url):

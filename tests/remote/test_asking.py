@@ -21,8 +21,11 @@ def test_a_run_is_observed_and_its_file_opens(ask, mock, tmp_path):
     assert mock.heard[0].body == {
         "model": "mock",
         "messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}],
-        **{"temperature": 0.5, "logprobs": True, "top_logprobs": 5},
-        **{"stream": True, "stream_options": {"include_usage": True}},
+        "temperature": 0.5,
+        "logprobs": True,
+        "top_logprobs": 5,
+        "stream": True,
+        "stream_options": {"include_usage": True},
     }
     assert f"observed at {mock.url}, 9 tokens in, 2 out" in err
     (path := tmp_path / "run.json").write_text(out)

@@ -65,7 +65,7 @@ def test_show_says_that_the_run_is_observed(remote, mock):
 def test_replay_plays_back_and_notices_an_edit(remote, cli, tmp_path):
     data = json.loads(tg.to_json(remote.chat("Hi")))
     status, out, _ = cli("replay", "last")
-    assert (status, "cannot be verified" in out, out.endswith("\nHello\n")) == (0, True, True)
+    assert (status, "cannot be verified" in " ".join(out.split()), out.endswith("\nHello\n")) == (0, True, True)
     data["text"] = "Goodbye"
     (path := tmp_path / "run.json").write_text(json.dumps(data | {"checksum": checksum_of(data)}))
     assert (cli("replay", path)[0], tg.replay(path).difference.field) == (1, "text")

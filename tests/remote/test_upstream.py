@@ -52,7 +52,9 @@ def test_bytes_pass_both_ways_unchanged_and_play_back_offline(relay, mock):
     assert [(h.path, h.content) for h in mock.heard] == [("/v1/chat/completions?api-version=2", b) for b in bodies]
     assert [mock.heard[0].headers.get(name) for name in headers] == [f"Bearer {THEIRS}", "app", None]
     assert (got[0].headers["x-ratelimit-remaining"], "set-cookie" in got[0].headers) == ("7", False)
-    expected = [(reply.headers["x-tokenglass-run"], text) for reply, text in zip(got, ["Hello", "Hello", "Hi"], strict=True)]
+    expected = [
+        (reply.headers["x-tokenglass-run"], text) for reply, text in zip(got, ["Hello", "Hello", "Hi"], strict=True)
+    ]
     assert [(run.id, run.text) for run in stored()] == expected
     assert all(tg.replay(run) for run in stored())
 
@@ -76,7 +78,10 @@ def test_a_piece_is_passed_on_before_the_next_is_written_and_tool_calls_are_reco
     with openai.OpenAI(base_url=str(relay().base_url), api_key=THEIRS) as client:
         for _ in client.chat.completions.create(**ASK, stream=True):
             seen.set()
-    assert (waited, vars(stored()[0].reply.tool_calls[0])) == ([True], {"id": "c1", "name": "tide", "arguments": '{"a":1}'})
+    assert (waited, vars(stored()[0].reply.tool_calls[0])) == (
+        [True],
+        {"id": "c1", "name": "tide", "arguments": '{"a":1}'},
+    )
 
 
 def test_each_prompt_and_choice_is_a_run_and_an_image_is_named(relay, mock):

@@ -27,6 +27,11 @@ from tokenglass.text.tokenizer import require_unicode
 if TYPE_CHECKING:
     from tokenglass.remote.client import Client
 
+OF_THE_REQUEST = (
+    *("system", "documents", "notes", "left_out"),
+    *("tools", "tool_choice", "parallel_tool_calls", "schema", "prefill"),
+)
+
 
 @dataclass(frozen=True)
 class RemoteOrder:
@@ -80,12 +85,20 @@ class RemoteModel:
         return answer if stream else answer.run
 
     def request(
-        self, prompt: Any, *, raw: bool = False, system: str | None = None, documents: Sequence[Document] = (), **more: Any
+        self,
+        prompt: Any,
+        *,
+        raw: bool = False,
+        system: str | None = None,
+        documents: Sequence[Document] = (),
+        **more: Any,
     ) -> Request:
         if not raw:
             return chat_request(None, prompt, system, documents, **more)
         if system is not None or any(value for name, value in more.items() if name != "schema"):
-            raise InputError("A system prompt, notes and tools need a chat, and this text is taken raw. Use one of them.")
+            raise InputError(
+                "A system prompt, notes and tools need a chat, and this text is taken raw. Use one of them."
+            )
         return raw_request(prompt, documents, schema=more.get("schema"))
 
     def prepare(self, request: Request, given: Mapping[str, Any]) -> RemoteOrder:
@@ -155,12 +168,6 @@ class RemoteModel:
             return names[0]
         some = f"{len(names):,} models, such as {', '.join(names[:3])}" if names else "no models, so check the URL"
         raise InputError(f"{self.endpoint} lists {some}. Name the model with -m.")
-
-
-OF_THE_REQUEST = (
-    *("system", "documents", "notes", "left_out"),
-    *("tools", "tool_choice", "parallel_tool_calls", "schema", "prefill"),
-)
 
 
 def connect(

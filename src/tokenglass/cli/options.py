@@ -52,7 +52,8 @@ KeyEnvOption = Annotated[
     str | None, Option(metavar="NAME", help="The environment variable that holds the endpoint's key.")
 ]
 TimeoutOption = Annotated[
-    float | None, Option(metavar="SECONDS", help="Give up when the endpoint is silent this long. [default: 120; serve: 600]")
+    float | None,
+    Option(metavar="SECONDS", help="Give up when the endpoint is silent this long. [default: 120; serve: 600]"),
 ]
 OfflineOption = Annotated[bool, Option("--offline", help="Play back the endpoint's recorded replies; contact nothing.")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]

@@ -13,7 +13,7 @@ app = typer.Typer()
 
 
 @app.command()
-@options.with_model
+@options.with_any_model
 @options.with_settings(options.GENERATION)
 def run(
     prompt: options.PromptArgument,
@@ -39,17 +39,24 @@ def run(
       tokenglass run "Why is the sky blue?" --temperature 0.7 --seed 1
       tokenglass run "What is the hotel limit?" --doc travel.txt
       tokenglass run "Describe Oslo in JSON." --schema examples/city.json
+      tokenglass run "Name a river." --endpoint http://localhost:8080/v1
     """
     if raw and system is not None:
         raise InputError("--system needs the chat template, which --raw switches off. Use one of them.")
     if step and prompt == "-":
         raise InputError("--step reads your choices from stdin, so the prompt cannot come from there. Give it as text.")
+    if step and choice.endpoint is not None:
+        raise InputError("--step needs a local model: an endpoint cannot be held at a step. Leave one of them out.")
     text = options.prompt_text(prompt)
 
     from tokenglass.api.documents import fit_documents, read_documents
     from tokenglass.sampling.schemas import read_schema
 
     documents, held = read_documents(doc or []), read_schema(schema) if schema else None
+    if choice.endpoint is not None:
+        remote = choice.connect()
+        asked = remote.prepare(remote.request(text, raw=raw, system=system, documents=documents, schema=held), settings)
+        conclude(follow(remote.start(asked), not no_record, as_json), ", played back" * remote.offline)
 
     from tokenglass.api.requests import chat_request, raw_request
 

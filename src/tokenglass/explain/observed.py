@@ -32,7 +32,7 @@ class ObservedComparison(Comparison):
     def __rich__(self) -> RenderableType:
         sides = ("A", self.a), ("B", self.b)
         answers = [(side, Text(run.id, "dim"), run.kind, self._answer(run)) for side, run in sides]
-        blocks = [line(self.verdict, "bold"), section("Answers", grid(answers))]
+        blocks: list[RenderableType] = [line(self.verdict, "bold"), section("Answers", grid(answers))]
         if self.changed:
             blocks.append(section("What changed", grid((c.location, c.name, c.detail) for c in self.changed)))
         if self.fork and (rows := list(self._rivals(self.fork))):
@@ -65,7 +65,9 @@ def _inputs(run: Run) -> dict[tuple[str, str], Any]:
     for item in attached:
         found["context", item.name] = f"{found.get(('context', item.name)) or ''}{item.text}"
     for name in ("tools", "tool_choice", "parallel_tool_calls", "schema"):
-        found["context", name] = getattr(request, name) if name == "parallel_tool_calls" else getattr(request, name) or None
+        found["context", name] = (
+            getattr(request, name) if name == "parallel_tool_calls" else getattr(request, name) or None
+        )
     if exchange:
         found |= {("sampler", name): value for name, value in exchange.parameters.items() if name not in ELSEWHERE}
     else:
@@ -86,7 +88,10 @@ def _detail(old: Any, new: Any) -> str:
     texts = [value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for value in (old, new)]
     if old is not None and new is not None and max(map(len, texts)) > 60:
         return edit(*texts)
-    shown = ("none" if v is None else quoted(t) if isinstance(v, str) else t[:70] for v, t in zip((old, new), texts, strict=True))
+    shown = (
+        "none" if v is None else quoted(t) if isinstance(v, str) else t[:70]
+        for v, t in zip((old, new), texts, strict=True)
+    )
     return " → ".join(shown)
 
 
@@ -126,7 +131,9 @@ def compare_observed(runs: Sequence[Run], **options: Any) -> ObservedComparison:
             "Give a second run to compare it with, or ask a local model."
         )
     for name in (name for name, value in options.items() if value):
-        raise InputError(f"{name} steers experiments, and none is made on the observed run {observed.id}. Leave it out.")
+        raise InputError(
+            f"{name} steers experiments, and none is made on the observed run {observed.id}. Leave it out."
+        )
     (a, b), parted = runs, parting(*runs)
     changed, fork = tuple(_changes(a, b)), None
     if parted and (number := parted.step) is not None:

@@ -12,7 +12,7 @@ from tokenglass.explain import asking, drawing
 from tokenglass.explain.drawing import one_line, percent, probability_of
 from tokenglass.explain.report import Report
 from tokenglass.runs.record import Piece, Request
-from tokenglass.sampling.settings import MOST_ALTERNATIVES, checked
+from tokenglass.sampling.settings import MOST_ALTERNATIVES
 from tokenglass.text.visible import visible
 
 
@@ -68,7 +68,7 @@ def observed_next(
     model: RemoteModel, request: Request, names: Sequence[Any], top: int, settings: Mapping[str, Any]
 ) -> ObservedNext:
     """It asks at temperature 1, where it is all one whether the endpoint reports before or after the temperature."""
-    for name in checked(settings):
+    for name in (name for name, value in settings.items() if value is not None):
         raise InputError(f"An endpoint does not show what {name} does to the distribution. Leave it out.")
     asked = {"max_tokens": 1, "temperature": 1, "top_logprobs": asking.whole("top", top, 1, MOST_ALTERNATIVES)}
     run = model.start(replace(model.prepare(request, asked), streamed=False)).run

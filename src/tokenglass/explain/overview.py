@@ -13,7 +13,20 @@ from tokenglass.explain import drawing
 from tokenglass.explain.drawing import Coloured, chance, counted, one_line, percent, probability_of, title, token_text
 from tokenglass.explain.loops import Loop, find_loop
 from tokenglass.explain.report import Report
-from tokenglass.runs.record import Alternative, Exchange, LeftOut, Part, Piece, Prompt, Reply, Reuse, Run, Step, Usage, piece_bytes
+from tokenglass.runs.record import (
+    Alternative,
+    Exchange,
+    LeftOut,
+    Part,
+    Piece,
+    Prompt,
+    Reply,
+    Reuse,
+    Run,
+    Step,
+    Usage,
+    piece_bytes,
+)
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.visible import visible, visible_passage
 
@@ -139,11 +152,15 @@ class Overview(Report):
         heading = title(f"Answer{_tokens(self.usage.completion_tokens)}")
         spelled = b"".join(piece_bytes(step.token) for step in self.steps).decode(errors="replace")
         plain = [Text(visible_passage(self.text))] * bool(self.exchange and self.text not in spelled)
-        passage = ["The tokens that have logprobs:"] * bool(plain) + [Coloured([(s.token, s.probability) for s in self.steps])]
+        passage = ["The tokens that have logprobs:"] * bool(plain) + [
+            Coloured([(s.token, s.probability) for s in self.steps])
+        ]
         forced = ", ".join(f"{n} ({visible(step.token)})" for n, step in enumerate(self.steps) if step.forced)
         lines = [f"Forced steps: {forced}"] * bool(forced)
         if self.overruled:
-            lines.append(f"The grammar removed the model's best token at these steps: {', '.join(map(str, self.overruled))}")
+            lines.append(
+                f"The grammar removed the model's best token at these steps: {', '.join(map(str, self.overruled))}"
+            )
         return Group(heading, *plain, *passage * bool(self.steps), *lines)
 
     def _steps(self) -> Table:
@@ -151,7 +168,9 @@ class Overview(Report):
         for n, s in enumerate(self.steps):
             share = "-" if s.probability is None else percent(s.probability)
             raw = token_text(s.token, s.probability), "-" if s.id is None else str(s.id), share
-            final = () if self.exchange else (percent(s.final_probability or 0), "forced" if s.forced else f"{s.draw:.6f}")
+            final = (
+                () if self.exchange else (percent(s.final_probability or 0), "forced" if s.forced else f"{s.draw:.6f}")
+            )
             rows.add_row(str(n), *raw, drawing.probability_bar(s.probability or 0), *final)
         return rows
 
@@ -244,7 +263,9 @@ def overview(run: Run, every_step: bool) -> Overview:
         steps=tuple(_written(step, exact) for step in steps),
         near_ties=tuple(_near_ties(steps)) if rivals else None,
         logprob=_product([step.logprob for step in steps]) if exact or steps else None,
-        final_logprob=_product([math.log(s.probability) if s.probability > 0 else None for s in steps]) if exact else None,
+        final_logprob=_product([math.log(s.probability) if s.probability > 0 else None for s in steps])
+        if exact
+        else None,
         stop_reason=run.stop_reason,
         stop_detail=run.stop_detail,
         notices=run.notices,

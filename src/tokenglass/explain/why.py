@@ -51,6 +51,12 @@ def why(
     models: list[Any] = list(model) if isinstance(model, list | tuple) else [] if model is None else [model]
     refs = [run] if other is None else [run, other]
     runs, own = [open_run(ref) for ref in refs], [is_own(ref) for ref in refs]
+    if any(record.kind == "observed" for record in runs):
+        from tokenglass.explain.observed import compare_observed
+
+        return compare_observed(
+            runs, model=models, focus=focus, narrow=narrow, threads=threads, budget=budget != BUDGET
+        )
     for record in runs:
         require_exact(record)
     progress = progress or (lambda done, total, what: None)

@@ -29,7 +29,9 @@ class _Addressed(httpx2.BaseTransport):
         headers = {name: request.headers[name] for name in kept if name in request.headers}
         headers |= {"authorization": endpoint.authorization} if endpoint.authorization else {}
         url = endpoint.url(request.url.path.lstrip("/"))
-        real = httpx2.Request(request.method, url, headers=headers, content=request.read(), extensions=request.extensions)
+        real = httpx2.Request(
+            request.method, url, headers=headers, content=request.read(), extensions=request.extensions
+        )
         try:
             reply = self._inner.handle_request(real)
         except httpx2.TimeoutException as error:  # in this form it is not retried: the endpoint may be at work on it

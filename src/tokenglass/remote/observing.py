@@ -91,7 +91,9 @@ def _exchange(sent: Sent, heard: Transcript, answer: Answer, playable: bool) -> 
 def _is_playable(heard: Transcript, keys: Keys) -> bool:
     answers = heard.answers.values()
     finished = all(a.finish_reason != "error" and (a.finish_reason or heard.done) for a in answers)
-    return bool(answers) and finished and not (heard.fault and heard.done) and not any(_echoes(a, keys) for a in answers)
+    return (
+        bool(answers) and finished and not (heard.fault and heard.done) and not any(_echoes(a, keys) for a in answers)
+    )
 
 
 def observe(
