@@ -44,6 +44,9 @@ if TYPE_CHECKING:
     from tokenglass.runs.record import Step as Step
     from tokenglass.runs.record import Withheld as Withheld
     from tokenglass.runs.store import Store as Store
+    from tokenglass.train.bpe import train_bpe as train_bpe
+    from tokenglass.train.ngram import train_ngram as train_ngram
+    from tokenglass.train.transformer import train_transformer as train_transformer
 
 _EXPORTS = {
     "api.loading": ["load"],
@@ -70,6 +73,10 @@ _EXPORTS = {
     "runs.store": ["Store"],
     "runs.file": ["to_json"],
     "runs.record": ["Document", "Run", "Step", "Withheld"],
+    "runs.record": ["Document", "Run", "Step"],
+    "train.bpe": ["train_bpe"],
+    "train.ngram": ["train_ngram"],
+    "train.transformer": ["train_transformer"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = list(_HOMES)

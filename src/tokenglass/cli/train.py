@@ -82,7 +82,15 @@ def ngram(
     from tokenglass.train.ngram import train_ngram
 
     result = train_ngram(
-        files, out, order=order, smoothing=smoothing, tokenizer=tokenizer, vocab_size=vocab_size, lines=lines, held_out=held_out, force=force
+        files,
+        out,
+        order=order,
+        smoothing=smoothing,
+        tokenizer=tokenizer,
+        vocab_size=vocab_size,
+        lines=lines,
+        held_out=held_out,
+        force=force,
     )
     write_report(result, as_json)
 
@@ -118,7 +126,8 @@ def transformer(
     files: Files,
     out: Annotated[Path | None, Option(metavar="DIR", help="The folder for the checkpoint.")] = None,
     parent: Annotated[
-        str | None, Option("--from", "--model", "-m", metavar="MODEL", help="Start from this model. [default: from scratch]")
+        str | None,
+        Option("--from", "--model", "-m", metavar="MODEL", help="Start from this model. [default: from scratch]"),
     ] = None,
     revision: options.RevisionOption = None,
     lora: Annotated[bool, Option("--lora", help="Freeze that model, and learn a small change to each matrix.")] = False,
@@ -138,7 +147,9 @@ def transformer(
     clip: Annotated[float | None, Option(help="A longer gradient is scaled down to this. [default: 1]")] = None,
     held_out: Annotated[float | None, Option(metavar="SHARE", help="Kept to test on. [default: up to 0.1]")] = None,
     seed: Annotated[int | None, Option(help="Fixes the opening weights and the data's order. [default: 0]")] = None,
-    threads: Annotated[int | None, Option(help="May change the weights' last bits. [default: the cores available]")] = None,
+    threads: Annotated[
+        int | None, Option(help="May change the weights' last bits. [default: the cores available]")
+    ] = None,
     save_every: Annotated[int | None, Option(metavar="STEPS", help="[default: at each test, if that is cheap]")] = None,
     explain: Annotated[bool, Option("--explain", help="Lay one step open. Without --out, stop after it.")] = False,
     resume: Annotated[bool, Option("--resume", help="Go on from the last saved step.")] = False,
@@ -162,6 +173,9 @@ def transformer(
     at_once = explain and out is not None and not as_json
     with _progress() as show:
         result = train_transformer(
-            **given, lines=lines or None, explain=(lambda lesson: write_report(lesson, False)) if at_once else explain, progress=show
+            **given,
+            lines=lines or None,
+            explain=(lambda lesson: write_report(lesson, False)) if at_once else explain,
+            progress=show,
         )
     write_report(result, as_json)

@@ -82,7 +82,9 @@ def train_bpe(
     """Learn a byte-level BPE tokenizer and save it as tokenizer.json in the folder `out`. `top` merges are printed."""
     top, folder = asking.whole("top", top, 0, asking.MOST_LISTED), Path(out)
     if folder.suffix.lower() == ".json" and folder.name != "tokenizer.json":
-        raise InputError(f"The tokenizer is saved as tokenizer.json in a folder. Give one, such as {folder.with_suffix('')}.")
+        raise InputError(
+            f"The tokenizer is saved as tokenizer.json in a folder. Give one, such as {folder.with_suffix('')}."
+        )
     output = Output.claim(folder.parent if folder.name == "tokenizer.json" else folder, force)
     corpus = read_corpus(files)
     texts = corpus.prose()
@@ -95,6 +97,8 @@ def train_bpe(
     ids, size = Encoder(language).encode(texts).ids, sum(len(text.encode()) for text in texts)
     with output.draft() as draft:
         write_language(draft, language)
-        write_json(draft / PROVENANCE, Provenance(kind="bpe", data=Data.of(corpus), settings={"vocab_size": vocab_size}))
+        write_json(
+            draft / PROVENANCE, Provenance(kind="bpe", data=Data.of(corpus), settings={"vocab_size": vocab_size})
+        )
     merges = tuple(_merges(pairs, language.tokenizer, ids))
     return TrainedBpe(str(output.folder), vocabulary, size, len(ids), size / len(ids), merges, top)

@@ -36,7 +36,7 @@ class ChatFormat:
             yield answered[:end], start
 
     def examples(self, chat: Chat) -> list[Example]:
-        """One for the whole conversation, or several if the template writes an answer differently once it is history."""
+        """One for the whole conversation, or several if the template rewrites an answer once it is history."""
         rows: list[Example] = []
         try:
             for ids, start in self._turns(chat):

@@ -63,7 +63,9 @@ def _entry(line: str, place: str) -> str | Chat:
     except InputError:
         raise InputError(f"{place} is not one JSON object. Write each line as {SHAPES}.") from None
     if "messages" not in data and {"prompt", "completion"} <= data.keys():
-        data["messages"] = [{"role": r, "content": data[k]} for r, k in (("user", "prompt"), ("assistant", "completion"))]
+        data["messages"] = [
+            {"role": r, "content": data[k]} for r, k in (("user", "prompt"), ("assistant", "completion"))
+        ]
     try:
         if "messages" not in data and isinstance(text := data.get("text"), str):
             require_unicode(text)
@@ -76,7 +78,9 @@ def _entry(line: str, place: str) -> str | Chat:
         if any(m.get("weight", 1) not in (0, 1) for m in messages):
             raise InputError("A message's weight is 1 to learn from it, or 0 not to. Give one of those.")
         if not any(map(is_learned, messages)) or is_learned(messages[0]):
-            raise InputError("It has no assistant's message to learn from, or opens with one. Give a question and its answer.")
+            raise InputError(
+                "It has no assistant's message to learn from, or opens with one. Give a question and its answer."
+            )
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
     return Chat(place, messages, tuple(tools))
@@ -113,7 +117,9 @@ def read_corpus(files: Files, lines: bool = False) -> Corpus:
         if len(texts) + len(chats) == before:
             raise InputError(f"{path} is empty, so there is nothing to learn from it. Give a file with text in it.")
     if texts and chats:
-        raise InputError(f"{chats[0].place} is a conversation, and there is plain text too. Train on one kind at a time.")
+        raise InputError(
+            f"{chats[0].place} is a conversation, and there is plain text too. Train on one kind at a time."
+        )
     return Corpus(tuple(map(os.fspath, given)), texts, chats, lines and not chats)
 
 

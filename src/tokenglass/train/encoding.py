@@ -144,4 +144,6 @@ class Encoder:
     def bytes_of(self, ids: Ids) -> int:
         """Control tokens stand for no text."""
         controls, counts = set(self.tokenizer.controls.values()), np.bincount(ids).tolist()
-        return sum(times * len(self.tokenizer.piece(n)) for n, times in enumerate(counts) if times and n not in controls)
+        return sum(
+            times * len(self.tokenizer.piece(n)) for n, times in enumerate(counts) if times and n not in controls
+        )

@@ -62,7 +62,7 @@ class Lines:
 
 @dataclass(frozen=True)
 class Windows:
-    """Running text, joined into a ring and cut at other places in each pass. BOS opens a window, as it does a prompt."""
+    """Running text, joined into a ring and cut at other places in each pass. BOS opens each, as it does a prompt."""
 
     ids: Ids
     bos: int | None

@@ -20,7 +20,15 @@ from tokenglass.train.encoding import Encoder
 from tokenglass.train.material import Material, prepare
 from tokenglass.train.measures import require_held_out
 from tokenglass.train.provenance import Data, Provenance, read_provenance
-from tokenglass.train.recipe import LONGEST_CONTEXT, Recipe, checked_options, held_out_share, new_recipe, require_same, scheduled
+from tokenglass.train.recipe import (
+    LONGEST_CONTEXT,
+    Recipe,
+    checked_options,
+    held_out_share,
+    new_recipe,
+    require_same,
+    scheduled,
+)
 from tokenglass.train.vocabularies import CHAT_TEMPLATE, choose_language
 
 Place = str | os.PathLike[str]
@@ -46,7 +54,9 @@ def _base(place: Place, revision: str | None) -> Blueprint:
     return draw_up(checkpoint, Variant())
 
 
-def _job(recipe: Recipe, provenance: Provenance, base: Blueprint | None, language: Language, kept: Corpus, held: Corpus) -> Job:
+def _job(
+    recipe: Recipe, provenance: Provenance, base: Blueprint | None, language: Language, kept: Corpus, held: Corpus
+) -> Job:
     encoder, most = Encoder(language), base.architecture.context if base else max(recipe.context, LONGEST_CONTEXT)
     if recipe.context > most:
         raise InputError(f"context cannot be {recipe.context:,}: this model has {most:,} positions. Give fewer.")
@@ -57,7 +67,9 @@ def _job(recipe: Recipe, provenance: Provenance, base: Blueprint | None, languag
     return Job(recipe, replace(provenance, settings=asdict(recipe)), base, encoder, end_ids, material, held)
 
 
-def new_job(files: Files, parent: Place | None, revision: str | None, lora: bool, given: Mapping[str, Any], threads: int) -> Job:
+def new_job(
+    files: Files, parent: Place | None, revision: str | None, lora: bool, given: Mapping[str, Any], threads: int
+) -> Job:
     if revision and parent is None:
         raise InputError("--revision picks a version of the model given with --from. Give that, or leave it out.")
     recipe = new_recipe(given, parent is not None, lora)
@@ -67,14 +79,18 @@ def new_job(files: Files, parent: Place | None, revision: str | None, lora: bool
     share = held_out_share(recipe, sum(map(len, corpus.prose()))) if recipe.held_out is None else recipe.held_out
     kept, held = hold_out(corpus, share)
     base = None if parent is None else _base(parent, revision)
-    language = base.checkpoint.language if base else choose_language(recipe.tokenizer or "", kept.prose(), recipe.vocab_size)
+    language = (
+        base.checkpoint.language if base else choose_language(recipe.tokenizer or "", kept.prose(), recipe.vocab_size)
+    )
     if corpus.chats and not language.template:
         if "eos_token" not in language.special_tokens:
             raise InputError("The tokenizer has no end token to close an answer with. Use one that has.")
         if base:
             announce(f"{base.checkpoint.name} has no chat template, so the checkpoint gets a plain one.")
         language = replace(language, template=CHAT_TEMPLATE)
-    provenance = Provenance(kind="transformer", parent=base.identity(threads) if base else None, data=Data.of(corpus), settings={})
+    provenance = Provenance(
+        kind="transformer", parent=base.identity(threads) if base else None, data=Data.of(corpus), settings={}
+    )
     job = _job(replace(recipe, held_out=share), provenance, base, language, kept, held)
     if recipe.held_out:
         require_held_out(len(job.material.held_out), corpus)
@@ -82,7 +98,13 @@ def new_job(files: Files, parent: Place | None, revision: str | None, lora: bool
 
 
 def resumed_job(
-    files: Files, folder: Path, parent: Place | None, revision: str | None, lora: bool, given: Mapping[str, Any], threads: int
+    files: Files,
+    folder: Path,
+    parent: Place | None,
+    revision: str | None,
+    lora: bool,
+    given: Mapping[str, Any],
+    threads: int,
 ) -> Job:
     """What is given again must be what it was. The rest comes from the checkpoint."""
     provenance = read_provenance(folder)
@@ -94,7 +116,9 @@ def resumed_job(
     require_same(recipe, given, str(folder))
     was = provenance.parent
     if (lora and recipe.method != "lora") or ((parent is not None or revision) and not was):
-        raise InputError(f"{folder} was started in another way. With --resume, leave --lora, --from and --revision out.")
+        raise InputError(
+            f"{folder} was started in another way. With --resume, leave --lora, --from and --revision out."
+        )
     corpus = read_corpus(files, recipe.lines)
     if corpus.hash() != provenance.data.hash:
         raise InputError(
@@ -103,8 +127,12 @@ def resumed_job(
         )
     base = None
     if was and (parent is not None or revision or recipe.method == "lora"):
-        base = _base(was.name if parent is None else parent, revision or (was.revision if parent in (None, was.name) else None))
+        base = _base(
+            was.name if parent is None else parent, revision or (was.revision if parent in (None, was.name) else None)
+        )
         if base.identity(threads).weights != was.weights:
-            raise InputError(f"{base.checkpoint.name} is not the model that {folder} was started from. Give that with --from.")
+            raise InputError(
+                f"{base.checkpoint.name} is not the model that {folder} was started from. Give that with --from."
+            )
     base = base or _base(folder, None)
     return _job(recipe, provenance, base, load_language(folder), *hold_out(corpus, recipe.held_out or 0))

@@ -91,7 +91,7 @@ class Learner:
         with torch.no_grad():
             for _ in range(min(SAMPLE_TOKENS, job.recipe.context + 1 - len(ids))):
                 fed = torch.tensor([ids[-1:] if cache else ids])
-                output = self.model(fed, past_key_values=cache, use_cache=True, logits_to_keep=1)
+                output = self.model(fed, cache=cache, use_cache=True, logits_to_keep=1)
                 chances, cache = (output.logits[0, -1] / SAMPLE_TEMPERATURE).softmax(0), output.past_key_values
                 if not math.isfinite(chances.sum()):
                     break

@@ -56,17 +56,24 @@ class Lesson(Report):
         more = len(self.ids) - 1 - self.unlearned - len(self.pairs)
         return Group(
             title("1. Each token is the target of the tokens ahead of it"),
-            f"The batch has {counted(self.examples, 'example')} and {counted(self.targets, 'target')}. From one example:",
+            f"The batch has {counted(self.examples, 'example')} and {counted(self.targets, 'target')}. Here is one:",
             rows,
             *[f"… and {more:,} more."] * bool(more),
-            *[f"{self.unlearned:,} other tokens are read and not learned: they are not the assistant's."] * bool(self.unlearned),
+            *[f"{self.unlearned:,} other tokens are read and not learned: they are not the assistant's."]
+            * bool(self.unlearned),
         )
 
     def _moved(self) -> RenderableType:
         rows = table("tensor", ">parameters", ">moved", ">gradient", ">largest change")
         steepest = sorted(self.tensors, key=lambda t: -t.gradient_norm)[:MOST_TENSORS]
         for t in (t for t in self.tensors if t in steepest):
-            rows.add_row(one_line(t.name), f"{t.size:,}", f"{t.moved:,}", f"{t.gradient_norm:.4f}", f"{t.largest_change:.2e}")
+            rows.add_row(
+                one_line(t.name.removeprefix("model.").removesuffix(".weight")),
+                f"{t.size:,}",
+                f"{t.moved:,}",
+                f"{t.gradient_norm:.4f}",
+                f"{t.largest_change:.2e}",
+            )
         moved, size = sum(t.moved for t in self.tensors), sum(t.size for t in self.tensors)
         some = f" These {len(steepest)} of {len(self.tensors)} tensors had the largest gradients:"
         return Group(
@@ -79,13 +86,18 @@ class Lesson(Report):
         )
 
     def __rich__(self) -> RenderableType:
-        clipped = f"is scaled down to {self.clip:g}" if self.gradient_norm > self.clip else f"is within the clip of {self.clip:g}"
+        clipped = (
+            f"is scaled down to {self.clip:g}"
+            if self.gradient_norm > self.clip
+            else f"is within the clip of {self.clip:g}"
+        )
         return sections(
             title(f"Step {self.step}"),
             self._pairs(),
             Group(
                 title("2. The loss is the mean of -ln(probability of the target)"),
-                f"It is {self.loss:.4f}. An even guess among {self.vocabulary:,} tokens gives {math.log(self.vocabulary):.4f}.",
+                f"It is {self.loss:.4f}. "
+                f"An even guess among {self.vocabulary:,} tokens gives {math.log(self.vocabulary):.4f}.",
             ),
             Group(
                 title("3. The gradient says how the loss changes with each parameter"),

@@ -44,7 +44,7 @@ def config_of(job: Job) -> dict[str, Any]:
 
 
 def _require_memory(values: dict[str, Any], lora: bool) -> None:
-    """Four bytes each for a weight, its gradient and AdamW's two averages; with LoRA, for a weight and a merged copy."""
+    """Four bytes each for a weight, its gradient and AdamW's two averages; with LoRA, for it and a merged copy."""
     family, architecture = identify(values)
     needed = parameter_count(family.naming, architecture) * (8 if lora else 16)
     if needed > (available := available_memory()):
@@ -61,7 +61,12 @@ def _pretrained(job: Job, config: Any) -> Any:
     tensors = {name: tensor for path in sorted(paths) for name, tensor in load_file(path).items() if name in names}
     kind = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
     model, loading = kind.from_pretrained(
-        None, config=config, state_dict=tensors, dtype=torch.float32, attn_implementation="sdpa", output_loading_info=True
+        None,
+        config=config,
+        state_dict=tensors,
+        dtype=torch.float32,
+        attn_implementation="sdpa",
+        output_loading_info=True,
     )
     if missing := sorted(loading["missing_keys"]):
         raise ModelError(f"transformers finds no {missing[0]} in {job.base.checkpoint.name}. Use another model.")
@@ -82,7 +87,11 @@ def build(job: Job) -> Any:
     if recipe.method == "lora":
         import peft
 
-        settings = {"r": recipe.rank, "lora_alpha": 2 * (recipe.rank or 0), "fan_in_fan_out": config.model_type == "gpt2"}
+        settings = {
+            "r": recipe.rank,
+            "lora_alpha": 2 * (recipe.rank or 0),
+            "fan_in_fan_out": config.model_type == "gpt2",
+        }
         peft.inject_adapter_in_model(peft.LoraConfig(target_modules="all-linear", **settings), model)
     return model
 

@@ -86,13 +86,17 @@ def train_ngram(
         raise InputError(f"smoothing cannot be {smoothing!r:.80}. Give one of {', '.join(get_args(Smoothing))}.")
     output, corpus = Output.claim(out, force), read_corpus(files, lines)
     if corpus.chats:
-        raise InputError(f"{corpus.name} holds conversations, and a count model learns plain text. Use train transformer.")
+        raise InputError(
+            f"{corpus.name} holds conversations, and a count model learns plain text. Use train transformer."
+        )
     kept, held = hold_out(corpus, held_out)
     encoder = Encoder(choose_language(tokenizer, kept.texts, vocab_size))
     encoded, width = encoder.framed(kept.texts), max(encoder.tokenizer.ids) + 1
     longest = int((encoded.ends - encoded.starts).max(initial=0)) - (encoder.bos is not None)
     if longest < max(order, 3):
-        raise InputError(f"{corpus.name} is too short to count sequences of {order}. Give more text, or a lower --order.")
+        raise InputError(
+            f"{corpus.name} is too short to count sequences of {order}. Give more text, or a lower --order."
+        )
     levels = count_levels(encoded, order, width, encoder.bos, continuations=smoothing == "kneser-ney")
     config = NgramConfig(
         order=order,

@@ -32,7 +32,9 @@ def write_json(path: Path, data: Any) -> None:
 
 def write_language(folder: Path, language: Language) -> None:
     (folder / "tokenizer.json").write_bytes(language.tokenizer.source.encode())
-    write_json(folder / "tokenizer_config.json", {"tokenizer_class": "PreTrainedTokenizerFast", **language.special_tokens})
+    write_json(
+        folder / "tokenizer_config.json", {"tokenizer_class": "PreTrainedTokenizerFast", **language.special_tokens}
+    )
     if language.template:
         (folder / "chat_template.jinja").write_bytes(language.template.encode())
 

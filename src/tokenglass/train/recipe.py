@@ -61,7 +61,9 @@ class Recipe:
 
 
 DEFAULTS = {
-    "scratch": Recipe(method="scratch", tokenizer="bpe", layers=4, width=128, heads=4, learning_rate=4e-3, weight_decay=0.4),
+    "scratch": Recipe(
+        method="scratch", tokenizer="bpe", layers=4, width=128, heads=4, learning_rate=4e-3, weight_decay=0.4
+    ),
     "full": Recipe(method="full", learning_rate=5e-5),
     "lora": Recipe(method="lora", rank=8, learning_rate=5e-4),
 }
@@ -98,7 +100,9 @@ def new_recipe(given: Mapping[str, Any], has_parent: bool, lora: bool) -> Recipe
         raise InputError(f"{flag(name)} shapes a new model, and the one given with --from has its shape. Leave it out.")
     recipe = replace(DEFAULTS["lora" if lora else "full" if has_parent else "scratch"], **given)
     if recipe.width and recipe.heads and recipe.width % (2 * recipe.heads):
-        raise InputError(f"A width of {recipe.width} does not suit {recipe.heads} heads. Give a multiple of {2 * recipe.heads}.")
+        raise InputError(
+            f"A width of {recipe.width} does not suit {recipe.heads} heads. Give a multiple of {2 * recipe.heads}."
+        )
     return recipe
 
 
@@ -115,7 +119,9 @@ def scheduled(recipe: Recipe, examples: int) -> Recipe:
     steps = recipe.steps or min(MOST_STEPS, max(fewest, math.ceil(passes * examples / batch_size)))
     warmup = min(100, steps // 10) if recipe.warmup is None else recipe.warmup
     if warmup > steps:
-        raise InputError(f"A warm-up of {warmup:,} steps is longer than all {steps:,} steps. Shorten it, or add --steps.")
+        raise InputError(
+            f"A warm-up of {warmup:,} steps is longer than all {steps:,} steps. Shorten it, or add --steps."
+        )
     return replace(recipe, batch_size=batch_size, steps=steps, warmup=warmup)
 
 

@@ -46,7 +46,12 @@ def save(learner: Learner, curve: Curve, output: Output) -> None:
         tensors[f"weights/{name}"] = parameter
         tensors |= {f"{average}/{name}": learner.optimizer.state[parameter][average] for average in AVERAGES}
     step = len(curve.points)
-    notes = {"format": FORMAT, "step": step, "examples": step * learner.job.recipe.batch_size, "threads": torch.get_num_threads()}
+    notes = {
+        "format": FORMAT,
+        "step": step,
+        "examples": step * learner.job.recipe.batch_size,
+        "threads": torch.get_num_threads(),
+    }
     with output.draft() as draft:
         if not output.owned:
             _write_unchanging(learner.job, draft)
@@ -68,16 +73,24 @@ def restore(learner: Learner, folder: Path, threads: int | None) -> Curve:
             if not (0 < step <= min(len(curve.points), learner.job.recipe.steps) and 0 < earlier_threads <= 1024):
                 raise ValueError(f"its step does not fit {CURVE}")
             for name, parameter in learner.parameters.items():
-                weights, *averages = (state.get_tensor(f"{part}/{name}").float().clone() for part in ("weights", *AVERAGES))
+                weights, *averages = (
+                    state.get_tensor(f"{part}/{name}").float().clone() for part in ("weights", *AVERAGES)
+                )
                 if any(tensor.shape != parameter.shape for tensor in (weights, *averages)):
                     raise ValueError(f"{name} has another shape")
                 parameter.copy_(weights)
-                learner.optimizer.state[parameter] = dict(zip(AVERAGES, averages, strict=True), step=torch.tensor(float(step)))
+                learner.optimizer.state[parameter] = dict(
+                    zip(AVERAGES, averages, strict=True), step=torch.tensor(float(step))
+                )
     except InputError:
         raise
     except (SafetensorError, KeyError, ValueError) as error:
-        raise InputError(f"{path} is damaged ({error}). Go on from its weights with --from {folder} and a new --out.") from None
+        raise InputError(
+            f"{path} is damaged ({error}). Go on from its weights with --from {folder} and a new --out."
+        ) from None
     if threads not in (None, earlier_threads):
-        announce(f"This training ran with --threads {earlier_threads}. With {threads}, the weights' last bits may differ.")
+        announce(
+            f"This training ran with --threads {earlier_threads}. With {threads}, the weights' last bits may differ."
+        )
     torch.set_num_threads(threads or earlier_threads)
     return replace(curve, points=curve.points[:step], checks=tuple(c for c in curve.checks if c.step <= step))

@@ -47,18 +47,18 @@ class TrainedTransformer(Report):
             return self.lesson
         points, method = self.curve.points, METHODS[self.settings.method]
         best = min(self.curve.checks, key=lambda check: check.loss or 0, default=None)
-        overfit = best and best.loss and self.held_out and (self.held_out.loss or 0) > 1.02 * best.loss
+        note = None
+        if best and best.loss and self.held_out and (self.held_out.loss or 0) > 1.02 * best.loss:
+            note = f"The held-out loss was lowest at step {best.step:,}. Use fewer --steps, or more data."
         return facts(
             {
                 "saved": self.folder,
-                "trained": f"{self.parameters:,} parameters, {method} {self.parent.name if self.parent else ''}".strip(),
+                "trained": f"{self.parameters:,} parameters, {method}"
+                + (f" {self.parent.name}" if self.parent else ""),
                 "data": f"{self.tokens:,} tokens, hash {self.data_hash[:12]}",
                 "steps": f"{len(points):,}; the batch's loss went from {points[0].loss:.4f} to {points[-1].loss:.4f}",
                 "held out": str(self.held_out or "nothing"),
-                "note": f"The held-out loss was lowest at step {best.step:,}: since then it has learned its data by heart. "
-                "Use fewer --steps, or more data."
-                if best and overfit
-                else None,
+                "note": note,
             }
         )
 
@@ -74,7 +74,9 @@ def require_extra() -> None:
 def _claim(out: Place | None, parent: Place | None, resume: bool, force: bool, explain: bool) -> Output | None:
     if out is None:
         if not explain or resume or force:
-            raise InputError("Give the checkpoint's folder with --out. To see one step and save nothing, give --explain alone.")
+            raise InputError(
+                "Give the checkpoint's folder with --out. To see one step and save nothing, give --explain alone."
+            )
         return None
     if resume and force:
         raise InputError("--resume goes on with a checkpoint, and --force replaces it. Use one of them.")
@@ -112,7 +114,7 @@ def train_transformer(
     progress: Callable[[Point, int, Check | None], None] | None = None,
     **settings: Any,
 ) -> TrainedTransformer:
-    """Train on text or chat JSON Lines, and keep a checkpoint in the folder `out`. The settings are the command's flags.
+    """Train on text or chat JSON Lines, and keep a checkpoint in the folder `out`. The settings are the command's.
 
     `explain` lays one step open, and hands that over at once if it is a function; with no `out`, that step is all.
     `progress(point, steps, check)` hears of every step.
@@ -134,12 +136,14 @@ def train_transformer(
     from tokenglass.train.saving import restore
 
     recipe, origin, lesson = job.recipe, job.provenance.parent, None
-    curve = Curve(started=job.provenance.started, method=recipe.method, parent=origin.name if origin else None, steps=recipe.steps)
+    curve = Curve(
+        started=job.provenance.started, method=recipe.method, parent=origin.name if origin else None, steps=recipe.steps
+    )
     with torch_borrowed(cores):
         learner = Learner(job)
         if output and output.owned:
             curve = restore(learner, output.folder, threads)
-            announce(f"Step {len(curve.points):,} of {recipe.steps:,} was saved; {recipe.steps - len(curve.points):,} are left.")
+            announce(f"The checkpoint has {len(curve.points):,} of its {recipe.steps:,} steps.")
         loop = Loop(learner, curve, output, progress or (lambda *_: None))
         if len(curve.points) == recipe.steps:
             loop.test()
