@@ -73,7 +73,6 @@ _EXPORTS = {
     "runs.store": ["Store"],
     "runs.file": ["to_json"],
     "runs.record": ["Document", "Run", "Step", "Withheld"],
-    "runs.record": ["Document", "Run", "Step"],
     "train.bpe": ["train_bpe"],
     "train.ngram": ["train_ngram"],
     "train.transformer": ["train_transformer"],

@@ -1,6 +1,5 @@
 """A whole corpus to ids. Real text repeats its words, so each different word is encoded once."""
 
-import json
 import re
 from array import array
 from collections import defaultdict
@@ -20,7 +19,8 @@ Ids = NDArray[np.int32]
 
 BLOCK, BATCH = 1 << 18, 1 << 14  # characters; chunks
 _SPACE = "\t-\r \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"  # Python's own \s holds four more
-_CHUNK = re.compile(f"[{_SPACE}]*[^{_SPACE}]+|[{_SPACE}]+")
+SPACED = re.compile(f"[{_SPACE}]*[^{_SPACE}]+|[{_SPACE}]+")  # no token of `byte_level` spans two of these chunks
+BARE = re.compile(f"[^{_SPACE}]+")  # the same for `word_level`, which drops the white space
 _BETWEEN_WORDS = re.compile(r"(?<=\S) (?=\S)")
 _CHUNK_END = re.compile(f"(?<=[^{_SPACE}])[{_SPACE}]")
 
@@ -47,17 +47,15 @@ def blocks(text: str, boundary: re.Pattern[str] = _CHUNK_END) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Chunks:
-    """Texts as runs of white space and the non-space after it. Neither rule above makes a token across two chunks."""
-
     distinct: list[str]  # the opening one is empty, and ends each text
     order: Ids
 
 
-def chunks_of(texts: Sequence[str]) -> Chunks:
+def chunks_of(texts: Sequence[str], chunk: re.Pattern[str]) -> Chunks:
     numbers, order = defaultdict[str, int](count(1).__next__, {"": 0}), array("i")
     for text in texts:
         for block in blocks(text) if len(text) > BLOCK else (text,):
-            order.extend(map(numbers.__getitem__, _CHUNK.findall(block)))
+            order.extend(map(numbers.__getitem__, chunk.findall(block)))
         order.append(0)
     return Chunks(list(numbers), np.frombuffer(order, np.int32))
 
@@ -86,11 +84,12 @@ class Encoder:
             raise InputError("This tokenizer adds several tokens to every text, and training handles one. Use another.")
 
     @cached_property
-    def _keeps_to_chunks(self) -> bool:
+    def _chunk(self) -> re.Pattern[str] | None:
+        """What can be encoded apart from its neighbours, if the tokenizer splits by one of the two rules above."""
         rule, added = self._backend.pre_tokenizer, self._backend.get_added_tokens_decoder().values()
-        known = [json.loads(make().__getstate__()) for make in (byte_level, word_level)]
+        known = {byte_level().__getstate__(): SPACED, word_level().__getstate__(): BARE}
         plain = not any(t.lstrip or t.rstrip or t.content.split() != [t.content] for t in added)
-        return plain and not self._backend.normalizer and bool(rule) and json.loads(rule.__getstate__()) in known
+        return known.get(rule.__getstate__()) if rule and plain and not self._backend.normalizer else None
 
     def _each(self, pieces: Iterator[str], batch: int) -> Encoded:
         ids, ends = array("i"), array("q")
@@ -126,7 +125,7 @@ class Encoder:
         """The ids of each text as a raw prompt would have them, without BOS."""
         if not texts:
             return Encoded(np.zeros(0, np.int32), np.zeros(0, np.int64))
-        return self._by_chunks(chunks_of(texts)) if self._keeps_to_chunks else self._by_blocks(texts)
+        return self._by_chunks(chunks_of(texts, self._chunk)) if self._chunk else self._by_blocks(texts)
 
     def framed(self, texts: Sequence[str], *, bos: bool = True, eos: bool = True) -> Encoded:
         """Each text between BOS and EOS, where the tokenizer has them and the text does not spell them out itself."""

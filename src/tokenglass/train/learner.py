@@ -92,7 +92,7 @@ class Learner:
             for _ in range(min(SAMPLE_TOKENS, job.recipe.context + 1 - len(ids))):
                 fed = torch.tensor([ids[-1:] if cache else ids])
                 output = self.model(fed, cache=cache, use_cache=True, logits_to_keep=1)
-                chances, cache = (output.logits[0, -1] / SAMPLE_TEMPERATURE).softmax(0), output.past_key_values
+                chances, cache = (output.logits[0, -1] / SAMPLE_TEMPERATURE).softmax(0), output.cache
                 if not math.isfinite(chances.sum()):
                     break
                 if (token := int(torch.multinomial(chances, 1, generator=random))) in job.end_ids:

@@ -19,7 +19,7 @@ from tokenglass.notices import announce
 from tokenglass.sampling.settings import whole
 from tokenglass.text.pieces import BYTE_SYMBOLS
 from tokenglass.text.tokenizer import Tokenizer
-from tokenglass.train.encoding import blocks, byte_level, chunks_of, word_level
+from tokenglass.train.encoding import BARE, blocks, byte_level, chunks_of, word_level
 
 BOS, EOS, UNKNOWN = "<bos>", "<eos>", "<unk>"
 VOCAB_SIZE, LARGEST_VOCABULARY = 1024, 1 << 22
@@ -63,13 +63,13 @@ def bpe_language(merges: Sequence[Pair]) -> Language:
 def word_language(texts: Sequence[str], vocab_size: int | None) -> Language:
     """The most frequent words lead. Any other word is `<unk>`."""
     room = whole("vocab_size", LARGEST_VOCABULARY if vocab_size is None else vocab_size, 4, LARGEST_VOCABULARY) - 3
-    chunks, rule, cores, words = chunks_of(texts), word_level(), Counter[str](), Counter[str]()
+    chunks, rule, words = chunks_of(texts, BARE), word_level(), Counter[str]()
     for chunk, times in zip(chunks.distinct, np.bincount(chunks.order).tolist(), strict=True):
-        for core in _CONTROL.split(chunk.lstrip(" \n\t")):
-            cores[core] += times
-    for core, times in cores.items():
-        for word in ["▁" + core] if core.isascii() and core.isalnum() else (w for w, _ in rule.pre_tokenize_str(core)):
-            words[word] += times
+        if chunk.isascii() and chunk.isalnum():  # most are, and the library would take ten times as long to say so
+            words["▁" + chunk] += times
+        else:
+            for word, _ in rule.pre_tokenize_str(_CONTROL.sub(" ", chunk)):
+                words[word] += times
     if len(words) > room:
         announce(f"The text has {len(words):,} different words. All but the {room:,} most frequent become {UNKNOWN}.")
     tokens = [BOS, EOS, UNKNOWN, *(word for word, _ in words.most_common(room))]
