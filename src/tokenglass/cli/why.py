@@ -3,13 +3,17 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tokenglass.cli import options
 from tokenglass.cli.terminal import write_report
 from tokenglass.text.visible import harmless
+
+if TYPE_CHECKING:
+    from tokenglass.explain.report import Report
+    from tokenglass.runs.naming import RunRef
 
 app = typer.Typer()
 
@@ -35,6 +39,20 @@ def _progress_bar() -> Iterator[Callable[[int, int, str], None]]:
     finally:
         if bar.live.is_started:
             bar.stop()
+
+
+def investigate(run: "RunRef", other: "RunRef | None", *, record: bool, **given: Any) -> "Report":
+    """`why` under a progress bar, with its experiments stored if `record`."""
+    from tokenglass.explain.why import why as explain
+    from tokenglass.runs.store import Store
+
+    with _progress_bar() as progress:
+        result = explain(run, other, progress=progress, **given)
+    store = Store()
+    for experiment in result.runs if record else []:
+        if not store.keep(experiment, experiment=True):
+            break  # it has said why, and once is enough
+    return result
 
 
 @app.command()
@@ -65,17 +83,6 @@ def why(
       tokenglass why before.json last --focus 750
       tokenglass why last
     """
-    from tokenglass.explain.why import BUDGET
-    from tokenglass.explain.why import why as explain
-    from tokenglass.runs.store import Store
-
-    with _progress_bar() as progress:
-        budget = BUDGET if budget is None else budget
-        result = explain(
-            run, other, model=model, focus=focus, narrow=narrow, budget=budget, threads=threads, progress=progress
-        )
-    store = Store()
-    for experiment in [] if no_record else result.runs:
-        if not store.keep(experiment, experiment=True):
-            break  # it has said why, and once is enough
-    write_report(result, as_json)
+    given = {"model": model, "focus": focus, "narrow": narrow, "threads": threads}
+    given |= {} if budget is None else {"budget": budget}
+    write_report(investigate(run, other, record=not no_record, **given), as_json)

@@ -2,7 +2,9 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+import secrets
+from dataclasses import dataclass, field, replace
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,7 @@ class SavedTurn:
     started: str = ""
     dropped: int = 0  # how many of the oldest turns were left out when it was answered
     summary: Summary | None = None  # the one that later turns begin from
+    choice: int = 0  # how often it was retried; each time has draws of its own
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +48,8 @@ class Saved:
     policy: str = "trim"
     reserve: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # those that the user gave
-    documents: tuple[str, ...] = ()  # files and folders, read again for each turn
+    template_variables: dict[str, Any] = field(default_factory=dict)
+    documents: tuple[str, ...] = ()  # files and folders, read again when the conversation is resumed
     attached: tuple[Document, ...] = ()  # documents that were given as text
     notes: bool = False  # whether notes are looked up
     withheld_notes: tuple[int, ...] = ()
@@ -78,6 +82,26 @@ def path_of(name: str) -> Path:
             "such as trip-plans."
         )
     return conversations_folder() / f"{name}.json"
+
+
+def fresh_name() -> str:
+    while path_of(name := f"{date.today()}-{secrets.token_hex(2)}").exists():
+        pass
+    return name
+
+
+def require_free(name: str) -> None:
+    if path_of(name).exists():
+        raise InputError(f"A conversation is named {name} already. Resume it, delete it, or give another name.")
+
+
+def stamp_of(name: str) -> tuple[int, int] | None:
+    """It changes when the file is written, and is None if there is none."""
+    try:
+        status = path_of(name).stat()
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size
 
 
 def to_data(saved: Saved) -> dict[str, Any]:
@@ -126,7 +150,7 @@ def find_conversation(name: str) -> Path:
 
 def _read_own(path: Path) -> Saved:
     """A file that was copied or renamed goes by its new name."""
-    return Saved(**vars(_read(path)) | {"name": path.stem})
+    return replace(_read(path), name=path.stem)
 
 
 def read_conversation(ref: str | os.PathLike[str]) -> Saved:

@@ -1,0 +1,116 @@
+"""`tokenglass chat`"""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from tokenglass.cli import options
+from tokenglass.cli.erasing import KeepRunsOption
+from tokenglass.errors import InputError
+
+if TYPE_CHECKING:
+    from tokenglass.api.conversation import Conversation
+
+app = typer.Typer()
+
+
+def _alone(flag: str, others: dict[str, Any]) -> None:
+    for name, value in others.items():
+        if value is not None and value is not False:
+            raise InputError(f"--{name.replace('_', '-')} has no effect with {flag}. Leave it out.")
+
+
+def _open(
+    choice: options.ModelChoice, resume: str | None, name: str | None, record: bool, given: dict[str, Any]
+) -> "Conversation":
+    from tokenglass.api.conversation import Conversation
+    from tokenglass.api.resuming import model_of
+    from tokenglass.context.saved import find_conversation, fresh_name, read_conversation
+
+    loading = {"context": given.get("context"), "record": record}
+    if resume is None:
+        name = (name or fresh_name()) if record else None
+        return Conversation(choice.load(**loading), name=name, **{"notes": True} | given)
+    saved, chosen = read_conversation(find_conversation(resume).stem), asdict(choice)
+    model = choice.load(**loading) if chosen.pop("model") else model_of(saved, **chosen, **loading)
+    conversation = Conversation.resume(saved.name, model, **given)
+    if name:
+        conversation.save(name)
+    return conversation
+
+
+@app.command()
+@options.with_model
+@options.with_settings(options.GENERATION)
+def chat(
+    *,
+    settings: dict[str, Any],
+    choice: options.ModelChoice,
+    system: options.SystemOption = None,
+    doc: Annotated[list[Path] | None, Option(metavar="PATH", help="A text file or a folder of them. Repeatable.")] = None,
+    tools: Annotated[Path | None, Option(metavar="FILE.py", help="Run this file; its functions become tools.")] = None,
+    max_steps: Annotated[int | None, Option(help="The most rounds of tool calls in one turn. [default: 8]")] = None,
+    notes: Annotated[bool | None, Option("--notes/--no-notes", help="Send relevant notes. [default: yes]")] = None,
+    overflow: Annotated[
+        str | None, Option(metavar="POLICY", help="When the window is full: error, trim or summarise. [default: trim]")
+    ] = None,
+    reserve: Annotated[
+        int | None, Option(help="Tokens kept free for the reply. [default: --max-tokens, or up to 1,024]")
+    ] = None,
+    name: Annotated[str | None, Option(help="Save the conversation under this name. [default: the date]")] = None,
+    resume: Annotated[str | None, Option("--resume", "-r", metavar="NAME", help="Go on with one, or with last.")] = None,
+    listing: Annotated[bool, Option("--list", help="List the saved conversations.")] = False,
+    delete: Annotated[str | None, Option(metavar="NAME", help="Delete one, and offer to erase its runs.")] = None,
+    yes: Annotated[bool, Option("--yes", help="Run tools, or with --delete erase runs, without asking.")] = False,
+    keep_runs: KeepRunsOption = False,
+    no_record: Annotated[bool, Option("--no-record", help="Save neither the conversation nor its runs.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON: in a chat, each run's file on a line.")] = False,
+) -> None:
+    """Hold a conversation, and see all that is sent.
+
+    Type /help in the chat for its commands. From a pipe, each line is a turn.
+
+    \b
+    Example:
+      tokenglass chat --doc handbook/ --name travel
+      tokenglass chat --resume travel
+      tokenglass chat --tools examples/tides.py -m HuggingFaceTB/SmolLM2-1.7B-Instruct
+    """
+    given = {"system": system, "notes": notes, "overflow": overflow, "reserve": reserve} | settings
+    if listing or delete is not None:
+        from tokenglass.cli.chat_saved import delete_one, list_all
+
+        others = given | asdict(choice) | {"doc": doc or None, "tools": tools, "max_steps": max_steps, "name": name}
+        others |= {"resume": resume, "no_record": no_record}
+        if delete is None:
+            _alone("--list", others | {"yes": yes, "keep_runs": keep_runs})
+            return list_all(as_json)
+        _alone("--delete", others | {"list": listing})
+        return delete_one(delete, yes, keep_runs, as_json)
+    _alone("a chat", {"keep_runs": keep_runs})
+    if tools is None:
+        _alone("no --tools", {"max_steps": max_steps})
+    elif not yes and not sys.stdin.isatty():
+        raise InputError("The chat asks before it runs a tool, and there is no terminal to ask on. Add --yes.")
+    if no_record:
+        _alone("--no-record", {"name": name, "resume": resume})
+
+    from tokenglass.api.documents import read_documents
+    from tokenglass.api.toolbox import Toolbox
+    from tokenglass.cli.chat_session import hold
+    from tokenglass.context.budget import policy_named
+    from tokenglass.context.saved import require_free
+
+    policy_named(overflow or "trim")  # what can be refused is refused before the model loads
+    read_documents([path for path in doc or () if path.is_file() or not path.exists()])
+    if name is not None and name != resume:
+        require_free(name)
+    given |= {"documents": doc or None}
+    if tools:
+        given["tools"] = Toolbox.from_file(tools) if max_steps is None else Toolbox.from_file(tools, max_steps=max_steps)
+    given = {key: value for key, value in given.items() if value is not None}
+    return hold(_open(choice, resume, name, not no_record, given), ask=not yes, as_json=as_json)

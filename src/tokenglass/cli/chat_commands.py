@@ -1,0 +1,198 @@
+"""The chat's slash commands."""
+
+import difflib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import typer
+
+from tokenglass.api.conversation import Conversation, Events
+from tokenglass.cli.chat_input import Keyboard
+from tokenglass.cli.chat_screen import aside, context_view, draw
+from tokenglass.cli.why import investigate
+from tokenglass.context.history import span_of_turns, split_turns
+from tokenglass.context.notes import Notes
+from tokenglass.context.saved import SavedTurn
+from tokenglass.context.summaries import transcript
+from tokenglass.errors import InputError
+from tokenglass.explain.causes.grids import grid
+from tokenglass.explain.phrases import quoted
+from tokenglass.runs.record import Run
+from tokenglass.runs.store import Store
+
+
+@dataclass
+class Desk:
+    """What the commands work on."""
+
+    chat: Conversation
+    keyboard: Keyboard | None = None  # None if the turns come from a pipe
+    earlier: str | None = None  # the run that answered before the latest, even if it has been retried
+    seen: dict[str, Run] = field(default_factory=dict)  # the latest few, which the store lacks under --no-record
+
+    def run(self, run_id: str) -> Run:
+        return self.seen.get(run_id) or Store().get(run_id)
+
+    def latest(self) -> Run:
+        if not self.chat.saved.turns or not self.chat.saved.turns[-1].runs:
+            raise InputError("There is no answer yet. Send a message first.")
+        return self.run(self.chat.saved.turns[-1].runs[-1])
+
+
+@dataclass(frozen=True)
+class Command:
+    act: Callable[[Desk, str], Events | None]
+    takes: str  # in brackets if it may be left out
+    meaning: str
+
+
+def _help(desk: Desk, _: str) -> None:
+    draw(grid((f"/{name} {command.takes}", command.meaning) for name, command in COMMANDS.items()))
+    aside('Enter sends. Alt+Enter begins a new line, as does Enter between """ and """. Ctrl-C stops an answer.')
+
+
+def _value(text: str) -> object:
+    try:
+        return None if text == "default" else json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _retry(desk: Desk, temperature: str) -> Events:
+    settings = {"temperature": _value(temperature)} if temperature else {}
+    events = desk.chat.stream_retry(**settings)
+    if desk.chat.model.resolve(desk.chat.saved.settings | settings)[0].temperature == 0:
+        aside("At temperature 0 the same context gives the same answer. For another, try /retry 0.8.")
+    return events
+
+
+def _undo(desk: Desk, _: str) -> None:
+    aside(f"Took back {quoted(desk.chat.undo(), 50)} and its answer. [{desk.chat.meter}]")
+    desk.earlier = None
+
+
+def _why(desk: Desk, focus: str, earlier: Run | None = None) -> None:
+    runs, model = (earlier, desk.latest()) if earlier else (desk.latest(), None), desk.chat.model
+    draw(investigate(*runs, record=model.on_run is not None, model=model, focus=focus or None))
+
+
+def _compare(desk: Desk, focus: str) -> None:
+    if desk.earlier is None:
+        raise InputError("There is no earlier answer to compare with. Change something and /retry, or ask again.")
+    _why(desk, focus, desk.run(desk.earlier))
+
+
+def show_history(turns: Sequence[SavedTurn]) -> None:
+    aside(transcript(split_turns([message for turn in turns for message in turn.messages])), "", end="")
+
+
+def _summary(desk: Desk, text: str) -> None:
+    if text or desk.chat.summary is None:
+        desk.chat.edit_summary(text)
+    if summary := desk.chat.summary:
+        origin = "as you edited it" if summary.edited else f"from run {', '.join(summary.runs[-1:])}"
+        aside(f"Summary of {span_of_turns(1, summary.turns)}, {origin}: {summary.text}", "yellow")
+
+
+def _edit(desk: Desk, _: str) -> None:
+    if desk.keyboard is None:
+        raise InputError("/edit needs a terminal. From a pipe, use /summary TEXT.")
+    summary = desk.chat.summary
+    text = desk.keyboard.edit("Summary: ", summary.text) if summary else ""
+    if summary is None or text != summary.text:
+        desk.chat.edit_summary(text)
+        aside("The edited summary is sent from now on. /retry answers the latest question with it.")
+
+
+def _remember(desk: Desk, text: str) -> None:
+    note = (desk.chat.notes or Notes()).add(text)
+    aside(f"Saved as {note.name}, for later conversations too. To delete it: tokenglass notes delete {note.id}")
+
+
+def _notes(desk: Desk, _: str) -> None:
+    notes, withheld = (desk.chat.notes or Notes()).all(), desk.chat.saved.withheld_notes
+    states = ["withheld" if note.id in withheld else "expired" * note.expired for note in notes]
+    rows = [(note.name, state, note.text) for note, state in zip(notes, states, strict=True)]
+    draw(grid(rows) if rows else "There are no notes. /remember TEXT saves one.")
+    if rows and desk.chat.notes is None:
+        aside("This conversation sends no notes. Resume it with --notes to change that.")
+
+
+def _withhold(desk: Desk, number: str, withheld: bool = True) -> None:
+    if not (digits := number.removeprefix("note").strip()).isdecimal() or len(digits) > 18:
+        raise InputError(f"{quoted(number)} is not the number of a note. See /notes.")
+    desk.chat.withhold(int(digits), withheld)
+    aside(f"Note {digits} is {'withheld from this conversation' if withheld else 'sent again when it is relevant'}.")
+
+
+def _doc(desk: Desk, path: str) -> None:
+    """A path that is there already is read again."""
+    saved = desk.chat.saved
+    if path and path != "none":
+        added = str(Path(path.strip("\"'")).expanduser().absolute())
+        desk.chat.change(documents=[*dict.fromkeys([*saved.documents, added]), *saved.attached])
+    elif path:
+        desk.chat.change(documents=[])
+    names = [*desk.chat.saved.documents, *(document.name for document in desk.chat.saved.attached)]
+    aside(f"Documents: {', '.join(names) or 'none'}")
+
+
+def _system(desk: Desk, text: str) -> None:
+    if text:
+        desk.chat.change(system=None if text == "none" else text)
+    aside(f"System prompt: {desk.chat.saved.system or 'none'}")
+
+
+def _set(desk: Desk, words: str) -> None:
+    name, _, value = words.partition(" ")
+    if name and not value.strip():
+        raise InputError(f"/set {name} needs a value. Give one, or default.")
+    if name:
+        desk.chat.change(**{name.replace("-", "_"): _value(value.strip())})
+    chosen = {"overflow": desk.chat.saved.policy, "reserve": desk.chat.meter.reserve} | desk.chat.saved.settings
+    aside(", ".join(f"{name} {value}" for name, value in chosen.items()))
+
+
+def _save(desk: Desk, name: str) -> None:
+    desk.chat.save(name)
+    aside(f"Saved as {name}.")
+
+
+def _quit(desk: Desk, _: str) -> None:
+    raise typer.Exit
+
+
+COMMANDS = {
+    "retry": Command(_retry, "[TEMPERATURE]", "Answer the latest question afresh"),
+    "undo": Command(_undo, "", "Take back the latest turn"),
+    "context": Command(
+        lambda desk, _: draw(context_view(desk.latest(), desk.chat.meter)), "", "Show what was sent, and what was not"
+    ),
+    "why": Command(_why, "[WORDS]", "Find what the answer, or some of its words, rests on"),
+    "compare": Command(_compare, "[WORDS]", "Find why the answer differs from the one before"),
+    "history": Command(lambda desk, _: show_history(desk.chat.saved.turns), "", "Show every turn"),
+    "summary": Command(_summary, "[TEXT]", "Show the summary, or replace it"),
+    "edit": Command(_edit, "", "Edit the summary"),
+    "remember": Command(_remember, "TEXT", "Save a note"),
+    "notes": Command(_notes, "", "List the notes"),
+    "withhold": Command(_withhold, "NUMBER", "Keep a note out of this conversation"),
+    "allow": Command(lambda desk, number: _withhold(desk, number, False), "NUMBER", "Let it in again"),
+    "doc": Command(_doc, "[PATH|none]", "List the documents, add one, or remove all"),
+    "system": Command(_system, "[TEXT|none]", "Show the system prompt, or change it"),
+    "set": Command(_set, "[NAME VALUE]", "Show the settings, or change one"),
+    "save": Command(_save, "NAME", "Give the conversation a name"),
+    "help": Command(_help, "", "List the commands"),
+    "quit": Command(_quit, "", "Leave"),
+}
+ALIASES = {"exit": "quit", "bye": "quit", "?": "help"}
+
+
+def obey(desk: Desk, name: str, argument: str) -> Events | None:
+    if (command := COMMANDS.get(ALIASES.get(name, name))) is None:
+        hint = "".join(f" Did you mean /{close}?" for close in difflib.get_close_matches(name, COMMANDS, 1))
+        raise InputError(f"There is no command /{name}.{hint} See /help, or send it as a message with //{name}.")
+    if (argument and not command.takes) or (not argument and command.takes[:1].isalpha()):
+        raise InputError(f"/{name} takes {command.takes or 'nothing'}. See /help.")
+    return command.act(desk, argument)

@@ -1,0 +1,108 @@
+"""Where the chat's turns come from: a line editor, or the lines of a pipe."""
+
+import codecs
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count
+from typing import BinaryIO
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+from prompt_toolkit.history import InMemoryHistory
+from prompt_toolkit.input.typeahead import clear_typeahead
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.output import create_output
+
+from tokenglass.errors import InputError
+from tokenglass.files import TEXT_LIMIT, decode
+
+FENCE = '"""'
+_WIDE = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+
+
+def piped_lines(stream: BinaryIO) -> Iterator[str]:
+    """Each line is handed on as it comes, so another program can hold the conversation."""
+    for number in count(1):
+        if not (data := stream.readline(TEXT_LIMIT + 1)):
+            return
+        if number == 1 and data.startswith(_WIDE):  # its line ends are not single bytes
+            data += stream.read(TEXT_LIMIT + 1)
+        if len(data) > TEXT_LIMIT:
+            raise InputError(f"Line {number} of standard input is larger than the limit of {TEXT_LIMIT >> 20} MiB.")
+        yield from filter(str.strip, re.split("[\r\n]", decode(data, f"Line {number} of standard input")))
+
+
+def _is_open(text: str) -> bool:
+    return text.startswith(FENCE) and not text[len(FENCE) :].rstrip().endswith(FENCE)
+
+
+def unfenced(text: str) -> str | None:
+    """What stands between triple quotes, if they enclose the text."""
+    if not text.startswith(FENCE) or _is_open(text):
+        return None
+    return text.rstrip()[len(FENCE) : -len(FENCE)].removeprefix("\n").removesuffix("\n")
+
+
+def _keys() -> KeyBindings:
+    keys = KeyBindings()
+
+    @keys.add("enter")
+    def send(event: KeyPressEvent) -> None:
+        if _is_open(event.current_buffer.text):
+            event.current_buffer.insert_text("\n")
+        else:
+            event.current_buffer.validate_and_handle()
+
+    @keys.add("escape", "enter")
+    def new_line(event: KeyPressEvent) -> None:
+        event.current_buffer.insert_text("\n")
+
+    return keys
+
+
+class _Commands(Completer):
+    def __init__(self, meanings: Mapping[str, str]) -> None:
+        self._meanings = meanings
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+        typed = document.text_before_cursor
+        for name, meaning in self._meanings.items():
+            if typed and f"/{name}".startswith(typed):
+                yield Completion(f"/{name}", -len(typed), display_meta=meaning)
+
+
+class Keyboard:
+    """It draws on stderr, so stdout holds just the answers. What was typed is never written to a history file."""
+
+    def __init__(self, earlier: Iterable[str], commands: Mapping[str, str]) -> None:
+        self._output = create_output(sys.stderr)
+        self._turns: PromptSession[str] = PromptSession(
+            history=InMemoryHistory(list(earlier)),
+            multiline=True,
+            prompt_continuation="... ",
+            key_bindings=_keys(),
+            completer=_Commands(commands),
+            complete_while_typing=False,
+            reserve_space_for_menu=4,
+            enable_open_in_editor=True,
+            output=self._output,
+        )
+
+    def read(self) -> str:
+        """Ctrl-D raises EOFError, and Ctrl-C KeyboardInterrupt."""
+        return self._turns.prompt([("bold", ">>> ")])
+
+    def edit(self, label: str, text: str) -> str:
+        editor: PromptSession[str] = PromptSession(multiline=True, key_bindings=_keys(), output=self._output)
+        return editor.prompt([("bold", label)], default=text)
+
+    def answer(self, question: str) -> str:
+        """Keys that were pressed before the question appeared are no answer to it, and are dropped."""
+        asker: PromptSession[str] = PromptSession(output=self._output)
+        with asker.input.raw_mode():
+            while asker.input.read_keys():
+                pass
+        clear_typeahead(asker.input)
+        return asker.prompt([("bold", question)]).strip().lower()

@@ -1,0 +1,60 @@
+"""`tokenglass chat --list` and `--delete`."""
+
+from datetime import datetime
+from typing import Any
+
+from tokenglass.cli.erasing import offer_to_erase, require_one_answer
+from tokenglass.cli.terminal import tell, write_json
+from tokenglass.context.saved import Saved, delete_conversation, find_conversation, list_conversations
+from tokenglass.context.saved import read_conversation
+from tokenglass.errors import InputError
+from tokenglass.explain import drawing
+from tokenglass.explain.phrases import quoted
+from tokenglass.explain.report import console
+
+TELLING = 30  # characters; a shorter message, such as "yes", would be found in runs that have nothing to do with it
+
+
+def _opening(saved: Saved) -> str:
+    return str(saved.turns[0].messages[0]["content"]) if saved.turns else ""
+
+
+def _local(moment: str) -> str:
+    try:
+        return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M}"
+    except (ValueError, OverflowError):
+        return moment
+
+
+def list_all(as_json: bool) -> None:
+    found = list_conversations()
+    if as_json:
+        fields = ("name", "model", "created", "updated")
+        write_json([{f: getattr(s, f) for f in fields} | {"turns": len(s.turns), "opening": _opening(s)} for s in found])
+    elif not found:
+        tell("No conversation is saved yet. Begin one with `tokenglass chat`.")
+    else:
+        rows = drawing.table("name", "updated", ">turns", "opens with")
+        for saved in found:
+            cells = saved.name, _local(saved.updated), f"{len(saved.turns):,}", quoted(_opening(saved), 34)
+            rows.add_row(*map(drawing.one_line, cells))
+        console().print(rows)
+
+
+def delete_one(name: str, yes: bool, keep_runs: bool, as_json: bool) -> None:
+    require_one_answer(yes, keep_runs)
+    name = find_conversation(name).stem
+    try:
+        saved: Saved | None = read_conversation(name)
+    except InputError:
+        saved = None
+    delete_conversation(name)
+    tell(f"Deleted the conversation {name}.")
+    found: dict[str, Any] = {"holders": None, "erased": []}
+    if saved is None:
+        tell("It could not be read, so the runs that hold its text are unknown. See `tokenglass notes erase`.")
+    else:
+        texts = {m["content"] for turn in saved.turns for m in turn.messages if len(m["content"]) >= TELLING}
+        found = offer_to_erase(texts, saved.runs, yes=yes, keep_runs=keep_runs)
+    if as_json:
+        write_json({"deleted": name, **found})

@@ -1,0 +1,102 @@
+"""What the chat shows. Answers go to stdout, and all else to stderr."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from tokenglass.api.turn import Event
+from tokenglass.cli.terminal import write_answer
+from tokenglass.context.fitting import tokens_by_source
+from tokenglass.context.meter import Meter
+from tokenglass.explain import drawing
+from tokenglass.explain.causes.grids import grid
+from tokenglass.explain.phrases import listed, quoted
+from tokenglass.explain.report import console
+from tokenglass.runs.file import to_json
+from tokenglass.runs.record import Run
+from tokenglass.text.visible import harmless, visible_passage
+
+NATURAL_ENDS = ("end_token", "grammar_end")
+LONGEST_RESULT = 400  # characters that are shown; /context has the rest
+
+
+def aside(text: str, style: str = "dim", end: str = "\n") -> None:
+    console(stderr=True, soft_wrap=True).print(Text(harmless(text), style), end=end)
+
+
+def draw(what: RenderableType) -> None:
+    console(stderr=True).print(what)
+
+
+class Screen:
+    """Shows the events of a turn, each kind on lines of its own."""
+
+    def __init__(self, as_json: bool) -> None:
+        self._as_json = as_json
+        self._open: str | None = None  # the kind of text whose line is unfinished
+        self.answered = False
+
+    def show(self, event: Event) -> None:
+        if event.kind != self._open:
+            self.close()
+        match event.kind:
+            case "text" if not self._as_json:
+                self._open, self.answered = "text", True
+                write_answer(event.text)
+            case "reasoning" if not self._as_json:
+                self._open = "reasoning"
+                aside(event.text, "dim italic", end="")
+            case "run" if self._as_json and event.run:
+                write_answer(f"{to_json(event.run)}\n")
+            case "summary":
+                aside(f"Summary (/edit changes it): {event.text}", "yellow")
+            case "call":
+                aside(f"Tool call: {drawing.one_line(event.text)}", "cyan")
+            case "result":
+                aside(f"Tool result: {quoted(event.text, LONGEST_RESULT)}", "cyan")
+
+    def close(self) -> None:
+        was, self._open = self._open, None
+        if was == "text":
+            write_answer("\n")
+        elif was:
+            print(file=sys.stderr, flush=True)
+
+
+def status_line(run: Run, meter: Meter) -> str:
+    usage, withheld = run.usage, sum(item.source == "note" for item in run.request.left_out)
+    facts = [f"{usage.prompt_tokens:,} in ({usage.cached_tokens:,} cached), {usage.completion_tokens:,} out"]
+    facts += [f"stopped by {run.stop_reason}"] * (run.stop_reason not in NATURAL_ENDS)
+    facts += [f"{drawing.counted(withheld, 'note')} left out"] * bool(withheld)
+    return f"[run {run.id}: {', '.join(facts)} | {meter}]"
+
+
+def _left_out(run: Run) -> Iterator[tuple[str, str]]:
+    names: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for item in run.prompt.left_out:
+        names[item.reason][item.name.partition(" (")[0] if item.name.startswith("turn ") else item.name] = None
+    return ((listed(group, most=8), reason) for reason, group in names.items())
+
+
+def context_view(run: Run, meter: Meter) -> RenderableType:
+    """The prompt of a run, part by part; then who took how much of the window; then what was left out."""
+    prompt, window = run.prompt, run.settings.context
+    parts = drawing.table("part", ">tokens", "text")
+    for part in prompt.parts:
+        text = visible_passage(prompt.text[slice(*part.characters)]).removesuffix("\n")
+        own = part.source != "template"
+        name = Text(drawing.one_line(part.name), "cyan" if own else "dim")
+        parts.add_row(name, f"{part.tokens[1] - part.tokens[0]:,}", Text(text, "" if own else "dim"))
+    parts.columns[0].max_width = 22
+    reserve = min(meter.reserve, window - len(prompt.ids))
+    shares = tokens_by_source(prompt) | {"kept for the reply": reserve, "free": window - len(prompt.ids) - reserve}
+    rows = [(name, f"{tokens:,}", drawing.probability_bar(tokens / window, 20)) for name, tokens in shares.items()]
+    missing = list(_left_out(run))
+    return drawing.sections(
+        Group(drawing.title(f"As sent for run {run.id}"), parts),
+        Group(drawing.title(f"The window of {window:,} tokens"), grid(rows, right=(1,))),
+        Group(drawing.title("Left out"), grid(missing)) if missing else "Nothing was left out.",
+    )

@@ -1,0 +1,115 @@
+"""The chat's loop: read a line, then take a turn or obey a command."""
+
+import json
+import re
+import sys
+from contextlib import closing
+from typing import Any
+
+import typer
+
+from tokenglass.api.conversation import Conversation, Events
+from tokenglass.cli.chat_commands import COMMANDS, Desk, obey, show_history
+from tokenglass.cli.chat_input import Keyboard, piped_lines, unfenced
+from tokenglass.cli.chat_screen import Screen, aside, status_line
+from tokenglass.cli.terminal import tell, write_answer
+from tokenglass.errors import TokenglassError
+from tokenglass.explain.drawing import counted, one_line
+
+_COMMAND = re.compile(r"/([a-z?]+)(?:\s+(.*))?", re.DOTALL | re.IGNORECASE)
+RECALLED = 2  # turns that are shown again on resuming
+
+
+def _follow(desk: Desk, events: Events, as_json: bool) -> None:
+    chat, screen = desk.chat, Screen(as_json)
+    before = chat.saved.turns
+    try:
+        with closing(events):
+            for event in events:
+                screen.show(event)
+    finally:
+        screen.close()
+        if chat.saved.turns is not before:
+            if not screen.answered and not as_json:
+                write_answer("\n")
+            desk.earlier = before[-1].runs[-1] if before and before[-1].runs else None
+            desk.seen = {**dict(list(desk.seen.items())[-4:]), chat.runs[-1].id: chat.runs[-1]}
+            aside(status_line(chat.runs[-1], chat.meter))
+
+
+def _take(desk: Desk, line: str, as_json: bool) -> None:
+    """A message that begins with a slash and a word is typed with two slashes, or between triple quotes."""
+    if desk.keyboard and (inner := unfenced(line)) is not None:
+        events: Events | None = desk.chat.stream(inner)
+    elif command := _COMMAND.fullmatch(line.rstrip()):
+        events = obey(desk, command[1].lower(), command[2] or "")
+    else:
+        events = desk.chat.stream(line[1:] if line[0] == "/" and _COMMAND.fullmatch(line[1:].rstrip()) else line)
+    if events is not None:
+        _follow(desk, events, as_json)
+
+
+class _Consent:
+    def __init__(self, keyboard: Keyboard) -> None:
+        self._keyboard, self._always = keyboard, set[str]()
+
+    def __call__(self, name: str, arguments: dict[str, Any]) -> bool:
+        if name in self._always:
+            return True
+        shown = ", ".join(f"{key}={json.dumps(value, ensure_ascii=False, default=str)}" for key, value in arguments.items())
+        try:
+            answer = self._keyboard.answer(one_line(f"Run {name}({shown})? [y/N/always] "))
+        except EOFError:
+            return False
+        if answer in ("a", "always"):
+            self._always.add(name)
+        return answer in ("y", "yes", "a", "always")
+
+
+def _at_terminal(desk: Desk, keyboard: Keyboard, as_json: bool) -> None:
+    """An error or Ctrl-C ends a turn, never the chat."""
+    while True:
+        try:
+            line = keyboard.read()
+        except KeyboardInterrupt:
+            aside("To leave, press Ctrl-D or type /quit.")
+            continue
+        before = desk.chat.saved.turns
+        try:
+            if line.strip():
+                _take(desk, line, as_json)
+        except KeyboardInterrupt:
+            aside("Stopped.")
+        except TokenglassError as error:
+            tell(f"error: {error}")
+            if desk.chat.saved.turns is before and not line.startswith("/"):
+                aside("Your message was not added. The up arrow brings it back.")
+
+
+def _greet(desk: Desk) -> None:
+    chat = desk.chat
+    tools = f" Tools: {', '.join(chat.saved.tools)}." * bool(chat.saved.tools)
+    aside(f"{chat.saved.model}, with a window of {chat.meter.context:,} tokens.{tools}")
+    if chat.saved.turns:
+        aside(f"Resumed {chat.name} after {counted(len(chat.saved.turns), 'turn')}: {chat.meter}")
+        show_history(chat.saved.turns[-RECALLED:])
+    aside("/help lists the commands. Alt+Enter begins a new line, and Ctrl-D leaves.")
+
+
+def hold(chat: Conversation, *, ask: bool, as_json: bool) -> None:
+    """From a pipe, the first error ends the chat, since later lines may count on the one that failed."""
+    desk = Desk(chat)
+    try:
+        if sys.stdin.isatty():
+            asked = (turn.messages[0]["content"] for turn in chat.saved.turns)
+            desk.keyboard = Keyboard(asked, {name: command.meaning for name, command in COMMANDS.items()})
+            chat.approve = _Consent(desk.keyboard) if ask else None
+            _greet(desk)
+            _at_terminal(desk, desk.keyboard, as_json)
+        for line in piped_lines(sys.stdin.buffer):
+            _take(desk, line, as_json)
+    except (EOFError, typer.Exit):
+        pass
+    finally:
+        if chat.name and chat.saved.turns:
+            aside(f"To go on: tokenglass chat --resume {chat.name}")
