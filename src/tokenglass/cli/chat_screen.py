@@ -1,8 +1,6 @@
 """What the chat shows. Answers go to stdout, and all else to stderr."""
 
 import sys
-from collections import defaultdict
-from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -13,7 +11,8 @@ from tokenglass.context.fitting import tokens_by_source
 from tokenglass.context.meter import Meter
 from tokenglass.explain import drawing
 from tokenglass.explain.causes.grids import grid
-from tokenglass.explain.phrases import listed, quoted
+from tokenglass.explain.causes.unsent import describe_left_out
+from tokenglass.explain.phrases import quoted
 from tokenglass.explain.report import console
 from tokenglass.runs.file import to_json
 from tokenglass.runs.record import Run
@@ -74,13 +73,6 @@ def status_line(run: Run, meter: Meter) -> str:
     return f"[run {run.id}: {', '.join(facts)} | {meter}]"
 
 
-def _left_out(run: Run) -> Iterator[tuple[str, str]]:
-    names: defaultdict[str, dict[str, None]] = defaultdict(dict)
-    for item in run.prompt.left_out:
-        names[item.reason][item.name.partition(" (")[0] if item.name.startswith("turn ") else item.name] = None
-    return ((listed(group, most=8), reason) for reason, group in names.items())
-
-
 def context_view(run: Run, meter: Meter) -> RenderableType:
     """The prompt of a run, part by part; then who took how much of the window; then what was left out."""
     prompt, window = run.prompt, run.settings.context
@@ -94,7 +86,7 @@ def context_view(run: Run, meter: Meter) -> RenderableType:
     reserve = min(meter.reserve, window - len(prompt.ids))
     shares = tokens_by_source(prompt) | {"kept for the reply": reserve, "free": window - len(prompt.ids) - reserve}
     rows = [(name, f"{tokens:,}", drawing.probability_bar(tokens / window, 20)) for name, tokens in shares.items()]
-    missing = list(_left_out(run))
+    missing = describe_left_out(prompt.left_out)
     return drawing.sections(
         Group(drawing.title(f"As sent for run {run.id}"), parts),
         Group(drawing.title(f"The window of {window:,} tokens"), grid(rows, right=(1,))),

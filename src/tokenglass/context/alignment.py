@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
 
@@ -37,18 +37,27 @@ def align_messages(a: Sequence[Message], b: Sequence[Message]) -> list[Pair]:
     return [pair for ranges in zip(stretches(a), stretches(b), strict=True) for pair in _by_likeness(keys, *ranges)]
 
 
-def _numbered(documents: Sequence[Document]) -> dict[tuple[str, int], int]:
+def align_alike(a: Sequence[Hashable], b: Sequence[Hashable]) -> list[Pair]:
+    return _by_likeness((a, b), range(len(a)), range(len(b)))
+
+
+def _numbered(names: Iterable[str]) -> dict[tuple[str, int], int]:
     seen: Counter[str] = Counter()
     places = {}
-    for place, document in enumerate(documents):
-        places[document.name, seen[document.name]] = place
-        seen[document.name] += 1
+    for place, name in enumerate(names):
+        places[name, seen[name]] = place
+        seen[name] += 1
     return places
+
+
+def align_names(a: Iterable[str], b: Iterable[str]) -> list[Pair]:
+    in_a, in_b = _numbered(a), _numbered(b)
+    return [(in_a.get(key), in_b.get(key)) for key in in_a | in_b]
 
 
 def align_documents(a: Sequence[Document], b: Sequence[Document]) -> list[Pair]:
     """Documents go by name. One that stands where another stood has replaced it."""
-    in_a, in_b = _numbered(a), _numbered(b)
+    in_a, in_b = _numbered(d.name for d in a), _numbered(d.name for d in b)
     partner = {place: in_b[key] for key, place in in_a.items() if key in in_b}
     free = set(range(len(b))) - set(partner.values())
     for place in range(len(a)):

@@ -4,10 +4,11 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count, pairwise
 from typing import Any
 
 from tokenglass.context.messages import Message
-from tokenglass.runs.record import Withheld
+from tokenglass.runs.record import Request, Withheld
 
 PINNED = ("system", "developer")
 SUMMARY_REQUEST = "Summarise our conversation so far."
@@ -119,6 +120,39 @@ def restored(items: Iterable[Withheld]) -> list[Message]:
         else:
             messages.append({"role": "assistant" if kind == "call" else kind, "content": item.text})
     return messages
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """An earlier turn that a request sent or left out, or its summary."""
+
+    name: str  # turn 3, or summary
+    messages: tuple[Message, ...]
+    reason: str | None = None  # why it was left out
+
+    @property
+    def text(self) -> str:
+        """The user's words lead. Of a summary, the request for it is no part."""
+        said = self.messages[self.name == "summary" :]
+        return "\n".join(text for _, text in texts_of(Turn(0, 0, said)))
+
+
+def has_summary(messages: Sequence[Message], place: int) -> bool:
+    """Whether the request for a summary stands at this place, with the summary after it."""
+    roles = [message["role"] for message in messages[place : place + 2]]
+    return roles == ["user", "assistant"] and messages[place]["content"] == SUMMARY_REQUEST
+
+
+def earlier_turns(request: Request) -> tuple[range, list[Earlier]]:
+    """The places of the messages that hold earlier turns, and the whole history, with what was left out leading."""
+    messages, missing = request.messages or (), withheld_turns(request.left_out)
+    starts = [turn.start for turn in split_turns(messages)] or [0]
+    found = [Earlier(f"turn {n}", tuple(restored(items)), items[0].reason) for n, items in sorted(missing.items())]
+    numbers = count(max(missing, default=0) + 1)
+    for start, stop in pairwise(starts):
+        is_summary = bool(missing) and start == starts[0] and has_summary(messages, start)
+        found.append(Earlier("summary" if is_summary else f"turn {next(numbers)}", messages[start:stop]))
+    return range(starts[0], starts[-1]), found
 
 
 def span_of_turns(first: int, last: int) -> str:

@@ -1,16 +1,19 @@
 """`why RUN`: which parts of the context an answer rests on, found by leaving each out and scoring the same answer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
-from tokenglass.context.omission import Passage, passages, with_text, without
+from tokenglass.context.omission import Missing, Passage, missing_parts, passages, with_text, without
 from tokenglass.context.sentences import sentence_spans
 from tokenglass.errors import InputError
 from tokenglass.explain.causes.experiments import Progress
-from tokenglass.explain.causes.reliance import MATTERS, Attribution, Omission, verdict_on
+from tokenglass.explain.causes.reliance import MATTERS, Attribution, Omission, verdict_on, verdict_on_missing
 from tokenglass.explain.causes.target import steps_spelling
+from tokenglass.explain.causes.unsent import describe_left_out
+from tokenglass.explain.drawing import counted
 from tokenglass.explain.models import ModelRef, model_for
 from tokenglass.explain.phrases import listed, quoted
 from tokenglass.explain.rerun import at_most, order_for, unrecorded, without_origins
@@ -39,25 +42,39 @@ class _Scale:
         request, found, total = without_origins(self.run.request), [], self.done + len(jobs)
         for passage, span in jobs:
             text = passage.text[slice(*span)] if span else passage.text
-            omission = Omission(passage.source, passage.name, span, text)
-            if not self.left:
-                self.ran_out = True
-                found.append(replace(omission, problem="The budget ran out. Raise it with --budget."))
-                continue
-            self.progress(self.done, total, f"without {quoted(text.strip(), 30) if span else passage.name}")
-            self.done, self.left = self.done + 1, self.left - 1
             rest = span and passage.text[: span[0]] + passage.text[span[1] :]
-            try:
-                again = self._forced(without(request, passage) if rest is None else with_text(request, passage, rest))
-            except InputError as error:
-                found.append(replace(omission, problem=f"Without {passage.name} there is no score. {error}"))
-            else:
-                found.append(self._measured(omission, again))
+            changed = partial(without, request, passage) if rest is None else partial(with_text, request, passage, rest)
+            what = f"without {quoted(text.strip(), 30) if span else passage.name}"
+            found.append(self._tried(Omission(passage.source, passage.name, span, text), changed, what, total))
         return found
 
-    def _forced(self, request: Request) -> Run:
+    def put_back(self, missing: Sequence[Missing], most: int) -> list[Omission]:
+        """They may have gone for want of room, so these runs get all the positions that the model has."""
+        request, found, total = without_origins(self.run.request), [], self.done + min(most, len(missing))
+        for n, part in enumerate(missing):
+            omission = Omission(part.source, part.name, None, part.text, reason=part.reason)
+            if n < most:
+                omission = self._tried(omission, partial(part.put_back, request), f"with {part.name}", total)
+            found.append(omission)
+        return found
+
+    def _tried(self, omission: Omission, changed: Callable[[], Request], what: str, total: int) -> Omission:
+        if not self.left:
+            self.ran_out = True
+            return replace(omission, problem="The budget ran out. Raise it with --budget.")
+        self.progress(self.done, total, what)
+        self.done, self.left = self.done + 1, self.left - 1
+        context = self.model.engine.network.context if omission.reason else self.run.settings.context
+        try:
+            return self._measured(omission, self._forced(changed(), context))
+        except InputError as error:
+            how = "With" if omission.reason else "Without"
+            return replace(omission, problem=f"{how} {omission.name} there is no score. {error}")
+
+    def _forced(self, request: Request, context: int) -> Run:
         run, ids = self.run, [step.id for step in self.run.steps[: self.steps.stop]]
-        order = order_for(self.model, request, at_most(run.settings, len(ids)), run.setting_sources)
+        settings = replace(at_most(run.settings, len(ids)), context=context)
+        order = order_for(self.model, request, settings, run.setting_sources)
         again = self.model.start(order, choice=run.choice, parent=run.id, forced=dict(enumerate(ids)), draft=ids).run
         if len(again.steps) < len(ids) and again.stop_reason != "no_continuation":
             raise InputError(f"The answer then ends early, as {again.stop_reason}.")
@@ -87,6 +104,18 @@ def _narrow(scale: _Scale, passage: Passage) -> list[Omission]:
     return sorted(found, key=lambda omission: omission.characters or ())
 
 
+def _remarks(run: Run, steps: range, missing: Sequence[Omission]) -> list[str]:
+    remarks = [f"Not sent: {names} ({reason})." for names, reason in describe_left_out(run.prompt.left_out)]
+    if untried := [omission.name for omission in missing if not omission.run and not omission.problem]:
+        remarks.append(f"The budget did not reach to putting back {listed(untried)}. Raise it with --budget.")
+    if overruled := sum(step in steps for step in run.overruled):
+        remarks.append(
+            f"The {'schema' if run.request.schema else 'grammar of tool calls'} overruled the model at "
+            f"{counted(overruled, 'step')}. The figures are the model's own, before that mask."
+        )
+    return remarks
+
+
 def attribute(
     run: Run,
     own: bool,
@@ -112,6 +141,7 @@ def attribute(
         )
     steps = range(len(run.steps)) if focus is None else steps_spelling(focus, run)
     scale = _Scale(run, unrecorded(model_for(run, model, threads=threads, trusted=own)), steps, budget, progress)
+    missing = scale.put_back(missing_parts(run.request), max(budget // 2, budget - len(parts) - BLOCKS))
     weighed = scale.weigh([(part, None) for part in parts if not bare])
     ranked = sorted(zip(parts, weighed, strict=False), key=lambda pair: -pair[1].weight)
     if narrow is not None:
@@ -119,18 +149,20 @@ def attribute(
     else:
         chosen = [part for part, omission in ranked if part.source != "user" and omission.weight >= MATTERS]
         chosen = chosen if len(parts) > 1 else parts
-    sentences = _narrow(scale, chosen[0]) if chosen else []
-    notes = list(dict.fromkeys(omission.problem for omission in (*weighed, *sentences) if omission.problem))
+    sentences = _narrow(scale, chosen[0]) if chosen and chosen[0].is_prose else []
+    notes = list(dict.fromkeys(omission.problem for omission in (*weighed, *sentences, *missing) if omission.problem))
+    notes += _remarks(run, steps, missing)
     if narrow is not None and not sentences:
         notes.append(f"{narrow} is one sentence, so it cannot be narrowed down.")
     ordered = tuple(omission for _, omission in ranked)
     return Attribution(
-        verdict=verdict_on(focus, ordered, sentences),
+        verdict=f"{verdict_on(focus, ordered, sentences)} {verdict_on_missing(focus, missing)}".strip(),
         run=run,
         focus=focus,
         logprob=math.fsum(_logprob(run, n) for n in steps),
         parts=ordered,
         sentences=tuple(sentences),
-        complete=all(omission.run for omission in (*weighed, *sentences)),
+        complete=all(omission.run for omission in (*weighed, *sentences, *missing)),
         notes=tuple(notes),
+        left_out=tuple(sorted(missing, key=lambda omission: -omission.weight)),
     )

@@ -1,31 +1,32 @@
 """Naming each input that differs between two runs: where it lives, and whether it reached the model."""
 
 import json
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from tokenglass.context.assembly import EPOCH
+from tokenglass.context.history import Earlier
+from tokenglass.context.omission import phrase_for, tool_name
 from tokenglass.errors import InputError
-from tokenglass.explain.causes.inputs import Key, Sides, mix
+from tokenglass.explain.causes.inputs import LISTED, Key, Sides, mix
 from tokenglass.explain.models import brief
 from tokenglass.explain.phrases import edit, quoted
-from tokenglass.files import read_text
 from tokenglass.runs.record import Document, Request, Run
 from tokenglass.text import template
 
 DRAWS = (("setting", "seed"), ("choice", None))
+MASKS = ("schema", "tool_choice", "parallel_tool_calls")  # parts of a request that act in the sampler
 NUMERICS = {"version": "the version of the numerics", "cache": "the cache type", "rotary": "the rotary setting"}
 
 
 @dataclass(frozen=True)
 class Change:
-    location: str  # parameters, tokenizer, template, context, external_data, sampler or numerics
+    location: str  # parameters, tokenizer, template, context, external_data, application_state, sampler or numerics
     name: str
     reached_model: bool  # False if it took no part in computing either answer
     detail: str  # from A to B
     phrase: str  # what a sentence calls it
+    left_out: bool = False  # the application had it, and sent it in neither run
 
 
 def _shown(value: Any) -> str:
@@ -34,27 +35,75 @@ def _shown(value: Any) -> str:
     return "none" if value is None else f"{json.dumps(value, default=str):.70}".removesuffix(".0")
 
 
-def _text_change(a: str | None, b: str | None) -> str:
+def text_change(a: str | None, b: str | None) -> str:
     if a is None or b is None:
         return f"only in {'A' if b is None else 'B'}: {quoted(a or b or '')}"
     return edit(a, b)
 
 
-def _document(a: Document | None, b: Document | None) -> Change:
-    name = next(document.name for document in (b, a) if document)
-    detail, phrase = _text_change(a.text if a else None, b.text if b else None), f"the document {name}"
+def _json(value: Any) -> str | None:
+    return None if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def _sent(name: str, phrase: str, a: str | None, b: str | None, reason: str | None = None) -> Change:
+    """`reason` says why the run that lacks the text left it out."""
+    detail = text_change(a, b)
+    if a is not None and b is not None:
+        return Change("context", name, True, detail, phrase)
+    if reason is None:
+        return Change("context", name, True, detail, f"{'removing' if b is None else 'adding'} {phrase}")
+    lacking, verb = ("B", "leaving out") if b is None else ("A", "sending")
+    phrase = f"{verb} {phrase} ({quoted((a or b or '').strip(), 50)}; {lacking}: {reason})"
+    return Change("context", name, True, f"{detail} (left out of {lacking}: {reason})", phrase)
+
+
+def _attached(sides: Sides, kind: str, a: Document | None, b: Document | None) -> Change:
+    item = next(item for item in (b, a) if item)
+    unsent = sides.runs[b is None].request.left_out
+    same = (w for w in unsent if w.source == kind and (w.name == item.name if kind == "note" else item.text in w.text))
+    texts, reason = (a.text if a else None, b.text if b else None), next((w.reason for w in same), None)
+    change = _sent(item.name, phrase_for(kind, item.name), *texts, reason)
     if a and b and a.name != b.name:
-        detail = f"in place of {a.name}, " + ("with the same text" if a.text == b.text else detail)
-        phrase += f" in place of {a.name}"
-    return Change("context", name, True, detail, phrase if a and b else f"{'adding' if b else 'removing'} {phrase}")
+        detail = f"in place of {a.name}, " + ("with the same text" if a.text == b.text else change.detail)
+        return replace(change, detail=detail, phrase=f"{change.phrase} in place of {a.name}")
+    return change
+
+
+def _turn(a: Earlier | None, b: Earlier | None) -> Change:
+    name = next(turn.name for turn in (b, a) if turn)
+    old, new = (turn.text if turn and turn.reason is None else None for turn in (a, b))
+    if a and b and old == new:
+        old, new = _json(a.messages), _json(b.messages)
+    reason = next((turn.reason for turn in (a, b) if turn and turn.reason), None)
+    return _sent(name, phrase_for("history", name), old, new, reason)
+
+
+def _without_ids(message: dict[str, Any]) -> dict[str, Any]:
+    calls = [{key: value for key, value in call.items() if key != "id"} for call in message.get("tool_calls", ())]
+    return message | {"tool_call_id": None, "tool_calls": calls}
 
 
 def _message(name: str, a: dict[str, Any] | None, b: dict[str, Any] | None) -> Change:
-    phrase = {"system": "the system prompt", "user": "the user's message"}.get(name, name)
-    if a and b and a | {"content": ""} != b | {"content": ""}:
-        return Change("context", name, True, edit(*(json.dumps(m, ensure_ascii=False) for m in (a, b))), phrase)
-    detail = _text_change(a["content"] if a else None, b["content"] if b else None)
-    return Change("context", name, True, detail, phrase if a and b else f"{'adding' if b else 'removing'} {phrase}")
+    phrase = phrase_for("tool" if (b or a or {})["role"] == "tool" else name, name)
+    old, new = (m and (m["content"] or _json(m.get("tool_calls")) or "") for m in (a, b))
+    if a and b and (old == new or _without_ids(a) | {"content": ""} != _without_ids(b) | {"content": ""}):
+        old, new = _json(a), _json(b)
+    return _sent(name, phrase, old, new)
+
+
+def _ids_alone_differ(sides: Sides, key: Key) -> bool:
+    """Each run makes up the ids of its tool calls, and most templates never write them."""
+    a, b = (inputs.get(key) for inputs in sides.inputs)
+    if key[0] != "message" or not (a and b) or _without_ids(a) != _without_ids(b):
+        return False
+    ids = [n for m in (a, b) for n in (m.get("tool_call_id"), *(c.get("id") for c in m.get("tool_calls", ()))) if n]
+    return bool(ids) and not any(str(n) in run.prompt.text for n in ids for run in sides.runs)
+
+
+def _order(sides: Sides, kind: str) -> Change:
+    lists = (getattr(run.request, LISTED[kind]) for run in sides.runs)
+    old, new = (", ".join(tool_name(item) if kind == "tool" else item.name for item in own) for own in lists)
+    return Change("context", f"order of {LISTED[kind]}", True, f"{old} → {new}", f"the order of the {LISTED[kind]}")
 
 
 def _weights(a: Run, b: Run, tied: bool) -> Change:
@@ -77,13 +126,20 @@ def _describe(sides: Sides, key: Key) -> Change:
             return _weights(run_a, run_b, bool(sides.tied))
         case "template":
             return _template(run_a.request, run_b.request)
-        case "document":
-            return _document(a, b)
+        case "document" | "note":
+            return _attached(sides, kind, a, b)
+        case "tool":
+            return _sent(name := tool_name(b or a), phrase_for(kind, name), _json(a), _json(b))
+        case "turn":
+            return _turn(*sides.turns[key])
+        case "prefill":
+            return _sent("prefill", "the prefill", a and a["content"], b and b["content"])
         case "message":
             return _message(sides.names[key], a, b)
         case "order":
-            old, new = (", ".join(d.name for d in run.request.documents) for run in sides.runs)
-            return Change("context", "order of documents", True, f"{old} → {new}", "the order of the documents")
+            return _order(sides, name)
+        case "request" if name == "schema":
+            return replace(_sent(name, "the schema", _json(a), _json(b)), location="sampler")
         case "whole request":
             return Change("context", "prompt", True, edit(run_a.prompt.text, run_b.prompt.text), "the prompt")
         case "forced":
@@ -106,20 +162,29 @@ def _describe(sides: Sides, key: Key) -> Change:
     if kind == "variable" or name == "date":
         return Change("template", name, True, detail, f"the template's {name}")
     if kind == "request":
-        return Change("context", name, True, detail, f"the request's {name}")
+        location = "sampler" if name in MASKS and "none" not in (a, b) else "context"  # none withdraws the tools
+        return Change(location, name, True, detail, f"the request's {name}")
     return Change("sampler", name, True, detail, f"the {name}" if key in DRAWS else f"the setting {name}")
 
 
-def is_idle(sides: Sides, key: Key) -> bool:
-    """No mix of the two runs could depend on this input."""
-    greedy = all(run.settings.temperature == 0 for run in sides.runs)
-    return key == ("setting", "top_logprobs") or (key in DRAWS and greedy)
+def why_idle(sides: Sides, key: Key) -> str | None:
+    """The reason, if no mix of the two runs could depend on this input."""
+    if key == ("setting", "top_logprobs"):
+        return "it only says how much to record"
+    if key in DRAWS and all(run.settings.temperature == 0 for run in sides.runs):
+        return "both runs are greedy"
+    if key == ("request", "tool_choice") and all(run.request.tool_choice in (None, "auto") for run in sides.runs):
+        return "auto is the default"
+    if key[0] == "tool" and all(run.request.tool_choice == "none" for run in sides.runs):
+        return "tool_choice is none in both runs"
+    return "only the ids of calls differ, and neither prompt holds them" if _ids_alone_differ(sides, key) else None
 
 
 def _rendered(request: Request) -> Any:
     if request.template is None:
         return request.messages, request.text
-    return template.render(request.template, request.messages or (), request.variables, request.date or EPOCH)
+    variables = request.variables | ({"tools": list(request.tools)} if request.tools else {})
+    return template.render(request.template, request.messages or (), variables, request.date or EPOCH)
 
 
 def _shapes_prompt(sides: Sides, key: Key) -> bool:
@@ -138,31 +203,10 @@ def find_changes(sides: Sides) -> dict[Key, Change]:
     a, b = sides.runs
     changes = {}
     for key in sides.differing():
-        change, reason = _describe(sides, key), None
-        if is_idle(sides, key):
-            reason = "both runs are greedy" if key in DRAWS else "it only says how much to record"
-        elif change.location in ("context", "template") and a.prompt.text == b.prompt.text:
+        change, reason = _describe(sides, key), why_idle(sides, key)
+        if not reason and change.location in ("context", "template") and a.prompt.text == b.prompt.text:
             reason = "the prompts came out the same" if a.prompt.ids == b.prompt.ids else None
-        elif change.location == "template" and not _shapes_prompt(sides, key):
+        elif not reason and change.location == "template" and not _shapes_prompt(sides, key):
             reason = "it leaves the prompt as it is"
         changes[key] = replace(change, reached_model=False, detail=f"{change.detail} ({reason})") if reason else change
     return changes
-
-
-def stale_files(runs: Sequence[Run], own: Sequence[bool]) -> Iterator[Change]:
-    """Files that hold neither run's text by now. Only the user's own runs may name a file to open."""
-    sent = {(d.origin, d.text) for run in runs for d in run.request.documents}
-    named = {d.origin: d for run, trusted in zip(runs, own, strict=True) if trusted for d in run.request.documents}
-    for origin, document in named.items():
-        if origin is None:
-            continue
-        try:
-            if Path(origin).exists() and not Path(origin).is_file():  # a pipe or a device has no text to compare
-                continue
-            now = read_text(Path(origin))
-            if (origin, now) in sent:
-                continue
-            detail = f"{origin} no longer matches what was sent: {edit(document.text, now)}"
-        except (InputError, OSError):
-            detail = f"{origin} is gone, or can no longer be read as text"
-        yield Change("external_data", document.name, False, detail, f"the file {document.name}")

@@ -7,12 +7,13 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from tokenglass.errors import InputError, TokenglassError
-from tokenglass.explain.causes.changes import DRAWS, Change, find_changes, is_idle, stale_files
+from tokenglass.explain.causes.changes import DRAWS, Change, find_changes, why_idle
 from tokenglass.explain.causes.comparison import Comparison, Fork, Question
 from tokenglass.explain.causes.experiments import Progress, Score, Trials, score_answers, score_change
 from tokenglass.explain.causes.inputs import WEIGHTS, Key, take_apart
 from tokenglass.explain.causes.search import Finding, smallest_sets
 from tokenglass.explain.causes.target import Target, first_fork, focus_on
+from tokenglass.explain.causes.unsent import stale_files, unsent_changes
 from tokenglass.explain.causes.verdict import explained, no_fork, outweighs
 from tokenglass.explain.models import ModelRef
 from tokenglass.explain.phrases import listed, quoted
@@ -68,12 +69,12 @@ def _experiment(
 ) -> Comparison:
     (a, b), sides = runs, take_apart(*runs)
     changes = find_changes(sides)
-    changed = (*changes.values(), *stale_files(runs, own))
+    changed = (*changes.values(), *unsent_changes(sides), *stale_files(runs, own))
     fork, focused = first_fork(a, b), None if focus is None else focus_on(focus, a, b)
     remark = f"Both answers say {quoted(focus)}." if focus and not focused else ""
     if fork is None:
         return Comparison(verdict=no_fork(a, b, changed), a=a, b=b, changed=changed)
-    live = {key: change for key, change in changes.items() if not is_idle(sides, key)}
+    live = {key: change for key, change in changes.items() if not why_idle(sides, key)}
     tied = [live.pop(key) for key in changes if key in sides.tied]
     if not live:
         raise TokenglassError(f"Runs {a.id} and {b.id} differ though their inputs do not. Replay both: one is wrong.")

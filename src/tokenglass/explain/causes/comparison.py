@@ -19,7 +19,7 @@ from tokenglass.explain.report import Report
 from tokenglass.runs.record import Alternative, Run, Step, piece_bytes
 from tokenglass.text.visible import visible
 
-SHOWN_TOKENS, SHOWN_EXPERIMENTS = 4, 16
+SHOWN_TOKENS, SHOWN_EXPERIMENTS, SHOWN_UNSENT = 4, 16, 6
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Comparison(Report):
         answers = [(side, Text(run.id, "dim"), self._answer(run)) for side, run in (("A", self.a), ("B", self.b))]
         yield section("Answers", grid(answers))
         if self.changed:
-            yield section("What changed", grid((self._role(c), c.location, c.name, c.detail) for c in self.changed))
+            yield section("What changed", self._change_table())
         if self.fork:
             yield section(f"Where they part: step {self.fork.step}", self._fork_table(self.fork))
         if self.question and self.runs:
@@ -116,6 +116,12 @@ class Comparison(Report):
         opening, own = run.text[start : min(shared, stop)], run.text[shared:stop]
         text = Text.assemble('"', "…" * bool(start), escaped(opening), (escaped(own), "bold yellow"))
         return text + "…" * (stop < len(run.text)) + '"'
+
+    def _change_table(self) -> RenderableType:
+        hidden = set([change for change in self.changed if change.left_out][SHOWN_UNSENT:])
+        rows = [(self._role(c), c.location, c.name, c.detail) for c in self.changed if c not in hidden]
+        more = [(Text("unused", "dim"), "", "", f"and {len(hidden):,} more that were left out (see --json)")]
+        return grid(rows + more * bool(hidden))
 
     def _role(self, change: Change) -> Text:
         if change in self.causes:

@@ -28,7 +28,8 @@ class Lab:
         if (key := frozenset(from_b)) not in self._orders:
             mixed = mix(self.sides, key)
             model = self._shelf.model(mixed.model, mixed.numerics)
-            settings = replace(mixed.settings, context=min(mixed.settings.context, model.context))
+            context = model.context if mixed.overfull else min(mixed.settings.context, model.context)
+            settings = replace(mixed.settings, context=context)
             order = order_for(model, without_origins(mixed.request), settings, mixed.setting_sources)
             self._orders[key] = mixed, model, order
         return self._orders[key]

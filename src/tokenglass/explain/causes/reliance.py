@@ -8,6 +8,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from tokenglass.context.omission import phrase_for
 from tokenglass.explain.causes.grids import grid, line, section
 from tokenglass.explain.drawing import percent, probability_bar
 from tokenglass.explain.phrases import capital, finite, listed, quoted, signed, times
@@ -16,11 +17,15 @@ from tokenglass.runs.record import Run
 from tokenglass.text.visible import visible
 
 MATTERS = math.log(2)  # without the part, the answer is at most half as probable
+LISTS = ("parts", "sentences", "left_out")
 
 
 @dataclass(frozen=True)
 class Omission:
-    """A part of the context, or some sentences of one, and what leaving it out does to the answer."""
+    """A part of the context, or some sentences of one, and what leaving it out does to the answer.
+
+    With a `reason`, the run itself left it out, and the figures are for putting it back.
+    """
 
     source: str
     name: str
@@ -31,6 +36,7 @@ class Omission:
     step: int | None = None  # the one that loses most
     probabilities: tuple[float, float] | None = None  # of that step's token, with the text and without
     problem: str | None = None
+    reason: str | None = None
 
     @property
     def weight(self) -> float:
@@ -38,8 +44,22 @@ class Omission:
 
     @property
     def phrase(self) -> str:
-        known = {"document": f"the document {self.name}", "user": "the user's message"}
-        return "the system prompt" if self.name == self.source == "system" else known.get(self.source, self.name)
+        return phrase_for(self.source, self.name)
+
+
+def verdict_on_missing(focus: str | None, missing: Sequence[Omission]) -> str:
+    """Empty unless something that the run left out would have told against its answer."""
+    if (top := max(missing, key=lambda omission: omission.weight, default=None)) is None or top.weight < MATTERS:
+        return ""
+    subject = "the answer" if focus is None else quoted(focus)
+    return capital(
+        f"{top.phrase} was left out ({top.reason}), and with it back {subject} is {_loss(top)}: "
+        f"{quoted(top.text.strip(), 120)}"
+    )
+
+
+def _loss(omission: Omission) -> str:
+    return f"{times(omission.weight)} less probable" if math.isfinite(omission.weight) else "ruled out"
 
 
 def verdict_on(focus: str | None, parts: Sequence[Omission], sentences: Sequence[Omission]) -> str:
@@ -48,9 +68,8 @@ def verdict_on(focus: str | None, parts: Sequence[Omission], sentences: Sequence
     weighty = [part for part in parts if part.weight >= MATTERS]
     untested = [part.phrase for part in parts if part.run is None]
     if top := min(weighty, key=lambda part: part.source == "user", default=None):
-        loss = f"{times(top.weight)} less probable" if math.isfinite(top.weight) else "ruled out"
         aside = "the user's message aside, " * (top is not weighty[0])
-        first = f"{aside}{subject} rests most on {top.phrase}: without that, it is {loss}."
+        first = f"{aside}{subject} rests most on {top.phrase}: without that, it is {_loss(top)}."
     elif len(untested) < len(parts) or not (parts or any(sentence.weight >= MATTERS for sentence in sentences)):
         unit = ("part" if parts else "sentence") + " that was tested" * any(o.run is None for o in (*parts, *sentences))
         first = f"{subject} rests on no single {unit}: without any one, it is still over half as probable."
@@ -74,17 +93,18 @@ class Attribution(Report):
     sentences: tuple[Omission, ...]  # of the part that was narrowed down, in its order
     complete: bool
     notes: tuple[str, ...]
+    left_out: tuple[Omission, ...] = ()  # the turns and notes that the run was not sent; the weightiest leads
 
     @property
     def runs(self) -> list[Run]:
         """Those that the experiments made."""
-        return [omission.run for omission in (*self.parts, *self.sentences) if omission.run]
+        return [omission.run for omission in (*self.parts, *self.sentences, *self.left_out) if omission.run]
 
     def to_data(self) -> dict[str, Any]:
         def plain(omissions: Sequence[Omission]) -> list[dict[str, Any]]:
             return [vars(omission) | {"run": omission.run and omission.run.id} for omission in omissions]
 
-        data = vars(self) | {"run": self.run.id, "parts": plain(self.parts), "sentences": plain(self.sentences)}
+        data = vars(self) | {"run": self.run.id} | {name: plain(getattr(self, name)) for name in LISTS}
         return {name: finite(value) for name, value in data.items()}
 
     def __rich__(self) -> RenderableType:
@@ -98,11 +118,13 @@ class Attribution(Report):
             yield section(f"Each part left out: the log-probability that {what} loses", self._table(self.parts))
         if self.sentences:
             yield section(f"Sentences of {self.sentences[0].name} left out", self._table(self.sentences))
+        if tested := [omission for omission in self.left_out if omission.run]:
+            yield section(f"Not sent, and put back: the log-probability that {what} loses", self._table(tested))
         if self.notes:
             yield section("Notes", grid([("-", note) for note in self.notes]))
 
     def _table(self, omissions: Sequence[Omission]) -> RenderableType:
-        full = max([MATTERS, *(o.weight for o in (*self.parts, *self.sentences) if math.isfinite(o.weight))])
+        full = max([MATTERS, *(o.weight for name in LISTS for o in getattr(self, name) if math.isfinite(o.weight))])
         rows = []
         for o in omissions:
             hit = ""

@@ -29,7 +29,9 @@ def no_fork(a: Run, b: Run, changed: Sequence[Change]) -> str:
         first = f"{opening}, though {listed(reached)} changed."
     else:
         first = f"{opening}, and nothing that reached the model changed."
-    if stale := [change.name for change in changed if change.location == "external_data"]:
+    if unsent := [change.phrase for change in changed if change.left_out]:
+        first += f" Saved, but left out: {listed(unsent, most=3)}."
+    if stale := [change.name for change in changed if change.location == "external_data" and not change.left_out]:
         return f"{first} On disk, {listed(stale)} no longer match{'es' * (len(stale) == 1)} what was sent."
     return first
 
