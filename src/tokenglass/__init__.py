@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from tokenglass.api.conversation import Conversation as Conversation
     from tokenglass.api.documents import read_document as read_document
     from tokenglass.api.documents import read_documents as read_documents
     from tokenglass.api.loading import load as load
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from tokenglass.context.notes import Note as Note
     from tokenglass.context.notes import Notes as Notes
     from tokenglass.context.replies import reply_message as reply_message
+    from tokenglass.context.saved import list_conversations as list_conversations
     from tokenglass.errors import ContextLengthError as ContextLengthError
     from tokenglass.errors import InputError as InputError
     from tokenglass.errors import ModelError as ModelError
@@ -49,6 +51,8 @@ if TYPE_CHECKING:
     from tokenglass.train.transformer import train_transformer as train_transformer
 
 _EXPORTS = {
+    "api.conversation": ["Conversation"],
+    "context.saved": ["list_conversations"],
     "api.loading": ["load"],
     "api.model": ["Model"],
     "api.remote": ["RemoteModel", "connect"],

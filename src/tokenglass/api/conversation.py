@@ -9,8 +9,8 @@ from tokenglass.api.fitting import Fitter
 from tokenglass.api.model import Model, Order
 from tokenglass.api.requests import chat_request
 from tokenglass.api.resuming import Source, loading_of, model_of, open_sources, sources_of
-from tokenglass.api.toolbox import Toolbox
-from tokenglass.api.turn import Approve, Event, Turning
+from tokenglass.api.toolbox import Approve, Toolbox
+from tokenglass.api.turn import Event, Turning
 from tokenglass.context import saved as shelf
 from tokenglass.context.attachments import attach
 from tokenglass.context.budget import policy_named
@@ -19,6 +19,7 @@ from tokenglass.context.messages import Message, json_copy
 from tokenglass.context.meter import Meter
 from tokenglass.context.notes import Notes
 from tokenglass.context.saved import Saved, SavedTurn
+from tokenglass.context.tools import name_of
 from tokenglass.errors import InputError
 from tokenglass.notices import announce
 from tokenglass.runs.record import Request, Run
@@ -50,7 +51,9 @@ class Conversation:
         **settings: Any,
     ) -> None:
         if not isinstance(model, Model):
-            raise InputError("A conversation counts tokens, so it needs a local model. Give what tokenglass.load returns.")
+            raise InputError(
+                "A conversation counts tokens, so it needs a local model. Give what tokenglass.load returns."
+            )
         if not isinstance(notes, bool | Notes):
             raise InputError("notes must be True, False or a tokenglass.Notes. To save a note, use Notes().add(text).")
         if name is not None:
@@ -59,7 +62,8 @@ class Conversation:
         self.notes = notes if isinstance(notes, Notes) else Notes() if notes else None
         self.toolbox = tools if isinstance(tools, Toolbox) else Toolbox(tools) if tools else None
         self.runs: tuple[Run, ...] = ()  # those of the latest turn, if it was answered in this process
-        self._fitter, self._stamp = Fitter(model, self._write_summary), None  # type: Fitter, tuple[int, int] | None
+        self._fitter = Fitter(model, self._write_summary)
+        self._stamp: tuple[int, int] | None = None  # of the file, as this object last saw it
         self.saved = Saved(
             name=name or "",
             created=_now(),
@@ -69,7 +73,7 @@ class Conversation:
             context=model.context,
             template_variables=json_copy(template_variables or {}, "template_variables"),
             notes=bool(self.notes),
-            tools=tuple(schema["function"]["name"] for schema in self.toolbox.schemas) if self.toolbox else (),
+            tools=tuple(map(name_of, self.toolbox.schemas)) if self.toolbox else (),
         )
         self.change(system=system, documents=documents, overflow=overflow, reserve=reserve, **settings)
 
@@ -87,7 +91,9 @@ class Conversation:
         if self.saved.model != saved.model:
             announce(f"{name} was held with {saved.model}, and goes on with {self.saved.model}.")
         if missing := [tool for tool in saved.tools if tool not in self.saved.tools]:
-            announce(f"{name} had the tools {', '.join(missing)}. They were not given again, so it goes on without them.")
+            announce(
+                f"{name} had the tools {', '.join(missing)}. They were not given again, so it goes on without them."
+            )
         kept = ("name", "created", "updated", "turns", "other_runs", "withheld_notes")
         self.saved, self._stamp = replace(self.saved, **{key: getattr(saved, key) for key in kept}), stamp
         return self
@@ -144,7 +150,9 @@ class Conversation:
 
     def edit_summary(self, text: str) -> None:
         if self.summary is None or self.saved.policy != "summarise":
-            raise InputError("No summary is in use. One is written when the window overflows under the policy summarise.")
+            raise InputError(
+                "No summary is in use. One is written when the window overflows under the policy summarise."
+            )
         if not isinstance(text, str) or not text.strip():
             raise InputError("A summary cannot be empty. Give some text.")
         edited = replace(self.summary, text=json_copy(text, "The summary"), edited=True)
@@ -215,7 +223,15 @@ class Conversation:
         request, replaced = self._request(earlier, text, schema, settings), saved.turns[len(earlier) :]
         summary = saved.summary if saved.summary and saved.summary.turns <= len(earlier) else None
         turn = Turning(
-            self.model, self._fitter, request, settings, saved.policy, saved.reserve, summary, self.meter.dropped, choice
+            self.model,
+            self._fitter,
+            request,
+            settings,
+            saved.policy,
+            saved.reserve,
+            summary,
+            self.meter.dropped,
+            choice,
         )
         try:
             yield from turn.events(self.toolbox, self.approve)

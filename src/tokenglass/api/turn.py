@@ -1,12 +1,12 @@
 """One turn of a conversation: fit, answer, run any tools, and go round again."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tokenglass.api.fitting import Fitter
 from tokenglass.api.model import Model, Order
-from tokenglass.api.toolbox import Toolbox
+from tokenglass.api.toolbox import Approve, Toolbox
 from tokenglass.context.fitting import pinned_prompt
 from tokenglass.context.history import Summary
 from tokenglass.context.messages import Message, as_messages
@@ -14,8 +14,6 @@ from tokenglass.context.replies import reply_message
 from tokenglass.notices import announce
 from tokenglass.runs.record import Request, Run, Withheld
 from tokenglass.text.reply import Delta
-
-Approve = Callable[[str, dict[str, Any]], bool]  # a tool's name and arguments: may it run?
 
 
 @dataclass(frozen=True)
@@ -42,6 +40,7 @@ class Turning:
     choice: int = 0
     messages: list[Message] = field(default_factory=list)  # those after the question
     runs: list[Run] = field(default_factory=list)
+    answered: bool = False
 
     def events(self, toolbox: Toolbox | None, approve: Approve | None) -> Iterator[Event]:
         calls = toolbox.turn(approve) if toolbox else None
@@ -57,6 +56,9 @@ class Turning:
             for call in run.reply.tool_calls if run.reply else ():
                 yield Event("call", f"{call.name}({call.arguments})")
             if not calls or not (results := calls.answer(run)):
+                if run.reply and run.reply.tool_calls:  # no tool will answer them, so they stay the text that they are
+                    self.messages[-1] = {"role": "assistant", "content": run.text}
+                self.answered = True
                 return
             self.messages[-1:] = as_messages([reply_message(run), *(result.message for result in results)])
             self._make_room(len(results))
@@ -83,7 +85,7 @@ class Turning:
         finally:
             self.runs.append(run := stream.cancel())
             said = {key: value for key, value in reply_message(run).items() if key != "tool_calls"}
-            self.messages += as_messages([said | {"content": said.get("content") or ""}])
+            self.messages += as_messages([said])
 
     def _make_room(self, results: int) -> None:
         """A result that would overflow the window by itself is left out, and the model is told."""
@@ -101,8 +103,7 @@ class Turning:
 
     def worth_keeping(self) -> bool:
         """A turn that was cut off counts if the model had said something, or a tool had answered."""
-        ended = bool(self.runs) and self.runs[-1].stop_reason not in ("cancelled", "error")
-        return ended or any(message["content"] for message in self.messages)
+        return self.answered or any(message["content"] for message in self.messages)
 
     def whole_messages(self) -> tuple[Message, ...]:
         """Many templates want the assistant to have spoken before the user speaks again."""

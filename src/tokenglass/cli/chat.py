@@ -51,7 +51,9 @@ def chat(
     settings: dict[str, Any],
     choice: options.ModelChoice,
     system: options.SystemOption = None,
-    doc: Annotated[list[Path] | None, Option(metavar="PATH", help="A text file or a folder of them. Repeatable.")] = None,
+    doc: Annotated[
+        list[Path] | None, Option(metavar="PATH", help="A text file or a folder of them. Repeatable.")
+    ] = None,
     tools: Annotated[Path | None, Option(metavar="FILE.py", help="Run this file; its functions become tools.")] = None,
     max_steps: Annotated[int | None, Option(help="The most rounds of tool calls in one turn. [default: 8]")] = None,
     notes: Annotated[bool | None, Option("--notes/--no-notes", help="Send relevant notes. [default: yes]")] = None,
@@ -62,7 +64,9 @@ def chat(
         int | None, Option(help="Tokens kept free for the reply. [default: --max-tokens, or up to 1,024]")
     ] = None,
     name: Annotated[str | None, Option(help="Save the conversation under this name. [default: the date]")] = None,
-    resume: Annotated[str | None, Option("--resume", "-r", metavar="NAME", help="Go on with one, or with last.")] = None,
+    resume: Annotated[
+        str | None, Option("--resume", "-r", metavar="NAME", help="Go on with one, or with last.")
+    ] = None,
     listing: Annotated[bool, Option("--list", help="List the saved conversations.")] = False,
     delete: Annotated[str | None, Option(metavar="NAME", help="Delete one, and offer to erase its runs.")] = None,
     yes: Annotated[bool, Option("--yes", help="Run tools, or with --delete erase runs, without asking.")] = False,
@@ -111,6 +115,8 @@ def chat(
         require_free(name)
     given |= {"documents": doc or None}
     if tools:
-        given["tools"] = Toolbox.from_file(tools) if max_steps is None else Toolbox.from_file(tools, max_steps=max_steps)
+        given["tools"] = (
+            Toolbox.from_file(tools) if max_steps is None else Toolbox.from_file(tools, max_steps=max_steps)
+        )
     given = {key: value for key, value in given.items() if value is not None}
     return hold(_open(choice, resume, name, not no_record, given), ask=not yes, as_json=as_json)

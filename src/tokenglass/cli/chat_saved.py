@@ -5,8 +5,13 @@ from typing import Any
 
 from tokenglass.cli.erasing import offer_to_erase, require_one_answer
 from tokenglass.cli.terminal import tell, write_json
-from tokenglass.context.saved import Saved, delete_conversation, find_conversation, list_conversations
-from tokenglass.context.saved import read_conversation
+from tokenglass.context.saved import (
+    Saved,
+    delete_conversation,
+    find_conversation,
+    list_conversations,
+    read_conversation,
+)
 from tokenglass.errors import InputError
 from tokenglass.explain import drawing
 from tokenglass.explain.phrases import quoted
@@ -30,7 +35,9 @@ def list_all(as_json: bool) -> None:
     found = list_conversations()
     if as_json:
         fields = ("name", "model", "created", "updated")
-        write_json([{f: getattr(s, f) for f in fields} | {"turns": len(s.turns), "opening": _opening(s)} for s in found])
+        write_json(
+            [{f: getattr(s, f) for f in fields} | {"turns": len(s.turns), "opening": _opening(s)} for s in found]
+        )
     elif not found:
         tell("No conversation is saved yet. Begin one with `tokenglass chat`.")
     else:

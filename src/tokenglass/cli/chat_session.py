@@ -56,7 +56,9 @@ class _Consent:
     def __call__(self, name: str, arguments: dict[str, Any]) -> bool:
         if name in self._always:
             return True
-        shown = ", ".join(f"{key}={json.dumps(value, ensure_ascii=False, default=str)}" for key, value in arguments.items())
+        shown = ", ".join(
+            f"{key}={json.dumps(value, ensure_ascii=False, default=str)}" for key, value in arguments.items()
+        )
         try:
             answer = self._keyboard.answer(one_line(f"Run {name}({shown})? [y/N/always] "))
         except EOFError:

@@ -17,7 +17,6 @@ RECENT_QUESTIONS = 3  # a note stays relevant for this many turns, so that a fol
 SHORT_QUESTION = 5  # words; below that, as in "And for children?", the question before it helps to find passages
 
 
-
 @dataclass(frozen=True)
 class Attachments:
     notes: Selection

@@ -8,7 +8,8 @@ from typing import Any
 from tokenglass.context.alignment import messages_of
 from tokenglass.context.assembly import label_messages
 from tokenglass.context.history import earlier_turns, has_summary
-from tokenglass.context.messages import Message, called_name
+from tokenglass.context.messages import Message
+from tokenglass.context.tools import name_of, offered
 from tokenglass.runs.record import Document, Request
 
 _PHRASES = {"system": "the system prompt", "user": "the user's message", "summary": "the summary"}
@@ -16,7 +17,7 @@ _PHRASES |= {"prefill": "the prefill"}
 
 
 def tool_name(tool: dict[str, Any]) -> str:
-    return f"tool {called_name(tool)}"
+    return f"tool {name_of(tool)}"
 
 
 def phrase_for(source: str, name: str) -> str:
@@ -47,8 +48,6 @@ def _messages(request: Request) -> list[Passage]:
     for n, (message, (source, name)) in enumerate(zip(messages, label_messages(messages), strict=True)):
         if request.prefill and n == len(messages) - 1:
             name = "prefill"
-        elif n and source == "history" and has_summary(messages, n - 1):
-            name = "summary"
         if message["content"] and not (source == "history" and has_summary(messages, n)):
             found.append(Passage(source, name, message["content"], "messages", n))
     return found
@@ -56,7 +55,7 @@ def _messages(request: Request) -> list[Passage]:
 
 def passages(request: Request) -> list[Passage]:
     """Plain history comes last, so that a long one does not use up a budget ahead of the rest."""
-    tools = () if request.tool_choice == "none" else request.tools
+    tools = offered(request)
     return [
         *(Passage("document", d.name, d.text, "documents", n) for n, d in enumerate(request.documents)),
         *(Passage("note", note.name, note.text, "notes", n) for n, note in enumerate(request.notes)),
@@ -81,6 +80,8 @@ def without(request: Request, passage: Passage) -> Request:
         return with_text(request, passage, "")
     items = getattr(request, passage.field)
     changed: dict[str, Any] = {passage.field: items[: passage.place] + items[passage.place + 1 :]}
+    if passage.field == "tools":
+        changed["tool_choice"] = None  # it might ask for the tool that is gone
     return replace(request, **changed)
 
 
@@ -106,7 +107,7 @@ class Missing:
 
 
 def missing_parts(request: Request) -> list[Missing]:
-    """Turns and notes alternate, so that a budget reaches both. The oldest turn leads: instructions tend to be there."""
+    """Turns and notes alternate, so that a budget reaches both. The oldest turn leads, as instructions tend to."""
     history = earlier_turns(request)[1] if request.messages else ()
     turns = [Missing("history", turn.name, turn.text, turn.reason, turn.messages) for turn in history if turn.reason]
     notes = [Missing("note", w.name, w.text, w.reason) for w in reversed(request.left_out) if w.source == "note"]

@@ -13,7 +13,7 @@ from tokenglass.explain.phrases import edit, listed
 from tokenglass.files import read_text
 from tokenglass.runs.record import Document, LeftOut, Request, Run, Withheld
 
-_STRETCH = re.compile(r"(.*?)(?::([0-9]{1,9})[^:]*)?", re.DOTALL)  # a file's name, and the line where a stretch opens
+_STRETCH = re.compile(r"(.*?)(?::([0-9]{1,9})(?:#([0-9]{1,9}))?[^:]*)?", re.DOTALL)  # file, line, piece of that line
 _TURN = re.compile(r"(turn [0-9]+) \(.*")
 
 
@@ -42,9 +42,9 @@ def _others(requests: Sequence[Request]) -> Iterator[Change]:
             yield _unsent("application_state", item.name, old, new, item.reason)
 
 
-def _place(item: Document | Withheld) -> tuple[str, int]:
+def _place(item: Document | Withheld) -> tuple[str, int, int]:
     match = _STRETCH.fullmatch(item.name)
-    return (match[1], int(match[2] or 0)) if match else (item.name, 0)
+    return (match[1], int(match[2] or 0), int(match[3] or 0)) if match else (item.name, 0, 0)
 
 
 def _offered(request: Request) -> str:
