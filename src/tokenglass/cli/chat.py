@@ -34,7 +34,7 @@ def _open(
     loading = {"context": given.get("context"), "record": record}
     if resume is None:
         name = (name or fresh_name()) if record else None
-        return Conversation(choice.load(**loading), name=name, **{"notes": True} | given)
+        return Conversation(choice.load(**loading), name=name, notes=given.pop("notes", True), **given)
     saved, chosen = read_conversation(find_conversation(resume).stem), asdict(choice)
     model = choice.load(**loading) if chosen.pop("model") else model_of(saved, **chosen, **loading)
     conversation = Conversation.resume(saved.name, model, **given)

@@ -85,7 +85,7 @@ def _without_ids(message: dict[str, Any]) -> dict[str, Any]:
 
 def _message(name: str, a: dict[str, Any] | None, b: dict[str, Any] | None) -> Change:
     phrase = phrase_for("tool" if (b or a or {})["role"] == "tool" else name, name)
-    old, new = (m and (m["content"] or _json(m.get("tool_calls")) or "") for m in (a, b))
+    old, new = (None if m is None else m["content"] or _json(m.get("tool_calls")) or "" for m in (a, b))
     if a and b and (old == new or _without_ids(a) | {"content": ""} != _without_ids(b) | {"content": ""}):
         old, new = _json(a), _json(b)
     return _sent(name, phrase, old, new)
@@ -129,7 +129,7 @@ def _describe(sides: Sides, key: Key) -> Change:
         case "document" | "note":
             return _attached(sides, kind, a, b)
         case "tool":
-            return _sent(name := tool_name(b or a), phrase_for(kind, name), _json(a), _json(b))
+            return _sent(name := tool_name(b or a or {}), phrase_for(kind, name), _json(a), _json(b))
         case "turn":
             return _turn(*sides.turns[key])
         case "prefill":
