@@ -1,7 +1,7 @@
 """Every failure as OpenAI's clients expect it: a status, and `{"error": {message, type, param, code}}`."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -36,14 +36,12 @@ class Refusal(Exception):
         return Response(json.dumps(self.to_data()), self.status, headers, "application/json")
 
 
-def invalid_fields(problems: Sequence[Mapping[str, Any]]) -> Refusal:
-    """From pydantic's list. A field that may take several forms has a problem for each, and the deepest says most."""
-    field = problems[0]["loc"][:1]
-    problem = max((one for one in problems if one["loc"][:1] == field), key=lambda one: len(one["loc"]))
-    path = [part for part in problem["loc"] if part not in ("body", "query", "path")]
-    where = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")[:200]
+def invalid_field(problem: Mapping[str, Any]) -> Refusal:
+    """From an entry in pydantic's list of errors."""
+    path = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
+    where = harmless("".join(path).lstrip(".")[:200])
     if problem["type"] == "missing":
-        return Refusal(400, f"The request lacks {where or 'a body'}. Add it.", "missing_required_parameter", where)
+        return Refusal(400, f"The request lacks {where}. Add it.", "missing_required_parameter", where)
     cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
     return Refusal(400, f"{where or 'The body'} is not valid. {cause}.", "invalid_value", where or None)
 
@@ -59,7 +57,7 @@ def refusal_for(error: Exception) -> Refusal:
         case TokenglassError():
             return Refusal(500, str(error))
         case RequestValidationError():
-            return invalid_fields(error.errors())
+            return invalid_field(error.errors()[0])
         case HTTPException(status_code=404, detail="Not Found"):
             return Refusal(404, "There is no such route. /docs lists them; an OpenAI base URL ends in /v1.")
         case HTTPException():

@@ -5,7 +5,7 @@ from typing import Any, NoReturn, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from tokenglass.server.errors import Refusal, invalid_fields
+from tokenglass.server.errors import Refusal, invalid_field
 from tokenglass.server.options import DEEPEST_BODY
 
 Body = TypeVar("Body", bound=BaseModel)
@@ -48,4 +48,4 @@ def fields_of(kind: type[Body], data: dict[str, Any]) -> Body:
     try:
         return kind.model_validate({name: value for name, value in data.items() if value is not None})
     except ValidationError as error:
-        raise invalid_fields(error.errors(include_url=False, include_input=False)) from None
+        raise invalid_field(error.errors(include_url=False, include_input=False)[0]) from None

@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, nullcontext
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
+from fastapi.concurrency import run_in_threadpool
 
 from tokenglass.api.model import Model
 from tokenglass.engine.driver import Driver
@@ -15,6 +16,9 @@ from tokenglass.runs.store import Store
 from tokenglass.server.errors import Refusal
 from tokenglass.server.metrics import Metrics
 from tokenglass.server.options import Options
+
+LARGE_BODY = 256 << 10
+Result = TypeVar("Result")
 
 
 def shutting_down() -> Refusal:
@@ -32,6 +36,7 @@ class Service:
         self.draining = False
         self.interruptions: set[Callable[[], object]] = set()  # each ends one request early
         self._recorder = ThreadPoolExecutor(1, "tokenglass-store")  # SQLite takes one writer at a time
+        self._large = ThreadPoolExecutor(1, "tokenglass-large")  # tokenizing takes a hundred times a text's size
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -57,6 +62,12 @@ class Service:
             yield
         finally:
             self.queued -= places
+
+    async def prepared(self, work: Callable[[bytes], Result], body: bytes) -> Result:
+        """`work(body)`, in a thread. Large bodies take turns, and keep no small one waiting."""
+        if len(body) > LARGE_BODY:
+            return await asyncio.wrap_future(self._large.submit(work, body))
+        return await run_in_threadpool(work, body)
 
     async def keep(self, run: Run) -> bool:
         """Whether the run is now in the store."""

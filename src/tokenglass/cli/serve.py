@@ -1,0 +1,104 @@
+"""`tokenglass serve`"""
+
+import logging
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option, Typer
+
+from tokenglass.cli import options
+from tokenglass.cli.terminal import tell
+from tokenglass.errors import InputError
+
+if TYPE_CHECKING:
+    from tokenglass.api.model import Model
+
+app = Typer()
+
+PREFIX_CACHE = 10**9
+
+
+def _size(flag: str, given: str) -> int:
+    from tokenglass.runs.cap import parse_cap
+
+    try:
+        return parse_cap(given)
+    except InputError:
+        raise InputError(f"{flag} cannot be {given!r:.80}. Give a size of 1MB or more, such as 500MB or 2GB.") from None
+
+
+def _load(choice: options.ModelChoice, context: int | None, limit: str | None, prefix_cache: str | None) -> "Model":
+    from tokenglass.kernels.machine import available_memory
+
+    most = available_memory() // 3 if limit is None else _size("--cache-limit", limit)
+    idle = PREFIX_CACHE if prefix_cache is None else 0 if prefix_cache == "0" else _size("--prefix-cache", prefix_cache)
+    return choice.load(context=context, cache_limit_bytes=most, prefix_cache_bytes=idle)
+
+
+@app.command()
+@options.with_model
+def serve(
+    *,
+    choice: options.ModelChoice,
+    host: Annotated[str, Option(help="The address to listen on. Any but loopback needs an API key.")] = "127.0.0.1",
+    port: Annotated[int, Option(help="0 takes any that is free.")] = 8000,
+    api_key: Annotated[
+        str | None,
+        Option(envvar="TOKENGLASS_API_KEY", show_envvar=True, metavar="KEY", help="Clients must send this key."),
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Answer to this name too, as behind a proxy. Repeatable.")
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None, Option(metavar="URL", help="Let web pages of this origin call the server. Repeatable.")
+    ] = None,
+    name: Annotated[str | None, Option(help="What responses call the model. [default: as loaded]")] = None,
+    context: Annotated[
+        int | None, Option(help="Positions for prompt and answer. [default: all the model has]")
+    ] = None,
+    cache_limit: Annotated[
+        str | None, Option(metavar="SIZE", help="Memory for all keys and values. [default: a third of what is free]")
+    ] = None,
+    prefix_cache: Annotated[
+        str | None, Option(metavar="SIZE", help="How much of that keeps finished prompts; 0 is none. [default: 1GB]")
+    ] = None,
+    max_queue: Annotated[int, Option(help="Answers being written or waiting; more get a 429.")] = 256,
+    drain_seconds: Annotated[int, Option(help="How long answers may go on after SIGTERM or Ctrl-C.")] = 30,
+    no_record: Annotated[bool, Option("--no-record", help="Keep the runs out of the store.")] = False,
+) -> None:
+    """Serve OpenAI's API. Each request becomes a run that can be shown, replayed and explained.
+
+    \b
+    Example:
+      tokenglass serve --port 8000
+      curl localhost:8000/v1/chat/completions -d '{"messages": [{"role": "user", "content": "Hello"}]}'
+    """
+    from tokenglass.server.options import Options
+
+    chosen = Options(
+        host=host,
+        api_key=api_key,
+        allowed_hosts=tuple(allow_host or ()),
+        allowed_origins=tuple(allow_origin or ()),
+        record=not no_record,
+        name=name,
+        max_queue=max_queue,
+        drain_seconds=drain_seconds,
+    )
+
+    from tokenglass.server import running
+    from tokenglass.server.app import create_app
+    from tokenglass.server.log import log
+
+    with running.listen(host, port) as listener:  # ahead of loading, which is slow
+        model = _load(choice, context, cache_limit, prefix_cache)
+        application = create_app(model, chosen)
+        if (held := application.state.clerk.context) < model.context:
+            tell(f"The cache's limit holds {held:,} tokens, so that is the context. Raise it with --cache-limit.")
+        served = application.state.service.name
+
+        def ready(url: str) -> None:
+            tell(f"Serving {served} at {url}/v1")
+            tell(f"The inspector is at {url}/ and the routes are listed at {url}/docs")
+
+        log.setLevel(logging.INFO)
+        running.serve(application, listener, ready)

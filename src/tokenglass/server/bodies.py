@@ -1,0 +1,140 @@
+"""The fields of each request. The OpenAPI page is made from them; `sampling/settings.py` checks their ranges."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, FailFast, Field, ValidationError, WrapValidator
+
+from tokenglass.server.options import LONGEST_TOKENIZED, MOST_CHOICES, MOST_TOP_LOGPROBS
+
+
+def _either(forms: str) -> WrapValidator:
+    """One plain complaint, where pydantic would make one for each form."""
+
+    def check(value: Any, validate: Any) -> Any:
+        try:
+            return validate(value)
+        except ValidationError:
+            raise ValueError(f"Give {forms}") from None
+
+    return WrapValidator(check)
+
+
+Ids = Annotated[list[int], FailFast()]
+Texts = Annotated[list[str], FailFast()]
+Alternatives = Annotated[int, Field(ge=0, le=MOST_TOP_LOGPROBS)]
+
+
+class Fields(BaseModel):
+    model_config = ConfigDict(strict=True, extra="allow", use_attribute_docstrings=True)
+
+
+class StreamOptions(Fields):
+    include_usage: bool | None = None
+
+
+class Sampling(Fields):
+    model: str | None = None
+    """Any name is accepted. The response names the model that answered."""
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    """0 or -1 keeps all tokens."""
+    min_p: float | None = None
+    seed: int | None = None
+    """The same request with the same seed gives the same answer. Unset, one is chosen and recorded."""
+    logit_bias: dict[str, float] | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    repetition_penalty: float | None = None
+    penalty_window: int | None = None
+    max_tokens: int | None = None
+    max_completion_tokens: int | None = None
+    """Wins over max_tokens."""
+    stop: Annotated[str | Texts | None, _either("a string or a list of strings")] = None
+    stop_token_ids: Ids | None = None
+    ignore_eos: bool | None = None
+    n: int = Field(1, ge=1, le=MOST_CHOICES)
+    stream: bool = False
+    stream_options: StreamOptions | None = None
+    logprobs_mode: Literal["raw", "post_sampler"] = "raw"
+    """raw is the model's own distribution. post_sampler is what the token was drawn from, after every stage."""
+
+
+class JsonSchema(Fields):
+    name: str | None = None
+    description: str | None = None
+    strict: bool | None = None
+    """A schema is enforced whatever this says."""
+    definition: dict[str, Any] = Field(alias="schema")
+
+
+class ResponseFormat(Fields):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: JsonSchema | None = None
+
+
+class TextPart(Fields):
+    type: Literal["text"]
+    text: str
+
+
+class Message(Fields):
+    """Further keys are recorded and handed to the chat template."""
+
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Annotated[
+        str | Annotated[list[TextPart], FailFast()] | None,
+        _either('a string, or a list of parts like {"type": "text", "text": "Hello"}'),
+    ] = None
+    reasoning_content: str | None = None
+    tool_calls: Annotated[list[dict[str, Any]], FailFast()] | None = None
+    tool_call_id: str | None = None
+
+
+class ChatBody(Sampling):
+    model_config = ConfigDict(
+        json_schema_extra={"example": {"messages": [{"role": "user", "content": "Name a river."}], "max_tokens": 30}}
+    )
+    messages: Annotated[list[Message], FailFast(), Field(min_length=1)]
+    logprobs: bool = False
+    top_logprobs: Alternatives | None = None
+    tools: Annotated[list[dict[str, Any]], FailFast()] | None = None
+    tool_choice: Annotated[
+        Literal["auto", "none", "required"] | dict[str, Any] | None,
+        _either("auto, none, required, or an object that names a function"),
+    ] = None
+    parallel_tool_calls: bool = True
+    response_format: ResponseFormat | None = None
+    continue_final_message: bool | None = None
+    """Go on writing the last message. By default that happens when it is the assistant's."""
+    add_generation_prompt: bool | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
+    """Variables for the chat template."""
+    overflow: Literal["error", "trim", "summarise", "summarize"] = "error"
+    """What to do when the messages exceed the context: refuse, drop the oldest turns, or summarise them."""
+
+
+class CompletionBody(Sampling):
+    model_config = ConfigDict(json_schema_extra={"example": {"prompt": "The capital of France is", "logprobs": 3}})
+    prompt: Annotated[
+        str | Ids | Texts | Annotated[list[Ids], FailFast()],
+        _either("a string, a list of token ids, or a list of either"),
+    ]
+    max_tokens: int | None = 16
+    logprobs: Alternatives | None = None
+    echo: bool = False
+    """The text starts with the prompt. With logprobs, its tokens are scored too."""
+    response_format: ResponseFormat | None = None
+
+
+class TokenizeBody(Fields):
+    model_config = ConfigDict(json_schema_extra={"example": {"prompt": "Name a river."}})
+    model: str | None = None
+    prompt: str = Field(max_length=LONGEST_TOKENIZED)
+    add_special_tokens: bool = True
+    """Add a BOS token if the tokenizer's rule says so, as /v1/completions does."""
+
+
+class DetokenizeBody(Fields):
+    model: str | None = None
+    tokens: Ids = Field(max_length=LONGEST_TOKENIZED)

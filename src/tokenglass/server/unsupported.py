@@ -1,0 +1,89 @@
+"""Fields that are not applied. One that would change the answer is refused; any other is noted."""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+from pydantic import BaseModel
+
+from tokenglass.server.errors import Refusal
+from tokenglass.text.visible import harmless
+
+MOST_NAMED, LONGEST_NAME = 20, 60
+
+# Settings of OpenAI, vLLM and llama.cpp, each with the values at which it does nothing.
+_IDLE: dict[str, tuple[Any, ...]] = {
+    **dict.fromkeys(("audio", "web_search_options", "moderation", "reasoning", "reasoning_effort", "thinking"), ()),
+    **dict.fromkeys(("chat_template", "prompt_embeds", "prompt_logprobs", "truncate_prompt_tokens", "n_predict"), ()),
+    **dict.fromkeys(("json_schema", "guided_json", "structured_outputs", "allowed_token_ids", "repeat_last_n"), ()),
+    **dict.fromkeys(("grammar", "guided_grammar", "guided_regex", "suffix"), ("",)),
+    **dict.fromkeys(("functions", "guided_choice", "bad_words", "documents", "lora", "samplers"), ([],)),
+    **dict.fromkeys(("typical_p", "tfs_z", "repeat_penalty", "length_penalty", "best_of", "num_beams"), (1,)),
+    **dict.fromkeys(("mirostat", "top_a", "dry_multiplier", "xtc_probability", "dynatemp_range"), (0,)),
+    **dict.fromkeys(("min_tokens", "no_repeat_ngram_size", "epsilon_cutoff", "eta_cutoff"), (0,)),
+    **dict.fromkeys(("use_beam_search", "include_stop_str_in_output", "post_sampling_probs", "echo"), (False,)),
+    "function_call": ("none",),
+    "modalities": (["text"],),
+    "verbosity": ("medium",),
+    "top_n_sigma": (-1, 0),
+    "add_special_tokens": (),
+    "messages": (),
+    "prompt": (),
+    "tools": ([],),
+    "overflow": ("error",),
+}
+_INSTEAD = {
+    "functions": "tools",
+    "function_call": "tool_choice",
+    "repeat_penalty": "repetition_penalty",
+    "repeat_last_n": "penalty_window",
+    "n_predict": "max_tokens",
+    "best_of": "n",
+    "post_sampling_probs": "logprobs_mode",
+    "truncate_prompt_tokens": "overflow, in a chat",
+    **dict.fromkeys(("json_schema", "guided_json", "guided_choice", "structured_outputs"), "response_format"),
+    **dict.fromkeys(("reasoning", "reasoning_effort", "thinking"), "chat_template_kwargs"),
+    **dict.fromkeys(("messages", "tools", "overflow"), "/v1/chat/completions"),
+    **dict.fromkeys(("prompt", "echo"), "/v1/completions"),
+    "prompt_logprobs": "echo with logprobs, on /v1/completions",
+}
+
+
+def _unsupported(name: str, remedy: str) -> Refusal:
+    return Refusal(400, f"{name} is not supported here. {remedy}.", "unsupported_parameter", name)
+
+
+def refuse_settings(body: BaseModel) -> None:
+    for name, value in (body.model_extra or {}).items():
+        if name in _IDLE and value not in _IDLE[name] and (name, value) != ("best_of", getattr(body, "n", 1)):
+            raise _unsupported(name, f"Use {_INSTEAD[name]}" if name in _INSTEAD else "Leave it out")
+
+
+def refuse_media(messages: Any) -> None:
+    """Ahead of the check of types, which could say no more than that the content is wrong."""
+    for n, message in enumerate(messages if isinstance(messages, list) else ()):
+        if not isinstance(message, dict):
+            continue
+        for key, remedy in (("audio", "Send text"), ("function_call", "Use tool_calls")):
+            if message.get(key) is not None:
+                raise _unsupported(f"messages[{n}].{key}", remedy)
+        for k, part in enumerate(content if isinstance(content := message.get("content"), list) else ()):
+            if isinstance(part, dict) and (kind := part.get("type", "text")) != "text":
+                raise _unsupported(f"messages[{n}].content[{k}]", f"Its type is {kind!r:.40}: send text")
+
+
+def _unknown(body: BaseModel, within: str = "") -> Iterator[str]:
+    yield from (within + name for name, value in (body.model_extra or {}).items() if value is not None)
+    for name in type(body).model_fields:
+        if isinstance(inner := getattr(body, name), BaseModel):
+            yield from _unknown(inner, f"{within}{name}.")
+
+
+def ignored_fields(body: BaseModel) -> tuple[str, ...]:
+    names = list(_unknown(body))
+    rest = [f"{len(names) - MOST_NAMED} more"] if len(names) > MOST_NAMED else []
+    return (*(harmless(name[:LONGEST_NAME]) for name in names[:MOST_NAMED]), *rest)
+
+
+def ignored_header(names: tuple[str, ...]) -> dict[str, str]:
+    return {"x-tokenglass-ignored": ", ".join(quote(name, safe="")[:LONGEST_NAME] or "%20" for name in names)} if names else {}
