@@ -9,11 +9,13 @@ from fastapi_offline import FastAPIOffline
 from tokenglass import __version__
 from tokenglass.api.model import Model
 from tokenglass.runs.store import Store
-from tokenglass.server import status
+from tokenglass.server import chat, completions, models, prompts, status
 from tokenglass.server.errors import answer_errors
 from tokenglass.server.guard import Guard
 from tokenglass.server.log import RequestLog
+from tokenglass.server.openapi import describe
 from tokenglass.server.options import Options
+from tokenglass.server.orders import Clerk
 from tokenglass.server.service import Service
 
 
@@ -37,9 +39,13 @@ def create_app(
         lifespan=lambda _: service.running(),
     )
     app.state.service = service
+    if model:
+        app.state.clerk = Clerk(model, service.name)
+        routers = (*routers, chat.router, completions.router, models.router, prompts.router)
     for router in (*routers, status.router):
         app.include_router(router)
     answer_errors(app)
+    describe(app, needs_key=options.api_key is not None)
     app.add_middleware(Guard, options)
     if origins := [origin.lower() for origin in options.allowed_origins]:  # outside the guard: a preflight has no key
         anything = ["*"]

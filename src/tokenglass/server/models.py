@@ -20,7 +20,9 @@ async def models(clerk: ClerkOf) -> ModelList:
 @router.get("/v1/models/{name:path}", **described(None, ModelCard))
 async def model(name: str, clerk: ClerkOf) -> ModelCard:
     if name != clerk.name:
-        raise Refusal(404, f"This server has {clerk.name}, not {name!r:.80}. See /v1/models.", "model_not_found", "model")
+        raise Refusal(
+            404, f"This server has {clerk.name}, not {name!r:.80}. See /v1/models.", "model_not_found", "model"
+        )
     return {
         "id": name,
         "object": "model",

@@ -86,4 +86,8 @@ def ignored_fields(body: BaseModel) -> tuple[str, ...]:
 
 
 def ignored_header(names: tuple[str, ...]) -> dict[str, str]:
-    return {"x-tokenglass-ignored": ", ".join(quote(name, safe="")[:LONGEST_NAME] or "%20" for name in names)} if names else {}
+    return (
+        {"x-tokenglass-ignored": ", ".join(quote(name, safe="")[:LONGEST_NAME] or "%20" for name in names)}
+        if names
+        else {}
+    )
