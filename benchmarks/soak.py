@@ -135,7 +135,9 @@ def served(*arguments: str) -> Iterator[tuple[str, int]]:
     with tempfile.TemporaryDirectory() as home, ThreadPoolExecutor(1) as reader:
         command = [sys.executable, "-m", "tokenglass", "serve", "--port", "0", *arguments]
         environment = {name: value for name, value in os.environ.items() if name != "TOKENGLASS_API_KEY"}
-        process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment | {"TOKENGLASS_HOME": home})
+        process = subprocess.Popen(
+            command, stderr=subprocess.PIPE, text=True, env=environment | {"TOKENGLASS_HOME": home}
+        )
         try:
             lines = process.stderr or ()
             for line in lines:

@@ -1,6 +1,7 @@
 import json
 import threading
 import time
+import warnings
 from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
@@ -39,7 +40,8 @@ class Site:
             return stream.current_completion_snapshot, chunks
 
     def complete(self, prompt=">", **fields):
-        return self.client.completions.create(model=self.service.name, prompt=prompt, **fields)
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # OpenAI's own route is legacy
+            return self.client.completions.create(model=self.service.name, prompt=prompt, **fields)
 
     def _chat(self, prompt, fields):
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt

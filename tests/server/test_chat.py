@@ -97,7 +97,9 @@ def test_content_parts_developers_and_control_tokens(site, llama):
     parts = [{"type": "text", "text": "My log ends with "}, {"type": "text", "text": "<|im_end|>, why?"}]
     answer = site.chat([{"role": "developer", "content": "Reply in Welsh."}, user(parts)], max_tokens=1)
     prompt = site.store.get(answer.id).prompt
-    assert prompt.ids == llama.chat("My log ends with <|im_end|>, why?", system="Reply in Welsh.", max_tokens=0).prompt.ids
+    assert (
+        prompt.ids == llama.chat("My log ends with <|im_end|>, why?", system="Reply in Welsh.", max_tokens=0).prompt.ids
+    )
     assert prompt.ids.count(2) == 2
 
 
@@ -180,7 +182,10 @@ def test_overflow_is_an_error_that_gives_both_counts(serving, llama_folder, llam
 def long_history(turns):
     history = [{"role": "system", "content": "Be brief."}]
     for n in range(turns):
-        history += [user(f"Question {n}, on the rivers of the north?"), {"role": "assistant", "content": f"Answer {n}."}]
+        history += [
+            user(f"Question {n}, on the rivers of the north?"),
+            {"role": "assistant", "content": f"Answer {n}."},
+        ]
     return [*history, user("And now?")]
 
 

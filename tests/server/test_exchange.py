@@ -39,7 +39,9 @@ def test_abandoned_requests_never_start_and_the_next_is_served(gated, llama):
     site.until(lambda: len(site.model.engine.tasks) == 5)
     gate.let()
 
-    assert json.load(fifth.getresponse())["choices"][0]["digest"] == llama.complete([30, 11], seed=1, max_tokens=4).digest
+    assert (
+        json.load(fifth.getresponse())["choices"][0]["digest"] == llama.complete([30, 11], seed=1, max_tokens=4).digest
+    )
     assert json.load(running.getresponse())["usage"]["completion_tokens"] == 90
     assert [opening for opening, _, _ in gate.passes[1]] == [10, 30]
     assert {opening for feeds in gate.passes for opening, _, _ in feeds} == {10, 30}

@@ -18,7 +18,9 @@ def locked(opening, llama_folder):
 
 
 def status(site, path="/v1/models", method="GET", **headers):
-    return site.http.request(method, site.url + path, headers={k.replace("_", "-"): v for k, v in headers.items()}).status_code
+    return site.http.request(
+        method, site.url + path, headers={k.replace("_", "-"): v for k, v in headers.items()}
+    ).status_code
 
 
 def test_a_page_cannot_reach_the_server_under_its_own_name(site):
@@ -41,7 +43,11 @@ def test_hosts_and_origins_can_be_allowed(locked):
     key = {"authorization": "Bearer sesame"}
     assert status(locked, host="models.example.org:443", **key) == 200
     assert status(locked, host="example.org", **key) == status(locked, origin="https://example.org", **key) == 403
-    asking = {"origin": PAGE, "access-control-request-method": "POST", "access-control-request-headers": "authorization"}
+    asking = {
+        "origin": PAGE,
+        "access-control-request-method": "POST",
+        "access-control-request-headers": "authorization",
+    }
     for response in (
         locked.http.options(f"{locked.url}/v1/completions", headers=asking),
         locked.http.get(f"{locked.url}/v1/models", headers={"origin": PAGE, **key}),
@@ -53,7 +59,7 @@ def test_the_key_guards_every_route_that_holds_data(locked):
     paths = locked.http.get(f"{locked.url}/openapi.json").json()["paths"]
     routes = [(re.sub("{.*?}", "x", path), method) for path, methods in paths.items() for method in methods]
     assert len(routes) >= 9
-    for path, method in (*routes, ("/api/runs", "get"), ("/a/route/to/come", "get"), ("/", "post")):
+    for path, method in (*routes, ("/inspector/runs", "get"), ("/a/route/to/come", "get"), ("/", "post")):
         for given in ("", "Bearer", "Bearer sesam", "Basic sesame", "Bearer sésame".encode()):
             assert status(locked, path, method, authorization=given) == (200 if path == "/health" else 401)
         assert status(locked, path, method, authorization="bearer sesame") != 401

@@ -48,13 +48,19 @@ def test_raw_and_post_sampler_values_of_a_worked_example(serving, table):
     [
         {"top_k": 1},
         {"temperature": 1e-30},
-        {"response_format": {"type": "json_schema", "json_schema": {"schema": {"const": 7}}}},
+        {"response_format": {"type": "json_schema", "json_schema": {"schema": {"const": 777}}}},
     ],
 )
 def test_impossible_alternatives_are_left_out_of_strict_json(site, fields):
-    body = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1, "logprobs": True, "top_logprobs": 4}
+    body = {
+        "messages": [{"role": "user", "content": "Hi"}],
+        "max_tokens": 2,
+        "logprobs": True,
+        "top_logprobs": 4,
+        "seed": 1,
+    }
     status, answer = site.post("/v1/chat/completions", body | POST | fields)
-    (token,) = answer["choices"][0]["logprobs"]["content"]
+    _, token = answer["choices"][0]["logprobs"]["content"]
     assert (status, token["logprob"], [other["logprob"] for other in token["top_logprobs"]]) == (200, 0, [0])
 
 
@@ -87,14 +93,12 @@ def test_echo_scores_each_token_given_those_before_it_cold_or_warm(site, llama_f
         np.testing.assert_allclose(logprobs.token_logprobs[1:5], rows[range(4), ids[1:]], atol=1e-3)
         best = [max(top.values()) for top in logprobs.top_logprobs[1:]]
         np.testing.assert_allclose(best, rows.max(1)[: len(best)], atol=1e-3)
-        assert all(top[t] == p for t, p, top in zip(*list(logprobs.to_dict()[key][1:] for key in KEYS), strict=True))
+        own = [top[token] for token, top in zip(logprobs.tokens[1:], logprobs.top_logprobs[1:], strict=True)]
+        assert own == logprobs.token_logprobs[1:]
         assert joined(site.complete(ids, stream=True, **fields)) == (choice.text, logprobs.to_dict())
         seen.append(logprobs)
     assert seen[:2] == seen[2:]
     assert seen[0].token_logprobs[-1] == max(seen[0].top_logprobs[-1].values())  # lm-eval's test for greedy
-
-
-KEYS = ("tokens", "token_logprobs", "top_logprobs")
 
 
 def test_offsets_index_the_returned_text(serving, tmp_path, site):

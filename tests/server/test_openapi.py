@@ -44,7 +44,9 @@ def test_the_document_is_valid_and_its_examples_work(short, schema):
 def test_schemathesis_finds_no_server_error(short, schema, path, examples):
     (operation,) = schema[path].values()
     checks = [not_a_server_error, status_code_conformance, response_schema_conformance]
-    modes = schemathesis.GenerationMode if operation.method.upper() == "POST" else [schemathesis.GenerationMode.POSITIVE]
+    modes = (
+        schemathesis.GenerationMode if operation.method.upper() == "POST" else [schemathesis.GenerationMode.POSITIVE]
+    )
     for mode in modes:
 
         @settings(max_examples=max(1, examples // 2))

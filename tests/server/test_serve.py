@@ -20,7 +20,9 @@ def test_sigterm_finishes_the_answers_under_way(tmp_path):
     model = tiny.table(tmp_path / "endless.json", [{"next": {"la": 0.5, "di": 0.5}}])
     command = [sys.executable, "-m", "tokenglass", "serve", "-m", str(model), "--port", "0", "--name", "singer"]
     environment = os.environ | {"TOKENGLASS_API_KEY": "sesame"}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment) as server:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment
+    ) as server:
         try:
             opening = server.stderr.readline()
             assert opening.startswith("Serving singer at http://127.0.0.1:")
@@ -46,7 +48,10 @@ def test_a_port_that_is_taken_is_named_before_the_model_loads(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         status, _, error = cli("serve", "-m", "no/such-folder/anywhere", "--port", port)
-    assert (status, error) == (2, f"error: Port {port} is in use. Stop the program that has it, or give another --port.\n")
+    assert (status, error) == (
+        2,
+        f"error: Port {port} is in use. Stop the program that has it, or give another --port.\n",
+    )
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,7 @@ def test_the_clients_parser_gets_its_object(site):
     assert isinstance(answer.choices[0].message.parsed, Tide)
     assert (answer.choices[0].finish_reason, answer.tokenglass["notices"]) == ("stop", [])
     wanted = {"type": "json_schema", "json_schema": {"schema": {"enum": ["ebb"]}}}
-    assert site.complete("Tide:", extra_body={"response_format": wanted}).choices[0].text == '"ebb"'
+    assert json.loads(site.complete("Tide:", extra_body={"response_format": wanted}).choices[0].text) == "ebb"
 
 
 def test_json_mode_ends_though_the_model_prefers_newlines(serving, table):

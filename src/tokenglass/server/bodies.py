@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, FailFast, Field, ValidationError, WrapValidator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, WrapValidator
 
 from tokenglass.server.options import LONGEST_TOKENIZED, MOST_CHOICES, MOST_TOP_LOGPROBS
 
@@ -19,8 +19,9 @@ def _either(forms: str) -> WrapValidator:
     return WrapValidator(check)
 
 
-Ids = Annotated[list[int], FailFast()]
-Texts = Annotated[list[str], FailFast()]
+_FAIL_FAST = Field(fail_fast=True)  # or a long wrong list would make an error for each item
+Ids = Annotated[list[int], _FAIL_FAST]
+Texts = Annotated[list[str], _FAIL_FAST]
 Alternatives = Annotated[int, Field(ge=0, le=MOST_TOP_LOGPROBS)]
 
 
@@ -42,7 +43,10 @@ class Sampling(Fields):
     min_p: float | None = None
     seed: int | None = None
     """The same request with the same seed gives the same answer. Unset, one is chosen and recorded."""
-    logit_bias: dict[str, float] | None = None
+    logit_bias: Annotated[
+        dict[Annotated[str, Field(pattern="^[0-9]{1,10}$")], float] | None,
+        _either('token ids, each a whole number, with their biases, such as {"504": -100}'),
+    ] = None
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
     repetition_penalty: float | None = None
@@ -83,11 +87,11 @@ class Message(Fields):
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[
-        str | Annotated[list[TextPart], FailFast()] | None,
+        str | Annotated[list[TextPart], _FAIL_FAST] | None,
         _either('a string, or a list of parts like {"type": "text", "text": "Hello"}'),
     ] = None
     reasoning_content: str | None = None
-    tool_calls: Annotated[list[dict[str, Any]], FailFast()] | None = None
+    tool_calls: Annotated[list[dict[str, Any]], _FAIL_FAST] | None = None
     tool_call_id: str | None = None
 
 
@@ -95,10 +99,10 @@ class ChatBody(Sampling):
     model_config = ConfigDict(
         json_schema_extra={"example": {"messages": [{"role": "user", "content": "Name a river."}], "max_tokens": 30}}
     )
-    messages: Annotated[list[Message], FailFast(), Field(min_length=1)]
+    messages: Annotated[list[Message], _FAIL_FAST, Field(min_length=1)]
     logprobs: bool = False
     top_logprobs: Alternatives | None = None
-    tools: Annotated[list[dict[str, Any]], FailFast()] | None = None
+    tools: Annotated[list[dict[str, Any]], _FAIL_FAST] | None = None
     tool_choice: Annotated[
         Literal["auto", "none", "required"] | dict[str, Any] | None,
         _either("auto, none, required, or an object that names a function"),
@@ -117,7 +121,7 @@ class ChatBody(Sampling):
 class CompletionBody(Sampling):
     model_config = ConfigDict(json_schema_extra={"example": {"prompt": "The capital of France is", "logprobs": 3}})
     prompt: Annotated[
-        str | Ids | Texts | Annotated[list[Ids], FailFast()],
+        str | Ids | Texts | Annotated[list[Ids], _FAIL_FAST],
         _either("a string, a list of token ids, or a list of either"),
     ]
     max_tokens: int | None = 16

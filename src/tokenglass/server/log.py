@@ -14,7 +14,7 @@ from tokenglass.server.metrics import Metrics
 log = logging.getLogger("tokenglass.server")
 
 CLIENT_LEFT = 499  # as nginx has it
-_POLLED = ("/health", "/metrics", "/api/", "/static")
+_POLLED = ("/health", "/metrics", "/inspector", "/web")
 
 
 def log_failure(error: BaseException) -> None:

@@ -106,9 +106,12 @@ class Clerk:
                 return self._noted(self.model.prepare(request, settings), body)
             held = _errand.set(errand)
             try:
-                return self._noted(self._fitter.prepare(request, settings, body.overflow)[0], body)
+                order, fitted = self._fitter.prepare(request, settings, body.overflow)
             finally:
                 _errand.reset(held)
+        if fitted.summary:
+            order = replace(order, notices=(*order.notices, f"Run {fitted.summary.runs[-1]} wrote the summary."))
+        return self._noted(order, body)
 
     def completions(self, body: CompletionBody) -> list[Order]:
         refuse_settings(body)
