@@ -61,6 +61,8 @@ def test_a_port_that_is_taken_is_named_before_the_model_loads(cli):
         (["--port", "70000"], "--port"),
         (["--port", "0", "--cache-limit", "lots"], "--cache-limit"),
         (["--port", "0", "--prefix-cache", "5"], "--prefix-cache"),
+        (["--offline"], "--offline needs --upstream"),
+        (["--upstream", "http://127.0.0.1:1/v1", "-m", "any"], "--model is for a local model"),
     ],
 )
 def test_bad_flags_are_refused(cli, monkeypatch, arguments, words):

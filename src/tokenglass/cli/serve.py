@@ -1,16 +1,14 @@
 """`tokenglass serve`"""
 
 import logging
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import asdict
+from typing import Annotated, Any
 
 from typer import Option, Typer
 
 from tokenglass.cli import options
 from tokenglass.cli.terminal import tell
 from tokenglass.errors import InputError
-
-if TYPE_CHECKING:
-    from tokenglass.api.model import Model
 
 app = Typer()
 
@@ -26,12 +24,19 @@ def _size(flag: str, given: str) -> int:
         raise InputError(f"{flag} cannot be {given!r:.80}. Give a size of 1MB or more, such as 500MB or 2GB.") from None
 
 
-def _load(choice: options.ModelChoice, context: int | None, limit: str | None, prefix_cache: str | None) -> "Model":
+def _caches(limit: str | None, prefix_cache: str | None) -> dict[str, int]:
+    """Arguments for `load`."""
     from tokenglass.kernels.machine import available_memory
 
     most = available_memory() // 3 if limit is None else _size("--cache-limit", limit)
     idle = PREFIX_CACHE if prefix_cache is None else 0 if prefix_cache == "0" else _size("--prefix-cache", prefix_cache)
-    return choice.load(context=context, cache_limit_bytes=most, prefix_cache_bytes=idle)
+    return {"cache_limit_bytes": most, "prefix_cache_bytes": idle}
+
+
+def _refuse(why: str, **flags: Any) -> None:
+    for flag, value in flags.items():
+        if value is not None and value is not False:
+            raise InputError(f"--{flag.replace('_', '-')} {why}")
 
 
 @app.command()
@@ -62,6 +67,12 @@ def serve(
     max_queue: Annotated[int, Option(help="Answers being written or waiting; more get a 429.")] = 256,
     drain_seconds: Annotated[int, Option(help="How long answers may go on after SIGTERM or Ctrl-C.")] = 30,
     no_record: Annotated[bool, Option("--no-record", help="Keep the runs out of the store.")] = False,
+    upstream: Annotated[
+        str | None, Option(metavar="URL", help="Load no model: pass /v1 on to this endpoint, and record it.")
+    ] = None,
+    key_env: options.KeyEnvOption = None,
+    timeout: options.TimeoutOption = None,
+    offline: options.OfflineOption = False,
 ) -> None:
     """Serve OpenAI's API. Each request becomes a run that can be shown, replayed and explained.
 
@@ -70,6 +81,12 @@ def serve(
       tokenglass serve --port 8000
       curl localhost:8000/v1/chat/completions -d '{"messages": [{"role": "user", "content": "Hello"}]}'
     """
+    if upstream is None:
+        _refuse("needs --upstream URL. Add that, or leave it out.", key_env=key_env, timeout=timeout, offline=offline)
+    else:
+        local = {"name": name, "context": context, "cache_limit": cache_limit, "prefix_cache": prefix_cache}
+        _refuse("is for a local model, and --upstream loads none. Leave one out.", **asdict(choice), **local)
+
     from tokenglass.server.options import Options
 
     chosen = Options(
@@ -88,11 +105,18 @@ def serve(
     from tokenglass.server.log import log
 
     with running.listen(host, port) as listener:  # ahead of loading, which is slow
-        model = _load(choice, context, cache_limit, prefix_cache)
-        application = create_app(model, chosen)
-        if (held := application.state.clerk.context) < model.context:
-            tell(f"The cache's limit holds {held:,} tokens, so that is the context. Raise it with --cache-limit.")
-        served = application.state.service.name
+        if upstream is None:
+            model = choice.load(context=context, **_caches(cache_limit, prefix_cache))
+            application, served = create_app(model, chosen), name or model.identity.name
+            if (held := application.state.clerk.context) < model.context:
+                tell(f"The cache's limit holds {held:,} tokens, so that is the context. Raise it with --cache-limit.")
+        else:
+            from tokenglass.remote.endpoint import endpoint_at
+            from tokenglass.server.upstream import upstream_router
+
+            router = upstream_router(upstream, key_env=key_env, timeout=timeout, offline=offline)
+            application = create_app(None, chosen, routers=[router])
+            served = "the recorded replies of " * offline + endpoint_at(upstream, lend=False).name
 
         def ready(url: str) -> None:
             tell(f"Serving {served} at {url}/v1")
