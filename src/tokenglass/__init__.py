@@ -28,6 +28,10 @@ if TYPE_CHECKING:
     from tokenglass.errors import InputError as InputError
     from tokenglass.errors import ModelError as ModelError
     from tokenglass.errors import TokenglassError as TokenglassError
+    from tokenglass.evals.evaluate import evaluate as evaluate
+    from tokenglass.evals.results import open_result as open_result
+    from tokenglass.evals.sample import sample as sample
+    from tokenglass.evals.workers import RayWorkers as RayWorkers
     from tokenglass.explain.beam import beam as beam
     from tokenglass.explain.bill import bill as bill
     from tokenglass.explain.branch import branch as branch
@@ -63,6 +67,10 @@ _EXPORTS = {
     "api.documents": ["read_document", "read_documents"],
     "context.notes": ["Note", "Notes"],
     "runs.holders": ["holders"],
+    "evals.evaluate": ["evaluate"],
+    "evals.results": ["open_result"],
+    "evals.sample": ["sample"],
+    "evals.workers": ["RayWorkers"],
     "explain.beam": ["beam"],
     "explain.bill": ["bill"],
     "explain.branch": ["branch"],

@@ -1,0 +1,186 @@
+"""`tokenglass eval`"""
+
+import sys
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+from typer.core import TyperCommand
+
+from tokenglass.cli import options
+from tokenglass.cli.sample import MANY, BatchOption, open_for_many
+from tokenglass.cli.terminal import progress_bar, tell, write_json, write_report
+from tokenglass.errors import InputError
+
+if TYPE_CHECKING:
+    from tokenglass.evals.results import Evaluation
+
+app = typer.Typer()
+SETTINGS = MANY | {"seed": Annotated[int | None, Option(help="Each case's seed is made from it. [default: 0]")]}
+ABOUT_A_RESULT = {"result", "against", "why", "threshold", "csv", "junit", "force", "as_json"}
+
+
+class OptionalAddress(TyperCommand):
+    """Typer has no option whose value may be left out, so a bare --ray is given one."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        from tokenglass.evals.cluster import ADDRESS, LOCAL
+
+        pairs = zip(args, [*args[1:], ""], strict=False)
+        filled = [
+            f"--ray={LOCAL}" if word == "--ray" and not ADDRESS.fullmatch(after) else word for word, after in pairs
+        ]
+        return super().parse_args(ctx, filled)
+
+
+def _refuse_others(context: typer.Context, allowed: set[str], flag: str) -> None:
+    for option in context.command.params:
+        if option.name not in allowed and context.params.get(option.name or "") not in (option.default, None, (), []):
+            raise InputError(f"{flag} computes no answers, so {option.opts[0]} has no effect. Leave it out.")
+
+
+def _list(as_json: bool) -> None:
+    from tokenglass.evals.drawing import draw_listing
+    from tokenglass.evals.results import list_results
+    from tokenglass.explain.report import console
+
+    results = list_results()
+    if as_json:
+        write_json([result.summary() for result in results])
+    elif results:
+        console().print(draw_listing(results))
+    else:
+        tell("There are no results yet. Make one with `tokenglass eval CASES`.")
+
+
+def _check_outputs(paths: list[Path], cases: Path | None, force: bool) -> None:
+    """Before the work, not after it."""
+    if len({path.resolve() for path in [*paths, *filter(None, [cases])]}) < len(paths) + bool(cases):
+        raise InputError("The cases, --csv and --junit need a file each. Give different names.")
+    for path in paths:
+        if path.is_dir() or not path.absolute().parent.is_dir():
+            raise InputError(f"{path} cannot be written. Give a file's name, in a folder that exists.")
+        if path.exists() and not force:
+            raise InputError(f"{path} exists. Give another name, or overwrite it with --force.")
+
+
+def _deliver(found: "Evaluation", csv: Path | None, junit: Path | None, as_json: bool) -> None:
+    from tokenglass.evals import exports
+
+    for path, write in ((csv, exports.write_csv), (junit, exports.write_junit)):
+        if path:
+            with path.open("w", encoding="utf-8", newline="") as out:
+                write(found, out)
+    if as_json:
+        exports.write_json(found, sys.stdout)
+    else:
+        write_report(found, False)
+
+
+@app.command("eval", cls=OptionalAddress)
+@options.with_any_model
+@options.with_settings(SETTINGS)
+def eval_(
+    invocation: typer.Context,
+    cases: Annotated[Path | None, Argument(metavar="CASES", help="A JSON Lines, CSV or YAML file.")] = None,
+    *,
+    settings: dict[str, Any],
+    choice: options.ModelChoice,
+    n: Annotated[int, Option("--samples", "-n", help="Answers to each case.")] = 1,
+    raw: options.RawOption = False,
+    system: options.SystemOption = None,
+    doc: options.DocOption = None,
+    check: Annotated[
+        list[str] | None, Option(metavar="FILE:FUNCTION", help="A Python check for every case. Repeatable.")
+    ] = None,
+    allow_python: Annotated[bool, Option("--allow-python", help="Run the Python checks that cases name.")] = False,
+    threshold: Annotated[float | None, Option(help="Exit with 1 if the pass rate is below this, from 0 to 1.")] = None,
+    against: Annotated[
+        str | None, Option(metavar="RESULT", help="Compare with an earlier result: an id, last, or a --json file.")
+    ] = None,
+    why: Annotated[int | None, Option(help="How many flipped cases to explain. [default: 5]")] = None,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Write a row for each sample.")] = None,
+    junit: Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    force: Annotated[bool, Option("--force", help="Overwrite those files.")] = False,
+    restart: Annotated[bool, Option("--restart", help="Begin afresh, though interrupted work could resume.")] = False,
+    batch: BatchOption = None,
+    ray: Annotated[
+        str | None, Option(metavar="[ADDRESS]", help="Use Ray workers: on this machine, or at auto or HOST:PORT.")
+    ] = None,
+    workers: Annotated[int | None, Option(help="How many Ray workers. [default: 2]")] = None,
+    result: Annotated[str | None, Option("--result", metavar="RESULT", help="Report on a saved result.")] = None,
+    listing: Annotated[bool, Option("--list", help="List the saved results.")] = False,
+    no_record: Annotated[bool, Option("--no-record", help="Keep neither the result nor its runs.")] = False,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Check a model's answers to many cases, and give the pass rate.
+
+    At its simplest a case is {"prompt": "...", "contains": "..."}. Interrupted work resumes when the same command is
+    run again. Exits with 1 if the rate is below the threshold, or a case ended in an error.
+
+    \b
+    Example:
+      tokenglass eval cases.csv --temperature 0 --threshold 0.9
+      tokenglass eval cases.csv --temperature 0 --system "Be brief." --against last
+    """
+    if listing:
+        _refuse_others(invocation, {"listing", "as_json"}, "--list")
+        return _list(as_json)
+    if result is not None:
+        _refuse_others(invocation, ABOUT_A_RESULT, "--result")
+    elif cases is None:
+        raise InputError("There is nothing to evaluate. Give a file of cases, --result or --list.")
+    for flag, given, needed, other in (("--workers", workers, "--ray", ray), ("--why", why, "--against", against)):
+        if given is not None and other is None:
+            raise InputError(f"{flag} has no effect without {needed}. Add that, or leave it out.")
+    if ray is not None and any(getattr(choice, name) for name in options.REMOTE):
+        raise InputError(
+            "--ray spreads a local model, so it takes no endpoint options. For an endpoint, raise --batch."
+        )
+    _check_outputs([path for path in (csv, junit) if path], cases, force)
+
+    from tokenglass.api.documents import read_documents
+    from tokenglass.evals.checks import load_check
+    from tokenglass.evals.evaluate import evaluate, report_on
+    from tokenglass.evals.pairing import EXPLAINED
+
+    def model() -> Any:
+        if ray is None:
+            return open_for_many(choice, settings)
+        from tokenglass.evals.workers import RayWorkers
+
+        loading = {name: value for name, value in asdict(choice).items() if name in options.LOADING}
+        count = 2 if workers is None else workers
+        return stack.enter_context(RayWorkers(address=ray, workers=count, context=settings.get("context"), **loading))
+
+    judging: dict[str, Any] = {"threshold": threshold, "against": against, "why": EXPLAINED if why is None else why}
+    with ExitStack() as stack:
+        try:
+            found = (
+                report_on(result or "", **judging)
+                if cases is None
+                else evaluate(
+                    model,
+                    cases,
+                    n=n,
+                    raw=raw,
+                    system=system,
+                    documents=read_documents(doc or []),
+                    checks=[load_check(name) for name in check or []],
+                    allow_python=allow_python,
+                    record=not no_record,
+                    restart=restart,
+                    batch=batch,
+                    progress=stack.enter_context(progress_bar("Evaluating")),
+                    **judging,
+                    **settings,
+                )
+            )
+        except KeyboardInterrupt:
+            tell("Interrupted." if no_record else "Interrupted. The same command goes on from here.")
+            raise
+    _deliver(found, csv, junit, as_json)
+    raise typer.Exit(0 if found else 1)

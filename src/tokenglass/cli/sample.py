@@ -1,0 +1,76 @@
+"""`tokenglass sample`"""
+
+from functools import partial
+from typing import Annotated, Any
+
+import typer
+
+from tokenglass.cli import options
+from tokenglass.cli.terminal import progress_bar, write_report
+
+app = typer.Typer()
+MANY: dict[str, Any] = options.GENERATION | {
+    "max_tokens": Annotated[int | None, typer.Option(help="Stop an answer after this many tokens. [default: 256]")]
+}
+BatchOption = Annotated[
+    int | None, typer.Option(help="Answers under way at a time. [default: 32, or 4 at an endpoint]")
+]
+
+
+def open_for_many(choice: options.ModelChoice, settings: dict[str, Any]) -> Any:
+    """With a limit on the cache, long prompts wait their turn where they would have filled the memory."""
+    from tokenglass.kernels.machine import available_memory
+
+    return choice.open(context=settings.get("context"), cache_limit_bytes=max(available_memory() // 3, 1 << 28))
+
+
+@app.command()
+@options.with_any_model
+@options.with_settings({name: option for name, option in MANY.items() if name != "temperature"})
+def sample(
+    prompt: options.PromptArgument,
+    *,
+    settings: dict[str, Any],
+    choice: options.ModelChoice,
+    n: Annotated[int, typer.Option("--samples", "-n", help="Answers at each temperature.")] = 20,
+    temperature: Annotated[list[float] | None, typer.Option(help="0 is greedy. Repeatable.")] = None,
+    raw: options.RawOption = False,
+    system: options.SystemOption = None,
+    doc: options.DocOption = None,
+    batch: BatchOption = None,
+    no_record: Annotated[bool, typer.Option("--no-record", help="Keep these runs out of the store.")] = False,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Answer one prompt many times, and count the answers.
+
+    Each distinct answer stands beside its exact probability. At temperature 0, it reports whether an endpoint repeats
+    itself, and where its answers part.
+
+    \b
+    Example:
+      tokenglass sample "Name one colour." -n 50 --temperature 0.5 --temperature 1
+    """
+    text = options.prompt_text(prompt)
+
+    from tokenglass.api.documents import read_documents
+    from tokenglass.evals.keeping import in_batches, keep_together
+    from tokenglass.evals.sample import sample as draw
+    from tokenglass.runs.store import Store
+
+    documents, model = read_documents(doc or []), open_for_many(choice, settings)
+    with progress_bar("Sampling") as show, in_batches(partial(keep_together, Store())) as keep:
+        found = draw(
+            model,
+            text,
+            n,
+            temperature=temperature or None,
+            raw=raw,
+            system=system,
+            documents=documents,
+            batch=batch,
+            on_run=None if no_record else keep,
+            progress=show,
+            **settings,
+        )
+    write_report(found, as_json)
+    raise typer.Exit(int(any(tally.failed for tally in found.temperatures)))

@@ -1,0 +1,107 @@
+"""Holding an answer against a case. Each check says in a few words how the answer fails it."""
+
+import importlib.util
+import json
+import sys
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tokenglass.errors import InputError
+from tokenglass.evals import patterns
+from tokenglass.evals.cases import Case
+from tokenglass.explain.phrases import listed, quoted
+from tokenglass.runs.record import Run, ToolCall, hash_of_text
+
+Check = Callable[[Run, Case], bool]
+
+
+def _refuse(word: str) -> None:
+    raise ValueError(f"{word} is not JSON")
+
+
+def _same(wanted: Any, given: Any) -> bool:
+    """As JSON values: 1 is 1.0, but true is not 1."""
+    if isinstance(wanted, dict) and isinstance(given, dict):
+        return wanted.keys() == given.keys() and all(_same(wanted[key], given[key]) for key in wanted)
+    if isinstance(wanted, list) and isinstance(given, list):
+        return len(wanted) == len(given) and all(map(_same, wanted, given))
+    return bool(wanted == given) and isinstance(wanted, bool) == isinstance(given, bool)
+
+
+def _is_call(wanted: dict[str, Any], call: ToolCall) -> bool:
+    """Arguments that the case does not mention may be anything."""
+    try:
+        given = json.loads(call.arguments)
+    except (ValueError, RecursionError):
+        return False
+    if call.name != wanted["name"] or not isinstance(given, dict):
+        return False
+    return all(key in given and _same(value, given[key]) for key, value in wanted.get("arguments", {}).items())
+
+
+def _call_failures(wanted: Sequence[dict[str, Any]], calls: Sequence[ToolCall]) -> Iterator[str]:
+    made = listed(f"{call.name} {call.arguments:.80}" for call in calls) or "nothing"
+    if calls and not wanted:
+        yield f"calls {made}"
+    for one in wanted:
+        if not any(_is_call(one, call) for call in calls):
+            arguments = f" {json.dumps(one['arguments'], ensure_ascii=False):.80}" if "arguments" in one else ""
+            yield f"does not call {one['name']}{arguments}; it calls {made}"
+
+
+def failures(case: Case, run: Run) -> Iterator[str]:
+    """A model's reasoning is not part of its answer."""
+    text = run.reply.content if run.reply else run.text
+
+    def plain(words: str) -> str:
+        return unicodedata.normalize("NFC", words.casefold() if case.ignore_case else words)
+
+    if case.equals and plain(text).strip() not in [plain(wanted).strip() for wanted in case.equals]:
+        yield f"is not {listed(map(quoted, case.equals), 'or')}"
+    yield from (f"lacks {quoted(wanted)}" for wanted in case.contains if plain(wanted) not in plain(text))
+    yield from (f"holds {quoted(barred)}" for barred in case.excludes if plain(barred) in plain(text))
+    yield from (f"does not match {quoted(p)}" for p in case.regex if not patterns.found(p, text, case.ignore_case))
+    if case.schema is not None:
+        try:
+            value = json.loads(text, parse_constant=_refuse)
+        except (ValueError, RecursionError) as error:
+            yield f"is not JSON ({error})"
+        else:
+            if fault := patterns.schema_fault(case.schema, value):
+                yield f"breaks the schema: {fault}"
+    if case.tool_call is not None:
+        yield from _call_failures(case.tool_call, run.reply.tool_calls if run.reply else ())
+
+
+def function_failure(check: Check, case: Case, run: Run) -> str | None:
+    """False or a failed assert fails the answer. Anything else is a fault of the function's own."""
+    name = getattr(check, "__name__", "the check")
+    try:
+        verdict: Any = check(run, case)
+    except AssertionError as error:
+        return f"fails {name}" + f": {error!s:.200}" * bool(error.args)
+    except Exception as error:
+        raise InputError(f"{name}(run, case) raised {error!r:.200}. Mend the function.") from error
+    if verdict is None or verdict not in (True, False):
+        raise InputError(f"{name} returned {verdict!r:.60}. A check returns True or False.")
+    return None if verdict else f"fails {name}"
+
+
+def load_check(named: str, folder: Path = Path()) -> Check:
+    """Runs the file of `checks.py:function`."""
+    file, _, name = named.rpartition(":")
+    path = (folder / file).absolute()
+    module_name = f"tokenglass_checks_{hash_of_text(str(path))[:12]}"
+    spec = importlib.util.spec_from_file_location(module_name, path)
+    if not (name.isidentifier() and spec and spec.loader):
+        raise InputError(f"A Python check cannot be {named!r:.80}. Give a file and a function, as in checks.py:polite.")
+    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise InputError(f"{file} cannot be loaded ({type(error).__name__}: {error}). Mend it.") from error
+    if not callable(check := getattr(module, name, None)):
+        raise InputError(f"{file} has no function named {name}. Check the name.")
+    return check  # type: ignore[no-any-return]

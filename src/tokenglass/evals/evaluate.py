@@ -1,0 +1,220 @@
+"""`evaluate`: stage the cases, take up earlier work on them, answer and mark the rest, and compare."""
+
+import inspect
+import os
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from copy import copy
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tokenglass.api.requests import raw_request
+from tokenglass.errors import InputError
+from tokenglass.evals import sheet
+from tokenglass.evals.cases import Case, Cases, read_cases, source_name
+from tokenglass.evals.checks import Check, load_check
+from tokenglass.evals.jobs import MAX_TOKENS, Description, Done, Job, Local, Runner, runner_for
+from tokenglass.evals.keeping import in_batches, keep_together
+from tokenglass.evals.marking import job_for, mark
+from tokenglass.evals.pairing import EXPLAINED, MOST_FLIPS, compare
+from tokenglass.evals.results import Evaluation, Home, ResultRef, list_results, open_result
+from tokenglass.evals.rows import bad_case
+from tokenglass.evals.staging import Plan, Staged, stage
+from tokenglass.notices import announce
+from tokenglass.runs.record import Document, hash_of_text
+from tokenglass.sampling.settings import checked, whole
+
+MOST_SAMPLES, LARGEST_BATCH, MOST_ERRORS_TOLD = 1000, 256, 10
+Progress = Callable[[int, int], None]
+
+
+def _check_judging(threshold: float | None, why: int) -> None:
+    whole("why", why, 0, MOST_FLIPS)
+    if threshold is not None and not (type(threshold) in (int, float) and 0 <= threshold <= 1):
+        raise InputError(f"threshold cannot be {threshold!r:.80}. Give a share from 0 to 1, such as 0.9.")
+
+
+def _named_functions(staged: Staged, cases: Cases, allowed: bool) -> dict[str, Check]:
+    folder, functions = Path(cases).parent if isinstance(cases, str | os.PathLike) else Path(), {}
+    for name, line in staged.functions.items():
+        try:
+            if not allowed:
+                remedy = "Read it, and if you trust it, add --allow-python (in Python, allow_python=True)."
+                raise InputError(f"The case asks to run the code in {name:.200}. {remedy}")
+            functions[name] = load_check(name, folder)
+        except InputError as error:
+            raise bad_case(source_name(cases), line, error) from None
+    return functions
+
+
+def _code(function: Check) -> str:
+    """Work that was marked by other code is not taken up. With no source to go by, none is."""
+    with suppress(OSError, TypeError):
+        return function.__qualname__ + Path(inspect.getfile(function)).read_bytes().hex()
+    return secrets.token_hex()
+
+
+def _head(source: str, about: Description, plan: Plan, decisive: list[Any]) -> sheet.Head:
+    shown = {"temperature": about.temperature} if about.temperature is not None else {}
+    return sheet.Head(
+        id=secrets.token_hex(6),
+        started=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        source=source.encode(errors="replace").decode(),
+        model=about.name,
+        kind=about.kind,
+        samples_per_case=plan.samples,
+        settings=shown | plan.settings,
+        fingerprint=hash_of_text(msgspec.json.encode([about.decisive, plan, decisive]).decode()),
+    )
+
+
+def _unfinished(home: Home, fingerprint: str) -> Path | None:
+    latest = next((found for found in list_results(home.folder) if found.head.fingerprint == fingerprint), None)
+    if latest is None or (latest.finished and not latest.totals.errors):
+        return None
+    done = f"{latest.totals.done - latest.totals.errors:,} of {latest.totals.cases:,}"
+    announce(f"Resuming result {latest.id}, with {done} cases done. --restart begins afresh.")
+    return latest.path
+
+
+def _last_finished(but: Path) -> Evaluation:
+    """When work resumes, the newest result is that very work."""
+    for found in list_results():
+        if found.path != but and found.finished:
+            return found
+    raise InputError("There is no finished result to compare with. Leave --against out.")
+
+
+def _work(
+    result: Evaluation,
+    runner: Runner,
+    plan: Plan,
+    functions: Callable[[Case], list[Check]],
+    batch: int | None,
+    progress: Progress,
+) -> None:
+    """A case's runs are in the store before the case is marked as done."""
+    source, total, errors = result.head.source, result.totals.cases, 0
+    out: dict[int, tuple[str, Case]] = {}
+    with sheet.opened(result.path) as db:
+
+        def jobs() -> Iterator[Job]:
+            for number, key, body in sheet.waiting(db):
+                out[number] = key, msgspec.json.decode(body, type=Case)
+                yield job_for(number, *out[number], plan)
+
+        def write(cases: list[tuple[Done, sheet.CaseResult]]) -> None:
+            keep_together(result.home.store, [run for done, _ in cases for run in done.runs])
+            with db:
+                for done, marked in cases:
+                    sheet.write_result(db, done.number, marked)
+
+        left = sheet.count_waiting(db)
+        progress(total - left, total)
+        with closing(runner.answer(jobs(), left, batch)) as answers, in_batches(write) as save:
+            for count, done in enumerate(answers, total - left + 1):
+                key, case = out.pop(done.number)
+                try:
+                    marked = mark(key, case, done, functions(case))
+                except InputError as error:
+                    raise bad_case(source, case.line, error) from error.__cause__
+                save((done, marked))
+                if marked.error is not None and (errors := errors + 1) <= MOST_ERRORS_TOLD:
+                    announce(str(bad_case(source, case.line, marked.error)))
+                progress(count, total)
+
+
+def _judged(
+    result: Evaluation, threshold: float | None, against: Evaluation | None, why: int, runner: Runner | None = None
+) -> Evaluation:
+    paired = against is not None and compare(against, result, why, runner.model if isinstance(runner, Local) else None)
+    if against is not None and not paired:
+        announce(f"No case was answered in {against.id} too, so none is compared. Cases pair by id, or else by prompt.")
+    result.head = replace(result.head, threshold=threshold, against=paired or None)
+    return result
+
+
+def report_on(
+    result: ResultRef, *, threshold: float | None = None, against: ResultRef | None = None, why: int = EXPLAINED
+) -> Evaluation:
+    """A saved result, held against another threshold or result if one is given. What is saved stays as it is."""
+    _check_judging(threshold, why)
+    found = copy(open_result(result))
+    threshold = found.head.threshold if threshold is None else threshold
+    if against is not None:
+        return _judged(found, threshold, open_result(against), why)
+    found.head = replace(found.head, threshold=threshold)
+    return found
+
+
+def evaluate(
+    model: Any,
+    cases: Cases,
+    *,
+    n: int = 1,
+    raw: bool = False,
+    system: str | None = None,
+    documents: Sequence[Document] = (),
+    checks: Sequence[Check] = (),
+    allow_python: bool = False,
+    threshold: float | None = None,
+    against: ResultRef | None = None,
+    why: int = EXPLAINED,
+    record: bool = False,
+    restart: bool = False,
+    batch: int | None = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Evaluation:
+    """Answer each case `n` times and check the answers. `cases` is a file, or dicts with the same fields.
+
+    `model` is a loaded or connected model, `RayWorkers`, or a function that gives one once the cases have been read.
+    Each of `checks`, called with a run and its case, returns True or False. `why` flips `against` an earlier result
+    are explained. With `record` the result and its runs are kept, and interrupted work resumes; otherwise they lie in
+    a scratch folder for as long as the result is in use. `progress(done, total)` counts cases.
+    """
+    _check_judging(threshold, why)
+    if batch is not None:
+        whole("batch", batch, 1, LARGEST_BATCH)
+    if raw and system is not None:
+        raise InputError("A system prompt needs the chat template, which raw switches off. Use one or the other.")
+    if not isinstance(checks, list | tuple) or not all(map(callable, checks)):
+        raise InputError("checks must be a list of functions, each taking a run and a case.")
+    given, documents = {"max_tokens": MAX_TOKENS} | checked(settings), raw_request("", documents).documents
+    plan = Plan(raw, system, documents, given, whole("n", n, 1, MOST_SAMPLES))
+    earlier, source = None if against is None else open_result(against), source_name(cases)
+    home = Home(scratch=not record)
+    draft = home.path(secrets.token_hex(6)).with_suffix(".draft")
+    try:
+        with sheet.opened(draft, create=True) as db:
+            staged = stage(db, read_cases(cases, checked_elsewhere=bool(checks)), source, raw)
+            named = _named_functions(staged, cases, allow_python)
+            runner = runner_for(model() if inspect.isroutine(model) else model)
+            about = runner.describe()
+            if about.kind == "exact":
+                plan = replace(plan, settings={"seed": 0} | given)  # so that a rate never moves by chance
+            elif staged.choices_at is not None:
+                raise bad_case(source, staged.choices_at, "An endpoint cannot score choices. Use a local model.")
+            if staged.choices_at is not None and checks:
+                announce("Cases with choices are scored, not written, so Python checks pass them by.")
+            head = _head(source, about, plan, [staged.hash, [*map(_code, [*checks, *named.values()])]])
+            sheet.write_head(db, head)
+        path = (None if restart else _unfinished(home, head.fingerprint)) or draft.replace(home.path(head.id))
+    finally:
+        draft.unlink(missing_ok=True)
+    if against == "last" and earlier is not None and (earlier.path == path or not earlier.finished):
+        earlier = _last_finished(but=path)
+
+    def functions(case: Case) -> list[Check]:
+        return [*checks, *([] if case.python is None else [named[case.python]])]
+
+    _work(Evaluation(home, path), runner, plan, functions, batch, progress or (lambda done, total: None))
+    result = _judged(Evaluation(home, path), threshold, earlier, why, runner)
+    with sheet.opened(path) as db:
+        sheet.write_head(db, result.head)
+    return result

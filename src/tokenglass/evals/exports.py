@@ -1,0 +1,78 @@
+"""A result as JSON, CSV and JUnit XML, each written a case at a time."""
+
+import csv
+import json
+import re
+from typing import TextIO
+from xml.sax.saxutils import escape, quoteattr
+
+import msgspec
+
+from tokenglass.evals import sheet
+from tokenglass.evals.drawing import rate_line
+from tokenglass.evals.results import Evaluation
+from tokenglass.explain.drawing import percent
+from tokenglass.text.visible import harmless
+
+COLUMNS = ("case", "line", "prompt", "sample", "passed", "answer", "failures", "stop_reason", "run", "digest", "error")
+# A spreadsheet that splits at semicolons, tabs or line ends starts a cell after those too, whatever the quotes say.
+_FORMULA = re.compile(r"(?:^|(?<=[;\t]))(?=[ \n\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])|(?<=\n)(?=[ \"]*[=+@])")
+
+
+def write_json(result: Evaluation, out: TextIO) -> None:
+    """One case to a line, so that a result under version control gives readable diffs."""
+    out.write(json.dumps(result.summary(), allow_nan=False).removesuffix("}") + ', "results": [')
+    for number, case in enumerate(result.results()):
+        out.write(f"{',' * bool(number)}\n{json.dumps(msgspec.to_builtins(case), allow_nan=False)}")
+    out.write("\n]}\n")
+
+
+def _cell(text: str | None) -> str:
+    """An apostrophe keeps a spreadsheet from taking text for a formula."""
+    return _FORMULA.sub("'", harmless(text or ""))
+
+
+def write_csv(result: Evaluation, out: TextIO) -> None:
+    """A row for each sample. The byte-order mark tells Excel that it is UTF-8."""
+    out.write("\ufeff")
+    writer = csv.writer(out)
+    writer.writerow(COLUMNS)
+    for case in result.results():
+        about = _cell(case.name), case.line, _cell(case.prompt)
+        if case.error is not None:
+            writer.writerow((*about, "", 0, "", "", "", "", "", _cell(case.error)))
+        for number, s in enumerate(case.samples):
+            texts = s.text, " / ".join(s.failures), s.stop_reason, s.run, s.digest, None
+            writer.writerow((*about, number, int(s.passed), *map(_cell, texts)))
+
+
+def _xml(text: str) -> str:
+    return re.sub("[\ufffe\uffff]", "\ufffd", harmless(text))
+
+
+def _testcase(suite: str, name: str, outcome: str | None, message: str, detail: str) -> str:
+    inner = f"<system-out>{escape(_xml(detail))}</system-out>"
+    if outcome:
+        inner = f"<{outcome} message={quoteattr(_xml(message))}>{escape(_xml(detail))}</{outcome}>"
+    return f"<testcase classname={quoteattr(_xml(suite))} name={quoteattr(_xml(name))}>{inner}</testcase>\n"
+
+
+def write_junit(result: Evaluation, out: TextIO) -> None:
+    """A case fails if any of its samples does. A threshold is one more test."""
+    head, totals, judged = result.head, result.totals, result.head.threshold is not None
+    with sheet.opened(result.path) as db:
+        failed = db.execute("SELECT count(*) FROM cases WHERE score < 1 AND NOT error").fetchone()[0]
+    counts = (
+        f'tests="{totals.done + judged}" failures="{failed + (not result.meets_threshold)}" errors="{totals.errors}"'
+    )
+    out.write(f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {counts}>\n')
+    out.write(f'<testsuite name={quoteattr(_xml(head.source))} {counts} skipped="0">\n')
+    for case in result.results():
+        reasons = dict.fromkeys(failure for sample in case.samples for failure in sample.failures)
+        outcome = "error" if case.error is not None else "failure" if case.score < 1 else None
+        detail = "\n".join(f"run {s.run} {'passed' if s.passed else 'failed'}: {s.text}" for s in case.samples)
+        out.write(_testcase(head.source, case.name, outcome, case.error or f"The answer {'; '.join(reasons)}", detail))
+    if head.threshold is not None:
+        name, outcome = f"pass rate of {percent(head.threshold)}", None if result.meets_threshold else "failure"
+        out.write(_testcase(head.source, name, outcome, rate_line(result), rate_line(result)))
+    out.write("</testsuite>\n</testsuites>\n")

@@ -1,0 +1,192 @@
+"""Many prompts through one model, a batch at a time. A local model, an endpoint and Ray workers all take `Job`s."""
+
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field
+from itertools import islice
+from typing import Any, Protocol, runtime_checkable
+
+from tokenglass.api.model import Model, Order
+from tokenglass.api.remote import RemoteModel
+from tokenglass.api.requests import chat_request, raw_request
+from tokenglass.api.stream import RunFailed, Stream
+from tokenglass.engine.admission import MOST_ACTIVE
+from tokenglass.engine.generation import Generation
+from tokenglass.engine.prefixes import common_length
+from tokenglass.errors import ContextLengthError, InputError, TokenglassError
+from tokenglass.runs.record import Document, Run
+
+MAX_TOKENS = 256  # unless stated: among many answers, one will ramble to the end of the context
+REQUESTS_AT_ONCE, MOST_FAILURES_IN_A_ROW = 4, 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    number: int
+    prompt: Any
+    raw: bool = False
+    system: str | None = None
+    documents: tuple[Document, ...] = ()
+    asking: dict[str, Any] = field(default_factory=dict)  # tools and a schema
+    settings: dict[str, Any]
+    samples: range = range(1)  # each run's `choice`
+    scored: tuple[str, ...] = ()  # answers to force, one run each, in place of sampling
+
+    @property
+    def size(self) -> int:
+        return len(self.scored or self.samples)
+
+
+@dataclass(frozen=True)
+class Done:
+    number: int
+    runs: tuple[Run, ...]
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Description:
+    name: str
+    kind: str
+    decisive: dict[str, Any]  # all about the model that decides its answers
+    temperature: float | None  # if none is given
+
+
+@runtime_checkable
+class Runner(Protocol):
+    def describe(self) -> Description: ...
+
+    def answer(self, jobs: Iterable[Job], count: int, batch: int | None) -> Generator[Done, None, None]:
+        """Each of the `count` jobs once, in any order. `batch` runs are under way at a time."""
+
+
+def _done(number: int, runs: Iterable[Run]) -> Done:
+    runs = tuple(runs)
+    return Done(number, runs, next((run.stop_detail for run in runs if run.stop_reason == "error"), None))
+
+
+@dataclass(frozen=True)
+class Local:
+    model: Model
+
+    def describe(self) -> Description:
+        model = self.model
+        settings = asdict(model.resolve({"seed": 0})[0])
+        decisive = {"model": asdict(model.identity), "numerics": asdict(model.numerics), "settings": settings}
+        return Description(model.identity.name, "exact", decisive, settings["temperature"])
+
+    def answer(self, jobs: Iterable[Job], count: int, batch: int | None) -> Generator[Done, None, None]:
+        """A run starts as soon as another ends, so the batch stays full however the answers differ in length."""
+        starts, active = self._starts(jobs), dict[Generation, Stream]()
+        begun: dict[int, list[Stream]] = {}
+        sizes: dict[int, int] = {}
+        try:
+            while True:
+                while len(active) < (batch or MOST_ACTIVE) and (start := next(starts, None)):
+                    job, stream = start
+                    if isinstance(stream, InputError):
+                        yield Done(job.number, (), str(stream))
+                    else:
+                        active[stream.watch(lambda: None)], sizes[job.number] = stream, job.size
+                        begun.setdefault(job.number, []).append(stream)
+                if not active:
+                    return
+                while not any(generation.stop_reason for generation in active):
+                    self.model.engine.turn()
+                active = {generation: stream for generation, stream in active.items() if not generation.stop_reason}
+                busy = set(active.values())
+                for number in [
+                    n for n, streams in begun.items() if len(streams) == sizes[n] and busy.isdisjoint(streams)
+                ]:
+                    del sizes[number]
+                    yield _done(number, (stream.cancel() for stream in begun.pop(number)))
+        finally:
+            for generation in active:
+                self.model.engine.cancel(generation)
+
+    def _starts(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Stream | InputError]]:
+        model = self.model
+        for job in jobs:
+            try:
+                if job.raw:
+                    request = raw_request(job.prompt, job.documents, **job.asking)
+                else:
+                    request = chat_request(model.language, job.prompt, job.system, job.documents, **job.asking)
+                order = model.prepare(request, job.settings)
+                forced = self._forced(order, job) if job.scored else []
+            except InputError as error:
+                yield job, error
+                continue
+            for one, ids in forced:
+                yield job, model.start(one, forced=dict(enumerate(ids)), draft=ids)
+            for choice in () if forced else job.samples:
+                yield job, model.start(order, choice=choice)
+
+    def _forced(self, order: Order, job: Job) -> list[tuple[Order, list[int]]]:
+        """Each text is cut into tokens in its place, as `score` does. Its run then holds its log-probabilities."""
+        model, prompt, request = self.model, order.prompt, order.request
+        before = model.tokenizer.encode(prompt.text).ids
+        wholes = [model.tokenizer.encode(prompt.text + text).ids for text in job.scored]
+        shared = min(common_length(before, whole) for whole in wholes)
+        tails = [whole[shared:] for whole in wholes]
+        if shared < len(before) and job.raw:  # the prompt's end joins a text in one token
+            request = raw_request(prompt.ids[: shared - len(before)])
+        elif shared < len(before):
+            apart = (model.tokenizer.encode(text).ids for text in job.scored)
+            tails = [w[len(before) :] if w[: len(before)] == before else a for w, a in zip(wholes, apart, strict=True)]
+        plain = {"temperature": 0, "seed": 0, "ignore_eos": True, "context": order.settings.context}
+        orders = [(model.prepare(request, plain | {"max_tokens": len(ids)}), ids) for ids in tails]
+        if any(len(one.prompt.ids) + len(ids) - 1 > one.settings.context for one, ids in orders):
+            raise ContextLengthError("The prompt and a choice do not fit the context. Shorten them.")
+        return orders
+
+
+@dataclass(frozen=True)
+class Remote:
+    model: RemoteModel
+
+    def describe(self) -> Description:
+        name = self.model.identity.name
+        return Description(name, "observed", {"endpoint": self.model.endpoint, "model": name}, None)
+
+    def answer(self, jobs: Iterable[Job], count: int, batch: int | None) -> Generator[Done, None, None]:
+        at_once, jobs = batch or REQUESTS_AT_ONCE, iter(jobs)
+        pool, failures = ThreadPoolExecutor(at_once), 0
+        queue = deque[tuple[int, list[Future[Run]]]]()
+        try:
+            while True:
+                for job in islice(jobs, 2 * at_once - len(queue)):
+                    queue.append((job.number, [pool.submit(self._ask, job, choice) for choice in job.samples]))
+                if not queue:
+                    return
+                number, futures = queue.popleft()
+                try:
+                    done = _done(number, (future.result() for future in futures))
+                except ContextLengthError as error:
+                    yield Done(number, (), str(error))
+                    continue
+                except InputError as error:
+                    done = Done(number, (), str(error))
+                yield done
+                if (failures := 0 if done.error is None else failures + 1) == MOST_FAILURES_IN_A_ROW:
+                    raise TokenglassError(f"The endpoint failed {failures} times in a row. {done.error}")
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _ask(self, job: Job, choice: int) -> Run:
+        request = self.model.request(job.prompt, raw=job.raw, system=job.system, documents=job.documents, **job.asking)
+        try:
+            return self.model.start(self.model.prepare(request, job.settings), choice=choice).run
+        except RunFailed as failure:
+            return failure.run
+
+
+def runner_for(model: object) -> Runner:
+    if isinstance(model, Model):
+        return Local(model)
+    if isinstance(model, RemoteModel):
+        return Remote(model)
+    if isinstance(model, Runner):
+        return model
+    raise InputError(f"{model!r:.80} is not a model. Give what tokenglass.load or tokenglass.connect returns.")

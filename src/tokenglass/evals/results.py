@@ -1,0 +1,188 @@
+"""The result of an evaluation, and finding it again. Nothing here loads a model."""
+
+import os
+import re
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from rich.console import RenderableType
+
+from tokenglass.errors import InputError
+from tokenglass.evals import sheet
+from tokenglass.evals.rates import Interval, rate_interval
+from tokenglass.evals.sheet import CaseResult, Head, Paired
+from tokenglass.explain.report import Report
+from tokenglass.files import read_json
+from tokenglass.folders import data_folder
+from tokenglass.notices import announce
+from tokenglass.runs.record import Run
+from tokenglass.runs.store import Store
+
+_PREFIX = re.compile(r"[0-9a-f]{1,12}")
+Folder = str | os.PathLike[str] | None
+
+
+class Home:
+    """The folder that holds results and the store of their runs. A scratch one goes when nothing refers to it."""
+
+    def __init__(self, folder: Folder = None, *, scratch: bool = False) -> None:
+        if scratch:
+            folder = tempfile.mkdtemp(prefix="tokenglass-")
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        self.scratch, self.folder = scratch, data_folder() if folder is None else Path(folder).expanduser()
+        self.store = Store(self.folder)
+
+    def path(self, name: str) -> Path:
+        return self.folder / "evals" / f"{name}.sqlite"
+
+    def paths(self, prefix: str = "") -> list[Path]:
+        return sorted((self.folder / "evals").glob(f"{prefix}*.sqlite"))
+
+
+@dataclass(frozen=True)
+class Totals:
+    cases: int
+    done: int  # cases, those that ended in an error included
+    errors: int
+    samples: int
+    passed: int
+    cut: int  # samples that a length limit ended
+    pass_rate: float | None  # the mean score of the cases that are done; an error scores 0
+    interval: Interval | None
+
+
+class Evaluation(Report):
+    """Its cases stay on disk. It is true if every case was answered and any threshold was met."""
+
+    def __init__(self, home: Home, path: Path) -> None:
+        self.home, self.path = home, path
+        with sheet.opened(path) as db:
+            self.head = sheet.read_head(db)
+        self.id = self.head.id
+
+    @cached_property
+    def totals(self) -> Totals:
+        query = """SELECT count(*), count(score), total(error), total(samples), total(passed), total(cut),
+            total(score), total(score * score) FROM cases"""
+        with sheet.opened(self.path) as db:
+            *counts, total, squares = db.execute(query).fetchone()
+        cases, done, errors, samples, passed, cut = map(int, counts)
+        if not done:
+            return Totals(cases, 0, 0, 0, 0, 0, None, None)
+        rate, interval = round(total / done, 12), rate_interval(done, total, squares, samples)
+        return Totals(cases, done, errors, samples, passed, cut, rate, interval)
+
+    @property
+    def pass_rate(self) -> float | None:
+        return self.totals.pass_rate
+
+    @property
+    def interval(self) -> Interval | None:
+        return self.totals.interval
+
+    @property
+    def against(self) -> Paired | None:
+        return self.head.against
+
+    @property
+    def finished(self) -> bool:
+        return self.totals.done == self.totals.cases
+
+    @property
+    def meets_threshold(self) -> bool:
+        return (self.pass_rate or 0) >= (self.head.threshold or 0)
+
+    def __bool__(self) -> bool:
+        return self.finished and not self.totals.errors and self.meets_threshold
+
+    def results(self, offset: int = 0, limit: int | None = None, failed: bool = False) -> Iterator[CaseResult]:
+        """The cases that are done, in the file's order. `failed` keeps those with a failed sample or an error."""
+        query = "SELECT result FROM cases WHERE score < ? ORDER BY number LIMIT ? OFFSET ?"
+        with sheet.opened(self.path) as db:
+            for (stored,) in db.execute(query, [1 if failed else 2, -1 if limit is None else limit, offset]):
+                yield sheet.as_result(stored)
+
+    def run(self, run_id: str) -> Run:
+        """A run that the result names. The runs of a result that came from a file are looked for in the store."""
+        try:
+            return self.home.store.get(run_id)
+        except InputError:
+            return Store().get(run_id)
+
+    def summary(self) -> dict[str, Any]:
+        head, totals = msgspec.to_builtins((self.head, self.totals), str_keys=True)
+        return {"format": sheet.FORMAT, **head, **totals, "finished": self.finished, "ok": bool(self)}
+
+    def to_data(self) -> dict[str, Any]:
+        return self.summary() | {"results": msgspec.to_builtins(list(self.results()))}
+
+    def __rich__(self) -> RenderableType:
+        from tokenglass.evals.drawing import draw_evaluation
+
+        return draw_evaluation(self)
+
+
+ResultRef = Evaluation | str | os.PathLike[str]
+
+
+def list_results(folder: Folder = None) -> list[Evaluation]:
+    """Newest first."""
+    home, found = Home(folder), []
+    for path in home.paths():
+        try:
+            found.append(Evaluation(home, path))
+        except InputError as error:
+            announce(str(error))
+    return sorted(found, key=lambda result: result.head.started, reverse=True)
+
+
+def find_result(ref: str, folder: Folder = None) -> Evaluation:
+    """By its id, the start of one, or `last`. It opens no other file, so `ref` may come from a stranger."""
+    home = Home(folder)
+    if ref == "last" and (results := list_results(folder)):
+        return results[0]
+    paths = home.paths(ref) if _PREFIX.fullmatch(ref) else []
+    if len(paths) != 1:
+        many = f"{len(paths)} results have ids that start with" if paths else "There is no result named"
+        raise InputError(f"{many} {ref!r:.200}. See them with `tokenglass eval --list`.")
+    return Evaluation(home, paths[0])
+
+
+def _from_json(path: Path) -> Evaluation:
+    data = read_json(path)
+    if type(data.get("format")) is not int or "results" not in data:
+        raise InputError(f"{path} is not an evaluation's result. Write one with `tokenglass eval --json`.")
+    sheet.refuse_newer(data["format"], path)
+    try:
+        head = msgspec.convert({f.name: data[f.name] for f in fields(Head) if f.name in data}, Head)
+        results = msgspec.convert(data["results"], list[CaseResult])
+        msgspec.json.encode((head, results))
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InputError(f"{path} is not a valid result ({error!s:.200}). Get a fresh copy.") from None
+    sound = all(0 <= result.score <= 1 and (result.samples or result.error) for result in results)
+    if not sound or not len(results) == len({result.key for result in results}) == data.get("cases"):
+        raise InputError(f"{path} is unfinished or was edited: its cases do not add up. Get a fresh copy.")
+    home = Home(scratch=True)
+    with sheet.opened(home.path("read"), create=True) as db:
+        sheet.write_head(db, head)
+        for number, result in enumerate(results):
+            sheet.write_result(db, number, result)
+    return Evaluation(home, home.path("read"))
+
+
+def open_result(ref: ResultRef) -> Evaluation:
+    """The result that an id, the start of one, `last` or a JSON file names."""
+    if isinstance(ref, Evaluation):
+        return ref
+    if not isinstance(ref, str | os.PathLike):
+        raise InputError(f"{ref!r:.80} does not name a result. Give an id, last, or a file that --json wrote.")
+    if isinstance(ref, str) and (ref == "last" or not os.path.lexists(ref)):
+        return find_result(ref)
+    return _from_json(Path(ref))
