@@ -6,17 +6,18 @@ from dataclasses import dataclass
 
 from rich.console import RenderableType
 from rich.filesize import decimal
-from rich.table import Table
 
 from tokenglass.api.blueprint import Variant, draw_up
 from tokenglass.api.names import table_path
 from tokenglass.checkpoints.finding import find_checkpoint
 from tokenglass.errors import InputError
+from tokenglass.explain.count_description import CountDescription, describe_counts
+from tokenglass.explain.facts import facts
 from tokenglass.explain.report import Report
 from tokenglass.kernels.machine import default_threads
+from tokenglass.models.ngram_file import is_ngram
 from tokenglass.models.weights import bytes_in_memory
 from tokenglass.runs.record import Identity, Numerics
-from tokenglass.text.visible import harmless
 
 SLOTS = 32  # a page of this many positions has no padding
 
@@ -59,20 +60,16 @@ class Description(Report):
             **{f"{part} hash": getattr(self.model, part) for part in ("weights", "config", "tokenizer", "adapter")},
             "template hash": self.model.template or "none: prompts are run raw",
         }
-        table = Table.grid(padding=(0, 2))
-        table.add_column(style="dim", no_wrap=True)
-        table.add_column(overflow="fold")
-        for name, value in rows.items():
-            if value:
-                table.add_row(name, harmless(value))
-        return table
+        return facts(rows)
 
 
-def describe(name: str, revision: str | None, variant: Variant) -> Description:
+def describe(name: str, revision: str | None, variant: Variant) -> Description | CountDescription:
     """This downloads the model if need be, and makes every check that loading it would."""
     if table_path(name):
         raise InputError(f"{name} is a table model, which has no shape to describe. Open the file to read its rules.")
-    blueprint = draw_up(find_checkpoint(name, revision), variant)
+    if is_ngram(checkpoint := find_checkpoint(name, revision)) and variant == Variant():
+        return describe_counts(checkpoint)
+    blueprint = draw_up(checkpoint, variant)
     a, found, types = blueprint.architecture, blueprint.plan, Counter[str]()
     for key, kind in blueprint.kinds.items():
         types[kind] += math.prod(found.weights[key].shape)

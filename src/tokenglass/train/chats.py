@@ -20,9 +20,9 @@ class ChatFormat:
     date: str  # what a template is told is now: fixed, so that a resumed training sees the same ids
 
     def _ids(self, chat: Chat, length: int, asking: bool) -> tuple[int, ...]:
-        request = chat_request(self.language, chat.messages[:length])
+        request = chat_request(self.language, chat.messages[:length], tools=chat.tools)
         variables = request.variables | {"add_generation_prompt": asking}
-        request = replace(request, tools=chat.tools, variables=variables, date=self.date)
+        request = replace(request, variables=variables, date=self.date)
         return assemble(request, self.language.tokenizer).prompt.ids
 
     def _turns(self, chat: Chat) -> Iterator[tuple[tuple[int, ...], int]]:
