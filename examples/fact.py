@@ -23,7 +23,7 @@ REWORDED = [
 
 
 def ask(model: tg.Model, *documents: tg.Document) -> tg.Run:
-    return model.chat(QUESTION, system=SYSTEM, documents=documents, temperature=0, max_tokens=20)
+    return model.chat(QUESTION, system=SYSTEM, documents=documents, temperature=0, seed=1, max_tokens=20)
 
 
 with tempfile.TemporaryDirectory() as scratch:

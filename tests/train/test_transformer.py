@@ -105,8 +105,8 @@ def test_lora_gives_a_whole_model_and_an_adapter_and_why_says_parameters(write, 
     trained = tg.train_transformer(data, out, parent=llama_folder, lora=True, learning_rate=0.02, explain=True, threads=1)
     assert {t.name.split(".")[-2] for t in trained.lesson.tensors if t.moved} == {"lora_B"}  # A waits until B is not 0
     assert json.loads((out / "training.json").read_text())["parent"] == asdict(llama.identity)
-    tuned, before = tg.load(out), llama.chat("Colour?", temperature=0, max_tokens=4)
-    after = tuned.chat("Colour?", temperature=0, max_tokens=4)
+    tuned, before = tg.load(out), llama.chat("Colour?", temperature=0, seed=1, max_tokens=4)
+    after = tuned.chat("Colour?", temperature=0, seed=1, max_tokens=4)
     assert after.text == "red" != before.text
     compared = tg.why(before, after, model=[llama, tuned])
     assert [change.location for change in (*compared.changed, *compared.causes)] == ["parameters"] * 2
