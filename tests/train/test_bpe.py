@@ -26,7 +26,10 @@ def test_each_merge_is_the_most_frequent_pair_and_saves_what_is_reported(prose, 
     words = [[bytes([byte]) for byte in word.encode()] for word in regex.findall(GPT2_RULE, text)]
     assert [merge.id for merge in trained.merges] == list(range(256, 296))
     for merge in trained.merges:
-        pairs, pair = Counter(p for word in words for p in pairwise(word)), tuple(map(piece_bytes, (merge.left, merge.right)))
+        pairs, pair = (
+            Counter(p for word in words for p in pairwise(word)),
+            tuple(map(piece_bytes, (merge.left, merge.right))),
+        )
         assert pairs[pair] == max(pairs.values())
         words = [joined(word, pair) for word in words]
         assert merge.tokens_after == sum(map(len, words))
@@ -45,7 +48,9 @@ def test_the_folder_serves_other_commands_and_is_not_overwritten_unasked(cli, wr
     (out / "notes.txt").write_text("mine")
     status, _, err = cli("train", "bpe", other, "--out", out / "tokenizer.json")
     assert (status, "--force" in err, (out / "tokenizer.json").read_bytes()) == (2, True, before)
-    assert "high" in {m["token"] for m in json.loads(cli("train", "bpe", other, "--out", out, "--force", "--json")[1])["merges"]}
+    assert "high" in {
+        m["token"] for m in json.loads(cli("train", "bpe", other, "--out", out, "--force", "--json")[1])["merges"]
+    }
     assert (out / "tokenizer.json").read_bytes() != before
     assert (out / "notes.txt").read_text() == "mine"
     assert cli("train", "bpe", corpus, "--out", corpus / "below")[0] == 2

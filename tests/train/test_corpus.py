@@ -20,7 +20,12 @@ SEEN = "".join(a + b for a in PARTS for b in PARTS) * 2
 
 @pytest.mark.parametrize(("name", "text"), [("a.txt", "é one\ntwo\n"), ("a.JSONL", f"{CHAT}\n\n{CHAT}\n")])
 def test_however_a_file_was_saved_it_is_the_same_data(tmp_path, name, text):
-    forms = text.encode(), codecs.BOM_UTF8 + text.encode(), text.replace("\n", "\r\n").encode("utf-16"), b"x" + text.encode()
+    forms = (
+        text.encode(),
+        codecs.BOM_UTF8 + text.encode(),
+        text.replace("\n", "\r\n").encode("utf-16"),
+        b"x" + text.encode(),
+    )
     hashes = []
     for data in forms[: 4 if name == "a.txt" else 3]:
         (tmp_path / name).write_bytes(data)

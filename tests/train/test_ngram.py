@@ -17,12 +17,12 @@ from tokenglass.models.ngram import Level, logs
 from tokenglass.models.ngram_file import write_levels
 
 SAMPLE = Path(__file__).parents[1] / "samples/ngram-1"
-FACTS = ["the cat sees the dog ."] * 5 + ["the cat eats the fish ."] * 33 + ["a cow eats the grass ."] * 12
+FACTS = "the cat sees the dog .\n" * 5 + "the cat eats the fish .\n" * 33 + "a cow eats the grass .\n" * 12
 
 
 @pytest.fixture
 def counts(write, tmp_path):
-    def train(text="\n".join(FACTS), name="counts", **options):
+    def train(text=FACTS, name="counts", **options):
         return tg.train_ngram(write(text), tmp_path / name, **options).folder
 
     return train
@@ -99,13 +99,17 @@ def test_probabilities_are_those_of_the_textbook(counts, order, smoothing):
     for ids in (rows[0], model.tokenizer.encode("<bos>e e d zebra a b<eos>").ids):
         for at, row in enumerate(np.exp(model.logits(ids[:-1])), 1):
             context = tuple(ids[max(0, at - order + 1) : at])
-            expected = by_the_book(rows, order, smoothing, network.vocabulary, network.config.discounts, context, ids[at])
+            expected = by_the_book(
+                rows, order, smoothing, network.vocabulary, network.config.discounts, context, ids[at]
+            )
             assert row[ids[at]] == pytest.approx(expected, rel=1e-5)
             assert row.sum() == pytest.approx(1) or (smoothing == "none" and not row.any())
 
 
 def test_the_held_out_loss_is_what_score_gives(prose, tmp_path):
-    held = tg.train_ngram(prose, tmp_path, tokenizer="bpe", vocab_size=300, smoothing="kneser-ney", held_out=0.1).held_out
+    held = tg.train_ngram(
+        prose, tmp_path, tokenizer="bpe", vocab_size=300, smoothing="kneser-ney", held_out=0.1
+    ).held_out
     size = round(held.loss * held.tokens / math.log(2) / held.bits_per_byte)
     (scored,) = tg.score(tg.load(tmp_path), prose.read_bytes()[-size:].decode()).texts
     assert (len(scored.tokens), math.log(scored.perplexity)) == (held.tokens, pytest.approx(held.loss, abs=1e-5))
@@ -134,7 +138,11 @@ def test_it_works_with_the_other_commands(cli, counts):
     ]:
         status, out, _ = cli(*command)
         assert (status, expected in out) == (0, True), command
-    for command in (["show", ids[0], "--inside"], ["run", "a", "-m", folder, "--quantize", "q8"], ["bench", "-m", folder]):
+    for command in (
+        ["show", ids[0], "--inside"],
+        ["run", "a", "-m", folder, "--quantize", "q8"],
+        ["bench", "-m", folder],
+    ):
         assert cli(*command)[0] == 2
 
 
@@ -153,7 +161,7 @@ def test_counting_needs_no_extra_and_the_transformer_says_how_to_get_it(write, t
         "from tokenglass.cli.main import invoke\n"
         "print([invoke(['train', kind, sys.argv[1], '--out', sys.argv[1] + kind]) for kind in sys.argv[2:]])"
     )
-    arguments = [sys.executable, "-c", code, write("\n".join(FACTS)), "bpe", "ngram", "transformer"]
+    arguments = [sys.executable, "-c", code, write(FACTS), "bpe", "ngram", "transformer"]
     done = subprocess.run(arguments, capture_output=True, encoding="utf-8", check=True)
     assert done.stdout.endswith("[0, 0, 2]\n")
     assert "pip install 'tokenglass[train]'" in done.stderr

@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import tokenglass as tg
+from tokenglass.checkpoints.safetensors import read_tensors
 from tokenglass.train.curve import known_trainings, read_curve
 from tokenglass.train.learner import Learner
 
@@ -58,6 +60,9 @@ def test_tuning_with_dropout_resumes_exactly_after_ctrl_c(prose, tmp_path, lora)
     with pytest.raises(KeyboardInterrupt):
         tg.train_transformer(prose, tmp_path / "stopped", progress=stop_at(2), save_every=100, **options)
     assert len(read_curve(tmp_path / "stopped").points) == 2
+    if lora:
+        with pytest.raises(tg.InputError, match="not opened unasked"):
+            tg.train_transformer(prose, shutil.copytree(tmp_path / "stopped", tmp_path / "stranger"), resume=True)
     tg.train_transformer(prose, tmp_path / "stopped", resume=True)
     tg.train_transformer(prose, tmp_path / "unbroken", **options)
     assert_same(tmp_path / "stopped", tmp_path / "unbroken")
@@ -130,7 +135,11 @@ def test_the_sample_of_format_1_resumes_and_a_finished_training_stays_as_it_is(c
         (lambda folder, _: tiny.edit_json(folder / "loss-curve.json", format=2), [], "Upgrade"),
         (lambda folder, _: tiny.edit_json(folder / "loss-curve.json", points=[{"step": 1}]), [], "damaged"),
         (lambda folder, _: (folder / "training/state.safetensors").write_bytes(b"\x80\x04junk"), [], "damaged"),
-        (lambda f, _: save_file({"x": torch.zeros(1)}, f / "training/state.safetensors", {"format": "2"}), [], "Upgrade"),
+        (
+            lambda f, _: save_file({"x": torch.zeros(1)}, f / "training/state.safetensors", {"format": "2"}),
+            [],
+            "Upgrade",
+        ),
     ],
 )
 def test_what_cannot_be_resumed_is_explained_and_left_alone(cli, write, sample, damage, arguments, message):
@@ -140,6 +149,14 @@ def test_what_cannot_be_resumed_is_explained_and_left_alone(cli, write, sample, 
     status, _, err = cli("train", "transformer", data, "--out", sample, "--resume", *arguments)
     assert (status, message in err) == (2, True), err
     assert (sample / "model.safetensors").read_bytes() == (SAMPLES / "checkpoint-1/model.safetensors").read_bytes()
+
+
+def test_weights_that_are_saved_anew_during_a_load_are_not_mixed_with_the_old(write, sample):
+    os.utime(sample / "model.safetensors", (0, 0))
+    tensor = read_tensors(sample / "model.safetensors")["model.norm.weight"]
+    tg.train_transformer(write(CATS), sample, resume=True)
+    with pytest.raises(tg.ModelError, match="changed while it was being read"):
+        tensor.floats()
 
 
 def test_a_count_model_in_its_place_leaves_nothing_of_a_checkpoint(write, sample):

@@ -28,13 +28,16 @@ def test_worked_example_9_a_sequence_is_its_prefixes_and_their_targets(write, tm
     tiny.edit_json(tmp_path / "words/tokenizer.json", post_processor=None)
     tiny.edit_json(tmp_path / "words/tokenizer_config.json", eos_token=None)
     lessons = [
-        tg.train_transformer(write(text), explain=True, tokenizer=words, **SMALL).lesson for text in ("f g h i", "f g a b")
+        tg.train_transformer(write(text), explain=True, tokenizer=words, **SMALL).lesson
+        for text in ("f g h i", "f g a b")
     ]
     assert [(pair.prefix, pair.target) for pair in lessons[0].pairs] == [((8,), 9), ((8, 9), 10), ((8, 9, 10), 11)]
     assert lessons[0].pairs[0].loss == lessons[1].pairs[0].loss
     assert lessons[0].loss == pytest.approx(np.mean([pair.loss for pair in lessons[0].pairs]))
     assert lessons[0].loss_after < lessons[0].loss
-    assert math.hypot(*(t.gradient_norm for t in lessons[0].tensors)) == pytest.approx(min(1, lessons[0].gradient_norm), rel=1e-4)
+    assert math.hypot(*(t.gradient_norm for t in lessons[0].tensors)) == pytest.approx(
+        min(1, lessons[0].gradient_norm), rel=1e-4
+    )
     status, out, _ = cli("train", "transformer", write("f g h i"), "--explain", "--tokenizer", words, "--threads", 1)
     assert status == 0
     assert all(text in out for text in ("·f·g·h", "The loss is", "Its length is", "embed_tokens"))
@@ -102,7 +105,9 @@ def test_a_new_model_learns_to_chat(write, tmp_path):
 
 def test_lora_gives_a_whole_model_and_an_adapter_and_why_says_parameters(write, tmp_path, llama_folder, llama):
     out, data = tmp_path / "m", write([chat("Colour?", "red")], "c.jsonl")
-    trained = tg.train_transformer(data, out, parent=llama_folder, lora=True, learning_rate=0.02, explain=True, threads=1)
+    trained = tg.train_transformer(
+        data, out, parent=llama_folder, lora=True, learning_rate=0.02, explain=True, threads=1
+    )
     assert {t.name.split(".")[-2] for t in trained.lesson.tensors if t.moved} == {"lora_B"}  # A waits until B is not 0
     assert json.loads((out / "training.json").read_text())["parent"] == asdict(llama.identity)
     tuned, before = tg.load(out), llama.chat("Colour?", temperature=0, seed=1, max_tokens=4)
@@ -142,7 +147,9 @@ def test_steps_are_adamw_on_the_clipped_gradient_however_the_batch_is_divided(wr
         loss = model(labels.clamp(min=0), labels=labels).loss
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
-        assert (point.loss, point.gradient_norm, point.learning_rate) == pytest.approx((loss.item(), norm.item(), rate), rel=1e-4)
+        assert (point.loss, point.gradient_norm, point.learning_rate) == pytest.approx(
+            (loss.item(), norm.item(), rate), rel=1e-4
+        )
         for group in optimizer.param_groups:
             group["lr"] = rate
         optimizer.step()
@@ -182,6 +189,8 @@ def test_the_rate_warms_up_and_decays_and_a_pass_covers_the_text():
 )
 def test_a_wrong_request_is_explained(cli, write, tmp_path, llama_folder, arguments, message):
     arguments = [llama_folder if word == "PARENT" else word for word in arguments]
-    status, _, err = cli("train", "transformer", write([chat("a", "b")], "c.jsonl"), "--out", tmp_path / "m", *arguments)
+    status, _, err = cli(
+        "train", "transformer", write([chat("a", "b")], "c.jsonl"), "--out", tmp_path / "m", *arguments
+    )
     assert (status, message in err) == (2, True), err
     assert not (tmp_path / "m").exists()

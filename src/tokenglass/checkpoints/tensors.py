@@ -1,5 +1,6 @@
 """Where a tensor lies in a file. It is read in pieces, on demand, and never widened as a whole."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,10 @@ def widen(bits: NDArray[Any], kind: str) -> NDArray[np.float32]:
     return np.asarray(wide, np.float32)
 
 
+def stamp_of(stat: os.stat_result) -> tuple[int, int]:
+    return stat.st_size, stat.st_mtime_ns
+
+
 @dataclass(frozen=True)
 class Tensor:
     name: str
@@ -28,13 +33,14 @@ class Tensor:
     path: Path
     offset: int
     size: int
+    stamp: tuple[int, int] | None = None  # of the file: a training may replace it with one of the very same layout
 
     def read(self, start: int, size: int) -> NDArray[np.uint8]:
         data = np.empty(size, np.uint8)
         try:
             with self.path.open("rb") as file:
                 file.seek(self.offset + start)
-                if file.readinto(data.data) == size:
+                if file.readinto(data.data) == size and self.stamp in (None, stamp_of(os.fstat(file.fileno()))):
                     return data
         except OSError as error:
             raise ModelError(f"Cannot read {self.path}: {error.strerror}. Check the file.") from None

@@ -1,5 +1,6 @@
 """`tokenglass train`"""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -167,6 +168,7 @@ def transformer(
       tokenglass train transformer chats.jsonl --from HuggingFaceTB/SmolLM2-135M-Instruct --lora --out tuned
     """
     given = {name: value for name, value in locals().items() if name not in ("as_json", "explain", "lines")}
+    os.environ.setdefault("GOMP_SPINCOUNT", "20000")  # or, on a busy machine, torch's threads spin more than they work
 
     from tokenglass.train.transformer import train_transformer
 

@@ -1,7 +1,8 @@
 """A count model: the next token's probability is its share of what followed the same context in a text."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Annotated, Literal
 
 import msgspec
@@ -51,8 +52,13 @@ class Evidence:
     context: tuple[int, ...]
     followers: Integers
     counts: Integers
-    weight: float  # the probability that this context shares out
-    shares: Doubles
+    shares: Doubles  # of `offered`
+    passed: float  # the share of it that goes on to the next shorter context
+    offered: float = 1.0  # the probability that the longer contexts left
+
+    @property
+    def weight(self) -> float:
+        return self.offered * (1 - self.passed)
 
 
 def logs(x: Doubles) -> Doubles:
@@ -76,6 +82,7 @@ class Ngram:
         self.vocabulary, self.context, self.capacity = config.vocab_size, config.context, capacity
         self.page_shape = PageShape(0, 1, 1, slots)
         self._never = [] if config.bos_token_id in (None, config.eos_token_id) else [config.bos_token_id]
+        self._alone = lru_cache(maxsize=256)(self._weigh)  # short contexts have the most followers, and recur most
 
     def followers(self, context: Sequence[int]) -> tuple[Integers, Integers]:
         """The tokens that followed a context, and their counts."""
@@ -106,14 +113,17 @@ class Ngram:
             return (counts - np.array(discounts)[kinds]) / total, (once + twice + more) / total
         return counts / total, 0.0
 
+    def _weigh(self, context: tuple[int, ...]) -> Evidence:
+        followers, counts = self.followers(context)
+        shares, passed = self._smoothed(counts, len(context)) if len(counts) else (np.zeros(0), 1.0)
+        return Evidence(context, followers, counts, shares, passed)
+
     def evidence(self, context: tuple[int, ...]) -> tuple[list[Evidence], float]:
         """From the longest context down, and then the probability that is left to share evenly."""
         found, left = [], 1.0
         for start in range(len(context) + 1):
-            followers, counts = self.followers(context[start:])
-            shares, passed = self._smoothed(counts, len(context) - start) if len(counts) else (np.zeros(0), 1.0)
-            found.append(Evidence(context[start:], followers, counts, left * (1 - passed), left * shares))
-            left *= passed
+            found.append(replace(self._alone(context[start:]), offered=left))
+            left *= found[-1].passed
             if not left or self.config.smoothing == "none":
                 return found, 0.0
         return found, left
@@ -126,7 +136,7 @@ class Ngram:
         row = np.full(self.vocabulary, self.even_share(left))
         row[self._never] = 0
         for evidence in reversed(found):
-            row[evidence.followers] += evidence.shares
+            row[evidence.followers] += evidence.offered * evidence.shares
         return row
 
     def forward(self, feeds: Sequence[Feed]) -> Logits:

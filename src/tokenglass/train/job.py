@@ -16,6 +16,7 @@ from tokenglass.errors import InputError, ModelError
 from tokenglass.notices import announce
 from tokenglass.train.chats import ChatFormat
 from tokenglass.train.corpus import Corpus, Files, hold_out, read_corpus
+from tokenglass.train.curve import known_trainings
 from tokenglass.train.encoding import Encoder
 from tokenglass.train.material import Material, prepare
 from tokenglass.train.measures import require_held_out
@@ -94,6 +95,8 @@ def new_job(
     job = _job(replace(recipe, held_out=share), provenance, base, language, kept, held)
     if recipe.held_out:
         require_held_out(len(job.material.held_out), corpus)
+    elif held:
+        announce(f"{share:.1%} of the data is held out to test on, and is not learned. --held-out 0 keeps none back.")
     return job
 
 
@@ -127,6 +130,11 @@ def resumed_job(
         )
     base = None
     if was and (parent is not None or revision or recipe.method == "lora"):
+        if parent is None and not was.revision and str(folder.resolve()) not in (t.folder for t in known_trainings()):
+            raise InputError(
+                f"{folder} came from elsewhere and names its parent at {was.name}, which is not opened unasked. "
+                "Give that model with --from."
+            )
         base = _base(
             was.name if parent is None else parent, revision or (was.revision if parent in (None, was.name) else None)
         )

@@ -21,6 +21,7 @@ from tokenglass.train.output import Output
 from tokenglass.train.saving import save
 
 CHECKS, MOST_APART = 10, 200  # in a training; steps
+WORTH_THREADS = 2e8  # parameters times positions, in a step
 WORK_PER_SAVE = 10  # a large model is saved less often, so that saving stays a small part of the time
 
 
@@ -34,6 +35,13 @@ def torch_borrowed(threads: int) -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(before)
+
+
+def spare_threads(learner: Learner) -> None:
+    """Threads that share tiny products spend longer waiting for each other than computing."""
+    positions = sum(len(example.inputs) for example in learner.batch(1))
+    if positions * sum(parameter.numel() for parameter in learner.model.parameters()) < WORTH_THREADS:
+        torch.set_num_threads(1)
 
 
 @dataclass

@@ -3,7 +3,6 @@
 import math
 import os
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import cast, get_args
 
 import numpy as np
@@ -13,7 +12,7 @@ from tokenglass.checkpoints.folder import WEIGHTS
 from tokenglass.errors import InputError
 from tokenglass.explain.facts import facts
 from tokenglass.explain.report import Report
-from tokenglass.models.ngram import HIGHEST_ORDER, Evidence, Ngram, NgramConfig, Smoothing
+from tokenglass.models.ngram import HIGHEST_ORDER, Ngram, NgramConfig, Smoothing
 from tokenglass.models.ngram_file import write_levels
 from tokenglass.sampling.settings import whole
 from tokenglass.train.corpus import Corpus, Files, hold_out, read_corpus
@@ -50,19 +49,20 @@ class TrainedNgram(Report):
         )
 
 
-def _probability(model: Ngram, found: list[Evidence], left: float, token: int) -> float:
+def _probability(model: Ngram, context: tuple[int, ...], token: int) -> float:
+    """One entry of `model.probabilities`, without the work of the whole row."""
+    found, left = model.evidence(context)
     places = ((e, int(e.followers.searchsorted(token))) for e in found)
-    shares = (float(e.shares[n]) for e, n in places if n < len(e.followers) and e.followers[n] == token)
+    shares = (e.offered * float(e.shares[n]) for e, n in places if n < len(e.followers) and e.followers[n] == token)
     return sum(shares) + model.even_share(left, token)
 
 
 def _test(model: Ngram, encoder: Encoder, held: Corpus) -> HeldOut:
     encoded, losses = encoder.framed(held.texts, eos=held.lines), []
-    evidence = lru_cache(maxsize=64)(model.evidence)
     for n in range(len(encoded.ends)):
         ids = encoded.text(n).tolist()
         for at in range(1, len(ids)):
-            probability = _probability(model, *evidence(model.context_at(ids, at)), ids[at])
+            probability = _probability(model, model.context_at(ids, at), ids[at])
             losses.append(-math.log(probability) if probability else math.inf)
     require_held_out(len(losses), held)
     return held_out_result(math.fsum(losses), np.delete(encoded.ids, encoded.starts), encoder)

@@ -132,7 +132,7 @@ def train_transformer(
             _weigh_data(job)
 
     from tokenglass.train.learner import Learner
-    from tokenglass.train.loop import Loop, torch_borrowed
+    from tokenglass.train.loop import Loop, spare_threads, torch_borrowed
     from tokenglass.train.saving import restore
 
     recipe, origin, lesson = job.recipe, job.provenance.parent, None
@@ -144,6 +144,8 @@ def train_transformer(
         if output and output.owned:
             curve = restore(learner, output.folder, threads)
             announce(f"The checkpoint has {len(curve.points):,} of its {recipe.steps:,} steps.")
+        elif threads is None:
+            spare_threads(learner)
         loop = Loop(learner, curve, output, progress or (lambda *_: None))
         if len(curve.points) == recipe.steps:
             loop.test()

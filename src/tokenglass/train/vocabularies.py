@@ -28,6 +28,7 @@ CHAT_TEMPLATE = (
     "{% if add_generation_prompt %}assistant:\n{% endif %}"
 )
 _CONTROL = re.compile(f"{BOS}|{EOS}|{UNKNOWN}")
+_ENDLESS = re.compile(r"(\S{2048}|\s{2048})")  # the library's work grows with the square of a word's length
 Pair = tuple[str, str]
 
 
@@ -48,7 +49,7 @@ def learn_merges(texts: Sequence[str], vocab_size: int) -> list[Pair]:
         vocab_size=room, min_frequency=2, show_progress=False, initial_alphabet=list(BYTE_SYMBOLS.values())
     )
     pieces = (piece for text in texts for block in blocks(text) for piece in _CONTROL.split(block))
-    learner.train_from_iterator(pieces, trainer)
+    learner.train_from_iterator((part for piece in pieces for part in _ENDLESS.split(piece)), trainer)
     return [(left, right) for left, right in json.loads(learner.to_str())["model"]["merges"]]
 
 
