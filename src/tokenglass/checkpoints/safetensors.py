@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from tokenglass.checkpoints.tensors import Tensor, incomplete, stamp_of
+from tokenglass.checkpoints.tensors import Tensor, incomplete
 from tokenglass.errors import InputError, ModelError
 from tokenglass.files import parse_json
 from tokenglass.kernels import blocks
@@ -64,7 +64,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         needed = math.prod(entry.shape) * blocks.FLOAT_BYTES[kind] if entry.dtype in KINDS else max(0, stop - begin)
         if begin != end or stop - begin != needed or entry.dtype in blocks.KINDS:
             raise _damaged(path, f"the place of {name} does not fit its type and shape")
-        tensors[name], end = Tensor(name, kind, entry.shape, path, start + begin, needed, stamp_of(stat)), stop
+        tensors[name], end = Tensor(name, kind, entry.shape, path, start + begin, needed, stat), stop
     if size < start + end:
         raise incomplete(path, start + end, size)
     if size > start + end:

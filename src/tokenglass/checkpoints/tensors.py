@@ -1,7 +1,7 @@
 """Where a tensor lies in a file. It is read in pieces, on demand, and never widened as a whole."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +21,6 @@ def widen(bits: NDArray[Any], kind: str) -> NDArray[np.float32]:
     return np.asarray(wide, np.float32)
 
 
-def stamp_of(stat: os.stat_result) -> tuple[int, int]:
-    return stat.st_size, stat.st_mtime_ns
-
-
 @dataclass(frozen=True)
 class Tensor:
     name: str
@@ -33,14 +29,18 @@ class Tensor:
     path: Path
     offset: int
     size: int
-    stamp: tuple[int, int] | None = None  # of the file: a training may replace it with one of the very same layout
+    stat: os.stat_result | None = field(default=None, compare=False)  # of the file, when its header was read
+
+    def _replaced(self, now: os.stat_result) -> bool:
+        """Training puts a new file of the same layout in its place. Some file systems change inodes without cause."""
+        return bool(self.stat and self.stat.st_ino != now.st_ino and self.stat.st_mtime_ns != now.st_mtime_ns)
 
     def read(self, start: int, size: int) -> NDArray[np.uint8]:
         data = np.empty(size, np.uint8)
         try:
             with self.path.open("rb") as file:
                 file.seek(self.offset + start)
-                if file.readinto(data.data) == size and self.stamp in (None, stamp_of(os.fstat(file.fileno()))):
+                if file.readinto(data.data) == size and not self._replaced(os.fstat(file.fileno())):
                     return data
         except OSError as error:
             raise ModelError(f"Cannot read {self.path}: {error.strerror}. Check the file.") from None
