@@ -72,4 +72,6 @@ def test_the_hash_is_remembered_until_the_file_changes(path, monkeypatch, tmp_pa
         assert hashes.hash_of_weights(tensors, 1) == before
     (changed := tmp_path / "changed").write_bytes(path.read_bytes()[:-1] + b"\1")
     changed.replace(path)
-    assert hashes.hash_of_weights(tensors, 1) != before
+    assert hashes.hash_of_weights(read_tensors(path).values(), 1) != before
+    with pytest.raises(tg.ModelError, match="changed while it was being read"):
+        hashes.hash_of_tensor(next(iter(tensors)))
