@@ -68,3 +68,11 @@ def test_passages_leave_room_for_the_answer(cli, folder, llama_folder, context):
 def test_no_room_for_any_passage_is_an_error(cli, folder, llama_folder):
     status, _, err = cli("run", "Hotel limit?", "--doc", folder, "-m", llama_folder, "--context", 40)
     assert (status, "no room for a passage" in err) == (2, True)
+
+
+def test_why_checks_a_passage_against_its_own_lines(cli, folder, llama_folder):
+    words = ["Hotel limit?", "--doc", folder, "-m", llama_folder, "--max-tokens", 1, "--seed", 1, "--json"]
+    ids, file = [json.loads(cli("run", *words)[1])["id"] for _ in "ab"], folder / "hr" / "a.md"
+    for old, new, stale in [("interest", "note", []), ("200", "250", ["external_data"])]:
+        file.write_bytes(file.read_bytes().replace(old.encode(), new.encode(), 1))
+        assert [change["location"] for change in json.loads(cli("why", *ids, "--json")[1])["changed"]] == stale

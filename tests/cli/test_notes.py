@@ -93,3 +93,12 @@ def test_runs_are_erased_only_with_consent(cli, ask, monkeypatch, terminal, type
     _, out, err = cli("notes", "delete", 1, *flags)
     assert (out, run in err, stored()) == ("Deleted note 1.\n", True, [] if erased else [run])
     assert json.loads(cli("notes", "erase", "biscuit", "--yes", "--json")[1])["erased"] == ([] if erased else [run])
+
+
+def test_a_conversation_that_holds_the_text_is_named_and_kept(cli, llama):
+    for name, text in {"pets": "Note that my dog is Biscuit.", "other": "Hello."}.items():
+        tg.Conversation(llama, name=name, max_tokens=1).send(text)
+    cli("notes", "add", "My dog is Biscuit.")
+    _, out, err = cli("notes", "delete", 1, "--yes", "--json")
+    assert (json.loads(out)["conversations"], "chat --delete pets" in err) == (["pets"], True)
+    assert len(tg.list_conversations()) == 2

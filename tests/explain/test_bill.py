@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from os.path import commonprefix
 
 import pytest
@@ -10,6 +11,7 @@ from tokenglass.api.requests import chat_request
 from tokenglass.context.budget import Budget
 from tokenglass.context.fitting import fit
 from tokenglass.context.history import Summary
+from tokenglass.context.saved import read_conversation, write_conversation
 
 # A chat estimates its cut from the mean framing of a message, which is exact where every role has the same.
 EVEN = "{% for m in messages %}[{{ m.role[0] }}]{{ m.content }}|{% endfor %}[a]"
@@ -124,3 +126,34 @@ def test_files_of_messages(cli, tmp_path, llama, llama_folder, text, encoding):
 def test_bad_input(cli, words, cause):
     status, _, err = cli("bill", *words.split())
     assert (status, cause in err) == (2, True)
+
+
+@pytest.fixture
+def talk(tmp_path, table):
+    """A saved conversation with a document, and a note that goes with its second question alone."""
+    table([{"after": "[a]", "next": {"Yes": 1}}, {"next": {"<end>": 1}}], chat_template=EVEN)
+    tg.Notes().add("The gull is called Margaret.")
+    model = tg.load(tmp_path / "table.json", record=True)
+    chat = tg.Conversation(model, name="talk", system="Be brief.", documents=[tg.Document("d", "Tea")], notes=True)
+    return [chat.send(question) for question in ("One?", "A gull?", "Two?", "Three?", "Four?", "Five?")]
+
+
+def test_a_saved_conversation_is_billed_as_it_was_sent(talk):
+    bill, prompts = tg.bill("talk"), [run.prompt.ids for run in talk]
+    assert 0 < sum(bool(run.request.notes) for run in talk) < len(talk)
+    assert column(bill, "trim", "sent") == [len(ids) for ids in prompts]
+    assert column(bill, "trim", "output") == [len(run.steps) for run in talk]
+    shared = [len(commonprefix(pair)) for pair in zip([(), *prompts], prompts, strict=False)]  # noqa: RUF071
+    assert column(bill, "trim", "reused") == shared
+
+    saved = read_conversation("talk")
+    turns = (replace(turn, started=f"2030-01-01T00:{n * n:02}:00+00:00") for n, turn in enumerate(saved.turns))
+    write_conversation(replace(saved, turns=tuple(turns)))  # pauses of 1, 3, 5, 7 and 9 minutes
+    assert column(tg.bill("last", cache_lifetime=300), "trim", "reused") == [*shared[:4], 0, 0]
+
+
+def test_a_path_in_a_conversation_file_is_not_opened_unasked(talk, tmp_path):
+    file = tmp_path / "home" / "conversations" / "talk.json"
+    with pytest.raises(tg.InputError, match="not opened unasked"):
+        tg.bill(file)
+    assert tg.bill(file, model=tmp_path / "table.json").policies == tg.bill("talk").policies

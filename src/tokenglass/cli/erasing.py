@@ -3,12 +3,16 @@
 import sys
 from collections.abc import Collection, Iterable
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tokenglass.cli.terminal import tell
 from tokenglass.errors import InputError
+
+if TYPE_CHECKING:
+    from tokenglass.runs.holders import Holder
+    from tokenglass.runs.store import Store
 
 SHOWN = 10
 YesOption = Annotated[bool, typer.Option("--yes", help="Erase the runs that hold the text, without asking.")]
@@ -25,17 +29,21 @@ def _agreed(question: str) -> bool:
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-def offer_to_erase(texts: Iterable[str], ids: Collection[str] = (), *, yes: bool, keep_runs: bool) -> dict[str, Any]:
-    """With no terminal to ask on, the runs are kept. Returns the runs that were found and the ids that were erased."""
-    from tokenglass.runs.holders import holders
-    from tokenglass.runs.store import Store
+def _name_conversations(texts: Iterable[str]) -> list[str]:
+    """They are not deleted along with the runs, since each holds much else."""
+    from tokenglass.context.saved import list_conversations, to_data
+    from tokenglass.runs.holders import finder, strings
 
-    require_one_answer(yes, keep_runs)
-    store = Store()
-    found = holders(store, texts, ids)
-    if not found:
-        tell("No stored run holds its text.")
-        return {"holders": [], "erased": []}
+    holds = finder(texts)
+    names = [saved.name for saved in list_conversations() if any(map(holds, strings(to_data(saved))))]
+    for name in names[:SHOWN]:
+        tell(f"The saved conversation {name} holds the text too. To delete it: tokenglass chat --delete {name}")
+    if rest := names[SHOWN:]:
+        tell(f"So do {len(rest):,} more; --json names them all.")
+    return names
+
+
+def _offer(found: "list[Holder]", store: "Store", yes: bool, keep_runs: bool) -> list[str]:
     one = len(found) == 1
     tell("1 stored run holds its text:" if one else f"{len(found):,} stored runs hold its text:")
     for holder in found[:SHOWN]:
@@ -49,4 +57,17 @@ def offer_to_erase(texts: Iterable[str], ids: Collection[str] = (), *, yes: bool
         tell(f"Erased {len(erased):,} run{'s' * (len(erased) != 1)} for good.")
     else:
         tell(f"Kept. To erase {them} later: tokenglass notes erase TEXT, or tokenglass runs delete RUN")
-    return {"holders": [asdict(holder) for holder in found], "erased": erased}
+    return erased
+
+
+def offer_to_erase(texts: Iterable[str], ids: Collection[str] = (), *, yes: bool, keep_runs: bool) -> dict[str, Any]:
+    """With no terminal to ask on, the runs are kept. Returns what holds the text, and the ids that were erased."""
+    from tokenglass.runs.holders import holders
+    from tokenglass.runs.store import Store
+
+    require_one_answer(yes, keep_runs)
+    store, texts = Store(), list(texts)
+    if not (found := holders(store, texts, ids)):
+        tell("No stored run holds its text.")
+    erased = _offer(found, store, yes, keep_runs) if found else []
+    return {"holders": list(map(asdict, found)), "erased": erased, "conversations": _name_conversations(texts)}

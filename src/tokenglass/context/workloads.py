@@ -11,7 +11,7 @@ from tokenglass.context.history import PINNED, Summary, Turn, split_turns, texts
 from tokenglass.context.messages import Message
 from tokenglass.context.saved import Saved
 from tokenglass.errors import InputError
-from tokenglass.runs.record import Request
+from tokenglass.runs.record import Document, Request
 from tokenglass.sampling.settings import whole
 from tokenglass.text.tokenizer import Tokenizer
 
@@ -28,8 +28,15 @@ def planned(turns: int, tokens_per_turn: int, reply_tokens: int, system_tokens: 
     )
 
 
+def _shared(one: Sequence[int], other: Sequence[int]) -> int:
+    return len(commonprefix([one, other]))  # noqa: RUF071
+
+
 def measured(request: Request, tokenizer: Tokenizer) -> Workload:
-    """In real tokens, the template's included. Each turn is measured by itself, so the work grows linearly."""
+    """In real tokens, the template's included. Each turn is measured by itself, so the work grows linearly.
+
+    The request's documents count as opening every prompt, as those do that a chat sends whole.
+    """
     messages = request.messages or ()
     turns = split_turns(messages)
     if not 0 < len(turns) <= MOST_TURNS:
@@ -37,16 +44,14 @@ def measured(request: Request, tokenizer: Tokenizer) -> Workload:
     system = messages[: turns[0].start]
     stand_in = tuple(message | {"content": "a"} for message in system)  # a long one need not be encoded for each turn
 
-    def ids(*given: Message) -> tuple[int, ...]:
-        return assemble(replace(request, messages=given), tokenizer).prompt.ids
-
-    def opening(system: Sequence[Message], a: Sequence[Message] = (_A,), b: Sequence[Message] = (_B,)) -> int:
-        return len(commonprefix([ids(*system, *a), ids(*system, *b)]))  # noqa: RUF071
+    def ids(*given: Message, documents: tuple[Document, ...] = ()) -> tuple[int, ...]:
+        return assemble(replace(request, messages=given, documents=documents), tokenizer).prompt.ids
 
     def output(reply: Message) -> int:
         return sum(tokenizer.count([text for _, text in texts_of(Turn(1, 0, (reply,)))])) + 1  # and the end token
 
-    shared, bare = opening(stand_in), len(ids(*stand_in, _A))
+    opening = _shared(*(ids(*system, question, documents=request.documents) for question in (_A, _B)))
+    shared, bare = _shared(ids(*stand_in, _A), ids(*stand_in, _B)), len(ids(*stand_in, _A))
     sizes = []
     for turn, end in zip(turns, [*(turn.start for turn in turns[1:]), len(messages)], strict=True):
         own = messages[turn.start : end]
@@ -59,9 +64,8 @@ def measured(request: Request, tokenizer: Tokenizer) -> Workload:
             sizes.append(TurnSize(max((call.tokens for call in calls), default=0), tuple(calls)))
         else:
             sizes.append(TurnSize(len(ids(*stand_in, *own, _A)) - bare, tuple(calls)))
-    one, other = ((*Summary(text, 1).messages, _A) for text in "ab")
-    framing, heading = len(ids(*stand_in, *one)) - bare - 1, opening(stand_in, one, other) - shared
-    return Workload(opening(system), tuple(sizes), framing, heading)
+    one, other = (ids(*stand_in, *Summary(text, 1).messages, _A) for text in "ab")
+    return Workload(opening, tuple(sizes), len(one) - bare - 1, _shared(one, other) - shared)
 
 
 def _pause(earlier: str, later: str) -> float:
@@ -72,7 +76,7 @@ def _pause(earlier: str, later: str) -> float:
 
 
 def as_recorded(work: Workload, saved: Saved, tokenizer: Tokenizer) -> Workload:
-    """With the real pauses and output. What a prompt held beyond its messages was documents and notes."""
+    """With the real pauses and output. What a prompt held beyond what was measured was passages and notes."""
     if len(work.turns) != len(saved.turns):
         return work
     sizes, attaches = [], bool(saved.documents or saved.attached or saved.notes or saved.tools)

@@ -16,6 +16,8 @@ from tokenglass.context.workloads import as_recorded, measured, planned
 from tokenglass.errors import InputError
 from tokenglass.explain.drawing import counted, one_line, sections, table, title
 from tokenglass.explain.report import Report
+from tokenglass.runs.record import Request
+from tokenglass.runs.store import Store
 from tokenglass.sampling.settings import whole
 
 if TYPE_CHECKING:
@@ -86,6 +88,14 @@ def _open(source: Source) -> tuple[str, Saved | Mapping[str, Any], bool]:
     return path.name, data if "messages" in data else read_conversation(path), False
 
 
+def _latest_request(saved: Saved) -> Request:
+    """A conversation's file names its tools and documents, but only its runs hold their text."""
+    try:
+        return Store().get(saved.turns[-1].runs[-1]).request
+    except (IndexError, InputError):
+        return Request()
+
+
 def _measure(held: Saved | Mapping[str, Any], own: bool, model: "ModelLike") -> tuple[Workload, str]:
     from tokenglass.api.requests import chat_request
     from tokenglass.checkpoints.sources import local_path
@@ -98,12 +108,13 @@ def _measure(held: Saved | Mapping[str, Any], own: bool, model: "ModelLike") -> 
         model, revision = held.model, held.loading.get("revision")
     name, language = language_of(model, revision)
     if not isinstance(held, Saved):
-        request = replace(chat_request(language, held["messages"]), tools=tuple(held.get("tools") or ()))
+        request = chat_request(language, held["messages"], tools=held.get("tools"))
         return measured(request, language.tokenizer), name
     if not held.turns:
         raise InputError(f"The conversation {held.name} has no turn yet, so there is nothing to bill.")
-    work = measured(chat_request(language, held.messages), language.tokenizer)
-    return as_recorded(work, held, language.tokenizer), name
+    latest = _latest_request(held)
+    request = chat_request(language, held.messages, None, latest.documents * latest.documents_first, tools=latest.tools)
+    return as_recorded(measured(request, language.tokenizer), held, language.tokenizer), name
 
 
 def _budget(work: Workload, context: int | None, reserve: int) -> Budget:
@@ -130,7 +141,7 @@ def _remarks(work: Workload, budget: Budget, given: bool, summary: int, prices: 
     if over:
         yield f"A summary is taken to be {counted(summary, 'token')}."
     if any(turn.attached for turn in work.turns):
-        yield "Documents, notes and tools count as recorded, and are not reused by the next turn."
+        yield "What went with each question, such as notes and passages, counts as recorded and is never reused."
     if (
         prices.input is not None
         and prices.output is None

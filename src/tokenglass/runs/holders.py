@@ -31,7 +31,7 @@ def _plain(text: str) -> str:
     return " ".join(text.casefold().split())
 
 
-def _finder(texts: Iterable[str]) -> Callable[[str], bool]:
+def finder(texts: Iterable[str]) -> Callable[[str], bool]:
     """Letter case and white space do not count, and a text is found in JSON too, as in a tool call's arguments."""
     spellings = {
         _plain(spelling)
@@ -53,12 +53,12 @@ def _finder(texts: Iterable[str]) -> Callable[[str], bool]:
     return holds
 
 
-def _strings(value: Any) -> Iterator[str]:
+def strings(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list):
+    elif isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
+            yield from strings(item)
 
 
 def _places(data: dict[str, Any], holds: Callable[[str], bool]) -> tuple[str, ...]:
@@ -69,9 +69,9 @@ def _places(data: dict[str, Any], holds: Callable[[str], bool]) -> tuple[str, ..
         fields[place] = [[item["text"], item.get("origin")] for item in fields[place] or ()]
     fields["messages"] = [{key: m[key] for key in m if key != "role"} for m in fields["messages"] or ()]
     fields["answer"] = [written, *(data.pop(key, None) for key in _IN_ANSWER)]
-    named = tuple(place for place, value in fields.items() if any(map(holds, _strings(value))))
+    named = tuple(place for place, value in fields.items() if any(map(holds, strings(value))))
     others = {"prompt": prompt["text"], "elsewhere": [request, data]}  # the prompt repeats most of the above
-    return named or tuple(place for place, value in others.items() if any(map(holds, _strings(value))))[:1]
+    return named or tuple(place for place, value in others.items() if any(map(holds, strings(value))))[:1]
 
 
 def holders(store: Store, texts: str | Iterable[str], ids: Collection[str] = ()) -> list[Holder]:
@@ -79,7 +79,7 @@ def holders(store: Store, texts: str | Iterable[str], ids: Collection[str] = ())
     texts = [texts] if isinstance(texts, str) else list(texts)
     if not isinstance(store, Store) or not all(isinstance(text, str) for text in texts):
         raise InputError("holders takes a tokenglass.Store, and a text or a list of texts.")
-    holds, ids, found = _finder(texts), set(ids), []
+    holds, ids, found = finder(texts), set(ids), []
     with database.connected(store.path) as db, database.transaction(db, write=False):
 
         @lru_cache(4096)
