@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
-from os.path import commonprefix
 
 from tokenglass.context.assembly import assemble
 from tokenglass.context.billing import MOST_TOKENS, MOST_TURNS, Call, TurnSize, Workload
@@ -29,7 +28,8 @@ def planned(turns: int, tokens_per_turn: int, reply_tokens: int, system_tokens: 
 
 
 def _shared(one: Sequence[int], other: Sequence[int]) -> int:
-    return len(commonprefix([one, other]))  # noqa: RUF071
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((n for n, (a, b) in pairs if a != b), min(len(one), len(other)))
 
 
 def measured(request: Request, tokenizer: Tokenizer) -> Workload:

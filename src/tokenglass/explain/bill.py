@@ -142,11 +142,8 @@ def _remarks(work: Workload, budget: Budget, given: bool, summary: int, prices: 
         yield f"A summary is taken to be {counted(summary, 'token')}."
     if any(turn.attached for turn in work.turns):
         yield "What went with each question, such as notes and passages, counts as recorded and is never reused."
-    if (
-        prices.input is not None
-        and prices.output is None
-        and (over or any(c.output for t in work.turns for c in t.calls))
-    ):
+    writes = over or any(call.output for turn in work.turns for call in turn.calls)
+    if writes and prices.input is not None and prices.output is None:
         yield "No output price was given, so the cost is that of the input alone."
 
 
@@ -177,14 +174,10 @@ def bill(
     held, remarks = None, []
     if source is None:
         if turns is None or tokens_per_turn is None or model is not None:
-            raise InputError(
-                "Give a conversation or a file of messages, or else --turns and --tokens-per-turn and no model."
-            )
+            raise InputError("Give a conversation, a file of messages, or --turns and --tokens-per-turn with no model.")
         name, work = "A plan", planned(turns, tokens_per_turn, reply_tokens or 0, system_tokens or 0)
     elif any(value is not None for value in (turns, tokens_per_turn, reply_tokens, system_tokens)):
-        raise InputError(
-            "Turns and their tokens describe a plan, and a conversation has its own. Give one or the other."
-        )
+        raise InputError("Turns and tokens describe a plan, and a conversation has its own. Give one or the other.")
     else:
         name, held, own = _open(source)
         work, counter = _measure(held, own, model)
@@ -195,12 +188,10 @@ def bill(
     elif cache_lifetime is not None and not isinstance(held, Saved):
         raise InputError("The cache's lifetime matters only against the time between turns. Give --seconds-between.")
     if isinstance(held, Saved):
-        context = held.context if context is None else context
+        context = held.context if context is None else whole("context", context, 1, MOST_TOKENS)
         if reserve is None:
             kept = held.reserve if context == held.context else None
-            reserve = budget_for(
-                whole("context", context, 1, MOST_TOKENS), held.settings.get("max_tokens"), kept
-            ).reserve
+            reserve = budget_for(context, held.settings.get("max_tokens"), kept).reserve
     elif reserve is None:
         reserve = max((call.output for turn in work.turns for call in turn.calls), default=0)
     budget = _budget(work, context, reserve)
