@@ -2,6 +2,7 @@ import json
 import math
 from dataclasses import asdict
 
+import families
 import numpy as np
 import peft
 import pytest
@@ -72,6 +73,30 @@ def test_score_gives_the_held_out_loss_and_transformers_loads_the_checkpoint(pro
     ids = transformers.AutoTokenizer.from_pretrained(out)(text).input_ids
     assert ids == model.tokenizer.encode(text, add_special=True).ids
     assert reference.worst_difference(model, reference.load(out), ids[:48]) < 1e-3
+
+
+@pytest.mark.parametrize("kind", families.FAMILIES)
+def test_each_family_can_be_tuned(write, tmp_path, kind):
+    data, parent = write("Some words to learn, and more of them. " * 2), families.family(kind, tmp_path / "base")
+    options = {"lora": kind in ("phi3", "qwen2"), "steps": 1, "held_out": 0.5, "learning_rate": 0.01, "threads": 1}
+    trained = tg.train_transformer(data, tmp_path / "m", parent=parent, **options)
+    text = (tmp_path / "m/training/held-out.txt").read_text(encoding="utf-8")
+    before, after = (math.log(tg.score(tg.load(f), text).texts[0].perplexity) for f in (parent, tmp_path / "m"))
+    assert before > after == pytest.approx(trained.held_out.loss, abs=1e-4)
+
+
+def test_a_call_to_a_tool_is_learned_and_its_result_is_not(write, tmp_path):
+    calls = "{% for c in m.tool_calls %}<tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}"
+    template = "{{ tools | tojson }}" + tiny.CHATML.replace("{{ m.content }}", "{{ m.content }}" + calls)
+    call = {"id": "1", "type": "function", "function": {"name": "tide", "arguments": '{"port": "Oban"}'}}
+    line = chat("Q", None, tools=[{"type": "function", "function": {"name": "tide", "description": "Its height."}}])
+    line["messages"][1]["tool_calls"] = [call]
+    line["messages"] += [{"role": "tool", "tool_call_id": "1", "content": "3"}, {"role": "assistant", "content": "A"}]
+    parent = tiny.llama(tmp_path / "base", template=template)
+    lesson = tg.train_transformer(write([line], "c.jsonl"), parent=parent, explain=True, threads=1).lesson
+    written = '<tool_call>{"name": "tide", "arguments": {"port": "Oban"}}</tool_call>'
+    assert "Its height." in "".join(lesson.tokens)
+    assert lesson.targets == len(tiny.byte_tokenizer().encode(f"{written}<|im_end|>A<|im_end|>").ids)
 
 
 def test_the_loss_of_a_chat_is_on_the_assistants_tokens_alone(write, llama_folder, llama):
