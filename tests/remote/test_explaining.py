@@ -17,7 +17,7 @@ def changed(result):
 def test_an_endpoint_that_does_not_repeat_itself(remote, mock):
     mock.replies = [says("It is", RED), says("It is", BLUE)]
     result = tg.why(remote.chat("Colour?", temperature=0), remote.chat("Colour?", temperature=0))
-    assert "does not repeat itself" in result.verdict and "0.01 nats apart" in result.verdict
+    assert "does not repeat itself" in result.verdict and "0.01 nats apart in one run, and 0.03" in result.verdict
     assert (result.parting.step, result.parting.gaps) == (1, pytest.approx((0.01, 0.03)))
     assert (result.changed, result.causes, result.runs) == ((), (), [])
     assert "50.2%  ← taken" in repr(result)
@@ -33,14 +33,28 @@ def test_what_changed_is_listed_and_no_cause_is_claimed(remote, mock, cli):
     assert (data["causes"], "The cause cannot be shown" in data["verdict"], len(mock.heard)) == ([], True, 2)
 
 
+def test_a_system_prompt_renames_no_other_message(remote):
+    turns = [{"role": role, "content": "Hi"} for role in ("user", "assistant", "user")]
+    result = tg.why(remote.chat(turns), remote.chat(turns, system="Be brief."))
+    assert (changed(result), result.verdict.startswith("The answers are the same")) == ([("context", "system")], True)
+
+
+def test_the_listing_marks_it_and_its_models_name_vouches_for_no_path(cli, mock, scripted, tmp_path):
+    (path := tmp_path / "theirs.json").write_text(tg.to_json(theirs := scripted("a").complete(">")))
+    tg.connect(mock.url, theirs.model.name, record=True).chat("Hi")
+    assert "not opened unasked" in cli("replay", path)[2]
+    tg.Store().keep(theirs)
+    assert [line.endswith("observed") for line in cli("runs")[1].splitlines()[1:]] == [False, True]
+
+
 def test_unset_temperature_and_no_logprobs_leave_less_to_say(remote, mock):
     mock.replies = [says("It is red", logprobs=False), says("It is blue", logprobs=False)]
     verdict = tg.why(remote.chat("Colour?"), remote.chat("Colour?")).verdict
     assert "by the draws, or by a change" in verdict and 'after 6 characters: "red" against "blue"' in verdict
 
 
-def test_a_local_run_against_an_observed_one(remote, llama):
-    result = tg.why(llama.chat("Hi", max_tokens=2, seed=1), remote.chat("Hi", max_tokens=2, seed=1))
+def test_a_local_run_against_an_observed_one(remote, scripted):
+    result = tg.why(*(model.complete(">", max_tokens=2, seed=1) for model in (scripted("a"), remote)))
     assert (changed(result), result.causes) == ([("parameters", "model"), ("parameters", "endpoint")], ())
     assert "exact" in repr(result)
 

@@ -68,6 +68,8 @@ def conclude(run: "Run", remark: str = "") -> NoReturn:
 
     if loop := find_loop(run):
         tell(str(loop))
+    if run.exchange and run.reply:
+        tell(f"The endpoint also gave reasoning or tool calls. See `tokenglass show {run.id}`.")
     if run.stop_reason == "error":
         tell(f"error: {run.stop_detail}")
     tell(f"[run {run.id}: {_facts(run)}, stopped by {run.stop_reason}{remark}]")

@@ -49,7 +49,7 @@ def _cell(text: str, width: int) -> str:
 def _table(entries: list["Entry"]) -> str:
     lines, year = [("ID", "STARTED", "MODEL", "QUESTION", "ANSWER", "")], datetime.now().year
     for e in entries:
-        notes = [note for note in ("pinned", "imported", "experiment") if getattr(e, note)]
+        notes = [note for note in ("pinned", "imported", "experiment", "observed") if getattr(e, note)]
         notes += [e.stop_reason] * (e.stop_reason in ("cancelled", "error"))
         moment = datetime.fromisoformat(e.started).astimezone()
         started = f"{moment:%b %d %H:%M}" if moment.year == year else f"{moment:%b %d  %Y}"

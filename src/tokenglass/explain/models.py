@@ -63,7 +63,7 @@ def _user_has_run(name: str) -> bool:
     entries = (
         entry for limit in (RECENT, None) for entry in store.runs(limit=limit)
     )  # most likely it was not long ago
-    return any(entry.model == name and not entry.imported and store.is_own(entry.id) for entry in entries)
+    return any(e.model == name and not (e.imported or e.observed) and store.is_own(e.id) for e in entries)
 
 
 def _recorded_place(run: Run, trusted: bool) -> tuple[str, str | None]:

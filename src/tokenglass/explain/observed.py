@@ -8,6 +8,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from tokenglass.context.assembly import label_messages
 from tokenglass.errors import InputError
 from tokenglass.explain.causes.changes import Change
 from tokenglass.explain.causes.comparison import SHOWN_TOKENS, Comparison, Fork
@@ -57,9 +58,11 @@ def _inputs(run: Run) -> dict[tuple[str, str], Any]:
     found: dict[tuple[str, str], Any] = {("parameters", "model"): run.model.name}
     found["parameters", "endpoint"] = exchange and exchange.endpoint
     found["template", "route"] = "raw text" if request.messages is None else "chat"
-    for n, message in enumerate(request.messages or ()):
-        name = "system" if n == 0 and message["role"] == "system" else f"message {n + 1} ({message['role']})"
-        found["context", name] = message["content"] if len(message) == 2 else message
+    messages = request.messages or ()
+    opening = int(bool(messages) and messages[0]["role"] in ("system", "developer"))  # it shifts no other's number
+    for part in (messages[:opening], messages[opening:]):
+        for message, (_, name) in zip(part, label_messages(part), strict=True):
+            found["context", name] = message["content"] if len(message) == 2 else message
     found |= {("context", "prompt"): request.text, ("context", "prompt ids"): request.ids}
     attached = [*request.documents, *request.notes]
     for item in attached:

@@ -134,9 +134,11 @@ class Overview(Report):
         cached, reuse = self.usage.cached_tokens, self.reuse
         if not (cached or reuse):
             return
-        said = f"Reused from the cache{' of the endpoint' * bool(self.exchange)}: {counted(cached, 'token')}."
+        said = f"Reused from the cache{' of the endpoint' * bool(self.exchange)}: {counted(cached or 0, 'token')}."
         part = f", in {reuse.part}" if reuse and reuse.part else ""
-        yield f"{said} {MATCH_ENDS.get(reuse.ended if reuse else '', '').format(token=cached, part=part)}".rstrip()
+        why = MATCH_ENDS.get(reuse.ended if reuse else "", "").format(token=cached, part=part)
+        unseen = not cached and reuse and reuse.ended == "new_text"
+        yield "Reused from the cache: nothing, since the prompt was new to it." if unseen else f"{said} {why}".rstrip()
         if reuse and reuse.recomputed_tokens:
             yield f"Computed again after giving way to other runs: {counted(reuse.recomputed_tokens, 'token')}."
 

@@ -17,4 +17,6 @@ def played_back(run: Run) -> Run:
     heard.close()
     sent = Sent(exchange.endpoint, exchange.route, exchange.request_hash, exchange.parameters, Keys())
     told = observe(sent, run.request, heard, run.id)
-    return replace(run, **{name: getattr(told, name) for name in ("steps", "text", "reply", "stop_reason", "usage")})
+    return replace(
+        run, **{name: getattr(told, name) for name in ("prompt", "steps", "text", "reply", "stop_reason", "usage")}
+    )

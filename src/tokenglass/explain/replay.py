@@ -85,6 +85,9 @@ def _compare(run: Run, again: Run) -> Iterator[Difference]:
     if not (was_cut_short(run) and again.stop_reason == "max_tokens"):
         yield from _differences(None, "stop_reason", run.stop_reason, again.stop_reason)
         yield from _differences(None, "stop_detail", run.stop_detail, again.stop_detail)
+    if run.format > 1:
+        yield from _differences(None, "reply", run.reply, again.reply)
+        yield from _differences(None, "overruled", run.overruled, again.overruled)
     yield from _differences(None, "digest", run.digest, again.digest)
     yield from _differences(None, "usage", run.usage, replace(again.usage, cached_tokens=run.usage.cached_tokens))
 

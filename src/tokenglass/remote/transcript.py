@@ -103,7 +103,10 @@ class Transcript:
     def close(self) -> None:
         """No more will come."""
         if self.failed:
-            self.fail(f"The endpoint answered {self.status}: {self.complaint or 'no reason given'}")
+            remedy = " Try again later, or check the account's limits." * (self.status == 429)
+            self.fail(
+                f"The endpoint answered {self.status}: {self.complaint.rstrip('.') or 'no reason given'}.{remedy}"
+            )
         elif self._opening == "{":
             self._read(self.received, last=True)
             self.done = True
@@ -145,7 +148,7 @@ class Transcript:
             return
         try:
             self._take(msgspec.convert(json.loads(data), wire.Chunk))
-        except msgspec.ValidationError as error:
+        except (msgspec.ValidationError, OverflowError) as error:
             self.fail(f"The endpoint's reply is not in OpenAI's form: {error}.")
         except (ValueError, RecursionError):
             self.fail("The endpoint's reply was cut short." if last else "The endpoint sent an event that is not JSON.")

@@ -7,7 +7,8 @@ from datetime import datetime
 from typing import Any
 
 from tokenglass.errors import InputError
-from tokenglass.runs.record import Piece, Request, Run, Step, digest_of, hash_of_text
+from tokenglass.runs.file import SINCE_FORMAT_2
+from tokenglass.runs.record import Exchange, Piece, Request, Run, Step, digest_of, hash_of_text
 from tokenglass.sampling.settings import checked
 
 ID = re.compile("[0-9a-f]{12}")
@@ -64,6 +65,45 @@ def _request_faults(request: Request) -> Iterator[str]:
         yield "request.date is not a date"
 
 
+def _is_named(holder: Any) -> bool:
+    function = holder.get("function") if isinstance(holder, dict) else None
+    return isinstance(function, dict) and isinstance(function.get("name"), str)
+
+
+def _addition_faults(run: Run) -> Iterator[str]:
+    """In what format 2 added. An application may have sent an endpoint tools of any kind."""
+    request, exact = run.request, run.kind != "observed"
+    if request.messages is None and (request.tools or request.tool_choice or request.prefill):
+        yield "request holds tools or a prefill, and no messages"
+    for key in ("documents", "notes"):
+        for n, document in enumerate(getattr(request, key)):
+            if document.lines and not 1 <= document.lines[0] <= document.lines[1] < 2**31:
+                yield f"request.{key}[{n}].lines is out of range"
+    for n, tool in enumerate(request.tools if exact else ()):
+        if not _is_named(tool):
+            yield f"request.tools[{n}] is not a function with a name"
+    if exact and request.tool_choice not in (None, "auto", "none", "required") and not _is_named(request.tool_choice):
+        yield "request.tool_choice is not auto, none, required or a function with a name"
+    if run.reuse and not _are_ids([run.reuse.recomputed_tokens]):
+        yield "reuse.recomputed_tokens is out of range"
+    if run.format == 1 and _uses_format_2(run):
+        yield "it is of format 1, and holds keys of a later one"
+
+
+def _uses_format_2(run: Run) -> bool:
+    holders = run, run.request, *run.request.documents
+    return any(getattr(holder, key, value) != value for holder in holders for key, value in SINCE_FORMAT_2.items())
+
+
+def _exchange_ranges(exchange: Exchange) -> dict[str, bool]:
+    return {
+        "exchange.endpoint": exchange.endpoint.startswith(("http://", "https://")) and exchange.endpoint.isprintable(),
+        "exchange.request_hash": bool(re.fullmatch("[0-9a-f]{64}", exchange.request_hash)),
+        "exchange.status": exchange.status is None or 100 <= exchange.status < 1000,
+        "exchange.attempts": 1 <= exchange.attempts < 2**31,
+    }
+
+
 def _step_ranges(step: Step, exact: bool) -> dict[str, bool]:
     return {
         "id": _are_ids([step.id]),
@@ -101,6 +141,7 @@ def faults(run: Run) -> Iterator[str]:
     if not ID.fullmatch(run.id) or not ID.fullmatch(run.id if run.parent is None else run.parent):
         yield "id and parent must be 12 hex digits"
     yield from _request_faults(run.request)
+    yield from _addition_faults(run)
     try:
         checked(vars(run.settings))
     except InputError as error:
@@ -115,7 +156,7 @@ def faults(run: Run) -> Iterator[str]:
         "overruled": all(0 <= step < len(run.steps) for step in run.overruled),
         "usage": _are_ids(vars(run.usage).values()),
         "timing": _is_date(timing.started) and min(timing.prompt_seconds, timing.generation_seconds) >= 0,
-    }
+    } | (_exchange_ranges(run.exchange) if run.exchange else {})
     yield from (f"{name} is out of range" for name, within in ranges.items() if not within)
     for n, step in enumerate(run.steps):
         ranges = _step_ranges(step, exact)

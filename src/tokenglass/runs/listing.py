@@ -7,6 +7,7 @@ from sqlite3 import Connection
 from typing import Any
 
 from tokenglass.errors import InputError
+from tokenglass.runs.rows import OBSERVED_HASH
 
 PREFIX = re.compile("[0-9a-fA-F]{1,12}")
 PREVIEW, MOST_WORDS, LONGEST_SEARCH = 200, 32, 1000
@@ -32,6 +33,7 @@ class Entry:
     pinned: bool
     imported: bool
     experiment: bool
+    observed: bool = False
 
 
 def find(db: Connection, name: str) -> int:
@@ -83,10 +85,12 @@ def entries(
     question, answer = (
         f"(SELECT substr(content, 1, {PREVIEW}) FROM contents WHERE number = {c})" for c in ("question", "answer")
     )
+    label = "(SELECT number FROM contents WHERE hash = ?)"
+    observed = f"EXISTS (SELECT 1 FROM uses WHERE run = runs.number AND content = {label})"
     found = db.execute(
-        f"""SELECT id, parent, started, model, {question}, {answer}, steps, stop_reason, pinned, imported, experiment
-        FROM runs WHERE {" AND ".join(conditions)} ORDER BY number DESC LIMIT ?""",
-        [*arguments, limit or -1],
+        f"""SELECT id, parent, started, model, {question}, {answer}, steps, stop_reason, pinned, imported, experiment,
+        {observed} FROM runs WHERE {" AND ".join(conditions)} ORDER BY number DESC LIMIT ?""",
+        [OBSERVED_HASH, *arguments, limit or -1],
     )
     values: Iterator[Any] = ((*row[:8], *map(bool, row[8:])) for row in found)
     return [Entry(*row) for row in values]

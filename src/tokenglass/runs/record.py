@@ -236,10 +236,12 @@ class Run:
         return self.text
 
     def __repr__(self) -> str:
-        return f"<Run {self.id}: {self.text!r:.200}, {len(self.steps)} steps, {self.stop_reason}>"
+        observed = ", observed" * (self.kind == "observed")
+        return f"<Run {self.id}: {self.text!r:.200}, {len(self.steps)} steps, {self.stop_reason}{observed}>"
 
     def _repr_html_(self) -> str:
         facts = f"run {self.id}, {self.model.name}, {len(self.steps)} steps, stopped by {self.stop_reason}"
+        facts += f", observed at {self.exchange.endpoint}" if self.exchange else ""
         text, facts = (html.escape(harmless(text)) for text in (self.text, facts))
         return f'<pre style="white-space: pre-wrap">\n{text}</pre><pre style="opacity: 0.6">{facts}</pre>'
 

@@ -11,8 +11,15 @@ from tokenglass.runs.reading import from_data
 from tokenglass.runs.record import Run
 
 
+# A label is a content that is never read. Its users are the runs that it labels, so they need no table of their own.
+OBSERVED = b"observed"
+
+
 def _hash(content: Content) -> bytes:
     return hashlib.sha256(b"t" + content.encode() if isinstance(content, str) else b"b" + content).digest()
+
+
+OBSERVED_HASH = _hash(OBSERVED)
 
 
 def _share(db: Connection, content: Content) -> int:
@@ -32,8 +39,7 @@ def question_of(run: Run) -> str:
 
 
 def _label(mark: str, choice: int) -> bytes:
-    """A content that is never read. Its users are the runs that it labels, so they are found with no further table."""
-    return f"observed {choice} {mark}".encode()
+    return OBSERVED + f" {choice} {mark}".encode()
 
 
 def observed(db: Connection, mark: str, choice: int) -> list[str]:
@@ -72,6 +78,8 @@ def insert(db: Connection, run: Run, *, experiment: bool = False, imported: bool
     }
     number = db.execute(f"INSERT INTO runs ({', '.join(row)}) VALUES (:{', :'.join(row)})", row).lastrowid
     db.execute("INSERT INTO records VALUES (?, ?)", [number, pack(run, share)])
+    if run.exchange:
+        share(OBSERVED, False)
     if run.exchange and run.stop_reason not in ("cancelled", "error"):
         for mark in (run.exchange.endpoint, run.exchange.request_hash):
             share(_label(mark, run.choice), False)

@@ -1,12 +1,12 @@
 """Listening in on a completion that is passed on. Whatever fails here, the application gets its reply."""
 
+import re
 import secrets
 from dataclasses import dataclass, field, replace
 
 from tokenglass.context.messages import json_copy
 from tokenglass.errors import InputError
 from tokenglass.notices import announce
-from tokenglass.remote.endpoint import SECRET_NAME
 from tokenglass.remote.incoming import requests_in
 from tokenglass.remote.keys import Keys
 from tokenglass.remote.observing import Sent, observe, request_hash, told
@@ -14,6 +14,8 @@ from tokenglass.remote.transcript import Transcript
 from tokenglass.runs.record import Request, Run
 from tokenglass.server.errors import Refusal
 from tokenglass.server.reading import json_object
+
+SECRET_FIELD = re.compile("(?i)api[-_]?key|secret|password|authorization|access[-_]?token")
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,9 @@ class Tap:
 def tap_for(endpoint: str, route: str, content: bytes, keys: Keys) -> Tap | None:
     try:
         body = json_copy(json_object(content), "The body")
-        keys = keys.adding(value for name, value in body.items() if SECRET_NAME.search(name) and isinstance(value, str))
+        keys = keys.adding(
+            value for name, value in body.items() if SECRET_FIELD.search(name) and isinstance(value, str)
+        )
         requests, notices = requests_in(route, body)
     except (InputError, Refusal) as error:
         announce(f"A request is passed on, and not recorded. {told(str(error), keys)}")
