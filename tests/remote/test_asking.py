@@ -3,10 +3,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from endpoints import CUT, DONE, STALL, Reply, closed_port, delta, event, refuses, says, whole
+from endpoints import CUT, DONE, STALL, Reply, closed_port, delta, entry, event, refuses, says, whole
+from hypothesis import given
+from hypothesis import strategies as st
 
 import tokenglass as tg
 from tokenglass.remote import transcript
+from tokenglass.remote.keys import Keys
+from tokenglass.remote.observing import Sent, observe
+from tokenglass.runs.record import Request
 
 TOOL = {"type": "function", "function": {"name": "tide", "parameters": {"type": "object"}}}
 
@@ -207,3 +212,28 @@ def test_options_without_effect_are_refused(ask, mock, arguments, cause):
 def test_an_endpoints_options_need_an_endpoint(cli, mock):
     assert "Add --endpoint URL" in cli("run", "Hi", "--offline")[2]
     assert "use --endpoint URL" in cli("run", "Hi", "-m", mock.url)[2]
+
+
+ODD = st.sampled_from([None, True, -1, 10**400, float("nan"), "", "\ud83e", "\x1b", [], [300], [None], {}, {"a": {}}])
+
+
+def with_one_odd_value(data, draw):
+    if not isinstance(data, dict | list) or not data or draw(st.integers(0, 9)) == 9:
+        return draw(ODD)
+    key = draw(st.sampled_from(list(data) if isinstance(data, dict) else range(len(data))))
+    changed = data.copy()
+    changed[key] = with_one_odd_value(data[key], draw)
+    return changed
+
+
+@given(st.data())
+def test_whatever_an_endpoint_sends_makes_a_run_whose_file_opens(tmp_path_factory, data):
+    said = {"content": "a", "tool_calls": [{"index": 0, "id": "c", "function": {"name": "f", "arguments": "{}"}}]}
+    choice = {"index": 0, "delta": said, "logprobs": {"content": [entry("a") | {"id": 5}]}, "finish_reason": "stop"}
+    chunk = {"choices": [choice], "model": "m", "usage": {"prompt_tokens": 1, "completion_tokens": 1}}
+    heard = transcript.Transcript()
+    heard.feed(f"data: {json.dumps(with_one_odd_value(chunk, data.draw))}\n\n".encode() + DONE)
+    heard.close()
+    run = observe(Sent("http://mock/v1", "completions", "0" * 64, {}, Keys()), Request(text="a"), heard, "0" * 12)
+    (path := tmp_path_factory.getbasetemp() / "odd.json").write_text(tg.to_json(run))
+    assert tg.open_run(path) == run and tg.replay(run) and "\x1b" not in repr(tg.show(run, steps=True))

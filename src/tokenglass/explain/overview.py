@@ -1,6 +1,5 @@
 """A run as a whole, from its record alone: what was sent, what came back, and how probable that was."""
 
-import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +8,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tokenglass.explain import drawing
+from tokenglass.explain import circumstances, drawing, phrases
 from tokenglass.explain.drawing import Coloured, chance, counted, one_line, percent, probability_of, title, token_text
 from tokenglass.explain.loops import Loop, find_loop
 from tokenglass.explain.report import Report
@@ -32,7 +31,6 @@ from tokenglass.text.visible import visible, visible_passage
 
 NEAR_TIE = 2 / 3  # the runner-up is at least this share as probable as the best
 MOST_TIES = 12
-UNLISTED = ("model", "stream", "stream_options", "logprobs")
 STOPS = {
     "end_token": "the model wrote an end token",
     "stop_string": "the text reached a stop string",
@@ -43,13 +41,6 @@ STOPS = {
     "endpoint": "the endpoint ended it",
     "cancelled": "it was stopped from outside",
     "error": "a step failed",
-}
-MATCH_ENDS = {
-    "whole_prompt": "That is all but the last token, which is always computed.",
-    "differs": "The match ended at token {token}{part}, where the prompt differs from the cached one.",
-    "new_text": "The match ended at token {token}{part}, where the text is new to the cache.",
-    "evicted": "The match ended at token {token}{part}: what follows had been cached, and was dropped to make room.",
-    "off": "The cache is off.",
 }
 
 
@@ -109,7 +100,8 @@ class Overview(Report):
 
     def _heading(self) -> RenderableType:
         if self.exchange:
-            return Group(title(one_line(f"Run {self.run}: {self.model}")), *map(one_line, _observed(self.exchange)))
+            lines = map(one_line, circumstances.observed(self.exchange))
+            return Group(title(one_line(f"Run {self.run}: {self.model}")), *lines)
         s = self.settings
         stated = {name: value for name, value in vars(s).items() if value != getattr(Settings(), name)}
         shown = {"temperature": s.temperature} | stated | {"seed": s.seed, "context": s.context}
@@ -120,27 +112,15 @@ class Overview(Report):
     def _prompt(self) -> RenderableType:
         rows = drawing.table("part", ">characters" if self.exchange else ">tokens", "text")
         for part in self.parts:
-            name = part.source if part.name == part.source else f"{part.source} {part.name}"
+            name = circumstances.part_name(part.source, part.name)
             text = Text(visible_passage(part.text).removesuffix("\n"), "dim" if part.source == "template" else "")
             text.append("".join(map(visible, part.added)))
             size = len(part.text) if self.exchange else part.tokens[1] - part.tokens[0]
             rows.add_row(Text(one_line(name), "cyan"), f"{size:,}", text)
         rows.columns[0].max_width = 22
-        missing = [one_line(f"Left out: {part.source} {part.name} ({part.reason})") for part in self.left_out]
+        lines = *circumstances.left_out(self.left_out), *circumstances.reused(self.usage.cached_tokens, self.reuse)
         heading = f"Prompt, as sent{_tokens(self.usage.prompt_tokens)}"
-        return Group(title(heading), rows, *missing, *map(one_line, self._reused()))
-
-    def _reused(self) -> Iterator[str]:
-        cached, reuse = self.usage.cached_tokens, self.reuse
-        if not (cached or reuse):
-            return
-        said = f"Reused from the cache{' of the endpoint' * bool(self.exchange)}: {counted(cached or 0, 'token')}."
-        part = f", in {reuse.part}" if reuse and reuse.part else ""
-        why = MATCH_ENDS.get(reuse.ended if reuse else "", "").format(token=cached, part=part)
-        unseen = not cached and reuse and reuse.ended == "new_text"
-        yield "Reused from the cache: nothing, since the prompt was new to it." if unseen else f"{said} {why}".rstrip()
-        if reuse and reuse.recomputed_tokens:
-            yield f"Computed again after giving way to other runs: {counted(reuse.recomputed_tokens, 'token')}."
+        return Group(title(heading), rows, *map(one_line, lines))
 
     def _reply(self, reply: Reply) -> RenderableType:
         rows = drawing.table("part", "text")
@@ -159,10 +139,8 @@ class Overview(Report):
         ]
         forced = ", ".join(f"{n} ({visible(step.token)})" for n, step in enumerate(self.steps) if step.forced)
         lines = [f"Forced steps: {forced}"] * bool(forced)
-        if self.overruled:
-            lines.append(
-                f"The grammar removed the model's best token at these steps: {', '.join(map(str, self.overruled))}"
-            )
+        if steps := phrases.listed(map(str, self.overruled), most=12):
+            lines.append(f"Steps at which the grammar removed the model's best token: {steps}")
         return Group(heading, *plain, *passage * bool(self.steps), *lines)
 
     def _steps(self) -> Table:
@@ -218,16 +196,6 @@ class Overview(Report):
 
 def _tokens(count: int | None) -> str:
     return "" if count is None else f" ({counted(count, 'token')})"
-
-
-def _observed(exchange: Exchange) -> Iterator[str]:
-    attempts = f" in {exchange.attempts} attempts" * (exchange.attempts > 1)
-    yield f"Observed at {exchange.endpoint}{attempts}. It is not exact, and the endpoint's template cannot be seen."
-    sent = (f"{name} {json.dumps(value):.60}" for name, value in exchange.parameters.items() if name not in UNLISTED)
-    yield f"Sent: {', '.join(sent) or 'no settings'}. The endpoint chose the rest."
-    words = {"model": exchange.served_model, "provider": exchange.provider, "fingerprint": exchange.fingerprint}
-    if said := ", ".join(f"{name} {value}" for name, value in words.items() if value):
-        yield f"It reports: {said}."
 
 
 def _written(step: Step, exact: bool) -> Written:
