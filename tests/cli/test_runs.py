@@ -147,7 +147,7 @@ def test_documents_are_named_parts_and_are_not_altered(ask, tmp_path, encoding):
     names = ["a.txt", files[1].as_posix(), files[2].as_posix()]
     run = ask("why?", *(word for file in files for word in ("--doc", file)))
     assert [part["name"] for part in run["prompt"]["parts"] if part["source"] == "document"] == names
-    assert run["request"]["documents"][0] == {"name": "a.txt", "text": " é\r\n", "origin": str(files[0])}
+    assert run["request"]["documents"][0] == {"name": "a.txt", "text": " é\r\n", "origin": str(files[0]), "lines": None}
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ class Parting:
     def __str__(self) -> str:
         where = f"at step {self.step}" if self.step is not None else f"after {len(self.shared):,} characters"
         first, second = (quoted(piece) if piece else "the end" for piece in self.taken)
-        gaps = list(dict.fromkeys(f"{abs(gap):.3g}" for gap in self.gaps if gap is not None))
+        gaps = list(dict.fromkeys(f"{gap:.3g}" for gap in sorted(abs(g) for g in self.gaps if g is not None)))
         tie = f"The two were {gaps[0]} nats apart" if gaps else "The logprobs do not show how near the tie was"
         both = f" in one run, and {gaps[1]} in the other" if len(gaps) == 2 else ""
         return f"They part {where}: {first} against {second}. {tie}{both}."

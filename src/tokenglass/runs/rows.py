@@ -10,7 +10,6 @@ from tokenglass.runs.packing import Content, pack, unpack
 from tokenglass.runs.reading import from_data
 from tokenglass.runs.record import Run
 
-
 # A label is a content that is never read. Its users are the runs that it labels, so they need no table of their own.
 OBSERVED = b"observed"
 
