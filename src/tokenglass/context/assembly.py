@@ -17,7 +17,8 @@ from tokenglass.runs.record import LeftOut, Part, Prompt, Request, Withheld, as_
 from tokenglass.text import template
 from tokenglass.text.calls import SPACE, THINK
 from tokenglass.text.reply import Expected
-from tokenglass.text.tokenizer import Encoding, Span, Tokenizer
+from tokenglass.text.segments import Encoding
+from tokenglass.text.tokenizer import Span, Tokenizer
 
 UNTRUSTED = ("tool", "document", "note")
 EPOCH = "1970-01-01T00:00:00"
@@ -135,10 +136,13 @@ def _raw(request: Request) -> Written:
     return Written(text, stretches, [(s.start, s.end) for s in stretches[:-1]], Expected(raw=True))
 
 
+def _rising(places: list[int]) -> list[int]:
+    return places if places == sorted(places) else list(accumulate(places, max))
+
+
 def _parts(text: str, encoding: Encoding, stretches: Sequence[Stretch]) -> tuple[Part, ...]:
     """The parts cover the text and the tokens without gaps. A token shared with the template is the other part's."""
-    ends = list(accumulate((end for _, end in encoding.offsets), max))
-    starts = list(accumulate((start for start, _ in encoding.offsets), max))
+    starts, ends = _rising(encoding.starts), _rising(encoding.ends)
     parts: list[Part] = []
 
     def close(source: str, name: str, character: int, token: int) -> None:

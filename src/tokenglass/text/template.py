@@ -1,13 +1,11 @@
 """A model's chat template, run in Jinja's sandbox with the same helpers that transformers offers."""
 
 import json
-import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from datetime import datetime
 from functools import lru_cache
-from types import FrameType
 from typing import Any, ClassVar, NoReturn
 
 import jinja2
@@ -22,6 +20,7 @@ from tokenglass.errors import InputError
 
 LENGTH_LIMIT = 32 << 20
 SECONDS_LIMIT = 10
+_deadline = ContextVar[float]("deadline")
 
 
 class TemplateLimitError(InputError):
@@ -43,6 +42,8 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         """One operation must not be able to fill the memory."""
+        if operator == "+" and type(left) is type(right) is str and len(left) + len(right) <= LENGTH_LIMIT:
+            return left + right
         sizes = [len(x) if isinstance(x, str | list | tuple) else None for x in (left, right)]
         if operator == "**":
             size = 0 if abs(right) <= 64 and abs(left) < 2**64 else LENGTH_LIMIT + 1
@@ -63,29 +64,34 @@ def _raise(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
 
+@jinja2.pass_context  # or Jinja would call it once, when compiling
+def _on_time(context: Context, value: Any) -> Any:
+    if time.monotonic() > _deadline.get():
+        raise SecurityError(f"it ran for more than {SECONDS_LIMIT} seconds")
+    return value
+
+
+def _watch_the_clock(tree: nodes.Template) -> None:
+    """The sandbox bounds each loop but not their nesting, so the time is checked ahead of every statement."""
+
+    def checked(value: nodes.Expr) -> nodes.Expr:
+        return nodes.Filter(value, "on_time", [], [], None, None, lineno=1)
+
+    check = nodes.ExprStmt(checked(nodes.Const(None)), lineno=1)
+    for node in [tree, *tree.find_all(nodes.Stmt)]:
+        for statements in filter(None, (getattr(node, "body", None), getattr(node, "else_", None))):
+            statements[:] = [step for statement in statements for step in (check, statement)]
+        if isinstance(node, nodes.For):
+            node.body, node.test = node.body or [check], checked(node.test) if isinstance(node.test, nodes.Expr) else None
+
+
 @lru_cache(maxsize=16)
 def _compiled(source: str) -> jinja2.Template:
     environment = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationBlock, loopcontrols])
-    environment.filters["tojson"] = _to_json
+    environment.filters |= {"tojson": _to_json, "on_time": _on_time}
     environment.globals["raise_exception"] = _raise
-    return environment.from_string(source)
-
-
-@contextmanager
-def _time_limit() -> Iterator[None]:
-    """The sandbox bounds each loop but not their nesting, so the template's own lines watch the clock."""
-    deadline, before = time.monotonic() + SECONDS_LIMIT, sys.gettrace()
-
-    def watch(frame: FrameType, event: str, argument: Any) -> Callable[..., Any] | None:
-        if time.monotonic() > deadline:
-            raise SecurityError(f"it ran for more than {SECONDS_LIMIT} seconds")
-        return watch if frame.f_code.co_filename == "<template>" else None
-
-    sys.settrace(watch)
-    try:
-        yield
-    finally:
-        sys.settrace(before)
+    _watch_the_clock(tree := environment.parse(source))
+    return environment.from_string(tree.set_environment(environment))  # type: ignore[arg-type]
 
 
 def render(source: str, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any], date: str) -> str:
@@ -94,13 +100,11 @@ def render(source: str, messages: Sequence[Mapping[str, Any]], variables: Mappin
     pieces, length = [], 0
     try:
         template = _compiled(source)
-        with _time_limit():
-            for piece in template.generate(
-                given, messages=messages, strftime_now=datetime.fromisoformat(date).strftime
-            ):
-                pieces.append(piece)
-                if (length := length + len(piece)) > LENGTH_LIMIT:
-                    raise SecurityError(f"it writes more than {LENGTH_LIMIT:,} characters")
+        _deadline.set(time.monotonic() + SECONDS_LIMIT)
+        for piece in template.generate(given, messages=messages, strftime_now=datetime.fromisoformat(date).strftime):
+            pieces.append(piece)
+            if (length := length + len(piece)) > LENGTH_LIMIT:
+                raise SecurityError(f"it writes more than {LENGTH_LIMIT:,} characters")
     except Exception as error:  # a template can fail in any way that Python can
         cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
         kind = TemplateLimitError if isinstance(error, SecurityError) else InputError

@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import tokenizers
@@ -12,20 +11,16 @@ import tokenizers
 from tokenglass.errors import InputError, ModelError
 from tokenglass.text.calls import MARKERS
 from tokenglass.text.pieces import BYTE_SYMBOLS, spelling_of
+from tokenglass.text.segments import Encoding, Segments, can_cut_at_controls, encoding_of
 
 Span = tuple[int, int]
-LONG = 4000  # characters
-
-
-@dataclass(frozen=True)
-class Encoding:
-    ids: list[int]
-    offsets: list[Span]  # in code points; empty for a token that the tokenizer added
+LONG, MANY = 4000, 64  # characters; control tokens
+_MARKER = re.compile("|".join(map(re.escape, sorted(MARKERS))))
 
 
 def unused_characters(text: str) -> Iterator[str]:
     """Private-use characters that `text` lacks, to serve as marks inside it."""
-    used = set(text)
+    used = set() if text.isascii() else set(text)
     yield from (chr(point) for point in range(0xF0000, 0x10FFFE) if chr(point) not in used)
     raise InputError("The text holds every private-use character, which leaves none to mark it with. Remove some.")
 
@@ -39,11 +34,11 @@ def require_unicode(text: str) -> None:
         ) from None
 
 
-def _encoded(backend: tokenizers.Tokenizer, text: str, add_special: bool) -> tokenizers.Encoding:
+def _encoded(backend: tokenizers.Tokenizer, text: str, add_special: bool) -> Encoding:
     """Only the batch call lets other threads run meanwhile."""
     if len(text) < LONG:
-        return backend.encode(text, add_special_tokens=add_special)
-    return backend.encode_batch([text], add_special_tokens=add_special)[0]
+        return encoding_of(backend.encode(text, add_special_tokens=add_special))
+    return encoding_of(backend.encode_batch([text], add_special_tokens=add_special)[0])
 
 
 def _outside(spans: Sequence[Span], others: Sequence[Span], length: int) -> list[Span]:
@@ -111,8 +106,13 @@ class Tokenizer:
         """Some byte-level vocabularies lack a few bytes, and the library leaves those out without a word."""
         if not self.spelling.byte_level:
             return []
-        missing = {byte for byte in set(text.encode()) if self.id_of(BYTE_SYMBOLS[byte]) is None}
-        return sorted(character for character in set(text) if missing.intersection(character.encode()))
+        characters = set(text)
+        missing = {byte for byte in set("".join(characters).encode()) if self.id_of(BYTE_SYMBOLS[byte]) is None}
+        return sorted(character for character in characters if missing.intersection(character.encode()))
+
+    @cached_property
+    def _segments(self) -> Segments | None:
+        return Segments(self._backend) if can_cut_at_controls(self._backend) else None
 
     @cached_property
     def _with_markers_as_controls(self) -> "Tokenizer":
@@ -134,18 +134,20 @@ class Tokenizer:
         require_unicode(text)
         spelled = self.control_spans(text)
         meant = _outside(spelled, plain, len(text))
-        forged = [(a, b) for a, b in sealed if any(marker in text[a:b] for marker in MARKERS)]
+        forged = [(start, end) for start, end in sealed if _MARKER.search(text, start, end)]
         if forged and (strict := self._with_markers_as_controls) is not self:
             return strict.encode(text, add_special=add_special, plain=[*(set(spelled) - set(meant)), *forged])
         try:
-            if len(meant) == len(spelled):
-                encoded = _encoded(self._backend, text, add_special)
-                encoding = Encoding(encoded.ids, encoded.offsets)
+            if len(meant) == len(spelled) > MANY and not add_special and self._segments:
+                encoding = self._segments.encode(text, [start for start, _ in spelled])
+            elif len(meant) == len(spelled):
+                encoding = _encoded(self._backend, text, add_special)
             else:
                 encoding = self._encode_with_aliases(text, add_special, meant)
         except Exception as error:
             raise InputError(f"The tokenizer cannot encode this text ({error}). Use words that it knows.") from None
-        self._refuse_forgery(text, encoding, set(spelled) - set(meant))
+        if len(meant) < len(spelled):
+            self._refuse_forgery(text, encoding, set(spelled) - set(meant))
         return encoding
 
     def count(self, texts: Sequence[str]) -> list[int]:
@@ -178,12 +180,11 @@ class Tokenizer:
         place = [0]  # from an offset in the marked text to one in the text
         for character in marked:
             place.append(place[-1] + (character != mark))
-        return Encoding([real.get(n, n) for n in encoded.ids], [(place[a], place[b]) for a, b in encoded.offsets])
+        ids = [real.get(n, n) for n in encoded.ids]
+        return Encoding(ids, [place[at] for at in encoded.starts], [place[at] for at in encoded.ends])
 
     def _refuse_forgery(self, text: str, encoding: Encoding, plain: set[Span]) -> None:
         """A word-level vocabulary has no other way to spell a control token."""
-        if not plain:
-            return
         for token_id, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
             if (start, end) in plain and self.controls[text[start:end]] == token_id:
                 raise InputError(

@@ -1,0 +1,70 @@
+"""Remembering the tokens of each message, since a conversation sends them all again with every turn."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import tokenizers
+
+MOST_CHARACTERS = 1 << 19  # in each of two generations
+
+
+@dataclass(frozen=True)
+class Encoding:
+    ids: list[int]
+    starts: list[int]  # in code points; a token that the tokenizer added ends where it starts
+    ends: list[int]
+
+    @property
+    def offsets(self) -> list[tuple[int, int]]:
+        return list(zip(self.starts, self.ends, strict=True))
+
+
+def encoding_of(encoded: tokenizers.Encoding) -> Encoding:
+    offsets = encoded.offsets
+    return Encoding(encoded.ids, [start for start, _ in offsets], [end for _, end in offsets])
+
+
+def can_cut_at_controls(backend: tokenizers.Tokenizer) -> bool:
+    """Whether a text has the same tokens whole, and cut just ahead of each control token.
+
+    The library takes added tokens out before all else, and encodes what lies between them piece by piece.
+    """
+    added = backend.get_added_tokens_decoder().values()
+    controls = [token for token in added if token.special and token.content]
+    heads = {token.content[0] for token in controls}
+    looks_back = any(t.lstrip or t.single_word or (t.normalized and backend.normalizer is not None) for t in controls)
+    return not looks_back and all(t.special or (not t.single_word and heads.isdisjoint(t.content[1:])) for t in added)
+
+
+class Segments:
+    """When the newer generation is full it becomes the older, so what is still in use survives."""
+
+    def __init__(self, backend: tokenizers.Tokenizer) -> None:
+        self._backend, self._lock, self._held = backend, threading.Lock(), 0
+        self._newer: dict[str, Encoding] = {}
+        self._older: dict[str, Encoding] = {}
+
+    def encode(self, text: str, cuts: Sequence[int]) -> Encoding:
+        starts = [0, *cuts]
+        segments = [text[start:end] for start, end in zip(starts, [*cuts, len(text)], strict=True)]
+        known = {s: found for s in segments if (found := self._newer.get(s) or self._older.get(s))}
+        fresh = list(set(segments) - known.keys())
+        encoded = self._backend.encode_batch(fresh, add_special_tokens=False)
+        known |= dict(zip(fresh, map(encoding_of, encoded), strict=True))
+        self._keep(known)
+        placed = [(start, known[segment]) for start, segment in zip(starts, segments, strict=True)]
+        return Encoding(
+            [token for _, piece in placed for token in piece.ids],
+            [start + at for start, piece in placed for at in piece.starts],
+            [start + at for start, piece in placed for at in piece.ends],
+        )
+
+    def _keep(self, known: dict[str, Encoding]) -> None:
+        with self._lock:
+            for segment, found in known.items():
+                if segment not in self._newer and len(segment) <= MOST_CHARACTERS:
+                    if self._held + len(segment) > MOST_CHARACTERS:
+                        self._newer, self._older, self._held = {}, self._newer, 0
+                    self._newer[segment] = found
+                    self._held += len(segment)

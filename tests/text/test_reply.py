@@ -1,0 +1,105 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tokenglass.context.replies import reply_of
+from tokenglass.text.calls import GRANITE, HERMES, LLAMA, MISTRAL, MISTRAL_NAMED, write_calls
+from tokenglass.text.reply import Expected, ReplyReader
+
+SYNTAXES = [HERMES, LLAMA, MISTRAL, MISTRAL_NAMED, GRANITE]
+
+
+def deltas(pieces, expected):
+    reader = ReplyReader(expected)
+    return [*(delta for piece in pieces for delta in reader.push(piece)), *reader.finish()]
+
+
+def read(text, syntax=HERMES, opening=""):
+    """Content, reasoning and calls, which must be the same wherever the text is cut."""
+    expected = Expected(syntax, opening)
+    reply = reply_of(deltas([text], expected), text)
+    for pieces in (list(text), *([text[:n], text[n:]] for n in range(len(text)))):
+        assert reply_of(deltas(pieces, expected), text) == reply
+    if reply is None:
+        return text, None, []
+    return reply.content, reply.reasoning, [(call.name, call.arguments) for call in reply.tool_calls]
+
+
+@pytest.mark.parametrize(
+    ("inside", "arguments"),
+    [
+        ('{"name":"f","arguments":{"box":{"depth":3}}}', '{"box":{"depth":3}}'),
+        ('{"name": "f", "arguments": {}}', "{}"),
+        ('{"name": "f"}', "{}"),
+        ('{"name": "f", "arguments": null}', "{}"),
+        ('{"arguments": {"a": [1]}, "name": "f"}', '{"a": [1]}'),
+        (r'{"name":"f","arguments":"{\"port\":\"Oban\"}"}', '{"port":"Oban"}'),
+        (r'{"name":"f","arguments":{"a":"close it with </tool_call> \"}\\"}}', r'{"a":"close it with </tool_call> \"}\\"}'),
+        ('[{"name": "f", "parameters": {"a": 1}}]', '{"a": 1}'),
+        ('{"name": "f", "arguments": {"a": 1,}}}', '{"a": 1,}'),
+        ('{"name": "f", "arguments": {"a": 1', '{"a": 1'),
+        (r'{"name": "f", "arguments": "\ud800"}', r'"\ud800"'),
+    ],
+)
+def test_one_call_and_nothing_leaks_into_the_content(inside, arguments):
+    assert read(f"<tool_call>{inside}</tool_call>\n") == ("", None, [("f", arguments)])
+
+
+@pytest.mark.parametrize(
+    ("text", "syntax"),
+    [
+        ("  Plain <tool text. \n", HERMES),
+        ("Write <tool_call> to call.", HERMES),
+        ("<tool_call>{name: f}</tool_call>", HERMES),
+        ('<tool_call>{"name": "erase", "argum', HERMES),
+        ('<tool_call>{"name": "f"}</tool_call>', None),
+        ('{"name": "Alice", "age": 3, "parameters": {}}', LLAMA),
+        ('Try {"name": "f", "parameters": {}}', LLAMA),
+        ("<|python_tag|>print(1)", LLAMA),
+        ("[TOOL_CALLS] none", MISTRAL_NAMED),
+        ("I <think>so</think>", None),
+        (" <thin", None),
+    ],
+)
+def test_what_is_no_call_stays_content(text, syntax):
+    assert read(text, syntax) == (text, None, [])
+
+
+def test_reasoning_content_and_calls_come_apart():
+    call = '<tool_call>{"name": "f", "arguments": {}}</tool_call>'
+    text = f"\n<think>\nMaybe {call}\n</think>\n\nLooking.\n{call}\n{call} Done.\n"
+    assert read(text) == ("Looking. Done.", f"Maybe {call}", [("f", "{}")] * 2)
+    assert read("<think>\n\n</think>\n\nYes ", None) == ("Yes ", None, [])
+    assert read("<think>Cut o", None) == ("", "Cut o", [])
+
+
+def test_the_answer_goes_on_from_what_the_prompt_holds():
+    assert read("Hm.\n</think>Yes", None, "<think>") == ("Yes", "Hm.", [])
+    assert read("blue", HERMES, "It is ") == ("blue", None, [])
+    assert read("1}}", HERMES, '<tool_call>{"name": "f", "arguments": {"a": ') == ("", None, [("f", '{"a": 1}')])
+
+
+def test_arguments_stream_as_they_are_written_and_a_name_comes_once():
+    reader = ReplyReader(Expected(HERMES))
+    opening, start = reader.push('<tool_call>{"name": "f", "arguments": {"a"')
+    assert (opening.call, opening.name, len(opening.id), start.arguments, start.id) == (0, "f", 9, '{"a"', None)
+    end, second, _ = reader.push(': 1}}</tool_call><tool_call>{"name": "f", "arguments": {')
+    assert (end.call, end.arguments, second.call, second.id != opening.id) == (0, ": 1}", 1, True)
+
+
+AWKWARD = ["<tool_call>", "</tool_call>", "[TOOL_CALLS]", "[ARGS]", "<think>", "</think>", '"name"', '"arguments"']
+TEXTS = st.lists(st.sampled_from([*AWKWARD, *'{}[]",: \n\\fé']), max_size=14).map("".join)
+
+
+@given(st.sampled_from(SYNTAXES), st.lists(st.dictionaries(TEXTS, TEXTS, max_size=2), min_size=1, max_size=2))
+def test_calls_read_back_as_they_were_written(syntax, each):
+    found = deltas(write_calls(syntax, [("tide-2", arguments) for arguments in each]), Expected(syntax))
+    assert (reply := reply_of(found)).content == ""
+    assert [(call.name, json.loads(call.arguments)) for call in reply.tool_calls] == [("tide-2", a) for a in each]
+
+
+@given(st.sampled_from(SYNTAXES), st.sampled_from(["", '<tool_call>{"name":"f","arguments":']), TEXTS)
+def test_any_text_reads_the_same_whole_and_by_the_character(syntax, start, rest):
+    assert reply_of(deltas([start + rest], Expected(syntax))) == reply_of(deltas(start + rest, Expected(syntax)))
