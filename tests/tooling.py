@@ -28,7 +28,9 @@ NINE = "{% if c.id | length != 9 %}{{ raise_exception('An id has nine characters
 TEMPLATES = {
     "fallback": tiny.CHATML,
     "hermes": template(calls="<tool_call>{{ f | tojson }}</tool_call>"),
-    "llama": template('{"parameters": dictionary}', '{"name": "{{ f.name }}", "parameters": {{ f.arguments | tojson }}}'),
+    "llama": template(
+        '{"parameters": dictionary}', '{"name": "{{ f.name }}", "parameters": {{ f.arguments | tojson }}}'
+    ),
     "mistral": template(calls=NINE + "[TOOL_CALLS][{{ f | tojson }}]"),
     "mistral named": template(calls="[TOOL_CALLS]{{ f.name }}[ARGS]{{ f.arguments | tojson }}"),
     "granite": template("Open with <|tool_call|>.").replace("{% for c in m.tool_calls %}", "{% for c in [] %}"),

@@ -78,7 +78,12 @@ def test_a_function_that_cannot_be_described_is_refused():
 
 def test_a_file_offers_its_own_public_functions(tmp_path):
     path = tmp_path / "tools.py"
-    lines = ["from __future__ import annotations", "from os.path import join", "def _hidden(): ...", "def add(a: int): ..."]
+    lines = [
+        "from __future__ import annotations",
+        "from os.path import join",
+        "def _hidden(): ...",
+        "def add(a: int): ...",
+    ]
     path.write_text("\r\n".join(lines), encoding="utf-16")
     assert [tool["function"]["name"] for tool in tg.Toolbox.from_file(path).schemas] == ["add"]
     for text, cause in [("x = 1\n1 / 0", "at line 2: ZeroDivisionError"), ("def (", "SyntaxError"), ("", "no tool")]:

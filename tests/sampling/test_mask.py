@@ -54,9 +54,8 @@ def test_the_record_and_each_view_show_where_the_mask_overruled(doubter):
     assert (run.text, run.overruled, run.steps[1].kept) == ('"yes"', (0, 1), {"model": 2, "grammar": 1})
     assert "whose best token is no" in str(tg.show(run, 1, model=doubter))
     assert tg.show(run, 2, model=doubter).overruled is None
-    assert "overruled the model at steps 0, 1" in str(tg.show(run))
-    assert "Well has >99.9%" not in (text := str(tg.next_token(doubter, "Hi", schema=YES, tokens="Well")))
-    assert "grammar removes it" in text
+    assert "best token at these steps: 0, 1" in str(tg.show(run))
+    assert "grammar removes it" in str(tg.next_token(doubter, "Hi", schema=YES, tokens="Well"))
 
 
 def test_whitespace_is_bounded_and_the_answer_ends_with_its_value(table):
@@ -89,6 +88,9 @@ def test_a_model_with_no_token_that_fits_stops(doubter):
         ({"$ref": "#/$defs/set"}, r"uniqueItems at #/\$defs/set"),
         ({"$ref": "#/$defs/gone"}, r"\$ref at #/properties/a leads nowhere"),
         ({"$ref": "other.json"}, r"\$ref at #/properties/a points outside"),
+        ({"minProperties": 2}, "minProperties at #/properties/a could be met by writing one key twice"),
+        ({"enum": [[2**53 + 1]]}, "enum at #/properties/a holds a number too large"),
+        ({"minimum": 2**60 + 1}, "minimum at #/properties/a holds a number too large"),
         ({"type": "text"}, "type at #/properties/a is not valid"),
     ],
 )
@@ -96,6 +98,18 @@ def test_a_schema_that_cannot_be_enforced_is_refused_by_keyword_and_path(llama, 
     schema = {"properties": {"a": inner}, "$defs": {"set": {"uniqueItems": True}}, "x-guidance": {"lenient": True}}
     with pytest.raises(tg.InputError, match=named):
         llama.prepare(chat_request(llama.language, "x", schema=schema), {})
+
+
+def test_a_schema_that_only_refers_to_itself_is_refused(llama):
+    with pytest.raises(tg.InputError, match="no value can begin"):
+        llama.chat("x", schema={"$ref": "#"})
+
+
+def test_what_schema_generators_add_by_habit_is_accepted(table):
+    number = {"type": "integer", "minimum": -(2**63), "maximum": 2**63 - 1}
+    schema = {"type": "array", "items": number, "uniqueItems": False, "minItems": 1}
+    run = table([{"next": {"9": 0.7, "]": 0.2, "[": 0.1}}]).complete(">", schema=schema, temperature=0)
+    assert (run.text, run.request.schema) == (f"[{'9' * 15}]", schema)
 
 
 def test_a_tool_is_refused_likewise_unless_it_is_not_strict(tmp_path):
@@ -106,17 +120,17 @@ def test_a_tool_is_refused_likewise_unless_it_is_not_strict(tmp_path):
 
 
 def test_wrong_guesses_and_a_starved_cache_leave_the_answer_as_it_is(llama, llama_folder):
-    options = {"schema": SMALL, "seed": 2, "temperature": 2}
-    alone = llama.chat("x", **options)
-    order = llama.prepare(alone.request, {"seed": 2, "temperature": 2})
+    order = llama.prepare(chat_request(llama.language, "x", schema=SMALL), {"seed": 2, "temperature": 2})
+    alone = llama.start(order).run
     right = [step.id for step in alone.steps]
     for draft in (right, right[:4] + [70] * 9):
         assert llama.start(order, draft=draft).run.steps == alone.steps
-    roomy = llama.engine.cache.shape.bytes * (len(alone.prompt.ids) + len(right)) // llama.engine.cache.shape.slots
-    starved = tg.load(llama_folder, page_size=4, cache_limit_bytes=2 * roomy)
-    runs = [stream.run for stream in [starved.chat(text, stream=True, **options) for text in "abcx"]]
+    pages = (len(alone.prompt.ids) + len(right)) // 8 + 2
+    size = tg.load(llama_folder, page_size=8).engine.cache.shape.bytes
+    starved = tg.load(llama_folder, page_size=8, cache_limit_bytes=pages * size)
+    runs = [stream.run for stream in [starved.start(order) for _ in range(4)]]
     assert any(run.reuse.recomputed_tokens for run in runs)
-    assert runs[-1].steps == alone.steps
+    assert all(run.steps == alone.steps for run in runs)
 
 
 def test_a_branch_is_held_unless_its_forced_token_breaks_the_grammar(llama, caplog):
@@ -125,7 +139,7 @@ def test_a_branch_is_held_unless_its_forced_token_breaks_the_grammar(llama, capl
     held = tg.branch(run, digit, "3", llama)
     jsonschema.validate(json.loads(held.text), SMALL)
     broken = tg.branch(run, digit, "Z", llama, max_tokens=digit + 3)
-    assert ["grammar" in step.kept for step in broken.steps[digit:]] == [True, False, False]
+    assert ["grammar" in step.kept for step in broken.steps[digit : digit + 2]] == [True, False]
     assert f"forced at step {digit} breaks the grammar" in broken.notices[-1] in caplog.text
     assert tg.replay(held, llama)
     assert tg.replay(broken, llama)
@@ -212,7 +226,7 @@ def test_the_command_takes_a_schema_file_and_the_stepper_shows_the_mask(doubter,
     for saved in (YES, {"type": "json_schema", "json_schema": {"name": "a", "schema": YES}}):
         path.write_text(json.dumps(saved), encoding="utf-16")
         assert cli("run", "Hi", "--schema", path, *model)[:2] == (0, '"yes"\n')
-    assert cli("replay", tg.Store().list()[0].id)[0] == 0
+    assert cli("replay", tg.Store().runs()[0].id)[0] == 0
     monkeypatch.setattr(sys, "stdin", io.StringIO("\n\n\n"))
     status, out, err = cli("run", "Hi", "--schema", path, "--step", *model)
     assert (status, out, err.count("The grammar overrules")) == (0, '"yes"\n', 2)

@@ -36,7 +36,10 @@ def read(text, syntax=HERMES, opening=""):
         ('{"name": "f", "arguments": null}', "{}"),
         ('{"arguments": {"a": [1]}, "name": "f"}', '{"a": [1]}'),
         (r'{"name":"f","arguments":"{\"port\":\"Oban\"}"}', '{"port":"Oban"}'),
-        (r'{"name":"f","arguments":{"a":"close it with </tool_call> \"}\\"}}', r'{"a":"close it with </tool_call> \"}\\"}'),
+        (
+            r'{"name":"f","arguments":{"a":"close it with </tool_call> \"}\\"}}',
+            r'{"a":"close it with </tool_call> \"}\\"}',
+        ),
         ('[{"name": "f", "parameters": {"a": 1}}]', '{"a": 1}'),
         ('{"name": "f", "arguments": {"a": 1,}}}', '{"a": 1,}'),
         ('{"name": "f", "arguments": {"a": 1', '{"a": 1'),

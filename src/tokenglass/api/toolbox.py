@@ -43,7 +43,7 @@ def _described(function: TypedFunction, strict: bool) -> Tool:
     described = {"name": function.name, "description": inspect.getdoc(function.function) or ""}
     try:
         if strict:
-            schemas.require_compiles(function.parameters, f"The schema of the tool {function.name}", "")
+            schemas.require_enforceable(function.parameters, f"The schema of the tool {function.name}", "")
     except InputError as error:
         announce(f"{error}Its arguments are checked once they are written.")
         strict = False

@@ -191,7 +191,7 @@ def assemble(request: Request, tokenizer: Tokenizer) -> Assembled:
         text,
         add_special=request.messages is None or request.template is None,
         plain=written.plain,
-        sealed=sealed if request.tools else (),
+        sealed=sealed if request.tools or written.notices else (),  # otherwise released runs would not replay
     )
     if lost := tokenizer.lost_characters(text):
         names = ", ".join(f"U+{ord(character):04X}" for character in lost[:8])

@@ -49,25 +49,37 @@ def _attempt(render: Render, messages: Sequence[Message]) -> str:
         return ""
 
 
-def _spans_by_marks(render: Render, messages: Sequence[Message], text: str, marks: str) -> dict[int, Span]:
-    """Render again with marks around each content. The marks go inside any white space that a template may trim."""
+def _spans_by_marks(
+    render: Render, messages: Sequence[Message], keys: Sequence[int], text: str, marks: str
+) -> dict[int, list[Span]]:
+    """Render again with each content between marks that bear its key, inside any white space that may be trimmed."""
     opening, closing = marks[0], marks[1]
 
-    def marked(n: int, content: str) -> str:
+    def marked(key: int, content: str) -> str:
         core = content.strip()
-        return content.replace(core, f"{opening}{n};{core}{closing}", 1) if core else content
+        return content.replace(core, f"{opening}{key};{core}{closing}", 1) if core else content
 
-    other = _attempt(render, [m | {"content": marked(n, m["content"])} for n, m in enumerate(messages)])
+    other = _attempt(render, [m | {"content": marked(key, m["content"])} for key, m in zip(keys, messages, strict=True)])
     pieces = re.split(f"({opening}\\d+;|{closing})", other)
     if "".join(pieces[::2]) != text:  # the template looks into the content, and the marks misled it
         return {}
-    spans: dict[int, Span] = {}
+    spans: dict[int, list[Span]] = {}
     at = len(pieces[0])
     for n in range(1, len(pieces), 2):
         if pieces[n] != closing and pieces[n + 2 : n + 3] == [closing]:
-            spans.setdefault(int(pieces[n][1:-1]), (at, at + len(pieces[n + 1])))
+            spans.setdefault(int(pieces[n][1:-1]), []).append((at, at + len(pieces[n + 1])))
         at += len(pieces[n + 1])
     return spans
+
+
+def _spans_of_twins(render: Render, messages: Sequence[Message], text: str, marks: str) -> dict[int, Span]:
+    """Mistral's templates compare messages, so equal ones must stay equal when they are marked."""
+    twins: dict[tuple[str, str], list[int]] = {}
+    for n, message in enumerate(messages):
+        twins.setdefault((message["role"], message["content"]), []).append(n)
+    found = _spans_by_marks(render, messages, [twins[m["role"], m["content"]][0] for m in messages], text, marks)
+    whole = (group for group in twins.values() if len(found.get(group[0], ())) == len(group))
+    return {n: span for group in whole for n, span in zip(group, found[group[0]], strict=True)}
 
 
 def _spans_by_gaps(
@@ -94,7 +106,8 @@ def _difference(text: str, other: str) -> Span:
 def _content_spans(
     render: Render, messages: Sequence[Message], numbers: Sequence[int], text: str, marks: str
 ) -> list[Span | None]:
-    found = _spans_by_marks(render, messages, text, marks)
+    found = {n: spans[0] for n, spans in _spans_by_marks(render, messages, range(len(messages)), text, marks).items()}
+    found = found or _spans_of_twins(render, messages, text, marks)
     missing = {n for n, message in enumerate(messages) if n not in found and message["content"].strip()}
     if len(missing) > FEW:
         found |= _spans_by_gaps(render, messages, missing, text, marks[0])

@@ -54,15 +54,13 @@ def compile_rules(rules: Rules, opening: str, tokenizer: Tokenizer, width: int) 
     """`opening` is the part of the answer that the prompt holds already."""
     from llguidance import LLMatcher, LLParserLimits
 
-    for checked in (named := schemas.schemas_of(rules)):
-        schemas.check(*checked)
-    vocabulary, limits = _vocabulary(tokenizer, width), LLParserLimits(verbose_errors=False)
-    matcher = LLMatcher(vocabulary, lark(rules), log_level=0, limits=limits)
-    matcher.compute_bitmask()  # some faults show no sooner
+    rules, limits = schemas.checked(rules), LLParserLimits(verbose_errors=False)
+    matcher = LLMatcher(_vocabulary(tokenizer, width), lark(rules), log_level=0, limits=limits)
+    openings = matcher.compute_logit_bias()[width : width + 256]  # some faults show no sooner
     if matcher.is_error():
-        for checked in named:
-            schemas.require_compiles(*checked)
-        raise InputError(f"The schema cannot be enforced: {schemas.cause_of(matcher.get_error())}. Simplify it.")
+        schemas.refuse(rules, matcher.get_error())
+    if not any(openings[ord(" ") + 1 :]):
+        schemas.refuse(rules, "no value can begin, as when a $ref leads back to itself")
     data = opening.encode()
     if (taken := matcher.try_consume_tokens([width + byte for byte in data])) < len(data):
         place = data[taken:].decode(errors="ignore")

@@ -2,16 +2,21 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from tokenglass.errors import InputError
 from tokenglass.files import TEXT_LIMIT, read_json
 from tokenglass.sampling.grammar import Rules, lark
 
 LONGEST = 1 << 20  # characters, for all the schemas of a request
-MOST_TRIED = 2000  # subschemas that are compiled one by one in search of a fault
+MOST_TRIED = 1000  # subschemas that are compiled one by one in search of a fault
+EXACT = 2**53  # llguidance holds numbers as doubles, and beyond this they skip integers
+BOUNDS = {"minimum": -1, "exclusiveMinimum": -1, "maximum": 1, "exclusiveMaximum": 1}
 BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 IN_LISTS = ("allOf", "anyOf", "oneOf", "prefixItems", "items")
 ALONE = ("items", "additionalItems", "additionalProperties")
@@ -47,24 +52,49 @@ def _refusal(what: str, keyword: str, path: str, cause: str, remedy: str) -> Inp
     return InputError(f"{what} cannot be enforced: {keyword:.80} at {path:.300} {cause:.300}. {remedy}")
 
 
-def check(schema: Schema, what: str, remedy: str) -> None:
-    """The faults that llguidance would pass over, or would look elsewhere to settle."""
+def _is_inexact(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_is_inexact, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, int) and abs(value) > EXACT
+
+
+def _unheld(schema: Schema) -> Iterator[tuple[str, str]]:
+    """Keywords that llguidance would take and not hold to, or look elsewhere to settle."""
+    if not schema.get("$ref", "#").startswith("#"):
+        yield "$ref", f"points outside the schema, to {schema['$ref']!r:.100}, and nothing is fetched"
+    closed = schema.get("additionalProperties") is False and "patternProperties" not in schema
+    if not closed and schema.get("minProperties", 0) > max(1, len(schema.get("required", ()))):
+        yield "minProperties", "could be met by writing one key twice"
+    for keyword in ("const", "enum", "multipleOf", *BOUNDS):
+        if _is_inexact(schema.get(keyword)):
+            yield keyword, "holds a number too large to match exactly"
+
+
+def _enforceable(given: Schema, what: str, remedy: str) -> Schema:
+    """A copy that allows nothing more than `given`. A bound at the end of int64 is common, and moves inwards."""
     from jsonschema import Draft7Validator, Draft202012Validator
     from jsonschema.exceptions import best_match
 
-    fault = best_match(Draft202012Validator(Draft202012Validator.META_SCHEMA).iter_errors(schema))
-    if fault and not Draft7Validator(Draft7Validator.META_SCHEMA).is_valid(schema):
-        *path, keyword = ["#", *map(str, fault.absolute_path)]
-        raise _refusal(what, keyword, "/".join(path), f"is not valid ({fault.message:.200})", remedy)
+    schema, newest = deepcopy(given), Draft202012Validator(Draft202012Validator.META_SCHEMA)
+    older = Draft7Validator(Draft7Validator.META_SCHEMA)  # it has lists as `items`, and does not look into $defs
+    fault = best_match(newest.iter_errors(schema))
     for place, inner in _subschemas(schema):
-        if not str(inner.get("$ref", "#")).startswith("#"):
-            cause = f"points outside the schema, to {inner['$ref']!r:.100}, and nothing is fetched"
-            raise _refusal(what, "$ref", place, cause, "Copy that schema into $defs.")
+        if fault and not older.is_valid(inner):
+            *path, keyword = ["#", *map(str, fault.absolute_path)]
+            raise _refusal(what, keyword, "/".join(path), f"is not valid ({fault.message:.200})", remedy)
+        if inner.get("uniqueItems") is False:
+            del inner["uniqueItems"]
+        for keyword, side in BOUNDS.items():
+            if _is_inexact(inner.get(keyword)) and side * inner[keyword] > 0:
+                inner[keyword] = side * EXACT
+        for keyword, cause in _unheld(inner):
+            raise _refusal(what, keyword, place, cause, remedy)
+    return schema
 
 
 def cause_of(message: str) -> str:
     """llguidance's message, without the grammar that it quotes."""
-    told = re.split(r"\n\s*\d+ \||\n<state>|\n<grammar>", message)[0].rpartition("JSON schema: ")[2]
+    told = re.split(r"\n\s*\d+ \||\s<non-verbose", message)[0].rpartition("JSON schema: ")[2]
     told = told.rpartition("error: ")[2].partition(". Enable")[0]
     return " ".join(told.split())[:200]
 
@@ -82,11 +112,12 @@ def _detached(value: Any) -> Any:
     return [_detached(item) for item in value] if isinstance(value, list) else value
 
 
-def require_compiles(schema: Schema, what: str, remedy: str) -> None:
+def _require_compiles(schema: Schema, what: str, remedy: str) -> Schema:
     """llguidance gives no path, so each subschema is tried alone, and then without each of its keywords."""
     if not (fault := _fault(schema)):
-        return
-    for (path, inner), _ in zip(_subschemas(schema), range(MOST_TRIED), strict=False):
+        return schema
+    suspects = sorted(_subschemas(schema), key=lambda found: not any(f'"{key}"' in fault for key in found[1]))
+    for path, inner in islice(suspects, MOST_TRIED):
         if "$ref" in inner and f"'{inner['$ref'][1:]}'" in fault:
             raise _refusal(what, "$ref", path, f"leads nowhere ({fault})", remedy)
         if _fault(alone := _detached(inner)) != fault:
@@ -98,11 +129,28 @@ def require_compiles(schema: Schema, what: str, remedy: str) -> None:
     raise InputError(f"{what} cannot be enforced: {fault}. {remedy}")
 
 
-def schemas_of(rules: Rules) -> list[tuple[Schema, str, str]]:
-    """Each schema, what a message calls it, and the remedy for a fault in it."""
+def require_enforceable(schema: Schema, what: str, remedy: str) -> None:
+    _require_compiles(_enforceable(schema, what, remedy), what, remedy)
+
+
+def _each_schema(rules: Rules, change: Callable[[Schema, str, str], Schema]) -> Rules:
+    """`change` is also given what a message calls the schema, and the remedy for a fault in it."""
     loosen = 'Change that, or give the tool "strict": false to leave its arguments free.'
-    found = [(f.schema, f"The schema of the tool {f.name}", loosen) for f in rules.functions if f.schema is not None]
-    found += [] if rules.schema is None else [(rules.schema, "The schema", "Change or remove that.")]
-    if sum(len(json.dumps(schema)) for schema, _, _ in found) > LONGEST:
+    functions = (
+        replace(f, schema=f.schema and change(f.schema, f"The schema of the tool {f.name}", loosen))
+        for f in rules.functions
+    )
+    schema = rules.schema and change(rules.schema, "The schema", "Change or remove that.")
+    return replace(rules, schema=schema, functions=tuple(functions))
+
+
+def checked(rules: Rules) -> Rules:
+    if len(json.dumps([rules.schema, *(f.schema for f in rules.functions)])) > LONGEST:
         raise InputError(f"The schemas are longer than the limit of {LONGEST:,} characters. Shorten them.")
-    return found
+    return _each_schema(rules, _enforceable)
+
+
+def refuse(rules: Rules, message: str) -> NoReturn:
+    """For rules that llguidance has turned down with this message."""
+    _each_schema(rules, _require_compiles)
+    raise InputError(f"The schema cannot be enforced: {cause_of(message)}. Simplify it.")

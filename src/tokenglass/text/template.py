@@ -82,7 +82,8 @@ def _watch_the_clock(tree: nodes.Template) -> None:
         for statements in filter(None, (getattr(node, "body", None), getattr(node, "else_", None))):
             statements[:] = [step for statement in statements for step in (check, statement)]
         if isinstance(node, nodes.For):
-            node.body, node.test = node.body or [check], checked(node.test) if isinstance(node.test, nodes.Expr) else None
+            node.body = node.body or [check]
+            node.test = checked(node.test) if isinstance(node.test, nodes.Expr) else None
 
 
 @lru_cache(maxsize=16)
