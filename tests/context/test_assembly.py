@@ -2,6 +2,7 @@ from itertools import pairwise
 
 import pytest
 import tiny
+import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -123,6 +124,13 @@ def test_a_model_with_no_template_is_run_raw_and_says_so(tmp_path, caplog):
     assert (run.prompt.text, 0 in run.prompt.ids) == ("a <|endoftext|>", False)
     assert "run raw" in run.notices[0]
     assert "run raw" in caplog.text
+
+
+def test_words_that_the_vocabulary_lacks_are_reported():
+    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({"<unk>": 0, "the": 1}, unk_token="<unk>"))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    (notice,) = assemble(raw_request("the otter <unk> otter"), Tokenizer(backend.to_str())).notices
+    assert "does not know the words 'otter', and" in notice
 
 
 @pytest.mark.real

@@ -100,6 +100,11 @@ def test_a_schema_that_cannot_be_enforced_is_refused_by_keyword_and_path(llama, 
         llama.prepare(chat_request(llama.language, "x", schema=schema), {})
 
 
+def test_a_misspelt_keyword_is_announced(doubter):
+    run = doubter.chat("Hi", schema=YES | {"title": "Yes", "maxlength": 1})
+    assert run.notices == ("JSON Schema has no such keyword, so this has no effect: 'maxlength' at #.",)
+
+
 def test_a_schema_that_only_refers_to_itself_is_refused(llama):
     with pytest.raises(tg.InputError, match="no value can begin"):
         llama.chat("x", schema={"$ref": "#"})

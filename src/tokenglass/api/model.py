@@ -149,7 +149,7 @@ class Model:
         assembled = assemble(request, self.tokenizer)
         self._check_prompt(assembled.prompt.ids, settings.context)
         grammar = grammar_for(request, assembled, self.tokenizer, self.engine.network.vocabulary)
-        notices = (*self._notices, *assembled.notices)
+        notices = (*self._notices, *assembled.notices, *(grammar.notices if grammar else ()))
         for notice in notices:
             if notice not in self._announced:  # once is enough on the terminal; each record keeps its own
                 self._announced.add(notice)

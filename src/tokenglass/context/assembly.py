@@ -196,6 +196,9 @@ def assemble(request: Request, tokenizer: Tokenizer) -> Assembled:
     if lost := tokenizer.lost_characters(text):
         names = ", ".join(f"U+{ord(character):04X}" for character in lost[:8])
         notices += (f"The tokenizer lacks tokens for {names}, so the model does not see those characters whole.",)
+    if unknown := tokenizer.unknown_words(text, encoding):
+        words = ", ".join(f"{word!r:.40}" for word in unknown[:8])
+        notices += (f"The model does not know the words {words}, and reads each as one unknown token.",)
     pieces = {n: as_piece(tokenizer.piece(n)) for n in set(encoding.ids)}
     tokens, parts = tuple(map(pieces.__getitem__, encoding.ids)), _parts(text, encoding, written.stretches)
     return Assembled(Prompt(text, tuple(encoding.ids), tokens, parts, _left_out(request)), notices, written.expected)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tokenglass.context.messages import Message, called_function
+from tokenglass.context.messages import Message, called_function, called_name
 from tokenglass.context.tools import Tool, offered
 from tokenglass.errors import InputError
 from tokenglass.runs.record import Document, Request
@@ -98,7 +98,7 @@ def _with_short_ids(sent: Outgoing) -> Outgoing:
 def _with_calls_written(sent: Outgoing, syntax: Syntax) -> Outgoing:
     if not (calls := sent.message.get("tool_calls")):
         return sent
-    written = write_calls(syntax, [(f.get("name", ""), f.get("arguments", {})) for f in map(called_function, calls)])
+    written = write_calls(syntax, [(called_name(c) or "", called_function(c).get("arguments", {})) for c in calls])
     message = {key: value for key, value in sent.message.items() if key != "tool_calls"}
     return Outgoing(sent.number, message | {"content": f"{message['content']}\n{written}".lstrip("\n")}, sent.label)
 

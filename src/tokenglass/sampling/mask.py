@@ -48,6 +48,7 @@ def _vocabulary(tokenizer: Tokenizer, width: int) -> "LLTokenizer":
 class Grammar:
     matcher: "LLMatcher"  # where the answer begins; it is copied, never moved
     width: int
+    notices: tuple[str, ...]
 
 
 def compile_rules(rules: Rules, opening: str, tokenizer: Tokenizer, width: int) -> Grammar:
@@ -67,7 +68,7 @@ def compile_rules(rules: Rules, opening: str, tokenizer: Tokenizer, width: int) 
         raise InputError(f"The prefill breaks the schema or the tool choice at {place!r:.40}. Change or remove it.")
     if matcher.is_stopped():
         raise InputError("The prefill is a whole answer already, so the model has nothing to write. Shorten it.")
-    return Grammar(matcher, width)
+    return Grammar(matcher, width, schemas.notices(rules))
 
 
 class Mask:

@@ -20,6 +20,9 @@ BOUNDS = {"minimum": -1, "exclusiveMinimum": -1, "maximum": 1, "exclusiveMaximum
 BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 IN_LISTS = ("allOf", "anyOf", "oneOf", "prefixItems", "items")
 ALONE = ("items", "additionalItems", "additionalProperties")
+# Keywords that restrict nothing by themselves.
+QUIET = {"title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly", "discriminator", "id"}
+QUIET |= {"$schema", "$id", "$anchor", "$comment", "$defs", "definitions", "contentEncoding", "contentMediaType"}
 Schema = dict[str, Any]
 
 
@@ -148,6 +151,17 @@ def checked(rules: Rules) -> Rules:
     if len(json.dumps([rules.schema, *(f.schema for f in rules.functions)])) > LONGEST:
         raise InputError(f"The schemas are longer than the limit of {LONGEST:,} characters. Shorten them.")
     return _each_schema(rules, _enforceable)
+
+
+def notices(rules: Rules) -> tuple[str, ...]:
+    """JSON Schema has unknown keywords passed over, and a misspelt one would go unnoticed."""
+    from jsonschema import Draft7Validator, Draft202012Validator
+
+    known = {*QUIET, *Draft7Validator.VALIDATORS, *Draft202012Validator.VALIDATORS}
+    found = (inner for schema in (rules.schema, *(f.schema for f in rules.functions)) for inner in _subschemas(schema))
+    unknown = (f"{key!r:.40} at {path:.80}" for path, inner in found for key in inner if key not in known and key[:2] != "x-")
+    listed = ", ".join(islice(unknown, 5))
+    return (f"JSON Schema has no such keyword, so this has no effect: {listed}.",) if listed else ()
 
 
 def refuse(rules: Rules, message: str) -> NoReturn:

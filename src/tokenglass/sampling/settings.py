@@ -78,7 +78,8 @@ def _bias(name: str, value: Any) -> dict[int, float]:
         raise _wrong(name, value, "a mapping from token id to bias")
     biases = {}
     for key, bias in value.items():
-        token = _whole(0)(f"An id in {name}", int(key) if isinstance(key, str) and key[:12].isdecimal() else key)
+        digits = isinstance(key, str) and len(key) <= 12 and key.isdecimal()
+        token = _whole(0)(f"An id in {name}", int(key) if digits else key)
         biases[token] = BAN if bias == -math.inf else _number(BAN, -BAN)(f"The bias of id {token}", bias)
     return dict(sorted(biases.items()))
 

@@ -53,7 +53,7 @@ class Tokenizer:
         self.source = source
         self.hash = hashlib.sha256(source.replace("\r\n", "\n").encode()).hexdigest()
         try:
-            self._backend = self._build()
+            self._backend = self.build_backend()
         except Exception as error:  # the library raises nothing narrower
             raise ModelError(f"{name} is cut off or not a tokenizer ({error}). Get a fresh copy.") from None
         decoder = self._backend.decoder
@@ -64,7 +64,7 @@ class Tokenizer:
         self._pieces: dict[int, bytes] = {}
         self._aliased: tuple[str, tokenizers.Tokenizer, dict[int, int]] | None = None
 
-    def _build(self) -> tokenizers.Tokenizer:
+    def build_backend(self) -> tokenizers.Tokenizer:
         backend = tokenizers.Tokenizer.from_str(self.source)
         backend.no_truncation()
         backend.no_padding()
@@ -109,6 +109,14 @@ class Tokenizer:
         characters = set(text)
         missing = {byte for byte in set("".join(characters).encode()) if self.id_of(BYTE_SYMBOLS[byte]) is None}
         return sorted(character for character in characters if missing.intersection(character.encode()))
+
+    def unknown_words(self, text: str, encoding: Encoding) -> list[str]:
+        """Those that a word-level vocabulary lacks."""
+        if not isinstance(model := self._backend.model, tokenizers.models.WordLevel):
+            return []
+        unknown = self.id_of(model.unk_token)
+        found = (text[slice(*span)] for n, span in zip(encoding.ids, encoding.offsets, strict=True) if n == unknown)
+        return [word for word in dict.fromkeys(found) if word != model.unk_token]
 
     @cached_property
     def _segments(self) -> Segments | None:
@@ -165,7 +173,7 @@ class Tokenizer:
         """
         mark = next(unused_characters(text))
         if self._aliased is None or self._aliased[0] != mark:
-            backend, real = self._build(), {}
+            backend, real = self.build_backend(), {}
             backend.encode_special_tokens = True
             for spelling, token_id in self.controls.items():
                 token, alias = self._added[token_id], mark + spelling

@@ -76,7 +76,7 @@ class Encoded:
 class Encoder:
     def __init__(self, language: Language) -> None:
         self.language, self.tokenizer = language, language.tokenizer
-        self._backend = self.tokenizer._build()
+        self._backend = self.tokenizer.build_backend()
         opening = self.tokenizer.encode("", add_special=True).ids
         self.eos = self.tokenizer.id_of(language.special_tokens.get("eos_token", ""))
         self.bos = opening[0] if opening else None  # what the tokenizer puts ahead of every raw prompt
