@@ -25,6 +25,8 @@ from tokenglass.runs.record import Document, Identity, Numerics, Request, Reuse,
 from tokenglass.sampling.sampler import Funnel
 from tokenglass.sampling.settings import Settings, resolve
 
+MOST_REMEMBERED = 1000  # notices; some quote the request, and a server meets ever new ones
+
 
 class Model:
     def __init__(
@@ -150,6 +152,8 @@ class Model:
         self._check_prompt(assembled.prompt.ids, settings.context)
         grammar = grammar_for(request, assembled, self.tokenizer, self.engine.network.vocabulary)
         notices = (*self._notices, *assembled.notices, *(grammar.notices if grammar else ()))
+        if len(self._announced) > MOST_REMEMBERED:
+            self._announced.clear()
         for notice in notices:
             if notice not in self._announced:  # once is enough on the terminal; each record keeps its own
                 self._announced.add(notice)

@@ -159,7 +159,9 @@ def notices(rules: Rules) -> tuple[str, ...]:
 
     known = {*QUIET, *Draft7Validator.VALIDATORS, *Draft202012Validator.VALIDATORS}
     found = (inner for schema in (rules.schema, *(f.schema for f in rules.functions)) for inner in _subschemas(schema))
-    unknown = (f"{key!r:.40} at {path:.80}" for path, inner in found for key in inner if key not in known and key[:2] != "x-")
+    unknown = (
+        f"{key!r:.40} at {path:.80}" for path, inner in found for key in inner if key not in known and key[:2] != "x-"
+    )
     listed = ", ".join(islice(unknown, 5))
     return (f"JSON Schema has no such keyword, so this has no effect: {listed}.",) if listed else ()
 
