@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tokenglass as tg
-from tokenglass.remote import transcript
+from tokenglass.remote import outgoing, transcript
+from tokenglass.remote.endpoint import endpoint_at
 from tokenglass.remote.keys import Keys
 from tokenglass.remote.observing import Sent, observe
 from tokenglass.runs.record import Request
@@ -35,6 +36,25 @@ def test_a_run_is_observed_and_its_file_opens(ask, mock, tmp_path):
     assert f"observed at {mock.url}, 9 tokens in, 2 out" in err
     (path := tmp_path / "run.json").write_text(out)
     assert tg.open_run(path) == tg.open_run("last")
+
+
+def test_two_providers_get_their_own_spellings():
+    request, given = Request(messages=({"role": "user", "content": "Hi"},)), {"max_tokens": 5}
+    hosts = "openrouter.ai", "api.openai.com", "localhost"
+    router, openai, other = (outgoing.body_of(request, given, "m", host, False) for host in hosts)
+    assert router == other | {"provider": {"require_parameters": True}}
+    assert (openai["max_completion_tokens"], "max_tokens" in openai, other["max_tokens"]) == (5, False, 5)
+
+
+def test_the_environments_proxy_is_chosen_for_other_machines(monkeypatch):
+    """This connects to nothing."""
+    monkeypatch.setenv("no_proxy", "near.example")
+    monkeypatch.setenv("https_proxy", "proxy.example:3128")
+    urls = [f"https://{host}/v1" for host in ("far.example", "near.example", "localhost")]
+    assert [endpoint_at(url).proxy() for url in urls] == ["http://proxy.example:3128", None, None]
+    monkeypatch.setenv("https_proxy", "socks4://proxy.example")
+    with pytest.raises(tg.InputError, match="not HTTP"):
+        endpoint_at(urls[0]).proxy()
 
 
 def test_documents_go_ahead_of_the_question_as_parts(remote, mock):

@@ -70,6 +70,16 @@ def test_an_echoed_key_reaches_no_output_record_or_log(ask, mock, caplog, reply)
         assert (run.exchange.received or "").count("delta") < 16
 
 
+def test_sample_and_eval_leave_the_key_in_no_file(cli, mock, tmp_path):
+    mock.replies = [says("Hello"), says("Yours is ", KEY), refuses(500, f"Bad {KEY}")]
+    (cases := tmp_path / "cases.jsonl").write_text('{"prompt": "Hi", "contains": "Hello"}')
+    at = "--endpoint", f"{mock.url}?key={KEY}", "-m", "mock", "--json"
+    printed = [cli("sample", "Hi", "-n", 2, *at), cli("eval", cases, *at)]
+    assert [KEY in heard.path for heard in mock.heard] == [True] * 6
+    files = [path.read_bytes() for path in (tmp_path / "home").rglob("*") if path.is_file()]
+    assert START not in f"{printed} {files} {everything_stored()}"
+
+
 def test_a_key_in_the_prompt_is_sent_and_not_recorded(remote, mock, tmp_path):
     run = remote.chat(f"Is {KEY} valid?")
     assert KEY in mock.heard[0].body["messages"][0]["content"]

@@ -131,6 +131,17 @@ def test_an_application_that_leaves_ends_the_upstream_request(relay, mock):
     assert [(run.text, run.stop_reason) for run in stored()] == [("Hel", "cancelled")]
 
 
+def test_a_shutdown_records_the_answers_under_way(mock):
+    mock.replies = [Reply([delta("Hel"), STALL])]
+    app = create_app(None, Options(drain_seconds=0), routers=[upstream_router(mock.url)])
+    with httpx2.Client(trust_env=False) as client, in_background(app) as url:
+        pieces = client.send(
+            client.build_request("POST", f"{url}/v1/chat/completions", json=ASK), stream=True
+        ).iter_raw()
+        next(pieces)
+    assert [(run.text, run.stop_reason) for run in stored()] == [("Hel", "cancelled")]
+
+
 def test_each_key_goes_where_it_was_meant_and_into_no_record(relay, mock, caplog):
     mock.replies = [refuses(401, f"Bad {KEY}", x_echo=KEY), whole(ANSWER), refuses(401, f"Bad {THEIRS}")]
     headers = {"authorization": f"Bearer {THEIRS}", "api-key": THEIRS}

@@ -5,6 +5,7 @@ import re
 from base64 import b64encode
 from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from ipaddress import ip_address
 from numbers import Real
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
@@ -43,7 +44,11 @@ class Endpoint:
         if _is_local(self.host) or proxy_bypass(self.host):
             return None
         found = getproxies().get(self.base.partition(":")[0]) or getproxies().get("all")
-        return f"http://{found}" if found and "://" not in found else found
+        found = f"http://{found}" if found and "://" not in found else found
+        usable = ("http://", "https://", *(("socks5://", "socks5h://") if find_spec("socksio") else ()))
+        if found and not found.lower().startswith(usable):
+            raise InputError("The environment names a proxy that is not HTTP. Unset it, or for SOCKS5 install socksio.")
+        return found
 
 
 def _is_local(host: str) -> bool:
