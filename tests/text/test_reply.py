@@ -70,6 +70,10 @@ def test_what_is_no_call_stays_content(text, syntax):
     assert read(text, syntax) == (text, None, [])
 
 
+def test_a_closer_that_is_cut_off_is_no_content():
+    assert read('<tool_call>{"name": "f", "arguments": {}}\n</to') == ("", None, [("f", "{}")])
+
+
 def test_reasoning_content_and_calls_come_apart():
     call = '<tool_call>{"name": "f", "arguments": {}}</tool_call>'
     text = f"\n<think>\nMaybe {call}\n</think>\n\nLooking.\n{call}\n{call} Done.\n"

@@ -8,6 +8,7 @@ from tokenglass.text.calls import CALL_ID, END_THINK, HERMES, SPACE, THINK, Synt
 from tokenglass.text.scanner import Scanner, Waiting, unquoted
 
 ID_LENGTH = 9  # Mistral's templates take no other
+LEFT_OVER = SPACE + "}],;"  # between a call and its closer
 
 
 @dataclass(frozen=True)
@@ -114,8 +115,11 @@ class ReplyReader:
                 break
             yield from scan.skip(SPACE + ",;")
         scan.at = end
-        if self._calls > before and not (yield from scan.take(syntax.closer, SPACE + "}],;")) and listed:
-            yield from scan.take("]")
+        if self._calls > before and not (yield from scan.take(syntax.closer, LEFT_OVER)):
+            if syntax.closer and scan.ended and syntax.closer.startswith(scan.text[end:].lstrip(LEFT_OVER)):
+                scan.at = len(scan.text)  # the answer was cut off inside the closer
+            elif listed:
+                yield from scan.take("]")
         return self._calls > before
 
     def _named_call(self) -> Waiting[bool]:
