@@ -16,7 +16,7 @@ _BODIES = (bodies.ChatBody, bodies.CompletionBody, bodies.TokenizeBody, bodies.D
 
 def described(body: type[BaseModel] | None, answer: Any, *, streams: bool = False) -> dict[str, Any]:
     """Arguments for a route's decorator."""
-    events = {"text/event-stream": {}} if streams else {}
+    events: dict[str, Any] = {"text/event-stream": {}} if streams else {}
     responses = {
         200: {"model": answer, "content": events},
         "4XX": {"model": Error, "description": "The request is refused. A 429 comes with Retry-After."},

@@ -31,7 +31,7 @@ def listen(host: str, port: int) -> socket.socket:
     try:
         found = socket.getaddrinfo(host.strip("[]") or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
         family, _, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-        made = socket.create_server(address[:2], family=family, backlog=2048)  # type: ignore[arg-type]
+        made = socket.create_server(address[:2], family=family, backlog=2048)
     except (OSError, UnicodeError) as error:
         number = getattr(error, "errno", None) or 0
         if number == errno.EADDRINUSE:
