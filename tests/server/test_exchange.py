@@ -183,7 +183,7 @@ def test_metrics_count_and_the_log_holds_no_text(saying, caplog, monkeypatch):
     monkeypatch.setattr(site.model, "prepare", lambda request, _: {}[request.text])
     assert site.post("/v1/completions", {"prompt": "Secret"})[0] == 500
     site.until(lambda: "/v1/completions 500" in caplog.text and answers[1].id in caplog.text)
-    assert "Secret" not in caplog.text and "KeyError at" in caplog.text
+    assert "Secret" not in caplog.text and "KeyError at" in caplog.text and "invalid_value" in caplog.text
 
     families = text_string_to_metric_families(site.http.get(f"{site.url}/metrics").text)
     samples = [sample for family in families for sample in family.samples]

@@ -72,6 +72,8 @@ def test_with_a_key_a_server_for_the_network_answers_to_any_name(serving):
     site = serving(None, host="0.0.0.0", api_key="sesame")  # the options say so; the socket is on loopback
     assert status(site, "/metrics", host="desk.example.org", authorization="Bearer sesame") == 200
     assert status(site, "/metrics", host="desk.example.org") == 401
+    named = serving(None, host="0.0.0.0", api_key="sesame", allowed_hosts=("desk",))
+    assert [status(named, "/health", host=host) for host in ("desk", "other")] == [200, 403]
 
 
 @pytest.mark.parametrize(

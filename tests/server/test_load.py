@@ -16,14 +16,15 @@ def test_a_thousand_times_amid_other_traffic_one_digest_that_of_run(serving, lla
     flags = [word for name, value in soak["SETTINGS"].items() for word in ("--" + name.replace("_", "-"), value)]
     alone = json.loads(cli("run", soak["QUESTION"], "-m", llama_folder, *flags, "--json")[1])
     site = serving(cramped(llama_folder, llama), record=False)
+    reuses = []
+    site.model.on_run = lambda run: reuses.append((run.digest, run.stop_reason, run.reuse))
     tally = soak["storm"](site.url, requests=1400, same=1000, clients=12)
 
     assert tally.digests == {alone["digest"]: 1000}
     assert not tally.faults
-    assert min(tally.cached) < max(tally.cached) == alone["usage"]["prompt_tokens"] - 1
-    assert tally.cached.total() - tally.cached[max(tally.cached)] > 1  # its prompt was evicted, not just new
     site.until(lambda: not site.service.queued)
-    assert 'finished_reason="abort"' in site.http.get(f"{site.url}/metrics").text
+    assert {"whole_prompt", "evicted"} <= {reuse.ended for digest, _, reuse in reuses if digest == alone["digest"]}
+    assert "cancelled" in {reason for _, reason, _ in reuses}
     site.model.engine.cache.check([])
 
 

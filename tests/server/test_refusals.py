@@ -122,6 +122,11 @@ def test_a_body_past_the_limit_is_refused_whether_or_not_it_states_its_length(si
         assert (response.status_code, response.json()["error"]["code"]) == (413, "body_too_large")
 
 
+def test_an_echo_that_would_fill_the_memory_is_refused(saying):
+    status, answer = saying("a").post("/v1/completions", {"prompt": [1] * 2000, "n": 128, "echo": True, "logprobs": 20})
+    assert (status, answer["error"]["param"]) == (400, "echo")
+
+
 def test_a_wrong_route_or_method_gets_the_same_shape(site):
     assert "ends in /v1" in site.post("/chat/completions", HELLO)[1]["error"]["message"]
     response = site.http.get(site.url + CHAT)

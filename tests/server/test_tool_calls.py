@@ -4,6 +4,9 @@ import jsonschema
 import openai
 import pydantic
 import pytest
+import tiny
+
+import tokenglass as tg
 
 PORT = {"type": "object", "properties": {"port": {"enum": ["Oban", "Wick"]}}, "required": ["port"]}
 
@@ -64,10 +67,6 @@ def test_a_call_goes_round_as_history(saying):
 
 @pytest.mark.parametrize("choice", ["required", {"type": "function", "function": {"name": "tide_height"}}])
 def test_a_call_can_be_demanded_of_a_model_that_knows_nothing(serving, tmp_path, choice):
-    import tiny
-
-    import tokenglass as tg
-
     site = serving(tg.load(tiny.llama(tmp_path / "long", max_position_embeddings=2000), threads=1))
     for answer in both(site, tools=[TIDE], tool_choice=choice, parallel_tool_calls=False, seed=1):
         ((name, arguments),) = calls(answer.message)

@@ -8,9 +8,11 @@ from fastapi import APIRouter, Request, Response
 from tokenglass.runs.record import Run
 from tokenglass.server.answer import Answer, finish_reason
 from tokenglass.server.bodies import CompletionBody
+from tokenglass.server.errors import Refusal
 from tokenglass.server.exchange import Exchange
 from tokenglass.server.logprobs import Scored, for_completion
 from tokenglass.server.openapi import described
+from tokenglass.server.options import MOST_ECHOED_LOGPROBS
 from tokenglass.server.orders import ClerkOf
 from tokenglass.server.plan import Errand, Plan, plan_of
 from tokenglass.server.reading import fields_of, json_object
@@ -46,6 +48,12 @@ class CompletionVoice:
         return {**self._choice(self._echo + text, [*self._prompt, *tokens], run), "run_id": run.id}
 
 
+def _refuse_too_many(logprobs: int) -> None:
+    if logprobs > MOST_ECHOED_LOGPROBS:
+        message = f"echo would return {logprobs:,} logprobs, and the limit is {MOST_ECHOED_LOGPROBS:,}."
+        raise Refusal(400, f"{message} Send fewer prompts, or ask for fewer alternatives.", "invalid_value", "echo")
+
+
 @router.post("/v1/completions", **described(CompletionBody, Completion, streams=True))
 async def completions(request: Request, service: ServiceOf, clerk: ClerkOf) -> Response:
     """Continue a text, or a list of token ids, as it is. Several prompts may be sent at once."""
@@ -53,6 +61,8 @@ async def completions(request: Request, service: ServiceOf, clerk: ClerkOf) -> R
     def planner(data: bytes, errand: Errand) -> Plan:
         body = fields_of(CompletionBody, json_object(data))
         orders = clerk.completions(body)
+        if body.echo and body.logprobs is not None:
+            _refuse_too_many(sum(len(order.prompt.ids) for order in orders) * body.n * (body.logprobs + 1))
         return plan_of(clerk.model, orders, body, "text_completion", CompletionVoice, body.logprobs, echo=body.echo)
 
     return Exchange(service, await request.body(), planner)

@@ -66,8 +66,10 @@ def refusal_for(error: Exception) -> Refusal:
 
 
 def answer_errors(app: FastAPI) -> None:
-    async def answer(_: Request, error: Exception) -> Response:
-        return refusal_for(error).response()
+    async def answer(request: Request, error: Exception) -> Response:
+        refusal = refusal_for(error)
+        request.scope["remark"] = request.scope.get("remark") or refusal.code
+        return refusal.response()
 
     for kind in (Refusal, TokenglassError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, answer)

@@ -17,7 +17,8 @@ _HOST = re.compile(r"(\[[^\]]*\]|[^:]*)(:\d*)?")
 def _check_host(host: str, options: Options) -> None:
     """A page can point its own name at 127.0.0.1, and is then of the same origin. The name gives it away."""
     name = found[1] if (found := _HOST.fullmatch(host)) else ""
-    if is_loopback(options.host) and not is_loopback(name) and name not in map(str.lower, options.allowed_hosts):
+    checked = is_loopback(options.host) or options.allowed_hosts  # elsewhere the key guards, and names are many
+    if checked and not is_loopback(name) and name not in map(str.lower, options.allowed_hosts):
         remedy = "Use 127.0.0.1 or localhost, or start the server with --allow-host."
         raise Refusal(403, f"This server does not answer to the name {name!r:.80}. {remedy}", "host_not_allowed")
 
@@ -88,6 +89,7 @@ class Guard:
             self._check(scope)
             unread = [await _whole_body(receive)]
         except Refusal as refusal:
+            scope["remark"] = refusal.code
             return await refusal.response()(scope, receive, sending)
 
         async def receiving() -> Message:

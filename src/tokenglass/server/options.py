@@ -11,6 +11,7 @@ BODY_LIMIT = 8 << 20
 DEEPEST_BODY = 64
 MOST_CHOICES = 128  # n, times the number of prompts
 MOST_TOP_LOGPROBS = 20
+MOST_ECHOED_LOGPROBS = 4_000_000
 LONGEST_TOKENIZED = 1 << 20
 
 _HOST = r"(?:[a-z0-9_.-]+|\[[0-9a-f:.]+\])"
@@ -28,7 +29,7 @@ def is_loopback(host: str) -> bool:
 class Options:
     host: str = "127.0.0.1"  # where it listens
     api_key: str | None = field(default=None, repr=False)
-    allowed_hosts: tuple[str, ...] = ()  # further names that a loopback server answers to, as behind a proxy
+    allowed_hosts: tuple[str, ...] = ()  # names that it answers to besides loopback's, as behind a proxy
     allowed_origins: tuple[str, ...] = ()  # web pages that may call it
     record: bool = True
     name: str | None = None  # what responses call the model

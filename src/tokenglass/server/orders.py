@@ -104,6 +104,7 @@ class Clerk:
             if body.overflow == "error":
                 self._refuse_endless(sum(len(message["content"]) for message in request.messages or ()))
                 return self._noted(self.model.prepare(request, settings), body)
+            self._refuse_endless(len(request.messages[-1]["content"]) if request.messages else 0)
             held = _errand.set(errand)
             try:
                 order, fitted = self._fitter.prepare(request, settings, body.overflow)

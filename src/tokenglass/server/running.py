@@ -77,7 +77,7 @@ class _Server(uvicorn.Server):
         self._service.draining = True
         if waiting := self._service.queued:
             seconds = self._service.options.drain_seconds
-            log.info("Finishing %d answers, for at most %d s. Ctrl-C ends them now.", waiting, seconds)
+            log.info("Finishing the answers under way (%d) within %d s. Ctrl-C ends them now.", waiting, seconds)
         timer = asyncio.create_task(self._interrupt_late())
         await super().shutdown(sockets)
         timer.cancel()
