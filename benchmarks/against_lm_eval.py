@@ -8,6 +8,7 @@ It passes if the scores are equal, every choice's log-likelihood is within 1e-3,
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -61,7 +62,9 @@ def evaluate(program: Path, folder: Path, kind: str, arguments: str) -> tuple[di
     options = {"--model": kind, "--model_args": arguments, "--tasks": "quiz", "--include_path": folder}
     options |= {"--output_path": folder / kind, "--batch_size": "4", "--device": "cpu"}
     command = [str(program), "--log_samples", *(str(word) for option in options.items() for word in option)]
-    if (done := subprocess.run(command, capture_output=True, text=True, check=False)).returncode:
+    # The server has fetched the model, and datasets would otherwise report each load to a download counter.
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
+    if (done := subprocess.run(command, capture_output=True, text=True, env=offline, check=False)).returncode:
         sys.exit(f"{' '.join(command)} failed:\n{done.stderr[-3000:]}")
     results = json.loads(next((folder / kind).rglob("results_*.json")).read_bytes())["results"]["quiz"]
     samples = map(json.loads, next((folder / kind).rglob("samples_*.jsonl")).read_bytes().splitlines())
