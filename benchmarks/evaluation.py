@@ -80,7 +80,9 @@ def memory(given: argparse.Namespace, folder: Path) -> int:
             print(f"{done:>7,} cases: {sizes[-1] / 1e6:.1f} MB", flush=True)
 
     model = tg.load(folder / "model", threads=1, prefix_cache_bytes=4 << 20)  # full long before the opening fifth ends
+    began = time.perf_counter()
     result = tg.evaluate(model, folder / "cases.jsonl", record=True, max_tokens=4, progress=progress)
+    print(f"{count / (time.perf_counter() - began):,.0f} cases/s, checked and stored")
     with (folder / "result").open("w", encoding="utf-8") as out:
         for write in (exports.write_json, exports.write_csv, exports.write_junit):
             write(result, out)

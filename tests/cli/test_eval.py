@@ -84,7 +84,9 @@ def test_a_check_named_on_the_command_line_runs(cli, tmp_path):
         ((*GREEDY, "--ray", "--offline"), "--ray spreads a local model"),
         ((*GREEDY, "--against", "last"), "no result named"),
         ((*GREEDY, "--csv", GREEDY[1], "--force"), "a file each"),
-        ((*GREEDY, "--check", "missing.py:f"), "cannot be loaded"),
+        ((*GREEDY, "--check", "missing.py:f"), "Cannot read missing.py"),
+        ((*GREEDY, "--logit-bias", "9999=1"), "out of range"),
+        ((*GREEDY, "--system", "\udce9"), "Unicode"),
         ((*GREEDY, "-n", 0), "n cannot be 0"),
     ],
 )

@@ -10,7 +10,7 @@ CLEAN = [
     Case(line=0, id="007", prompt='Say "1.10", café', contains=("1.10",), settings={"max_tokens": 5}),
     Case(line=0, id="b", prompt="Is it\nso?", contains=("no",)),
 ]
-CSV = 'id,prompt,contains,max_tokens\n007,"Say ""1.10"", café",1.10,5\nb,"Is it\nso?",no,\n'
+CSV = 'id,prompt,contains,max_tokens\n007,"Say ""1.10"", café",1.10,5.0\nb,"Is it\nso?",no,\n'
 JSONL = (
     '{"id": "007", "prompt": "Say \\"1.10\\", café", "contains": 1.10, "max_tokens": 5}\n'
     '{"id": "b", "prompt": "Is it\\nso?", "contains": ["no"], "system": null}\n'
@@ -75,7 +75,7 @@ BOMB = "- prompt: q\n  contains: a\n  a0: &a0 [x, x]\n" + "".join(
     [
         ("a.jsonl", GOOD + '{"prompt": "q", "contians": "a"}', "line 2: .*Did you mean contains"),
         ("a.jsonl", GOOD + '{"prompt": "q"}', "line 2: The case has no check"),
-        ("a.jsonl", GOOD + '{"question": "q", "contains": "a"}', "line 2: .*needs either prompt"),
+        ("a.jsonl", GOOD + '{"question": "q", "contains": "a"}', "line 2: .*prompt is missing"),
         ("a.jsonl", GOOD + '{"prompt": "q", "contains": ""}', "line 2: contains is empty"),
         ("a.jsonl", GOOD + '{"prompt": "q", "contains": true}', "line 2: contains must be text"),
         ("a.jsonl", GOOD + '{"prompt": "q", "contains": "a", "contains": "b"}', "line 2: contains is given twice"),

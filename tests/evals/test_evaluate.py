@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 import sys
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -146,7 +147,7 @@ def test_python_checks(quiz):
         return True
 
     cases = [{"prompt": "France", "most": most} for most in (5, 4)]
-    good, bad = tg.evaluate(quiz, cases, checks=[short], temperature=0).results()
+    good, bad = tg.evaluate(quiz, cases, checks=[short, partial(lambda ok, *_: ok, True)], temperature=0).results()
     assert good.score == 1 and bad.samples[0].failures[0].startswith("fails short: too long")
     for broken, message in (
         (lambda run, case: 1 / 0, "raised ZeroDivision"),

@@ -18,10 +18,9 @@ BatchOption = Annotated[
 
 
 def open_for_many(choice: options.ModelChoice, settings: dict[str, Any]) -> Any:
-    """With a limit on the cache, long prompts wait their turn where they would have filled the memory."""
-    from tokenglass.kernels.machine import available_memory
+    from tokenglass.evals.jobs import cache_limit
 
-    return choice.open(context=settings.get("context"), cache_limit_bytes=max(available_memory() // 3, 1 << 28))
+    return choice.open(context=settings.get("context"), cache_limit_bytes=cache_limit())
 
 
 @app.command()

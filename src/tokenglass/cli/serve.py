@@ -24,11 +24,11 @@ def _size(flag: str, given: str) -> int:
         raise InputError(f"{flag} cannot be {given!r:.80}. Give a size of 1MB or more, such as 500MB or 2GB.") from None
 
 
-def _caches(limit: str | None, prefix_cache: str | None) -> dict[str, int]:
+def _caches(limit: str | None, prefix_cache: str | None, copies: int = 1) -> dict[str, int]:
     """Arguments for `load`."""
     from tokenglass.kernels.machine import available_memory
 
-    most = available_memory() // 3 if limit is None else _size("--cache-limit", limit)
+    most = available_memory() // (3 * copies) if limit is None else _size("--cache-limit", limit)
     idle = PREFIX_CACHE if prefix_cache is None else 0 if prefix_cache == "0" else _size("--prefix-cache", prefix_cache)
     return {"cache_limit_bytes": most, "prefix_cache_bytes": idle}
 
@@ -67,6 +67,10 @@ def serve(
     max_queue: Annotated[int, Option(help="Answers being written or waiting; more get a 429.")] = 256,
     drain_seconds: Annotated[int, Option(help="How long answers may go on after SIGTERM or Ctrl-C.")] = 30,
     no_record: Annotated[bool, Option("--no-record", help="Keep the runs out of the store.")] = False,
+    replicas: Annotated[int | None, Option(help="Serve this many copies of the model, through Ray Serve.")] = None,
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="The Ray cluster for --replicas. [default: one on this machine]")
+    ] = None,
     upstream: Annotated[
         str | None, Option(metavar="URL", help="Load no model: pass /v1 on to this endpoint, and record it.")
     ] = None,
@@ -86,6 +90,9 @@ def serve(
     else:
         local = {"name": name, "context": context, "cache_limit": cache_limit, "prefix_cache": prefix_cache}
         _refuse("is for a local model, and --upstream loads none. Leave one out.", **asdict(choice), **local)
+        _refuse("copies a local model, and --upstream loads none. Leave one out.", replicas=replicas)
+    if replicas is None:
+        _refuse("needs --replicas N. Add that, or leave it out.", ray=ray)
 
     from tokenglass.server.options import Options
 
@@ -99,6 +106,14 @@ def serve(
         max_queue=max_queue,
         drain_seconds=drain_seconds,
     )
+
+    if replicas is not None:
+        from tokenglass.server.replicas import serve_replicas
+
+        loading = {key: getattr(choice, key) for key in options.LOADING} | {"context": context}
+        loading |= _caches(cache_limit, prefix_cache, max(1, replicas))
+        serve_replicas(chosen, port, replicas, ray or "local", loading, lambda url: tell(f"Serving at {url}/v1"))
+        return
 
     from tokenglass.server import running
     from tokenglass.server.app import create_app

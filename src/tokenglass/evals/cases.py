@@ -66,6 +66,14 @@ def _typed(value: Any) -> Any:
     return [_typed(item) for item in value] if isinstance(value, list | tuple) else value
 
 
+def _setting(name: str, value: Any) -> Any:
+    """A number may be in quotes, and a table that pandas wrote has 20.0 for 20."""
+    if name == "stop":
+        return _texts(name, value)
+    value = _typed(Bare(value) if isinstance(value, str) else value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def _text(name: str, value: Any) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise InputError(f"{name} must be text, not {value!r:.60}. Put it in quotes.")
@@ -129,8 +137,10 @@ def _fields(row: Any) -> dict[str, Any]:
     for name in given.keys() - set(FIELDS):
         if close := difflib.get_close_matches(name, FIELDS, 1, 0.85 if name[-1:].isalpha() else 0.75):
             raise InputError(f"There is no field named {name:.60}. Did you mean {close[0]}? If not, rename it.")
-    if ("prompt" in given) == ("messages" in given):
-        raise InputError(f"A case needs either prompt or messages. This one has: {', '.join(given) or 'nothing':.200}.")
+    if "prompt" in given and "messages" in given:
+        raise InputError("The case has both prompt and messages. Keep one.")
+    if "prompt" not in given and "messages" not in given:
+        raise InputError(f"The prompt is missing or empty; the case has {', '.join(given) or 'nothing':.200}. Add one.")
     return given
 
 
@@ -161,8 +171,7 @@ def _case(line: int, row: Any, checked_elsewhere: bool) -> Case:
         patterns.compiled(pattern)
     if made.get("enforce_schema") and "schema" not in made:
         raise InputError("enforce_schema needs a schema. Add one.")
-    stated = {name: given.pop(name) for name in SETTINGS if name in given}
-    made["settings"] = checked({k: _texts(k, v) if k == "stop" else _typed(v) for k, v in stated.items()})
+    made["settings"] = checked({name: _setting(name, given.pop(name)) for name in SETTINGS if name in given})
     made["extra"] = _typed(given)
     json_copy(made, "The case")
     if "schema" in made:

@@ -1,18 +1,17 @@
 """Holding an answer against a case. Each check says in a few words how the answer fails it."""
 
-import importlib.util
 import json
-import sys
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from tokenglass.api.functions import functions_in
 from tokenglass.errors import InputError
 from tokenglass.evals import patterns
 from tokenglass.evals.cases import Case
 from tokenglass.explain.phrases import listed, quoted
-from tokenglass.runs.record import Run, ToolCall, hash_of_text
+from tokenglass.runs.record import Run, ToolCall
 
 Check = Callable[[Run, Case], bool]
 
@@ -92,16 +91,9 @@ def function_failure(check: Check, case: Case, run: Run) -> str | None:
 def load_check(named: str, folder: Path = Path()) -> Check:
     """Runs the file of `checks.py:function`."""
     file, _, name = named.rpartition(":")
-    path = (folder / file).absolute()
-    module_name = f"tokenglass_checks_{hash_of_text(str(path))[:12]}"
-    spec = importlib.util.spec_from_file_location(module_name, path)
-    if not (name.isidentifier() and spec and spec.loader):
+    if not (file and name.isidentifier()):
         raise InputError(f"A Python check cannot be {named!r:.80}. Give a file and a function, as in checks.py:polite.")
-    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        raise InputError(f"{file} cannot be loaded ({type(error).__name__}: {error}). Mend it.") from error
-    if not callable(check := getattr(module, name, None)):
-        raise InputError(f"{file} has no function named {name}. Check the name.")
-    return check  # type: ignore[no-any-return]
+    for function in functions_in(folder / file):
+        if function.__name__ == name:
+            return function
+    raise InputError(f"{file} defines no public function named {name}. Check the name.")

@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 
 from tokenglass.api.requests import raw_request
+from tokenglass.context.messages import json_copy
 from tokenglass.errors import InputError
 from tokenglass.evals import sheet
 from tokenglass.evals.cases import Case, Cases, read_cases, source_name
@@ -54,7 +55,7 @@ def _named_functions(staged: Staged, cases: Cases, allowed: bool) -> dict[str, C
 
 def _code(function: Check) -> str:
     """Work that was marked by other code is not taken up. With no source to go by, none is."""
-    with suppress(OSError, TypeError):
+    with suppress(AttributeError, OSError, TypeError):
         return function.__qualname__ + Path(inspect.getfile(function)).read_bytes().hex()
     return secrets.token_hex()
 
@@ -186,6 +187,7 @@ def evaluate(
     if not isinstance(checks, list | tuple) or not all(map(callable, checks)):
         raise InputError("checks must be a list of functions, each taking a run and a case.")
     given, documents = {"max_tokens": MAX_TOKENS} | checked(settings), raw_request("", documents).documents
+    json_copy([system, *(document.text for document in documents)], "The system prompt")
     plan = Plan(raw, system, documents, given, whole("n", n, 1, MOST_SAMPLES))
     earlier, source = None if against is None else open_result(against), source_name(cases)
     home = Home(scratch=not record)
@@ -196,6 +198,8 @@ def evaluate(
             named = _named_functions(staged, cases, allow_python)
             runner = runner_for(model() if inspect.isroutine(model) else model)
             about = runner.describe()
+            if isinstance(runner, Local):
+                runner.model.resolve(given)  # a setting that suits no case is one error, not one for each
             if about.kind == "exact":
                 plan = replace(plan, settings={"seed": 0} | given)  # so that a rate never moves by chance
             elif staged.choices_at is not None:

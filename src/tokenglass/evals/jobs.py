@@ -15,6 +15,7 @@ from tokenglass.engine.admission import MOST_ACTIVE
 from tokenglass.engine.generation import Generation
 from tokenglass.engine.prefixes import common_length
 from tokenglass.errors import ContextLengthError, InputError, TokenglassError
+from tokenglass.kernels.machine import available_memory
 from tokenglass.runs.record import Document, Run
 
 MAX_TOKENS = 256  # unless stated: among many answers, one will ramble to the end of the context
@@ -59,6 +60,11 @@ class Runner(Protocol):
 
     def answer(self, jobs: Iterable[Job], count: int, batch: int | None) -> Generator[Done, None, None]:
         """Each of the `count` jobs once, in any order. `batch` runs are under way at a time."""
+
+
+def cache_limit() -> int:
+    """With it, long prompts wait their turn where a batch of them would have filled the memory."""
+    return max(available_memory() // 3, 1 << 28)
 
 
 def _done(number: int, runs: Iterable[Run]) -> Done:
@@ -135,6 +141,8 @@ class Local:
         elif shared < len(before):
             apart = (model.tokenizer.encode(text).ids for text in job.scored)
             tails = [w[len(before) :] if w[: len(before)] == before else a for w, a in zip(wholes, apart, strict=True)]
+        if not all(tails):
+            raise InputError("A choice has no tokens in this model's vocabulary. Spell it another way.")
         plain = {"temperature": 0, "seed": 0, "ignore_eos": True, "context": order.settings.context}
         orders = [(model.prepare(request, plain | {"max_tokens": len(ids)}), ids) for ids in tails]
         if any(len(one.prompt.ids) + len(ids) - 1 > one.settings.context for one, ids in orders):
@@ -160,17 +168,17 @@ class Remote:
                     queue.append((job.number, [pool.submit(self._ask, job, choice) for choice in job.samples]))
                 if not queue:
                     return
-                number, futures = queue.popleft()
+                (number, futures), kind = queue.popleft(), TokenglassError
                 try:
                     done = _done(number, (future.result() for future in futures))
                 except ContextLengthError as error:
                     yield Done(number, (), str(error))
                     continue
                 except InputError as error:
-                    done = Done(number, (), str(error))
+                    done, kind = Done(number, (), str(error)), InputError
                 yield done
                 if (failures := 0 if done.error is None else failures + 1) == MOST_FAILURES_IN_A_ROW:
-                    raise TokenglassError(f"The endpoint failed {failures} times in a row. {done.error}")
+                    raise kind(f"Asking the endpoint failed {failures} times in a row. {done.error}")
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 

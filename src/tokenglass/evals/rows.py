@@ -15,7 +15,7 @@ from tokenglass.notices import announce
 
 Row = tuple[int, Any]
 TITLE_LINES = 20  # how far down a table's header may be
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_UNDECODED = re.compile("[\ud800-\udfff]")
 _BETWEEN_CASES = re.compile(r"[\s,]*")
 
 
@@ -44,7 +44,9 @@ def lines_of(path: Path) -> Iterator[str]:
                 number += 1
                 if len(line) > TEXT_LIMIT:
                     raise bad_case(str(path), number, f"It is longer than the limit of {TEXT_LIMIT:,} characters.")
-                if _NOT_TEXT.search(line):
+                if "\0" in line:
+                    raise bad_case(str(path), number, "It holds a NUL byte. Remove that, or save the file as UTF-8.")
+                if _UNDECODED.search(line):
                     raise UnicodeError
                 yield line
     except UnicodeError:

@@ -13,7 +13,7 @@ from tokenglass.api.loading import load
 from tokenglass.engine.admission import MOST_ACTIVE
 from tokenglass.errors import InputError, TokenglassError
 from tokenglass.evals.cluster import LOCAL, cluster, local_cpus, shared_options, threads_each
-from tokenglass.evals.jobs import Description, Done, Job, Local
+from tokenglass.evals.jobs import Description, Done, Job, Local, cache_limit
 from tokenglass.notices import announce, log
 
 MOST_DEATHS, PATIENCE = 3, 60.0
@@ -24,7 +24,7 @@ class EvalWorker:
 
     def load(self, loading: dict[str, Any]) -> Description:
         log.addHandler(logging.NullHandler())  # each run carries its notices
-        self._local = Local(load(**loading))
+        self._local = Local(load(**{"cache_limit_bytes": cache_limit()} | loading))
         return self._local.describe()
 
     def answer(self, jobs: list[Job], batch: int | None) -> list[Done]:

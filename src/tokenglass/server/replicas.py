@@ -76,6 +76,15 @@ class _KeptElsewhere(Store):
     def runs(self, *arguments: Any, **options: Any) -> list[Entry]:
         return list(self._call("runs", *arguments, **options))
 
+    def pin(self, *refs: Run | str) -> list[str]:
+        return list(self._call("pin", *refs))
+
+    def unpin(self, *refs: Run | str) -> list[str]:
+        return list(self._call("unpin", *refs))
+
+    def delete(self, *refs: Run | str) -> list[str]:
+        return list(self._call("delete", *refs))
+
 
 def _naming(app: ASGIApp, replica: str) -> ASGIApp:
     async def named(scope: Scope, receive: Receive, send: Send) -> None:
