@@ -1,18 +1,29 @@
 """`tokenglass show`"""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
 from tokenglass.cli import options
 from tokenglass.cli.terminal import write_report
+from tokenglass.errors import InputError
 
 app = Typer()
+
+
+def _refuse(remedy: str, **given: Any) -> None:
+    for name, value in given.items():
+        if value is not None and value is not False:
+            raise InputError(f"--{name} has no effect here. {remedy}")
 
 
 @app.command()
 def show(
     run: options.RunArgument,
+    other: Annotated[
+        str | None, Argument(metavar="OTHER", help="With --web or --html, a second run to compare with.")
+    ] = None,
     steps: Annotated[bool, Option("--steps", help="List every step too.")] = False,
     step: Annotated[int | None, Option(help="Lay this step open: logits, stages, intervals, draw. From 0.")] = None,
     inside: Annotated[
@@ -21,6 +32,10 @@ def show(
     position: Annotated[int | None, Option(help="Look inside at this token of the prompt and answer. From 0.")] = None,
     layer: Annotated[int | None, Option(help="Look inside at each head of this layer. From 0.")] = None,
     top: Annotated[int | None, Option(help="How many of the best tokens to list.")] = None,
+    web: Annotated[bool, Option("--web", help="Open it in the browser, and serve the page until Ctrl-C.")] = False,
+    port: Annotated[int | None, Option(help="The port for --web. [default: any that is free]")] = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Write it as one page that opens with no server.")] = None,
+    force: Annotated[bool, Option("--force", help="Let --html overwrite a file.")] = False,
     model: Annotated[
         str | None, Option("--model", "-m", help="Where the run's model is. [default: as recorded]")
     ] = None,
@@ -34,10 +49,29 @@ def show(
       tokenglass show last
       tokenglass show last --step 3
       tokenglass show last --step 3 --inside
+      tokenglass show last --web
+      tokenglass show before.json last --html report.html
     """
+    refs = [run] if other is None else [run, other]
+    _refuse("It goes with --web.", port=None if web else port)
+    _refuse("It goes with --html.", force=force and html is None)
+    if web or html is not None:
+        from tokenglass.cli import pages
+
+        terminal = {"steps": steps, "inside": inside, "position": position, "top": top, "json": as_json}
+        _refuse("It is for the terminal; leave it out.", **terminal)
+        if html is not None:
+            _refuse("--html writes the whole run to a file; leave it out.", web=web, step=step, layer=layer)
+            _refuse("One run is written from its record.", **({} if other else {"model": model, "threads": threads}))
+            return pages.write_page(refs, html, force, model, threads)
+        _refuse("Two runs open on their comparison; leave it out.", **({"step": step, "layer": layer} if other else {}))
+        return pages.open_page(refs, step, layer, model, threads, port or 0)
+    if other is not None:
+        raise InputError("Two runs are shown with --web or --html. In the terminal, use `tokenglass why`.")
+
     from tokenglass.explain.show import show as look
 
     view = look(
         run, step, steps=steps, inside=inside, position=position, layer=layer, top=top, model=model, threads=threads
     )
-    write_report(view, as_json)
+    return write_report(view, as_json)

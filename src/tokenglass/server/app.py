@@ -12,6 +12,7 @@ from tokenglass.runs.store import Store
 from tokenglass.server import chat, completions, models, prompts, status
 from tokenglass.server.errors import answer_errors
 from tokenglass.server.guard import Guard
+from tokenglass.server.inspector import routes as inspector
 from tokenglass.server.log import RequestLog
 from tokenglass.server.openapi import describe
 from tokenglass.server.options import Options
@@ -42,7 +43,7 @@ def create_app(
     if model:
         app.state.clerk = Clerk(model, service.name)
         routers = (*routers, chat.router, completions.router, models.router, prompts.router)
-    for router in (*routers, status.router):
+    for router in (*routers, status.router, inspector.router):
         app.include_router(router)
     answer_errors(app)
     describe(app, needs_key=options.api_key is not None)

@@ -10,7 +10,7 @@ from tokenglass.server.errors import Refusal
 from tokenglass.server.options import BODY_LIMIT, Options, is_loopback
 
 # These hold nothing of the user's. Any other route, present or future, needs the key.
-_PUBLIC = re.compile(r"/|/health|/openapi\.json|/docs(/.*)?|/(static|web)/.*")
+_PUBLIC = re.compile(r"/|/health|/openapi\.json|/docs(/.*)?|/web/.*")
 _HOST = re.compile(r"(\[[^\]]*\]|[^:]*)(:\d*)?")
 
 

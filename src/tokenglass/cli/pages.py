@@ -1,0 +1,67 @@
+"""`tokenglass show --web` and `--html`."""
+
+import os
+import threading
+import webbrowser
+from pathlib import Path
+
+from tokenglass.cli.terminal import progress_bar, tell
+from tokenglass.errors import InputError
+from tokenglass.explain import asking
+from tokenglass.runs.naming import open_run
+from tokenglass.runs.store import Store
+
+
+def write_page(refs: list[str], path: Path, force: bool, model: str | None, threads: int | None) -> None:
+    from tokenglass.server.inspector.export import export
+    from tokenglass.server.inspector.records import why_data
+
+    if os.path.lexists(path) and not force:
+        raise InputError(f"{path} exists. Give another name, or --force to overwrite it.")
+    runs, explained = [open_run(ref) for ref in refs], None
+    if len(runs) == 2:
+        from tokenglass.explain.why import why
+
+        with progress_bar("Experiments") as bar:
+            found = why(*runs, model=model, threads=threads, progress=lambda done, total, _: bar(done, total))
+        explained = why_data(found, runs)
+    try:
+        path.write_bytes(export(runs, explained).encode())
+    except OSError as error:
+        raise InputError(f"{path} cannot be written ({error.strerror}). Give a file in a folder that exists.") from None
+    tell(f"Wrote {path}. It holds the whole record, with every document and message.")
+
+
+def open_page(
+    refs: list[str], step: int | None, layer: int | None, model: str | None, threads: int | None, port: int
+) -> None:
+    """The model is loaded once the page needs it. A run from a file is held in memory, and not imported."""
+    from tokenglass.explain.models import load_for, model_for
+    from tokenglass.runs.strangers import is_foreign
+    from tokenglass.server.app import create_app
+    from tokenglass.server.inspector.desk import Desk
+    from tokenglass.server.running import listen, serve
+
+    runs, desk = [open_run(ref) for ref in refs], Desk(None, Store(), threads=threads)
+    view = f"why/{runs[0].id}/{runs[1].id}" if runs[1:] else f"runs/{runs[0].id}"
+    if step is not None or layer is not None:
+        view += f"/steps/{asking.place('step', step or 0, len(runs[0].steps))}"
+        view += "" if layer is None else f"?layer={asking.whole('layer', layer, 0, 1023)}"
+    if len({run.id for run in runs}) < len(runs) and runs[0] != runs[1]:
+        raise InputError(f"Two different runs have the id {runs[0].id}. Compare them with `tokenglass why`.")
+    for run in runs:
+        if not desk.is_stored(run):
+            desk.hold(run)
+    with listen("127.0.0.1", port) as listener:
+        if model is not None:
+            load = load_for if runs[1:] else model_for  # of two runs, it need be the model of one alone
+            desk.add(load(runs[0], model, threads=threads, trusted=not is_foreign(runs[0])))
+        app = create_app(None, store=desk.store)
+        app.state.desk = desk
+
+        def ready(url: str) -> None:
+            print(link := f"{url}/#/{view}", flush=True)
+            tell("Serving the inspector. Ctrl-C ends it.")
+            threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()  # some browsers do not return
+
+        serve(app, listener, ready)

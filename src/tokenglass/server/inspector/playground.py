@@ -1,0 +1,76 @@
+"""Routes for making runs from the page: all at once, or a step at a time."""
+
+import secrets
+from typing import Any, NoReturn
+
+from fastapi import APIRouter, Response
+from pydantic import Field
+
+from tokenglass.api.model import Model, Order
+from tokenglass.errors import InputError
+from tokenglass.explain.asking import request_for
+from tokenglass.explain.causes.experiments import Progress
+from tokenglass.runs.record import Document
+from tokenglass.server.inspector.answers import Body, DeskOf, answer, reported
+from tokenglass.server.inspector.desk import Desk
+from tokenglass.server.inspector.steps import written
+from tokenglass.server.inspector.walk import Walk
+from tokenglass.server.service import ServiceOf
+
+router = APIRouter()
+
+
+class Asking(Body):
+    prompt: str
+    raw: bool = False
+    system: str | None = None
+    documents: dict[str, str] = Field(default_factory=dict)  # texts, by name
+    settings: dict[str, Any] = Field(default_factory=dict)
+
+
+class Taking(Body):
+    token: int | str | None = None
+
+
+def _prepare(desk: Desk, asking: Asking) -> tuple[Model, Order]:
+    if (model := next(iter(desk.models), None)) is None:
+        raise InputError("No model is loaded here. Start the page with `tokenglass serve -m MODEL`.")
+    documents = [Document(name, text) for name, text in asking.documents.items()]
+    request = request_for(model.language, asking.prompt, asking.raw, asking.system, documents)
+    return model, model.prepare(request, asking.settings)
+
+
+def _lapsed() -> NoReturn:
+    raise InputError("The server has let go of this unfinished answer. Start it again.")
+
+
+@router.post("/runs")
+async def generate(desk: DeskOf, service: ServiceOf, asking: Asking) -> Response:
+    def work(progress: Progress) -> dict[str, str]:
+        model, order = _prepare(desk, asking)
+        return written(desk, model.start(order), progress)
+
+    return reported(service, work)
+
+
+@router.post("/walks")
+async def begin(desk: DeskOf, service: ServiceOf, asking: Asking) -> Response:
+    def work(progress: Progress) -> dict[str, Any]:
+        model, order = _prepare(desk, asking)
+        walk = desk.walks.get(name := secrets.token_hex(8), lambda: Walk(model, order))
+        walk.probe.reach(len(order.prompt.ids) - 1, lambda done, total: progress(done, total, "Reading the prompt"))
+        about = {"seed": str(order.settings.seed), "tokens": order.prompt.tokens, "notices": order.notices}
+        return {"walk": name, **about, **walk.begin()}
+
+    return reported(service, work)
+
+
+@router.post("/walks/{name}/take")
+async def take(desk: DeskOf, service: ServiceOf, name: str, taking: Taking) -> Response:
+    return reported(service, lambda _: desk.walks.get(name, _lapsed).take(taking.token))
+
+
+@router.post("/walks/{name}/finish")
+def finish(desk: DeskOf, name: str) -> Response:
+    desk.keep(run := desk.walks.get(name, _lapsed).finish())
+    return answer({"id": run.id, "stop_reason": run.stop_reason, "stop_detail": run.stop_detail})

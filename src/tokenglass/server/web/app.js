@@ -1,0 +1,133 @@
+/** The frame around the views, and which link leads to which. @import {About, Page} from "./types.js" */
+/** @import {Child} from "./dom.js" */
+
+import { ask, exported, link, query } from "./api.js";
+import { download, fill, h, refill } from "./dom.js";
+import { short } from "./format.js";
+import { icon } from "./parts/icons.js";
+import { button, failure, heading, waiting } from "./parts/widgets.js";
+import { comparisonView } from "./views/comparison.js";
+import { conversationsView, conversationView } from "./views/conversation.js";
+import { evaluationsView, evaluationView } from "./views/evaluation.js";
+import { playgroundView } from "./views/playground.js";
+import { relianceView } from "./views/reliance.js";
+import { runView } from "./views/run.js";
+import { runsView } from "./views/runs.js";
+import { stepView } from "./views/step.js";
+import { tokensView } from "./views/tokens.js";
+import { trainingsView, trainingView } from "./views/training.js";
+
+/** @type {Record<string, (page: Page) => Promise<Child>>} A star stands for any one part of a link. */
+const ROUTES = {
+  runs: runsView,
+  "runs/*": runView,
+  "runs/*/steps/*": stepView,
+  "why/*": relianceView,
+  "why/*/*": comparisonView,
+  playground: playgroundView,
+  tokens: tokensView,
+  conversations: conversationsView,
+  "conversations/*": conversationView,
+  evaluations: evaluationsView,
+  "evaluations/*": evaluationView,
+  training: trainingsView,
+  "training/*": trainingView,
+};
+const SECTIONS = ["Runs", "Playground", "Tokens", "Conversations", "Evaluations", "Training"];
+const THEME = "tokenglass-theme";
+const HOME = exported ? link(exported.why ? "why" : "runs", ...exported.runs.map((run) => run.id)) : link("runs");
+
+const main = h("main", { tabindex: -1 });
+const navigation = h("nav", { "aria-label": "Views" });
+const served = h("span", "served");
+let visit = new AbortController();
+let shownRoute = "";
+/** @type {About} */
+let about = { model: null, record: true };
+
+function switchTheme() {
+  const root = document.documentElement;
+  const dark = (root.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "")) === "dark";
+  root.dataset.theme = dark ? "light" : "dark";
+  if (!exported) localStorage.setItem(THEME, root.dataset.theme);
+}
+
+function frame() {
+  const theme = !exported && localStorage.getItem(THEME);
+  if (theme) document.documentElement.dataset.theme = theme;
+  const files = exported?.runs.map(({ id }, n) =>
+    button(`Save ${id}.json`, () => download(`${id}.json`, exported?.files[n] ?? ""), { class: "button small" }),
+  );
+  fill(
+    document.body,
+    h(
+      "header",
+      "bar",
+      button("Skip to the content", () => main.focus(), { class: "button skip" }),
+      h("a", { class: "brand", href: HOME }, icon("glass"), "tokenglass"),
+      !exported && navigation,
+      served,
+      button(icon("theme"), switchTheme, { class: "button quiet", "aria-label": "Switch between light and dark" }),
+    ),
+    main,
+    files && h("footer", "row muted", "This file holds each run's whole record, which tokenglass can replay.", files),
+  );
+}
+
+/** @param {string} section */
+function markSection(section) {
+  const links = SECTIONS.map((name) => {
+    const current = name.toLowerCase() === (section === "why" ? "runs" : section);
+    return h("a", { href: link(name.toLowerCase()), "aria-current": current && "page", "data-key": name }, name);
+  });
+  refill(navigation, links);
+  navigation.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+}
+
+/**
+ * @param {string} hash
+ * @param {AbortSignal} signal
+ */
+async function draw(hash, signal) {
+  const [path, ...rest] = hash.slice(2).split("?");
+  const parts = path.split("/").map(decodeURIComponent);
+  const matches = (/** @type {string[]} */ pattern) =>
+    pattern.length === parts.length && pattern.every((part, n) => part === "*" || part === parts[n]);
+  const route = Object.keys(ROUTES).find((pattern) => matches(pattern.split("/")));
+  markSection(parts[0]);
+  if (!route) throw new Error("No view has this link. Check it, or choose a view above.");
+  if (!exported && !about.model) about = await ask("about", signal);
+  fill(served, exported ? "Exported" : about.model && short(about.model.name), !about.record && " · not recording");
+  const given = new URLSearchParams(rest.join("?"));
+  /** @type {Page["remember"]} */
+  const remember = (values) => {
+    if (!signal.aborted) history.replaceState(null, "", `#/${path}${query(values)}`);
+  };
+  const args = parts.filter((_, n) => route.split("/")[n] === "*");
+  return { route, content: await ROUTES[route]({ args, query: given, signal, about, remember }) };
+}
+
+/** The view that is showing stays for a moment, so that quick changes do not flicker. */
+async function show() {
+  visit.abort();
+  visit = new AbortController();
+  const { signal } = visit;
+  const slow = setTimeout(() => signal.aborted || fill(main, waiting("Loading").element), 600);
+  main.setAttribute("aria-busy", "true");
+  const { route, content } = await draw(location.hash.length > 2 ? location.hash : HOME, signal).catch((error) => ({
+    route: "",
+    content: [heading("This could not be shown"), failure(error, show)],
+  }));
+  clearTimeout(slow);
+  if (signal.aborted) return;
+  const keptFocus = refill(main, content);
+  main.removeAttribute("aria-busy");
+  document.title = `${main.querySelector("h1")?.textContent?.slice(0, 60)} · tokenglass`;
+  if (!keptFocus && shownRoute) main.focus({ preventScroll: true });
+  if (route !== shownRoute || !route.includes("steps")) scrollTo(0, 0);
+  shownRoute = route || "none";
+}
+
+frame();
+addEventListener("hashchange", show);
+show();

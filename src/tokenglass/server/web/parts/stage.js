@@ -1,0 +1,139 @@
+/** An answer that is written a step at a time, under the user's hand. @import {Piece, Step, StepView} from "../types.js" */
+
+import { ask, follow, pause } from "../api.js";
+import { fill, h, refill } from "../dom.js";
+import { counted, harmless, running } from "../format.js";
+import { form, segments } from "./controls.js";
+import { icon } from "./icons.js";
+import { intervalBar, oddsTable, outcome } from "./odds.js";
+import { breakable, legend, withBreaks, written } from "./passage.js";
+import { button, card, failure, notice, runLink } from "./widgets.js";
+
+/** @typedef {{walk: string, seed: string, tokens: Piece[], notices: string[], coming: StepView | null}} Opening */
+
+/** @type {Record<string, number>} Milliseconds between steps. */
+const PACES = { Slow: 900, Steady: 160, Fast: 0 };
+let pace = "Steady";
+
+/**
+ * @param {Opening} opening
+ * @param {boolean} playing
+ * @param {AbortSignal} signal
+ */
+export function stage(opening, playing, signal) {
+  const [controls, next, problem] = [h("div", "row"), h("div", "stack"), h("div")];
+  const [text, count] = [h("span"), h("span", { class: "muted" })];
+  const sent = h("span", "sent", withBreaks(running(opening.tokens).join("")));
+  const screen = h(
+    "div",
+    { class: "passage screen", tabindex: 0, role: "group", "aria-label": "The text so far" },
+    sent,
+    text,
+  );
+  const typed = h("input", { required: true, placeholder: "or type one", "aria-label": "A token to take" });
+  const hint = h("span", "muted grow", "Choose a token to take it in place of the drawn one.");
+  const picking = form("row branching", () => pick(typed.value), hint, typed, h("button", "button small", "Take"));
+  const coming = card("The next token", count, next, picking);
+  /** @type {Step[]} */
+  const steps = [];
+  let [view, over, queue] = [opening.coming, false, Promise.resolve()];
+
+  /** Requests go one after another, so that a click during a step neither is lost nor overtakes it. */
+  function inTurn(/** @type {() => Promise<void>} */ job) {
+    queue = queue.then(async () => {
+      try {
+        if (!over) await job();
+        fill(problem);
+      } catch (error) {
+        playing = false;
+        fill(problem, failure(error));
+      }
+      drawControls();
+    });
+    return queue;
+  }
+
+  async function finish() {
+    const run = await ask(`walks/${opening.walk}/finish`, signal, {});
+    [over, playing, coming.hidden] = [true, false, true];
+    screen.classList.add("ended");
+    const detail = run.stop_detail ? ` (${harmless(run.stop_detail)})` : "";
+    const link = runLink(run.id, "Open the run");
+    link.className = "button primary";
+    const hadFocus = controls.contains(document.activeElement);
+    fill(
+      controls,
+      h("span", { role: "status" }, `Stopped by ${run.stop_reason}${detail} after ${counted(steps.length, "token")}.`),
+      link,
+    );
+    if (hadFocus) link.focus({ preventScroll: true });
+  }
+
+  async function take(/** @type {number | string | null} */ token) {
+    const taken = await follow(`walks/${opening.walk}/take`, signal, { token });
+    for (const step of taken.written) {
+      steps.push(step);
+      // An empty token at the end keeps a character that is still unfinished from being taken for a broken one.
+      const [own] = running([...steps.slice(-4).map((one) => one.token), ""]).slice(-2);
+      text.append(...breakable(written(step, own)));
+    }
+    screen.scrollTop = screen.scrollHeight;
+    view = taken.coming;
+    await drawNext();
+  }
+
+  async function drawNext() {
+    if (!view) return finish();
+    fill(count, `step ${view.step}, seed ${opening.seed}`);
+    refill(
+      next,
+      intervalBar(view.intervals, view.draw),
+      outcome(view),
+      oddsTable(view, "Take", (row) => pick(row.id)),
+    );
+  }
+
+  function pick(/** @type {number | string | null} */ token) {
+    playing = false;
+    inTurn(() => take(token));
+  }
+
+  let looping = false;
+  async function play() {
+    playing = true;
+    drawControls();
+    if (looping) return;
+    for (looping = true; playing && !signal.aborted; await pause(PACES[pace])) await inTurn(() => take(null));
+    looping = false;
+  }
+
+  function toggle() {
+    if (!playing) return play();
+    playing = false;
+    drawControls();
+  }
+
+  const toggler = button("", toggle, { class: "button primary toggle" });
+  function drawControls() {
+    const label = playing ? "Pause" : "Play";
+    if (toggler.textContent !== label) fill(toggler, icon(playing ? "pause" : "play"), label);
+  }
+
+  const setPace = (/** @type {string} */ chosen) => {
+    pace = chosen;
+  };
+  fill(
+    controls,
+    toggler,
+    button([icon("step"), "Step"], () => pick(null)),
+    button([icon("stop"), "Stop"], () => inTurn(finish)),
+    segments("Pace", Object.keys(PACES), pace, setPace),
+  );
+  inTurn(drawNext);
+  if (playing) play();
+  const notices = opening.notices.map((words) => notice(harmless(words)));
+  return {
+    focus: () => toggler.focus(),
+    content: [notices, h("section", "card", controls, screen, legend(false)), problem, coming],
+  };
+}

@@ -1,0 +1,173 @@
+/** Why two answers differ. @import {Page, Run, Step} from "../types.js" */
+
+import { link } from "../api.js";
+import { h } from "../dom.js";
+import { counted, fixed, harmless, number, percent, short, signed } from "../format.js";
+import { explaining, verdict } from "../parts/explaining.js";
+import { recordedOdds, span } from "../parts/odds.js";
+import { answer, chip, legend, withBreaks } from "../parts/passage.js";
+import { badge, card, meter, runLink, stats, table } from "../parts/widgets.js";
+
+/**
+ * @typedef {{location: string, name: string, reached_model: boolean}} Change
+ * @typedef {object} Comparison
+ * @property {string} verdict
+ * @property {string[]} notes
+ * @property {(Change & {detail: string})[]} details
+ * @property {[string, string][]} diff
+ * @property {{step: number, a: Step | null, b: Step | null} | null} fork
+ * @property {Change[]} causes
+ * @property {Change[]} did_not_matter
+ * @property {boolean} complete
+ * @property {{holder: string, step: number, words: string | null, held: Change[]} | null} question
+ * @property {{swapped: Change[], run: string | null, flips: boolean | null, probability: number | null}[]} experiments
+ * @property {{change: Change, shift_into_a: number | null, shift_out_of_b: number | null}[]} scores
+ * @property {{reference: string, steps: number, mean_kl: number, most_kl: number, top_changes: number} | null} cost
+ */
+
+const AROUND = 140; // characters of unchanged text on each side of an edit
+
+/** @param {Comparison} report @param {Change} change */
+function role(report, change) {
+  const among = (/** @type {Change[] | undefined} */ changes) =>
+    changes?.some(({ location, name }) => location === change.location && name === change.name);
+  if (among(report.causes)) return badge("cause", "bad");
+  if (!change.reached_model) return badge("unused");
+  if (among(report.question?.held)) return badge("held");
+  if (among(report.did_not_matter) || (report.complete && !report.fork)) return badge("no flip", "good");
+  return badge(report.complete ? "not needed" : "untested", "warn");
+}
+
+/** @param {Comparison["diff"]} diff */
+function promptDiff(diff) {
+  const pieces = diff.map(([kind, text], n) => {
+    if (kind !== "same") return h(kind === "added" ? "ins" : "del", "", withBreaks(harmless(text)));
+    const [opening, ending] = [n ? AROUND : 0, n + 1 < diff.length ? AROUND : 0];
+    const hidden = text.length - opening - ending;
+    if (hidden < AROUND) return harmless(text);
+    const gap = h("span", "gap", `${counted(hidden, "character")} the same`);
+    return [harmless(text.slice(0, opening)), gap, harmless(text.slice(text.length - ending))];
+  });
+  return [
+    h(
+      "div",
+      "card-head",
+      h("h3", "", "The prompt"),
+      h("span", "row", h("del", "", "only in A"), h("ins", "", "only in B")),
+    ),
+    h("div", { class: "diff", tabindex: 0, role: "group", "aria-label": "How the prompts differ" }, pieces),
+  ];
+}
+
+/** @param {Comparison} report */
+function changedCard(report) {
+  const rows = report.details.map((change) => [
+    role(report, change),
+    h("b", "", harmless(change.name)),
+    change.location,
+    h("span", "prose", harmless(change.detail)),
+  ]);
+  return card(
+    "What changed",
+    null,
+    rows.length
+      ? table("Changed inputs", ["finding", "input", "?where", "from A to B"], rows)
+      : h("p", "muted", "No input differs."),
+    report.diff.some(([kind]) => kind !== "same") && promptDiff(report.diff),
+  );
+}
+
+/** @param {Run} run @param {Step} step */
+function howTaken(run, { forced, draw, interval }) {
+  if (draw === null) return "Chosen by the endpoint.";
+  if (forced || !interval) return "Forced.";
+  return run.sampler.temperature === 0 ? "Greedy." : `The draw ${fixed(draw, 6)} fell in ${span(...interval)}.`;
+}
+
+/** @param {Comparison} report @param {Run} run @param {number} side */
+function sideCard({ fork }, run, side) {
+  const [step, other] = side ? [fork?.b, fork?.a] : [fork?.a, fork?.b];
+  const at = fork?.step ?? 0;
+  const shown = { start: Math.max(0, at - 60), stop: at + 120, current: step ? at : undefined };
+  const open = step && h("a", { href: link("runs", run.id, "steps", at) }, "Open this step");
+  return card(
+    [h("span", "side", "AB"[side]), runLink(run.id)],
+    short(run.model),
+    run.steps.length ? answer(run, shown) : h("div", "passage", harmless(run.text)),
+    fork && h("div", "card-head fork", h("h3", "", `Where they part: step ${at}`), open),
+    fork &&
+      (step
+        ? [recordedOdds(step, other), h("p", "muted", howTaken(run, step))]
+        : h("p", "", `It had ended, by ${harmless(run.stop_reason)}.`)),
+  );
+}
+
+/** @param {Comparison} report */
+function experimentsCard({ question, experiments }) {
+  if (!question || !experiments.length) return null;
+  const most = Math.max(2, ...experiments.map(({ swapped }) => swapped.length));
+  const rows = experiments.map(({ swapped, run, flips, probability }) => [
+    swapped.length === most ? "everything" : harmless(swapped.map(({ name }) => name).join(" + ")) || "nothing",
+    run ? badge(flips ? "flips" : "no flip", flips ? "bad" : "") : badge("not run", "warn"),
+    probability !== null && meter(probability),
+    probability !== null && percent(probability),
+    run && runLink(run),
+  ]);
+  const { holder, step, words } = question;
+  const asked = words === null ? "the answer end" : [chip(words), " come"];
+  const given = [step > 0 && "opening", question.held.length > 0 && "draws"].filter(Boolean).join(" and ");
+  return card(
+    "Experiments",
+    null,
+    h(
+      "p",
+      "",
+      `${holder === "B" ? "A" : "B"}'s inputs, with some of ${holder}'s swapped in${given && `, given ${holder}'s ${given}`}. Does `,
+      asked,
+      ` at step ${step}?`,
+    ),
+    table("Experiments", ["swapped in", "result", "~share", ">probability", "?run"], rows),
+  );
+}
+
+/** @param {Comparison} report */
+function scoresCard({ scores }) {
+  const shift = (/** @type {number | null} */ value) => (value === null ? "no finite value" : signed(value));
+  const rows = scores.map((one) => [harmless(one.change.name), shift(one.shift_into_a), shift(one.shift_out_of_b)]);
+  const about = h("p", "", "How far each change moves the log-odds towards B's whole answer.");
+  return (
+    rows.length > 0 &&
+    card("Whole answers", null, about, table("Whole answers", ["change", ">made in A", ">undone in B"], rows))
+  );
+}
+
+/** @param {Comparison} report */
+function costFigures({ cost }) {
+  if (!cost) return null;
+  const [mean, most] = [cost.mean_kl, cost.most_kl].map((value) => String(Number(value.toPrecision(3))));
+  return stats([
+    [`Cost of quantising: mean KL from ${cost.reference}`, mean, "nats a token"],
+    ["Largest KL", most, "nats"],
+    [
+      "The top token differs at",
+      `${number(cost.top_changes)} of ${counted(cost.steps, "step")}`,
+      percent(cost.top_changes / cost.steps),
+    ],
+  ]);
+}
+
+/** @param {Page} page */
+export function comparisonView(page) {
+  return explaining(page, "Why the answers differ", (/** @type {Comparison} */ report, runs) => [
+    verdict(report),
+    h(
+      "div",
+      "columns level",
+      runs.map((run, side) => sideCard(report, run, side)),
+    ),
+    legend(),
+    changedCard(report),
+    h("div", "columns level", experimentsCard(report), scoresCard(report)),
+    costFigures(report),
+  ]);
+}

@@ -1,0 +1,157 @@
+/** The journey of one token, from the text before it to the draw. @import {Child} from "../dom.js" */
+/** @import {Page, Run} from "../types.js" */
+
+import { ask, exported, follow, link, pause, runNamed } from "../api.js";
+import { fill, h } from "../dom.js";
+import { counted, number } from "../format.js";
+import { consent } from "../parts/consent.js";
+import { slidersIn } from "../parts/controls.js";
+import { familyCard } from "../parts/family.js";
+import { icon } from "../parts/icons.js";
+import { attention, embedding, layers } from "../parts/inside.js";
+import { answer, chanceOf, chip } from "../parts/passage.js";
+import { liveSampler, recordedSampler } from "../parts/sampler.js";
+import { attempt, card, heading, notice, runLink, upTo } from "../parts/widgets.js";
+
+const [AROUND, LAST_TOKENS] = [24, 7];
+
+/** A numbered stop on the journey. It shows once it has something to show. @param {string} title */
+function station(title) {
+  const [aside, body] = [h("span", "row"), h("div", "stack")];
+  const element = card(title, aside, body);
+  element.classList.add("station");
+  element.hidden = true;
+  const show = (/** @type {Child} */ remark, /** @type {Child} */ content) => {
+    fill(aside, remark);
+    fill(body, content);
+    element.hidden = !content;
+  };
+  return { element, show };
+}
+
+/** @param {Run} run @param {number} step */
+function lastTokens({ prompt, steps }, step) {
+  const before = [...prompt.tokens.map((token, n) => ({ token, id: prompt.ids[n] })), ...steps.slice(0, step)];
+  const cells = before.slice(-LAST_TOKENS).map(({ token, id }) => h("li", "", chip(token), h("span", "muted", id)));
+  return h("ol", { class: "ids", "aria-label": "The last tokens and their ids" }, cells);
+}
+
+/** Links to the steps on either side, which the arrow keys follow too. */
+function neighbours(/** @type {Run} */ run, /** @type {number} */ step, /** @type {AbortSignal} */ signal) {
+  const to = (/** @type {number} */ n) =>
+    n in run.steps && link("runs", run.id, "steps", n) + (location.hash.match(/\?.*/)?.[0] ?? "");
+  const go = (/** @type {Event} */ event, /** @type {number} */ n) => {
+    event.preventDefault();
+    if (to(n)) location.hash = String(to(n));
+  };
+  const onkeydown = (/** @type {KeyboardEvent} */ event) => {
+    const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    const taken =
+      event.defaultPrevented || (event.target instanceof Element && event.target.closest("input, select, .scroller"));
+    if (move && !taken && !event.altKey && !event.metaKey) go(event, step + move);
+  };
+  addEventListener("keydown", onkeydown, { signal });
+  const arrow = (/** @type {"back" | "next"} */ name, /** @type {string} */ label, /** @type {number} */ n) =>
+    h(
+      "button",
+      {
+        type: "button",
+        class: "button",
+        "aria-label": label,
+        "data-key": name,
+        disabled: !to(n),
+        onclick: (/** @type {Event} */ event) => go(event, n),
+      },
+      icon(name),
+    );
+  return [
+    arrow("back", "Previous step", step - 1),
+    h("span", "muted", `${number(step)} / ${number(run.steps.length - 1)}`),
+    arrow("next", "Next step", step + 1),
+  ];
+}
+
+/** @param {Page} page */
+export async function stepView({ args, query, signal, remember }) {
+  const [run, step] = [await runNamed(args[0], signal, true), Number(args[1])];
+  if (!/^\d+$/.test(args[1]) || step >= run.steps.length) {
+    throw new Error(`Run ${run.id} has ${counted(run.steps.length, "step")}, counted from 0, and none is ${args[1]}.`);
+  }
+  const taken = run.steps[step];
+  const titles = [
+    "Text becomes ids",
+    "The last id becomes a vector",
+    "Layers work on it",
+    "Logits pass through the stages",
+    "One draw picks the token",
+  ];
+  const [ids, vector, depth, odds, draw] = titles.map(station);
+  const [state, looking, attending] = [h("div"), h("div"), h("div")];
+  const changes = slidersIn(query);
+  const [layer, head] = ["layer", "head"].map((name) =>
+    /^\d+$/.test(query.get(name) ?? "") ? Number(query.get(name)) : undefined,
+  );
+  const chosen = { layer, head };
+  const keep = () => remember({ ...changes, ...chosen });
+  const path = `runs/${run.id}/steps/${step}`;
+
+  const recorded = recordedSampler(taken);
+  odds.show("from the record", recorded.odds);
+  draw.show("", recorded.draw);
+  if (run.kind === "exact") ids.show(`${counted(run.prompt.ids.length + step, "token")} so far`, lastTokens(run, step));
+
+  const lookInside = () =>
+    attempt(looking, "Looking inside the model", signal, async (stop) => {
+      const inside = await ask(`${path}/inside`, stop);
+      vector.show(counted(inside.embedding.length, "number"), embedding(inside));
+      depth.show(counted(inside.guesses.length - 1, "layer"), layers(inside));
+      const remark = "Where the last token looked. A weight shows what was read, not what mattered.";
+      fill(attending, card("Attention", remark, attention(inside, run, step, chosen, keep, signal)));
+    });
+  /** @type {Promise<void> | undefined} */
+  let looked;
+  const compute = (/** @type {boolean} */ load) =>
+    attempt(state, "Computing this step again", signal, async (stop, hear) => {
+      const reached = await follow(`${path}/reach`, stop, { load }, hear);
+      run.must_ask = false;
+      const live = await liveSampler(run, step, changes, keep, signal);
+      odds.show(live.reset, live.odds);
+      draw.show(live.drawMore, live.draw);
+      if (reached.layers) looked = lookInside();
+      else fill(looking, notice("This model is no transformer, so it has no embedding, layers or attention to show."));
+    });
+
+  if (run.kind !== "exact") {
+    fill(state, notice("An endpoint wrote this run, so there is nothing to show but what it reported."));
+  } else if (exported) {
+    fill(
+      state,
+      notice(
+        "This is the record. For sliders, attention and branches, save the run file below and open it with ",
+        h("code", "", "tokenglass show FILE --web"),
+      ),
+    );
+  } else if (run.must_ask) {
+    fill(
+      state,
+      consent([run], "This is the record. Sliders, attention and branches need", () => compute(true)),
+    );
+  } else {
+    await Promise.race([compute(false).then(() => looked), pause(450)]); // most often in time to spare a flicker
+  }
+  const trail = [upTo("Runs"), runLink(run.id), `Step ${step}`];
+  const around = { start: Math.max(0, step - AROUND), stop: step + AROUND, current: step };
+  return [
+    heading([`Step ${step} `, chip(taken.token, chanceOf(taken))], { trail, actions: neighbours(run, step, signal) }),
+    h("div", "card strip", answer(run, around)),
+    state,
+    h(
+      "div",
+      "columns journey",
+      run.kind === "exact" && h("div", "stack wide", ids.element, vector.element, depth.element, looking),
+      h("div", "stack wide", odds.element, draw.element),
+    ),
+    attending,
+    familyCard(run, signal),
+  ];
+}

@@ -1,0 +1,201 @@
+"""The inspector's routes and `show --web`, with no browser."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import replace
+
+import httpx2
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tokenglass as tg
+from inspector.world import printed
+from tokenglass.explain import probe
+from tokenglass.runs.file import to_json
+from tokenglass.server.inspector import desk as desks
+from tokenglass.server.inspector.records import diff
+from tokenglass.server.options import Options
+
+
+@pytest.fixture(scope="module")
+def http():
+    with httpx2.Client(trust_env=False, timeout=60) as client:
+        yield client
+
+
+def outcome(response):
+    return json.loads(response.text.splitlines()[-1])
+
+
+def test_steps_equal_the_command_lines_in_any_order(world, http, cli):
+    for step in (11, 0, 5, -1):
+        found = http.get(f"{world.url}/inspector/runs/{world.run.id}/steps/{step}").json()
+        assert found == printed(cli, "show", world.run.id, "--step", step, "--json")
+
+
+def test_a_step_under_a_grammar(world, http):
+    tg.Store().keep(run := world.model.chat("Yes?", schema={"type": "boolean"}, seed=1))
+    found = http.get(f"{world.url}/inspector/runs/{run.id}/steps/0", params={"temperature": 2}).json()
+    assert [stage["name"] for stage in found["stages"]] == ["grammar", "temperature"]
+    assert found["overruled"] == run.steps[0].top[0].id
+
+
+def test_a_probe_gives_way_and_starts_from_the_cache(llama_folder, monkeypatch):
+    model, ids = tg.load(llama_folder, page_size=8, threads=1), [n % 250 for n in range(300)]
+    expected, forward, rows = model.logits(ids[:100], 40), model.engine.network.forward, []
+
+    def counting(feeds):
+        rows.append(sum(feed.stop - feed.start for feed in feeds))
+        return forward(feeds)
+
+    monkeypatch.setattr(model.engine.network, "forward", counting)
+    looking = probe.Probe(model.engine, ids)
+    with model.complete("Another client", stream=True):
+        looking.reach(299)
+    assert (sum(rows), max(rows)) == (299 - 96, probe.ROWS_BESIDE_TASKS)
+    rows.clear()
+    assert all((looking.logits(position) == expected[position - 40]).all() for position in (99, 40, 64))
+    assert rows == [1, 1, 1]
+    model.engine.cache.check([])
+
+
+def test_others_are_answered_while_the_inspector_works(world, http, monkeypatch):
+    entered, leave = threading.Event(), threading.Event()
+    monkeypatch.setattr(probe.Probe, "reach", lambda *_: entered.set() or leave.wait(60))
+    with http.stream("POST", f"{world.url}/inspector/runs/{world.run.id}/steps/3/reach", json={}):
+        assert entered.wait(60)
+        body = {"model": world.model.identity.name, "prompt": "Hi", "max_tokens": 3}
+        assert http.post(f"{world.url}/v1/completions", json=body).json()["usage"]["completion_tokens"] > 0
+        assert http.get(f"{world.url}/inspector/runs").json()["runs"]
+        leave.set()
+
+
+def test_leaving_the_page_ends_its_work(http, alone, endless):
+    with alone(endless) as url:
+        with http.stream("POST", f"{url}/inspector/runs", json={"prompt": "a", "raw": True}) as response:
+            assert "progress" in next(response.iter_lines())
+        for _ in range(600):
+            if listed := http.get(f"{url}/inspector/runs").json()["runs"]:
+                break
+            time.sleep(0.05)
+    assert [run["stop_reason"] for run in listed] == ["cancelled"]
+
+
+def test_a_model_is_loaded_only_when_asked(world, http, alone, tmp_path, monkeypatch):
+    loads, elsewhere = [], replace(world.after.model, name="someone/model", revision="a" * 40)
+    monkeypatch.setattr(desks, "model_for", lambda run, **_: loads.append(run.model.name) or world.table)
+    for run in (world.before, world.after):
+        (tmp_path / "run.json").write_text(to_json(replace(run, model=elsewhere)))
+        tg.Store(tmp_path / "alone").import_file(tmp_path / "run.json")
+    with alone(None) as url:
+        step, ids = f"{url}/inspector/runs/{run.id}/steps/1", [world.before.id, run.id]
+        assert [http.get(step + rest).status_code for rest in ("", "/draws", "/inside", "/attention?layer=0")] == [
+            400
+        ] * 4
+        for rest, body in (("/reach", {}), ("/branch", {"token": 1})):
+            assert "not loaded" in outcome(http.post(step + rest, json=body))["error"]["message"]
+        for asked in (ids, ids[:1]):
+            assert outcome(http.post(f"{url}/inspector/why", json={"runs": asked})) == {"result": {"unasked": asked}}
+        assert http.post(f"{url}/inspector/tokens", json={"model": "someone/model", "text": "a"}).status_code == 400
+        assert loads == []
+        assert outcome(http.post(f"{step}/reach", json={"load": True})) == {"result": {"layers": False}}
+        assert (http.get(step).status_code, loads) == (200, ["someone/model"])
+
+
+def test_a_request_never_names_a_file(world, http, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "run.json").write_text(to_json(world.run))
+    (tmp_path / "talk.json").write_bytes((world.home / "conversations" / "trip.json").read_bytes())
+    (tmp_path / "table.json").write_bytes((world.home.parent / "budget.json").read_bytes())
+    for path in ("runs/run.json", "conversations/talk.json", "conversations/talk.json/bill", "evaluations/run.json"):
+        assert http.get(f"{world.url}/inspector/{path}").status_code == 400
+    assert "error" in outcome(http.post(f"{world.url}/inspector/why", json={"runs": ["run.json"]}))
+    assert http.post(f"{world.url}/inspector/tokens", json={"model": "table.json", "text": "a"}).status_code == 400
+    assert http.get(f"{world.url}/web/%2e%2e/app.py").status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("path", "words"),
+    [
+        ("steps/12", "no step 12"),
+        ("steps/0?top_p=2", "top_p cannot be 2.0"),
+        ("steps/0?temperature=nan", "temperature cannot be nan"),
+        ("steps/0/attention?layer=0&head=6", "no head 6"),
+    ],
+)
+def test_bad_input_is_named(world, http, path, words):
+    response = http.get(f"{world.url}/inspector/runs/{world.run.id}/{path}")
+    assert (response.status_code, words in response.json()["error"]["message"]) == (400, True)
+
+
+def test_a_run_that_was_deleted_elsewhere_is_gone(world, http):
+    tg.Store().keep(run := world.model.complete("A secret", max_tokens=1))
+    links = [f"{world.url}/inspector/runs/{run.id}{rest}" for rest in ("", "/steps/0", "/export")]
+    assert [http.get(link).status_code for link in links] == [200] * 3
+    tg.Store().delete(run.id)
+    assert [http.get(link).status_code for link in links] == [400] * 3
+
+
+def test_a_server_that_does_not_record_writes_nothing(http, alone, endless, tmp_path):
+    with alone(endless, Options(record=False)) as url:
+        asking = {"prompt": "One. Two.", "raw": True, "settings": {"max_tokens": 3}}
+        run = outcome(http.post(f"{url}/inspector/runs", json=asking))["result"]["id"]
+        branch = outcome(http.post(f"{url}/inspector/runs/{run}/steps/1/branch", json={"token": "a"}))["result"]["id"]
+        assert outcome(http.post(f"{url}/inspector/why", json={"runs": [run]}))["result"]["sentences"]
+        assert [entry["id"] for entry in http.get(f"{url}/inspector/runs").json()["runs"]] == [branch, run]
+        with endless.complete("a", stream=True) as stream:
+            next(stream)
+            assert [live["text"] for live in http.get(f"{url}/inspector/runs").json()["live"]] == [""]
+    assert not (tmp_path / "alone").exists()
+
+
+@given(*[st.text("ab .\né", max_size=30)] * 2)
+def test_a_diff_holds_both_texts(a, b):
+    pieces = diff(a, b)
+    assert "".join(text for kind, text in pieces if kind != "added") == a
+    assert "".join(text for kind, text in pieces if kind != "removed") == b
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["last"], "--web or --html"),
+        (["--web", "--json"], "--json has no effect"),
+        (["--web", "--position", 0], "--position has no effect"),
+        (["--web", "--step", 9999], "no step 9999"),
+        (["--port", 80], "--port has no effect"),
+        (["--force"], "--force has no effect"),
+        (["--html", "a.html", "--step", 0], "--step has no effect"),
+        (["--html", "missing/a.html"], "cannot be written"),
+        (["--html", "kept.html"], "--force"),
+    ],
+)
+def test_show_refuses(cli, tmp_path, monkeypatch, flags, words):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "kept.html").write_text("mine")
+    status, out, err = cli("show", "last", *flags)
+    assert (status, out, words in err, (tmp_path / "kept.html").read_text()) == (2, "", True, "mine")
+
+
+def test_show_web_serves_a_file_without_importing_it(world, http, tmp_path):
+    (file := tmp_path / "run.json").write_text(to_json(world.after))
+    opens = "import webbrowser; webbrowser.open = lambda link: print('opened', link, flush=True); "
+    command = [sys.executable, "-c", opens + "from tokenglass.cli.main import main; main()", "show", file, "--web"]
+    command += ["--step", "1", "-m", world.table.identity.name]
+    environment = os.environ | {"TOKENGLASS_HOME": str(tmp_path / "empty")}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            link = server.stdout.readline().strip()
+            assert server.stdout.readline() == f"opened {link}\n"
+            url, _, view = link.partition("/#/")
+            assert view == f"runs/{world.after.id}/steps/1"
+            assert http.get(f"{url}/inspector/{view}").json()["drawn"] == world.after.steps[1].id
+        finally:
+            server.send_signal(signal.SIGTERM)
+    assert not (tmp_path / "empty").exists()

@@ -1,0 +1,308 @@
+"""Each view in a real browser. Its numbers are held against the command line's."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+import tokenglass as tg
+from inspector.conftest import settled
+from inspector.world import SAMPLES, ask_budget, printed, rows
+from tokenglass.explain.drawing import percent
+from tokenglass.runs.file import to_json
+from tokenglass.text.visible import visible
+
+
+def load_model(page):
+    """The server keeps a model once any test has asked for it."""
+    if (button := page.get_by_role("button", name="Load the model")).count():
+        button.click()
+    expect(page.locator(".verdict")).to_be_visible()
+
+
+def test_runs_arrive_and_are_found_pinned_and_deleted(page, world):
+    page.visit("runs")
+    page.get_by_role("searchbox").fill("zebras")
+    expect(page.get_by_text("No run matches")).to_be_visible()
+    store = tg.Store()
+    store.keep(short := world.model.complete("On zebras", max_tokens=2, ignore_eos=True))
+    other = world.table.chat("More zebras", temperature=0)
+    expect(page.locator(".runs strong")).to_have_text(["More zebras", "On zebras"])
+
+    page.get_by_label(f"Pin run {short.id}").click()
+    expect(page.get_by_label(f"Pin run {short.id}")).to_have_attribute("aria-pressed", "true")
+    expect(page.get_by_label(f"Pin run {short.id}")).to_be_focused()
+    assert [entry.id for entry in store.runs(pinned=True)] == [short.id]
+    page.get_by_label("Stopped by").select_option("end_token")
+    expect(page.locator(".runs .id")).to_have_text([other.id])
+    page.reload()
+    expect(page.locator(".runs .id")).to_have_text([other.id])
+    page.get_by_label("Stopped by").select_option("")
+    page.get_by_label("Model", exact=True).select_option(label="budget.json")
+    expect(page.locator(".runs .id")).to_have_text([other.id])
+    page.get_by_label("Model", exact=True).select_option("")
+
+    for run in (other, short):
+        page.get_by_label(f"Select run {run.id}").check()
+    expect(page.get_by_role("link", name="Compare")).to_have_attribute("href", f"#/why/{short.id}/{other.id}")
+    for answer, left in (("Cancel", 2), ("Delete", 0)):
+        page.locator(".selection").get_by_role("button", name="Delete").click()
+        page.get_by_role("dialog").get_by_role("button", name=answer).click()
+        expect(page.locator(".runs li")).to_have_count(left)
+        assert len(store.runs("zebras")) == left
+
+
+def test_a_run(page, world, cli):
+    run, said = world.run, printed(cli, "show", world.run.id, "--steps")
+    page.visit(f"runs/{run.id}")
+    raw, final = re.search(r"exact text: (.*?) from the model, (.*?) with", said).groups()
+    expect(page.locator(".figure")).to_have_text([f"{len(run.prompt.ids)} tokens", "12 tokens", raw, "max_tokens"])
+    expect(page.locator(".stats")).to_contain_text(f"{final} with these settings")
+    expect(page.locator(".settings").first).to_contain_text(f"seed{2**63 + 1} request")
+    page.get_by_text("Every step").click()
+    listed = rows(page, "Every step")
+    assert len(listed) == 12
+    for step, token, number, model, after, draw in listed:
+        assert re.search(rf"{step} {re.escape(token)} {number} {model} \W*{after} {draw}", said)
+
+    ties = [tie["step"] for tie in printed(cli, "show", run.id, "--json")["near_ties"]]
+    marked = page.locator(".passage .tie").evaluate_all("all => all.map(a => Number(a.hash.split('/').at(-1)))")
+    assert marked == ties != []
+    parts = [text.replace("↵\n", "\n") for text in page.locator(".part-text").all_text_contents()]
+    assert "".join(parts) == run.prompt.text
+    assert run.usage.cached_tokens > 20
+    expect(page.locator(".cached-key")).to_have_text(f"cached {run.usage.cached_tokens}")
+    page.get_by_role("radio", name="Tokens").check()
+    expect(page.locator(".cut")).to_have_count(len(run.prompt.ids))
+    expect(page.locator(".tree ul").first).to_contain_text(f"{world.branch.id}step 4")
+
+
+def odds_as_printed(view):
+    def share(row, name):
+        return "\N{EN DASH}" if row["after"][name] is None else percent(row["after"][name])
+
+    def token(row):
+        return visible(row["token"] if isinstance(row["token"], str) else tuple(row["token"]))
+
+    return [
+        [
+            *(str(row["rank"]), token(row) + "drawn" * (row["id"] == view.get("drawn")), str(row["id"])),
+            *(f"{row['logit']:.2f}", percent(row["probability"]), *(share(row, s["name"]) for s in view["stages"])),
+        ]
+        for row in view["top"]
+    ]
+
+
+def test_a_step_and_its_sliders(page, world, cli):
+    run = world.run
+    page.visit(f"runs/{run.id}/steps/0")
+    view = printed(cli, "show", run.id, "--step", 0, "--json")
+    assert rows(page, "Best tokens")[:-1] == odds_as_printed(view)
+    expect(page.locator(".needle")).to_have_text(f"{view['draw']:.6f}")
+    expect(page.locator(".funnel strong")).to_have_text([f"{kept} tokens" for kept in run.steps[0].kept.values()])
+
+    for name, value in {"Temperature": "1.5", "Top-k": "5", "Top-p": "1"}.items():
+        page.get_by_role("slider", name=name).fill(value)
+    expect(page.locator(".funnel li > .muted")).to_have_text(["model", "temperature 1.5", "top-k 5"])
+    page.reload()
+    settled(page)
+    again = world.model.complete(run.prompt.ids, temperature=1.5, top_k=5, seed=run.settings.seed, max_tokens=1)
+    assert rows(page, "Best tokens")[:-1] == odds_as_printed(tg.show(again, 0, model=world.model).to_data())
+
+    page.get_by_role("button", name="Draw 100").click()
+    taken = [
+        world.model.complete(run.prompt.ids, temperature=1.5, top_k=5, seed=seed, max_tokens=1).steps[0]
+        for seed in range(100)
+    ]
+    tokens = [visible(step.token) for step in taken]
+    counted = {visible(s.token): [str(tokens.count(visible(s.token))), f"{100 * s.probability:.1f}"] for s in taken}
+    assert {token: counts for token, *counts in rows(page, "Counts of the draws")} == counted
+    page.get_by_role("button", name="Back to the run's settings").click()
+    expect(page.locator(".funnel li")).to_have_count(4)
+    assert rows(page, "Best tokens")[:-1] == odds_as_printed(view)
+
+
+def test_the_inside_of_a_step(page, world, cli):
+    page.visit(f"runs/{world.run.id}/steps/7")
+    seen = printed(cli, "show", world.run.id, "--step", 7, "--inside", "--json")
+    expect(page.locator(".guesses li > :last-child")).to_have_text(
+        [percent(guesses[0]["probability"]) for guesses in seen["guesses"]]
+    )
+    expect(page.locator(".numbers")).to_contain_text(" ".join(f"{value:.3f}" for value in seen["embedding"][:6]))
+    expect(page.locator(".ids .muted")).to_have_text([str(n) for n in seen["ids"][-7:]])
+    page.get_by_label("Layer", exact=True).select_option("0")
+    page.get_by_label("Head", exact=True).select_option("4")
+    best = sorted(enumerate(seen["attention"][0][4][0]), key=lambda pair: -pair[1])[:6]
+    cells = page.locator('table[aria-label="Strongest attention"] td.right')
+    expect(cells).to_have_text([text for place, weight in best for text in (str(place), percent(weight))])
+    assert page.url.endswith("?layer=0&head=4")
+
+
+def test_the_keyboard_leads_from_a_run_to_a_branch(page, world):
+    page.visit(f"runs/{world.branch.id}")
+    for _ in range(20):
+        if not page.locator(".passage :focus").count():
+            page.keyboard.press("Tab")
+    for key in ("End", "ArrowLeft", "ArrowLeft", "ArrowLeft"):
+        page.keyboard.press(key)
+    expect(page.locator(".peek h3")).to_have_text("Step 8")
+    page.keyboard.press("Enter")
+    expect(page.locator("h1")).to_contain_text("Step 8")
+    page.get_by_label("Next step").focus()
+    page.keyboard.press("ArrowRight")
+    expect(page.locator("h1")).to_contain_text("Step 9")
+    expect(page.get_by_label("Next step")).to_be_focused()
+
+    other = next(one.id for one in world.branch.steps[9].top if one.id != world.branch.steps[9].id)
+    page.locator(f'[data-key="token-{other}"]').press("Enter")
+    expect(page.locator(".tree ul ul")).to_contain_text("this run")
+    made = tg.Store().get(page.url.rpartition("/")[2])
+    assert (made.parent, made.digest) == (world.branch.id, tg.branch(world.branch, 9, other, world.model).digest)
+
+
+def test_why_two_answers_differ(page, world, cli):
+    ids = world.before.id, world.after.id
+    page.visit(f"why/{ids[0]}/{ids[1]}")
+    load_model(page)
+    said = printed(cli, "why", *ids, "--json", "--no-record")
+    expect(page.locator(".verdict")).to_have_text(said["verdict"])
+    findings = {name: finding for finding, name, *_ in rows(page, "Changed inputs")}
+    assert [name for name in findings if findings[name] == "cause"] == ["office.txt"] == [said["causes"][0]["name"]]
+    expect(page.locator(".diff del")).to_have_text(["200", "600"])
+    expect(page.locator(".diff ins")).to_have_text(["250", "750"])
+    expect(page.locator(".passage [aria-current]")).to_have_text(["600", "750"])
+    experiments = rows(page, "Experiments")
+    assert [row[1:3] for row in experiments] == [
+        ["flips" if one["flips"] else "no flip", percent(one["probability"])] for one in said["experiments"]
+    ]
+    assert rows(page, "Whole answers")[0] == ["office.txt", *[f"{said['scores'][0]['shift_into_a']:+.2f}"] * 2]
+    page.get_by_label("Focus").fill("750")
+    page.get_by_label("Focus").press("Enter")
+    focused = printed(cli, "why", *ids, "--focus", "750", "--json", "--no-record")["verdict"]
+    expect(page.locator(".verdict")).to_have_text(focused)
+    assert focused != said["verdict"]
+    page.get_by_role("link", name=(experiment := rows(page, "Experiments")[0][-1])).click()
+    expect(page.locator(".trail .id")).to_have_text(experiment)
+
+
+def test_what_one_answer_rests_on(page, world, cli):
+    page.visit(f"why/{world.after.id}")
+    load_model(page)
+    said = printed(cli, "why", world.after.id, "--json", "--no-record")
+    expect(page.locator(".verdict")).to_have_text(said["verdict"])
+    assert [row[1] for row in rows(page, "Parts left out")] == [f"{part['drop']:+.2f}" for part in said["parts"]]
+    shades = page.locator("mark").evaluate_all("all => all.map(m => [m.textContent, m.style.cssText])")
+    assert [text for text, shade in shades if shade != "--strength: 0;"] == ["The budget is 750."]
+
+
+def test_the_playground_writes_what_run_writes(page, world, cli):
+    page.visit("playground?seed=5&max_tokens=9")
+    page.get_by_label("Prompt", exact=True).fill("Go on")
+    page.get_by_role("slider", name="Top-k").fill("20")
+    page.get_by_role("button", name="Start paused").click()
+    flags = "--seed", 5, "--max-tokens", 9, "--top-k", 20, "--no-record", "--json"
+    plain = printed(cli, "run", "Go on", "-m", world.model.identity.name, *flags)
+    page.get_by_role("button", name="Step", exact=True).click()
+    expect(page.get_by_text("step 1, seed 5")).to_be_visible()
+    expect(page.locator(".needle")).to_have_text(f"{plain['steps'][1]['draw']:.6f}")
+    other = next(one["id"] for one in plain["steps"][1]["top"] if one["id"] != plain["steps"][1]["id"])
+    page.locator(f'[data-key="token-{other}"]').click()
+    expect(page.locator(".screen .forced")).to_have_count(1)
+    page.get_by_role("radio", name="Fast").check()
+    page.get_by_role("button", name="Play").click()
+    opening = page.get_by_role("link", name="Open the run")
+    made = tg.Store().get(opening.get_attribute("href").rpartition("/")[2])
+    expect(page.locator(".screen .token")).to_have_count(len(made.steps))
+    unforced = world.model.chat("Go on", seed=5, max_tokens=9, top_k=20)
+    assert unforced.digest == plain["digest"]
+    assert made.digest == tg.branch(unforced, 1, other, world.model).digest
+    assert [step.forced for step in made.steps[:3]] == [False, True, False]
+
+
+def test_an_empty_store_offers_examples(page, world, alone, endless):
+    with alone(endless) as url:
+        page.visit("runs", url)
+        page.get_by_role("button", name="Turn up the temperature").click()
+        expect(page.locator(".screen .token").nth(1)).to_be_visible()
+        page.get_by_role("button", name="Pause", exact=True).click()
+        page.get_by_role("button", name="Stop").click()
+        expect(page.get_by_text("Stopped by cancelled")).to_be_visible()
+        written = page.locator(".screen .token").all_text_contents()
+        page.get_by_role("link", name="Open the run").click()
+        expect(page.locator(".answer .passage a")).to_have_text(written)
+
+        page.visit("playground", url)
+        page.get_by_role("button", name="Find what changed an answer").click()
+        expect(page.locator(".diff ins")).to_have_text(["250", "750"])
+
+
+def test_two_tokenizers_side_by_side(page, world, cli):
+    names, text = [world.model.identity.name, world.table.identity.name], "the 750 né\n"
+    page.visit("tokens")
+    page.get_by_label("Tokenizer B").select_option(names[1])
+    page.get_by_label("Text", exact=True).fill(text)
+    cuts = printed(cli, "tokens", text, "-m", names[0], "-m", names[1], "--json")["tokenizers"]
+    for n, cut in enumerate(cuts):
+        pieces = page.locator(".pieces").nth(n)
+        expect(pieces.locator("b")).to_have_text([str(token["id"]) for token in cut["tokens"]])
+        expect(pieces.locator("span")).to_have_text([token["bytes"] for token in cut["tokens"]])
+    page.get_by_label("chat template").check()
+    expect(page.locator(".pieces bdi").first).to_have_text("<|im_start|>")
+
+
+def test_a_conversation(page, world, cli):
+    page.visit("conversations")
+    page.get_by_role("link", name="trip").click()
+    assert [row[2:4] for row in rows(page, "Turns")] == [["80", "0"], ["170", "85"], ["260", "170"]]
+    expect(page.locator(".figure")).to_have_text(["3", "510", "50.0%", "39"])
+    for label, value in {"Input": "3000", "Output": "9000", "Cache discount": "0.5", "Window": "250"}.items():
+        page.get_by_label(label).fill(value)
+    flags = "--input-price", 3000, "--output-price", 9000, "--cache-discount", 0.5, "--context", 250
+    costs = re.search(r" cost (\S+) (\S+) (\S+)", printed(cli, "bill", "trip", *flags)).groups()
+    expect(page.locator(".cost")).to_have_text([f"cost {cost}" for cost in costs])
+
+
+def test_an_evaluation(page, world):
+    result = world.evaluation
+    page.visit("evaluations")
+    page.locator(f'a[href$="{result.id}"]').click()
+    expect(page.locator(".figure")).to_have_text([percent(result.pass_rate), "3", "2 of 3", "50.0%"])
+    expect(page.locator(".stats")).to_contain_text(" to ".join(map(percent, result.interval)))
+    assert [row[1:3] for row in rows(page, "Cases that changed")] == [["worse", result.against.flips[0].verdict]]
+    page.get_by_role("link", name="Show failures").click()
+    expect(page.locator('table[aria-label="Cases"] .badge')).to_have_text(["✗ fail"])
+    page.locator('table[aria-label="Cases"] a').click()
+    expect(page.locator(".trail .id")).to_have_text(next(result.results(failed=True)).samples[0].run)
+
+
+def test_a_training_run(page, world):
+    page.visit("training")
+    page.get_by_role("link", name="stories").click()
+    expect(page.locator(".figure")).to_have_text(["8 of 8", "0.750", "0.875"])
+    points = page.locator(".trained polyline").get_attribute("points").split()
+    assert [6 - 0.006 * float(point.split(",")[1]) for point in points] == pytest.approx([6 / n for n in range(1, 9)])
+
+
+def test_an_observed_run(page, world, cli):
+    run = tg.Store().import_file(SAMPLES / "run-2-observed.json")
+    page.visit(f"runs/{run.id}")
+    expect(page.locator(".about")).to_contain_text(f"observed at {run.exchange.endpoint}")
+    page.locator(".passage a").first.click()
+    expect(page.get_by_text("An endpoint wrote this run")).to_be_visible()
+    best = printed(cli, "show", run.id, "--json")["steps"][0]["probability"]
+    assert [share for token, share in rows(page, "Recorded alternatives") if token.endswith("taken")] == [percent(best)]
+    page.visit(f"why/{run.id}/{world.run.id}")
+    expect(page.locator(".verdict")).to_have_text(printed(cli, "why", run.id, world.run.id, "--json")["verdict"])
+
+
+def test_a_strangers_model_waits_for_a_click(page, world, alone, tmp_path, monkeypatch):
+    run = ask_budget(world.table, 1, 600)
+    (file := tmp_path / "run.json").write_text(to_json(run))
+    monkeypatch.setenv("TOKENGLASS_HOME", str(tmp_path / "alone"))
+    tg.Store().import_file(file)
+    with alone(None) as url:
+        page.visit(f"runs/{run.id}/steps/1", url)
+        assert rows(page, "Recorded alternatives") == [["·600taken", "80.0%"], ["·750", "20.0%"]]
+        page.get_by_role("button", name="Load the model").click()
+        expect(page.get_by_role("alert")).to_contain_text("not opened unasked")
+        expect(page.get_by_role("slider")).to_have_count(0)
