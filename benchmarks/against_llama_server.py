@@ -10,6 +10,7 @@ timed is suspended. Last comes the time to the opening token, with a long prefix
 import argparse
 import json
 import random
+import shlex
 import socket
 import subprocess
 import sys
@@ -70,11 +71,13 @@ def speed(url: str, prompts: Sequence[str], tokens: int) -> float:
 
 
 @contextmanager
-def peer(program: Path, gguf: Path, threads: int, flash: str, context: int) -> Iterator[tuple[str, int]]:
+def peer(given: argparse.Namespace, flash: str) -> Iterator[tuple[str, int]]:
+    threads, context = given.threads, SLOTS * (given.tokens + 192)
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
-    options = {"-m": gguf, "-t": threads, "-tb": threads, "-np": SLOTS, "-c": SLOTS * context, "-fa": flash}
-    command = [str(program), "--port", str(port), *(str(word) for option in options.items() for word in option)]
+    options = {"-m": given.gguf, "-t": threads, "-tb": threads, "-np": SLOTS, "-c": context, "-fa": flash}
+    command = [str(given.llama_server), "--host", "127.0.0.1", "--port", str(port), "--offline"]
+    command += [*(str(word) for option in options.items() for word in option), *shlex.split(given.peer_options)]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     try:
         while process.poll() is None:
@@ -117,6 +120,7 @@ def main() -> None:
     parser.add_argument("--model", help="what tokenglass runs; by default the same GGUF file")
     parser.add_argument("--threads", type=int, default=default_threads())
     parser.add_argument("--flash", nargs="+", choices=("on", "off"), default=["on", "off"], help="the best one counts")
+    parser.add_argument("--peer-options", default="", help="more for llama-server, such as --peer-options=-kvu")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--tokens", type=int, default=64, help="in each answer")
     parser.add_argument("--prefix-tokens", type=int, default=2000, help="0 leaves that test out")
@@ -128,10 +132,7 @@ def main() -> None:
 
     rng, model = random.Random(1), given.model or str(given.gguf)
     with ExitStack() as stack:
-        servers = {
-            flash: stack.enter_context(peer(given.llama_server, given.gguf, given.threads, flash, given.tokens + 192))
-            for flash in given.flash
-        }
+        servers = {flash: stack.enter_context(peer(given, flash)) for flash in given.flash}
         servers["ours"] = stack.enter_context(served("--model", model, "--threads", str(given.threads)))
         for name in servers:
             with alone(name, servers) as url:

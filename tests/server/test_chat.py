@@ -38,7 +38,7 @@ def test_every_setting_reaches_the_run(site, llama):
         stop="zz",
         logit_bias={"70": 3},
         max_tokens=2,
-        max_completion_tokens=7,
+        max_completion_tokens=7.0,
         extra_body=extra | {"stop_token_ids": [9]},
     )
     expected = llama.chat("Hi", **standard, **extra, stop="zz", logit_bias={70: 3}, max_tokens=7, stop_ids=[9])

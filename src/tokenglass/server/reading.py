@@ -43,9 +43,14 @@ def json_object(body: bytes) -> dict[str, Any]:
     raise Refusal(400, f"The body nests more than {DEEPEST_BODY} levels deep. Flatten it.", "invalid_json")
 
 
+def _plain(value: Any) -> Any:
+    """To JSON, 5.0 is a whole number, and some clients write every number so."""
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+
+
 def fields_of(kind: type[Body], data: dict[str, Any]) -> Body:
     """As with OpenAI, null leaves a field unset."""
     try:
-        return kind.model_validate({name: value for name, value in data.items() if value is not None})
+        return kind.model_validate({name: _plain(value) for name, value in data.items() if value is not None})
     except ValidationError as error:
         raise invalid_field(error.errors(include_url=False, include_input=False)[0]) from None
