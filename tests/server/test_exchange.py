@@ -198,6 +198,12 @@ def test_metrics_count_and_the_log_holds_no_text(saying, caplog, monkeypatch):
     assert [value("http_responses_total", status=status) for status in ("200", "400", "404", "500")] == [2, 1, 1, 1]
 
 
+def test_a_notice_that_quotes_the_request_goes_to_the_client_and_not_to_the_log(site, caplog):
+    wanted = {"type": "json_schema", "json_schema": {"schema": {"type": "boolean", "Secret": 1}}}
+    assert "Secret" in site.chat("Hi", response_format=wanted, max_tokens=1).tokenglass["notices"][0]
+    assert "Secret" not in caplog.text
+
+
 def test_no_record_leaves_no_store_and_a_broken_store_costs_no_answer(serving, scripted, caplog):
     unrecorded, broken = serving(scripted("a"), record=False), serving(scripted("a"))
     broken.store.path.write_text("This is not a database, whatever its name says. " * 9)

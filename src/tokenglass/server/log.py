@@ -3,11 +3,15 @@
 import logging
 import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from http import HTTPMethod
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tokenglass import notices
 from tokenglass.server.errors import refusal_for
 from tokenglass.server.metrics import Metrics
 
@@ -15,6 +19,19 @@ log = logging.getLogger("tokenglass.server")
 
 CLIENT_LEFT = 499  # as nginx has it
 _POLLED = ("/health", "/metrics", "/inspector", "/web")
+
+_announcing = ContextVar("announcing", default=True)
+notices.log.addFilter(lambda record: _announcing.get())
+
+
+@contextmanager
+def unannounced() -> Iterator[None]:
+    """A notice about a request may quote it. The response and the run carry it, and the log does not."""
+    held = _announcing.set(False)
+    try:
+        yield
+    finally:
+        _announcing.reset(held)
 
 
 def log_failure(error: BaseException) -> None:
