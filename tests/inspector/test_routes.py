@@ -39,6 +39,13 @@ def test_steps_equal_the_command_lines_in_any_order(world, http, cli):
         assert found == printed(cli, "show", world.run.id, "--step", step, "--json")
 
 
+def test_polling_stays_out_of_the_log(world, http, caplog):
+    caplog.set_level("INFO", "tokenglass.server")
+    for path in ("inspector/runs", "inspector/runs/last", "web/app.js", "inspector/runs/none", "health"):
+        http.get(f"{world.url}/{path}")
+    assert [message.split()[1:3] for message in caplog.messages] == [["/inspector/runs/{name}", "400"]]
+
+
 def test_a_step_under_a_grammar(world, http):
     tg.Store().keep(run := world.model.chat("Yes?", schema={"type": "boolean"}, seed=1))
     found = http.get(f"{world.url}/inspector/runs/{run.id}/steps/0", params={"temperature": 2}).json()
@@ -95,10 +102,8 @@ def test_a_model_is_loaded_only_when_asked(world, http, alone, tmp_path, monkeyp
         tg.Store(tmp_path / "alone").import_file(tmp_path / "run.json")
     with alone(None) as url:
         step, ids = f"{url}/inspector/runs/{run.id}/steps/1", [world.before.id, run.id]
-        assert [http.get(step + rest).status_code for rest in ("", "/draws", "/inside", "/attention?layer=0")] == [
-            400
-        ] * 4
-        for rest, body in (("/reach", {}), ("/branch", {"token": 1})):
+        assert [http.get(step + rest).status_code for rest in ("", "/draws", "/attention?layer=0")] == [400] * 3
+        for rest, body in (("/reach", {}), ("/inside", {}), ("/branch", {"token": 1})):
             assert "not loaded" in outcome(http.post(step + rest, json=body))["error"]["message"]
         for asked in (ids, ids[:1]):
             assert outcome(http.post(f"{url}/inspector/why", json={"runs": asked})) == {"result": {"unasked": asked}}

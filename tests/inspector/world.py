@@ -52,7 +52,7 @@ def fill(folder, llama):
     points, checks = tuple(Point(n, 6 / n, 0.01, 1.0) for n in range(1, 9)), (Check(8, 0.875, 1.25, MARKUP),)
     curve = Curve(started=times["created"], method="scratch", parent=None, steps=8, points=points, checks=checks)
     write_curve(folder / "stories", curve)
-    made = {"run": run, "branch": branch, "before": before, "after": after,  "table": table}
+    made = {"run": run, "branch": branch, "before": before, "after": after, "table": table}
     return made | {"evaluation": evaluation, "training": known_trainings()[0].id}
 
 

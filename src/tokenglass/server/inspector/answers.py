@@ -18,6 +18,7 @@ from tokenglass.server.errors import Refusal
 from tokenglass.server.inspector.desk import Desk
 from tokenglass.server.service import Service, ServiceOf
 
+PREFIX = "/inspector"  # on each router, since the log knows a route by its own path alone
 PRIVATE = {"Cache-Control": "no-store"}  # prompts stay out of the browser's cache on disk
 
 

@@ -66,7 +66,7 @@ class Desk:
         self.walks = Recent[Walk](MOST_WALKS)
         self.language = lru_cache(4)(load_language)
         self.offered: set[str] = set()  # the tokenizers that the page may ask for
-        self._runs, self._studies = Recent[Run](8), Recent[Study](1)
+        self._runs, self._studies = Recent[Run](8), Recent[Study](2)
         self._others: list[Model] = []
         self._loading, self._holding = threading.Lock(), threading.Lock()
 

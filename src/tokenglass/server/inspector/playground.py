@@ -11,13 +11,13 @@ from tokenglass.errors import InputError
 from tokenglass.explain.asking import request_for
 from tokenglass.explain.causes.experiments import Progress
 from tokenglass.runs.record import Document
-from tokenglass.server.inspector.answers import Body, DeskOf, answer, reported
+from tokenglass.server.inspector.answers import PREFIX, Body, DeskOf, answer, reported
 from tokenglass.server.inspector.desk import Desk
 from tokenglass.server.inspector.steps import written
 from tokenglass.server.inspector.walk import Walk
 from tokenglass.server.service import ServiceOf
 
-router = APIRouter()
+router = APIRouter(prefix=PREFIX)
 
 
 class Asking(Body):

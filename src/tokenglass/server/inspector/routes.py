@@ -13,7 +13,7 @@ HEADERS = {"Content-Security-Policy": f"{POLICY}; {OWN}", "Cache-Control": "no-c
 
 router = APIRouter(include_in_schema=False)
 for group in (runs, steps, why, playground, tokens, saved):
-    router.include_router(group.router, prefix="/inspector")
+    router.include_router(group.router)
 
 
 @router.get("/")

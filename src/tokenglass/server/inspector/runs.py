@@ -15,13 +15,13 @@ from tokenglass.runs.listing import PREVIEW, Entry
 from tokenglass.runs.record import Run, piece_bytes
 from tokenglass.runs.rows import question_of
 from tokenglass.runs.strangers import is_foreign
-from tokenglass.server.inspector.answers import PRIVATE, Body, DeskOf, answer
+from tokenglass.server.inspector.answers import PREFIX, PRIVATE, Body, DeskOf, answer
 from tokenglass.server.inspector.desk import Desk
 from tokenglass.server.inspector.export import export
 from tokenglass.server.inspector.records import SLIDERS, run_data
 
 MOST_LISTED, MOST_RELATIVES, MOST_LIVE = 1000, 100, 32
-router = APIRouter()
+router = APIRouter(prefix=PREFIX)
 
 
 class Selection(Body):

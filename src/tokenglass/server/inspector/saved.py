@@ -10,11 +10,11 @@ from tokenglass.errors import InputError
 from tokenglass.evals.results import find_result, list_results
 from tokenglass.explain.bill import bill
 from tokenglass.runs.listing import PREVIEW
-from tokenglass.server.inspector.answers import DeskOf, answer
+from tokenglass.server.inspector.answers import PREFIX, DeskOf, answer
 from tokenglass.train.curve import Training, known_trainings, read_curve
 
 CASES, MOST_POINTS = 100, 2000  # on one page, and on one curve
-router = APIRouter()
+router = APIRouter(prefix=PREFIX)
 
 
 def _conversation(name: str) -> Saved:

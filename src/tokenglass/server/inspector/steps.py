@@ -9,11 +9,11 @@ from tokenglass.explain.branch import start_branch
 from tokenglass.explain.causes.experiments import Progress
 from tokenglass.models.transformer import Transformer
 from tokenglass.server.inspector import study
-from tokenglass.server.inspector.answers import Body, DeskOf, answer, reported
+from tokenglass.server.inspector.answers import PREFIX, Body, DeskOf, answer, reported
 from tokenglass.server.inspector.desk import Desk
 from tokenglass.server.service import ServiceOf
 
-router = APIRouter(prefix="/runs/{name}/steps/{step}")
+router = APIRouter(prefix=PREFIX + "/runs/{name}/steps/{step}")
 
 
 class Consent(Body):
@@ -70,9 +70,12 @@ def draws(
     return answer(study.draws(desk.study(name).step(step, changes), desk.run(name).choice, first_seed))
 
 
-@router.get("/inside")
-def inside(desk: DeskOf, name: str, step: int) -> Response:
-    return answer(study.summary(desk.study(name).inside(step)))
+@router.post("/inside")
+async def inside(desk: DeskOf, service: ServiceOf, name: str, step: int) -> Response:
+    def work(progress: Progress) -> dict[str, Any]:
+        return study.summary(desk.study(name).inside(step, lambda: progress(0, 0, "")))
+
+    return reported(service, work)
 
 
 @router.get("/attention")

@@ -43,9 +43,11 @@ class Study:
         settings = replace(run.settings, **given) if (given := checked(changes)) else None
         return recorded_step(self._model, run, number % len(run.steps), TOP, logits=known[1], settings=settings)
 
-    def inside(self, step: int) -> Inside:
+    def inside(self, step: int, starting: Callable[[], object] = lambda: None) -> Inside:
+        """Looks take turns. `starting` may raise, for one that is no longer wanted when its turn comes."""
         position = self._position(step)
         with self._looking:
+            starting()
             if self._inside is None or self._inside.position != position:
                 self._inside = look_at(self._model, self._probe, position, position, None, GUESSES)
             return self._inside

@@ -7,12 +7,12 @@ from tokenglass.checkpoints.inventory import installed
 from tokenglass.errors import InputError
 from tokenglass.explain.models import RECENT
 from tokenglass.explain.tokens import cut_with
-from tokenglass.server.inspector.answers import Body, DeskOf, answer
+from tokenglass.server.inspector.answers import PREFIX, Body, DeskOf, answer
 from tokenglass.server.inspector.desk import Desk
 
 MOST_CHARACTERS = 20_000
 SUGGESTED = ("openai-community/gpt2", "HuggingFaceTB/SmolLM2-360M-Instruct")
-router = APIRouter()
+router = APIRouter(prefix=PREFIX)
 
 
 class Cutting(Body):

@@ -12,13 +12,13 @@ from tokenglass.explain.causes.experiments import Progress
 from tokenglass.explain.causes.target import first_fork
 from tokenglass.explain.why import BUDGET, why
 from tokenglass.runs.record import Run
-from tokenglass.server.inspector.answers import Body, DeskOf, reported
+from tokenglass.server.inspector.answers import PREFIX, Body, DeskOf, reported
 from tokenglass.server.inspector.desk import Desk
 from tokenglass.server.inspector.export import export
 from tokenglass.server.inspector.records import why_data
 from tokenglass.server.service import ServiceOf
 
-router = APIRouter()
+router = APIRouter(prefix=PREFIX)
 
 
 class Question(Body):

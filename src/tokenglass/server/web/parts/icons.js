@@ -12,7 +12,7 @@ const PATHS = {
   back: "M15 5l-7 7 7 7",
   next: "M9 5l7 7-7 7",
   save: "M12 4v11M7 11l5 5 5-5M5 20h14",
-  branch: "M7 3v18M7 15c0-5 11-2 11-9M15 8l3-3 3 3",
+  branch: "M3 7h18M18 4l3 3-3 3M6 7c6 0 3 10 9 10h6M18 14l3 3-3 3",
 };
 
 /** @param {keyof typeof PATHS} name */

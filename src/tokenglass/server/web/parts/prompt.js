@@ -105,6 +105,6 @@ export function promptCard(run) {
     exact && segments("Show the prompt as", ["Text", "Tokens"], "Text", draw),
     exact ? windowBar(run) : notice("The endpoint applied its own template and tokenizer, which cannot be seen."),
     draw("Text"),
-    missing.length > 0 && h("div", "left-out", h("h3", "", "Left out: the model never saw these"), missing),
+    missing.length > 0 && h("div", "left-out", h("h3", "", "Left out of this prompt"), missing),
   );
 }

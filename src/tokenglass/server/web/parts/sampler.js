@@ -79,14 +79,16 @@ export async function liveSampler(run, step, changes, drawn, signal) {
   const [controls, odds, bar, counts, branching] = ["", "stack", "stack", "stack", ""].map((name) => h("div", name));
   let round = -1;
   const branch = (/** @type {number | string} */ token) =>
+    branching.querySelector(".waiting") ??
     attempt(branching, "Writing the branch", signal, async (stop, hear) => {
+      branching.scrollIntoView({ block: "nearest" });
       location.hash = link("runs", (await follow(`${path}/branch`, stop, { token }, hear)).id);
     });
   const render = async () => {
     const again = round >= 0 && ask(`${path}/draws${query({ ...changes, first_seed: 100 * round })}`, signal);
     /** @type {[StepView, Draws | false]} */
     const [view, draws] = await Promise.all([ask(path + query(changes), signal), again]);
-    reset.hidden = !Object.keys(changes).length;
+    reset.hidden = caveat.hidden = !Object.keys(changes).length;
     const chosen = oddsTable(view, "Branch with", (row) => branch(row.id));
     refill(odds, funnel([{ name: "model", kept: view.candidates }, ...view.stages]), chosen);
     fill(
@@ -114,14 +116,15 @@ export async function liveSampler(run, step, changes, drawn, signal) {
     update();
   };
   const reset = button("Back to the run's settings", restore, { class: "button small" });
+  const caveat = h("p", "muted", "A branch keeps the run's own settings, whatever the sliders say.");
   const typed = h("input", { required: true, placeholder: "or type one", "aria-label": "A token to branch with" });
-  const hint = h("span", "muted grow", "Choose a token to branch there, with the run's own settings.");
+  const hint = h("span", "muted grow", "Choose a token to branch with it.");
   const go = h("button", "button small", icon("branch"), "Branch");
   fill(controls, sliders({ ...run.sampler, ...changes }, slide));
   await render();
   return {
     reset,
-    odds: [controls, odds, form("row branching", () => branch(typed.value), hint, typed, go), branching],
+    odds: [controls, odds, form("row branching", () => branch(typed.value), hint, typed, go), caveat, branching],
     drawMore: button("Draw 100", drawMore, { class: "button small" }),
     draw: [bar, counts],
   };

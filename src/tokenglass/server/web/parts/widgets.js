@@ -25,9 +25,10 @@ export function heading(title, { trail, about, actions } = {}) {
   );
 }
 
-/** The link to a section's list, which an exported file lacks. @param {string} name */
+/** The link to a section's list. An exported file has none, but may open on an explanation. @param {string} name */
 export function upTo(name) {
-  return !exported && h("a", { href: link(name.toLowerCase()) }, name);
+  if (exported) return Boolean(exported.why) && h("a", { href: "#/" }, "Why");
+  return h("a", { href: link(name.toLowerCase()) }, name);
 }
 
 /**
@@ -117,6 +118,17 @@ export function fold(summary, make) {
   return h("details", { ontoggle: () => body.firstChild ?? fill(body, make()) }, label, body);
 }
 
+/** What stands between backticks is a command. @param {string} text */
+export function message(text) {
+  return h(
+    "p",
+    "",
+    harmless(text)
+      .split(/`([^`]+)`/)
+      .map((piece, n) => (n % 2 ? h("code", "", piece) : piece)),
+  );
+}
+
 /** @param {Children} children */
 export function notice(...children) {
   return h("div", "notice", children);
@@ -135,8 +147,8 @@ export function empty(title, ...children) {
  * @param {() => unknown} [retry]
  */
 export function failure(error, retry) {
-  const message = harmless(error instanceof Error ? error.message : String(error));
-  return h("div", { class: "notice bad", role: "alert" }, h("p", "", message), retry && button("Try again", retry));
+  const said = message(error instanceof Error ? error.message : String(error));
+  return h("div", { class: "notice bad", role: "alert" }, said, retry && button("Try again", retry));
 }
 
 /**

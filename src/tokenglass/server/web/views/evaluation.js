@@ -142,7 +142,7 @@ export async function evaluationView({ args, query: given, signal }) {
       "Cases",
       actions,
       results.length
-        ? table("Cases", ["result", "case", "answer, linked to its run"], results.map(caseRow))
+        ? table("Cases", ["result", "case", "answer"], results.map(caseRow))
         : h("p", "muted", "There is none to show."),
     ),
   ];

@@ -65,7 +65,7 @@ function draw(report, run) {
     });
   }
 
-  const headings = ["~share", ">loss", "token hit hardest", "?run"];
+  const headings = ["~share", ">loss", "?token hit hardest", "?run"];
   const what = focus === null ? "the answer" : `“${harmless(focus)}”`;
   return [
     verdict(report),

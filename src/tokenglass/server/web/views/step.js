@@ -1,7 +1,7 @@
 /** The journey of one token, from the text before it to the draw. @import {Child} from "../dom.js" */
 /** @import {Page, Run} from "../types.js" */
 
-import { ask, exported, follow, link, pause, runNamed } from "../api.js";
+import { exported, follow, link, pause, runNamed } from "../api.js";
 import { fill, h } from "../dom.js";
 import { counted, number } from "../format.js";
 import { consent } from "../parts/consent.js";
@@ -11,9 +11,9 @@ import { icon } from "../parts/icons.js";
 import { attention, embedding, layers } from "../parts/inside.js";
 import { answer, chanceOf, chip } from "../parts/passage.js";
 import { liveSampler, recordedSampler } from "../parts/sampler.js";
-import { attempt, card, heading, notice, runLink, upTo } from "../parts/widgets.js";
+import { attempt, card, heading, message, notice, runLink, upTo } from "../parts/widgets.js";
 
-const [AROUND, LAST_TOKENS] = [24, 7];
+const [AROUND, LAST_TOKENS] = [40, 7];
 
 /** A numbered stop on the journey. It shows once it has something to show. @param {string} title */
 function station(title) {
@@ -36,7 +36,18 @@ function lastTokens({ prompt, steps }, step) {
   return h("ol", { class: "ids", "aria-label": "The last tokens and their ids" }, cells);
 }
 
-/** Links to the steps on either side, which the arrow keys follow too. */
+/** The answer on one line, with this step in the middle. @param {Run} run @param {number} step */
+function strip(run, step) {
+  const line = answer(run, { start: Math.max(0, step - AROUND), stop: step + AROUND, current: step });
+  const centre = () => {
+    const current = /** @type {HTMLElement} */ (line.querySelector("[aria-current]"));
+    line.scrollLeft = current.offsetLeft - line.clientWidth / 2;
+  };
+  new ResizeObserver(centre).observe(line); // which first hears of it as it joins the page
+  return h("div", "card strip", line);
+}
+
+/** Buttons for the steps on either side. The arrow keys do the same. */
 function neighbours(/** @type {Run} */ run, /** @type {number} */ step, /** @type {AbortSignal} */ signal) {
   const to = (/** @type {number} */ n) =>
     n in run.steps && link("runs", run.id, "steps", n) + (location.hash.match(/\?.*/)?.[0] ?? "");
@@ -87,7 +98,10 @@ export async function stepView({ args, query, signal, remember }) {
   ];
   const [ids, vector, depth, odds, draw] = titles.map(station);
   const [state, looking, attending] = [h("div"), h("div"), h("div")];
+  const inModel = h("div", "stack wide", ids.element, vector.element, depth.element, looking);
+  const journey = h("div", "columns journey", inModel, h("div", "stack wide", odds.element, draw.element));
   const changes = slidersIn(query);
+  journey.classList.toggle("flat", Boolean(exported || run.must_ask || run.kind !== "exact"));
   const [layer, head] = ["layer", "head"].map((name) =>
     /^\d+$/.test(query.get(name) ?? "") ? Number(query.get(name)) : undefined,
   );
@@ -102,7 +116,7 @@ export async function stepView({ args, query, signal, remember }) {
 
   const lookInside = () =>
     attempt(looking, "Looking inside the model", signal, async (stop) => {
-      const inside = await ask(`${path}/inside`, stop);
+      const inside = await follow(`${path}/inside`, stop, {});
       vector.show(counted(inside.embedding.length, "number"), embedding(inside));
       depth.show(counted(inside.guesses.length - 1, "layer"), layers(inside));
       const remark = "Where the last token looked. A weight shows what was read, not what mattered.";
@@ -117,6 +131,7 @@ export async function stepView({ args, query, signal, remember }) {
       const live = await liveSampler(run, step, changes, keep, signal);
       odds.show(live.reset, live.odds);
       draw.show(live.drawMore, live.draw);
+      journey.classList.toggle("flat", !reached.layers);
       if (reached.layers) looked = lookInside();
       else fill(looking, notice("This model is no transformer, so it has no embedding, layers or attention to show."));
     });
@@ -127,8 +142,9 @@ export async function stepView({ args, query, signal, remember }) {
     fill(
       state,
       notice(
-        "This is the record. For sliders, attention and branches, save the run file below and open it with ",
-        h("code", "", "tokenglass show FILE --web"),
+        message(
+          "This is the record. For sliders, attention and branches, save the run file below and open it with `tokenglass show FILE --web`.",
+        ),
       ),
     );
   } else if (run.must_ask) {
@@ -140,17 +156,12 @@ export async function stepView({ args, query, signal, remember }) {
     await Promise.race([compute(false).then(() => looked), pause(450)]); // most often in time to spare a flicker
   }
   const trail = [upTo("Runs"), runLink(run.id), `Step ${step}`];
-  const around = { start: Math.max(0, step - AROUND), stop: step + AROUND, current: step };
+
   return [
     heading([`Step ${step} `, chip(taken.token, chanceOf(taken))], { trail, actions: neighbours(run, step, signal) }),
-    h("div", "card strip", answer(run, around)),
+    strip(run, step),
     state,
-    h(
-      "div",
-      "columns journey",
-      run.kind === "exact" && h("div", "stack wide", ids.element, vector.element, depth.element, looking),
-      h("div", "stack wide", odds.element, draw.element),
-    ),
+    journey,
     attending,
     familyCard(run, signal),
   ];

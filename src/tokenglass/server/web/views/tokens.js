@@ -45,6 +45,7 @@ function drawn({ tokens, counts, round_trip: survives }) {
       ["Bytes", number(counts.bytes)],
     ]),
     h("ol", { class: "pieces", "aria-label": "Each piece, with its id and bytes" }, pieces),
+    shown.some(note) && h("p", "muted", "A dashed edge marks a control token, or a part of a character."),
     tokens.length > MOST_DRAWN && notice(`The first ${number(MOST_DRAWN)} are drawn. The tokens command gives all.`),
     !survives && notice("The text does not survive a round trip: decoding these tokens gives another."),
     fold("As a table", () => table("Tokens", [">#", "token", ">id", "bytes", "offsets", "kind"], rows())),
