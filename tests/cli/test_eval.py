@@ -3,6 +3,7 @@ import json
 from pathlib import Path
 from xml.etree import ElementTree
 
+import endpoints
 import pytest
 import tiny
 
@@ -82,6 +83,8 @@ def test_a_check_named_on_the_command_line_runs(cli, tmp_path):
         (("eval", "--ray", *GREEDY[1:], "--workers", 0), "workers or replicas cannot be 0"),
         ((*GREEDY, "--ray=nowhere"), "A Ray address cannot be"),
         ((*GREEDY, "--ray", "--offline"), "--ray spreads a local model"),
+        (("serve", "--ray", "auto"), "needs --replicas"),
+        (("serve", "--replicas", 0, "--port", 0), "workers or replicas cannot be 0"),
         ((*GREEDY, "--against", "last"), "no result named"),
         ((*GREEDY, "--csv", GREEDY[1], "--force"), "a file each"),
         ((*GREEDY, "--check", "missing.py:f"), "Cannot read missing.py"),
@@ -93,6 +96,12 @@ def test_a_check_named_on_the_command_line_runs(cli, tmp_path):
 def test_bad_input(cli, words, message):
     status, out, err = cli(*words)
     assert (status, out) == (2, "") and message in err
+
+
+def test_a_ray_address_with_no_cluster_is_refused_at_once(cli):
+    with endpoints.closed_port() as url:
+        status, _, err = cli(*GREEDY, "--ray", url.split("/")[2])
+    assert status == 2 and "No Ray cluster answers at 127.0.0.1" in err
 
 
 def test_sample(cli):

@@ -31,7 +31,8 @@ class OptionalAddress(TyperCommand):
 
         pairs = zip(args, [*args[1:], ""], strict=False)
         filled = [
-            f"--ray={LOCAL}" if word == "--ray" and not ADDRESS.fullmatch(after) else word for word, after in pairs
+            f"--ray={LOCAL}" if word == "--ray" and not (ADDRESS.fullmatch(after) or "://" in after) else word
+            for word, after in pairs
         ]
         return super().parse_args(ctx, filled)
 

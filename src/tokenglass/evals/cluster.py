@@ -4,6 +4,7 @@ import ipaddress
 import logging
 import os
 import re
+import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -14,7 +15,7 @@ from tokenglass.errors import InputError
 from tokenglass.notices import announce
 
 LOCAL = "local"
-ADDRESS = re.compile(r"local|auto|(ray://)?(?P<host>[\w.-]+|\[[0-9a-fA-F:]+\]):\d{1,5}")
+ADDRESS = re.compile(r"local|auto|(?P<host>[\w.-]+|\[[0-9a-fA-F:]+\]):(?P<port>\d{1,5})")
 MOST_COPIES = 1024
 OBJECT_STORE_BYTES = 256 << 20  # runs pass through it, and are taken out at once
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0"}
@@ -35,6 +36,14 @@ def _is_loopback(host: str | None) -> bool:
     return host == "localhost"
 
 
+def _require_listener(host: str, port: int) -> None:
+    """Ray would go on trying for minutes."""
+    try:
+        socket.create_connection((host.strip("[]"), port), timeout=10).close()
+    except (OSError, OverflowError, UnicodeError) as error:
+        raise InputError(f"No Ray cluster answers at {host}:{port} ({error}). Check the address.") from None
+
+
 @contextmanager
 def cluster(address: str = LOCAL, cpus: int | None = None) -> Iterator[Any]:
     """Gives the `ray` module, connected. If this process is connected already, that cluster is used and left running.
@@ -44,7 +53,9 @@ def cluster(address: str = LOCAL, cpus: int | None = None) -> Iterator[Any]:
     none of that. Ray has no switch for the last, so the process that asks, its API server, is never started.
     """
     if not isinstance(address, str) or not (parts := ADDRESS.fullmatch(address)):
-        raise InputError(f"A Ray address cannot be {address!r:.80}. Give local, auto, HOST:PORT or ray://HOST:PORT.")
+        raise InputError(f"A Ray address cannot be {address!r:.80}. Give local, auto, or the head's HOST:PORT.")
+    if parts["host"]:
+        _require_listener(parts["host"], int(parts["port"]))
     ray = import_ray()
     if ray.is_initialized():
         yield ray
