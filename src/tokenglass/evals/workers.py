@@ -24,7 +24,8 @@ class EvalWorker:
 
     def load(self, loading: dict[str, Any]) -> Description:
         log.addHandler(logging.NullHandler())  # each run carries its notices
-        self._local = Local(load(**{"cache_limit_bytes": cache_limit()} | loading))
+        loading.setdefault("cache_limit_bytes", cache_limit())
+        self._local = Local(load(**loading))
         return self._local.describe()
 
     def answer(self, jobs: list[Job], batch: int | None) -> list[Done]:
