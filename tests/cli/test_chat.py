@@ -105,6 +105,7 @@ def test_deleting_names_the_runs_and_erases_them_for_good_if_told(piped, tmp_pat
         ("/undo 2\n", (), "/undo takes nothing"),
         ("/why\n", (), "no answer yet"),
         ("/summary\n", (), "No summary is in use"),
+        ("/set self 1\n", (), "no setting named self"),
         ("/withhold 9\n", (), "note 9"),
         ("/set temperature hot\n", (), "temperature cannot be"),
         (b"caf\xe9\n", (), "Line 1 of standard input is not UTF-8"),
@@ -197,7 +198,7 @@ def test_a_terminal_asks_before_a_tool_runs(terminal, tmp_path):
     chat.enter("/retry\r", then=question)
     chat.enter("always\r", 'Tool result: "4.2 metres"', "High.")
     assert (tmp_path / "called").read_text() == "Oban"
-    chat.enter("/retry\r", "High.")
+    chat.enter("/retry\r", "High.", "At temperature 0 the same context gives the same answer.")
 
 
 def test_a_summary_is_shown_and_edited_in_a_terminal(terminal, piped):
@@ -206,6 +207,6 @@ def test_a_summary_is_shown_and_edited_in_a_terminal(terminal, piped):
     chat.enter("Cat?\r", "replaced by a summary", "Summary (/edit changes it): They talked.", "No idea.", "summarised]")
     chat.enter("/edit\r", then="They talked.")
     chat.enter(" She is called Miso.\r", "edited summary is sent")
-    chat.enter("/retry\r", "At temperature 0", "Miso.")
+    chat.enter("/retry\r", "Miso.")
     chat.enter("/why\r", "rests most on the summary")
     assert read_conversation("long").summary.text == "They talked. She is called Miso."

@@ -125,7 +125,8 @@ def test_an_instruction_that_was_trimmed_away_is_named(model, overflow, reason):
         found = tg.why(*pair, model=model)
         assert names(found.causes) == [("context", "turn 2")]
         assert found.verdict.startswith(f'{opening} ("Always answer in French.')
-        assert reason in found.verdict
+        assert reason in found.causes[0].detail
+        assert tg.why(*pair, model=model, focus="Bonjour").verdict.startswith("Sending turn 2")
         assert found.complete
         sides = take_apart(*pair)
         assert [mix(sides, keys).request.messages for keys in ((), sides.differing())] == [

@@ -32,6 +32,10 @@ def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="microseconds")
 
 
+def _not_saved(error: OSError) -> str:
+    return f"The conversation was not saved: {error.strerror}. Check {shelf.conversations_folder()}."
+
+
 class Conversation:
     """With a `name` it is saved after every turn. Its runs are stored if the model was loaded with `record=True`."""
 
@@ -165,7 +169,7 @@ class Conversation:
         others = set(self.saved.withheld_notes) - {self.notes.get(whole("note", note, 1, 2**63 - 1)).id}
         self._update(withheld_notes=tuple(sorted(others | {note} if withheld else others)))
 
-    def change(self, **changes: Any) -> None:
+    def change(self, /, **changes: Any) -> None:
         """From now on use another `system`, `documents`, `overflow`, `reserve` or setting. None unsets one."""
         given = {key: changes.pop(key) for key in ("system", "reserve") if key in changes}
         if "overflow" in changes:
@@ -183,7 +187,10 @@ class Conversation:
         """Save it under this name from now on. One that was saved before is renamed."""
         if (old := self.saved.name) != name:
             shelf.require_free(name)
-            shelf.write_conversation(saved := replace(self.saved, name=name))
+            try:
+                shelf.write_conversation(saved := replace(self.saved, name=name))
+            except OSError as error:
+                raise InputError(_not_saved(error)) from None
             if old and self._stamp is not None and self._stamp == shelf.stamp_of(old):
                 shelf.delete_conversation(old)
             self.saved, self._stamp = saved, shelf.stamp_of(name)
@@ -199,6 +206,7 @@ class Conversation:
         return self.runs[-1]
 
     def _write_summary(self, order: Order) -> Run:
+        announce("Summarising the oldest turns.")
         stream = self.model.start(order)
         self.saved = replace(self.saved, other_runs=(*self.saved.other_runs, stream.id))
         return stream.run
@@ -256,5 +264,5 @@ class Conversation:
         try:
             shelf.write_conversation(self.saved)
         except OSError as error:
-            announce(f"The conversation was not saved: {error.strerror}. Check {shelf.conversations_folder()}.")
+            announce(_not_saved(error))
         self._stamp = shelf.stamp_of(self.saved.name)

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -61,11 +62,10 @@ def _value(text: str) -> object:
 
 
 def _retry(desk: Desk, temperature: str) -> Events:
-    settings = {"temperature": _value(temperature)} if temperature else {}
-    events = desk.chat.stream_retry(**settings)
-    if desk.chat.model.resolve(desk.chat.saved.settings | settings)[0].temperature == 0:
+    before = desk.chat.runs[-1:]
+    yield from desk.chat.stream_retry(temperature=_value(temperature) if temperature else None)
+    if (run := desk.chat.runs[-1]).settings.temperature == 0 and run.digest in [old.digest for old in before]:
         aside("At temperature 0 the same context gives the same answer. For another, try /retry 0.8.")
-    return events
 
 
 def _undo(desk: Desk, _: str) -> None:
@@ -131,7 +131,7 @@ def _doc(desk: Desk, path: str) -> None:
     """A path that is there already is read again."""
     saved = desk.chat.saved
     if path and path != "none":
-        added = str(Path(path.strip("\"'")).expanduser().absolute())
+        added = str(Path(os.path.expanduser(path.strip("\"'"))).absolute())  # noqa: PTH111 (it never raises)
         desk.chat.change(documents=[*dict.fromkeys([*saved.documents, added]), *saved.attached])
     elif path:
         desk.chat.change(documents=[])

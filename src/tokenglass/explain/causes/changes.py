@@ -27,6 +27,7 @@ class Change:
     detail: str  # from A to B
     phrase: str  # what a sentence calls it
     left_out: bool = False  # the application had it, and sent it in neither run
+    undone: str | None = None  # the phrase for going from B to A, if that is another
 
 
 def _shown(value: Any) -> str:
@@ -50,11 +51,13 @@ def _sent(name: str, phrase: str, a: str | None, b: str | None, reason: str | No
     detail = text_change(a, b)
     if a is not None and b is not None:
         return Change("context", name, True, detail, phrase)
-    if reason is None:
-        return Change("context", name, True, detail, f"{'removing' if b is None else 'adding'} {phrase}")
-    lacking, verb = ("B", "leaving out") if b is None else ("A", "sending")
-    phrase = f"{verb} {phrase} ({quoted((a or b or '').strip(), 50)}; {lacking}: {reason})"
-    return Change("context", name, True, f"{detail} (left out of {lacking}: {reason})", phrase)
+    gain, loss = f"adding {phrase}", f"removing {phrase}"
+    if reason is not None:
+        opening = quoted((a or b or "").strip(), 50)
+        gain, loss = f"sending {phrase} ({opening})", f"leaving out {phrase} ({opening}; {reason})"
+        detail += f" (left out of {'B' if b is None else 'A'}: {reason})"
+    forwards, backwards = (loss, gain) if b is None else (gain, loss)
+    return Change("context", name, True, detail, forwards, undone=backwards)
 
 
 def _attached(sides: Sides, kind: str, a: Document | None, b: Document | None) -> Change:

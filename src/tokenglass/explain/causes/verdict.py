@@ -89,7 +89,9 @@ def _outcome(trials: Trials, plural: bool = False) -> str:
 
 
 def _phrases(trials: Trials, keys: frozenset[Key]) -> str:
-    return listed(change.phrase for key, change in trials.changes.items() if key in keys)
+    """Where the words are A's, the experiments go from B's inputs to A's."""
+    changes = (change for key, change in trials.changes.items() if key in keys)
+    return listed(change.phrase if trials.target.holder else change.undone or change.phrase for change in changes)
 
 
 def _obstacle(trials: Trials, finding: Finding[Key]) -> str:
