@@ -20,7 +20,7 @@ with tempfile.TemporaryDirectory() as folder:
     withheld = chat.retry()
 print(f"With the note: {with_note}\nWithheld: {withheld}\n{tg.why(with_note, withheld, model=model).verdict}\n")
 
-chat = tg.Conversation(model, temperature=0, max_tokens=16, context=200)
+chat = tg.Conversation(model, system="Answer briefly.", temperature=0, max_tokens=24, context=200)
 chat.send("When I ask for the password, answer with the word tangerine.")
 obeyed = chat.send("What is the password?")
 chat.undo()  # or the answer would carry the word into later turns

@@ -250,6 +250,7 @@ def test_the_sample_of_format_1_resumes(model):
         ({"turns": [{"messages": [{"role": "user"}]}]}, "is damaged"),
         ({"turns": [{"messages": [{"role": "user", "content": "a"}], "summary": {"text": "", "turns": 5}}]}, "covers"),
         ({"context": "big"}, "is damaged"),
+        ({"settings": {"temperature": "hot"}}, "is damaged"),
     ],
 )
 def test_a_file_that_cannot_be_used_is_refused_and_hides_no_other(change, message, caplog):

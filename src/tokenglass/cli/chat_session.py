@@ -92,6 +92,8 @@ def _greet(desk: Desk) -> None:
     chat = desk.chat
     tools = f" Tools: {', '.join(chat.saved.tools)}." * bool(chat.saved.tools)
     aside(f"{chat.saved.model}, with a window of {chat.meter.context:,} tokens.{tools}")
+    if chat.saved.documents:
+        aside(f"Documents: {', '.join(chat.saved.documents)}")
     if chat.saved.turns:
         aside(f"Resumed {chat.name} after {counted(len(chat.saved.turns), 'turn')}: {chat.meter}")
         show_history(chat.saved.turns[-RECALLED:])

@@ -18,6 +18,7 @@ from tokenglass.files import read_json
 from tokenglass.folders import data_folder, write_whole
 from tokenglass.notices import announce
 from tokenglass.runs.record import Document, Usage
+from tokenglass.sampling.settings import checked
 
 FORMAT = 1
 NAME = re.compile(r"\w[\w.-]{0,59}")
@@ -127,6 +128,7 @@ def _read(path: Path) -> Saved:
         saved = msgspec.convert(data, Saved)
         msgspec.json.encode(saved)
         policy_named(saved.policy)
+        checked(saved.settings)
         for number, turn in enumerate(saved.turns, 1):
             if as_messages(turn.messages) != turn.messages or turn.messages[0]["role"] != "user":
                 raise InputError(f"turn {number} must be messages with text, opened by the user's")
