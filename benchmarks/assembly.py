@@ -15,7 +15,7 @@ from tokenglass.context.budget import budget_for
 from tokenglass.context.fitting import fit
 from tokenglass.text.tokenizer import Tokenizer
 
-WORDS = "the tide at harbour comes in about seven and it should reach four metres by tomorrow morning with wind".split()
+TEXT = "the tide at harbour comes in about seven and it should reach four metres by tomorrow morning with wind"
 WINDOWS = {"trimmed to 8,192": 8192, "sent whole": 1 << 24}
 
 
@@ -23,7 +23,7 @@ def history(turns: int, words: int) -> list[dict[str, str]]:
     """No two messages are alike. The last turn is a question alone."""
     chance = random.Random(1)
     roles = ("user", "assistant") * turns
-    texts = (f"{' '.join(chance.choices(WORDS, k=words))} {n}." for n in range(2 * turns - 1))
+    texts = (f"{' '.join(chance.choices(TEXT.split(), k=words))} {n}." for n in range(2 * turns - 1))
     return [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
 
 

@@ -6,6 +6,11 @@ from tokenglass.context.history import Turn, texts_of
 from tokenglass.text.tokenizer import Tokenizer
 
 SPEAKERS = {"user": "User", "assistant": "Assistant", "call": "Tool call", "tool": "Tool result"}
+# Without the opening words, SmolLM2-360M copies the transcript.
+ASK = (
+    'Summarise the conversation above in a few sentences, beginning with "The user". '
+    "Keep instructions, names and numbers."
+)
 LONGEST_TOKEN = 32  # characters; it bounds how much is encoded, and a longer token merely shortens a stretch
 
 
@@ -15,7 +20,7 @@ def transcript(turns: Iterable[Turn]) -> str:
 
 def instruction(earlier: str, stretch: str) -> str:
     opening = f"Earlier: {earlier}\n" if earlier else ""
-    return f"{opening}{stretch}\nSummarise the conversation above briefly. Keep the user's instructions and facts."
+    return f"{opening}{stretch}\n{ASK}"
 
 
 def opening_of(text: str, tokens: int, tokenizer: Tokenizer) -> str:

@@ -13,7 +13,7 @@ from jinja2 import nodes
 from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.runtime import Context
+from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from tokenglass.errors import InputError
@@ -39,6 +39,12 @@ class _GenerationBlock(Extension):
 
 class _Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"*", "**", "+"})
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        """Templates ask where they are in a loop for every message, and the full check is a third of a rendering."""
+        return (type(obj) is LoopContext and type(value) in (bool, int) and not attr.startswith("_")) or (
+            super().is_safe_attribute(obj, attr, value)
+        )
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         """One operation must not be able to fill the memory."""

@@ -14,6 +14,7 @@ from tokenglass.text.pieces import BYTE_SYMBOLS, spelling_of
 from tokenglass.text.segments import Encoding, Segments, can_cut_at_controls, encoding_of
 
 Span = tuple[int, int]
+MOST_COUNTS = 1 << 16
 LONG, MANY = 4000, 64  # characters; control tokens
 _MARKER = re.compile("|".join(map(re.escape, sorted(MARKERS))))
 
@@ -62,6 +63,7 @@ class Tokenizer:
         self.controls = {token.content: n for n, token in self._added.items() if token.special and token.content}
         self._control = re.compile("|".join(map(re.escape, sorted(self.controls, key=len, reverse=True))) or "(?!)")
         self._pieces: dict[int, bytes] = {}
+        self._counts: dict[int, int] = {}  # by a text's hash; a conversation counts its turns again with each new one
         self._aliased: tuple[str, tokenizers.Tokenizer, dict[int, int]] | None = None
 
     def build_backend(self) -> tokenizers.Tokenizer:
@@ -160,9 +162,13 @@ class Tokenizer:
 
     def count(self, texts: Sequence[str]) -> list[int]:
         """The tokens of each text by itself. Quicker than `encode`, but a control token's spelling counts as one."""
-        require_unicode("".join(texts))
+        counts = self._counts = self._counts if len(self._counts) < MOST_COUNTS else {}
+        fresh = [text for text in texts if hash(text) not in counts]
+        require_unicode("".join(fresh))
         try:
-            return [len(encoded) for encoded in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
+            encoded = self._backend.encode_batch_fast(fresh, add_special_tokens=False)
+            counts.update(zip(map(hash, fresh), map(len, encoded), strict=True))
+            return [counts[hash(text)] for text in texts]
         except Exception as error:
             raise InputError(f"The tokenizer cannot encode this text ({error}). Use words that it knows.") from None
 
