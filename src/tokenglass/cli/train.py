@@ -141,7 +141,7 @@ def transformer(
     lines: Lines = False,
     context: Annotated[int | None, Option(help="Positions in an example. [default: 256, or the longest line]")] = None,
     batch_size: Annotated[int | None, Option(help="Examples in a step. [default: 8]")] = None,
-    steps: Annotated[int | None, Option(help="[default: 12 passes, or 3 with --from; at most 1300]")] = None,
+    steps: Annotated[int | None, Option(help="[default: 12 passes, or 3 with --from; at most 1000]")] = None,
     learning_rate: Annotated[float | None, Option(help="The highest. [default: 4e-3; in full 5e-5; LoRA 5e-4]")] = None,
     warmup: Annotated[int | None, Option(help="Steps to reach it. [default: a tenth, at most 100]")] = None,
     weight_decay: Annotated[float | None, Option(help="[default: 0.4, or 0 with --from]")] = None,

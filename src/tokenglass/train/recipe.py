@@ -10,7 +10,7 @@ from tokenglass.errors import InputError
 from tokenglass.sampling.settings import whole
 
 CONTEXT, LONGEST_CONTEXT = 256, 4096  # of a new model, unless it is given
-MOST_STEPS = 1300  # unless they are given
+MOST_STEPS = 1000  # unless they are given
 LAST_RATE = 0.05  # of the highest
 
 WHOLE = {
