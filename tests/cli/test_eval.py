@@ -68,8 +68,9 @@ def test_exports_keep_text_as_text(cli, tmp_path):
 
 
 def test_a_check_named_on_the_command_line_runs(cli, tmp_path):
-    (tmp_path / "c.py").write_text("def short(run, case):\n    return len(run.text) < 6\n")
-    assert "Pass rate 33.3%" in cli(*GREEDY, "--check", f"{tmp_path / 'c.py'}:short")[1]
+    (tmp_path / "c.py").write_text("def short(run, case):\n    print(run)\n    return len(run.text) < 6\n")
+    _, out, err = cli(*GREEDY, "--check", f"{tmp_path / 'c.py'}:short", "--json")
+    assert json.loads(out)["passed"] == 1 and "Istanbul" in err
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def assert_all_on_loopback(processes):
         assert "dashboard.py" not in command  # the process that asks the clouds' metadata services
         with suppress(psutil.Error):
             hosts += [end.ip for link in process.net_connections() for end in (link.laddr, link.raddr) if end]
-    assert hosts and all(ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback for host in hosts)
+    assert hosts and not {host for host in hosts if not ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback}
 
 
 def test_with_a_worker_killed_midway_every_case_is_done_once_as_in_one_process(processes, llama_folder, llama, caplog):

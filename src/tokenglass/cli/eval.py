@@ -1,7 +1,7 @@
 """`tokenglass eval`"""
 
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -158,7 +158,7 @@ def eval_(
         return stack.enter_context(RayWorkers(address=ray, workers=count, context=settings.get("context"), **loading))
 
     judging: dict[str, Any] = {"threshold": threshold, "against": against, "why": EXPLAINED if why is None else why}
-    with ExitStack() as stack:
+    with redirect_stdout(sys.stderr), ExitStack() as stack:  # Ray and Python checks print, and stdout is the result's
         try:
             found = (
                 report_on(result or "", **judging)

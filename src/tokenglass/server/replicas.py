@@ -1,5 +1,6 @@
 """Several copies of the server behind one address, through Ray Serve. Their runs go to one store."""
 
+import logging
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -20,7 +21,7 @@ from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
 from tokenglass.runs.strangers import mark_foreign
 from tokenglass.server.app import create_app
-from tokenglass.server.options import Options
+from tokenglass.server.options import Options, is_loopback
 from tokenglass.server.running import listen, url_of
 
 NAME = "tokenglass"
@@ -98,10 +99,20 @@ def _naming(app: ASGIApp, replica: str) -> ASGIApp:
     return named
 
 
+def _keep_to_loopback(ray: Any) -> None:
+    """Ray Serve opens a port of its own in each replica, on every interface whatever the node's address is."""
+    from ray.serve._private import replica
+
+    if is_loopback(host := ray.util.get_node_ip_address()):
+        add_port, address = replica.add_port_to_grpc_server, f"[{host}]:0" if ":" in host else f"{host}:0"
+        replica.add_port_to_grpc_server = lambda server, _: add_port(server, address)
+
+
 def _replica(keeper: Any, store: Store, options: Options, loading: dict[str, Any]) -> FastAPI:
     import ray
     from ray import serve
 
+    _keep_to_loopback(ray)
     model = load(**loading)
     if not ray.get(keeper.agrees.remote(Local(model).describe())):
         raise InputError(f"The replicas hold different files under the name {model.identity.name}. Give all the same.")
@@ -120,6 +131,7 @@ def deployed(options: Options, port: int, replicas: int, address: str, loading: 
         from ray import serve
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+        logging.getLogger("ray.serve").setLevel(logging.ERROR)
         if serve.status().proxies:  # its address would be used, whatever the guard was told
             raise InputError("Ray Serve is running on this cluster already. Shut it down, or use another cluster.")
         loading["threads"] = threads_each(ray, replicas, loading["threads"])
