@@ -12,9 +12,11 @@ import tokenglass as tg
 from tokenglass.api.fitting import Fitter
 from tokenglass.api.requests import chat_request
 from tokenglass.context.assembly import assemble
+from tokenglass.context.attachments import attach
 from tokenglass.context.budget import Budget, budget_for, turns_to_drop
 from tokenglass.context.fitting import fit, pinned_prompt
 from tokenglass.context.history import Summary, restored, split_turns, withheld, withheld_turns
+from tokenglass.context.notes import Note
 from tokenglass.runs.record import Request
 from tokenglass.text.tokenizer import Tokenizer
 
@@ -157,6 +159,28 @@ def test_a_prompt_keeps_its_budget_and_its_pinned_parts_and_accounts_for_all(req
     assert [c["id"] for m in sent for c in m.get("tool_calls", ())] == [
         m["tool_call_id"] for m in sent if m["role"] == "tool"
     ]
+
+
+PROSE = st.lists(st.sampled_from(["tide ", "wind.\n", "\n\n", "🦦", "<|im_end|>"]), min_size=1, max_size=150).map(
+    "".join
+)
+
+
+@settings(max_examples=40)
+@given(st.lists(PROSE, max_size=2), st.lists(PROSE, max_size=4), st.integers(1, 6), st.integers(40, 1500))
+def test_documents_and_notes_of_any_size_are_chosen_so_as_to_fit(texts, remarks, turns, limit):
+    documents = [tg.Document(f"d{n}", text) for n, text in enumerate(texts)]
+    notes = [Note(n, text, "", None, n == 1, ()) for n, text in enumerate(remarks, 1)]
+    request, budget = request_of([*history(turns)[:-1], said("user", "The tide?")]), Budget(limit, 0)
+    fitted = fit(attach(request, BYTES, budget, documents, notes).added_to(request), BYTES, budget, "trim")
+    assert len(fitted.prompt.ids) <= limit
+    for source, sent, offered in (
+        ("document", fitted.request.documents, texts),
+        ("note", fitted.request.notes, remarks),
+    ):
+        unsent = [item for item in fitted.request.left_out if item.source == source]
+        assert Counter("".join(item.text for item in (*sent, *unsent))) == Counter("".join(offered))
+        assert all(item.text in fitted.prompt.text for item in sent)
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any, Self
 
 from tokenglass.api.fitting import Fitter
@@ -15,6 +14,7 @@ from tokenglass.context import saved as shelf
 from tokenglass.context.attachments import attach
 from tokenglass.context.budget import policy_named
 from tokenglass.context.history import Summary
+from tokenglass.context.logbook import Logbook, now
 from tokenglass.context.messages import Message, json_copy
 from tokenglass.context.meter import Meter
 from tokenglass.context.notes import Notes
@@ -26,14 +26,6 @@ from tokenglass.runs.record import Request, Run
 from tokenglass.sampling.settings import checked, whole
 
 Events = Generator[Event, None, None]
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="microseconds")
-
-
-def _not_saved(error: OSError) -> str:
-    return f"The conversation was not saved: {error.strerror}. Check {shelf.conversations_folder()}."
 
 
 class Conversation:
@@ -67,11 +59,10 @@ class Conversation:
         self.toolbox = tools if isinstance(tools, Toolbox) else Toolbox(tools) if tools else None
         self.runs: tuple[Run, ...] = ()  # those of the latest turn, if it was answered in this process
         self._fitter = Fitter(model, self._write_summary)
-        self._stamp: tuple[int, int] | None = None  # of the file, as this object last saw it
-        self.saved = Saved(
+        blank = Saved(
             name=name or "",
-            created=_now(),
-            updated=_now(),
+            created=now(),
+            updated=now(),
             model=model.identity.name,
             loading=loading_of(model),
             context=model.context,
@@ -79,6 +70,7 @@ class Conversation:
             notes=bool(self.notes),
             tools=tuple(map(name_of, self.toolbox.schemas)) if self.toolbox else (),
         )
+        self._book = Logbook(blank)
         self.change(system=system, documents=documents, overflow=overflow, reserve=reserve, **settings)
 
     @classmethod
@@ -99,11 +91,16 @@ class Conversation:
                 f"{name} had the tools {', '.join(missing)}. They were not given again, so it goes on without them."
             )
         kept = ("name", "created", "updated", "turns", "other_runs", "withheld_notes")
-        self.saved, self._stamp = replace(self.saved, **{key: getattr(saved, key) for key in kept}), stamp
+        self._book = Logbook(replace(self.saved, **{key: getattr(saved, key) for key in kept}), stamp)
         return self
 
     def __repr__(self) -> str:
         return f"<Conversation {self.name or '(not saved)'}, {len(self.saved.turns)} turns, {self.meter}>"
+
+    @property
+    def saved(self) -> Saved:
+        """All that its file holds, or would hold."""
+        return self._book.saved
 
     @property
     def name(self) -> str | None:
@@ -149,7 +146,7 @@ class Conversation:
         if turns and last.summary and last.summary.edited and last.summary.turns <= len(turns):
             turns = (*turns[:-1], replace(turns[-1], summary=last.summary))
         self.runs = ()
-        self._update(turns=turns, other_runs=(*self.saved.other_runs, *last.runs))
+        self._book.update(turns=turns, other_runs=(*self.saved.other_runs, *last.runs))
         return str(last.messages[0]["content"])
 
     def edit_summary(self, text: str) -> None:
@@ -160,14 +157,14 @@ class Conversation:
         if not isinstance(text, str) or not text.strip():
             raise InputError("A summary cannot be empty. Give some text.")
         edited = replace(self.summary, text=json_copy(text, "The summary"), edited=True)
-        self._update(turns=(*self.saved.turns[:-1], replace(self.saved.turns[-1], summary=edited)))
+        self._book.update(turns=(*self.saved.turns[:-1], replace(self.saved.turns[-1], summary=edited)))
 
     def withhold(self, note: int, withheld: bool = True) -> None:
         """Keep a note out of this conversation, or with False let it in again."""
         if self.notes is None:
             raise InputError("This conversation looks up no notes, so there is none to withhold.")
         others = set(self.saved.withheld_notes) - {self.notes.get(whole("note", note, 1, 2**63 - 1)).id}
-        self._update(withheld_notes=tuple(sorted(others | {note} if withheld else others)))
+        self._book.update(withheld_notes=tuple(sorted(others | {note} if withheld else others)))
 
     def change(self, /, **changes: Any) -> None:
         """From now on use another `system`, `documents`, `overflow`, `reserve` or setting. None unsets one."""
@@ -181,19 +178,11 @@ class Conversation:
         chat_request(self.model.language, "?", saved.system, saved.attached, saved.template_variables)  # to check them
         if has_documents:
             self._documents = documents
-        self._update(**given, settings=saved.settings, context=context)
+        self._book.update(**given, settings=saved.settings, context=context)
 
     def save(self, name: str) -> None:
         """Save it under this name from now on. One that was saved before is renamed."""
-        if (old := self.saved.name) != name:
-            shelf.require_free(name)
-            try:
-                shelf.write_conversation(saved := replace(self.saved, name=name))
-            except OSError as error:
-                raise InputError(_not_saved(error)) from None
-            if old and self._stamp is not None and self._stamp == shelf.stamp_of(old):
-                shelf.delete_conversation(old)
-            self.saved, self._stamp = saved, shelf.stamp_of(name)
+        self._book.rename(name)
 
     def _last_turn(self, verb: str) -> SavedTurn:
         if not self.saved.turns:
@@ -208,7 +197,7 @@ class Conversation:
     def _write_summary(self, order: Order) -> Run:
         announce("Summarising the oldest turns.")
         stream = self.model.start(order)
-        self.saved = replace(self.saved, other_runs=(*self.saved.other_runs, stream.id))
+        self._book.update(other_runs=(*self.saved.other_runs, stream.id))
         return stream.run
 
     def _request(self, earlier: Sequence[SavedTurn], text: str, schema: Any, settings: Mapping[str, Any]) -> Request:
@@ -227,7 +216,7 @@ class Conversation:
     def _turn(
         self, earlier: tuple[SavedTurn, ...], text: str, choice: int, schema: Any, settings: Mapping[str, Any]
     ) -> Events:
-        saved, started, settings = self.saved, _now(), self.saved.settings | checked(settings)
+        saved, started, settings = self.saved, now(), self.saved.settings | checked(settings)
         request, replaced = self._request(earlier, text, schema, settings), saved.turns[len(earlier) :]
         summary = saved.summary if saved.summary and saved.summary.turns <= len(earlier) else None
         turn = Turning(
@@ -249,20 +238,6 @@ class Conversation:
                 usage, self.runs = tuple(run.usage for run in turn.runs), tuple(turn.runs)
                 new = SavedTurn(turn.whole_messages(), ids, usage, started, turn.dropped, turn.summary, choice)
                 others = (*self.saved.other_runs, *(run for old in replaced for run in old.runs))
-                self._update(turns=(*earlier, new), other_runs=others)
+                self._book.update(turns=(*earlier, new), other_runs=others)
             elif ids:
-                self._update(other_runs=(*self.saved.other_runs, *ids))
-
-    def _update(self, **changes: Any) -> None:
-        """The file is made with the first turn. An answer is never lost because the file cannot be written."""
-        self.saved = replace(self.saved, **changes, updated=_now())
-        if not self.name or not (self.saved.turns or self._stamp):
-            return
-        if shelf.stamp_of(self.name) != self._stamp:
-            old, self.saved, self._stamp = self.name, replace(self.saved, name=shelf.fresh_name()), None
-            announce(f"{old} was changed or deleted by another program, so this one goes on as {self.name}.")
-        try:
-            shelf.write_conversation(self.saved)
-        except OSError as error:
-            announce(_not_saved(error))
-        self._stamp = shelf.stamp_of(self.saved.name)
+                self._book.update(other_runs=(*self.saved.other_runs, *ids))
