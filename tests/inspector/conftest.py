@@ -9,7 +9,7 @@ import tiny
 from playwright.sync_api import expect, sync_playwright
 
 import tokenglass as tg
-from inspector.world import fill
+from inspector.world import fill, settled
 from tokenglass.server.app import create_app
 from tokenglass.server.running import in_background
 
@@ -100,8 +100,3 @@ def page(tab, world):
         visit("nowhere")  # which ends whatever the view was asking for
     problems, tab.problems = tab.problems, []
     assert problems == []
-
-
-def settled(page):
-    page.evaluate("new Promise(requestAnimationFrame)")  # a change of link has been heard by then
-    expect(page.locator("main:not([aria-busy]):not(:has(.waiting)) h1")).to_be_visible()

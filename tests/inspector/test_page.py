@@ -7,8 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import tokenglass as tg
-from inspector.conftest import settled
-from inspector.world import MARKUP, printed, rows
+from inspector.world import MARKUP, printed, rows, settled
 from tokenglass.explain.drawing import percent
 from tokenglass.explain.phrases import signed
 from tokenglass.server.options import Options

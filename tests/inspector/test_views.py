@@ -6,8 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import tokenglass as tg
-from inspector.conftest import settled
-from inspector.world import SAMPLES, ask_budget, printed, rows
+from inspector.world import SAMPLES, ask_budget, printed, rows, settled
 from tokenglass.explain.drawing import percent
 from tokenglass.runs.file import to_json
 from tokenglass.text.visible import visible

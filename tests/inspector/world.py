@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import tiny
+from playwright.sync_api import expect
 
 import tokenglass as tg
 from tokenglass.context.saved import Saved, SavedTurn, write_conversation
@@ -70,3 +71,8 @@ def printed(cli, *arguments):
     status, out, err = cli(*arguments)
     assert status == 0, err
     return json.loads(out) if "--json" in arguments else " ".join(out.split())
+
+
+def settled(page):
+    page.evaluate("new Promise(requestAnimationFrame)")  # a change of link has been heard by then
+    expect(page.locator("main:not([aria-busy]):not(:has(.waiting)) h1")).to_be_visible()

@@ -16,8 +16,9 @@ from tokenglass.runs.record import Run
 from tokenglass.server.inspector.assets import POLICY, assets
 from tokenglass.server.inspector.records import run_data
 
-# The page's modules keep to these two forms, which lets them be set one after another in a single script.
+# The page's modules keep to these three forms, which lets them be set one after another in a single script.
 _IMPORT = re.compile(r'^import (\{[^}]*\}) from "([^"]+)";$', re.MULTILINE)
+_LATE_IMPORT = re.compile(r'import\("([^"]+)"\)')
 _EXPORT = re.compile(r"^export (?=(?:async function|function|const|class) (\w+))", re.MULTILINE)
 _STYLE = re.compile(r'<link rel="stylesheet" href="web/([^"]+)">')
 _OUTSIDE = re.compile(r" *<(link|script) .*\n")
@@ -28,11 +29,11 @@ def _link(name: str, linked: dict[str, str]) -> str:
     variable = "module_" + re.sub(r"\W", "_", name)
     if name not in linked:
 
-        def imported(match: re.Match[str]) -> str:
-            path = posixpath.normpath(posixpath.join(posixpath.dirname(name), match[2]))
-            return f"const {match[1]} = {_link(path, linked)};"
+        def imported(path: str) -> str:
+            return _link(posixpath.normpath(posixpath.join(posixpath.dirname(name), path)), linked)
 
-        source = _IMPORT.sub(imported, assets()[name])
+        source = _IMPORT.sub(lambda match: f"const {match[1]} = {imported(match[2])};", assets()[name])
+        source = _LATE_IMPORT.sub(lambda match: imported(match[1]), source)
         exports = ", ".join(_EXPORT.findall(source))
         linked[name] = f"const {variable} = (() => {{\n{_EXPORT.sub('', source)}\nreturn {{ {exports} }};\n}})();\n"
     return variable

@@ -6,32 +6,22 @@ import { download, fill, h, refill } from "./dom.js";
 import { short } from "./format.js";
 import { icon } from "./parts/icons.js";
 import { button, failure, heading, waiting } from "./parts/widgets.js";
-import { comparisonView } from "./views/comparison.js";
-import { conversationsView, conversationView } from "./views/conversation.js";
-import { evaluationsView, evaluationView } from "./views/evaluation.js";
-import { playgroundView } from "./views/playground.js";
-import { relianceView } from "./views/reliance.js";
-import { runView } from "./views/run.js";
-import { runsView } from "./views/runs.js";
-import { stepView } from "./views/step.js";
-import { tokensView } from "./views/tokens.js";
-import { trainingsView, trainingView } from "./views/training.js";
 
-/** @type {Record<string, (page: Page) => Promise<Child>>} A star stands for any one part of a link. */
+/** @type {Record<string, () => Promise<(page: Page) => Promise<Child>>>} A star stands for any one part of a link. */
 const ROUTES = {
-  runs: runsView,
-  "runs/*": runView,
-  "runs/*/steps/*": stepView,
-  "why/*": relianceView,
-  "why/*/*": comparisonView,
-  playground: playgroundView,
-  tokens: tokensView,
-  conversations: conversationsView,
-  "conversations/*": conversationView,
-  evaluations: evaluationsView,
-  "evaluations/*": evaluationView,
-  training: trainingsView,
-  "training/*": trainingView,
+  runs: async () => (await import("./views/runs.js")).runsView,
+  "runs/*": async () => (await import("./views/run.js")).runView,
+  "runs/*/steps/*": async () => (await import("./views/step.js")).stepView,
+  "why/*": async () => (await import("./views/reliance.js")).relianceView,
+  "why/*/*": async () => (await import("./views/comparison.js")).comparisonView,
+  playground: async () => (await import("./views/playground.js")).playgroundView,
+  tokens: async () => (await import("./views/tokens.js")).tokensView,
+  conversations: async () => (await import("./views/conversation.js")).conversationsView,
+  "conversations/*": async () => (await import("./views/conversation.js")).conversationView,
+  evaluations: async () => (await import("./views/evaluation.js")).evaluationsView,
+  "evaluations/*": async () => (await import("./views/evaluation.js")).evaluationView,
+  training: async () => (await import("./views/training.js")).trainingsView,
+  "training/*": async () => (await import("./views/training.js")).trainingView,
 };
 const SECTIONS = ["Runs", "Playground", "Tokens", "Conversations", "Evaluations", "Training"];
 const THEME = "tokenglass-theme";
@@ -96,7 +86,11 @@ async function draw(hash, signal) {
   const route = Object.keys(ROUTES).find((pattern) => matches(pattern.split("/")));
   markSection(parts[0]);
   if (!route) throw new Error("No view has this link. Check it, or choose a view above.");
-  if (!exported && !about.model) about = await ask("about", signal);
+  const loading = ROUTES[route]().catch(() => {
+    throw new Error("The server does not answer. Check that it is still running, and reload the page.");
+  });
+  const [view, told] = await Promise.all([loading, exported || about.model ? about : ask("about", signal)]);
+  about = told;
   fill(served, exported ? "Exported" : about.model && short(about.model.name), !about.record && " · not recording");
   const given = new URLSearchParams(rest.join("?"));
   /** @type {Page["remember"]} */
@@ -104,7 +98,7 @@ async function draw(hash, signal) {
     if (!signal.aborted) history.replaceState(null, "", `#/${path}${query(values)}`);
   };
   const args = parts.filter((_, n) => route.split("/")[n] === "*");
-  return { route, content: await ROUTES[route]({ args, query: given, signal, about, remember }) };
+  return { route, content: await view({ args, query: given, signal, about, remember }) };
 }
 
 /** The view that is showing stays for a moment, so that quick changes do not flicker. */

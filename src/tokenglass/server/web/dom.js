@@ -7,8 +7,9 @@
  */
 
 /**
+ * @template {ParentNode} Into
  * @param {Child} child
- * @param {DocumentFragment} into
+ * @param {Into} into
  */
 function gather(child, into) {
   if (Array.isArray(child)) {
@@ -55,7 +56,7 @@ function dress(element, attributes) {
 export function h(tag, attributes = "", ...children) {
   const element = document.createElement(tag);
   dress(element, attributes);
-  return children.length ? fill(element, children) : element;
+  return gather(children, element);
 }
 
 /**
@@ -66,7 +67,7 @@ export function h(tag, attributes = "", ...children) {
 export function svg(tag, attributes, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
   dress(element, attributes);
-  return fill(element, children);
+  return gather(children, element);
 }
 
 /**
