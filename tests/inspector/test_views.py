@@ -222,8 +222,9 @@ def test_an_empty_store_offers_examples(page, world, alone, endless):
     with alone(endless) as url:
         page.visit("runs", url)
         page.get_by_role("button", name="Turn up the temperature").click()
-        expect(page.locator(".screen .token").nth(1)).to_be_visible()
         page.get_by_role("button", name="Pause", exact=True).click()
+        page.get_by_role("button", name="Step", exact=True).click()
+        expect(page.locator(".screen .token").nth(1)).to_be_visible()
         page.get_by_role("button", name="Stop").click()
         expect(page.get_by_text("Stopped by cancelled")).to_be_visible()
         written = page.locator(".screen .token").all_text_contents()
