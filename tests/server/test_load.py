@@ -1,8 +1,10 @@
+import gc
 import json
 import runpy
 from pathlib import Path
 
 import tokenglass as tg
+from tokenglass.api.stream import Stream
 
 soak = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "soak.py"))
 
@@ -28,7 +30,7 @@ def test_a_thousand_times_amid_other_traffic_one_digest_that_of_run(serving, lla
     site.model.engine.cache.check([])
 
 
-def test_mixed_traffic_leaves_every_run_recorded_and_every_page_accounted_for(serving, llama_folder, llama):
+def test_mixed_traffic_leaves_every_run_recorded_and_nothing_held(serving, llama_folder, llama):
     site = serving(cramped(llama_folder, llama))
     tally = soak["storm"](site.url, requests=200, same=10, clients=8)
     site.until(lambda: not site.service.queued)
@@ -39,4 +41,6 @@ def test_mixed_traffic_leaves_every_run_recorded_and_every_page_accounted_for(se
     assert site.store.status().runs == totals["request_success_total"]
     assert (totals["kv_cache_pages_held"], totals["kv_cache_pages_limit"]) == (0, 8)
     assert not site.service.interruptions
+    gc.collect()
+    assert not [one for one in gc.get_objects() if type(one) is Stream and one._engine is site.model.engine]
     site.model.engine.cache.check([])

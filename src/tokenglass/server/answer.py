@@ -32,15 +32,16 @@ class Answer:
         self.order, self.choice, self.logprobs, self.tokenizer = order, choice, logprobs, model.tokenizer
         self.run: Run | None = None
         self._offsets = Offsets(model.tokenizer.drops_leading_space(order.prompt.ids))
-        self._final_tops: list[Top] = []
+        self._final_tops = tops = list[Top]()
         self._held: deque[Scored] = deque()  # tokens whose text has not been given out
         self._pieces = self._steps = self._characters = 0
-        post_sampler = logprobs is not None and logprobs.post_sampler
-        self.stream = model.start(order, choice=choice, on_funnel=self._note if post_sampler else None)
-        self.generation = self.stream.watch(lambda: None)
 
-    def _note(self, funnel: Funnel) -> None:
-        self._final_tops.append(final_top(funnel, self.logprobs.alternatives if self.logprobs else 0))
+        def note(funnel: Funnel) -> None:
+            """Not a method: a stream's finalizer holds its generation, so what leads back to the stream never dies."""
+            tops.append(final_top(funnel, logprobs.alternatives if logprobs else 0))
+
+        self.stream = model.start(order, choice=choice, on_funnel=note if logprobs and logprobs.post_sampler else None)
+        self.generation = self.stream.watch(lambda: None)
 
     def take(self) -> tuple[str, list[Scored]]:
         """The text since the last call, and the tokens that start in it. Once `run` is set, all that is left."""
