@@ -10,7 +10,7 @@ import pytest
 
 import tokenglass as tg
 from tokenglass.api.requests import chat_request
-from tokenglass.context.relevance import choose_notes
+from tokenglass.context.retrieval.relevance import choose_notes
 
 
 @pytest.fixture

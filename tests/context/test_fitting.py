@@ -12,11 +12,11 @@ import tokenglass as tg
 from tokenglass.api.fitting import Fitter
 from tokenglass.api.requests import chat_request
 from tokenglass.context.assembly import assemble
-from tokenglass.context.attachments import attach
 from tokenglass.context.budget import Budget, budget_for, turns_to_drop
 from tokenglass.context.fitting import fit, pinned_prompt
 from tokenglass.context.history import Summary, restored, split_turns, withheld, withheld_turns
 from tokenglass.context.notes import Note
+from tokenglass.context.retrieval.attachments import attach
 from tokenglass.runs.record import Request
 from tokenglass.text.tokenizer import Tokenizer
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import tokenglass as tg
-from tokenglass.context.relevance import choose_notes
+from tokenglass.context.retrieval.relevance import choose_notes
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "notes-1.sqlite"
 

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokenglass.context.cutting import cut, text_now
-from tokenglass.context.matching import matches
-from tokenglass.context.passages import NO_MATCH, NO_ROOM, choose_documents, describe
+from tokenglass.context.retrieval.cutting import cut, text_now
+from tokenglass.context.retrieval.matching import matches
+from tokenglass.context.retrieval.passages import NO_MATCH, NO_ROOM, choose_documents, describe
 from tokenglass.runs.record import Document
 
 FILLER = "".join(f"Paragraph {n} says nothing of interest.\n\n" for n in range(200))

@@ -11,13 +11,13 @@ from tokenglass.api.resuming import Source, loading_of, model_of, open_sources, 
 from tokenglass.api.toolbox import Approve, Toolbox
 from tokenglass.api.turn import Event, Turning
 from tokenglass.context import saved as shelf
-from tokenglass.context.attachments import attach
 from tokenglass.context.budget import policy_named
 from tokenglass.context.history import Summary
 from tokenglass.context.logbook import Logbook, now
 from tokenglass.context.messages import Message, json_copy
 from tokenglass.context.meter import Meter
 from tokenglass.context.notes import Notes
+from tokenglass.context.retrieval.attachments import attach
 from tokenglass.context.saved import Saved, SavedTurn
 from tokenglass.context.tools import name_of
 from tokenglass.errors import InputError

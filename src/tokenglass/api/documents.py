@@ -85,7 +85,7 @@ def read_documents(paths: Sequence[str | os.PathLike[str]]) -> list[Document]:
 def fit_documents(model: "Model", request: Request, settings: Mapping[str, Any]) -> Request:
     """The request as it is if its documents leave room for an answer, or else with their best passages."""
     from tokenglass.context.assembly import assemble
-    from tokenglass.context.passages import choose_documents, describe
+    from tokenglass.context.retrieval.passages import choose_documents, describe
 
     def length(request: Request) -> int:
         return len(assemble(request, model.tokenizer).prompt.ids)

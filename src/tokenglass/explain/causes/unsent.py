@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from tokenglass.context.passages import text_now
+from tokenglass.context.retrieval.cutting import text_now
 from tokenglass.errors import InputError
 from tokenglass.explain.causes.changes import Change, text_change
 from tokenglass.explain.causes.inputs import Sides

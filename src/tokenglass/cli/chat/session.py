@@ -9,9 +9,9 @@ from typing import Any
 import typer
 
 from tokenglass.api.conversation import Conversation, Events
-from tokenglass.cli.chat_commands import COMMANDS, Desk, obey, show_history
-from tokenglass.cli.chat_input import Keyboard, piped_lines, unfenced
-from tokenglass.cli.chat_screen import Screen, aside, status_line
+from tokenglass.cli.chat.input import Keyboard, piped_lines, unfenced
+from tokenglass.cli.chat.screen import Screen, aside, status_line
+from tokenglass.cli.chat.slash import COMMANDS, Desk, obey, show_history
 from tokenglass.cli.terminal import tell, write_answer
 from tokenglass.errors import TokenglassError
 from tokenglass.explain.drawing import counted, one_line

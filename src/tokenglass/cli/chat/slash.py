@@ -10,8 +10,8 @@ from pathlib import Path
 import typer
 
 from tokenglass.api.conversation import Conversation, Events
-from tokenglass.cli.chat_input import Keyboard
-from tokenglass.cli.chat_screen import aside, context_view, draw
+from tokenglass.cli.chat.input import Keyboard
+from tokenglass.cli.chat.screen import aside, context_view, draw
 from tokenglass.cli.why import investigate
 from tokenglass.context.history import span_of_turns, split_turns
 from tokenglass.context.notes import Notes

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from tokenglass.context.cutting import cut, stretch_name
-from tokenglass.context.cutting import text_now as text_now
-from tokenglass.context.matching import matches
+from tokenglass.context.retrieval.cutting import cut, stretch_name
+from tokenglass.context.retrieval.matching import matches
 from tokenglass.runs.record import Document, Withheld
 
 Count = Callable[[str], int]  # the tokens in a text

@@ -86,7 +86,7 @@ def chat(
     """
     given = {"system": system, "notes": notes, "overflow": overflow, "reserve": reserve} | settings
     if listing or delete is not None:
-        from tokenglass.cli.chat_saved import delete_one, list_all
+        from tokenglass.cli.chat.saved import delete_one, list_all
 
         others = given | asdict(choice) | {"doc": doc or None, "tools": tools, "max_steps": max_steps, "name": name}
         others |= {"resume": resume, "no_record": no_record}
@@ -105,7 +105,7 @@ def chat(
 
     from tokenglass.api.documents import read_documents
     from tokenglass.api.toolbox import Toolbox
-    from tokenglass.cli.chat_session import hold
+    from tokenglass.cli.chat.session import hold
     from tokenglass.context.budget import policy_named
     from tokenglass.context.saved import require_free
 

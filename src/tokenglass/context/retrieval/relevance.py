@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 from datetime import datetime
 
-from tokenglass.context.matching import matches
 from tokenglass.context.notes import Note
-from tokenglass.context.passages import NO_ROOM, Count, Selection
+from tokenglass.context.retrieval.matching import matches
+from tokenglass.context.retrieval.passages import NO_ROOM, Count, Selection
 from tokenglass.runs.record import Document, Withheld
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from tokenglass.context.budget import Budget
 from tokenglass.context.fitting import pinned_prompt
 from tokenglass.context.notes import Note
-from tokenglass.context.passages import NO_ROOM, Count, Selection, choose_documents, describe
-from tokenglass.context.relevance import choose_notes
+from tokenglass.context.retrieval.passages import NO_ROOM, Count, Selection, choose_documents, describe
+from tokenglass.context.retrieval.relevance import choose_notes
 from tokenglass.context.summaries import LONGEST_TOKEN
 from tokenglass.runs.record import Document, Request
 from tokenglass.text.tokenizer import Tokenizer

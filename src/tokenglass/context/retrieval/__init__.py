@@ -1,0 +1,1 @@
+"""Choosing the passages and notes that go with a question."""
