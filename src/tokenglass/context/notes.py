@@ -11,17 +11,18 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+from tokenglass.databases import MARKS, Schema, connect
 from tokenglass.errors import InputError, TokenglassError
 from tokenglass.folders import data_folder
 
-SCHEMA_VERSION, APPLICATION_ID = 1, int.from_bytes(b"tkgn")
 MOST_NOTES, LONGEST_NOTE = 10_000, 10_000
 
 # AUTOINCREMENT never gives a number twice, so "note 3" means one note in every run.
-SCHEMA = """CREATE TABLE notes (
+TABLE = """CREATE TABLE notes (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     text TEXT NOT NULL, added TEXT NOT NULL, expires TEXT, always INTEGER NOT NULL, earlier TEXT NOT NULL
 )"""
+SCHEMA = Schema("The file of notes", b"tkgn", 1, TABLE)
 _SPAN = re.compile(r"(\d{1,5}) ?(h|d|w|hours?|days?|weeks?)")
 
 When = str | datetime | timedelta | None
@@ -146,28 +147,13 @@ class Notes:
     def _transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
         """The journal is SQLite's plain one, which is removed at each commit and so keeps no deleted text."""
         try:
-            if write and not self.path.exists():
-                self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                self.path.touch(mode=0o600)
-            place = self.path if self.path.exists() else ":memory:"
-            with closing(sqlite3.connect(place, timeout=30, isolation_level=None)) as db, db:
+            with closing(connect(self.path, create=write, timeout=30)) as db, db:
                 db.execute("PRAGMA secure_delete = ON")
                 db.execute("BEGIN IMMEDIATE")  # even to read, since the schema may have to be made
-                self._set_up(db)
+                if not SCHEMA.is_in(db.execute(MARKS), self.path):
+                    SCHEMA.create(db)
                 yield db
         except (sqlite3.Error, OSError) as error:
             raise TokenglassError(
                 f"The notes in {self.path} cannot be used ({error}). Check the file, its permissions and the disk."
             ) from None
-
-    def _set_up(self, db: sqlite3.Connection) -> None:
-        query = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-        application, version, tables = db.execute(query).fetchone()
-        if not tables:
-            db.execute(SCHEMA)
-            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-            db.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
-        elif application != APPLICATION_ID:
-            raise TokenglassError(f"{self.path} is another program's database. Move it aside, or set TOKENGLASS_HOME.")
-        elif version > SCHEMA_VERSION:
-            raise TokenglassError(f"{self.path} was written by a newer tokenglass (schema {version}). Upgrade it.")

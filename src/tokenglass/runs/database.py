@@ -1,18 +1,17 @@
 """The store's SQLite file: its schema, and transactions that wait their turn and fail with a clear message."""
 
 import sqlite3
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+from tokenglass.databases import MARKS, Schema, connect
 from tokenglass.errors import TokenglassError
 
-SCHEMA_VERSION, APPLICATION_ID = 1, int.from_bytes(b"tkgl")
 PATIENCE = 30.0  # seconds to wait for another writer
 
-SCHEMA = """
+TABLES = """
 CREATE TABLE runs (
     number INTEGER PRIMARY KEY,  -- the order of arrival
     id TEXT NOT NULL UNIQUE,
@@ -39,12 +38,12 @@ CREATE VIRTUAL TABLE words USING fts5(text, content='', columnsize=0);
 CREATE TABLE options (name TEXT PRIMARY KEY, value NOT NULL)
 """
 
-# Closing any descriptor of a file drops the whole process's locks on it, so no thread connects while one is open.
-_creating = threading.Lock()
-
 
 class StoreError(TokenglassError):
     """The store cannot be read or written."""
+
+
+SCHEMA = Schema("The store", b"tkgl", 1, TABLES, StoreError)
 
 
 def _code(error: sqlite3.Error) -> int:
@@ -64,13 +63,7 @@ def _patiently(db: sqlite3.Connection, statement: str) -> sqlite3.Cursor:
 
 
 def _is_set_up(db: sqlite3.Connection, path: Path) -> bool:
-    query = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-    application, version, tables = _patiently(db, query).fetchone()
-    if tables and application != APPLICATION_ID:
-        raise StoreError(f"{path} is another program's database. Move it aside, or set TOKENGLASS_HOME.")
-    if version > SCHEMA_VERSION:
-        raise StoreError(f"The store {path} was written by a newer tokenglass (schema {version}). Upgrade tokenglass.")
-    return bool(tables)
+    return SCHEMA.is_in(_patiently(db, MARKS), path)
 
 
 def _set_up(db: sqlite3.Connection, path: Path) -> None:
@@ -79,20 +72,12 @@ def _set_up(db: sqlite3.Connection, path: Path) -> None:
     _patiently(db, "PRAGMA journal_mode = WAL")
     _patiently(db, "BEGIN IMMEDIATE")
     if not _is_set_up(db, path):  # another process may have won the race
-        for statement in SCHEMA.split(";"):
-            db.execute(statement)
-        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        db.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+        SCHEMA.create(db)
     _patiently(db, "COMMIT")
 
 
 def _open(path: Path, create: bool, alone: bool = False) -> sqlite3.Connection:
-    with _creating:
-        if create:
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with suppress(FileExistsError):
-                path.touch(mode=0o600, exist_ok=False)  # SQLite gives its side files the same mode
-        db = sqlite3.connect(path if path.exists() else ":memory:", timeout=0.1, isolation_level=None)
+    db = connect(path, create=create, timeout=0.1)
     try:
         if alone:
             db.execute("PRAGMA locking_mode = EXCLUSIVE")
