@@ -4,33 +4,15 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from rich.console import Group, RenderableType
-from rich.table import Table
-from rich.text import Text
+from rich.console import RenderableType
 
-from tokenglass.explain import circumstances, drawing, phrases
-from tokenglass.explain.drawing import Coloured, chance, counted, one_line, percent, probability_of, title, token_text
+from tokenglass.explain.drawing import probability_of
 from tokenglass.explain.loops import Loop, find_loop
 from tokenglass.explain.report import Report
-from tokenglass.runs.record import (
-    Alternative,
-    Exchange,
-    LeftOut,
-    Part,
-    Piece,
-    Prompt,
-    Reply,
-    Reuse,
-    Run,
-    Step,
-    Usage,
-    piece_bytes,
-)
+from tokenglass.runs.record import Alternative, Exchange, LeftOut, Part, Piece, Prompt, Reply, Reuse, Run, Step, Usage
 from tokenglass.sampling.settings import Settings
-from tokenglass.text.visible import visible, visible_passage
 
 NEAR_TIE = 2 / 3  # the runner-up is at least this share as probable as the best
-MOST_TIES = 12
 STOPS = {
     "end_token": "the model wrote an end token",
     "stop_string": "the text reached a stop string",
@@ -98,104 +80,10 @@ class Overview(Report):
     loop: Loop | None
     exchange: Exchange | None  # without the reply's body
 
-    def _heading(self) -> RenderableType:
-        if self.exchange:
-            lines = map(one_line, circumstances.observed(self.exchange))
-            return Group(title(one_line(f"Run {self.run}: {self.model}")), *lines)
-        s = self.settings
-        stated = {name: value for name, value in vars(s).items() if value != getattr(Settings(), name)}
-        shown = {"temperature": s.temperature} | stated | {"seed": s.seed, "context": s.context}
-        listed = ", ".join(f"{name} {value!r}" for name, value in shown.items() if name != "end_ids")
-        parent = f", branched from {self.parent}" if self.parent else ""
-        return Group(title(one_line(f"Run {self.run}{parent}: {self.model}")), one_line(listed))
-
-    def _prompt(self) -> RenderableType:
-        rows = drawing.table("part", ">characters" if self.exchange else ">tokens", "text")
-        for part in self.parts:
-            name = circumstances.part_name(part.source, part.name)
-            text = Text(visible_passage(part.text).removesuffix("\n"), "dim" if part.source == "template" else "")
-            text.append("".join(map(visible, part.added)))
-            size = len(part.text) if self.exchange else part.tokens[1] - part.tokens[0]
-            rows.add_row(Text(one_line(name), "cyan"), f"{size:,}", text)
-        rows.columns[0].max_width = 22
-        lines = *circumstances.left_out(self.left_out), *circumstances.reused(self.usage.cached_tokens, self.reuse)
-        heading = f"Prompt, as sent{_tokens(self.usage.prompt_tokens)}"
-        return Group(title(heading), rows, *map(one_line, lines))
-
-    def _reply(self, reply: Reply) -> RenderableType:
-        rows = drawing.table("part", "text")
-        texts = [("reasoning", reply.reasoning), ("content", reply.content)]
-        for name, text in texts + [("tool call", f"{call.name} {call.arguments}") for call in reply.tool_calls]:
-            if text:
-                rows.add_row(Text(name, "cyan"), Text(visible_passage(text).removesuffix("\n")))
-        return Group(title("Reply, taken apart"), rows)
-
-    def _answer(self) -> RenderableType:
-        heading = title(f"Answer{_tokens(self.usage.completion_tokens)}")
-        spelled = b"".join(piece_bytes(step.token) for step in self.steps).decode(errors="replace")
-        plain = [Text(visible_passage(self.text))] * bool(self.exchange and self.text not in spelled)
-        passage = ["The tokens that have logprobs:"] * bool(plain) + [
-            Coloured([(s.token, s.probability) for s in self.steps])
-        ]
-        forced = ", ".join(f"{n} ({visible(step.token)})" for n, step in enumerate(self.steps) if step.forced)
-        lines = [f"Forced steps: {forced}"] * bool(forced)
-        if steps := phrases.listed(map(str, self.overruled), most=12):
-            lines.append(f"Steps at which the grammar removed the model's best token: {steps}")
-        return Group(heading, *plain, *passage * bool(self.steps), *lines)
-
-    def _steps(self) -> Table:
-        rows = drawing.table(">step", "token", ">id", ">model", "", *[">after stages", ">draw"] * (not self.exchange))
-        for n, s in enumerate(self.steps):
-            share = "-" if s.probability is None else percent(s.probability)
-            raw = token_text(s.token, s.probability), "-" if s.id is None else str(s.id), share
-            final = (
-                () if self.exchange else (percent(s.final_probability or 0), "forced" if s.forced else f"{s.draw:.6f}")
-            )
-            rows.add_row(str(n), *raw, drawing.probability_bar(s.probability or 0), *final)
-        return rows
-
-    def _ties(self) -> RenderableType:
-        if self.near_ties is None:
-            return "Near ties are unknown: the run kept fewer than two alternatives for each step (top_logprobs)."
-        if not self.near_ties:
-            return "No step was a near tie."
-        closest = sorted(self.near_ties, key=lambda tie: tie.best.logprob - tie.second.logprob)[:MOST_TIES]
-        rows = drawing.table(">step", "after", "best", ">", "runner-up", ">", "taken")
-        for tie in sorted(closest, key=lambda tie: tie.step):
-            before = drawing.ending([step.token for step in self.steps[: tie.step]], 3)
-            rivals = (
-                cell for a in (tie.best, tie.second) for cell in (visible(a.token), percent(probability_of(a.logprob)))
-            )
-            rows.add_row(str(tie.step), Text(before, "dim"), *rivals, visible(tie.taken))
-        some = f" (the closest {len(closest)} of {len(self.near_ties):,})" if len(closest) < len(self.near_ties) else ""
-        return Group(title(f"Near ties{some}"), rows)
-
-    def _chance(self) -> Iterator[str]:
-        raw = chance(self.logprob)
-        if not self.exchange:
-            yield f"Chance of this exact text: {raw} from the model, {chance(self.final_logprob)} with these settings."
-        elif self.steps and self.logprob is not None:
-            yield f"Chance of the {counted(len(self.steps), 'token')} with logprobs: {raw}, by the endpoint's account."
-
-    def _end(self) -> RenderableType:
-        known = self.stop_reason in STOPS and not (self.exchange and self.stop_reason == "error")
-        meaning = f": {STOPS[self.stop_reason]}" if known else ""
-        detail = f" ({self.stop_detail!r})" if self.stop_detail else ""
-        return Group(
-            *self._chance(),
-            one_line(f"Stopped by {self.stop_reason}{meaning}{detail}."),
-            *[str(self.loop)] * bool(self.loop),
-            *(one_line(f"Notice: {notice}") for notice in self.notices),
-        )
-
     def __rich__(self) -> RenderableType:
-        steps = self._steps() if self.every_step else None
-        answer = self._answer(), self._reply(self.reply) if self.reply else None
-        return drawing.sections(self._heading(), self._prompt(), *answer, steps, self._ties(), self._end())
+        from tokenglass.explain.overview_drawing import draw_overview
 
-
-def _tokens(count: int | None) -> str:
-    return "" if count is None else f" ({counted(count, 'token')})"
+        return draw_overview(self)
 
 
 def _written(step: Step, exact: bool) -> Written:
