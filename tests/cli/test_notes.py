@@ -1,6 +1,8 @@
 import io
 import json
+import os
 import sqlite3
+import subprocess
 import sys
 import zlib
 from contextlib import closing, suppress
@@ -102,3 +104,11 @@ def test_a_conversation_that_holds_the_text_is_named_and_kept(cli, llama):
     _, out, err = cli("notes", "delete", 1, "--yes", "--json")
     assert (json.loads(out)["conversations"], "chat --delete pets" in err) == (["pets"], True)
     assert len(tg.list_conversations()) == 2
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="TZ does not set the zone there")
+def test_an_expiry_past_the_end_of_the_local_calendar_is_listed():
+    tg.Notes().add("For ever", expires="9999-12-31T23:59:59Z")
+    command, east = [sys.executable, "-m", "tokenglass", "notes"], os.environ | {"TZ": "JST-9"}
+    listed = subprocess.run(command, env=east, capture_output=True, text=True)
+    assert (listed.stderr, listed.stdout) == ("", "  1  For ever  [expires 9999-12-31T23:59:59+00:00]\n")

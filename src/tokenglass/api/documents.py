@@ -11,6 +11,7 @@ from tokenglass.errors import ContextLengthError, InputError
 from tokenglass.files import TEXT_LIMIT, read_text
 from tokenglass.notices import announce
 from tokenglass.runs.record import Document, Request
+from tokenglass.text.wording import some_of
 
 if TYPE_CHECKING:
     from tokenglass.api.model import Model
@@ -58,8 +59,7 @@ def _named_files(path: Path) -> list[tuple[str, Path]]:
     if not texts:
         raise InputError(f"The folder {path} holds no file that ends in {', '.join(SUFFIXES)}. Name the files instead.")
     if others := sorted(found.keys() - texts):
-        listed = ", ".join(others[:3]) + (f" and {len(others) - 3:,} more" if len(others) > 3 else "")
-        announce(f"Passed over in {path}, as links or as neither text nor Markdown by name: {listed}.")
+        announce(f"Passed over in {path}, as links or as neither text nor Markdown by name: {some_of(others, 3)}.")
     return [(name, found[name]) for name in sorted(texts)]
 
 

@@ -9,6 +9,7 @@ import typer
 
 from tokenglass.cli.terminal import tell
 from tokenglass.errors import InputError
+from tokenglass.text.wording import counted
 
 if TYPE_CHECKING:
     from tokenglass.runs.holders import Holder
@@ -54,7 +55,7 @@ def _offer(found: "list[Holder]", store: "Store", yes: bool, keep_runs: bool) ->
     them, erased = "it" if one else "them", []
     if yes or (not keep_runs and sys.stdin.isatty() and _agreed(f"Erase {them} for good?")):
         erased = store.delete(*(holder.id for holder in found))
-        tell(f"Erased {len(erased):,} run{'s' * (len(erased) != 1)} for good.")
+        tell(f"Erased {counted(len(erased), 'run')} for good.")
     else:
         tell(f"Kept. To erase {them} later: tokenglass notes erase TEXT, or tokenglass runs delete RUN")
     return erased

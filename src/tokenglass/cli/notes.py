@@ -1,7 +1,6 @@
 """`tokenglass notes`"""
 
 from dataclasses import asdict
-from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -11,6 +10,7 @@ from tokenglass.cli.options import JsonOption, TextArgument, prompt_text
 from tokenglass.cli.terminal import tell, write_json
 from tokenglass.errors import InputError
 from tokenglass.text.visible import harmless
+from tokenglass.text.wording import local_time
 
 if TYPE_CHECKING:
     from tokenglass.context.notes import Note, Notes
@@ -35,8 +35,7 @@ def _data(note: "Note") -> dict[str, Any]:
 def _line(note: "Note") -> str:
     marks = ["always"] * note.always + ["corrected"] * bool(note.earlier)
     if note.expires:
-        moment = datetime.fromisoformat(note.expires).astimezone()
-        marks.append(f"{'expired' if note.expired else 'expires'} {moment:%Y-%m-%d %H:%M}")
+        marks.append(f"{'expired' if note.expired else 'expires'} {local_time(note.expires)}")
     text = harmless(" ".join(note.text.split()))
     return f"{note.id:>3}  {text}" + (f"  [{', '.join(marks)}]" if marks else "")
 

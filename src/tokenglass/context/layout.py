@@ -68,6 +68,10 @@ def attachments(documents: Sequence[Document], notes: Sequence[Document]) -> Tex
     return tuple(text for pair in pairs for text in pair)
 
 
+def as_sent(documents: Sequence[Document] = (), notes: Sequence[Document] = ()) -> str:
+    return "".join(text for _, text in attachments(documents, notes))
+
+
 def _attached(request: Request, labels: Sequence[Label]) -> list[Outgoing]:
     messages = [Outgoing(n, m, labels[n - 1]) for n, m in enumerate(request.messages or (), 1)]
     if "developer" not in (request.template or ""):

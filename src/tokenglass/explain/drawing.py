@@ -12,6 +12,7 @@ from rich.text import Text
 from tokenglass.explain.report import bar
 from tokenglass.runs.record import Piece, piece_bytes
 from tokenglass.text.visible import harmless, visible, visible_passage
+from tokenglass.text.wording import counted as counted
 
 # Blue to orange, which stays apart for the colour-blind; black on a light ground suits dark and light terminals.
 BANDS = (
@@ -46,10 +47,6 @@ def chance(logprob: float | None) -> str:
         return percent(probability_of(logprob))
     digits = -logprob / math.log(10)
     return f"1 in {10**digits:,.0f}" if digits < 9 else f"1 in 10^{digits:.1f}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def one_line(text: str) -> str:

@@ -42,13 +42,14 @@ def _wrong(name: str, value: Any, expected: str) -> InputError:
     return InputError(f"{name} cannot be {value!r:.80}. Give {expected}.")
 
 
-def _number(low: float, high: float) -> Check:
-    def check(name: str, value: Any) -> float:
-        if isinstance(value, bool) or not isinstance(value, Real) or value < low or not value <= high:
-            raise _wrong(name, value, f"a number from {low:g} to {high:g}")
-        return float(value) + 0.0  # -0.0 becomes 0.0
+def real(name: str, value: Any, low: float, high: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or value < low or not value <= high:
+        raise _wrong(name, value, f"a number from {low:g} to {high:g}")
+    return float(value) + 0.0  # -0.0 becomes 0.0
 
-    return check
+
+def _number(low: float, high: float) -> Check:
+    return lambda name, value: real(name, value, low, high)
 
 
 def whole(name: str, value: Any, low: int, high: int) -> int:

@@ -5,7 +5,6 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ import xxhash
 from tokenglass.context.messages import Message, as_messages, json_copy
 from tokenglass.errors import InputError
 from tokenglass.files import parse_json, read_text
+from tokenglass.sampling.settings import real
 from tokenglass.text.tokenizer import require_unicode
 
 SIZE_LIMIT = 512 << 20
@@ -135,9 +135,7 @@ def hold_out(corpus: Corpus, share: float) -> tuple[Corpus, Corpus]:
 
     No seed has a say, so any two models of one corpus are tested on the same text.
     """
-    if isinstance(share, bool) or not isinstance(share, Real) or not 0 <= share <= 0.5:
-        raise InputError(f"The share held out cannot be {share!r:.80}. Give a number from 0 to 0.5.")
-    if not share:
+    if not real("The share held out", share, 0, 0.5):
         return corpus, Corpus(corpus.names)
     items: Sequence[Any] = corpus.chats or corpus.texts
     if corpus.texts and not corpus.lines and len(items) < MANY:

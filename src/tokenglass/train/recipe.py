@@ -3,11 +3,10 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from numbers import Real
 from typing import Any
 
 from tokenglass.errors import InputError
-from tokenglass.sampling.settings import whole
+from tokenglass.sampling.settings import real, whole
 
 CONTEXT, LONGEST_CONTEXT = 256, 4096  # of a new model, unless it is given
 MOST_STEPS = 1000  # unless they are given
@@ -82,10 +81,7 @@ def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
         if name in WHOLE:
             given[name] = whole(name, value, *WHOLE[name])
         elif name in REAL:
-            low, high = REAL[name]
-            if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
-                raise InputError(f"{name} cannot be {value!r:.80}. Give a number from {low:g} to {high:g}.")
-            given[name] = float(value)
+            given[name] = real(name, value, *REAL[name])
         else:
             given[name] = bool(value) if name == "lines" else str(value)
     return given

@@ -1,6 +1,5 @@
 """`tokenglass chat --list` and `--delete`."""
 
-from datetime import datetime
 from typing import Any
 
 from tokenglass.cli.erasing import offer_to_erase, require_one_answer
@@ -16,19 +15,13 @@ from tokenglass.errors import InputError
 from tokenglass.explain import drawing
 from tokenglass.explain.phrases import quoted
 from tokenglass.explain.report import console
+from tokenglass.text.wording import local_time
 
 TELLING = 30  # characters; a shorter message, such as "yes", would be found in runs that have nothing to do with it
 
 
 def _opening(saved: Saved) -> str:
     return str(saved.turns[0].messages[0]["content"]) if saved.turns else ""
-
-
-def _local(moment: str) -> str:
-    try:
-        return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M}"
-    except (ValueError, OverflowError):
-        return moment
 
 
 def list_all(as_json: bool) -> None:
@@ -43,7 +36,7 @@ def list_all(as_json: bool) -> None:
     else:
         rows = drawing.table("name", "updated", ">turns", "opens with")
         for saved in found:
-            cells = saved.name, _local(saved.updated), f"{len(saved.turns):,}", quoted(_opening(saved), 34)
+            cells = saved.name, local_time(saved.updated), f"{len(saved.turns):,}", quoted(_opening(saved), 34)
             rows.add_row(*map(drawing.one_line, cells))
         console().print(rows)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from tokenglass.context.budget import Budget
 from tokenglass.context.fitting import pinned_prompt
+from tokenglass.context.layout import as_sent
 from tokenglass.context.notes import Note
 from tokenglass.context.retrieval.passages import NO_ROOM, Count, Selection, choose_documents, describe
 from tokenglass.context.retrieval.relevance import choose_notes
@@ -74,7 +75,7 @@ def attach(
     room = max(0, free(request))
     while True:
         noted = choose_notes(notes, " ".join(asked[-RECENT_QUESTIONS:]), room // 2, count, withheld)
-        left = max(0, room - sum(count(f"Saved note: {note.text}\n\n") for note in noted.sent))
+        left = max(0, room - sum(count(as_sent(notes=[note])) for note in noted.sent))
         chosen = Attachments(noted, _documents(documents, asked, left, spare, count) if documents else Selection())
         if not room or (over := -free(chosen.added_to(request))) <= 0:
             return chosen

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from tokenglass.context.layout import as_sent
 from tokenglass.context.retrieval.cutting import cut, stretch_name
 from tokenglass.context.retrieval.matching import matches
 from tokenglass.runs.record import Document, Withheld
+from tokenglass.text.wording import some_of
 
 Count = Callable[[str], int]  # the tokens in a text
 
 SHORTEST, LONGEST = 40, 1000  # bounds on a passage's size, in characters
-WEAK = (
-    0.2  # of the best score. Weaker passages cost time to read and distract a model, so room alone does not earn them
-)
+WEAK = 0.2  # of the best score; weaker passages cost time and distract a model, so room alone does not earn them
 TRIES = 20  # passages that are found too long for what room is left, before it counts as full
 BLOCK = 32  # What is left out is recorded in fixed blocks of passages, so the store shares most of it between runs.
 
@@ -25,10 +25,6 @@ NO_ROOM = "there was no room for it"
 class Selection:
     sent: tuple[Document, ...] = ()
     left_out: tuple[Withheld, ...] = ()
-
-
-def _as_sent(document: Document) -> str:
-    return f"Document {document.name}:\n{document.text}" + ("\n" if document.text.endswith("\n") else "\n\n")
 
 
 def _fits(text: str, room: int, count: Count) -> bool:
@@ -55,7 +51,7 @@ def _reasons(passages: Sequence[Document], scores: dict[int, float], room: int, 
     for n in scores or range(len(passages)):
         if scores and scores[n] < WEAK * best:
             reasons[n] = WEAK_MATCH
-        elif misses < (TRIES if scores else 1) and (tokens := count(_as_sent(passages[n]))) <= room:
+        elif misses < (TRIES if scores else 1) and (tokens := count(as_sent([passages[n]]))) <= room:
             reasons[n], room = None, room - tokens
         else:
             reasons[n], misses = NO_ROOM, misses + 1
@@ -75,7 +71,7 @@ def _left_out(document: Document, judged: Sequence[tuple[Document, str | None]])
 
 def choose_documents(documents: Sequence[Document], question: str, room: int, count: Count) -> Selection:
     """`room` is in tokens, headings included. What is sent keeps the order of the files."""
-    whole = "".join(map(_as_sent, documents))
+    whole = as_sent(documents)
     if not documents or _fits(whole, room, count):
         return Selection(tuple(documents))
     size = _size(whole, room, count)
@@ -98,8 +94,7 @@ def describe(selection: Selection) -> str | None:
     if not selection.sent:
         return "There is no room for any passage of the documents, so all are left out."
     sent, left = (sum(len(item.text) for item in items) for items in (selection.sent, selection.left_out))
-    names = [document.name for document in selection.sent]
-    listed = ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+    listed = some_of([document.name for document in selection.sent], 4)
     return (
         f"The documents do not fit whole. Sent: {listed}. "
         f"Left out: the other {left:,} of their {sent + left:,} characters."

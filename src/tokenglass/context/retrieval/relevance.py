@@ -1,12 +1,13 @@
 """Which notes are sent with a question, and why each of the others is not."""
 
 from collections.abc import Collection, Sequence
-from datetime import datetime
 
+from tokenglass.context.layout import as_sent
 from tokenglass.context.notes import Note
 from tokenglass.context.retrieval.matching import matches
 from tokenglass.context.retrieval.passages import NO_ROOM, Count, Selection
 from tokenglass.runs.record import Document, Withheld
+from tokenglass.text.wording import local_time
 
 
 def choose_notes(
@@ -16,14 +17,14 @@ def choose_notes(
     reasons = {note.id: "it was withheld" for note in notes if note.id in withheld}
     for note in notes:
         if note.expires and note.expired:
-            reasons[note.id] = f"it expired on {datetime.fromisoformat(note.expires).astimezone():%Y-%m-%d}"
+            reasons[note.id] = f"it expired on {local_time(note.expires, '%Y-%m-%d')}"
     live = [note for note in reversed(notes) if note.id not in reasons]
     scores = matches((note.text for note in live), question) if live else {}
     for n, note in sorted(enumerate(live), key=lambda pair: (not pair[1].always, -scores.get(pair[0], 0))):
         if not note.always and n not in scores:
             reasons[note.id] = "it shares no word with the question"
         elif room is not None:
-            if (tokens := count(f"Saved note: {note.text}\n\n")) > room:
+            if (tokens := count(as_sent(notes=[Document(note.name, note.text)]))) > room:
                 reasons[note.id] = NO_ROOM
             else:
                 room -= tokens
