@@ -1,6 +1,5 @@
 """The sizes that a bill is worked out from: those of a plan, of a list of messages or of a saved conversation."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -9,6 +8,7 @@ from tokenglass.context.billing import MOST_TOKENS, MOST_TURNS, Call, TurnSize, 
 from tokenglass.context.history import PINNED, Summary, Turn, split_turns, texts_of
 from tokenglass.context.messages import Message
 from tokenglass.context.saved import Saved
+from tokenglass.engine.prefixes import common_length
 from tokenglass.errors import InputError
 from tokenglass.runs.record import Document, Request
 from tokenglass.sampling.settings import whole
@@ -25,11 +25,6 @@ def planned(turns: int, tokens_per_turn: int, reply_tokens: int, system_tokens: 
     return Workload(
         whole("system_tokens", system_tokens, 0, MOST_TOKENS), (turn,) * whole("turns", turns, 1, MOST_TURNS)
     )
-
-
-def _shared(one: Sequence[int], other: Sequence[int]) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((n for n, (a, b) in pairs if a != b), min(len(one), len(other)))
 
 
 def measured(request: Request, tokenizer: Tokenizer) -> Workload:
@@ -50,8 +45,8 @@ def measured(request: Request, tokenizer: Tokenizer) -> Workload:
     def output(reply: Message) -> int:
         return sum(tokenizer.count([text for _, text in texts_of(Turn(1, 0, (reply,)))])) + 1  # and the end token
 
-    opening = _shared(*(ids(*system, question, documents=request.documents) for question in (_A, _B)))
-    shared, bare = _shared(ids(*stand_in, _A), ids(*stand_in, _B)), len(ids(*stand_in, _A))
+    opening = common_length(*(ids(*system, question, documents=request.documents) for question in (_A, _B)))
+    shared, bare = common_length(ids(*stand_in, _A), ids(*stand_in, _B)), len(ids(*stand_in, _A))
     sizes = []
     for turn, end in zip(turns, [*(turn.start for turn in turns[1:]), len(messages)], strict=True):
         own = messages[turn.start : end]
@@ -65,7 +60,7 @@ def measured(request: Request, tokenizer: Tokenizer) -> Workload:
         else:
             sizes.append(TurnSize(len(ids(*stand_in, *own, _A)) - bare, tuple(calls)))
     one, other = (ids(*stand_in, *Summary(text, 1).messages, _A) for text in "ab")
-    return Workload(opening, tuple(sizes), len(one) - bare - 1, _shared(one, other) - shared)
+    return Workload(opening, tuple(sizes), len(one) - bare - 1, common_length(one, other) - shared)
 
 
 def _pause(earlier: str, later: str) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 from tokenglass.api.requests import chat_request
 from tokenglass.checkpoints.folder import Language
 from tokenglass.context.assembly import assemble
+from tokenglass.engine.prefixes import common_length
 from tokenglass.errors import InputError
 from tokenglass.train.corpus import Chat, is_learned
 from tokenglass.train.examples import Example
@@ -29,7 +30,7 @@ class ChatFormat:
         """For each answer, the ids up to its end token, and where in them the answer starts."""
         for n in (n for n, message in enumerate(chat.messages) if is_learned(message)):
             asked, answered = self._ids(chat, n, True), self._ids(chat, n + 1, False)
-            start = next((at for at, (a, b) in enumerate(zip(asked, answered, strict=False)) if a != b), len(asked))
+            start = common_length(asked, answered)
             end = next((at + 1 for at in range(start, len(answered)) if answered[at] in self.end_ids), len(answered))
             if not 0 < start < end:
                 raise InputError(f"The chat template gives message {n + 1} no tokens to learn. Give it some text.")

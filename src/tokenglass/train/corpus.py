@@ -120,7 +120,7 @@ def read_corpus(files: Files, lines: bool = False) -> Corpus:
         raise InputError(
             f"{chats[0].place} is a conversation, and there is plain text too. Train on one kind at a time."
         )
-    return Corpus(tuple(map(os.fspath, given)), texts, chats, lines and not chats)
+    return Corpus(tuple(os.fspath(file) for file in given), texts, chats, lines and not chats)
 
 
 def _cut(text: str, share: float) -> int:
@@ -138,6 +138,8 @@ def hold_out(corpus: Corpus, share: float) -> tuple[Corpus, Corpus]:
     if not real("The share held out", share, 0, 0.5):
         return corpus, Corpus(corpus.names)
     items: Sequence[Any] = corpus.chats or corpus.texts
+    kept: Sequence[Any]
+    held: Sequence[Any]
     if corpus.texts and not corpus.lines and len(items) < MANY:
         cuts = [(text, _cut(text, share)) for text in items]
         kept, held = [text[:at] for text, at in cuts if at], ["".join(text[at:] for text, at in cuts)]
