@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 import tokenglass as tg
+from tokenglass.runs.holders import strings
 from tokenglass.runs.record import Reply, ToolCall, Withheld
 
 SECRET = 'The "código" is 4711.'
@@ -58,3 +59,10 @@ def test_part_of_a_word_is_not_a_match_but_a_named_run_is(plain):
     store.keep(plain)
     assert tg.holders(store, ["cat", " "]) == []
     assert [holder.id for holder in tg.holders(store, [], ids=[plain.id, "gone"])] == [plain.id]
+
+
+def test_a_text_is_found_however_deeply_it_is_nested():
+    value = {"key": ("inner", 1)}
+    for _ in range(5000):
+        value = [value]
+    assert sorted(strings(["outer", value])) == ["inner", "outer"]

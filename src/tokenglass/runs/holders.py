@@ -54,11 +54,13 @@ def finder(texts: Iterable[str]) -> Callable[[str], bool]:
 
 
 def strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from strings(item)
+    """In no order. It does not recurse: from Python 3.12 on, JSON can be read that nests deeper than a function may."""
+    waiting = [value]
+    while waiting:
+        if isinstance(value := waiting.pop(), str):
+            yield value
+        elif isinstance(value, dict | list | tuple):
+            waiting += value.values() if isinstance(value, dict) else value
 
 
 def _places(data: dict[str, Any], holds: Callable[[str], bool]) -> tuple[str, ...]:
