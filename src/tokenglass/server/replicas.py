@@ -1,10 +1,12 @@
 """Several copies of the server behind one address, through Ray Serve. Their runs go to one store."""
 
 import logging
+import random
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any
 
 from fastapi import FastAPI
@@ -25,6 +27,7 @@ from tokenglass.server.options import Options, is_loopback
 from tokenglass.server.running import listen, url_of
 
 NAME = "tokenglass"
+UNASSIGNED_PORTS = range(20_000, 32_768)  # above those of Ray's workers, and below those that systems hand out
 
 
 class Keeper:
@@ -33,6 +36,12 @@ class Keeper:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._model: Description | None = None
+        self._fault: str | None = None
+
+    def fault(self, heard: str | None = None) -> str | None:
+        """Why a replica could not start. Ray Serve tells the caller just that it did not."""
+        self._fault = heard or self._fault
+        return self._fault
 
     def call(self, method: str, *arguments: Any, **options: Any) -> Any:
         try:
@@ -113,20 +122,33 @@ def _replica(keeper: Any, store: Store, options: Options, loading: dict[str, Any
     from ray import serve
 
     _keep_to_loopback(ray)
-    model = load(**loading)
-    if not ray.get(keeper.agrees.remote(Local(model).describe())):
-        raise InputError(f"The replicas hold different files under the name {model.identity.name}. Give all the same.")
+    try:
+        model = load(**loading)
+        if not ray.get(keeper.agrees.remote(Local(model).describe())):
+            raise InputError(f"They hold different files under the name {model.identity.name}. Give all the same.")
+    except TokenglassError as error:
+        ray.get(keeper.fault.remote(str(error)))
+        raise
     app = create_app(model, options, store=_KeptElsewhere(ray, keeper, store))
     app.add_middleware(_naming, serve.get_replica_context().replica_id.unique_id)
     return app
+
+
+def _free_port(host: str, port: int) -> tuple[str, int]:
+    """Its URL and number. One that the system chose would be chosen again, for a process of Ray's own."""
+    *spares, last = [port] if port else random.sample(UNASSIGNED_PORTS, 20)
+    for spare in spares:
+        with suppress(InputError):
+            return _free_port(host, spare)
+    with listen(host, last) as probe:
+        return url_of(probe), last
 
 
 @contextmanager
 def deployed(options: Options, port: int, replicas: int, address: str, loading: dict[str, Any]) -> Iterator[str]:
     """Gives the deployment's URL. `loading` holds the arguments of `load`, with the name under `model`."""
     loading, store = shared_options(loading), Store()
-    with listen(options.host, port) as probe:  # for a clear message, and a free port in place of 0
-        url, port = url_of(probe), probe.getsockname()[1]
+    url, port = _free_port(options.host, port)
     with cluster(address, local_cpus(replicas, loading["threads"])) as ray:
         from ray import serve
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -152,12 +174,12 @@ def deployed(options: Options, port: int, replicas: int, address: str, loading: 
         )
         quiet = {"log_level": "ERROR", "enable_access_log": False}
         try:
-            serve.start("HeadOnly", {"host": options.host, "port": port}, logging_config=quiet)
             try:
+                serve.start("HeadOnly", {"host": options.host, "port": port}, logging_config=quiet)
                 serve.run(deployment.bind(), name=NAME, logging_config=quiet)
-            except RuntimeError as error:
-                cause = next((line for line in str(error).splitlines()[::-1] if line.strip()), "")
-                raise InputError(f"The replicas did not start. {cause.removeprefix('tokenglass.errors.')}") from None
+            except (RuntimeError, TimeoutError, ray.exceptions.RayError) as error:
+                cause = ray.get(keeper.fault.remote()) or str(error).strip().rpartition("\n")[2]
+                raise InputError(f"The replicas did not start. {cause}") from None
             yield url
         finally:
             serve.shutdown()
@@ -173,7 +195,8 @@ def serve_replicas(
     ready: Callable[[str], object] = lambda url: None,
 ) -> None:
     """Until SIGTERM or Ctrl-C. Requests under way are then finished."""
-    with deployed(options, port, replicas, address, loading or {}) as url:
+    # Ray prints the ends of its own processes, at a shutdown too, as if they were output.
+    with redirect_stdout(sys.stderr), deployed(options, port, replicas, address, loading or {}) as url:
         stopping = threading.Event()
         before = {
             number: signal.signal(number, lambda *_: stopping.set()) for number in (signal.SIGINT, signal.SIGTERM)
