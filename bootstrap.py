@@ -14,6 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+PYTEST = ["pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]
 
 
 def install(extras: str) -> None:
@@ -43,7 +44,7 @@ def main(arguments: list[str]) -> None:
     install("[dev]" if testing else "")
     if testing:
         os.chdir(ROOT)
-    command = [str(PYTHON), "-P", "-m", *(["pytest", *arguments[1:]] if testing else ["tokenglass", *arguments])]
+    command = [str(PYTHON), "-P", "-m", *([*PYTEST, *arguments[1:]] if testing else ["tokenglass", *arguments])]
     if os.name == "nt":  # Windows has no true exec
         sys.exit(subprocess.call(command))
     os.execv(PYTHON, command)
