@@ -54,7 +54,7 @@ def test_the_record_and_each_view_show_where_the_mask_overruled(doubter):
     assert (run.text, run.overruled, run.steps[1].kept) == ('"yes"', (0, 1), {"model": 2, "grammar": 1})
     assert "whose best token is no" in str(tg.show(run, 1, model=doubter))
     assert tg.show(run, 2, model=doubter).overruled is None
-    assert "best token at these steps: 0, 1" in str(tg.show(run))
+    assert "the grammar removed the model's best token: 0 and 1" in str(tg.show(run))
     assert "grammar removes it" in str(tg.next_token(doubter, "Hi", schema=YES, tokens="Well"))
 
 
