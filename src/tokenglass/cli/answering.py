@@ -60,7 +60,7 @@ def _facts(run: "Run") -> str:
         return f"observed at {run.exchange.endpoint}" + f", {read} tokens in, {steps} out" * (None not in (read, steps))
     speed = f" at {(steps - 1) / seconds:.1f} tokens/s" if steps > 1 and seconds else ""
     seed = f", seed {run.settings.seed}" if run.settings.temperature else ""
-    return f"{read} tokens in, {steps} out{speed}{seed}"
+    return f"{read} token{'s' * (read != 1)} in, {steps} out{speed}{seed}"
 
 
 def conclude(run: "Run", remark: str = "") -> NoReturn:

@@ -5,7 +5,6 @@ import logging
 import os
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated, NoReturn
 
 import typer
@@ -26,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for name in (name for name in COMMANDS if find_spec(f"tokenglass.cli.{name}")):
+for name in COMMANDS:
     app.add_typer(import_module(f"tokenglass.cli.{name}").app)
 
 
@@ -39,6 +38,8 @@ def tokenglass(
     \b
     Example:
       tokenglass run "Why is the sky blue?"
+      tokenglass show last
+      tokenglass why last
     """
     if version or context.invoked_subcommand is None:
         print(f"tokenglass {__version__}" if version else context.get_help())
@@ -59,7 +60,8 @@ def invoke(arguments: list[str]) -> int:
         sys.stdout.flush()
         return int(status or 0)
     except typer.TyperException as error:
-        tell(f"error: {error.format_message().rstrip('.')}. See --help.")
+        message = error.format_message().rstrip(".")
+        tell(f"error: {message}{'.' * (not message.endswith('?'))} See --help.")
         return 2
     except TokenglassError as error:
         tell(f"error: {error}")

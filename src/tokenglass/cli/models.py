@@ -7,6 +7,7 @@ import typer
 
 from tokenglass.cli import options
 from tokenglass.cli.terminal import tell, write_json, write_report
+from tokenglass.errors import InputError
 from tokenglass.text.visible import harmless
 
 app, models = typer.Typer(), typer.Typer()
@@ -25,7 +26,7 @@ def overview(context: typer.Context, as_json: options.JsonOption = False) -> Non
     if context.invoked_subcommand is None:
         list_models(as_json)
     elif as_json:
-        raise typer.BadParameter(f"put --json after {context.invoked_subcommand}")
+        raise InputError(f"Options go after the command: tokenglass models {context.invoked_subcommand} [OPTIONS].")
 
 
 @models.command("list")
@@ -85,6 +86,7 @@ def pull(name: Name, revision: options.RevisionOption = None, as_json: options.J
     describe(name, revision, as_json=as_json)
 
 
+@models.command("delete", hidden=True)  # the word that `runs` and `notes` use
 @models.command()
 def remove(name: Name, as_json: options.JsonOption = False) -> None:
     """Delete a model from the Hugging Face cache, which other programs share.

@@ -27,6 +27,7 @@ ModelOption = Annotated[
     Option(
         "--model",
         "-m",
+        metavar="MODEL",
         help="A hub or Ollama name, folder or file. [default: $TOKENGLASS_MODEL, or SmolLM2-360M-Instruct]",
     ),
 ]

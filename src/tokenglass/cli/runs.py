@@ -146,7 +146,9 @@ def search(
 def export(
     names: SomeNames = None,
     everything: Annotated[bool, typer.Option("--all", help="Every run, experiments apart.")] = False,
-    to: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Write each run there as TIME-ID.json.")] = None,
+    to: Annotated[
+        Path | None, typer.Option("--to", "--out", metavar="FOLDER", help="Write each run there as TIME-ID.json.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Print a run file, or write several to a folder.

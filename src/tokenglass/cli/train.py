@@ -18,7 +18,7 @@ app, train = Typer(), Typer()
 app.add_typer(train, name="train")
 
 Files = Annotated[list[Path], Argument(metavar="FILE...", help="Text files, or JSON Lines (.jsonl).")]
-Out = Annotated[Path, Option(metavar="DIR", help="The folder to write to.")]
+Out = Annotated[Path, Option(metavar="FOLDER", help="The folder to write to.")]
 Force = Annotated[bool, Option("--force", help="Replace a model or tokenizer that is in that folder.")]
 Lines = Annotated[bool, Option("--lines", help="Learn each line as a sequence of its own, with a start and an end.")]
 VocabSize = Annotated[int | None, Option(help="The most tokens to learn. [default: 1024 for bpe; every word]")]
@@ -125,7 +125,7 @@ def _progress() -> Iterator[Callable[["Point", int, "Check | None"], None]]:
 @train.command()
 def transformer(
     files: Files,
-    out: Annotated[Path | None, Option(metavar="DIR", help="The folder for the checkpoint.")] = None,
+    out: Annotated[Path | None, Option(metavar="FOLDER", help="The folder for the checkpoint.")] = None,
     parent: Annotated[
         str | None,
         Option("--from", "--model", "-m", metavar="MODEL", help="Start from this model. [default: from scratch]"),

@@ -15,7 +15,7 @@ from tokenglass.explain.causes.comparison import SHOWN_TOKENS, Comparison, Fork
 from tokenglass.explain.causes.grids import grid, line, section
 from tokenglass.explain.drawing import percent, probability_bar, probability_of, token_text
 from tokenglass.explain.parting import Parting, parting
-from tokenglass.explain.phrases import edit, listed, quoted
+from tokenglass.explain.phrases import edits, listed, quoted
 from tokenglass.explain.rerun import was_cut_short
 from tokenglass.runs.record import Run
 
@@ -90,7 +90,7 @@ def _reported(a: Run, b: Run) -> Iterator[Change]:
 def _detail(old: Any, new: Any) -> str:
     texts = [value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for value in (old, new)]
     if old is not None and new is not None and max(map(len, texts)) > 60:
-        return edit(*texts)
+        return edits(*texts)
     shown = (
         "none" if v is None else quoted(t) if isinstance(v, str) else t[:70]
         for v, t in zip((old, new), texts, strict=True)

@@ -1,14 +1,18 @@
 """Small pieces of the sentences in which a verdict is given."""
 
 import math
+import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from difflib import SequenceMatcher
 from os.path import commonprefix
 from typing import Any
 
 from tokenglass.runs.record import Piece, piece_bytes
 
 AROUND = 16  # characters shown on each side of an edit, and then the rest of a short word
+SHOWN_EDITS = 6
+MOST_SENTENCES = 1000  # between the first edit and the last; aligning them takes more than linear time
 
 
 def escaped(text: str) -> str:
@@ -34,6 +38,39 @@ def edit(before: str, after: str) -> str:
     if unicodedata.normalize("NFC", old) == unicodedata.normalize("NFC", new):  # they would look alike
         old, new = (text.encode("ascii", "backslashreplace").decode() for text in (old, new))
     return f"{quoted(old)} → {quoted(new)}"
+
+
+def _sentences(text: str) -> list[str]:
+    return [sentence for sentence in re.split(r"(?<=\n)|(?<=[.!?] )", text) if sentence]
+
+
+def _edited(old: list[str], new: list[str]) -> Iterator[tuple[str, str]]:
+    for kind, a, a_end, b, b_end in SequenceMatcher(None, old, new).get_opcodes():
+        if kind != "equal" and a_end - a == b_end - b:
+            yield from (pair for pair in zip(old[a:a_end], new[b:b_end], strict=True) if pair[0] != pair[1])
+        elif kind != "equal":
+            yield "".join(old[a:a_end]), "".join(new[b:b_end])
+
+
+def _one_edit(before: str, after: str) -> str:
+    if before.rstrip() != after.rstrip():
+        before, after = before.rstrip(), after.rstrip()
+    if before and after:
+        return edit(before, after)
+    return f"removed {quoted(before)}" if before else f"added {quoted(after)}"
+
+
+def edits(before: str, after: str) -> str:
+    """Each sentence that differs. In a long prompt, a harmless edit near the top would otherwise hide the rest."""
+    old, new = _sentences(before), _sentences(after)
+    for _ in range(2):  # what they share at the start, then at the end
+        shared = next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
+        old, new = old[shared:][::-1], new[shared:][::-1]
+    found = list(_edited(old, new)) if max(len(old), len(new)) <= MOST_SENTENCES else []
+    if len(found) < 2:
+        return edit(before, after)
+    shown = [_one_edit(*pair) for pair in found[:SHOWN_EDITS]]
+    return f"{len(found)} edits: {'; '.join(shown)}" + "; …" * (len(found) > SHOWN_EDITS)
 
 
 def listed(words: Iterable[str], last: str = "and", most: int = 5) -> str:

@@ -10,7 +10,7 @@ from tokenglass.context.omission import phrase_for, tool_name
 from tokenglass.errors import InputError
 from tokenglass.explain.causes.inputs import LISTED, Key, Sides, mix
 from tokenglass.explain.models import brief
-from tokenglass.explain.phrases import edit, quoted
+from tokenglass.explain.phrases import edits, quoted
 from tokenglass.runs.record import Document, Request, Run
 from tokenglass.text import template
 
@@ -39,7 +39,7 @@ def _shown(value: Any) -> str:
 def text_change(a: str | None, b: str | None) -> str:
     if a is None or b is None:
         return f"only in {'A' if b is None else 'B'}: {quoted(a or b or '')}"
-    return edit(a, b)
+    return edits(a, b)
 
 
 def _json(value: Any) -> str | None:
@@ -117,7 +117,7 @@ def _weights(a: Run, b: Run, tied: bool) -> Change:
 
 def _template(a: Request, b: Request) -> Change:
     kinds = ["raw text" if r.messages is None else "a chat template" if r.template else "no template" for r in (a, b)]
-    detail = edit(a.template, b.template) if a.template and b.template else " → ".join(kinds)
+    detail = edits(a.template, b.template) if a.template and b.template else " → ".join(kinds)
     return Change("template", "template", True, detail, "the chat template")
 
 
@@ -144,7 +144,7 @@ def _describe(sides: Sides, key: Key) -> Change:
         case "request" if name == "schema":
             return replace(_sent(name, "the schema", _json(a), _json(b)), location="sampler")
         case "whole request":
-            return Change("context", "prompt", True, edit(run_a.prompt.text, run_b.prompt.text), "the prompt")
+            return Change("context", "prompt", True, edits(run_a.prompt.text, run_b.prompt.text), "the prompt")
         case "forced":
             detail = " → ".join("drawn" if token is None else f"forced to {quoted(token)}" for token in (a, b))
             return Change(
