@@ -6,7 +6,6 @@ from pathlib import Path
 from tokenglass.checkpoints.finding import find_checkpoint
 from tokenglass.checkpoints.folder import Language
 from tokenglass.checkpoints.sources import local_path
-from tokenglass.models.table import read_table, table_language
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -24,5 +23,7 @@ def load_language(name: str | os.PathLike[str] | None = None, *, revision: str |
     """A model's tokenizer and template, without its weights."""
     name = model_name(name)
     if (path := table_path(name)) and revision is None:
+        from tokenglass.models.table import read_table, table_language  # it brings LLVM along
+
         return table_language(read_table(path))
     return find_checkpoint(name, revision).language

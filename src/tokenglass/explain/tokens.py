@@ -4,13 +4,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import regex
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from tokenglass.api.model import Model
 from tokenglass.api.names import load_language, model_name
 from tokenglass.checkpoints.folder import Language
 from tokenglass.context.assembly import assemble
@@ -23,9 +22,12 @@ from tokenglass.runs.record import Piece, Prompt, as_piece
 from tokenglass.text.tokenizer import Span, Tokenizer
 from tokenglass.text.visible import visible, visible_passage
 
+if TYPE_CHECKING:
+    from tokenglass.api.model import Model
+
 MOST_CHARACTERS, MOST_ROWS = 1 << 20, 500
 SHADES = ("black on color(153)", "black on color(229)", "black on color(157)", "black on color(218)")
-ModelLike = Model | str | os.PathLike[str] | None
+ModelLike: TypeAlias = "Model | str | os.PathLike[str] | None"
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,13 +120,16 @@ class Tokens(Report):
 
 
 def language_of(model: Any, revision: str | None) -> tuple[str, Language]:
-    if isinstance(model, Model) and revision is None:
-        return model.identity.name, model.language
-    if not isinstance(model, str | os.PathLike | None):
+    if isinstance(model, str | os.PathLike | None):
+        return model_name(model), load_language(model, revision=revision)
+
+    from tokenglass.api.model import Model
+
+    if not isinstance(model, Model) or revision is not None:
         raise InputError(
             f"model cannot be {model!r:.80} here. Give a name or a path, or a loaded model and no revision."
         )
-    return model_name(model), load_language(model, revision=revision)
+    return model.identity.name, model.language
 
 
 def _offsets(prompt: Prompt, tokenizer: Tokenizer, add_special: bool, chat: bool) -> list[Span]:
@@ -156,7 +161,7 @@ def cut_with(name: str, language: Language, text: Any, chat: bool, system: str |
 
 
 def tokens(
-    model: ModelLike | Sequence[ModelLike],
+    model: "ModelLike | Sequence[ModelLike]",
     text: asking.PromptLike,
     *,
     chat: bool = False,
