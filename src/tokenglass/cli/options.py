@@ -3,7 +3,7 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -96,6 +96,13 @@ REMOTE: dict[str, Any] = {
 }
 
 
+def refuse(flags: Mapping[str, Any], why: str) -> None:
+    """Raises if any of these options was given. `why` goes on from its name."""
+    for name, value in flags.items():
+        if value is not None and value is not False:
+            raise InputError(f"--{name.replace('_', '-')} {why}")
+
+
 @dataclass(frozen=True)
 class ModelChoice:
     """The options in `LOADING` and `REMOTE`, as they were given."""
@@ -112,9 +119,7 @@ class ModelChoice:
     offline: bool | None = None
 
     def _refuse(self, names: Iterable[str], why: str) -> None:
-        for name in names:
-            if getattr(self, name) is not None and getattr(self, name) is not False:
-                raise InputError(f"--{name.replace('_', '-')} {why}")
+        refuse({name: getattr(self, name) for name in names}, why)
 
     def load(self, **more: Any) -> "Model":
         from tokenglass.api.loading import load

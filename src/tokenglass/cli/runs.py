@@ -1,20 +1,20 @@
 """`tokenglass runs`"""
 
-import shutil
 from dataclasses import asdict
 from datetime import UTC, datetime
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tokenglass.cli.options import JsonOption
+from tokenglass.cli.run_table import run_table
 from tokenglass.cli.terminal import tell, write_json
 from tokenglass.errors import InputError
 from tokenglass.text.visible import harmless
+from tokenglass.text.wording import counted
 
 if TYPE_CHECKING:
-    from tokenglass.runs.listing import Entry
     from tokenglass.runs.store import Store
 
 app, group = typer.Typer(), typer.Typer()
@@ -35,41 +35,13 @@ def _store() -> "Store":
     return Store()
 
 
-def _count(number: int, thing: str = "run") -> str:
-    return f"{number:,} {thing}{'s' * (number != 1)}"
-
-
-def _cell(text: str, width: int) -> str:
-    from rich.cells import cell_len, set_cell_size
-
-    line = harmless(" ".join(text.split()))
-    return set_cell_size(line, width) if cell_len(line) <= width else set_cell_size(line, width - 1) + "…"
-
-
-def _table(entries: list["Entry"]) -> str:
-    lines, year = [("ID", "STARTED", "MODEL", "QUESTION", "ANSWER", "")], datetime.now().year
-    for e in entries:
-        notes = [note for note in ("pinned", "imported", "experiment", "observed") if getattr(e, note)]
-        notes += [e.stop_reason] * (e.stop_reason in ("cancelled", "error"))
-        moment = datetime.fromisoformat(e.started).astimezone()
-        started = f"{moment:%b %d %H:%M}" if moment.year == year else f"{moment:%b %d  %Y}"
-        lines.append((e.id, started, PureWindowsPath(e.model).name, e.question, e.answer, ", ".join(notes)))
-    columns = shutil.get_terminal_size((140, 0)).columns
-    model, question, note = (max(len(line[n]) for line in lines) for n in (2, 3, 5))
-    model = min(model, max(12, (columns - 40) // 3))
-    room = max(20, columns - 35 - model - note)
-    question = min(question, room // 2)
-    widths = (12, 12, model, question, room - question, note)
-    return "\n".join("  ".join(map(_cell, line, widths)).rstrip() for line in lines)
-
-
 def _list(words: str | None, limit: int, pinned: bool, experiments: bool, as_json: bool) -> None:
     found = _store().runs(words, limit=limit + 1 if limit else None, pinned=pinned, experiments=experiments)
     shown = found[: limit or None]
     if as_json:
         write_json([vars(entry) for entry in shown])
     elif shown:
-        print(_table(shown), flush=True)
+        print(run_table(shown), flush=True)
     else:
         tell("No run matches." if words or pinned else "No run is stored yet. Make one with `tokenglass run`.")
     if len(found) > len(shown):
@@ -80,7 +52,7 @@ def _report(done: str, ids: list[str], as_json: bool) -> None:
     if as_json:
         write_json({done: ids})
     else:
-        print(f"{done.capitalize()} {_count(len(ids))}" + (f": {', '.join(ids)}" if 0 < len(ids) <= 6 else "."))
+        print(f"{done.capitalize()} {counted(len(ids), 'run')}" + (f": {', '.join(ids)}" if 0 < len(ids) <= 6 else "."))
 
 
 def _either(names: list[str] | None, everything: bool) -> None:
@@ -224,10 +196,10 @@ def delete(
     store = _store()
     names = names or [entry.id for entry in store.runs(limit=None, experiments=True) if not entry.pinned]
     if everything and names and not yes:
-        raise InputError(f"This would erase {_count(len(names))} for good. Add --yes to go ahead.")
+        raise InputError(f"This would erase {counted(len(names), 'run')} for good. Add --yes to go ahead.")
     _report("deleted", store.delete(*names), as_json)
     if everything and (left := store.status().pinned):
-        tell(f"Kept {_count(left, 'pinned run')}.")
+        tell(f"Kept {counted(left, 'pinned run')}.")
 
 
 @group.command()
@@ -277,6 +249,7 @@ def cap(
     if as_json:
         write_json(asdict(status))
     else:
+        kept = f"{counted(status.runs, 'run')} and {counted(status.experiments, 'experiment')}"
         print(f"Store  {harmless(status.path)}")
-        print(f"Holds  {_count(status.runs)} and {_count(status.experiments, 'experiment')}; {status.pinned:,} pinned")
+        print(f"Holds  {kept}; {status.pinned:,} pinned")
         print(f"Size   {size_text(status.bytes)} of a cap of {size_text(status.cap)}")

@@ -167,7 +167,7 @@ def transformer(
       tokenglass train transformer book.txt --explain
       tokenglass train transformer chats.jsonl --from HuggingFaceTB/SmolLM2-135M-Instruct --lora --out tuned
     """
-    given = {name: value for name, value in locals().items() if name not in ("as_json", "explain", "lines")}
+    given = {name: value for name, value in dict(locals()).items() if name not in ("as_json", "explain", "lines")}
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")  # or, on a busy machine, torch's threads spin more than they work
 
     from tokenglass.train.transformer import train_transformer

@@ -19,9 +19,7 @@ app = typer.Typer()
 
 
 def _alone(flag: str, others: dict[str, Any]) -> None:
-    for name, value in others.items():
-        if value is not None and value is not False:
-            raise InputError(f"--{name.replace('_', '-')} has no effect with {flag}. Leave it out.")
+    options.refuse(others, f"has no effect with {flag}. Leave it out.")
 
 
 def _open(
