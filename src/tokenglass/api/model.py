@@ -14,6 +14,7 @@ from tokenglass.api.requests import Messages, Schema, chat_request, raw_request
 from tokenglass.api.stream import Stream
 from tokenglass.checkpoints.folder import Language
 from tokenglass.context.assembly import assemble
+from tokenglass.context.overlong import refuse_overlong
 from tokenglass.context.replies import reply_of
 from tokenglass.engine.generation import Generation
 from tokenglass.engine.loop import Engine
@@ -148,6 +149,7 @@ class Model:
     def prepare(self, request: Request, given: Mapping[str, Any]) -> Order:
         settings, sources = self.resolve(given)
         self._check_ids(request.ids or (), "the prompt")
+        refuse_overlong(request, self.tokenizer, settings.context)
         assembled = assemble(request, self.tokenizer)
         self._check_prompt(assembled.prompt.ids, settings.context)
         grammar = grammar_for(request, assembled, self.tokenizer, self.engine.network.vocabulary)

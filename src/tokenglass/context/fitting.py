@@ -16,6 +16,7 @@ from tokenglass.context.history import (
     texts_of,
     withheld,
 )
+from tokenglass.context.overlong import refuse_overlong
 from tokenglass.errors import ContextLengthError
 from tokenglass.runs.record import Prompt, Request, Withheld
 from tokenglass.text.tokenizer import Tokenizer
@@ -107,6 +108,7 @@ def fit(
     policy, turns = policy_named(policy), split_turns(request.messages or ())
     if policy == "summarise" and summarise is None:
         raise TypeError("the policy summarise needs a function that writes summaries")
+    refuse_overlong(request, tokenizer, budget.context)
     summary = summary if policy == "summarise" and summary and summary.turns < len(turns) else None
 
     def attempt(cut: int, summary: Summary | None) -> Fitted:
