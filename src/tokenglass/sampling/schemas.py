@@ -148,7 +148,7 @@ def _each_schema(rules: Rules, change: Callable[[Schema, str, str], Schema]) -> 
 
 
 def checked(rules: Rules) -> Rules:
-    if len(json.dumps([rules.schema, *(f.schema for f in rules.functions)])) > LONGEST:
+    if sum(len(json.dumps(s)) for s in (rules.schema, *(f.schema for f in rules.functions)) if s) > LONGEST:
         raise InputError(f"The schemas are longer than the limit of {LONGEST:,} characters. Shorten them.")
     return _each_schema(rules, _enforceable)
 
