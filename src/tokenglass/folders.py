@@ -18,12 +18,18 @@ def data_folder() -> Path:
     return Path(given or platformdirs.user_data_dir("tokenglass", appauthor=False)).expanduser()
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    """Readers of `path` see its old content or all of `data`."""
+def write_whole(path: Path, data: bytes, *, durable: bool = False) -> None:
+    """Readers of `path` see its old content or all of `data`. If `durable`, that holds after a power cut too."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
-        draft.write_bytes(data)
+        with draft.open("wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None  # it named the draft, or nothing
     finally:
         draft.unlink(missing_ok=True)

@@ -72,7 +72,7 @@ def test_schema_1_opens_and_a_newer_one_is_refused(tmp_path):
     with pytest.raises(tg.TokenglassError, match="newer tokenglass"):
         tg.Notes(tmp_path).all()
     (tmp_path / "notes.sqlite").write_text("not a database" * 20)
-    with pytest.raises(tg.TokenglassError, match="cannot be used"):
+    with pytest.raises(tg.TokenglassError, match=r"is damaged .* Move it aside"):
         tg.Notes(tmp_path).add("x")
 
 

@@ -134,6 +134,7 @@ def test_the_sample_of_format_1_resumes_and_a_finished_training_stays_as_it_is(c
         (lambda folder, _: tiny.edit_json(folder / "training.json", settings={}), [], "damaged"),
         (lambda folder, _: tiny.edit_json(folder / "loss-curve.json", format=2), [], "Upgrade"),
         (lambda folder, _: tiny.edit_json(folder / "loss-curve.json", points=[{"step": 1}]), [], "damaged"),
+        (lambda folder, _: (folder / "loss-curve.json").write_bytes(b""), [], "from its weights with --from"),
         (lambda folder, _: (folder / "training/state.safetensors").write_bytes(b"\x80\x04junk"), [], "damaged"),
         (
             lambda f, _: save_file({"x": torch.zeros(1)}, f / "training/state.safetensors", {"format": "2"}),

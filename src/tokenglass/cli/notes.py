@@ -140,7 +140,8 @@ def delete(
     """
     require_one_answer(yes, keep_runs)
     book = _notes()
-    found = [book.get(number) for number in dict.fromkeys(numbers)]  # one bad number, and none is deleted
+    # One bad number, and none is deleted.
+    found = [book.get(number, even_damaged=True) for number in dict.fromkeys(numbers)]
     for note in found:
         book.delete(note.id)
         if not as_json:

@@ -8,6 +8,7 @@ from pathlib import Path
 from tokenglass.cli.terminal import progress_bar, tell
 from tokenglass.errors import InputError
 from tokenglass.explain import asking
+from tokenglass.folders import write_whole
 from tokenglass.runs.naming import open_run
 from tokenglass.runs.store import Store
 
@@ -18,6 +19,8 @@ def write_page(refs: list[str], path: Path, force: bool, model: str | None, thre
 
     if os.path.lexists(path) and not force:
         raise InputError(f"{path} exists. Give another name, or --force to overwrite it.")
+    if not path.absolute().parent.is_dir():
+        raise InputError(f"{path} cannot be written. Give a file in a folder that exists.")
     runs, explained = [open_run(ref) for ref in refs], None
     if len(runs) == 2:
         from tokenglass.explain.why import why
@@ -26,9 +29,9 @@ def write_page(refs: list[str], path: Path, force: bool, model: str | None, thre
             found = why(*runs, model=model, threads=threads, progress=lambda done, total, _: bar(done, total))
         explained = why_data(found, runs)
     try:
-        path.write_bytes(export(runs, explained).encode())
+        write_whole(path, export(runs, explained).encode())
     except OSError as error:
-        raise InputError(f"{path} cannot be written ({error.strerror}). Give a file in a folder that exists.") from None
+        raise InputError(f"{path} cannot be written ({error.strerror}). Check its space and permissions.") from None
     tell(f"Wrote {path}. It holds the whole record, with every document and message.")
 
 

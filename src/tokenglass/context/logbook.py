@@ -15,7 +15,8 @@ def now() -> str:
 
 
 def _not_saved(error: OSError) -> str:
-    return f"The conversation was not saved: {error.strerror}. Check {shelf.conversations_folder()}."
+    folder = shelf.conversations_folder()
+    return f"The conversation was not saved: {error.strerror}. Check the space and permissions of {folder}."
 
 
 @dataclass

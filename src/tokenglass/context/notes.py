@@ -4,8 +4,8 @@ import json
 import os
 import re
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 from tokenglass.databases import MARKS, Schema, connect
 from tokenglass.errors import InputError, TokenglassError
 from tokenglass.folders import data_folder
+from tokenglass.runs import database
 
 MOST_NOTES, LONGEST_NOTE = 10_000, 10_000
 
@@ -23,6 +24,7 @@ TABLE = """CREATE TABLE notes (
     text TEXT NOT NULL, added TEXT NOT NULL, expires TEXT, always INTEGER NOT NULL, earlier TEXT NOT NULL
 )"""
 SCHEMA = Schema("The file of notes", b"tkgn", 1, TABLE)
+COLUMNS = "id, text, added, expires, always, earlier"
 _SPAN = re.compile(r"(\d{1,5}) ?(h|d|w|hours?|days?|weeks?)")
 
 When = str | datetime | timedelta | None
@@ -80,15 +82,36 @@ def _checked(text: str) -> str:
     return text.strip()
 
 
+def _text_or_bytes(stored: bytes) -> str | bytes:
+    """So that damage to one note's text is reported for that note, and not for the whole file."""
+    try:
+        return stored.decode()
+    except UnicodeDecodeError:
+        return stored
+
+
 def _note(row: Any) -> Note:
     number, text, added, expires, always, earlier = row
-    return Note(number, text, added, expires, bool(always), tuple(json.loads(earlier)))
+    with suppress(ValueError, TypeError):
+        note = Note(number, text, added, expires, bool(always), tuple(json.loads(earlier)))
+        zoned = expires is None or datetime.fromisoformat(expires).tzinfo
+        if zoned and all(isinstance(value, str) for value in (added, *note.texts)):
+            return note
+    raise InputError(f"Note {number} is damaged. Remove it with `tokenglass notes delete {number}`, and add it again.")
 
 
-def _find(db: sqlite3.Connection, number: int) -> Note:
-    valid = type(number) is int and 0 < number < 2**63
-    if row := valid and db.execute("SELECT * FROM notes WHERE id = ?", [number]).fetchone():
+def _remains(row: Any) -> Note:
+    """A damaged note can still be deleted."""
+    try:
         return _note(row)
+    except InputError:
+        return Note(row[0], str(row[1]), "")
+
+
+def _find(db: sqlite3.Connection, number: int, read: Callable[[Any], Note] = _note) -> Note:
+    valid = type(number) is int and 0 < number < 2**63
+    if row := valid and db.execute(f"SELECT {COLUMNS} FROM notes WHERE id = ?", [number]).fetchone():
+        return read(row)
     raise InputError(f"There is no note {number!r:.40}. List them with `tokenglass notes`.")
 
 
@@ -110,11 +133,11 @@ class Notes:
     def all(self) -> list[Note]:
         """Oldest first, expired ones included."""
         with self._transaction(write=False) as db:
-            return [_note(row) for row in db.execute("SELECT * FROM notes ORDER BY id")]
+            return [_note(row) for row in db.execute(f"SELECT {COLUMNS} FROM notes ORDER BY id")]
 
-    def get(self, id: int) -> Note:
+    def get(self, id: int, *, even_damaged: bool = False) -> Note:
         with self._transaction(write=False) as db:
-            return _find(db, id)
+            return _find(db, id, _remains if even_damaged else _note)
 
     def add(self, text: str, expires: When = None, always: bool = False) -> Note:
         """`expires` is a date or time, or a span such as "30d". An `always` note is sent whatever the question."""
@@ -139,7 +162,7 @@ class Notes:
     def delete(self, id: int) -> Note:
         """Its bytes are overwritten. Runs that were made meanwhile still hold it: see `tokenglass.holders`."""
         with self._transaction(write=True) as db:
-            note = _find(db, id)
+            note = _find(db, id, _remains)
             db.execute("DELETE FROM notes WHERE id = ?", [id])
             return note
 
@@ -147,13 +170,12 @@ class Notes:
     def _transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
         """The journal is SQLite's plain one, which is removed at each commit and so keeps no deleted text."""
         try:
-            with closing(connect(self.path, create=write, timeout=30)) as db, db:
+            with closing(connect(self.path, create=write, timeout=database.PATIENCE)) as db, db:
+                db.text_factory = _text_or_bytes
                 db.execute("PRAGMA secure_delete = ON")
                 db.execute("BEGIN IMMEDIATE")  # even to read, since the schema may have to be made
                 if not SCHEMA.is_in(db.execute(MARKS), self.path):
                     SCHEMA.create(db)
                 yield db
-        except (sqlite3.Error, OSError) as error:
-            raise TokenglassError(
-                f"The notes in {self.path} cannot be used ({error}). Check the file, its permissions and the disk."
-            ) from None
+        except database.FAULTS as error:
+            raise TokenglassError(f"The file of notes {self.path} {database.explained(error)}.") from None

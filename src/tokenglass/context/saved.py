@@ -115,7 +115,7 @@ def write_conversation(saved: Saved) -> None:
     path = path_of(saved.name)
     path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     path.parent.mkdir(mode=0o700, exist_ok=True)
-    write_whole(path, msgspec.json.format(msgspec.json.encode(to_data(saved)), indent=1) + b"\n")
+    write_whole(path, msgspec.json.format(msgspec.json.encode(to_data(saved)), indent=1) + b"\n", durable=True)
 
 
 def _read(path: Path) -> Saved:

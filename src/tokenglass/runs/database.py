@@ -10,6 +10,7 @@ from tokenglass.databases import MARKS, Schema, connect
 from tokenglass.errors import TokenglassError
 
 PATIENCE = 30.0  # seconds to wait for another writer
+FAULTS = (sqlite3.Error, OSError, UnicodeDecodeError)
 
 TABLES = """
 CREATE TABLE runs (
@@ -46,7 +47,7 @@ class StoreError(TokenglassError):
 SCHEMA = Schema("The store", b"tkgl", 1, TABLES, StoreError)
 
 
-def _code(error: sqlite3.Error) -> int:
+def _code(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
@@ -93,7 +94,10 @@ def _open(path: Path, create: bool, alone: bool = False) -> sqlite3.Connection:
     return db
 
 
-def _explained(error: sqlite3.Error | OSError) -> str:
+def explained(error: Exception) -> str:
+    """What is wrong with a SQLite file and what to do, to follow its name."""
+    if isinstance(error, UnicodeDecodeError):  # SQLite's own message quoted a damaged schema
+        return "is damaged (its schema is not text). Move it aside, and a new one will be made"
     if isinstance(error, OSError):
         return f"cannot be opened ({error.strerror}). Check its folder's space and permissions, or set TOKENGLASS_HOME"
     if _code(error) == sqlite3.SQLITE_BUSY:
@@ -111,8 +115,8 @@ def connected(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connectio
     try:
         with closing(_open(path, create)) as db:
             yield db
-    except (sqlite3.Error, OSError) as error:
-        raise StoreError(f"The store {path} {_explained(error)}.") from None
+    except FAULTS as error:
+        raise StoreError(f"The store {path} {explained(error)}.") from None
 
 
 @contextmanager

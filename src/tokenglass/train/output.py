@@ -91,5 +91,7 @@ class Output:
                 (self.folder / name).parent.mkdir(exist_ok=True)
                 (draft / name).replace(self.folder / name)
             self.owned = True
+        except OSError as error:
+            raise OSError(error.errno, error.strerror or str(error), str(self.folder)) from None  # not the draft
         finally:
             shutil.rmtree(draft, ignore_errors=True)

@@ -63,7 +63,11 @@ def save(learner: Learner, curve: Curve, output: Output) -> None:
 
 def restore(learner: Learner, folder: Path, threads: int | None) -> Curve:
     """Put the learner back where it stood, and return the curve up to there."""
-    path, curve = folder / STATE, read_curve(folder)
+    path, remedy = folder / STATE, f"go on from its weights with --from {folder} and a new --out"
+    try:
+        curve = read_curve(folder)
+    except InputError as error:
+        raise InputError(f"{error} Otherwise, {remedy}.") from None
     try:
         with safe_open(path, "pt") as state, torch.no_grad():
             notes = state.metadata() or {}
@@ -85,9 +89,7 @@ def restore(learner: Learner, folder: Path, threads: int | None) -> Curve:
     except InputError:
         raise
     except (SafetensorError, KeyError, ValueError) as error:
-        raise InputError(
-            f"{path} is damaged ({error}). Go on from its weights with --from {folder} and a new --out."
-        ) from None
+        raise InputError(f"{path} is damaged ({error}). Get a fresh copy, or {remedy}.") from None
     if threads not in (None, earlier_threads):
         announce(
             f"This training ran with --threads {earlier_threads}. With {threads}, the weights' last bits may differ."
