@@ -93,3 +93,34 @@ def test_a_full_disk_spares_the_page_that_was_to_be_replaced(cli, tmp_path):
     with no_file_beyond(100):
         status, _, err = cli("show", SAMPLES / "run-1.json", "--html", page, "--force")
     assert (status, "Check its space" in err, page.read_text()) == (2, True, "The old page.")
+
+
+@pytest.fixture
+def result(tmp_path):
+    model = tg.load(talker.save(tmp_path / "talker.json"))
+    return tg.evaluate(model, [{"prompt": "Hi", "contains": "Fine"}], record=True)
+
+
+def test_a_result_can_be_read_on_a_full_disk(result):
+    with no_file_beyond(100):
+        (case,) = tg.open_result("last").results()
+    assert case.samples[0].text == "Fine."
+
+
+def test_a_result_whose_schema_is_not_text_is_named_and_passed_over(cli, result):
+    spoil_schema(result.path)
+    status, _, err = cli("eval", "--list")
+    assert (status, f"{result.path} cannot be used" in err) == (0, True)
+
+
+def test_a_table_that_could_not_be_written_can_be_asked_for_again(cli, result, tmp_path):
+    with no_file_beyond(100):
+        status, _, err = cli("eval", "--result", "last", "--csv", tmp_path / "out.csv")
+    assert (status, "out.csv cannot be written" in err, f"--result {result.id} --force" in err) == (2, True, True)
+    assert cli("eval", "--result", result.id, "--force", "--csv", tmp_path / "out.csv")[0] == 0
+
+
+def test_a_page_is_written_through_a_link(cli, tmp_path):
+    (link := tmp_path / "link.html").symlink_to(tmp_path / "page.html")
+    assert cli("show", SAMPLES / "run-1.json", "--html", link, "--force")[0] == 0
+    assert link.is_symlink() and "<html" in (tmp_path / "page.html").read_text(encoding="utf-8")

@@ -73,8 +73,14 @@ def _deliver(found: "Evaluation", csv: Path | None, junit: Path | None, as_json:
 
     for path, write in ((csv, exports.write_csv), (junit, exports.write_junit)):
         if path:
-            with path.open("w", encoding="utf-8", newline="") as out:
-                write(found, out)
+            try:
+                with path.open("w", encoding="utf-8", newline="") as out:
+                    write(found, out)
+            except OSError as error:
+                again = "" if found.home.scratch else f" Then write it with --result {found.id} --force."
+                raise InputError(
+                    f"{path} cannot be written ({error.strerror}). Check its space and permissions.{again}"
+                ) from None
     if as_json:
         exports.write_json(found, sys.stdout)
     else:

@@ -28,8 +28,12 @@ def write_page(refs: list[str], path: Path, force: bool, model: str | None, thre
         with progress_bar("Experiments") as bar:
             found = why(*runs, model=model, threads=threads, progress=lambda done, total, _: bar(done, total))
         explained = why_data(found, runs)
+    page = export(runs, explained).encode()
     try:
-        write_whole(path, export(runs, explained).encode())
+        if path.exists() and not path.is_file():  # a pipe or a device is written to, not replaced
+            path.write_bytes(page)
+        else:
+            write_whole(path.resolve(), page)
     except OSError as error:
         raise InputError(f"{path} cannot be written ({error.strerror}). Check its space and permissions.") from None
     tell(f"Wrote {path}. It holds the whole record, with every document and message.")

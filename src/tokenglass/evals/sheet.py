@@ -114,6 +114,20 @@ def refuse_newer(version: int, name: object) -> None:
         raise InputError(f"{name} has the newer format {version}; this tokenglass reads {FORMAT}. Upgrade tokenglass.")
 
 
+def _connect(path: Path) -> sqlite3.Connection:
+    """A full disk has no room for the file that connections share. What is finished can be read without it."""
+    address, log = path.absolute().as_uri(), Path(f"{path}-wal")
+    db = sqlite3.connect(f"{address}?mode=rw", timeout=30, uri=True)
+    try:
+        db.execute("PRAGMA user_version")
+    except sqlite3.Error as error:
+        db.close()
+        if not error.sqlite_errorname.startswith("SQLITE_IOERR_SHM") or (log.exists() and log.stat().st_size):
+            raise
+        return sqlite3.connect(f"{address}?immutable=1", uri=True)
+    return db
+
+
 @contextmanager
 def opened(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection]:
     """What is not committed when the block fails is undone."""
@@ -122,14 +136,14 @@ def opened(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection]:
             path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.parent.mkdir(mode=0o700, exist_ok=True)
             path.touch(mode=0o600, exist_ok=False)
-        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", timeout=30, uri=True)) as db, db:
+        with closing(_connect(path)) as db, db:
             db.executescript(f"{SCHEMA * create} PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
             application, version = db.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
             if application != APPLICATION_ID:
                 raise sqlite3.DatabaseError("it is not an evaluation's result")
             refuse_newer(version, path)
             yield db
-    except (sqlite3.Error, msgspec.DecodeError) as error:
+    except (sqlite3.Error, msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} cannot be used ({error}). Free some disk space, or move the file aside.") from None
 
 
