@@ -111,7 +111,7 @@ def test_blocks_decode_exactly_as_in_the_gguf_package(kind):
 
 
 @pytest.mark.parametrize("kind", BLOCKS)
-@given(rows=st.sampled_from([*range(1, 9), 140]), outputs=st.integers(1, 200), extreme=st.booleans())
+@given(rows=st.sampled_from([*range(1, 9), 12, 14, 140, 145]), outputs=st.integers(1, 200), extreme=st.booleans())
 @settings(max_examples=16)
 def test_block_linear(kind, rows, outputs, extreme):
     blocks, x, p = random_blocks("w", kind, outputs, 512), numbers("x", rows, 512), program(rows)
@@ -237,6 +237,14 @@ def test_the_samplers_sums(count):
     same(weights, expected)
     assert (total, weights[-1], weights.max()) == (expected_total, 0, 1)
     same(sums.running_totals(weights, total), twins.running_totals(weights, total))
+
+
+@given(count=st.integers(1, 700), wanted=st.integers(0, 200), levels=st.sampled_from([1, 5, 10_000]))
+def test_the_best_places_are_those_of_a_stable_sort(count, wanted, levels):
+    scores = np.round(numbers("scores", count, scale=levels).astype(float))
+    scores[::7] = -np.inf
+    wanted = min(wanted, count)
+    assert sums.best_places(scores, wanted).tolist() == sorted(range(count), key=lambda n: -scores[n])[:wanted]
 
 
 def test_wrong_shapes_stop_at_the_door():

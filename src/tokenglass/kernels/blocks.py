@@ -39,6 +39,9 @@ LINE = 16
 SCALE, SCALED_SUM = 8, 9
 CORRECTIONS = {128: 10, 8: 11, 16: 12, 32: 13}  # -zero * the codes' sum; for 32, two entries, one for each half
 
+# A group of one output's weights, spread out, is this many words: 8 of codes, a scale for each half, and the minimum.
+SPREAD = 11
+
 
 def row_bytes(kind: str, depth: int) -> int:
     if kind in FLOAT_BYTES:

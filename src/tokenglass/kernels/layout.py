@@ -22,5 +22,6 @@ ROW = 3
 JOB_PANELS = 4  # a job of a matrix product covers this many panels of outputs
 JOB_ROWS = 132  # ... and this many input rows
 SMALL_JOB_ROWS = 8  # a job of any row-by-row kernel
+BUNDLE_LINES = 12  # a job of attention reads a key head once for about this many queries
 LINK = 128  # a product's chain restarts this often: one long chain loses too much to rounding
 CHAINS = 16  # a sum along a row runs as this many chains, by index, on every CPU

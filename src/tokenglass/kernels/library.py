@@ -24,7 +24,10 @@ SOURCES = Path(__file__).parent
 _loading = threading.Lock()
 
 # The modules of `source` that are compiled together. Whoever runs no quantised model never waits for its kernels.
-UNITS = {"float": ("attention", "limits", "linear", "rowwise", "sampling", "team"), "quantised": ("quantised",)}
+UNITS = {
+    "float": ("attention", "limits", "linear", "rowwise", "sampling", "team"),
+    "quantised": ("limits", "quantised"),
+}
 
 
 def unit_of(kernel: str) -> str:

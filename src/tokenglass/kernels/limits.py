@@ -4,13 +4,15 @@ import time
 
 import numpy as np
 
+from tokenglass.kernels.blocks import BLOCKS
+from tokenglass.kernels.library import call
 from tokenglass.kernels.memory import allocate
 from tokenglass.kernels.program import operation
 from tokenglass.kernels.target import target
 from tokenglass.kernels.team import Team
 
 PIECE = 1 << 20
-ROUNDS = 100_000
+IN_A_JOB = 40_000_000  # multiply-adds
 
 
 def _best_seconds(team: Team, operations: list[list[int]], tries: int) -> float:
@@ -31,8 +33,9 @@ def read_bandwidth(threads: int, size: int) -> float:
     return len(data) / _best_seconds(Team(threads, 4096), reads, 4)
 
 
-def multiply_add_peak(threads: int) -> float:
-    """float32 operations a second, counting a fused multiply-add as two."""
-    jobs, rounds = 16 * threads, ROUNDS if target().lanes > 4 or target().arm else ROUNDS // 100
-    seconds = _best_seconds(Team(threads, 4096), [operation("multiply", jobs, [rounds])], 4)
-    return 2 * jobs * rounds * target().tile_rows * target().panel / seconds
+def multiply_add_peak(threads: int, kind: str = "float32") -> float:
+    """Operations a second for weights of this type, counting a multiply-add as two. Blocks multiply as integers."""
+    kernel, team, jobs = f"multiply_{kind}" if kind in BLOCKS else "multiply", Team(threads, 4096), 16 * threads
+    in_a_round = call(kernel, 0, team.scratch.ctypes.data, 0)
+    rounds = (IN_A_JOB if target().lanes > 4 or target().arm else IN_A_JOB // 100) // in_a_round
+    return 2 * jobs * rounds * in_a_round / _best_seconds(team, [operation(kernel, jobs, [rounds])], 8)

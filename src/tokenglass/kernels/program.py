@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tokenglass.kernels import layout
 from tokenglass.kernels.batch import ALL_ROWS, BUNDLES, ONE, WANTED_ROWS, Batch
-from tokenglass.kernels.blocks import BLOCKS, GROUP, LINE
+from tokenglass.kernels.blocks import BLOCKS, GROUP, LINE, SPREAD
 from tokenglass.kernels.library import address
 from tokenglass.kernels.matrix import Matrix
 from tokenglass.kernels.memory import allocate, round_up
@@ -45,7 +45,7 @@ class Program:
     def __init__(self, capacity: int, vocabulary: int, context: int, shape: PageShape, heads: int) -> None:
         _same(heads % shape.groups, 0)
         self._share = heads // shape.groups
-        self.batch = Batch(capacity, vocabulary, context, shape, max(1, target().tile_rows // self._share))
+        self.batch = Batch(capacity, vocabulary, context, shape, max(1, layout.BUNDLE_LINES // self._share))
         lines = self.batch.bundle * self._share
         self.scratch = 4 * lines * (context + 2 * shape.size + 256) + LOOK_UP_SCRATCH
         self._operations: list[list[int]] = []
@@ -89,6 +89,7 @@ class Program:
         lines = x
         if any(w.kind in BLOCKS for w, _ in products):
             _same(x.width % GROUP, 0)
+            self.scratch = max(self.scratch, x.width // GROUP * SPREAD * target().panel * 4)
             lines = self.temporary("quantised", x.width // GROUP * LINE)
             self._rowwise("quantise", x.values, x.stride, lines.values, lines.stride, x.width)
         with self.together():

@@ -3,9 +3,12 @@
 import struct
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenglass.kernels.elementary import Doubles
 from tokenglass.kernels.library import call
+
+FEW = 128  # the best few are kept in order as they are met; for more, sorting is quicker
 
 
 def _map(kernel: str, values: Doubles, number: float) -> tuple[Doubles, float]:
@@ -29,3 +32,16 @@ def running_totals(values: Doubles, divisor: float = 1.0) -> Doubles:
 
 def total(values: Doubles) -> float:
     return float(running_totals(values)[-1]) if len(values) else 0.0
+
+
+def best_places(scores: Doubles, count: int) -> NDArray[np.intp]:
+    """The places of the `count` highest scores, best to worst. Ties go to the lowest place."""
+    if scores.ndim != 1 or not 0 <= count <= len(scores):
+        raise ValueError(f"shape {scores.shape} is not a row of {count} scores or more")
+    if count > FEW:
+        places = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
+        return places[np.argsort(-scores[places], kind="stable")[:count]]
+    x, places = np.ascontiguousarray(scores, np.float64), np.empty(count, np.int64)
+    if count:
+        call("best_places", x.ctypes.data, len(x), count, places.ctypes.data)
+    return places

@@ -18,11 +18,11 @@ from tokenglass.sampling.stages import Candidates
 class Distribution:
     """The model's own next-token distribution, before any setting touches it."""
 
-    def __init__(self, logits: NDArray[np.float32], token_ids: NDArray[np.intp]) -> None:
+    def __init__(self, logits: NDArray[np.float32], token_ids: NDArray[np.intp], best: float | None = None) -> None:
         """`token_ids` ascend, and are the ids that have a token. `logits` has no NaN and something finite."""
         self.scores = logits.astype(np.float64)
         complete = len(token_ids) == len(logits)
-        everything = Candidates(token_ids if complete else np.arange(len(logits)), self.scores)
+        everything = Candidates(token_ids if complete else np.arange(len(logits)), self.scores, best)
         self._best, self._log_total = everything.best_score, log(everything.total)
         self.candidates = everything.keep(token_ids)
         if logits.min() == -math.inf:
@@ -40,7 +40,7 @@ class Distribution:
 
 def distribution_of(logits: NDArray[np.float32], token_ids: NDArray[np.intp], best: float) -> Distribution | None:
     """None where the model allows no token at all. `best` is the largest logit."""
-    raw = Distribution(logits, token_ids) if best > -math.inf else None
+    raw = Distribution(logits, token_ids, best) if best > -math.inf else None
     return raw if raw and len(raw.candidates) else None
 
 

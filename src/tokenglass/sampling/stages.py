@@ -16,13 +16,14 @@ from tokenglass.kernels.elementary import Doubles
 class Candidates:
     ids: NDArray[np.intp]  # ascending
     scores: Doubles
+    known_best: float | None = None  # saves looking through the scores
 
     def __len__(self) -> int:
         return len(self.ids)
 
     @cached_property
     def best_score(self) -> float:
-        return float(self.scores.max())
+        return float(self.scores.max()) if self.known_best is None else self.known_best
 
     @cached_property
     def _weighed(self) -> tuple[Doubles, float]:
@@ -46,12 +47,7 @@ class Candidates:
 
     def best(self, count: int) -> NDArray[np.intp]:
         """The places of the `count` highest scores, best to worst. Ties go to the lowest id."""
-        scores, count = self.scores, min(count, len(self))
-        if count == 0:
-            return np.empty(0, np.intp)
-        sample = scores[:: 16 if len(scores) > 256 * count else 1]  # its count-th best is a floor for the whole
-        places = np.flatnonzero(scores >= np.partition(sample, -count)[-count])
-        return places[np.argsort(-scores[places], kind="stable")[:count]]
+        return sums.best_places(self.scores, min(count, len(self)))
 
     def find(self, ids: Sequence[int]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
         """The places of those of `ids` that are still in play, and which those are."""
@@ -97,7 +93,7 @@ def temperature(candidates: Candidates, value: float) -> Candidates:
     scores = candidates.scores - candidates.best_score
     with np.errstate(over="ignore"):
         scores /= value
-    return Candidates(candidates.ids, scores)
+    return Candidates(candidates.ids, scores, known_best=0.0)
 
 
 def top_k(candidates: Candidates, count: int) -> Candidates:

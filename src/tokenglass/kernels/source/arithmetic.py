@@ -9,24 +9,23 @@ from numba import types
 from numba.core import cgutils
 
 from tokenglass.kernels.layout import CHAINS
-from tokenglass.kernels.source.language import float_bits, float_from_bits, fma, i32, i64, inner, instruction
+from tokenglass.kernels.source.lanes import Lanes
+from tokenglass.kernels.source.language import float_bits, float_from_bits, i32, i64, inner, instruction
 from tokenglass.kernels.source.vectors import Vectors
 
 f32 = np.float32
 ROUNDER = f32(1.5 * 2**23)  # adding it leaves the nearest integer in a float's low bits
 
 
-@inner
-def exp(x: Any) -> Any:
+def exp(x: Lanes) -> Lanes:
     """0 below -87, infinity above 88, and NaN for NaN."""
-    rounded = fma(x, f32(1.442695041), ROUNDER)
-    n = rounded - ROUNDER
-    r = fma(n, f32(2.12194440e-4), fma(n, f32(-0.693359375), x))
-    p = fma(fma(fma(f32(1 / 5040), r, f32(1 / 720)), r, f32(1 / 120)), r, f32(1 / 24))
-    p = fma(fma(fma(fma(p, r, f32(1 / 6)), r, f32(0.5)), r, f32(1)), r, f32(1))
-    result = p * float_from_bits((float_bits(rounded) + 127) << 23)
-    result = f32(0) if x < f32(-87) else result
-    return f32(np.inf) if x > f32(88) else result
+    rounded = x.fma(1.442695041, float(ROUNDER))
+    n = rounded - float(ROUNDER)
+    r = n.fma(2.12194440e-4, n.fma(-0.693359375, x))
+    p = r.fma(1 / 5040, 1 / 720)
+    for term in (1 / 120, 1 / 24, 1 / 6, 0.5, 1, 1):
+        p = p.fma(r, term)
+    return (p * rounded.power_of_two()).unless(x, "<", -87, 0).unless(x, ">", 88, np.inf)
 
 
 @inner

@@ -11,6 +11,7 @@ import numpy as np
 
 from tokenglass.kernels.layout import BUNDLE, CHAINS, FIRST_ROW, PAGES, POSITION, ROW, TOKENS
 from tokenglass.kernels.source.arithmetic import exp, f32, float16_bits, largest, round_up, total
+from tokenglass.kernels.source.lanes import WIDE, each_value
 from tokenglass.kernels.source.language import Floats, Ints, export, float_from_bits, floats, halves, inner, ints
 from tokenglass.kernels.source.rowwise import rows_of
 from tokenglass.kernels.source.tiles import ROWS, tile
@@ -26,6 +27,15 @@ def head_offsets(layer: int, group: int, groups: int, size: int, slots: int) -> 
 
 
 @inner
+def to_next_page(pages: Ints, page: int, slots: int, end: int) -> int:
+    """Pages lie anywhere in memory, so the CPU cannot guess what a tile will read next."""
+    return int(pages[page + 1] - pages[page]) if (page + 1) * slots < end else 0
+
+
+exponentiate = each_value(lambda score, top, scale: exp((score - top) * scale))
+
+
+@inner
 def weigh(row: Floats, begin: int, end: int, scale: Any) -> Any:
     """Turn the visible scores into unnormalised weights, and return their sum. Chains follow absolute position."""
     low, high = begin // CHAINS * CHAINS, round_up(end, CHAINS)
@@ -34,9 +44,7 @@ def weigh(row: Floats, begin: int, end: int, scale: Any) -> Any:
     for t in range(end, high):
         row[t] = -np.inf
     row, count = row + low, high - low
-    top = largest(row, count)
-    for t in range(count):
-        row[t] = exp((row[t] - top) * scale)
+    exponentiate(round_up(count, WIDE), row, row, largest(row, count), scale)  # a line has room for the excess
     return total(row, count)
 
 
@@ -46,7 +54,7 @@ def unchanged(x: Any) -> Any:
 
 
 def _define(kind: str, cells: Any, narrow: Any) -> None:
-    product, carried_product = tile(kind), tile(kind, link=None)
+    product, carried_product = tile(kind, scattered=True), tile(kind, link=None, scattered=True)
 
     @export(f"remember_{kind}")
     def remember(
@@ -72,10 +80,11 @@ def _define(kind: str, cells: Any, narrow: Any) -> None:
     ) -> None:  # fmt: skip
         """scores[r, t] = queries[r] . key[t]. Pages ascend, so each overwrites what the last one's padding left."""
         for page in range(begin // slots, (end + slots - 1) // slots):
+            ahead = to_next_page(pages, page, slots, end)
             for slot in range(0, min(slots, end - page * slots), PANEL):
                 for r in range(0, count, ROWS):
                     panel, out = cells(pages[page]) + (keys + slot * size), scores + (r * stride + page * slots + slot)
-                    product(min(ROWS, count - r), queries + r * size, size, panel, 0, out, stride, size)
+                    product(min(ROWS, count - r), queries + r * size, size, panel, ahead, out, stride, size)
 
     @inner
     def mix(
@@ -84,13 +93,13 @@ def _define(kind: str, cells: Any, narrow: Any) -> None:
     ) -> None:  # fmt: skip
         """sums[r] += weights[r, t] * value[t] for t in [begin, end): one chain, carried from page to page."""
         while begin < end:
-            slot = begin % slots
-            depth = min(slots - slot, end - begin)
+            page, slot = begin // slots, begin % slots
+            depth, ahead = min(slots - slot, end - begin), to_next_page(pages, page, slots, end)
             for feature in range(0, width, PANEL):
-                panel = cells(pages[begin // slots]) + (values + feature * slots + slot * PANEL)
+                panel = cells(pages[page]) + (values + feature * slots + slot * PANEL)
                 for r in range(0, count, ROWS):
                     row, out = weights + (r * stride + begin), sums + (r * width + feature)
-                    carried_product(min(ROWS, count - r), row, stride, panel, 0, out, width, depth)
+                    carried_product(min(ROWS, count - r), row, stride, panel, ahead, out, width, depth)
             begin += depth
 
     @export(f"attend_{kind}")
@@ -107,7 +116,7 @@ def _define(kind: str, cells: Any, narrow: Any) -> None:
         start, pages = rows[first_row * ROW + POSITION], ints(rows[first_row * ROW + PAGES])
         keys, values = head_offsets(layer, group, groups, size, slots)
         lines, width = tokens * share, round_up(size, PANEL)  # a line is one head of one token
-        stride = round_up(start + tokens + PANEL, 2 * CHAINS) + CHAINS  # an odd number of cache lines
+        stride = round_up(start + tokens + WIDE, 2 * CHAINS) + CHAINS  # an odd number of cache lines
         scores, sums = scratch, scratch + lines * stride
         queries, totals = sums + lines * width, sums + 2 * lines * width
 

@@ -13,12 +13,13 @@ from numba.core import cgutils
 from tokenglass.kernels.blocks import BLOCKS, CORRECTIONS, GROUP, LINE, SCALE, SCALED_SUM, Block
 from tokenglass.kernels.source.language import call_llvm, i8, i16, i32, i64, instruction
 from tokenglass.kernels.source.tiles import AHEAD, by_rows
-from tokenglass.kernels.source.unpacking import unpack
+from tokenglass.kernels.source.unpacking import read_spread, unpack
 from tokenglass.kernels.source.vectors import FLOATS, LANES, PANEL, WORDS, Vectors, each, f32
 from tokenglass.kernels.target import target
 
 ROOMY = target().tile_rows == 12  # with fewer registers, a tile takes half a panel at a time
 BLOCK_ROWS = 6 if ROOMY else 4  # each output needs an integer sum beside its float one
+SPREAD_ROWS = 3  # with nothing to unpack, a whole panel fits
 BYTES, PAIRS = ir.VectorType(i8, 4 * LANES), ir.VectorType(i16, 2 * LANES)
 VNNI = LANES >= 8 and (target().has("avx512vnni") or (LANES == 8 and target().has("avxvnni")))
 
@@ -88,10 +89,11 @@ def _group(
     """One group, for some halves of one panel. `lines` and `sums` have an entry for each row.
 
     `soon` lies one block on. A group's worth of later weights is asked for bit by bit: a burst stalls the loads.
+    With no `soon`, the panel has been spread out.
     """
     b, block = v.b, BLOCKS[kind]
-    halves = [unpack(v, kind, w, group, half) for half in which]
-    pieces, wanted = len(halves[0].scales), range(0, 0 if which.start else _group_bytes(block), 64)
+    halves = [(read_spread if soon is None else unpack)(v, kind, w, group, half) for half in which]
+    pieces, wanted = len(halves[0].scales), range(0, 0 if which.start or soon is None else _group_bytes(block), 64)
 
     def entry(line: Any, index: int, of: Any) -> Any:
         return v.splat(v.load(v.at(line, (index, 4)), of))
@@ -119,28 +121,32 @@ def _group(
                 b.store(value, total)
 
 
+def _emit(builder: Any, kind: str, rows: int, arguments: tuple[Any, ...], *, spread_out: bool) -> None:
+    x, x_stride, w, _, y, y_stride, depth = arguments
+    v, block = Vectors(builder), BLOCKS[kind]
+    sums = [[cgutils.alloca_once_value(builder, FLOATS(None)) for _ in range(2)] for _ in range(rows)]
+    with cgutils.for_range(builder, builder.udiv(depth, i64(GROUP))) as loop:
+        lines = [v.at(x, (4 * r, x_stride), (loop.index, 4 * LINE)) for r in range(rows)]
+        soon = None if spread_out else v.at(w, (loop.index, _group_bytes(block)), (PANEL, block.bytes))
+        for which in [range(2)] if ROOMY or rows == 1 or spread_out else [range(1), range(1, 2)]:
+            _group(v, kind, w, loop.index, which, lines, sums, soon)
+    for r, row in enumerate(sums):
+        for n, total in enumerate(row):
+            v.store(v.at(y, (4 * r, y_stride), (n, 4 * LANES)), builder.load(total))
+
+
 def block_tile(kind: str) -> Any:
     """Called like `tiles.tile`, on one panel, with quantised lines as x."""
-    block = BLOCKS[kind]
+    return by_rows(BLOCK_ROWS, lambda builder, rows, arguments: _emit(builder, kind, rows, arguments, spread_out=False))
 
-    def emit(builder: Any, rows: int, arguments: tuple[Any, ...]) -> None:
-        x, x_stride, w, _, y, y_stride, depth = arguments
-        v = Vectors(builder)
-        sums = [[cgutils.alloca_once_value(builder, FLOATS(None)) for _ in range(2)] for _ in range(rows)]
-        with cgutils.for_range(builder, builder.udiv(depth, i64(GROUP))) as loop:
-            lines = [v.at(x, (4 * r, x_stride), (loop.index, 4 * LINE)) for r in range(rows)]
-            soon = v.at(w, (loop.index, _group_bytes(block)), (PANEL, block.bytes))
-            for which in [range(2)] if ROOMY or rows == 1 else [range(1), range(1, 2)]:
-                _group(v, kind, w, loop.index, which, lines, sums, soon)
-        for r, row in enumerate(sums):
-            for n, total in enumerate(row):
-                v.store(v.at(y, (4 * r, y_stride), (n, 4 * LANES)), builder.load(total))
 
-    return by_rows(BLOCK_ROWS, emit)
+def spread_tile(kind: str) -> Any:
+    """The same for SPREAD_ROWS rows and a panel that has been spread out. It takes no count of rows."""
+    return instruction(types.void, lambda b, *arguments: _emit(b, kind, SPREAD_ROWS, arguments, spread_out=True))
 
 
 def spread(kind: str) -> Any:
-    """`spread(w, group, out)`: out[11][PANEL] = 8 words of codes, each half's scale, and the minimum."""
+    """`spread(w, group, out)`: out[SPREAD][PANEL] = one group of the panel at `w`."""
 
     def emit(builder: Any, w: Any, group: Any, out: Any) -> None:
         v = Vectors(builder)

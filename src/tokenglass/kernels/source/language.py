@@ -88,7 +88,6 @@ ints = _pointer_to(types.int64, i64)
 words = _pointer_to(types.uint32, i32)
 halves = _pointer_to(types.uint16, i16)
 
-fma = instruction(types.float32, lambda builder, x, y, z: builder.fma(x, y, z))
 square_root = instruction(types.float32, lambda builder, x: call_llvm(builder, "llvm.sqrt.f32", x.type, x))
 float_from_bits = instruction(types.float32, lambda builder, n: builder.bitcast(builder.trunc(n, i32), ir.FloatType()))
 float_bits = instruction(types.int32, lambda builder, x: builder.bitcast(x, i32))

@@ -1,11 +1,14 @@
 """Kernels that do nothing but read memory or multiply, to measure what this machine can do at best."""
 
+from dataclasses import replace
 from typing import Any
 
 from numba import types
 from numba.core import cgutils
 
-from tokenglass.kernels.source.language import Bytes, Floats, export, instruction
+from tokenglass.kernels.blocks import BLOCKS, GROUP
+from tokenglass.kernels.source.block_tiles import ROOMY, VNNI, Dot
+from tokenglass.kernels.source.language import Bytes, Floats, export, i64, instruction
 from tokenglass.kernels.source.tiles import AHEAD, ROWS
 from tokenglass.kernels.source.vectors import FLOATS, LANES, WORDS, Vectors
 
@@ -50,8 +53,41 @@ chains = instruction(types.void, _emit_chains)
 
 @export("multiply")
 def multiply(job: int, scratch: Floats, rounds: int) -> int:
-    """A tile's fused multiply-adds, `rounds` times, with nothing to load."""
+    """A tile's fused multiply-adds, `rounds` times, with nothing to load. Returns how many in a round."""
     for j in range((2 * ROWS + 1) * LANES):
         scratch[j] = 1
     chains(rounds, scratch)
-    return 0
+    return 2 * ROWS * LANES
+
+
+def _define_dots(kind: str) -> None:
+    block = replace(BLOCKS[kind], bits=min(7, BLOCKS[kind].bits))  # what an eighth bit costs is no part of the peak
+    rows = 6 if ROOMY else 5 if VNNI else 2  # enough chains to keep the units busy, and none spilled
+
+    def emit(builder: Any, rounds: Any, out: Any) -> None:
+        v = Vectors(builder)
+        inputs = [v.load(v.at(out, (r, 4 * LANES)), WORDS) for r in range(rows)]
+        sums = [cgutils.alloca_once_value(builder, WORDS(None)) for _ in range(2 * rows)]
+        with cgutils.for_range(builder, rounds) as loop:
+            dots = [Dot(builder, block, builder.load(total)) for total in sums]
+            for n in range(GROUP // 4):
+                for half in (0, 1):  # the codes move, or the compiler would multiply them once
+                    codes = v.load(v.at(out, (2 * n + half, 64), (builder.and_(loop.index, i64(1)), 1024)), WORDS)
+                    for dot, four in zip(dots[half::2], inputs, strict=True):
+                        dot.add(codes, four)
+            for dot, total in zip(dots, sums, strict=True):
+                builder.store(dot.total(), total)
+        for n, total in enumerate(sums):
+            v.store(v.at(out, (n, 4 * LANES)), builder.load(total))
+
+    dots = instruction(types.void, emit)
+
+    @export(f"multiply_{kind}")
+    def multiply_codes(job: int, scratch: Floats, rounds: int) -> int:
+        """Likewise the integer dots of this type's codes, with no unpacking and no scales."""
+        dots(rounds, scratch)
+        return 2 * rows * LANES * GROUP
+
+
+for _kind in BLOCKS:
+    _define_dots(_kind)

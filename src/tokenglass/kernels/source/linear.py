@@ -1,16 +1,40 @@
 """Kernels on a matrix of floats, one set for each stored type. A matrix is [panels][depth][PANEL]."""
 
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
 from tokenglass.kernels.blocks import FLOAT_BYTES
 from tokenglass.kernels.layout import JOB_PANELS, ROW
-from tokenglass.kernels.source.language import Bytes, Floats, Ints, export, halves, words
+from tokenglass.kernels.source.language import Bytes, Floats, Ints, export, halves, i32, instruction, words
 from tokenglass.kernels.source.products import define_linear
 from tokenglass.kernels.source.tiles import ROWS, tile, widen
-from tokenglass.kernels.source.vectors import LANES, PANEL
+from tokenglass.kernels.source.vectors import LANES, PANEL, Vectors
+
+STRIP = 8  # weights of each output that are packed at once
+
+
+def _transposer(kind: str) -> Any:
+    """`transpose(source, stride, packed)`: a strip of a whole panel. `stride` counts weights between outputs."""
+    size = FLOAT_BYTES[kind]
+    order = [j // 2 + j % 2 * LANES if kind == "bfloat16" else j for j in range(PANEL)]
+
+    def emit(b: Any, source: Any, stride: Any, packed: Any) -> None:
+        v, strip = Vectors(b), ir.VectorType(ir.IntType(8 * size), STRIP)
+        rows = [v.load(v.at(source, (j * size, stride)), strip) for j in order]
+        while half := len(rows) // 2:  # zip a with c and b with d, then those two: a0 b0 c0 d0 a1 ...
+            length = rows[0].type.count
+            zipped = ir.VectorType(i32, 2 * length)([n // 2 + n % 2 * length for n in range(2 * length)])
+            rows = [b.shuffle_vector(rows[j], rows[j + half], zipped) for j in range(half)]
+        v.store(packed, rows[0])
+
+    return instruction(types.void, emit)
 
 
 def _define(kind: str) -> None:
     step = PANEL * FLOAT_BYTES[kind]
-    widen_panel = widen(kind)
+    widen_panel, transpose = widen(kind), _transposer(kind)
     define_linear(kind, tile(kind), tile(kind, JOB_PANELS, 1), ROWS, JOB_PANELS)
     elements, paired = words if kind == "float32" else halves, kind == "bfloat16"
 
@@ -28,7 +52,10 @@ def _define(kind: str) -> None:
         """Lay out stored[outputs, depth] as panels, bit for bit."""
         source, panels = elements(stored), elements(packed)
         for first in range(0, outputs, PANEL):
-            for begin in range(0, depth, 64):  # 64 lines of a panel stay in the first cache while they fill
+            done = depth - depth % STRIP if depth_stride == 1 and first + PANEL <= outputs else 0
+            for k in range(0, done, STRIP):
+                transpose(source + (first * output_stride + k), output_stride, panels + (first * depth + k * PANEL))
+            for begin in range(done, depth, 64):  # 64 lines of a panel stay in the first cache while they fill
                 for j in range(min(PANEL, outputs - first)):
                     row = source + ((first + j) * output_stride + begin * depth_stride)
                     column = panels + (first * depth + begin * PANEL + (j % LANES * 2 + j // LANES if paired else j))

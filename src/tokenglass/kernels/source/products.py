@@ -3,12 +3,20 @@
 from typing import Any
 
 from tokenglass.kernels.layout import JOB_PANELS, JOB_ROWS
-from tokenglass.kernels.source.language import Bytes, Floats, Ints, export
+from tokenglass.kernels.source.language import Bytes, Floats, Ints, export, inner
 from tokenglass.kernels.source.vectors import PANEL
 
 
-def define_linear(kind: str, tall: Any, wide: Any, most_rows: int, streams: int) -> None:
-    """`tall` takes up to `most_rows` rows of one panel; `wide` takes one row of `streams` panels."""
+@inner
+def no_bulk(*_: Any) -> int:
+    return 0
+
+
+def define_linear(kind: str, tall: Any, wide: Any, most_rows: int, streams: int, bulk: Any = no_bulk) -> None:
+    """`tall` takes up to `most_rows` rows of one panel; `wide` takes one row of `streams` panels.
+
+    `bulk` may take the opening rows of a job in a way of its own, and returns how many.
+    """
 
     @export(f"linear_{kind}")
     def linear(
@@ -24,8 +32,13 @@ def define_linear(kind: str, tall: Any, wide: Any, most_rows: int, streams: int)
         while rows == 1 and panels >= streams:
             wide(1, x, x_stride, w, w_stride, y, y_stride, depth)
             w, y, panels = w + streams * w_stride, y + streams * PANEL, panels - streams
-        for r in range(0, rows, most_rows):
+        r = bulk(scratch, rows, panels, x, x_stride, w, w_stride, y, y_stride, depth)
+        for tiles_left in range((rows - r + most_rows - 1) // most_rows, 0, -1):
+            height = (
+                rows - r + tiles_left - 1
+            ) // tiles_left  # 8 rows go as 4 and 4: a tile of 2 waits on its own sums
             for p in range(panels):
                 out = y + (r * y_stride + p * PANEL)
-                tall(min(most_rows, rows - r), x + r * x_stride, x_stride, w + p * w_stride, 0, out, y_stride, depth)
+                tall(height, x + r * x_stride, x_stride, w + p * w_stride, 0, out, y_stride, depth)
+            r += height
         return 0

@@ -5,10 +5,10 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from tokenglass.kernels.blocks import BLOCKS, CORRECTIONS, GROUP, LINE, SCALE, SCALED_SUM
+from tokenglass.kernels.blocks import BLOCKS, CORRECTIONS, GROUP, LINE, SCALE, SCALED_SUM, SPREAD
 from tokenglass.kernels.layout import ROW
 from tokenglass.kernels.source.arithmetic import ROUNDER, f32
-from tokenglass.kernels.source.block_tiles import BLOCK_ROWS, block_tile, spread
+from tokenglass.kernels.source.block_tiles import BLOCK_ROWS, SPREAD_ROWS, block_tile, spread, spread_tile
 from tokenglass.kernels.source.language import (
     Bytes,
     Floats,
@@ -18,12 +18,15 @@ from tokenglass.kernels.source.language import (
     halves,
     i8,
     i32,
+    inner,
     instruction,
     words,
 )
-from tokenglass.kernels.source.products import define_linear
+from tokenglass.kernels.source.products import define_linear, no_bulk
 from tokenglass.kernels.source.rowwise import rows_of
-from tokenglass.kernels.source.vectors import PANEL, Vectors
+from tokenglass.kernels.source.vectors import LANES, PANEL, Vectors
+
+WORTH_SPREADING = 12  # rows
 
 
 def _emit_line(b: Any, x: Any, line: Any) -> None:
@@ -61,13 +64,37 @@ def quantise(
     return 0
 
 
+def _bulk(kind: str) -> Any:
+    """AVX2's tiles are too short to pay for unpacking narrow codes, so many rows share one unpacking of each panel."""
+    if LANES != 8 or BLOCKS[kind].bits == 8:
+        return no_bulk
+    spread_group, product = spread(kind), spread_tile(kind)
+
+    @inner
+    def bulk(
+        scratch: Floats, rows: int, panels: int, x: Floats, x_stride: int, w: Bytes, w_stride: int,
+        y: Floats, y_stride: int, depth: int,
+    ) -> int:  # fmt: skip
+        if rows < WORTH_SPREADING:
+            return 0
+        rows -= rows % SPREAD_ROWS
+        for p in range(panels):
+            for group in range(depth // GROUP):
+                spread_group(w + p * w_stride, group, scratch + group * SPREAD * PANEL)
+            for r in range(0, rows, SPREAD_ROWS):
+                product(x + r * x_stride, x_stride, scratch, 0, y + (r * y_stride + p * PANEL), y_stride, depth)
+        return rows
+
+    return bulk
+
+
 def _define(kind: str) -> None:
     block, spread_group = BLOCKS[kind], spread(kind)
     weights, size, zero, word_count, half_count = block.weights, block.bytes, block.zero, block.words, block.halves
     words_at, halves_at = (0, 4 * word_count) if block.halves_last else (2 * half_count, 0)
     sign_bit, scattered_fifths = 128 if block.bits == 8 else 0, block.bits == 5 and weights == GROUP
     product = block_tile(kind)
-    define_linear(kind, product, product, BLOCK_ROWS, 1)
+    define_linear(kind, product, product, BLOCK_ROWS, 1, _bulk(kind))
 
     @export(f"look_up_{kind}")
     def look_up(job: int, scratch: Floats, index: Ints, y: Floats, y_stride: int, w: Bytes, depth: int) -> int:

@@ -1,11 +1,11 @@
 """Kernels that treat each row by itself. `count[0]` rows are in use, and strides count floats."""
 
 from collections.abc import Callable
-from typing import Any
 
 from tokenglass.kernels.layout import CHAINS, SMALL_JOB_ROWS
 from tokenglass.kernels.source.arithmetic import exp, f32, round_up, total
-from tokenglass.kernels.source.language import Floats, Ints, export, float_from_bits, fma, inner, square_root
+from tokenglass.kernels.source.lanes import Lanes, each_value
+from tokenglass.kernels.source.language import Floats, Ints, export, float_from_bits, inner, square_root
 
 
 @inner
@@ -57,27 +57,29 @@ def scale(job: int, scratch: Floats, count: Ints, x: Floats, x_stride: int, widt
     return 0
 
 
-@inner
-def silu(x: Any) -> Any:
-    return x / (f32(1) + exp(-x))
+def silu(x: Lanes) -> Lanes:
+    return x / (exp(-x) + 1)
 
 
-@inner
-def gelu(x: Any) -> Any:
+def gelu(x: Lanes) -> Lanes:
     """The tanh form, through (1 + tanh u) / 2 = 1 / (1 + exp(-2u))."""
-    return x / (f32(1) + exp(x * fma(x * x, f32(-0.0713548162726), f32(-1.5957691216057))))
+    return x / (exp(x * (x * x).fma(-0.0713548162726, -1.5957691216057)) + 1)
 
 
-def _define(name: str, function: Callable[[Any], Any]) -> None:
+def _define(name: str, function: Callable[[Lanes], Lanes]) -> None:
+    alone, times = each_value(function), each_value(lambda x, factor: function(x) * factor)
+
     @export(name)
     def activate(
         job: int, scratch: Floats, count: Ints, x: Floats, x_stride: int, up: Floats, width: int, gated: int
     ) -> int:
         """x = function(x), times `up` if gated."""
         for r in rows_of(job, count):
-            row, factor = x + r * x_stride, up + r * x_stride
-            for j in range(width):
-                row[j] = function(row[j]) * (factor[j] if gated else f32(1))
+            row = x + r * x_stride
+            if gated:
+                times(width, row, row, up + r * x_stride)
+            else:
+                alone(width, row, row)
         return 0
 
 

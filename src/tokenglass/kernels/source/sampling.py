@@ -1,33 +1,35 @@
 """The sampler's float64 arithmetic. Its sums run in ascending index."""
 
 from tokenglass.kernels.elementary import EXP_FLOOR, EXP_TERMS, LN2_HIGH, LN2_LOW, LOG2_E
-from tokenglass.kernels.source.language import Doubles, double_bits, double_from_bits, export, inner
+from tokenglass.kernels.source.lanes import Lanes, each_value
+from tokenglass.kernels.source.language import Doubles, Ints, double_bits, double_from_bits, export
 
 ROUNDER = 1.5 * 2**52  # adding it leaves the nearest integer in a double's low bits
-BLOCK = 128  # short enough for the CPU to add up one block while it works out the next
-T13, T12, T11, T10, T9, T8, T7, T6, T5, T4, T3, T2, T1, T0 = EXP_TERMS
+BLOCK = 32  # short enough for the CPU to add up one block while it works out the next
+SKIM = 128  # scores that are passed over together when none of them is among the best
 
 
-@inner
-def exp(x: float) -> float:
+def exp(x: Lanes) -> Lanes:
     """For x <= 0."""
     rounded = x * LOG2_E + ROUNDER
     n = rounded - ROUNDER
     r = x - n * LN2_HIGH - n * LN2_LOW
-    p = ((((((T13 * r + T12) * r + T11) * r + T10) * r + T9) * r + T8) * r + T7) * r + T6
-    p = (((((p * r + T5) * r + T4) * r + T3) * r + T2) * r + T1) * r + T0
-    result: float = p * double_from_bits((double_bits(rounded) + 1023) << 52)
-    return 0.0 if x < EXP_FLOOR else result
+    p = r * EXP_TERMS[0] + EXP_TERMS[1]
+    for term in EXP_TERMS[2:]:
+        p = p * r + term
+    return (p * rounded.power_of_two()).unless(x, "<", EXP_FLOOR, 0)
+
+
+weigh, divide = each_value(lambda x, top: exp(x - top)), each_value(lambda x, whole: x / whole)
 
 
 @export("weigh_scores")
 def weigh_scores(x: Doubles, count: int, best: int, y: Doubles) -> int:
     """y = exp(x - best). Returns the bits of their total."""
-    top, total = double_from_bits(best), 0.0
+    total = 0.0
     for first in range(0, count, BLOCK):
-        block, out, size = x + first, y + first, min(BLOCK, count - first)
-        for j in range(size):
-            out[j] = exp(block[j] - top)
+        out, size = y + first, min(BLOCK, count - first)
+        weigh(size, out, x + first, double_from_bits(best))
         for j in range(size):
             total += out[j]
     return int(double_bits(total))
@@ -36,8 +38,31 @@ def weigh_scores(x: Doubles, count: int, best: int, y: Doubles) -> int:
 @export("running_totals")
 def running_totals(x: Doubles, count: int, divisor: int, y: Doubles) -> int:
     """y[j] = x[0] / divisor + ... + x[j] / divisor."""
-    so_far, whole = 0.0, double_from_bits(divisor)
-    for j in range(count):
-        so_far += x[j] / whole
-        y[j] = so_far
+    so_far = 0.0
+    for first in range(0, count, BLOCK):
+        out, size = y + first, min(BLOCK, count - first)
+        divide(size, out, x + first, double_from_bits(divisor))
+        for j in range(size):
+            so_far += out[j]
+            out[j] = so_far
+    return 0
+
+
+@export("best_places")
+def best_places(x: Doubles, count: int, wanted: int, places: Ints) -> int:
+    """The places of the `wanted` highest of x, best to worst. Of equal ones, the earlier comes ahead."""
+    held, floor = 0, 0.0
+    for first in range(0, count, SKIM):
+        block, size, above = x + first, min(SKIM, count - first), 0
+        for j in range(size):
+            above += block[j] > floor
+        for j in range(size if above or held < wanted else 0):
+            if held < wanted or block[j] > floor:
+                held = min(held + 1, wanted)
+                at = held - 1
+                while at and x[places[at - 1]] < block[j]:
+                    places[at] = places[at - 1]
+                    at -= 1
+                places[at] = first + j
+                floor = x[places[held - 1]]
     return 0

@@ -20,7 +20,9 @@ ROWS = target().tile_rows
 AHEAD = 1024  # bytes between a weight being asked for and being used
 
 
-def _emit(builder: Any, kind: str, rows: int, panels: int, link: int | None, arguments: tuple[Any, ...]) -> None:
+def _emit(
+    builder: Any, kind: str, rows: int, panels: int, link: int | None, scattered: bool, arguments: tuple[Any, ...]
+) -> None:
     x, x_stride, w, w_stride, y, y_stride, depth = arguments
     v, step = Vectors(builder), PANEL * FLOAT_BYTES[kind]
     outputs = [v.at(y, (4 * r, y_stride), (n, 4 * LANES)) for r in range(rows) for n in range(2 * panels)]
@@ -35,7 +37,7 @@ def _emit(builder: Any, kind: str, rows: int, panels: int, link: int | None, arg
                 here = v.at(w, (panel, w_stride), (loop.index, step))
                 weights += v.load_panel(kind, here)
                 for line in range(0, step, 64):
-                    v.prefetch(v.at(here, (1, AHEAD + line)))
+                    v.prefetch(v.at(here, (1, w_stride if scattered else AHEAD), (1, line)))
             for r in range(rows):
                 value = v.splat(v.load(v.at(x, (4 * r, x_stride), (loop.index, 4)), f32))
                 for weight, total in zip(weights, sums[r * len(weights) :], strict=False):
@@ -72,13 +74,14 @@ def by_rows(most_rows: int, emit_rows: Callable[[Any, int, tuple[Any, ...]], Non
     return instruction(types.void, emit)
 
 
-def tile(kind: str, panels: int = 1, most_rows: int = ROWS, *, link: int | None = LINK) -> Any:
+def tile(kind: str, panels: int = 1, most_rows: int = ROWS, *, link: int | None = LINK, scattered: bool = False) -> Any:
     """`tile(rows, x, x_stride, w, w_stride, y, y_stride, depth)`: y[rows, panels] = x[rows, depth] @ w.
 
     `w` is [panels][depth][PANEL], with `w_stride` bytes between panels; the other strides count floats.
     With no `link` there is one unbroken chain, which goes on from the value in y.
+    If `scattered`, `w_stride` leads from the one panel to another that will be wanted soon.
     """
-    return by_rows(most_rows, lambda builder, rows, arguments: _emit(builder, kind, rows, panels, link, arguments))
+    return by_rows(most_rows, lambda b, rows, arguments: _emit(b, kind, rows, panels, link, scattered, arguments))
 
 
 def widen(kind: str) -> Any:

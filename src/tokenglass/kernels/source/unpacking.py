@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tokenglass.kernels.blocks import BLOCKS, GROUP
+from tokenglass.kernels.blocks import BLOCKS, GROUP, SPREAD
 from tokenglass.kernels.source.language import i32, i64
-from tokenglass.kernels.source.vectors import FLOATS, LANES, PANEL, Vectors, each
+from tokenglass.kernels.source.vectors import FLOATS, LANES, PANEL, WORDS, Vectors, each
 
 EACH_BYTE = 0x01010101
 
@@ -99,3 +99,14 @@ def _six(r: Reader) -> Unpacked:
 def unpack(v: Vectors, kind: str, w: Any, group: Any, half: int) -> Unpacked:
     """Group number `group` of one half of the panel at `w`."""
     return {"Q4_K": _k, "Q5_K": _k, "Q6_K": _six}.get(kind, _small)(Reader(v, kind, w, group, half))
+
+
+def read_spread(v: Vectors, kind: str, w: Any, group: Any, half: int) -> Unpacked:
+    """The same, from a panel that has been spread out as [groups][SPREAD][PANEL]."""
+    block = BLOCKS[kind]
+
+    def entry(n: int, of: Any = WORDS) -> Any:
+        return v.load(v.at(w, (group, 4 * SPREAD * PANEL), (n, 4 * PANEL), (half, 4 * LANES)), of)
+
+    scales = [entry(8 + piece, FLOATS) for piece in range(2 if kind == "Q6_K" else 1)]
+    return Unpacked(entry, scales, None if block.zero else entry(10, FLOATS))
