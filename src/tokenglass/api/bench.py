@@ -1,11 +1,15 @@
 """How fast a model runs here, end to end, beside what the machine can do at best."""
 
+import random
 import statistics
+from collections import Counter
 from dataclasses import dataclass
+from typing import Self
 
 from tokenglass.api.model import Model
 from tokenglass.errors import InputError
 from tokenglass.kernels import limits, machine
+from tokenglass.kernels.blocks import FLOAT_BYTES
 from tokenglass.kernels.target import target
 from tokenglass.models.transformer import Transformer
 from tokenglass.runs.file import to_json
@@ -20,10 +24,12 @@ class Bench:
     cpu: str
     kernels: str
     threads: int
+    depth: int  # tokens already in the cache
     prompt_tokens: int
     prompt_tokens_per_second: float
     prompt_gflops: float
-    peak_gflops: float
+    peak_gflops: float  # in float32
+    prompt_share_of_peak: float  # each product against the peak for its type, integer or float
     generated_tokens: int
     generated_tokens_per_second: float
     generation_gb_per_second: float
@@ -31,50 +37,87 @@ class Bench:
     digest: str  # of the generation: the same on every machine
 
 
-def _run(model: Model, prompt_tokens: int, steps: int) -> Run:
+@dataclass(frozen=True)
+class Work:
+    """The least that one token needs."""
+
+    operations: Counter[str]  # in a prompt, by the type of the weights; a multiply-add is two
+    bytes_read: int  # in generation
+
+    @classmethod
+    def of(cls, network: Transformer, position: int) -> Self:
+        """The last layer of a prompt ends at the cache, so what follows there is not counted."""
+        a, matrices = network.architecture, network.weights.matrices
+        in_layers = {key: matrix for key, matrix in matrices.items() if key[1] is not None}
+        seen = sum(min(position, window or position) for window in a.windows)
+        operations = Counter({"float32": 4 * seen * a.heads * a.head_size})
+        for (role, layer), matrix in in_layers.items():
+            if layer != a.layers - 1 or role in ("query", "key", "value"):
+                operations["float32" if matrix.kind in FLOAT_BYTES else matrix.kind] += (
+                    2 * matrix.outputs * matrix.depth
+                )
+        cached = 2 * seen * a.key_heads * a.head_size * FLOAT_BYTES[network.page_shape.kind]
+        return cls(operations, cached + sum(len(m.data) for m in (*in_layers.values(), matrices["head", None])))
+
+    def seconds_at_peak(self, threads: int) -> float:
+        return sum(count / limits.multiply_add_peak(threads, kind) for kind, count in self.operations.items())
+
+
+def memory_bandwidth(threads: int) -> float:
+    return limits.read_bandwidth(threads, min(BANDWIDTH_BLOCK, machine.available_memory() // 2))
+
+
+def _opening(model: Model, tokens: int) -> list[int]:
+    return [int(model.token_ids[n * 7919 % len(model.token_ids)]) for n in range(1, tokens + 1)]
+
+
+def _run(model: Model, ids: list[int], steps: int) -> Run:
     """Sampled at temperature 0.8 from the whole vocabulary, recorded, and written out."""
-    ids = model.token_ids[[n * 7919 % len(model.token_ids) for n in range(1, prompt_tokens + 1)]].tolist()
     run = model.complete(ids, max_tokens=steps, temperature=0.8, top_k=0, top_p=1, seed=1, ignore_eos=True)
     to_json(run)
     return run
 
 
-def prompt_speed(model: Model, tokens: int) -> float:
-    run = _run(model, tokens, 1)
-    return (tokens - run.usage.cached_tokens) / run.timing.prompt_seconds
+def prompt_speed(model: Model, tokens: int, depth: int = 0) -> float:
+    """The prefix cache must hold `depth` tokens from an earlier call, or they are timed too."""
+    run = _run(model, _opening(model, depth) + random.choices(model.token_ids.tolist(), k=tokens), 1)
+    return (run.usage.prompt_tokens - run.usage.cached_tokens) / run.timing.prompt_seconds
 
 
-def generation_speed(model: Model, tokens: int) -> tuple[float, str]:
-    run = _run(model, 1, tokens)
+def generation_speed(model: Model, tokens: int, depth: int = 0) -> tuple[float, str]:
+    run = _run(model, _opening(model, depth + 1), tokens)
     return len(run.steps) / (run.timing.prompt_seconds + run.timing.generation_seconds), run.digest
 
 
-def bench(model: Model, prompt_tokens: int, generated_tokens: int, repeats: int) -> Bench:
-    """Medians over `repeats`. Load the model with no prefix cache, or repeats of the prompt will be short."""
+def bench(model: Model, prompt_tokens: int, generated_tokens: int, repeats: int, depth: int = 0) -> Bench:
+    """Medians over `repeats`. Load the model without speculation, and with a prefix cache that can hold `depth`."""
     network = model.engine.network
     if not isinstance(network, Transformer):
-        raise InputError("A table model has no speed worth measuring. Give a transformer.")
-    if min(prompt_tokens, generated_tokens, repeats) < 1 or max(prompt_tokens, generated_tokens) > model.context:
-        raise InputError(f"Give one repeat or more, and token counts from 1 to the context of {model.context:,}.")
-    _run(model, min(prompt_tokens, 32), 1)
-    prompt = statistics.median(prompt_speed(model, prompt_tokens) for _ in range(repeats))
-    speeds, digests = zip(*(generation_speed(model, generated_tokens) for _ in range(repeats)), strict=True)
-    generation, threads, matrices = statistics.median(speeds), network.team.threads, network.weights.matrices
-    in_layers = [matrix for (_, layer), matrix in matrices.items() if layer is not None]
-    streamed = sum(len(matrix.data) for matrix in (*in_layers, matrices["head", None]))
-    block = min(BANDWIDTH_BLOCK, machine.available_memory() // 2)
+        raise InputError("This kind of model has no speed worth measuring. Give a transformer.")
+    longest = depth + max(prompt_tokens, generated_tokens)
+    if min(prompt_tokens, generated_tokens, repeats, depth + 1) < 1 or longest > model.context:
+        raise InputError(
+            f"Give a repeat or more, and token counts from 1 that fit, with the depth, in {model.context:,} positions."
+        )
+    prompt_speed(model, min(prompt_tokens, 32), depth)
+    prompt = statistics.median(prompt_speed(model, prompt_tokens, depth) for _ in range(repeats))
+    speeds, digests = zip(*(generation_speed(model, generated_tokens, depth) for _ in range(repeats)), strict=True)
+    generation, threads = statistics.median(speeds), network.team.threads
+    reading, writing = (Work.of(network, depth + tokens // 2) for tokens in (prompt_tokens, generated_tokens))
     return Bench(
         model=model.identity.name,
         cpu=machine.cpu_name(),
         kernels=target().path,
         threads=threads,
+        depth=depth,
         prompt_tokens=prompt_tokens,
         prompt_tokens_per_second=prompt,
-        prompt_gflops=prompt * sum(2 * matrix.outputs * matrix.depth for matrix in in_layers) / 1e9,
+        prompt_gflops=prompt * reading.operations.total() / 1e9,
         peak_gflops=limits.multiply_add_peak(threads) / 1e9,
+        prompt_share_of_peak=prompt * reading.seconds_at_peak(threads),
         generated_tokens=generated_tokens,
         generated_tokens_per_second=generation,
-        generation_gb_per_second=generation * streamed / 1e9,
-        memory_gb_per_second=limits.read_bandwidth(threads, block) / 1e9,
+        generation_gb_per_second=generation * writing.bytes_read / 1e9,
+        memory_gb_per_second=memory_bandwidth(threads) / 1e9,
         digest=digests[0],
     )

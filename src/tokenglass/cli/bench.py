@@ -18,6 +18,7 @@ def bench(
     choice: options.ModelChoice,
     prompt_tokens: Annotated[int, Option(help="Length of the prompt.")] = 512,
     generated_tokens: Annotated[int, Option(help="Tokens to generate.")] = 128,
+    depth: Annotated[int, Option(help="Measure after this many tokens of context.")] = 0,
     repeats: Annotated[int, Option(help="Report the median of this many.")] = 3,
     as_json: options.JsonOption = False,
 ) -> None:
@@ -28,16 +29,19 @@ def bench(
       tokenglass bench -m HuggingFaceTB/SmolLM2-135M-Instruct --threads 2
     """
     from tokenglass.api.bench import bench as measure
+    from tokenglass.engine.cache import UNLIMITED
 
-    b = measure(choice.load(prefix_cache_bytes=0), prompt_tokens, generated_tokens, repeats)
+    model = choice.load(prefix_cache_bytes=UNLIMITED if depth else 0, speculate=False)
+    b = measure(model, prompt_tokens, generated_tokens, repeats, depth)
     if as_json:
         write_json(asdict(b))
         return
     print(
-        f"{harmless(b.model)} on {b.cpu}, {b.kernels} kernels, {b.threads} threads\n"
+        f"{harmless(b.model)} on {b.cpu}, {b.kernels} kernels, {b.threads} threads, depth {b.depth}\n"
         f"prompt      {b.prompt_tokens:5} tokens {b.prompt_tokens_per_second:8.1f} tokens/s"
-        f" {b.prompt_gflops:7.1f} GFLOP/s; float32 multiply-add peak {b.peak_gflops:.1f}\n"
+        f" {b.prompt_gflops:7.1f} G operations/s, {b.prompt_share_of_peak:.0%} of the multiply-add peak\n"
         f"generation  {b.generated_tokens:5} tokens {b.generated_tokens_per_second:8.1f} tokens/s"
-        f" {b.generation_gb_per_second:7.1f} GB/s;    memory bandwidth {b.memory_gb_per_second:.1f}\n"
+        f" {b.generation_gb_per_second:7.1f} GB/s, {b.generation_gb_per_second / b.memory_gb_per_second:.0%}"
+        f" of the memory's {b.memory_gb_per_second:.1f}\n"
         f"digest      {b.digest[:16]}"
     )
