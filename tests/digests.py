@@ -1,31 +1,13 @@
-"""The tiny models whose digests pin the numerics. Run as a script, it prints the digest for each folder given."""
+"""How a model of `pinned` is run. Run as a script, which needs no torch, it prints the digest for each folder given."""
 
 import json
 import sys
-from functools import partial
 from pathlib import Path
 
-import families
 import tiny
 
 import tokenglass as tg
 
-FLOAT_MODELS = {
-    "llama-bfloat16": tiny.llama,
-    "llama-float16": lambda f: tiny.llama(
-        f, dtype="float16", attention_bias=True, mlp_bias=True, rope_scaling=families.LLAMA3
-    ),
-    "llama-float32": lambda f: tiny.llama(f, dtype="float32", tie_word_embeddings=False),
-    "gpt2-float32": tiny.gpt2,
-}
-MODELS = FLOAT_MODELS | {
-    **{f"family-{kind}": partial(families.family, kind) for kind in families.FAMILIES},
-    **{f"blocks-{kind}": partial(families.quantised, kind=kind) for kind in families.KINDS},
-    "at-load-q8": lambda f: tiny.llama(f, hidden_size=96, intermediate_size=64, head_dim=16),
-    "at-load-q4": lambda f: tiny.gpt2(f, n_embd=96),
-    "cache-float16": tiny.llama,
-    "adapter": tiny.with_adapter,
-}
 PINNED = json.loads((Path(__file__).parent / "samples/digests.json").read_text())
 PROMPT = [n * 37 % tiny.TOKENS for n in range(75)]
 SETTINGS = {
@@ -59,5 +41,9 @@ def fingerprint(run):
     return f"{run.digest[:32]} {run.steps[-1].logprob.hex()} {run.steps[-1].interval[1].hex()}"
 
 
+def fingerprints(paths):
+    return {Path(path).name: fingerprint(load(path).complete(PROMPT, **SETTINGS)) for path in paths}
+
+
 if __name__ == "__main__":
-    print(json.dumps({Path(f).name: fingerprint(load(f).complete(PROMPT, **SETTINGS)) for f in sys.argv[1:]}))
+    print(json.dumps(fingerprints(sys.argv[1:])))

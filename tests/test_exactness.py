@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import digests
 import numpy as np
+import pinned
 import pytest
 import tiny
 import xxhash
@@ -23,7 +24,7 @@ from tokenglass.kernels.target import target
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
     root = tmp_path_factory.mktemp("pinned")
-    return {name: make(root / name) for name, make in digests.MODELS.items()}
+    return {name: make(root / name) for name, make in pinned.MODELS.items()}
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +37,7 @@ def pages_full_of_nan(monkeypatch):
     monkeypatch.setattr(cache, "Page", Poisoned)
 
 
-every_model = pytest.mark.parametrize("name", digests.MODELS)
+every_model = pytest.mark.parametrize("name", pinned.MODELS)
 
 
 @every_model

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-import digests
+import pinned
 import pytest
 import reference
 import tiny
@@ -15,7 +15,7 @@ from tokenglass.kernels.batch import Feed
 from tokenglass.kernels.pages import Page
 
 IDS = [n * 101 % tiny.TOKENS for n in range(48)]
-VARIANTS = digests.FLOAT_MODELS | {
+VARIANTS = pinned.FLOAT_MODELS | {
     "linear-scaling": lambda f: tiny.llama(f, rope_scaling={"type": "linear", "factor": 3}),
     "one-key-head": lambda f: tiny.llama(f, num_key_value_heads=1, rope_theta=250000, rms_norm_eps=0.1),
     "gpt2-unscaled": lambda f: tiny.gpt2(f, dtype="bfloat16", scale_attn_weights=False),

@@ -1,0 +1,62 @@
+#!/usr/bin/env bash
+# Check that the NEON kernels give the pinned digests, with an aarch64 Python under qemu-user.
+#
+#     scripts/check_arm.sh [FOLDER]
+#
+# Needs x86-64 Debian 12 and the environment that `python3 bootstrap.py test` makes. It installs nothing: packages are
+# unpacked into FOLDER (by default .arm). Most of its time goes to compiling the kernels under emulation.
+set -euo pipefail
+project=$(cd "$(dirname "$0")/.." && pwd)
+python=${PYTHON:-$project/.venv/bin/python}
+mkdir -p "${1:-.arm}" && cd "${1:-.arm}"
+
+unpack() {  # architecture, then packages; with their dependencies
+    local state=$PWD/apt-$1
+    mkdir -p "$state"/{lists/partial,archives/partial} && : > "$state/status"
+    local apt=(apt-get -qq -o "APT::Architecture=$1" -o "APT::Architectures=$1" -o "Dir::State=$state"
+        -o "Dir::State::status=$state/status" -o "Dir::Cache=$state" -o "Dir::Cache::archives=$state/archives"
+        -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)")
+    "${apt[@]}" update
+    "${apt[@]}" install --download-only --no-install-recommends -y "${@:2}"
+    for package in "$state"/archives/*.deb; do dpkg-deb -x "$package" "$1"; done
+}
+
+if [ ! -e ready ]; then
+    unpack amd64 qemu-user-static
+    unpack arm64 python3.11 libstdc++6 libgomp1
+    "$python" -m pip install --quiet --upgrade --target wheels --only-binary :all: --python-version 3.11 \
+        --platform=manylinux_2_{17,26,27,28,31,34}_aarch64 --platform=manylinux2014_aarch64 "$project"
+    rm -r wheels/tokenglass*
+    touch ready
+fi
+
+# The emulated Python starts the compiler as a child, so it has to believe that it is this wrapper.
+cat > python <<WRAPPER
+#!/bin/sh
+exec "$PWD/amd64/usr/bin/qemu-aarch64-static" -cpu neoverse-n1 -L "$PWD/arm64" -0 "$PWD/python" \\
+    "$PWD/arm64/usr/bin/python3.11" "\$@"
+WRAPPER
+chmod +x python
+
+rm -rf models
+PYTHONPATH=$project/src:$project/tests "$python" -c '
+import pathlib, pinned
+for name, make in pinned.MODELS.items():
+    print(make(pathlib.Path("models", name).absolute()))' > models.txt
+mapfile -t models < models.txt
+
+for features in +neon,+dotprod,+fullfp16 +neon; do
+    cpu=$([ "$features" = +neon ] && echo cortex-a72 || echo neoverse-n1)
+    PYTHONHOME=$PWD/arm64/usr PYTHONPATH=$project/src:$project/tests:$PWD/wheels TOKENGLASS_CACHE=$PWD/cache \
+        NUMBA_CPU_NAME=$cpu NUMBA_CPU_FEATURES=$features ./python - "${models[@]}" <<'CHECK'
+import platform, sys
+import digests
+from tokenglass.kernels.target import target
+
+assert (platform.machine(), target().path) == ("aarch64", "NEON")
+found = digests.fingerprints(sys.argv[1:])
+wrong = [name for name, pinned in digests.PINNED.items() if found[name] != pinned]
+print(f"{target().cpu} {target().features}: {len(found) - len(wrong)} of {len(found)} digests match", *wrong)
+sys.exit(bool(wrong))
+CHECK
+done

@@ -1,0 +1,23 @@
+"""The tiny models whose digests pin the numerics."""
+
+from functools import partial
+
+import families
+import tiny
+
+FLOAT_MODELS = {
+    "llama-bfloat16": tiny.llama,
+    "llama-float16": lambda f: tiny.llama(
+        f, dtype="float16", attention_bias=True, mlp_bias=True, rope_scaling=families.LLAMA3
+    ),
+    "llama-float32": lambda f: tiny.llama(f, dtype="float32", tie_word_embeddings=False),
+    "gpt2-float32": tiny.gpt2,
+}
+MODELS = FLOAT_MODELS | {
+    **{f"family-{kind}": partial(families.family, kind) for kind in families.FAMILIES},
+    **{f"blocks-{kind}": partial(families.quantised, kind=kind) for kind in families.KINDS},
+    "at-load-q8": lambda f: tiny.llama(f, hidden_size=96, intermediate_size=64, head_dim=16),
+    "at-load-q4": lambda f: tiny.gpt2(f, n_embd=96),
+    "cache-float16": tiny.llama,
+    "adapter": tiny.with_adapter,
+}
