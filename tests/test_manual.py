@@ -11,7 +11,7 @@ import pytest
 import typer
 
 import tokenglass as tg
-from tokenglass.cli.main import app
+from tokenglass.cli.main import application
 
 ROOT = Path(__file__).parents[1]
 MANUAL = sorted((ROOT / "docs").glob("*.md"))
@@ -98,7 +98,7 @@ def unknown_names(source):
 
 @pytest.fixture(scope="module")
 def command_line():
-    return typer.main.get_command(app)
+    return typer.main.get_command(application())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

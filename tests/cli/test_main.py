@@ -10,11 +10,11 @@ import pytest
 import typer
 
 import tokenglass as tg
-from tokenglass.cli.main import app
+from tokenglass.cli.main import application
 
 ROOT = Path(__file__).parents[2]
 PAINT = ROOT / "examples" / "paint.json"
-TOP = typer.main.get_command(app)
+TOP = typer.main.get_command(application())
 
 
 def walk(command, path=()):

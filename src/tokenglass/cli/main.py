@@ -1,9 +1,11 @@
 """The `tokenglass` command. Exit status: 0 on success, 1 when a check or a run fails, 2 for bad input."""
 
+import gc
 import io
 import logging
 import os
 import sys
+from collections.abc import Iterable
 from importlib import import_module
 from typing import Annotated, NoReturn
 
@@ -19,17 +21,7 @@ COMMANDS = (
     *("notes", "bill", "sample", "eval", "train", "models", "bench"),
 )
 
-app = typer.Typer(
-    rich_markup_mode=None,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for name in COMMANDS:
-    app.add_typer(import_module(f"tokenglass.cli.{name}").app)
 
-
-@app.callback(invoke_without_command=True)
 def tokenglass(
     context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
 ) -> None:
@@ -46,6 +38,19 @@ def tokenglass(
         raise typer.Exit
 
 
+def application(commands: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        rich_markup_mode=None,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback(invoke_without_command=True)(tokenglass)
+    for name in commands:
+        app.add_typer(import_module(f"tokenglass.cli.{name}").app)
+    return app
+
+
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         tell(record.getMessage())
@@ -56,6 +61,7 @@ def invoke(arguments: list[str]) -> int:
     handler = _Notices()
     log.addHandler(handler)
     try:
+        app = application(set(arguments[:1]) & set(COMMANDS) or COMMANDS)  # each command takes time to set up
         status = app(arguments, prog_name="tokenglass", standalone_mode=False)
         sys.stdout.flush()
         return int(status or 0)
@@ -87,4 +93,5 @@ def main() -> NoReturn:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace", encoding=None if stream.isatty() else "utf-8")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle pool would take CPU at start; BLAS is never used
+    gc.set_threshold(20_000)  # at the usual 700, collecting takes a tenth of the imports' time
     sys.exit(invoke(sys.argv[1:]))
