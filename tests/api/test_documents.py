@@ -76,3 +76,11 @@ def test_why_checks_a_passage_against_its_own_lines(cli, folder, llama_folder):
     for old, new, stale in [("interest", "note", []), ("200", "250", ["external_data"])]:
         file.write_bytes(file.read_bytes().replace(old.encode(), new.encode(), 1))
         assert [change["location"] for change in json.loads(cli("why", *ids, "--json")[1])["changed"]] == stale
+
+
+def test_documents_that_just_fit_are_sent_whole(cli, llama_folder, tmp_path):
+    (document := tmp_path / "limits.txt").write_text("The hotel limit is 200.\n\n" * 8)
+    words = ["run", "Hotel limit?", "--doc", document, "-m", llama_folder, "--max-tokens", 50, "--json"]
+    roomy = json.loads(cli(*words)[1])["prompt"]
+    assert json.loads(cli(*words, "--context", len(roomy["ids"]))[1])["prompt"] == roomy
+    assert json.loads(cli(*words, "--context", len(roomy["ids"]) - 1)[1])["prompt"]["left_out"]

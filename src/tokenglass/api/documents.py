@@ -83,9 +83,10 @@ def read_documents(paths: Sequence[str | os.PathLike[str]]) -> list[Document]:
 
 
 def fit_documents(model: "Model", request: Request, settings: Mapping[str, Any]) -> Request:
-    """The request as it is if its documents leave room for an answer, or else with their best passages."""
+    """The request as it is if it fits the context, or else with the best passages that leave room for an answer."""
     from tokenglass.context.assembly import assemble
-    from tokenglass.context.retrieval.passages import choose_documents, describe
+    from tokenglass.context.layout import as_sent
+    from tokenglass.context.retrieval.passages import choose_documents, describe, fits
 
     def length(request: Request) -> int:
         return len(assemble(request, model.tokenizer).prompt.ids)
@@ -99,6 +100,8 @@ def fit_documents(model: "Model", request: Request, settings: Mapping[str, Any])
     context, bare = resolved.context, length(replace(request, documents=()))
     if bare >= context:
         return request  # to be refused as any prompt that is too long
+    if fits(as_sent(request.documents), 2 * context, count) and length(request) <= context:
+        return request
     most = context - min(resolved.max_tokens or min(RESERVE, context // 8), (context - bare) // 2)
     asked = [m["content"] for m in request.messages or () if m["role"] == "user"]
     question, room = asked[-1] if asked else request.text or "", most - bare

@@ -27,7 +27,7 @@ class Selection:
     left_out: tuple[Withheld, ...] = ()
 
 
-def _fits(text: str, room: int, count: Count) -> bool:
+def fits(text: str, room: int, count: Count) -> bool:
     """Megabytes need not be counted to the end to know that they are too many."""
     length = 8 * max(room, 1)
     while count(text[:length]) <= room:
@@ -72,7 +72,7 @@ def _left_out(document: Document, judged: Sequence[tuple[Document, str | None]])
 def choose_documents(documents: Sequence[Document], question: str, room: int, count: Count) -> Selection:
     """`room` is in tokens, headings included. What is sent keeps the order of the files."""
     whole = as_sent(documents)
-    if not documents or _fits(whole, room, count):
+    if not documents or fits(whole, room, count):
         return Selection(tuple(documents))
     size = _size(whole, room, count)
     cuts = [list(cut(document, size)) for document in documents]
