@@ -1,6 +1,7 @@
 import json
 import math
 import shutil
+import signal
 import subprocess
 import sys
 from collections import Counter
@@ -164,7 +165,7 @@ def test_counting_needs_no_extra_and_the_transformer_says_how_to_get_it(write, t
     arguments = [sys.executable, "-c", code, write(FACTS), "bpe", "ngram", "transformer"]
     done = subprocess.run(arguments, capture_output=True, encoding="utf-8", check=True)
     assert done.stdout.endswith("[0, 0, 2]\n")
-    assert "pip install 'tokenglass[train]'" in done.stderr
+    assert "pip install '.[train]'" in done.stderr
 
 
 def test_the_sample_of_format_1_gives_the_same_bits():
@@ -195,3 +196,12 @@ def test_keys_out_of_order_are_refused(tmp_path):
     write_levels(folder / "model.safetensors", [first, Level(second.keys[::-1], second.counts), third])
     with pytest.raises(tg.ModelError, match="2-grams are out of order"):
         tg.load(folder)
+
+
+def test_ctrl_c_while_a_model_is_replaced_leaves_the_new_one(counts, monkeypatch):
+    folder, replace = counts(), Path.replace
+    monkeypatch.setattr(Path, "replace", lambda *paths: signal.raise_signal(signal.SIGINT) or replace(*paths))
+    with pytest.raises(KeyboardInterrupt):
+        counts("one two three .\n" * 50, force=True)
+    monkeypatch.setattr(Path, "replace", replace)
+    assert tg.load(folder).complete("one two", max_tokens=1, temperature=0).text.strip() == "three"

@@ -80,10 +80,15 @@ class Conversation:
         saved = shelf.read_conversation(name)
         if "name" in changes:
             raise InputError("A resumed conversation keeps its name. To rename it, use save(name).")
-        before = {"system": saved.system, "notes": saved.notes, "overflow": saved.policy, "reserve": saved.reserve}
+        before: dict[str, Any] = {
+            "system": saved.system,
+            "notes": saved.notes,
+            "overflow": saved.policy,
+            "reserve": saved.reserve,
+        }
         before |= {"template_variables": saved.template_variables, **checked(saved.settings)}
         before |= {} if "documents" in changes else {"documents": sources_of(saved)}
-        self = cls(model or model_of(saved), **before | changes)  # type: ignore[arg-type]
+        self = cls(model or model_of(saved), **before | changes)
         if self.saved.model != saved.model:
             announce(f"{name} was held with {saved.model}, and goes on with {self.saved.model}.")
         if missing := [tool for tool in saved.tools if tool not in self.saved.tools]:
@@ -168,7 +173,7 @@ class Conversation:
 
     def change(self, /, **changes: Any) -> None:
         """From now on use another `system`, `documents`, `overflow`, `reserve` or setting. None unsets one."""
-        given = {key: changes.pop(key) for key in ("system", "reserve") if key in changes}
+        given: dict[str, Any] = {key: changes.pop(key) for key in ("system", "reserve") if key in changes}
         if "overflow" in changes:
             given["policy"] = policy_named(changes.pop("overflow"))
         if has_documents := "documents" in changes:

@@ -1,16 +1,16 @@
 """Joining a Ray cluster, or starting one that stays on this machine."""
 
-import ipaddress
 import logging
 import os
 import re
 import socket
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+from tokenglass.addresses import is_loopback
 from tokenglass.errors import InputError
 from tokenglass.notices import announce
 
@@ -26,14 +26,8 @@ def import_ray() -> Any:
     try:
         import ray
     except ImportError:
-        raise InputError("This needs Ray. Install it with: pip install 'tokenglass[ray]'") from None
+        raise InputError("This needs Ray. In tokenglass's checkout, run `pip install '.[ray]'`.") from None
     return ray
-
-
-def _is_loopback(host: str | None) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address((host or "").strip("[]")).is_loopback
-    return host == "localhost"
 
 
 def _require_listener(host: str, port: int) -> None:
@@ -62,7 +56,7 @@ def cluster(address: str = LOCAL, cpus: int | None = None) -> Iterator[Any]:
         return
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, QUIET))
-        if address == LOCAL or _is_loopback(parts["host"]):
+        if address == LOCAL or is_loopback(parts["host"] or ""):
             stack.enter_context(patch.dict(os.environ, ON_LOOPBACK))
             stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))  # read at import
         own: dict[str, Any] = {}

@@ -8,8 +8,9 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from tokenglass.evals.sheet import CaseResult, Paired
-from tokenglass.explain.drawing import counted, one_line, percent, sections, table, title
+from tokenglass.explain.drawing import one_line, percent, sections, table, title
 from tokenglass.explain.phrases import quoted
+from tokenglass.text.wording import counted
 
 if TYPE_CHECKING:
     from tokenglass.evals.results import Evaluation

@@ -7,9 +7,10 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from tokenglass.evals.sheet import CUT
-from tokenglass.explain.drawing import chance, counted, one_line, percent, sections, table, title
+from tokenglass.explain.drawing import chance, one_line, percent, sections, table, title
 from tokenglass.explain.phrases import quoted
 from tokenglass.explain.report import Report
+from tokenglass.text.wording import counted
 
 SHOWN = 20
 

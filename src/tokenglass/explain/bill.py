@@ -14,11 +14,12 @@ from tokenglass.context.saved import NAME, Saved, conversations_folder, read_con
 from tokenglass.context.transcripts import read_transcript
 from tokenglass.context.workloads import as_recorded, measured, planned
 from tokenglass.errors import InputError
-from tokenglass.explain.drawing import counted, one_line, sections, table, title
+from tokenglass.explain.drawing import one_line, sections, table, title
 from tokenglass.explain.report import Report
 from tokenglass.runs.record import Request
 from tokenglass.runs.store import Store
 from tokenglass.sampling.settings import whole
+from tokenglass.text.wording import counted
 
 if TYPE_CHECKING:
     from tokenglass.explain.tokens import ModelLike

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from tokenglass.explain.drawing import counted
 from tokenglass.runs.record import Exchange, LeftOut, Reuse
+from tokenglass.text.wording import counted
 
 MOST_LEFT_OUT = 12
 UNLISTED = ("model", "stream", "stream_options", "logprobs")

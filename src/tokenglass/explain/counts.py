@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from rich.console import Group, RenderableType
 
 from tokenglass.api.model import Model
-from tokenglass.explain.drawing import counted, ending, percent, table, token_text
+from tokenglass.explain.drawing import ending, percent, table, token_text
 from tokenglass.models.ngram import Evidence, Ngram
 from tokenglass.runs.record import Piece, as_piece
+from tokenglass.text.wording import counted
 
 RULES = {
     "none": "A token's probability is its share of the times that the context was seen.",

@@ -12,7 +12,6 @@ from rich.text import Text
 from tokenglass.explain.report import bar
 from tokenglass.runs.record import Piece, piece_bytes
 from tokenglass.text.visible import harmless, visible, visible_passage
-from tokenglass.text.wording import counted as counted
 
 # Blue to orange, which stays apart for the colour-blind; black on a light ground suits dark and light terminals.
 BANDS = (

@@ -9,13 +9,14 @@ from rich.console import Group, RenderableType
 from tokenglass.api.model import Model
 from tokenglass.api.requests import Schema, as_schema
 from tokenglass.explain import asking, odds
-from tokenglass.explain.drawing import counted, ending, percent, sections, title
+from tokenglass.explain.drawing import ending, percent, sections, title
 from tokenglass.explain.naming import token_id
 from tokenglass.explain.report import Report
 from tokenglass.kernels.library import ieee_arithmetic
 from tokenglass.runs.record import Document
 from tokenglass.sampling.sampler import apply_stages
 from tokenglass.text.visible import visible
+from tokenglass.text.wording import counted
 
 if TYPE_CHECKING:
     from tokenglass.api.remote import RemoteModel

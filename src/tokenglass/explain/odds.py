@@ -8,7 +8,7 @@ import numpy as np
 from rich.table import Table
 
 from tokenglass.api.model import Model
-from tokenglass.explain.drawing import counted, percent, probability_bar, table, token_text
+from tokenglass.explain.drawing import percent, probability_bar, table, token_text
 from tokenglass.kernels import sums
 from tokenglass.models.network import Logits
 from tokenglass.runs.record import Piece, as_piece
@@ -16,6 +16,7 @@ from tokenglass.sampling.sampler import Distribution, Funnel, distribution_of
 from tokenglass.sampling.settings import Settings
 from tokenglass.sampling.stages import Candidates
 from tokenglass.text.visible import visible
+from tokenglass.text.wording import counted
 
 PENALTIES = ("repetition_penalty", "presence_penalty", "frequency_penalty", "penalty_window")
 

@@ -7,11 +7,12 @@ from rich.table import Table
 from rich.text import Text
 
 from tokenglass.explain import circumstances, drawing, phrases
-from tokenglass.explain.drawing import Coloured, chance, counted, one_line, percent, probability_of, title, token_text
+from tokenglass.explain.drawing import Coloured, chance, one_line, percent, probability_of, title, token_text
 from tokenglass.explain.overview import STOPS, Overview
 from tokenglass.runs.record import Reply, piece_bytes
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.visible import visible, visible_passage
+from tokenglass.text.wording import counted
 
 MOST_TIES = 12
 

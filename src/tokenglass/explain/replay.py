@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from rich.text import Text
 
 from tokenglass.errors import InputError
-from tokenglass.explain.drawing import counted
 from tokenglass.explain.models import Mismatch, ModelRef, load_for, mismatches
 from tokenglass.explain.phrases import capital, edit, listed
 from tokenglass.explain.report import Report
@@ -17,6 +16,7 @@ from tokenglass.explain.rerun import at_most, forced_steps, order_for, unrecorde
 from tokenglass.runs.naming import RunRef, is_own, open_run, was_edited
 from tokenglass.runs.record import Run
 from tokenglass.text.visible import harmless
+from tokenglass.text.wording import counted
 
 if TYPE_CHECKING:
     from tokenglass.api.model import Model

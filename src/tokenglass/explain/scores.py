@@ -6,10 +6,11 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 
 from tokenglass.explain import drawing
-from tokenglass.explain.drawing import Coloured, counted, one_line, percent, probability_bar, probability_of, title
+from tokenglass.explain.drawing import Coloured, one_line, percent, probability_bar, probability_of, title
 from tokenglass.explain.report import Report
 from tokenglass.runs.record import Piece
 from tokenglass.text.visible import visible
+from tokenglass.text.wording import counted
 
 MOST_ROWS, MOST_COLOURED, WORST = 60, 400, 10
 

@@ -15,12 +15,13 @@ from tokenglass.checkpoints.folder import Language
 from tokenglass.context.assembly import assemble
 from tokenglass.errors import InputError
 from tokenglass.explain import asking
-from tokenglass.explain.drawing import counted, one_line, sections, table, title
+from tokenglass.explain.drawing import one_line, sections, table, title
 from tokenglass.explain.report import Report
 from tokenglass.notices import announce
 from tokenglass.runs.record import Piece, Prompt, as_piece
 from tokenglass.text.tokenizer import Span, Tokenizer
 from tokenglass.text.visible import visible, visible_passage
+from tokenglass.text.wording import counted
 
 if TYPE_CHECKING:
     from tokenglass.api.model import Model

@@ -6,10 +6,10 @@ from base64 import b64encode
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from ipaddress import ip_address
 from numbers import Real
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
+from tokenglass.addresses import is_loopback
 from tokenglass.errors import InputError
 from tokenglass.notices import announce
 from tokenglass.remote.keys import MASK, STRETCH, Keys
@@ -41,7 +41,7 @@ class Endpoint:
         """The one that the environment names for this host."""
         from urllib.request import getproxies, proxy_bypass
 
-        if _is_local(self.host) or proxy_bypass(self.host):
+        if is_loopback(self.host) or proxy_bypass(self.host):
             return None
         found = getproxies().get(self.base.partition(":")[0]) or getproxies().get("all")
         found = f"http://{found}" if found and "://" not in found else found
@@ -49,12 +49,6 @@ class Endpoint:
         if found and not found.lower().startswith(usable):
             raise InputError("The environment names a proxy that is not HTTP. Unset it, or for SOCKS5 install socksio.")
         return found
-
-
-def _is_local(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost"
 
 
 def _parsed(url: str) -> SplitResult:
@@ -109,6 +103,6 @@ def endpoint_at(url: str, key_env: str | None = None, timeout: float | None = No
         authorization = f"Bearer {secrets[-1]}"
     keys, origin = Keys().adding(secrets), f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}"
     name = origin + "/".join(MASK if part in secrets else keys.hidden(part) for part in path.split("/"))
-    if secrets and parts.scheme == "http" and not _is_local(host):
+    if secrets and parts.scheme == "http" and not is_loopback(host):
         announce(f"The key travels to {name} unencrypted. Use https if the endpoint offers it.")
     return Endpoint(name, host, float(timeout), keys, origin + path, parts.query, authorization)

@@ -6,8 +6,9 @@ import secrets
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tokenglass.addresses import is_loopback
 from tokenglass.server.errors import Refusal
-from tokenglass.server.options import BODY_LIMIT, Options, is_loopback
+from tokenglass.server.options import BODY_LIMIT, Options
 
 # These hold nothing of the user's. Any other route, present or future, needs the key.
 _PUBLIC = re.compile(r"/|/health|/openapi\.json|/docs(/.*)?|/web/.*")

@@ -1,9 +1,9 @@
 """How a server is set up, and the limits on what it is sent. docs/limits.md states them."""
 
-import ipaddress
 import re
 from dataclasses import dataclass, field
 
+from tokenglass.addresses import is_loopback
 from tokenglass.errors import InputError
 from tokenglass.sampling.settings import whole
 
@@ -15,14 +15,6 @@ MOST_ECHOED_LOGPROBS = 4_000_000
 LONGEST_TOKENIZED = 1 << 20
 
 _HOST = r"(?:[a-z0-9_.-]+|\[[0-9a-f:.]+\])"
-
-
-def is_loopback(host: str) -> bool:
-    """By its spelling alone: what a name resolves to is up to whoever owns the name."""
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower().removesuffix(".") == "localhost"
 
 
 @dataclass(frozen=True)

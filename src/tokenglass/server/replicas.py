@@ -13,6 +13,7 @@ from fastapi import FastAPI
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tokenglass.addresses import is_loopback
 from tokenglass.api.loading import load
 from tokenglass.errors import InputError, TokenglassError
 from tokenglass.evals.cluster import LOCAL, cluster, local_cpus, shared_options, threads_each
@@ -23,7 +24,7 @@ from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
 from tokenglass.runs.strangers import mark_foreign
 from tokenglass.server.app import create_app
-from tokenglass.server.options import Options, is_loopback
+from tokenglass.server.options import Options
 from tokenglass.server.running import listen, url_of
 
 NAME = "tokenglass"

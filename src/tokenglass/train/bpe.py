@@ -10,11 +10,12 @@ from rich.console import RenderableType
 
 from tokenglass.errors import InputError
 from tokenglass.explain import asking
-from tokenglass.explain.drawing import counted, one_line, sections, table, title, token_text
+from tokenglass.explain.drawing import one_line, sections, table, title, token_text
 from tokenglass.explain.report import Report
 from tokenglass.notices import announce
 from tokenglass.runs.record import Piece, as_piece
 from tokenglass.text.tokenizer import Tokenizer
+from tokenglass.text.wording import counted
 from tokenglass.train.corpus import Files, read_corpus
 from tokenglass.train.encoding import Encoder, Ids
 from tokenglass.train.output import PROVENANCE, Output, write_json, write_language

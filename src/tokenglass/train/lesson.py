@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from rich.console import Group, RenderableType
 
-from tokenglass.explain.drawing import counted, ending, one_line, percent, sections, table, title, token_text
+from tokenglass.explain.drawing import ending, one_line, percent, sections, table, title, token_text
 from tokenglass.explain.report import Report
 from tokenglass.runs.record import Piece
+from tokenglass.text.wording import counted
 
 MOST_PAIRS, MOST_TENSORS = 12, 12
 

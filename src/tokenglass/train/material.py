@@ -38,11 +38,11 @@ def _lines(kept: Corpus, held: Corpus, encoder: Encoder, context: int, most: int
     for part, encoded in ((kept, rows), (held, tests)) if held else ((kept, rows),):
         sizes = encoded.ends - encoded.starts - 1
         if sizes.min() < 1:
-            raise InputError(f"The line {part.texts[sizes.argmin()]!r:.60} has no token to learn. Remove it.")
+            raise InputError(f"The line {part.texts[int(sizes.argmin())]!r:.60} has no token to learn. Remove it.")
         if sizes.max() > (context or most):
             raise InputError(
-                f"The line {part.texts[sizes.argmax()][:40]!r}… needs {sizes.max():,} positions and the context holds "
-                f"{context or most:,}. Shorten it, raise --context, or leave --lines out."
+                f"The line {part.texts[int(sizes.argmax())][:40]!r}… needs {sizes.max():,} positions and the context "
+                f"holds {context or most:,}. Shorten it, raise --context, or leave --lines out."
             )
         needed = max(needed, int(sizes.max()))
     examples = [Example.whole(tests.text(n)) for n in range(len(tests.ends))]

@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from tokenglass.checkpoints.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, INDEX, WEIGHTS, Language
+from tokenglass.engine.interrupts import interrupts_deferred
 from tokenglass.errors import InputError
 from tokenglass.train.curve import CURVE
 
@@ -85,12 +86,13 @@ class Output:
             for name in written:
                 _flush(draft / name)
             self._check()
-            for name in () if self.owned else reversed(OWN_FILES):
-                (self.folder / name).unlink(missing_ok=True)
-            for name in written:
-                (self.folder / name).parent.mkdir(exist_ok=True)
-                (draft / name).replace(self.folder / name)
-            self.owned = True
+            with interrupts_deferred():  # Ctrl-C here would cost both the old model and the new
+                for name in () if self.owned else reversed(OWN_FILES):
+                    (self.folder / name).unlink(missing_ok=True)
+                for name in written:
+                    (self.folder / name).parent.mkdir(exist_ok=True)
+                    (draft / name).replace(self.folder / name)
+                self.owned = True
         except OSError as error:
             raise OSError(error.errno, error.strerror or str(error), str(self.folder)) from None  # not the draft
         finally:

@@ -67,7 +67,7 @@ def require_extra() -> None:
     if missing := [name for name in EXTRA if not find_spec(name)]:
         raise InputError(
             f"Training a transformer needs the train extra, and {missing[0]} is not installed. "
-            "Run `pip install 'tokenglass[train]'`, or `pip install '.[train]'` in a checkout."
+            "In tokenglass's checkout, run `pip install '.[train]'`."
         )
 
 

@@ -17,6 +17,7 @@ from tokenglass.explain.report import console
 from tokenglass.runs.file import to_json
 from tokenglass.runs.record import Run
 from tokenglass.text.visible import harmless, visible_passage
+from tokenglass.text.wording import counted
 
 NATURAL_ENDS = ("end_token", "grammar_end")
 LONGEST_RESULT = 400  # characters that are shown; /context has the rest
@@ -69,7 +70,7 @@ def status_line(run: Run, meter: Meter) -> str:
     usage, withheld = run.usage, sum(item.source == "note" for item in run.request.left_out)
     facts = [f"{usage.prompt_tokens:,} in ({usage.cached_tokens:,} cached), {usage.completion_tokens:,} out"]
     facts += [f"stopped by {run.stop_reason}"] * (run.stop_reason not in NATURAL_ENDS)
-    facts += [f"{drawing.counted(withheld, 'note')} left out"] * bool(withheld)
+    facts += [f"{counted(withheld, 'note')} left out"] * bool(withheld)
     return f"[run {run.id}: {', '.join(facts)} | {meter}]"
 
 

@@ -14,7 +14,8 @@ from tokenglass.cli.chat.screen import Screen, aside, status_line
 from tokenglass.cli.chat.slash import COMMANDS, Desk, obey, show_history
 from tokenglass.cli.terminal import tell, write_answer
 from tokenglass.errors import TokenglassError
-from tokenglass.explain.drawing import counted, one_line
+from tokenglass.explain.drawing import one_line
+from tokenglass.text.wording import counted
 
 _COMMAND = re.compile(r"/([a-z?]+)(?:\s+(.*))?", re.DOTALL | re.IGNORECASE)
 RECALLED = 2  # turns that are shown again on resuming

@@ -13,11 +13,11 @@ from tokenglass.explain.causes.experiments import Progress
 from tokenglass.explain.causes.reliance import MATTERS, Attribution, Omission, verdict_on, verdict_on_missing
 from tokenglass.explain.causes.target import steps_spelling
 from tokenglass.explain.causes.unsent import describe_left_out
-from tokenglass.explain.drawing import counted
 from tokenglass.explain.models import ModelRef, model_for
 from tokenglass.explain.phrases import listed, quoted
 from tokenglass.explain.rerun import at_most, order_for, unrecorded, without_origins
 from tokenglass.runs.record import Request, Run
+from tokenglass.text.wording import counted
 
 if TYPE_CHECKING:
     from tokenglass.api.model import Model

@@ -7,10 +7,11 @@ from tokenglass.explain.causes.changes import DRAWS, Change
 from tokenglass.explain.causes.experiments import Score, Trials
 from tokenglass.explain.causes.inputs import Key
 from tokenglass.explain.causes.search import Finding
-from tokenglass.explain.drawing import counted, percent
+from tokenglass.explain.drawing import percent
 from tokenglass.explain.phrases import capital, listed, quoted, times
 from tokenglass.explain.rerun import was_cut_short
 from tokenglass.runs.record import Run
+from tokenglass.text.wording import counted
 
 STOP_RULES = [("setting", name) for name in ("max_tokens", "stop", "stop_ids", "end_ids", "ignore_eos", "context")]
 # A real shift moves a probability by ten points, or threefold if it is not tiny.
