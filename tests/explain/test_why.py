@@ -407,3 +407,14 @@ def test_outside_text_cannot_steer_the_terminal(cli, table, tmp_path):
 def test_bad_input_gets_one_line(cli, ask, arguments):
     status, out, err = cli("why", ask("A", V1), *arguments)
     assert (status, out, err.count("\n")) == (2, "", 1)
+
+
+@pytest.mark.parametrize(("system", "causes"), [(None, [("sampler", "seed")]), ("Be brief.", [])])
+def test_a_focus_does_not_clear_the_seed_when_nothing_can_be_run(tmp_path, system, causes):
+    path = tiny.table(tmp_path / "m.json", [{"after": ">", "next": {"6": 0.5, "7": 0.5}}, END], chat_template=TEMPLATE)
+    model = tg.load(path)
+    a = model.chat("Limit?", seed=0, temperature=1)
+    b = next(run for n in range(50) if (run := model.chat("Limit?", system=system, seed=n)).text != a.text)
+    path.unlink()
+    found = tg.why(a, b, focus=b.text)
+    assert (names(found.causes), "the seed" in found.verdict.lower()) == (causes, True)

@@ -130,7 +130,8 @@ def _about_focus(
     None if the words come with nothing swapped at all.
     """
     for held in (DRAWS, ()) if live.keys() & set(DRAWS) else ((),):
-        if not (trials := Trials(lab, live, focused, announce, held)).run(frozenset()).flips:
+        flips = (trials := Trials(lab, live, focused, announce, held)).run(frozenset()).flips
+        if flips is False or (flips is None and not held):  # draws are held only once shown not to be enough
             return trials
     return None
 
