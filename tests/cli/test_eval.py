@@ -1,5 +1,7 @@
 import csv
 import json
+import os
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -115,3 +117,26 @@ def test_sample(cli):
         ("Paris", 0.9),
         ("Lyon", 0.1),
     ]
+
+
+@pytest.mark.parametrize("flag", ["--csv", "--junit"])
+def test_an_export_that_fails_halfway_leaves_the_old_file(cli, tmp_path, monkeypatch, flag):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    (folder := tmp_path / "out").mkdir()
+    (out := folder / "report").write_text("old")
+    monkeypatch.setattr("tokenglass.evals.exports.harmless", full)
+    status, _, err = cli(*GREEDY, flag, out, "--force")
+    assert (status, "No space" in err, out.read_text(), list(folder.iterdir())) == (2, True, "old", [out])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no such links, modes or pipes")
+def test_an_export_follows_a_link_keeps_its_mode_and_goes_into_a_pipe(cli, tmp_path):
+    (private := tmp_path / "private").touch(0o600)
+    (link := tmp_path / "link").symlink_to(private)
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        assert cli(*GREEDY, "--csv", link, "--junit", pipe, "--force")[0] == 0
+        assert b"</testsuites>" in reader.read()
+    assert (b"Paris" in private.read_bytes(), private.stat().st_mode & 0o777) == (True, 0o600)

@@ -74,7 +74,7 @@ def _deliver(found: "Evaluation", csv: Path | None, junit: Path | None, as_json:
     for path, write in ((csv, exports.write_csv), (junit, exports.write_junit)):
         if path:
             try:
-                with path.open("w", encoding="utf-8", newline="") as out:
+                with exports.replacing(path) as out:
                     write(found, out)
             except OSError as error:
                 again = "" if found.home.scratch else f" Then write it with --result {found.id} --force."

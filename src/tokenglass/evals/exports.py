@@ -3,6 +3,11 @@
 import csv
 import json
 import re
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TextIO
 from xml.sax.saxutils import escape, quoteattr
 
@@ -17,6 +22,25 @@ from tokenglass.text.visible import harmless
 COLUMNS = ("case", "line", "prompt", "sample", "passed", "answer", "failures", "stop_reason", "run", "digest", "error")
 # A spreadsheet that splits at semicolons, tabs or line ends starts a cell after those too, whatever the quotes say.
 _FORMULA = re.compile(r"(?:^|(?<=[;\t]))(?=[ \n\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])|(?<=\n)(?=[ \"]*[=+@])")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
+    """A file keeps its old content until the new is all written. A pipe or a device is written to, not replaced."""
+    if path.exists() and not path.is_file():
+        with path.open("w", encoding="utf-8", newline="") as out:
+            yield out
+        return
+    path = path.resolve()
+    draft = path.with_name(f".tokenglass-draft-{secrets.token_hex(4)}")
+    try:
+        with draft.open("x", encoding="utf-8", newline="") as out:
+            if path.exists():
+                shutil.copymode(path, draft)
+            yield out
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def write_json(result: Evaluation, out: TextIO) -> None:
