@@ -112,3 +112,15 @@ def test_an_expiry_past_the_end_of_the_local_calendar_is_listed():
     command, east = [sys.executable, "-m", "tokenglass", "notes"], os.environ | {"TZ": "JST-9"}
     listed = subprocess.run(command, env=east, capture_output=True, text=True)
     assert (listed.stderr, listed.stdout) == ("", "  1  For ever  [expires 9999-12-31T23:59:59+00:00]\n")
+
+
+def test_an_evaluation_that_holds_the_text_is_named_and_kept(cli, llama):
+    def evaluate(prompt, **options):
+        return tg.evaluate(llama, [{"prompt": prompt, "contains": "x"}], max_tokens=1, record=True, **options)
+
+    evaluate("Hello.")
+    holding = [evaluate("My dog\nis BISCUIT."), evaluate("a " * 150 + "My dog is Biscuit.", context=8)]
+    cli("notes", "add", "My dog is Biscuit.")
+    _, out, err = cli("notes", "delete", 1, "--yes", "--json")
+    assert sorted(json.loads(out)["evaluations"]) == sorted(result.id for result in holding)
+    assert all(str(result.path) in err and result.path.exists() for result in holding)

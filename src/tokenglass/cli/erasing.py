@@ -44,6 +44,17 @@ def _name_conversations(texts: Iterable[str]) -> list[str]:
     return names
 
 
+def _name_evaluations(texts: Iterable[str]) -> list[str]:
+    from tokenglass.evals.results import results_holding
+
+    paths = results_holding(texts)
+    for path in paths[:SHOWN]:
+        tell(f"The evaluation result {path.stem} holds the text too. To be rid of it, delete {path}")
+    if rest := paths[SHOWN:]:
+        tell(f"So do {len(rest):,} more in that folder; --json names them all.")
+    return [path.stem for path in paths]
+
+
 def _offer(found: "list[Holder]", store: "Store", yes: bool, keep_runs: bool) -> list[str]:
     one = len(found) == 1
     tell("1 stored run holds its text:" if one else f"{len(found):,} stored runs hold its text:")
@@ -71,4 +82,5 @@ def offer_to_erase(texts: Iterable[str], ids: Collection[str] = (), *, yes: bool
     if not (found := holders(store, texts, ids)):
         tell("No stored run holds its text.")
     erased = _offer(found, store, yes, keep_runs) if found else []
-    return {"holders": list(map(asdict, found)), "erased": erased, "conversations": _name_conversations(texts)}
+    kept = {"conversations": _name_conversations(texts), "evaluations": _name_evaluations(texts)}
+    return {"holders": list(map(asdict, found)), "erased": erased, **kept}

@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +22,7 @@ from tokenglass.explain.report import Report
 from tokenglass.files import read_json
 from tokenglass.folders import data_folder
 from tokenglass.notices import announce
+from tokenglass.runs.holders import finder, strings
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
 
@@ -141,6 +142,20 @@ def list_results(folder: Folder = None) -> list[Evaluation]:
         except InputError as error:
             announce(str(error))
     return sorted(found, key=lambda result: result.head.started, reverse=True)
+
+
+def results_holding(texts: Iterable[str]) -> list[Path]:
+    """The files that hold any of the texts: in an answer, a prompt's opening, a verdict or a case that still waits."""
+    query = "SELECT head FROM head UNION ALL SELECT result FROM cases WHERE result NOTNULL"
+    holds, found = finder(texts), []
+    for path in Home().paths():
+        try:
+            with sheet.opened(path) as db:
+                rows = db.execute(f"{query} UNION ALL SELECT body FROM waiting")
+                found += [path] * any(any(map(holds, strings(msgspec.json.decode(row)))) for (row,) in rows)
+        except InputError as error:
+            announce(f"An evaluation's result was not searched. {error}")
+    return found
 
 
 def find_result(ref: str, folder: Folder = None) -> Evaluation:
