@@ -99,3 +99,23 @@ def test_any_other_tokenizer_is_fed_in_blocks_that_leave_no_seam(prose, monkeypa
     framed = encoder.framed([text, "<s>a</s>"])
     assert framed.text(0).tolist() == [1, *encoder.tokenizer.encode(text).ids, 2]
     assert framed.text(1).tolist() == encoder.tokenizer.encode("<s>a</s>").ids
+
+
+@pytest.mark.parametrize("line", ['{"prompt": "a", "completion": "b"}', '{ "tools": [], ' + CHAT[1:], '{"text": "a"}'])
+def test_json_lines_are_known_under_any_name_and_when_files_were_joined(write, line):
+    wanted = read_corpus(write(f"{line}\n{line}\n", "a.jsonl")).hash()
+    assert read_corpus(write(f"\n{line}\n{line}\n", "a.txt")).hash() == wanted
+    assert read_corpus(write(f"\ufeff{line}\n" * 2, "joined.jsonl")).hash() == wanted
+
+
+def test_other_text_that_opens_with_json_stays_text(write):
+    assert read_corpus(write(text := '{"level": "info"}\nIt started.\n')).texts == [text]
+
+
+def test_what_is_not_learned_as_it_looks_is_announced(write, caplog):
+    pair = {"prompt": "a", "completion": "b"}
+    read_corpus(write([pair, pair | {"system": "c"}, pair | {"system": "d"}], "a.jsonl"))
+    read_corpus(write("prompt;completion\na;b\n", "a.csv"))
+    unused, table = caplog.messages
+    assert "a.jsonl, line 2: Not learned, here or further on: system." in unused
+    assert "a.csv is learned as plain text" in table

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,11 +14,14 @@ import xxhash
 from tokenglass.context.messages import Message, as_messages, json_copy
 from tokenglass.errors import InputError
 from tokenglass.files import parse_json, read_text
+from tokenglass.notices import announce
 from tokenglass.sampling.settings import real
 from tokenglass.text.tokenizer import require_unicode
 
 SIZE_LIMIT = 512 << 20
 MANY = 20  # with this many texts, whole ones are held out
+MOST_UNUSED = 20  # fields of a file that are announced
+_OPENING_OBJECT = re.compile(r"\s*(\{.*)")
 SHAPES = '{"messages": [...]}, {"prompt": "...", "completion": "..."} or {"text": "..."}'
 Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -57,11 +61,22 @@ class Corpus:
         return digest.hexdigest()
 
 
-def _entry(line: str, place: str) -> str | Chat:
+def _fields_learned(data: dict[str, Any]) -> set[str]:
+    """Empty if the object has none of the shapes."""
+    if "messages" in data:
+        return {"messages", "tools"}
+    return {"prompt", "completion", "tools"} if {"prompt", "completion"} <= data.keys() else data.keys() & {"text"}
+
+
+def _entry(line: str, place: str, unused: set[str]) -> str | Chat:
     try:
         data = parse_json(line, place)
     except InputError:
         raise InputError(f"{place} is not one JSON object. Write each line as {SHAPES}.") from None
+    others = data.keys() - _fields_learned(data) - unused
+    if _fields_learned(data) and others and len(unused) < MOST_UNUSED:
+        unused |= others
+        announce(f"{place}: Not learned, here or further on: {', '.join(sorted(others)):.200}.")
     if "messages" not in data and {"prompt", "completion"} <= data.keys():
         data["messages"] = [
             {"role": r, "content": data[k]} for r, k in (("user", "prompt"), ("assistant", "completion"))
@@ -90,11 +105,23 @@ def is_learned(message: Message) -> bool:
     return bool(message["role"] == "assistant" and message.get("weight", 1))
 
 
+def _opens_as_json_lines(text: str) -> bool:
+    if not (opening := _OPENING_OBJECT.match(text)):
+        return False
+    try:
+        return bool(_fields_learned(parse_json(opening[1], "")))
+    except InputError:
+        return opening[1].startswith('{"messages"')
+
+
 def _entries(path: Path, text: str, lines: bool) -> Iterator[str | Chat]:
-    if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith('{"messages"'):
-        numbered = enumerate(text.split("\n"), 1)
-        yield from (_entry(line, f"{path}, line {number}") for number, line in numbered if line.strip())
+    if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or _opens_as_json_lines(text):
+        unmarked = (line.lstrip("\ufeff") for line in text.split("\n"))  # joined files keep their byte-order marks
+        unused = set[str]()
+        yield from (_entry(line, f"{path}, line {n}", unused) for n, line in enumerate(unmarked, 1) if line.strip())
     else:
+        if path.suffix.lower() in (".csv", ".tsv"):
+            announce(f"{path} is learned as plain text, header and all. For questions and answers, use JSON Lines.")
         yield from text.split("\n") if lines else [text]
 
 
