@@ -165,3 +165,61 @@ def test_a_count_model_in_its_place_leaves_nothing_of_a_checkpoint(write, sample
     assert "1-grams.keys" in load_file(sample / "model.safetensors")
     assert not (sample / "training/state.safetensors").exists()
     assert not (sample / "loss-curve.json").exists()
+
+
+def test_a_state_with_one_bit_changed_is_not_resumed(cli, write, sample):
+    data, state = write(CATS), sample / "training/state.safetensors"
+    with pytest.raises(KeyboardInterrupt):
+        tg.train_transformer(data, sample, resume=True, progress=stop_at(5))
+    saved = state.read_bytes()
+    for damaged in (saved[:-4] + bytes([saved[-4] ^ 1]) + saved[-3:], saved.replace(b'"step":"5"', b'"step":"4"')):
+        state.write_bytes(damaged)
+        status, _, err = cli("train", "transformer", data, "--out", sample, "--resume")
+        assert (status, "is damaged (it does not match its checksum)" in err) == (2, True), err
+
+
+KILLED_AT = """
+import os, sys
+import tokenglass as tg
+
+left, (data, out) = int(sys.argv[1]), sys.argv[2:]
+
+def kill(event, arguments):
+    global left
+    if event in ("os.remove", "os.rename") and os.path.dirname(str(arguments[event == "os.rename"])) == out:
+        if (left := left - 1) < 0:
+            os._exit(9)
+
+sys.addaudithook(kill)
+tg.train_ngram(data, out, force=True)
+"""
+
+
+@pytest.mark.parametrize("operations", [1, 12, 16])
+def test_a_kill_while_a_model_is_replaced_is_mended_by_the_next_training(cli, write, sample, tmp_path, operations):
+    data = write(CATS)
+    assert subprocess.run([sys.executable, "-c", KILLED_AT, str(operations), data, sample]).returncode == 9
+    status, _, err = cli("train", "ngram", data, "--out", sample)
+    assert (status, "was cut off" in err, "already holds" in err) == (2, True, True), err
+    tg.train_ngram(data, tmp_path / "unbroken")
+    held = [sorted(f.name for f in folder.rglob("*") if f.is_file()) for folder in (sample, tmp_path / "unbroken")]
+    assert held[0] == held[1]
+    assert tg.load(sample).identity.weights == tg.load(tmp_path / "unbroken").identity.weights
+
+
+def test_a_replacement_that_fails_halfway_keeps_the_new_model_and_spares_a_restored_one(write, sample, monkeypatch):
+    data, replace = write(CATS), Path.replace
+
+    def fail(path, target):
+        if target == sample / "model.safetensors":
+            raise OSError("the disk failed")
+        return replace(path, target)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="disk"):
+        patch.setattr(Path, "replace", fail)
+        tg.train_ngram(data, sample, force=True)
+    assert list(sample.glob(".*/model.safetensors"))
+    shutil.copytree(SAMPLES / "checkpoint-1", sample, dirs_exist_ok=True)
+    with pytest.raises(tg.InputError, match="already holds a checkpoint"):
+        tg.train_ngram(data, sample)
+    assert (sample / "model.safetensors").read_bytes() == (SAMPLES / "checkpoint-1/model.safetensors").read_bytes()

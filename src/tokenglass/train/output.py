@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,8 @@ import msgspec
 from tokenglass.checkpoints.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, INDEX, WEIGHTS, Language
 from tokenglass.engine.interrupts import interrupts_deferred
 from tokenglass.errors import InputError
+from tokenglass.folders import write_whole
+from tokenglass.notices import announce
 from tokenglass.train.curve import CURVE
 
 PROVENANCE, STATE, HELD_OUT = "training.json", "training/state.safetensors", "training/held-out.txt"
@@ -25,6 +27,7 @@ OWN_FILES = (
     *(f"adapter/{ADAPTER_WEIGHTS}", f"adapter/{ADAPTER_CONFIG}", "config.json", STATE),
 )
 DRAFT = ".tokenglass-draft-"
+READY = "ready"  # in a draft that has begun to replace what its folder held: the names of its files
 
 
 def write_json(path: Path, data: Any) -> None:
@@ -45,6 +48,40 @@ def _flush(path: Path) -> None:
         os.fsync(file.fileno())
 
 
+def _move_in(draft: Path, names: Iterable[str]) -> None:
+    for name in names:
+        (draft.parent / name).parent.mkdir(exist_ok=True)
+        (draft / name).replace(draft.parent / name)
+
+
+def _listed(draft: Path) -> list[str]:
+    names = (draft / READY).read_text("utf-8", "replace").split()
+    return [name for name in OWN_FILES if name in names]
+
+
+def _swap(draft: Path) -> None:
+    """Put a ready draft in the place of what its folder holds, going on from wherever an earlier try stopped."""
+    written = _listed(draft)
+    waiting = [name for name in written if (draft / name).exists()]
+    for name in ("config.json", *reversed(OWN_FILES)):  # from here on the folder is no model, until it is the new one
+        if name in waiting or name not in written:
+            (draft.parent / name).unlink(missing_ok=True)
+    _move_in(draft, waiting)
+    (draft / READY).unlink()
+
+
+def _finish_swaps(folder: Path) -> None:
+    """A model that is whole, because the swap had not touched it or someone has put one there since, stays."""
+    for ready in list(folder.glob(f"{DRAFT}*/{READY}")):
+        draft = ready.parent
+        moved_in = "config.json" in _listed(draft) and not (draft / "config.json").exists()
+        if not draft.is_symlink() and (moved_in or not (folder / "config.json").exists()):
+            with interrupts_deferred():
+                _swap(draft)
+            shutil.rmtree(draft, ignore_errors=True)
+            announce(f"An earlier save into {folder} was cut off. Its files have now been put in their places.")
+
+
 @dataclass
 class Output:
     folder: Path
@@ -52,10 +89,11 @@ class Output:
     owned: bool = False  # what the folder holds is this training's own work
 
     @classmethod
-    def claim(cls, out: str | os.PathLike[str], force: bool, *, owned: bool = False) -> "Output":
+    def claim(cls, out: str | os.PathLike[str], force: bool, *, resume: bool = False) -> "Output":
         """Whatever would stop the save is found now, before the work."""
         try:
-            output = cls(Path(out).expanduser(), force, owned)
+            _finish_swaps(folder := Path(out).expanduser())
+            output = cls(folder, force, owned=resume and (folder / STATE).is_file())
             output._check()
             nearest = next(path for path in (output.folder, *output.folder.absolute().parents) if path.exists())
         except (OSError, RuntimeError) as error:
@@ -87,13 +125,16 @@ class Output:
                 _flush(draft / name)
             self._check()
             with interrupts_deferred():  # Ctrl-C here would cost both the old model and the new
-                for name in () if self.owned else reversed(OWN_FILES):
-                    (self.folder / name).unlink(missing_ok=True)
-                for name in written:
-                    (self.folder / name).parent.mkdir(exist_ok=True)
-                    (draft / name).replace(self.folder / name)
+                if self.owned:
+                    _move_in(draft, written)
+                else:
+                    write_whole(draft / READY, "\n".join(written).encode(), durable=True)
+                    _swap(draft)
                 self.owned = True
         except OSError as error:
             raise OSError(error.errno, error.strerror or str(error), str(self.folder)) from None  # not the draft
         finally:
-            shutil.rmtree(draft, ignore_errors=True)
+            if (draft / READY).exists():
+                announce(f"Part of the new model is still in {draft}. The next training with this --out moves it in.")
+            else:
+                shutil.rmtree(draft, ignore_errors=True)

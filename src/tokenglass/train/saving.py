@@ -5,11 +5,14 @@ weights with another's optimizer.
 """
 
 import shutil
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import torch
+import xxhash
 from safetensors import SafetensorError, safe_open
 
 from tokenglass.errors import InputError
@@ -40,6 +43,13 @@ def _write_unchanging(job: Job, folder: Path) -> None:
         (folder / HELD_OUT).write_bytes(job.held.texts[0].encode())
 
 
+def _checksum(step: int, threads: int, tensors: Iterable[Any]) -> str:
+    digest = xxhash.xxh3_128(b"%d %d" % (step, threads))
+    for tensor in tensors:
+        digest.update(tensor.detach().contiguous().numpy())
+    return digest.hexdigest()
+
+
 def save(learner: Learner, curve: Curve, output: Output) -> None:
     tensors = {}
     for name, parameter in learner.parameters.items():
@@ -51,6 +61,7 @@ def save(learner: Learner, curve: Curve, output: Output) -> None:
         "step": step,
         "examples": step * learner.job.recipe.batch_size,
         "threads": torch.get_num_threads(),
+        "checksum": _checksum(step, torch.get_num_threads(), (tensors[name] for name in sorted(tensors))),
     }
     with output.draft() as draft:
         if not output.owned:
@@ -74,6 +85,9 @@ def restore(learner: Learner, folder: Path, threads: int | None) -> Curve:
             if notes.get("format") != FORMAT:
                 raise InputError(f"{path} is not in format {FORMAT}, which this release reads. Upgrade tokenglass.")
             step, earlier_threads = int(notes["step"]), int(notes["threads"])
+            stored = (state.get_tensor(name).float() for name in sorted(state.keys()))
+            if "checksum" in notes and notes["checksum"] != _checksum(step, earlier_threads, stored):
+                raise ValueError("it does not match its checksum")
             if not (0 < step <= min(len(curve.points), learner.job.recipe.steps) and 0 < earlier_threads <= 1024):
                 raise ValueError(f"its step does not fit {CURVE}")
             for name, parameter in learner.parameters.items():

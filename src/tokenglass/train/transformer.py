@@ -22,7 +22,7 @@ from tokenglass.train.examples import Windows
 from tokenglass.train.job import Job, Place, new_job, resumed_job
 from tokenglass.train.lesson import Lesson
 from tokenglass.train.measures import HeldOut
-from tokenglass.train.output import STATE, Output
+from tokenglass.train.output import Output
 from tokenglass.train.recipe import Recipe, checked_options
 
 EXTRA = ("torch", "transformers", "safetensors", "peft")
@@ -82,7 +82,7 @@ def _claim(out: Place | None, parent: Place | None, resume: bool, force: bool, e
         raise InputError("--resume goes on with a checkpoint, and --force replaces it. Use one of them.")
     if parent is not None and (path := local_path(str(parent))) and path.resolve() == Path(out).expanduser().resolve():
         raise InputError("--out is the folder of the model to start from, which must stay as it is. Give another.")
-    output = Output.claim(out, force, owned=resume and Path(out, STATE).expanduser().is_file())
+    output = Output.claim(out, force, resume=resume)
     if resume and not output.owned:
         announce(f"{out} holds no saved step, so training starts from the beginning.")
     return output
