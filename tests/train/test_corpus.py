@@ -119,3 +119,11 @@ def test_what_is_not_learned_as_it_looks_is_announced(write, caplog):
     unused, table = caplog.messages
     assert "a.jsonl, line 2: Not learned, here or further on: system." in unused
     assert "a.csv is learned as plain text" in table
+
+
+@pytest.mark.parametrize("kind", ["bpe", "ngram", "transformer"])
+def test_force_never_replaces_the_data(cli, write, prose, tmp_path, kind):
+    data = write([{"text": prose.read_text(encoding="utf-8")}], "training.json")
+    before = data.read_bytes()
+    status, _, err = cli("train", kind, data, "--out", tmp_path, "--force", *["--steps", 1] * (kind == "transformer"))
+    assert (status, "would be replaced" in err, data.read_bytes()) == (2, True, before)

@@ -88,6 +88,7 @@ def train_bpe(
         )
     output = Output.claim(folder.parent if folder.name == "tokenizer.json" else folder, force)
     corpus = read_corpus(files)
+    output.spare(corpus.names)
     texts = corpus.prose()
     pairs = learn_merges(texts, vocab_size)
     language = bpe_language(pairs)

@@ -85,6 +85,7 @@ def train_ngram(
     if smoothing not in get_args(Smoothing):
         raise InputError(f"smoothing cannot be {smoothing!r:.80}. Give one of {', '.join(get_args(Smoothing))}.")
     output, corpus = Output.claim(out, force), read_corpus(files, lines)
+    output.spare(corpus.names)
     if corpus.chats:
         raise InputError(
             f"{corpus.name} holds conversations, and a count model learns plain text. Use train transformer."

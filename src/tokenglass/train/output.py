@@ -102,6 +102,12 @@ class Output:
             raise InputError(f"{nearest} is not a folder that can be written to. Give another --out.")
         return output
 
+    def spare(self, files: Iterable[str]) -> None:
+        """The data may have the name of a model's file, as training.json has."""
+        own = {(self.folder.resolve() / name) for name in OWN_FILES}
+        if lost := next((file for file in files if Path(file).resolve() in own), None):
+            raise InputError(f"{lost} is the data, and would be replaced by a file of the model. Give another --out.")
+
     def _check(self) -> None:
         found = next((name for name in reversed(OWN_FILES) if (self.folder / name).exists()), None)
         if found and not (self.force or self.owned):

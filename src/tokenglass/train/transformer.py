@@ -129,6 +129,7 @@ def train_transformer(
     else:
         job = new_job(files, parent, revision, lora, given, cores)
         if output:
+            output.spare(job.held.names)
             _weigh_data(job)
 
     from tokenglass.train.learner import Learner
