@@ -418,3 +418,11 @@ def test_a_focus_does_not_clear_the_seed_when_nothing_can_be_run(tmp_path, syste
     path.unlink()
     found = tg.why(a, b, focus=b.text)
     assert (names(found.causes), "the seed" in found.verdict.lower()) == (causes, True)
+
+
+def test_an_experiment_does_not_announce_what_holds_for_neither_run(tmp_path, caplog):
+    rules = [{"after": ">", "next": {"6": 1}}, {"after": "?", "next": {"7": 1}}, END]
+    model = tg.load(tiny.table(tmp_path / "m.json", rules, chat_template=TEMPLATE))
+    found = tg.why(model.complete("Limit?", seed=0), model.chat("Limit?", seed=0))
+    assert found.causes
+    assert "no chat template" not in caplog.text

@@ -146,7 +146,8 @@ class Model:
         self._check_ids(settings.stop_ids, "stop_ids")
         return settings, sources
 
-    def prepare(self, request: Request, given: Mapping[str, Any]) -> Order:
+    def prepare(self, request: Request, given: Mapping[str, Any], *, quiet: bool = False) -> Order:
+        """`quiet` keeps notices to the record."""
         settings, sources = self.resolve(given)
         self._check_ids(request.ids or (), "the prompt")
         refuse_overlong(request, self.tokenizer, settings.context)
@@ -156,7 +157,7 @@ class Model:
         notices = (*self._notices, *assembled.notices, *(grammar.notices if grammar else ()))
         if len(self._announced) > MOST_REMEMBERED:
             self._announced.clear()
-        for notice in notices:
+        for notice in () if quiet else notices:
             if notice not in self._announced:  # once is enough on the terminal; each record keeps its own
                 self._announced.add(notice)
                 announce(notice)

@@ -12,9 +12,12 @@ if TYPE_CHECKING:
     from tokenglass.api.model import Model, Order
 
 
-def order_for(model: "Model", request: Request, settings: Settings, sources: Mapping[str, str]) -> "Order":
+def order_for(
+    model: "Model", request: Request, settings: Settings, sources: Mapping[str, str], *, quiet: bool = False
+) -> "Order":
     """The request is assembled afresh and the settings are checked. None of the model's defaults gets in."""
-    return replace(model.prepare(request, asdict(settings)), settings=settings, setting_sources=dict(sources))
+    order = model.prepare(request, asdict(settings), quiet=quiet)
+    return replace(order, settings=settings, setting_sources=dict(sources))
 
 
 def unrecorded(model: "Model") -> "Model":

@@ -30,7 +30,7 @@ class Lab:
             model = self._shelf.model(mixed.model, mixed.numerics)
             context = model.context if mixed.overfull else min(mixed.settings.context, model.context)
             settings = replace(mixed.settings, context=context)
-            order = order_for(model, without_origins(mixed.request), settings, mixed.setting_sources)
+            order = order_for(model, without_origins(mixed.request), settings, mixed.setting_sources, quiet=True)
             self._orders[key] = mixed, model, order
         return self._orders[key]
 
