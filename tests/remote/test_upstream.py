@@ -4,6 +4,7 @@ import threading
 import time
 from contextlib import ExitStack
 
+import endpoints
 import httpx2
 import openai
 import pytest
@@ -160,3 +161,10 @@ def test_each_key_goes_where_it_was_meant_and_into_no_record(relay, mock, caplog
 def test_no_record(relay):
     reply = relay(Options(record=False)).post("chat/completions", json=ASK)
     assert (reply.content.endswith(DONE), "x-tokenglass-run" in reply.headers, stored()) == (True, False, [])
+
+
+@pytest.mark.parametrize("method", ["PUT", "PATCH"])
+def test_any_method_is_passed_on(relay, mock, method, monkeypatch):
+    monkeypatch.setattr(endpoints._Handler, f"do_{method}", endpoints._Handler.do_POST, raising=False)
+    mock.replies = [whole({"changed": True})]
+    assert relay().request(method, "things/1", json={"a": 1}).json() == {"changed": True}

@@ -98,7 +98,7 @@ def upstream_router(
 
     router = APIRouter(lifespan=lifespan)
 
-    @router.api_route("/v1/{route:path}", methods=["GET", "POST", "DELETE"], include_in_schema=False)
+    @router.api_route("/v1/{route:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"], include_in_schema=False)
     async def pass_on(route: str, request: Request, service: ServiceOf) -> Response:
         if {".", ".."} & set(route.replace("\\", "/").split("/")):
             raise Refusal(400, "The path leads out of /v1. Leave its dots out.")
