@@ -25,9 +25,9 @@ notices.log.addFilter(lambda record: _announcing.get())
 
 
 @contextmanager
-def unannounced() -> Iterator[None]:
-    """A notice about a request may quote it. The response and the run carry it, and the log does not."""
-    held = _announcing.set(False)
+def announcing(wanted: bool) -> Iterator[None]:
+    """A notice about a request may quote it. The response and the run carry it, and the log should not."""
+    held = _announcing.set(wanted)
     try:
         yield
     finally:

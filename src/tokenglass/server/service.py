@@ -14,7 +14,7 @@ from tokenglass.engine.driver import Driver
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
 from tokenglass.server.errors import Refusal
-from tokenglass.server.log import unannounced
+from tokenglass.server.log import announcing
 from tokenglass.server.metrics import Metrics
 from tokenglass.server.options import Options
 
@@ -66,7 +66,7 @@ class Service:
 
     async def prepared(self, work: Callable[[bytes], Result], body: bytes) -> Result:
         """`work(body)`, in a thread. Large bodies take turns, and keep no small one waiting."""
-        work = unannounced()(work)
+        work = announcing(False)(work)
         if len(body) > LARGE_BODY:
             return await asyncio.wrap_future(self._large.submit(work, body))
         return await run_in_threadpool(work, body)

@@ -1,7 +1,6 @@
 """What the inspector's routes share: the desk, and two ways to answer."""
 
 import asyncio
-import logging
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
@@ -14,8 +13,9 @@ from pydantic import BaseModel, ConfigDict
 
 from tokenglass.errors import TokenglassError
 from tokenglass.explain.causes.experiments import Progress
-from tokenglass.server.errors import Refusal
+from tokenglass.server.errors import Refusal, refusal_for
 from tokenglass.server.inspector.desk import Desk
+from tokenglass.server.log import announcing, log_failure
 from tokenglass.server.service import Service, ServiceOf
 
 PREFIX = "/inspector"  # on each router, since the log knows a route by its own path alone
@@ -65,14 +65,14 @@ def reported(service: Service, work: Callable[[Progress], Any]) -> Response:
 
         def run() -> None:
             try:
-                send({"result": work(progress)})
+                with announcing(False):
+                    send({"result": work(progress)})
             except _Abandoned:
                 pass
-            except TokenglassError as error:
-                send({"error": {"message": str(error)}})
-            except Exception:
-                logging.getLogger("tokenglass").exception("The inspector failed.")
-                send({"error": {"message": "Something unforeseen went wrong. The server's log says what."}})
+            except Exception as error:
+                if not isinstance(error, TokenglassError):
+                    log_failure(error)
+                send(refusal_for(error).to_data())
             finally:
                 send(None)
 
@@ -83,7 +83,7 @@ def reported(service: Service, work: Callable[[Progress], Any]) -> Response:
                 while line := await queue.get():
                     yield line
         except Refusal as refusal:
-            yield msgspec.json.encode({"error": {"message": str(refusal)}}) + b"\n"
+            yield msgspec.json.encode(refusal.to_data()) + b"\n"
         finally:
             service.interruptions.discard(gone.set)
             gone.set()

@@ -15,6 +15,7 @@ from tokenglass.runs.store import Store
 from tokenglass.runs.strangers import is_foreign, mark_foreign
 from tokenglass.server.inspector.study import Study
 from tokenglass.server.inspector.walk import Walk
+from tokenglass.server.log import announcing
 
 MOST_HELD, MOST_MODELS, MOST_WALKS, IDLE_SECONDS = 500, 2, 4, 900
 ID_LENGTH = 12
@@ -94,7 +95,9 @@ class Desk:
 
     def keep(self, run: Run, *, experiment: bool = False) -> None:
         """In memory, where it may not or cannot be recorded."""
-        if not (self.record and self.store.keep(run, experiment=experiment)):
+        with announcing(True):
+            stored = self.record and self.store.keep(run, experiment=experiment)
+        if not stored:
             if experiment:
                 self.experiments.add(run.id)
             self.hold(mark_foreign(run) if run.parent and is_foreign(self.run(run.parent)) else run)
@@ -129,7 +132,7 @@ class Desk:
             return loaded
         if self.must_ask(run) and not asked:
             raise InputError(f"Run {run.id} was made by {run.model.name}, which is not loaded. Ask for it to be.")
-        with self._loading:
+        with self._loading, announcing(True):
             if (loaded := self.loaded_for(run)) is None:
                 self.add(loaded := model_for(run, threads=self.threads, trusted=not is_foreign(run)))
             return loaded

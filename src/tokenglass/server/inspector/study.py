@@ -17,6 +17,7 @@ from tokenglass.models.network import Logits
 from tokenglass.runs.record import Run
 from tokenglass.sampling.draw import draw, land
 from tokenglass.sampling.settings import checked
+from tokenglass.server.log import announcing
 
 TOP, GUESSES, DRAWS = 8, 5, 100  # the first two as in `show`
 
@@ -41,7 +42,8 @@ class Study:
         if known is None or known[0] != position:
             known = self._logits = position, self._probe.logits(position)
         settings = replace(run.settings, **given) if (given := checked(changes)) else None
-        return recorded_step(self._model, run, number % len(run.steps), TOP, logits=known[1], settings=settings)
+        with announcing(False):  # a grammar is found by preparing the request again
+            return recorded_step(self._model, run, number % len(run.steps), TOP, logits=known[1], settings=settings)
 
     def inside(self, step: int, starting: Callable[[], object] = lambda: None) -> Inside:
         """Looks take turns. `starting` may raise, for one that is no longer wanted when its turn comes."""
