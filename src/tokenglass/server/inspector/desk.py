@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Generic, TypeVar
 
@@ -63,7 +63,7 @@ class Desk:
     def __init__(self, served: Model | None, store: Store, *, record: bool = True, threads: int | None = None) -> None:
         self.served, self.store, self.record, self.threads = served, store, record, threads
         self.held: dict[str, Run] = {}  # runs that are in no store; replaced, never changed, so any thread may read it
-        self.experiments: set[str] = set()  # the ids of those that `why` made
+        self.experiments: dict[str, set[str]] = {}  # those of them that `why` made, each with the runs it is about
         self.walks = Recent[Walk](MOST_WALKS)
         self.language = lru_cache(4)(load_language)
         self.offered: set[str] = set()  # the tokenizers that the page may ask for
@@ -86,27 +86,30 @@ class Desk:
         except InputError:
             return False
 
-    def hold(self, run: Run) -> None:
+    def hold(self, run: Run, about: Sequence[Run] = ()) -> None:
         with self._holding:
             self.held = dict([*self.held.items(), (run.id, run)][-MOST_HELD:])
+            made = self.experiments | ({run.id: {one.id for one in about}} if about else {})
+            self.experiments = {name: runs for name, runs in made.items() if name in self.held}
 
     def held_runs(self, *, experiments: bool = False) -> list[Run]:
         return [run for run in self.held.values() if experiments or run.id not in self.experiments]
 
-    def keep(self, run: Run, *, experiment: bool = False) -> None:
-        """In memory, where it may not or cannot be recorded."""
+    def keep(self, run: Run, *, about: Sequence[Run] = ()) -> None:
+        """In memory, where it may not or cannot be recorded. A run that is `about` others is an experiment."""
         with announcing(True):
-            stored = self.record and self.store.keep(run, experiment=experiment)
+            stored = self.record and self.store.keep(run, experiment=bool(about))
         if not stored:
-            if experiment:
-                self.experiments.add(run.id)
-            self.hold(mark_foreign(run) if run.parent and is_foreign(self.run(run.parent)) else run)
+            self.hold(mark_foreign(run) if run.parent and is_foreign(self.run(run.parent)) else run, about)
 
     def delete(self, names: list[str]) -> list[str]:
         stored = [name for name in names if name not in self.held]
         deleted = self.store.delete(*stored) if stored else []
         with self._holding:
-            self.held = {name: run for name, run in self.held.items() if name not in names}
+            going = {*names, *deleted}
+            deleted += [name for name, about in self.experiments.items() if about & going and name in self.held]
+            going.update(deleted)
+            self.held = {name: run for name, run in self.held.items() if name not in going}
         self._runs.clear()
         self._studies.clear()
         return list(dict.fromkeys([*names, *deleted]))

@@ -58,7 +58,7 @@ def _explain(desk: Desk, question: Question, progress: Progress) -> dict[str, An
     if question.export:
         return {"page": export(runs, why_data(report, runs))}
     for experiment in getattr(report, "runs", ()):
-        desk.keep(experiment, experiment=True)
+        desk.keep(experiment, about=runs)
     return why_data(report, runs)
 
 
