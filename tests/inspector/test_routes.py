@@ -46,6 +46,69 @@ def test_polling_stays_out_of_the_log(world, http, caplog):
     assert [message.split()[1:3] for message in caplog.messages] == [["/inspector/runs/{name}", "400"]]
 
 
+def test_the_log_holds_no_word_of_a_prompt(http, alone, tmp_path, caplog, monkeypatch):
+    (text := tmp_path / "cats.txt").write_text("the cat sees the dog .")
+    folder = tg.train_ngram(text, tmp_path / "counts", order=2).folder
+    tg.Store(tmp_path / "alone").keep(old := tg.load(folder).complete("Zebra sees the dog.\n\nThe cat sees the", max_tokens=2))
+    assert "Zebra" in caplog.text
+    caplog.clear()
+    with alone(tg.load(folder)) as url:
+        opening = outcome(http.post(f"{url}/inspector/walks", json={"prompt": "Walrus the", "raw": True}))["result"]
+        assert "Walrus" in opening["notices"][0]
+        assert "result" in outcome(http.post(f"{url}/inspector/why", json={"runs": [old.id]}))
+        monkeypatch.setattr(tg.Model, "prepare", lambda _, request, given: {}[request.text])
+        failed = outcome(http.post(f"{url}/inspector/runs", json={"prompt": "Otter", "raw": True}))
+    assert "KeyError" in failed["error"]["message"] and "KeyError at" in caplog.text
+    assert [word for word in ("Zebra", "Walrus", "Otter") if word in caplog.text] == []
+
+
+def test_the_log_says_why_a_run_was_not_stored(http, alone, endless, tmp_path, caplog):
+    (tmp_path / "alone").write_text("A file is in the folder's place.")
+    with alone(endless) as url:
+        asking = {"prompt": "a", "raw": True, "settings": {"max_tokens": 1}}
+        assert "result" in outcome(http.post(f"{url}/inspector/runs", json=asking))
+    assert "not recorded" in caplog.text
+
+
+def test_an_error_that_quotes_half_a_character_arrives(world, http):
+    body, kind = json.dumps({"runs": [world.run.id], "narrow": "\ud83d"}), {"content-type": "application/json"}
+    said = outcome(http.post(f"{world.url}/inspector/why", content=body, headers=kind))
+    assert "no part named \\ud83d" in said["error"]["message"]
+
+
+def test_the_playground_keeps_to_the_context_that_the_cache_holds(http, alone, llama_folder):
+    page = tg.load(llama_folder, page_size=8, threads=1).engine.cache.shape.bytes
+    with alone(tg.load(llama_folder, page_size=8, threads=1, cache_limit_bytes=2 * page)) as url:
+        asking = {"prompt": "Hi", "raw": True, "settings": {"max_tokens": 30, "ignore_eos": True, "seed": 1}}
+        walk, taken = outcome(http.post(f"{url}/inspector/walks", json=asking))["result"]["walk"], []
+        while not taken or taken[-1]["coming"]:
+            taken.append(outcome(http.post(f"{url}/inspector/walks/{walk}/take", json={}))["result"])
+        run = http.get(f"{url}/inspector/runs/{http.post(f'{url}/inspector/walks/{walk}/finish').json()['id']}").json()
+        served = http.post(f"{url}/v1/completions", json={"prompt": "Hi", **asking["settings"]}).json()
+    assert (run["stop_reason"], len(run["steps"])) == ("context_full", len(taken))
+    assert run["digest"] == served["choices"][0]["digest"]
+    assert {"name": "context", "value": "16", "source": "server"} in run["settings"]
+
+
+def test_experiments_in_memory_are_deleted_with_their_run(http, alone, endless):
+    with alone(endless, Options(record=False)) as url:
+
+        def explained(prompt):
+            asking = {"prompt": prompt, "raw": True, "settings": {"max_tokens": 3}}
+            run = outcome(http.post(f"{url}/inspector/runs", json=asking))["result"]["id"]
+            assert outcome(http.post(f"{url}/inspector/why", json={"runs": [run]}))["result"]["sentences"]
+            return run
+
+        def listed():
+            return [entry["id"] for entry in http.get(f"{url}/inspector/runs?experiments=true").json()["runs"]]
+
+        explained("One. Two.")
+        others, secret = listed(), explained("A secret. Three.")
+        assert len(listed()) > len(others) + 1 > 2
+        assert http.post(f"{url}/inspector/runs/delete", json={"ids": [secret]}).status_code == 200
+        assert listed() == others
+
+
 def test_a_step_under_a_grammar(world, http):
     tg.Store().keep(run := world.model.chat("Yes?", schema={"type": "boolean"}, seed=1))
     found = http.get(f"{world.url}/inspector/runs/{run.id}/steps/0", params={"temperature": 2}).json()

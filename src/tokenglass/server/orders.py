@@ -72,13 +72,17 @@ def _prompts(body: CompletionBody) -> list[Any]:
     return prompts
 
 
+def context_held(model: Model) -> int:
+    """As much of the model's context as its cache holds, so that any run fits alone."""
+    return min(model.context, model.engine.cache.most_pages * model.engine.cache.shape.slots)
+
+
 class Clerk:
     def __init__(self, model: Model, name: str) -> None:
         self.model, self.name, self.since = model, name, int(time.time())
-        cache = model.engine.cache
-        self.context = min(model.context, cache.most_pages * cache.shape.slots)  # so that any run fits alone
+        self.context, page = context_held(model), model.engine.cache.shape.bytes
         if not self.context:
-            raise InputError(f"The cache's limit is less than one page, of {cache.shape.bytes:,} bytes. Raise it.")
+            raise InputError(f"The cache's limit is less than one page, of {page:,} bytes. Raise it.")
         self._fitter = Fitter(model, self._summary)
 
     def chat(self, body: ChatBody, errand: Errand) -> Order:

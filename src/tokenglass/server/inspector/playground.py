@@ -1,6 +1,7 @@
 """Routes for making runs from the page: all at once, or a step at a time."""
 
 import secrets
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from fastapi import APIRouter, Response
@@ -15,6 +16,7 @@ from tokenglass.server.inspector.answers import PREFIX, Body, DeskOf, answer, re
 from tokenglass.server.inspector.desk import Desk
 from tokenglass.server.inspector.steps import written
 from tokenglass.server.inspector.walk import Walk
+from tokenglass.server.orders import context_held
 from tokenglass.server.service import ServiceOf
 
 router = APIRouter(prefix=PREFIX)
@@ -37,7 +39,9 @@ def _prepare(desk: Desk, asking: Asking) -> tuple[Model, Order]:
         raise InputError("No model is loaded here. Start the page with `tokenglass serve -m MODEL`.")
     documents = [Document(name, text) for name, text in asking.documents.items()]
     request = request_for(model.language, asking.prompt, asking.raw, asking.system, documents)
-    return model, model.prepare(request, asking.settings)
+    limit = {"context": held} if (held := context_held(model)) < model.context else {}
+    order = model.prepare(request, asking.settings | limit)
+    return model, replace(order, setting_sources=order.setting_sources | dict.fromkeys(limit, "server"))
 
 
 def _lapsed() -> NoReturn:
