@@ -68,6 +68,7 @@ def test_settings_that_do_nothing_and_unknown_fields_are_noted(site):
         ({"logit_bias": {"1" * 5000: 1}}, "logit_bias", "whole number"),
         ({"logit_bias": {"111111111111x": 1}}, "logit_bias", "whole number"),
         ({"logit_bias": {"9999": 1}}, None, "out of range"),
+        ({"continue_final_message": True, "add_generation_prompt": True}, "add_generation_prompt", "one of them"),
         ({"top_logprobs": 2}, "top_logprobs", "needs logprobs"),
         ({"logprobs": True, "top_logprobs": 21}, "top_logprobs", "20"),
         ({"response_format": {"type": "json_schema"}}, "response_format.json_schema", "takes json_schema"),

@@ -88,7 +88,9 @@ class Clerk:
     def chat(self, body: ChatBody, errand: Errand) -> Order:
         refuse_settings(body)
         settings, last = self._within_context(_settings(body, body.top_logprobs)), body.messages[-1]
-        prefill = body.continue_final_message
+        if (prefill := body.continue_final_message) and body.add_generation_prompt:
+            both = "add_generation_prompt opens a new message, and continue_final_message goes on with the last."
+            raise Refusal(400, f"{both} Set one of them.", "invalid_value", "add_generation_prompt")
         if prefill is None:
             prefill = last.role == "assistant" and not last.tool_calls and not body.add_generation_prompt
         variables = dict(body.chat_template_kwargs or {})
