@@ -91,8 +91,9 @@ export async function runsView(page) {
 
   async function remove() {
     const warning = "Their prompts and answers are erased, with the experiments made on them. This cannot be undone.";
-    if (await confirmed(`Delete ${counted(selected.size, "run")}?`, warning, "Delete")) {
-      await change("delete", { ids: [...selected] });
+    const ids = [...selected]; // the list goes on changing behind the question
+    if (await confirmed(`Delete ${counted(ids.length, "run")}?`, warning, "Delete")) {
+      await change("delete", { ids });
       search.focus();
     }
   }
