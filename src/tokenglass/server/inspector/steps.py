@@ -7,6 +7,8 @@ from fastapi import APIRouter, Depends, Query, Response
 from tokenglass.api.stream import Stream
 from tokenglass.explain.branch import start_branch
 from tokenglass.explain.causes.experiments import Progress
+from tokenglass.explain.counts import RULES
+from tokenglass.models.ngram import Ngram
 from tokenglass.models.transformer import Transformer
 from tokenglass.server.inspector import study
 from tokenglass.server.inspector.answers import PREFIX, Body, DeskOf, answer, reported
@@ -48,12 +50,14 @@ def written(desk: Desk, stream: Stream, progress: Progress) -> dict[str, str]:
 async def reach(desk: DeskOf, service: ServiceOf, name: str, step: int, body: Consent) -> Response:
     """The slow part, done ahead of the other routes so that the page can show how far it has come."""
 
-    def work(progress: Progress) -> dict[str, bool]:
+    def work(progress: Progress) -> dict[str, Any]:
         if desk.loaded_for(run := desk.run(name)) is None:
             progress(0, 0, f"Loading {run.model.name}")
         model = desk.model(run, asked=body.load)
         desk.study(name).reach(step, lambda done, total: progress(done, total, "Reading the context again"))
-        return {"layers": isinstance(model.engine.network, Transformer)}
+        if isinstance(network := model.engine.network, Ngram):
+            return {"layers": False, "rule": RULES[network.config.smoothing]}
+        return {"layers": isinstance(network, Transformer)}
 
     return reported(service, work)
 

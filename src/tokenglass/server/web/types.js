@@ -92,6 +92,14 @@
  * @property {number} drawn
  * @property {number | null} forced
  * @property {number | null} overruled
+ * @property {Counts | null} counts
+ */
+
+/**
+ * @typedef {object} Counts What a count model's probabilities come from.
+ * @property {{context: Piece[], total: number, followers: number, weight: number}[]} contexts The longest leading.
+ * @property {number} even_weight
+ * @property {{token: Piece, counts: number[], probability: number}[]} tokens
  */
 
 export {};

@@ -1,11 +1,12 @@
 /** The journey of one token, from the text before it to the draw. @import {Child} from "../dom.js" */
-/** @import {Page, Run} from "../types.js" */
+/** @import {Page, Run, StepView} from "../types.js" */
 
 import { exported, follow, link, pause, runNamed } from "../api.js";
 import { fill, h } from "../dom.js";
 import { counted, number } from "../format.js";
 import { consent } from "../parts/consent.js";
 import { slidersIn } from "../parts/controls.js";
+import { countsBehind } from "../parts/counts.js";
 import { familyCard } from "../parts/family.js";
 import { icon } from "../parts/icons.js";
 import { attention, embedding, layers } from "../parts/inside.js";
@@ -91,14 +92,15 @@ export async function stepView({ args, query, signal, remember }) {
   const taken = run.steps[step];
   const titles = [
     "Text becomes ids",
+    "Counts give the probabilities",
     "The last id becomes a vector",
     "Layers work on it",
     "Logits pass through the stages",
     "One draw picks the token",
   ];
-  const [ids, vector, depth, odds, draw] = titles.map(station);
+  const [ids, counts, vector, depth, odds, draw] = titles.map(station);
   const [state, looking, attending] = [h("div"), h("div"), h("div")];
-  const inModel = h("div", "stack wide", ids.element, vector.element, depth.element, looking);
+  const inModel = h("div", "stack wide", ids.element, counts.element, vector.element, depth.element, looking);
   const journey = h("div", "columns journey", inModel, h("div", "stack wide", odds.element, draw.element));
   const changes = slidersIn(query);
   journey.classList.toggle("flat", Boolean(exported || run.must_ask || run.kind !== "exact"));
@@ -128,12 +130,18 @@ export async function stepView({ args, query, signal, remember }) {
     attempt(state, "Computing this step again", signal, async (stop, hear) => {
       const reached = await follow(`${path}/reach`, stop, { load }, hear);
       run.must_ask = false;
-      const live = await liveSampler(run, step, changes, keep, signal);
+      const drawn = (/** @type {StepView} */ view) => {
+        counts.show("", view.counts && countsBehind(view.counts, reached.rule));
+        keep();
+      };
+      const live = await liveSampler(run, step, changes, drawn, signal);
       odds.show(live.reset, live.odds);
       draw.show(live.drawMore, live.draw);
       journey.classList.toggle("flat", !reached.layers);
       if (reached.layers) looked = lookInside();
-      else fill(looking, notice("This model is no transformer, so it has no embedding, layers or attention to show."));
+      else if (!reached.rule) {
+        fill(looking, notice("This model is no transformer, so it has no embedding, layers or attention to show."));
+      }
     });
 
   if (run.kind !== "exact") {
