@@ -216,3 +216,9 @@ def test_a_real_model_answers_through_the_official_client(serving):
     gathered, _ = site.accumulated("What is the capital of France?", temperature=0, max_tokens=12)
     assert "Paris" in gathered.choices[0].message.content
     assert gathered.choices[0].finish_reason == "stop"
+
+
+def test_a_remote_model_gives_this_server_every_setting(site):
+    settings = {"repetition_penalty": 1.5, "top_k": 9, "min_p": 0.01, "ignore_eos": True, "seed": 3, "max_tokens": 8}
+    observed = tg.connect(f"{site.url}/v1").chat("Hi", **settings)
+    assert [step.token for step in observed.steps] == [step.token for step in site.model.chat("Hi", **settings).steps]

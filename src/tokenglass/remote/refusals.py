@@ -40,6 +40,7 @@ LOGPROBS = Concession(
 CONCESSIONS = (
     Concession("stream_options", _without("stream_options")),
     Concession("max_completion_tokens", _renamed),
+    Concession("repeat_penalty", _without("repeat_penalty")),  # it went beside repetition_penalty, which stays
     LOGPROBS,
 )
 
