@@ -168,3 +168,11 @@ def test_any_method_is_passed_on(relay, mock, method, monkeypatch):
     monkeypatch.setattr(endpoints._Handler, f"do_{method}", endpoints._Handler.do_POST, raising=False)
     mock.replies = [whole({"changed": True})]
     assert relay().request(method, "things/1", json={"a": 1}).json() == {"changed": True}
+
+
+def test_a_count_of_several_prompts_is_given_to_none(relay, mock):
+    choices = [{"index": n, "text": "x", "finish_reason": "length"} for n in range(2)]
+    mock.replies, client = [whole({"choices": choices, "usage": {"prompt_tokens": 7, "completion_tokens": 2}})], relay()
+    client.post("completions", json={"prompt": ["a b", "c d e f g"]})
+    client.post("completions", json={"prompt": ["c d e f g h i"], "n": 2})
+    assert [run.usage.prompt_tokens for run in stored()] == [None, None, 7, 7]

@@ -11,7 +11,7 @@ from tokenglass.remote.incoming import requests_in
 from tokenglass.remote.keys import Keys
 from tokenglass.remote.observing import Sent, observe, request_hash, told
 from tokenglass.remote.transcript import Transcript
-from tokenglass.runs.record import Request, Run
+from tokenglass.runs.record import Request, Run, Usage
 from tokenglass.server.errors import Refusal
 from tokenglass.server.reading import json_object
 
@@ -35,7 +35,8 @@ class Tap:
             request = self.requests[min(index // each, len(self.requests) - 1)]
             name = secrets.token_hex(6) if index else self.id
             run = observe(self.sent, request, self.heard, name, index=index, cancelled=cancelled)
-            runs.append(replace(run, choice=index % each))
+            usage = Usage(None, None, None) if self.requests[1:] else run.usage  # the endpoint adds the prompts up
+            runs.append(replace(run, choice=index % each, usage=usage))
         return runs
 
 
