@@ -19,14 +19,15 @@ function raised(chance) {
   return [base, power && h("sup", "", h("span", "unseen", "^"), power)];
 }
 
-/** @param {Run} run */
-function figures({ usage, chance, timing, steps, stop_reason, stop_meaning, stop_detail }) {
+/** An endpoint's times are those of its reply's arrival, which may be all at once. @param {Run} run */
+function figures({ endpoint, usage, chance, timing, steps, stop_reason, stop_meaning, stop_detail }) {
   const count = (/** @type {number | null} */ tokens) => (tokens === null ? "not given" : counted(tokens, "token"));
-  const rate = steps.length > 1 && timing.generation_seconds > 0 && (steps.length - 1) / timing.generation_seconds;
-  const cached = usage.cached_tokens === null ? "" : `${number(usage.cached_tokens)} cached, `;
+  const rate = timing.generation_seconds > 0 ? (steps.length - 1) / timing.generation_seconds : 0;
+  const cached = usage.cached_tokens !== null && `${number(usage.cached_tokens)} cached`;
+  const read = !endpoint && `read in ${fixed(timing.prompt_seconds, 2)}\u00a0s`;
   return stats([
-    ["Prompt", count(usage.prompt_tokens), `${cached}read in ${fixed(timing.prompt_seconds, 2)}\u00a0s`],
-    ["Answer", count(usage.completion_tokens), rate && `${fixed(rate, 1)} tokens a second`],
+    ["Prompt", count(usage.prompt_tokens), [cached, read].filter(Boolean).join(", ")],
+    ["Answer", count(usage.completion_tokens), !endpoint && rate > 0 && `${fixed(rate, 1)} tokens a second`],
     chance && ["Chance of this exact text", raised(chance[0]), [raised(chance[1]), " with these settings"]],
     ["Stopped by", harmless(stop_reason), stop_detail ? harmless(JSON.stringify(stop_detail)) : stop_meaning],
   ]);
