@@ -49,7 +49,9 @@ def test_polling_stays_out_of_the_log(world, http, caplog):
 def test_the_log_holds_no_word_of_a_prompt(http, alone, tmp_path, caplog, monkeypatch):
     (text := tmp_path / "cats.txt").write_text("the cat sees the dog .")
     folder = tg.train_ngram(text, tmp_path / "counts", order=2).folder
-    tg.Store(tmp_path / "alone").keep(old := tg.load(folder).complete("Zebra sees the dog.\n\nThe cat sees the", max_tokens=2))
+    tg.Store(tmp_path / "alone").keep(
+        old := tg.load(folder).complete("Zebra sees the dog.\n\nThe cat sees the", max_tokens=2)
+    )
     assert "Zebra" in caplog.text
     caplog.clear()
     with alone(tg.load(folder)) as url:
@@ -107,6 +109,18 @@ def test_experiments_in_memory_are_deleted_with_their_run(http, alone, endless):
         assert len(listed()) > len(others) + 1 > 2
         assert http.post(f"{url}/inspector/runs/delete", json={"ids": [secret]}).status_code == 200
         assert listed() == others
+
+
+def test_a_reply_follows_a_plain_chat_alone(world, http):
+    tg.Store().keep(raw := world.model.complete("Hi", max_tokens=1))
+    for asking, words in [
+        ({"after": raw.id}, "plain chat"),
+        ({"after": world.after.id}, "plain chat"),
+        ({"after": world.run.id, "raw": True}, "new chat"),
+        ({"after": world.run.id, "system": "Be long."}, "new chat"),
+    ]:
+        said = outcome(http.post(f"{world.url}/inspector/walks", json={"prompt": "More", **asking}))
+        assert words in said["error"]["message"]
 
 
 def test_a_step_under_a_grammar(world, http):

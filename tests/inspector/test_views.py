@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import tokenglass as tg
-from inspector.world import SAMPLES, ask_budget, printed, rows, settled
+from inspector.world import MARKUP, SAMPLES, ask_budget, printed, rows, settled
 from tokenglass.explain.drawing import percent
 from tokenglass.runs.file import to_json
 from tokenglass.text.visible import visible
@@ -49,6 +49,26 @@ def test_runs_arrive_and_are_found_pinned_and_deleted(page, world):
         page.get_by_role("dialog").get_by_role("button", name=answer).click()
         expect(page.locator(".runs li")).to_have_count(left)
         assert len(store.runs("zebras")) == left
+
+
+def test_the_runs_that_were_asked_about_are_deleted_though_they_leave_the_list(page, world):
+    store = tg.Store()
+    store.keep(run := world.model.complete("On herons", max_tokens=1))
+    store.pin(run.id)
+    page.visit("runs?search=herons&pinned=true")
+    page.get_by_label(f"Select run {run.id}").check()
+    page.locator(".selection").get_by_role("button", name="Delete").click()
+    store.unpin(run.id)  # as when newer runs push it off the list
+    expect(page.locator(".runs li")).to_have_count(0)
+    with page.expect_response("**/runs/delete"):
+        page.get_by_role("dialog").get_by_role("button", name="Delete").click()
+    assert store.runs("herons") == []
+
+
+def test_a_long_token_leaves_its_probability_in_sight(page, world):
+    page.visit(f"runs/{world.after.id}")
+    expect(page.locator(".peek .chip").first).to_have_text(visible(MARKUP))
+    assert page.locator(".peek .scroller").evaluate("box => box.scrollWidth - box.clientWidth") == 0
 
 
 def test_a_run(page, world, cli):
@@ -137,6 +157,24 @@ def test_the_inside_of_a_step(page, world, cli):
     assert page.url.endswith("?layer=0&head=4")
 
 
+@pytest.mark.parametrize("smoothing", ["none", "kneser-ney"])
+def test_the_counts_behind_a_step(page, cli, alone, tmp_path, monkeypatch, smoothing):
+    monkeypatch.setenv("TOKENGLASS_HOME", str(tmp_path / "alone"))
+    (text := tmp_path / "cats.txt").write_text("the cat sees the dog . the cat sees a cow . the cat eats the fish .")
+    model = tg.load(tg.train_ngram(text, tmp_path / "counts", order=3, smoothing=smoothing).folder, record=True)
+    run = model.complete("the cat", temperature=0, max_tokens=2)
+    said = printed(cli, "show", run.id, "--step", 0)
+    with alone(model) as url:
+        page.visit(f"runs/{run.id}/steps/0", url)
+        counted = rows(page, "Counts")
+        assert counted[0][:2] == ["·sees", "2/3"]
+        headings = page.locator('table[aria-label="Counts"] th').all_text_contents()
+        assert " ".join(cell for row in (headings, *counted) for cell in row) in said
+        lines = page.locator(".station", has_text="Counts give").locator("li, p").all_text_contents()
+        assert len(lines) == (2 if smoothing == "none" else 5) and all(line in said for line in lines)
+        page.goto("about:blank")
+
+
 def test_the_keyboard_leads_from_a_run_to_a_branch(page, world):
     page.visit(f"runs/{world.branch.id}")
     for _ in range(20):
@@ -218,6 +256,40 @@ def test_the_playground_writes_what_run_writes(page, world, cli):
     assert [step.forced for step in made.steps[:3]] == [False, True, False]
 
 
+def test_the_playground_goes_on_with_a_chat(page, world):
+    def written(prompt):
+        page.get_by_label("Prompt", exact=True).fill(prompt)
+        page.get_by_role("button", name="Write", exact=True).click()
+        expect(page.locator(".screen .sent")).to_contain_text(prompt)
+        return tg.Store().get(page.get_by_role("link", name="Open the run").get_attribute("href").rpartition("/")[2])
+
+    page.visit("playground?seed=5&max_tokens=3&system=Be+brief.")
+    messages = [{"role": "system", "content": "Be brief."}]
+    for prompt in ("Name a river.", "Another?", "And a sea?"):
+        messages.append({"role": "user", "content": prompt})
+        run = written(prompt)
+        assert run.digest == world.model.chat(messages, seed=5, max_tokens=3).digest
+        messages.append(tg.reply_message(run))
+        page.get_by_role("button", name="Reply").click()
+        expect(page.get_by_label("Prompt", exact=True)).to_be_focused()
+        expect(page.get_by_label("Prompt", exact=True)).to_have_value("")
+        expect(page.get_by_label("System prompt")).to_be_hidden()
+        if prompt == "Another?":
+            page.reload()
+    page.get_by_role("button", name="New chat").click()
+    assert [message["content"] for message in written("Afresh").request.messages] == ["Be brief.", "Afresh"]
+    page.get_by_role("radio", name="Raw text").check()
+    assert written("Once upon").request.text == "Once upon"
+    expect(page.get_by_role("button", name="Reply")).to_have_count(0)
+
+
+def test_a_long_prompt_shows_its_end(page):
+    page.visit("playground?raw=true&prompt=" + "a%0A" * 40)
+    page.get_by_role("button", name="Start paused").click()
+    expect(page.get_by_role("button", name="Play")).to_be_focused()
+    assert page.locator(".screen").evaluate("box => box.scrollHeight - box.scrollTop - box.clientHeight") < 2
+
+
 def test_an_empty_store_offers_examples(page, world, alone, endless):
     with alone(endless) as url:
         page.visit("runs", url)
@@ -287,6 +359,7 @@ def test_an_observed_run(page, world, cli):
     run = tg.Store().import_file(SAMPLES / "run-2-observed.json")
     page.visit(f"runs/{run.id}")
     expect(page.locator(".about")).to_contain_text(f"observed at {run.exchange.endpoint}")
+    expect(page.locator(".stats")).not_to_contain_text(re.compile("read in|a second"), timeout=1000)
     page.locator(".passage a").first.click()
     expect(page.get_by_text("An endpoint wrote this run")).to_be_visible()
     best = printed(cli, "show", run.id, "--json")["steps"][0]["probability"]

@@ -8,10 +8,12 @@ from fastapi import APIRouter, Response
 from pydantic import Field
 
 from tokenglass.api.model import Model, Order
+from tokenglass.context.messages import Message
+from tokenglass.context.replies import reply_message
 from tokenglass.errors import InputError
 from tokenglass.explain.asking import request_for
 from tokenglass.explain.causes.experiments import Progress
-from tokenglass.runs.record import Document
+from tokenglass.runs.record import Document, Run
 from tokenglass.server.inspector.answers import PREFIX, Body, DeskOf, answer, reported
 from tokenglass.server.inspector.desk import Desk
 from tokenglass.server.inspector.steps import written
@@ -26,6 +28,7 @@ class Asking(Body):
     prompt: str
     raw: bool = False
     system: str | None = None
+    after: str | None = None  # the run whose chat this prompt goes on with
     documents: dict[str, str] = Field(default_factory=dict)  # texts, by name
     settings: dict[str, Any] = Field(default_factory=dict)
 
@@ -34,11 +37,21 @@ class Taking(Body):
     token: int | str | None = None
 
 
+def _chat_after(run: Run, asking: Asking) -> list[Message]:
+    request = run.request
+    if asking.raw or asking.system is not None:
+        raise InputError("A reply is a message under its chat's own system prompt. To change that, start a new chat.")
+    if request.messages is None or request.documents or request.notes or request.tools or request.prefill:
+        raise InputError(f"Run {run.id} is not a plain chat, so the playground cannot go on with it. Start a new chat.")
+    return [*request.messages, reply_message(run), {"role": "user", "content": asking.prompt}]
+
+
 def _prepare(desk: Desk, asking: Asking) -> tuple[Model, Order]:
     if (model := next(iter(desk.models), None)) is None:
         raise InputError("No model is loaded here. Start the page with `tokenglass serve -m MODEL`.")
     documents = [Document(name, text) for name, text in asking.documents.items()]
-    request = request_for(model.language, asking.prompt, asking.raw, asking.system, documents)
+    prompt = _chat_after(desk.run(asking.after), asking) if asking.after else asking.prompt
+    request = request_for(model.language, prompt, asking.raw, asking.system, documents)
     limit = {"context": held} if (held := context_held(model)) < model.context else {}
     order = model.prepare(request, asking.settings | limit)
     return model, replace(order, setting_sources=order.setting_sources | dict.fromkeys(limit, "server"))

@@ -19,8 +19,9 @@ let pace = "Steady";
  * @param {Opening} opening
  * @param {boolean} playing
  * @param {AbortSignal} signal
+ * @param {((run: string) => void) | null} reply Goes on with the chat, once the answer is a run.
  */
-export function stage(opening, playing, signal) {
+export function stage(opening, playing, signal, reply) {
   const [controls, next, problem] = [h("div", "row"), h("div", "stack"), h("div")];
   const [text, count] = [h("span"), h("span", { class: "muted" })];
   const sent = h("span", "sent", withBreaks(running(opening.tokens).join("")));
@@ -65,6 +66,7 @@ export function stage(opening, playing, signal) {
       controls,
       h("span", { role: "status" }, `Stopped by ${run.stop_reason}${detail} after ${counted(steps.length, "token")}.`),
       link,
+      reply && button("Reply", () => reply(run.id)),
     );
     if (hadFocus) link.focus({ preventScroll: true });
   }
@@ -133,7 +135,10 @@ export function stage(opening, playing, signal) {
   if (playing) play();
   const notices = opening.notices.map((words) => notice(harmless(words)));
   return {
-    focus: () => toggler.focus(),
+    focus: () => {
+      screen.scrollTop = screen.scrollHeight;
+      toggler.focus();
+    },
     content: [notices, h("section", "card", controls, screen, legend(false)), problem, coming],
   };
 }
