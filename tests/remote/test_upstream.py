@@ -4,6 +4,7 @@ import threading
 import time
 from contextlib import ExitStack
 
+import endpoints
 import httpx2
 import openai
 import pytest
@@ -160,3 +161,18 @@ def test_each_key_goes_where_it_was_meant_and_into_no_record(relay, mock, caplog
 def test_no_record(relay):
     reply = relay(Options(record=False)).post("chat/completions", json=ASK)
     assert (reply.content.endswith(DONE), "x-tokenglass-run" in reply.headers, stored()) == (True, False, [])
+
+
+@pytest.mark.parametrize("method", ["PUT", "PATCH"])
+def test_any_method_is_passed_on(relay, mock, method, monkeypatch):
+    monkeypatch.setattr(endpoints._Handler, f"do_{method}", endpoints._Handler.do_POST, raising=False)
+    mock.replies = [whole({"changed": True})]
+    assert relay().request(method, "things/1", json={"a": 1}).json() == {"changed": True}
+
+
+def test_a_count_of_several_prompts_is_given_to_none(relay, mock):
+    choices = [{"index": n, "text": "x", "finish_reason": "length"} for n in range(2)]
+    mock.replies, client = [whole({"choices": choices, "usage": {"prompt_tokens": 7, "completion_tokens": 2}})], relay()
+    client.post("completions", json={"prompt": ["a b", "c d e f g"]})
+    client.post("completions", json={"prompt": ["c d e f g h i"], "n": 2})
+    assert [run.usage.prompt_tokens for run in stored()] == [None, None, 7, 7]

@@ -72,19 +72,25 @@ def _prompts(body: CompletionBody) -> list[Any]:
     return prompts
 
 
+def context_held(model: Model) -> int:
+    """As much of the model's context as its cache holds, so that any run fits alone."""
+    return min(model.context, model.engine.cache.most_pages * model.engine.cache.shape.slots)
+
+
 class Clerk:
     def __init__(self, model: Model, name: str) -> None:
         self.model, self.name, self.since = model, name, int(time.time())
-        cache = model.engine.cache
-        self.context = min(model.context, cache.most_pages * cache.shape.slots)  # so that any run fits alone
+        self.context, page = context_held(model), model.engine.cache.shape.bytes
         if not self.context:
-            raise InputError(f"The cache's limit is less than one page, of {cache.shape.bytes:,} bytes. Raise it.")
+            raise InputError(f"The cache's limit is less than one page, of {page:,} bytes. Raise it.")
         self._fitter = Fitter(model, self._summary)
 
     def chat(self, body: ChatBody, errand: Errand) -> Order:
         refuse_settings(body)
         settings, last = self._within_context(_settings(body, body.top_logprobs)), body.messages[-1]
-        prefill = body.continue_final_message
+        if (prefill := body.continue_final_message) and body.add_generation_prompt:
+            both = "add_generation_prompt opens a new message, and continue_final_message goes on with the last."
+            raise Refusal(400, f"{both} Set one of them.", "invalid_value", "add_generation_prompt")
         if prefill is None:
             prefill = last.role == "assistant" and not last.tool_calls and not body.add_generation_prompt
         variables = dict(body.chat_template_kwargs or {})
