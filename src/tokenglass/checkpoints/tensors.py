@@ -13,7 +13,7 @@ from tokenglass.kernels.blocks import FLOAT_BYTES
 
 
 def incomplete(path: Path, expected: int, actual: int) -> ModelError:
-    return ModelError(f"{path} is incomplete: {expected:,} bytes expected, {actual:,} found. Download it again.")
+    return ModelError(f"{path} is incomplete: {expected:,} bytes expected, {actual:,} found. Get a fresh copy.")
 
 
 def widen(bits: NDArray[Any], kind: str) -> NDArray[np.float32]:
