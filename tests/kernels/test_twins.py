@@ -229,14 +229,16 @@ def test_attention_with_nan_in_every_unused_slot(length, chunk, slots, size, sha
             same(y.values[t - start].reshape(-1, size)[head], expected)
 
 
+@pytest.mark.parametrize("scale", [2, 400])
 @given(count=st.integers(1, 700))
-def test_the_samplers_sums(count):
-    scores = np.concatenate([numbers("scores", count, scale=400).astype(float), [-np.inf]])
+def test_the_samplers_sums(scale, count):
+    scores = np.concatenate([numbers("scores", count, scale=scale).astype(float), [-np.inf]])
     weights, total = sums.weigh(scores, scores.max())
     expected, expected_total = twins.weigh(scores, scores.max())
     same(weights, expected)
     assert (total, weights[-1], weights.max()) == (expected_total, 0, 1)
     same(sums.running_totals(weights, total), twins.running_totals(weights, total))
+    same(sums.temper(scores, scores.max(), 0.7), (scores - scores.max()) / 0.7)
 
 
 @given(count=st.integers(1, 700), wanted=st.integers(0, 200), levels=st.sampled_from([1, 5, 10_000]))

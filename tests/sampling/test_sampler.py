@@ -13,7 +13,7 @@ from tiny import numbers
 import tokenglass as tg
 from tokenglass.engine import generation
 from tokenglass.sampling.draw import draw, edges_of, land
-from tokenglass.sampling.sampler import Distribution, apply_stages
+from tokenglass.sampling.sampler import EARLY, Distribution, apply_stages
 from tokenglass.sampling.settings import resolve
 
 PAINT = Path(__file__).parents[2] / "examples/paint.json"
@@ -40,6 +40,19 @@ def test_worked_example_1(settings, expected):
 def test_worked_example_2_on_the_draw_itself():
     edges = edges_of(np.array([0.7, 0.2, 0.1]))
     assert [land(edges, number) for number in (0, 0.699, 0.7, 0.8, 0.899, 0.9, 1 - 2**-53)] == [0, 0, 1, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("live", [EARLY - 5, EARLY, EARLY + 1, 2 * EARLY])
+def test_a_large_vocabulary_has_the_intervals_of_one_running_sum(live):
+    logits = numbers("logits", 2 * EARLY).copy()
+    logits[live:] = -2000  # in play, with a weight of 0
+    found = funnel(logits)
+    edges = np.cumsum(found.final.weights / found.final.total)
+    edges[live - 1 :] = 1
+    for token in {1, live - 1, *range(EARLY - 6, min(live, EARLY + 2))}:
+        start, end = edges[token - 1 : token + 1]
+        assert found.chance(token)[1] == (start, end)
+        assert found.token_at(start) == found.token_at(math.nextafter(end, 0)) == token
 
 
 @pytest.mark.parametrize(("edge", "before", "after"), [(0.7, "Paris", "Lyon"), (0.9, "Lyon", "Other")])

@@ -11,18 +11,24 @@ from tokenglass.kernels.library import call
 FEW = 128  # the best few are kept in order as they are met; for more, sorting is quicker
 
 
-def _map(kernel: str, values: Doubles, number: float) -> tuple[Doubles, float]:
+def _map(kernel: str, values: Doubles, *numbers: float) -> tuple[Doubles, float]:
     if values.ndim != 1:
         raise ValueError(f"{kernel} takes one row, not shape {values.shape}")
     x = np.ascontiguousarray(values, np.float64)
     y = np.empty_like(x)
-    bits = call(kernel, x.ctypes.data, len(x), *struct.unpack("q", struct.pack("d", number)), y.ctypes.data)
+    words = struct.unpack("q" * len(numbers), struct.pack("d" * len(numbers), *numbers))
+    bits = call(kernel, x.ctypes.data, len(x), *words, y.ctypes.data)
     return y, struct.unpack("d", struct.pack("q", bits))[0]
 
 
 def weigh(scores: Doubles, best: float) -> tuple[Doubles, float]:
     """exp(score - best) for each, which is exactly 0 for minus infinity, and their total."""
     return _map("weigh_scores", scores, best)
+
+
+def temper(scores: Doubles, best: float, temperature: float) -> Doubles:
+    """(score - best) / temperature for each."""
+    return _map("temper_scores", scores, best, temperature)[0]
 
 
 def running_totals(values: Doubles, divisor: float = 1.0) -> Doubles:

@@ -14,10 +14,13 @@ def draw(seed: int, choice: int, step: int) -> float:
     return (int.from_bytes(digest[:8], "big") >> 11) / 2**53
 
 
-def edges_of(weights: Doubles, total: float = 1.0) -> Doubles:
-    """Where each token's interval ends: 0.7, 0.2, 0.1 gives 0.7, 0.9, 1. A probability of 0 gets an empty one."""
-    edges = sums.running_totals(weights, total)
-    last = len(edges) - 1 if weights[-1] else int(np.flatnonzero(weights)[-1])
+def edges_of(weights: Doubles, total: float = 1.0, most: int | None = None) -> Doubles:
+    """Where each token's interval ends: 0.7, 0.2, 0.1 gives 0.7, 0.9, 1. A probability of 0 gets an empty one.
+
+    With `most`, just that many of the opening edges.
+    """
+    edges = sums.running_totals(weights[:most], total)
+    last = len(weights) - 1 if weights[-1] else int(np.flatnonzero(weights)[-1])
     edges[min(last, int(np.searchsorted(edges, 1.0))) :] = 1.0
     return edges
 

@@ -14,6 +14,8 @@ from tokenglass.sampling.draw import edges_of, land
 from tokenglass.sampling.settings import BAN, Settings
 from tokenglass.sampling.stages import Candidates
 
+EARLY = 16_384  # common tokens have low ids, so most draws land among this many and need no later edge
+
 
 class Distribution:
     """The model's own next-token distribution, before any setting touches it."""
@@ -57,18 +59,24 @@ class Funnel:
     def edges(self) -> Doubles:
         return edges_of(self.final.weights, self.final.total)
 
+    @cached_property
+    def _early_edges(self) -> Doubles:
+        return edges_of(self.final.weights, self.final.total, EARLY)
+
     @property
     def all_banned(self) -> bool:
         return "bias" in self.stages and self.stages["bias"].best_score <= BAN
 
     def token_at(self, number: float) -> int:
-        return int(self.final.ids[land(self.edges, number)])
+        edges = self._early_edges if number < self._early_edges[-1] else self.edges
+        return int(self.final.ids[land(edges, number)])
 
     def chance(self, token: int) -> tuple[float, tuple[float, float] | None]:
         """A token's final probability and its interval."""
         for place in self.final.find([token])[0]:
             if probability := float(self.final.weights[place]) / self.final.total:
-                return probability, (float(self.edges[place - 1]) if place else 0.0, float(self.edges[place]))
+                edges = self._early_edges if place < EARLY else self.edges
+                return probability, (float(edges[place - 1]) if place else 0.0, float(edges[place]))
         return 0.0, None
 
 

@@ -90,10 +90,7 @@ def temperature(candidates: Candidates, value: float) -> Candidates:
     """0 is greedy. Subtracting the best score before dividing keeps the tiniest temperature safe."""
     if value == 0:
         return candidates.keep(np.array([candidates.scores.argmax()]))
-    scores = candidates.scores - candidates.best_score
-    with np.errstate(over="ignore"):
-        scores /= value
-    return Candidates(candidates.ids, scores, known_best=0.0)
+    return Candidates(candidates.ids, sums.temper(candidates.scores, candidates.best_score, value), known_best=0.0)
 
 
 def top_k(candidates: Candidates, count: int) -> Candidates:

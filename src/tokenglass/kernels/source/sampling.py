@@ -21,18 +21,29 @@ def exp(x: Lanes) -> Lanes:
 
 
 weigh, divide = each_value(lambda x, top: exp(x - top)), each_value(lambda x, whole: x / whole)
+temper = each_value(lambda x, top, temperature: (x - top) / temperature)
 
 
 @export("weigh_scores")
 def weigh_scores(x: Doubles, count: int, best: int, y: Doubles) -> int:
     """y = exp(x - best). Returns the bits of their total."""
-    total = 0.0
-    for first in range(0, count, BLOCK):
-        out, size = y + first, min(BLOCK, count - first)
-        weigh(size, out, x + first, double_from_bits(best))
-        for j in range(size):
-            total += out[j]
+    total, top, whole = 0.0, double_from_bits(best), count - count % BLOCK
+    for first in range(0, whole, BLOCK):
+        weigh(BLOCK, y + first, x + first, top)
+        if first:
+            earlier = y + (first - BLOCK)
+            for j in range(BLOCK):
+                total += earlier[j]
+    weigh(count - whole, y + whole, x + whole, top)
+    for j in range(max(0, whole - BLOCK), count):
+        total += y[j]
     return int(double_bits(total))
+
+
+@export("temper_scores")
+def temper_scores(x: Doubles, count: int, best: int, temperature: int, y: Doubles) -> int:
+    temper(count, y, x, double_from_bits(best), double_from_bits(temperature))
+    return 0
 
 
 @export("running_totals")
