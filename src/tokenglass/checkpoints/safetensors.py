@@ -27,7 +27,7 @@ class _Entry(msgspec.Struct):
 
 
 def _damaged(path: Path, cause: str) -> ModelError:
-    return ModelError(f"{path} is not a sound safetensors file: {cause}. Get a fresh copy.")
+    return ModelError(f"{path} is not a sound safetensors file: {cause}. Download it again, or restore it.")
 
 
 def _header(path: Path) -> tuple[dict[str, Any], int, os.stat_result]:
@@ -44,7 +44,7 @@ def _header(path: Path) -> tuple[dict[str, Any], int, os.stat_result]:
                 raise incomplete(path, 8 + length, stat.st_size)
             text = file.read(length).decode(errors="replace")
     except OSError as error:
-        raise ModelError(f"Cannot read {path}: {error.strerror}. Get a fresh copy.") from None
+        raise ModelError(f"Cannot read {path}: {error.strerror}. Download it again, or restore it.") from None
     try:
         return parse_json(text, path.name), 8 + length, stat
     except InputError:

@@ -13,7 +13,9 @@ from tokenglass.kernels.blocks import FLOAT_BYTES
 
 
 def incomplete(path: Path, expected: int, actual: int) -> ModelError:
-    return ModelError(f"{path} is incomplete: {expected:,} bytes expected, {actual:,} found. Get a fresh copy.")
+    return ModelError(
+        f"{path} is incomplete: {expected:,} bytes expected, {actual:,} found. Download it again, or restore it."
+    )
 
 
 def widen(bits: NDArray[Any], kind: str) -> NDArray[np.float32]:
