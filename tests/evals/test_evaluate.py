@@ -71,8 +71,8 @@ def test_a_case_keeps_its_draws_when_others_come_and_shares_them_with_none(quiz)
     assert digests(tg.evaluate(quiz, cases, seed=1)) != digests(result)
 
 
-def test_cases_that_open_alike_are_computed_together(llama_folder):
-    model = tg.load(llama_folder, prefix_cache_bytes=100_000)  # room for one opening
+def test_cases_that_open_alike_are_computed_together(llama, llama_folder):
+    model = tg.load(llama_folder, prefix_cache_bytes=7 * llama.engine.cache.shape.bytes)  # room for one opening
     cases = [{"system": "abcd"[n % 4] * 150, "prompt": str(n), "contains": "e"} for n in range(16)]
     result = tg.evaluate(model, cases, max_tokens=1, batch=1)
     assert sum(result.run(case.samples[0].run).usage.cached_tokens < 150 for case in result.results()) == 4
