@@ -114,3 +114,16 @@ def test_what_is_passed_over_or_easily_missed_is_announced_once(read, caplog):
     assert [(case.contains, case.extra) for case in cases] == [(("a ",), {"notes": "x"}), (("b ",), {"notes": "y"})]
     header, space, unused = caplog.messages
     assert "on line 2" in header and "line 3: A cell has white space" in space and "not used: notes" in unused
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "row"),
+    [("c.jsonl", "", '{"prompt": "a", "contains": "b"}\n\n'), ("c.csv", "prompt,contains\n", '"a\nb",c\n')],
+)
+def test_too_many_cases_are_refused_before_any_is_checked(tmp_path, monkeypatch, name, head, row):
+    monkeypatch.setattr("tokenglass.evals.cases.MOST_CASES", 3)
+    (path := tmp_path / name).write_text(head + row * 3)
+    assert len(list(read_cases(path))) == 3
+    path.write_text(head + row * 4)
+    with pytest.raises(InputError, match="limit of 3 cases"):
+        next(read_cases(path))

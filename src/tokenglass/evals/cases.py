@@ -12,7 +12,7 @@ from typing import Any
 from tokenglass.context.messages import as_messages, json_copy
 from tokenglass.errors import InputError
 from tokenglass.evals import patterns
-from tokenglass.evals.rows import DECODER, Bare, Row, bad_case, field_name, read_rows, unique_keys
+from tokenglass.evals.rows import DECODER, Bare, Row, bad_case, field_name, plainly_more_rows, read_rows, unique_keys
 from tokenglass.notices import announce
 from tokenglass.sampling.settings import CHECKS as SETTINGS
 from tokenglass.sampling.settings import checked
@@ -189,9 +189,12 @@ def read_cases(cases: Cases, *, checked_elsewhere: bool = False) -> Iterator[Cas
         raise InputError(f"cases cannot be {cases!r:.80}. Give the path of a file, or a list of dicts.")
     rows: Iterable[Row] = read_rows(Path(cases)) if isinstance(cases, str | os.PathLike) else enumerate(cases, 1)
     source, count, unused = source_name(cases), 0, set[str]()
+    too_many = InputError(f"{source} holds more than the limit of {MOST_CASES:,} cases. Split it.")
+    if isinstance(cases, str | os.PathLike) and plainly_more_rows(Path(cases), MOST_CASES):
+        raise too_many
     for count, (line, row) in enumerate(rows, 1):
         if count > MOST_CASES:
-            raise InputError(f"{source} holds more than the limit of {MOST_CASES:,} cases. Split it.")
+            raise too_many
         try:
             case = _case(line, row, checked_elsewhere)
         except (InputError, RecursionError) as error:

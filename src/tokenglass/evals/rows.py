@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -163,3 +164,13 @@ def read_rows(path: Path) -> Iterator[Row]:
 
             return yaml_rows(path)
     raise InputError(f"{path} does not end in .jsonl, .json, .csv, .tsv or .yaml. Save the cases as one of those.")
+
+
+def plainly_more_rows(path: Path, most: int) -> bool:
+    """A quick look, which checks no row. It says no for a pipe, which is read once, and for YAML, which is slow."""
+    breaks = 0
+    with suppress(OSError):  # the reader says what is wrong
+        if path.suffix.lower() not in (".yaml", ".yml") and path.is_file():
+            with path.open("rb") as stream:
+                breaks = sum(block.count(b"\n") for block in iter(lambda: stream.read(1 << 20), b""))
+    return breaks >= most and any(islice(read_rows(path), most, None))
