@@ -72,22 +72,24 @@ def _prompts(body: CompletionBody) -> list[Any]:
     return prompts
 
 
-def context_held(model: Model) -> int:
-    """As much of the model's context as its cache holds, so that any run fits alone."""
-    return min(model.context, model.engine.cache.most_pages * model.engine.cache.shape.slots)
+def imposed_settings(model: Model) -> dict[str, int]:
+    """No more context than the cache holds, so that any run fits alone."""
+    held = model.engine.cache.most_pages * model.engine.cache.shape.slots
+    return {"context": held} if held < model.context else {}
 
 
 class Clerk:
     def __init__(self, model: Model, name: str) -> None:
         self.model, self.name, self.since = model, name, int(time.time())
-        self.context, page = context_held(model), model.engine.cache.shape.bytes
+        self._imposed = imposed_settings(model)
+        self.context, page = self._imposed.get("context", model.context), model.engine.cache.shape.bytes
         if not self.context:
             raise InputError(f"The cache's limit is less than one page, of {page:,} bytes. Raise it.")
         self._fitter = Fitter(model, self._summary)
 
     def chat(self, body: ChatBody, errand: Errand) -> Order:
         refuse_settings(body)
-        settings, last = self._within_context(_settings(body, body.top_logprobs)), body.messages[-1]
+        settings, last = _settings(body, body.top_logprobs) | self._imposed, body.messages[-1]
         if (prefill := body.continue_final_message) and body.add_generation_prompt:
             both = "add_generation_prompt opens a new message, and continue_final_message goes on with the last."
             raise Refusal(400, f"{both} Set one of them.", "invalid_value", "add_generation_prompt")
@@ -122,7 +124,7 @@ class Clerk:
 
     def completions(self, body: CompletionBody) -> list[Order]:
         refuse_settings(body)
-        settings, schema = self._within_context(_settings(body, body.logprobs)), _schema(body.response_format)
+        settings, schema = _settings(body, body.logprobs) | self._imposed, _schema(body.response_format)
         orders = []
         with self._overflow_in_openai_words("prompt"):
             for prompt in _prompts(body):
@@ -132,9 +134,6 @@ class Clerk:
                     raise ContextLengthError(f"The prompt has {len(prompt):,} tokens. Shorten it.")
                 orders.append(self._noted(self.model.prepare(raw_request(prompt, schema=schema), settings), body))
         return orders
-
-    def _within_context(self, settings: dict[str, Any]) -> dict[str, Any]:
-        return settings | ({"context": self.context} if self.context < self.model.context else {})
 
     @cached_property
     def _longest_token(self) -> int:
@@ -159,7 +158,7 @@ class Clerk:
             notices.append(f"These fields of the request have no effect here: {', '.join(ignored)}.")
         if body.model and body.model != self.name:
             notices.append(harmless(f"The request named the model {body.model[:200]}, and {self.name} answered."))
-        sources = order.setting_sources | ({"context": "server"} if self.context < self.model.context else {})
+        sources = order.setting_sources | dict.fromkeys(self._imposed, "server")
         return replace(order, notices=tuple(notices), setting_sources=sources)
 
     def _summary(self, order: Order) -> Run:

@@ -18,7 +18,7 @@ from tokenglass.server.inspector.answers import PREFIX, Body, DeskOf, answer, re
 from tokenglass.server.inspector.desk import Desk
 from tokenglass.server.inspector.steps import written
 from tokenglass.server.inspector.walk import Walk
-from tokenglass.server.orders import context_held
+from tokenglass.server.orders import imposed_settings
 from tokenglass.server.service import ServiceOf
 
 router = APIRouter(prefix=PREFIX)
@@ -52,9 +52,9 @@ def _prepare(desk: Desk, asking: Asking) -> tuple[Model, Order]:
     documents = [Document(name, text) for name, text in asking.documents.items()]
     prompt = _chat_after(desk.run(asking.after), asking) if asking.after else asking.prompt
     request = request_for(model.language, prompt, asking.raw, asking.system, documents)
-    limit = {"context": held} if (held := context_held(model)) < model.context else {}
-    order = model.prepare(request, asking.settings | limit)
-    return model, replace(order, setting_sources=order.setting_sources | dict.fromkeys(limit, "server"))
+    imposed = imposed_settings(model)
+    order = model.prepare(request, asking.settings | imposed)
+    return model, replace(order, setting_sources=order.setting_sources | dict.fromkeys(imposed, "server"))
 
 
 def _lapsed() -> NoReturn:
