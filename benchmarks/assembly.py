@@ -11,8 +11,8 @@ import time
 from tokenglass.api.names import load_language
 from tokenglass.api.requests import chat_request
 from tokenglass.checkpoints.folder import Language
-from tokenglass.context.budget import budget_for
-from tokenglass.context.fitting import fit
+from tokenglass.prompt.budget import budget_for
+from tokenglass.prompt.fitting import fit
 from tokenglass.text.tokenizer import Tokenizer
 
 TEXT = "the tide at harbour comes in about seven and it should reach four metres by tomorrow morning with wind"

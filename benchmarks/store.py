@@ -18,9 +18,8 @@ from statistics import median
 
 import tokenglass as tg
 from tokenglass.kernels.machine import cpu_name
-from tokenglass.runs import database, rows
 from tokenglass.runs.record import Run
-from tokenglass.runs.store import Store
+from tokenglass.runs.store import Store, database, rows
 
 TOPICS = ("rivers", "the moon", "bread", "chess", "volcanoes", "bees", "jazz", "glaciers")
 

@@ -70,7 +70,7 @@ def use_the_server(tokenglass: Path) -> str:
                     time.sleep(0.1)
             else:
                 sys.exit("The server did not start.")
-            web = PROJECT / "src/tokenglass/server/web"
+            web = PROJECT / "src/tokenglass/inspector/web"
             mount = re.findall(r'src="/?([^"/]+)/', page)[0]
             for path in (*web.rglob("*.js"), *web.rglob("*.css")):
                 assert fetch(f"{url}/{mount}/{path.relative_to(web).as_posix()}")

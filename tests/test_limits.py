@@ -11,7 +11,7 @@ import pytest
 import talker
 
 import tokenglass as tg
-from tokenglass.context.workloads import planned
+from tokenglass.chat.bill.workloads import planned
 
 MANUAL = (Path(__file__).parents[1] / "docs/limits.md").read_text(encoding="utf-8")
 MI = 1 << 20

@@ -9,9 +9,6 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from tokenglass.api.conversation import Conversation as Conversation
-    from tokenglass.api.documents import read_document as read_document
-    from tokenglass.api.documents import read_documents as read_documents
     from tokenglass.api.loading import load as load
     from tokenglass.api.model import Model as Model
     from tokenglass.api.remote import RemoteModel as RemoteModel
@@ -19,75 +16,78 @@ if TYPE_CHECKING:
     from tokenglass.api.stream import Interrupted as Interrupted
     from tokenglass.api.stream import RunFailed as RunFailed
     from tokenglass.api.stream import Stream as Stream
-    from tokenglass.api.toolbox import Toolbox as Toolbox
-    from tokenglass.context.notes import Note as Note
-    from tokenglass.context.notes import Notes as Notes
-    from tokenglass.context.replies import reply_message as reply_message
-    from tokenglass.context.saved import list_conversations as list_conversations
-    from tokenglass.errors import ContextLengthError as ContextLengthError
-    from tokenglass.errors import InputError as InputError
-    from tokenglass.errors import ModelError as ModelError
-    from tokenglass.errors import TokenglassError as TokenglassError
+    from tokenglass.base.errors import ContextLengthError as ContextLengthError
+    from tokenglass.base.errors import InputError as InputError
+    from tokenglass.base.errors import ModelError as ModelError
+    from tokenglass.base.errors import TokenglassError as TokenglassError
+    from tokenglass.chat.bill.report import bill as bill
+    from tokenglass.chat.conversation import Conversation as Conversation
+    from tokenglass.chat.notes import Note as Note
+    from tokenglass.chat.notes import Notes as Notes
+    from tokenglass.chat.saved import list_conversations as list_conversations
+    from tokenglass.chat.toolbox import Toolbox as Toolbox
+    from tokenglass.cluster.workers import RayWorkers as RayWorkers
     from tokenglass.evals.evaluate import evaluate as evaluate
     from tokenglass.evals.results import open_result as open_result
     from tokenglass.evals.sample import sample as sample
-    from tokenglass.evals.workers import RayWorkers as RayWorkers
-    from tokenglass.explain.beam import beam as beam
-    from tokenglass.explain.bill import bill as bill
     from tokenglass.explain.branch import branch as branch
-    from tokenglass.explain.inside import inside as inside
-    from tokenglass.explain.next import next_token as next_token
     from tokenglass.explain.replay import replay as replay
-    from tokenglass.explain.score import score as score
-    from tokenglass.explain.show import show as show
-    from tokenglass.explain.tokens import tokens as tokens
-    from tokenglass.explain.why import why as why
+    from tokenglass.explain.why.why import why as why
+    from tokenglass.inspect.beam import beam as beam
+    from tokenglass.inspect.inside import inside as inside
+    from tokenglass.inspect.next import next_token as next_token
+    from tokenglass.inspect.score import score as score
+    from tokenglass.inspect.show import show as show
+    from tokenglass.inspect.tokens import tokens as tokens
+    from tokenglass.prompt.replies import reply_message as reply_message
+    from tokenglass.prompt.retrieval.documents import read_document as read_document
+    from tokenglass.prompt.retrieval.documents import read_documents as read_documents
     from tokenglass.runs.file import to_json as to_json
-    from tokenglass.runs.holders import holders as holders
-    from tokenglass.runs.naming import open_run as open_run
+    from tokenglass.runs.lookup import open_run as open_run
     from tokenglass.runs.record import Document as Document
     from tokenglass.runs.record import Run as Run
     from tokenglass.runs.record import Step as Step
     from tokenglass.runs.record import Withheld as Withheld
     from tokenglass.runs.store import Store as Store
+    from tokenglass.runs.store.holders import holders as holders
     from tokenglass.train.bpe import train_bpe as train_bpe
     from tokenglass.train.ngram import train_ngram as train_ngram
-    from tokenglass.train.transformer import train_transformer as train_transformer
+    from tokenglass.train.transformer.train import train_transformer as train_transformer
 
 _EXPORTS = {
-    "api.conversation": ["Conversation"],
-    "context.saved": ["list_conversations"],
+    "chat.conversation": ["Conversation"],
+    "chat.saved": ["list_conversations"],
     "api.loading": ["load"],
     "api.model": ["Model"],
     "api.remote": ["RemoteModel", "connect"],
     "api.stream": ["Interrupted", "RunFailed", "Stream"],
-    "api.toolbox": ["Toolbox"],
-    "context.replies": ["reply_message"],
-    "errors": ["ContextLengthError", "InputError", "ModelError", "TokenglassError"],
-    "api.documents": ["read_document", "read_documents"],
-    "context.notes": ["Note", "Notes"],
-    "runs.holders": ["holders"],
+    "chat.toolbox": ["Toolbox"],
+    "prompt.replies": ["reply_message"],
+    "base.errors": ["ContextLengthError", "InputError", "ModelError", "TokenglassError"],
+    "prompt.retrieval.documents": ["read_document", "read_documents"],
+    "chat.notes": ["Note", "Notes"],
+    "runs.store.holders": ["holders"],
     "evals.evaluate": ["evaluate"],
     "evals.results": ["open_result"],
     "evals.sample": ["sample"],
-    "evals.workers": ["RayWorkers"],
-    "explain.beam": ["beam"],
-    "explain.bill": ["bill"],
+    "cluster.workers": ["RayWorkers"],
+    "inspect.beam": ["beam"],
+    "chat.bill.report": ["bill"],
     "explain.branch": ["branch"],
-    "explain.inside": ["inside"],
-    "explain.next": ["next_token"],
+    "inspect.inside": ["inside"],
+    "inspect.next": ["next_token"],
     "explain.replay": ["replay"],
-    "explain.score": ["score"],
-    "explain.show": ["show"],
-    "explain.tokens": ["tokens"],
-    "explain.why": ["why"],
-    "runs.naming": ["open_run"],
+    "inspect.score": ["score"],
+    "inspect.show": ["show"],
+    "inspect.tokens": ["tokens"],
+    "explain.why.why": ["why"],
+    "runs.lookup": ["open_run"],
     "runs.store": ["Store"],
     "runs.file": ["to_json"],
     "runs.record": ["Document", "Run", "Step", "Withheld"],
     "train.bpe": ["train_bpe"],
     "train.ngram": ["train_ngram"],
-    "train.transformer": ["train_transformer"],
+    "train.transformer.train": ["train_transformer"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = list(_HOMES)

@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tokenglass as tg
-from tokenglass.checkpoints.gguf import choose_file
-from tokenglass.checkpoints.gguf_file import read_gguf
-from tokenglass.checkpoints.gguf_tokenizer import Vocabulary, language_of
+from tokenglass.checkpoints.gguf.checkpoint import choose_file
+from tokenglass.checkpoints.gguf.header import read_gguf
+from tokenglass.checkpoints.gguf.tokenizer import Vocabulary, language_of
 
 
 @pytest.fixture

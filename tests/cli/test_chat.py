@@ -10,7 +10,7 @@ import pytest
 import talker
 
 import tokenglass as tg
-from tokenglass.context.saved import conversations_folder, read_conversation
+from tokenglass.chat.saved import conversations_folder, read_conversation
 
 COMMAND = [sys.executable, "-m", "tokenglass", "chat"]
 

@@ -12,7 +12,7 @@ import pytest
 
 import tokenglass as tg
 from tokenglass.api.requests import chat_request
-from tokenglass.context.retrieval.relevance import choose_notes
+from tokenglass.chat.note_selection import choose_notes
 
 
 @pytest.fixture

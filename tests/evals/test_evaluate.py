@@ -11,9 +11,9 @@ import pytest
 import tiny
 
 import tokenglass as tg
-from tokenglass.evals import keeping
+from tokenglass.base.paths import data_folder
 from tokenglass.evals.results import find_result, list_results, open_result
-from tokenglass.folders import data_folder
+from tokenglass.runs.store import batch_writer
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 LARGEST = "Name the largest city."
@@ -196,7 +196,7 @@ def test_flips_among_samples_and_among_choices(quiz):
 
 def test_memory_does_not_grow_with_the_cases(quiz, monkeypatch):
     blocks = {}
-    monkeypatch.setattr(keeping, "SECONDS", 1e9)  # so that as many results await writing at each count
+    monkeypatch.setattr(batch_writer, "SECONDS", 1e9)  # so that as many results await writing at each count
 
     def progress(done, total):
         if done in (128, 640):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tokenglass as tg
-from tokenglass.context.sentences import sentence_spans
+from tokenglass.text.sentences import sentence_spans
 
 FACT = "The limit is 600."
 RULES = [

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tokenglass as tg
-from tokenglass.explain.causes.inputs import mix, take_apart
+from tokenglass.explain.why.inputs import mix, take_apart
 
 TEMPLATE = "{% for m in messages %}{{ m.content }}\n{% endfor %}>"
 END = {"next": {"<end>": 1}}

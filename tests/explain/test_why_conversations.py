@@ -7,7 +7,7 @@ import talker
 import tiny
 
 import tokenglass as tg
-from tokenglass.explain.causes.inputs import mix, take_apart
+from tokenglass.explain.why.inputs import mix, take_apart
 
 V1, V2 = "Policy v1: the limit is 600.\n", "Policy v2: the limit is 750."
 GREEDY = {"temperature": 0, "seed": 1}

@@ -8,8 +8,8 @@ from playwright.sync_api import expect
 
 import tokenglass as tg
 from inspector.world import MARKUP, printed, rows, settled
-from tokenglass.explain.drawing import percent
-from tokenglass.explain.phrases import signed
+from tokenglass.display.drawing import percent
+from tokenglass.display.phrases import signed
 from tokenglass.server.options import Options
 from tokenglass.text.visible import visible
 

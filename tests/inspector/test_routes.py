@@ -16,10 +16,10 @@ from hypothesis import strategies as st
 
 import tokenglass as tg
 from inspector.world import printed
-from tokenglass.explain import probe
+from tokenglass.inspect import probe
+from tokenglass.inspector import state as desks
+from tokenglass.inspector.records import diff
 from tokenglass.runs.file import to_json
-from tokenglass.server.inspector import desk as desks
-from tokenglass.server.inspector.records import diff
 from tokenglass.server.options import Options
 
 

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 import tokenglass as tg
 from inspector.world import MARKUP, SAMPLES, ask_budget, printed, rows, settled
-from tokenglass.explain.drawing import percent
+from tokenglass.display.drawing import percent
 from tokenglass.runs.file import to_json
 from tokenglass.text.visible import visible
 

@@ -7,7 +7,7 @@ import tiny
 from playwright.sync_api import expect
 
 import tokenglass as tg
-from tokenglass.context.saved import Saved, SavedTurn, write_conversation
+from tokenglass.chat.saved import Saved, SavedTurn, write_conversation
 from tokenglass.runs.record import Usage
 from tokenglass.train.curve import Check, Curve, Point, known_trainings, write_curve
 

@@ -6,8 +6,8 @@ import pytest
 
 import tokenglass as tg
 from tokenglass.server.app import create_app
+from tokenglass.server.proxy.router import upstream_router
 from tokenglass.server.running import in_background
-from tokenglass.server.upstream import upstream_router
 
 GREEDY = {"temperature": 0, "max_tokens": 6}
 

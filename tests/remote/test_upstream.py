@@ -13,8 +13,8 @@ from endpoints import CUT, DONE, KEY, STALL, Reply, closed_port, delta, event, r
 import tokenglass as tg
 from tokenglass.server.app import create_app
 from tokenglass.server.options import Options
+from tokenglass.server.proxy.router import upstream_router
 from tokenglass.server.running import in_background
-from tokenglass.server.upstream import upstream_router
 
 ASK = {"model": "mock", "messages": [{"role": "user", "content": "Hi"}]}
 ANSWER = {"choices": [{"message": {"content": "Hello"}, "finish_reason": "stop"}], "novel": [1.0]}

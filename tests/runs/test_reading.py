@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import tokenglass as tg
 from tokenglass.runs.file import checksum_of
-from tokenglass.runs.naming import was_edited
+from tokenglass.runs.lookup import was_edited
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "run-1.json"
 GONE = object()

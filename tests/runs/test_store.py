@@ -13,8 +13,8 @@ from hypothesis import given, reject
 from hypothesis import strategies as st
 
 import tokenglass as tg
-from tokenglass.runs import database
-from tokenglass.runs.naming import is_own
+from tokenglass.runs.lookup import is_own
+from tokenglass.runs.store import database
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 RUN = replace(tg.open_run(SAMPLES / "run-1.json"))  # a copy, which counts as made here

@@ -4,7 +4,7 @@ import openai
 import pytest
 
 import tokenglass as tg
-from tokenglass.errors import InputError
+from tokenglass.base.errors import InputError
 from tokenglass.server.options import Options
 
 PAGE = "http://localhost:3000"

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokenglass.context.replies import reply_of
+from tokenglass.prompt.replies import reply_of
 from tokenglass.text.calls import GRANITE, HERMES, LLAMA, MISTRAL, MISTRAL_NAMED, write_calls
 from tokenglass.text.reply import Expected, ReplyReader
 

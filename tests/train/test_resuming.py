@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 import tokenglass as tg
 from tokenglass.checkpoints.safetensors import read_tensors
 from tokenglass.train.curve import known_trainings, read_curve
-from tokenglass.train.learner import Learner
+from tokenglass.train.transformer.trainer import Learner
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 CATS = "The cat sees the dog.\nThe dog sees the cat.\n"

@@ -13,9 +13,9 @@ import transformers
 from safetensors.numpy import load_file
 
 import tokenglass as tg
-from tokenglass.train import learner
-from tokenglass.train.examples import Windows, batch_at
-from tokenglass.train.recipe import DEFAULTS, scheduled
+from tokenglass.train.transformer import trainer
+from tokenglass.train.transformer.config import DEFAULTS, scheduled
+from tokenglass.train.transformer.examples import Windows, batch_at
 
 SMALL = {"layers": 1, "width": 32, "heads": 2, "threads": 1}
 
@@ -159,7 +159,7 @@ def test_cached_state_never_crosses_from_one_set_of_weights_to_another(prose, tm
 
 
 def test_steps_are_adamw_on_the_clipped_gradient_however_the_batch_is_divided(write, tmp_path, monkeypatch):
-    monkeypatch.setattr(learner, "MOST_POSITIONS", 10)
+    monkeypatch.setattr(trainer, "MOST_POSITIONS", 10)
     parent, lines = tiny.llama(tmp_path / "base", dtype="float32"), ["one", "a longer line", "middle"]
     options = {"steps": 3, "warmup": 2, "learning_rate": 0.01, "weight_decay": 0.5, "lines": True, "threads": 1}
     trained = tg.train_transformer(write("\n".join(lines)), tmp_path / "m", parent=parent, **options)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from tokenglass.api.model import Model
-from tokenglass.errors import InputError
+from tokenglass.base.errors import InputError
 from tokenglass.kernels import limits, machine
 from tokenglass.kernels.blocks import FLOAT_BYTES
 from tokenglass.kernels.target import target

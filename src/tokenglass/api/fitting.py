@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from tokenglass.api.model import Model, Order
-from tokenglass.context.assembly import assemble
-from tokenglass.context.budget import Budget, budget_for
-from tokenglass.context.fitting import Fitted, fit
-from tokenglass.context.history import Summary, Turn
-from tokenglass.context.summaries import instruction, opening_of, transcript
-from tokenglass.errors import ContextLengthError
+from tokenglass.base.errors import ContextLengthError
+from tokenglass.prompt.assembly import assemble
+from tokenglass.prompt.budget import Budget, budget_for
+from tokenglass.prompt.fitting import Fitted, fit
+from tokenglass.prompt.history import Summary, Turn
+from tokenglass.prompt.summaries import instruction, opening_of, transcript
 from tokenglass.runs.record import Request, Run, hash_of_text
 
 MOST_SUMMARY_RUNS, REMEMBERED = 32, 256

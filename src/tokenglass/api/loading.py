@@ -6,15 +6,15 @@ from pathlib import Path
 
 import msgspec
 
-from tokenglass.api.blueprint import Blueprint, Variant, draw_up, identity_of, own_settings
+from tokenglass.api.load_plan import Blueprint, Variant, draw_up, identity_of, own_settings
 from tokenglass.api.model import Model
 from tokenglass.api.names import model_name, table_path
+from tokenglass.base.errors import InputError, ModelError
 from tokenglass.checkpoints.defaults import unapplied_settings
 from tokenglass.checkpoints.finding import AnyCheckpoint, find_checkpoint
 from tokenglass.checkpoints.hashes import hash_of
 from tokenglass.engine.cache import UNLIMITED
 from tokenglass.engine.loop import Engine
-from tokenglass.errors import InputError, ModelError
 from tokenglass.kernels.machine import default_threads
 from tokenglass.models.lora import load_adapter
 from tokenglass.models.network import Network

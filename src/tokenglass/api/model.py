@@ -8,20 +8,20 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from tokenglass.api.order import Order as Order
-from tokenglass.api.order import grammar_for
+from tokenglass.api.prepared import Order as Order
+from tokenglass.api.prepared import grammar_for
 from tokenglass.api.requests import Messages, Schema, chat_request, raw_request
 from tokenglass.api.stream import Stream
+from tokenglass.base.errors import ContextLengthError, InputError, TokenglassError
+from tokenglass.base.notices import announce
 from tokenglass.checkpoints.folder import Language
-from tokenglass.context.assembly import assemble
-from tokenglass.context.overlong import refuse_overlong
-from tokenglass.context.replies import reply_of
 from tokenglass.engine.generation import Generation
 from tokenglass.engine.loop import Engine
 from tokenglass.engine.task import Reading
-from tokenglass.errors import ContextLengthError, InputError, TokenglassError
 from tokenglass.models.network import Logits
-from tokenglass.notices import announce
+from tokenglass.prompt.assembly import assemble
+from tokenglass.prompt.overlong import refuse_overlong
+from tokenglass.prompt.replies import reply_of
 from tokenglass.runs.record import Document, Identity, Numerics, Request, Reuse, Run, Timing, Usage, Withheld, digest_of
 from tokenglass.sampling.sampler import Funnel
 from tokenglass.sampling.settings import Settings, resolve

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from tokenglass.api.remote_stream import RemoteStream
 from tokenglass.api.requests import Messages, chat_request, raw_request
-from tokenglass.errors import InputError, TokenglassError
-from tokenglass.notices import announce
+from tokenglass.base.errors import InputError, TokenglassError
+from tokenglass.base.notices import announce
 from tokenglass.remote import outgoing, refusals
 from tokenglass.remote.call import Call
 from tokenglass.remote.endpoint import Endpoint, endpoint_at

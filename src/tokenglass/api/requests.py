@@ -5,10 +5,10 @@ from datetime import datetime
 from numbers import Integral
 from typing import Any
 
+from tokenglass.base.errors import InputError
 from tokenglass.checkpoints.folder import Language
-from tokenglass.context.messages import as_messages, json_copy
-from tokenglass.context.tools import as_tools
-from tokenglass.errors import InputError
+from tokenglass.prompt.messages import as_messages, json_copy
+from tokenglass.prompt.tools import as_tools
 from tokenglass.runs.record import Document, Request, Withheld
 from tokenglass.text.tokenizer import require_unicode
 

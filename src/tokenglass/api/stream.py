@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
 
+from tokenglass.base.errors import TokenglassError
 from tokenglass.engine.generation import Generation
 from tokenglass.engine.loop import Engine
-from tokenglass.errors import TokenglassError
 from tokenglass.runs.record import Run
 
 

@@ -1,11 +1,11 @@
 """From what the user typed to a checkpoint."""
 
+from tokenglass.base.errors import ModelError
 from tokenglass.checkpoints import ollama
 from tokenglass.checkpoints.folder import Checkpoint
-from tokenglass.checkpoints.gguf import GgufCheckpoint, choose_file
+from tokenglass.checkpoints.gguf.checkpoint import GgufCheckpoint, choose_file
 from tokenglass.checkpoints.hub import HubSource
 from tokenglass.checkpoints.sources import HUB_NAME, FolderSource, find_source, local_path
-from tokenglass.errors import ModelError
 
 AnyCheckpoint = Checkpoint | GgufCheckpoint
 

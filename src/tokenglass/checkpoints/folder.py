@@ -5,12 +5,12 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
+from tokenglass.base.errors import ModelError
+from tokenglass.base.files import JSON_LIMIT, read_json, read_text
 from tokenglass.checkpoints.hashes import hash_of
 from tokenglass.checkpoints.safetensors import read_tensors
 from tokenglass.checkpoints.sources import FolderSource, Source
 from tokenglass.checkpoints.tensors import Tensor
-from tokenglass.errors import ModelError
-from tokenglass.files import JSON_LIMIT, read_json, read_text
 from tokenglass.text.tokenizer import Tokenizer
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+from tokenglass.base.paths import cache_folder, write_whole
 from tokenglass.checkpoints.tensors import Tensor
-from tokenglass.folders import cache_folder, write_whole
 
 PIECE = 4 << 20
 SETTLED_SECONDS = 2  # a file younger than this could change again within one tick of its clock

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tokenglass.base.errors import ModelError
+from tokenglass.base.notices import announce
+from tokenglass.base.paths import cache_folder, write_whole
 from tokenglass.checkpoints.hashes import hash_of
-from tokenglass.errors import ModelError
-from tokenglass.folders import cache_folder, write_whole
-from tokenglass.notices import announce
 
 SECONDS_TO_ANSWER = 20
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tokenglass.base.errors import InputError, ModelError
+from tokenglass.base.files import read_json
 from tokenglass.checkpoints import ollama
-from tokenglass.checkpoints.gguf import PART, choose_file
-from tokenglass.errors import InputError, ModelError
-from tokenglass.files import read_json
+from tokenglass.checkpoints.gguf.checkpoint import PART, choose_file
 
 if TYPE_CHECKING:
     from huggingface_hub import CachedRepoInfo, HFCacheInfo

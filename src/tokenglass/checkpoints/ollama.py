@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tokenglass.errors import InputError, ModelError
-from tokenglass.files import read_json
+from tokenglass.base.errors import InputError, ModelError
+from tokenglass.base.files import read_json
 
 PREFIX = "ollama:"
 WEIGHTS = "application/vnd.ollama.image.model"

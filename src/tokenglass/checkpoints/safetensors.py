@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 import msgspec
 
+from tokenglass.base.errors import InputError, ModelError
+from tokenglass.base.files import parse_json
 from tokenglass.checkpoints.tensors import Tensor, incomplete
-from tokenglass.errors import InputError, ModelError
-from tokenglass.files import parse_json
 from tokenglass.kernels import blocks
 
 HEADER_LIMIT = 32 << 20

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from tokenglass.base.errors import ModelError
 from tokenglass.checkpoints.hub import HubSource
-from tokenglass.errors import ModelError
 
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenglass.errors import ModelError
+from tokenglass.base.errors import ModelError
 from tokenglass.kernels.blocks import FLOAT_BYTES
 
 

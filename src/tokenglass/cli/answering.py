@@ -64,7 +64,7 @@ def _facts(run: "Run") -> str:
 
 
 def conclude(run: "Run", remark: str = "") -> NoReturn:
-    from tokenglass.explain.loops import find_loop
+    from tokenglass.inspect.loops import find_loop
 
     if loop := find_loop(run):
         tell(str(loop))

@@ -35,8 +35,8 @@ def beam(
     """
     text = options.prompt_text(prompt)
 
-    from tokenglass.api.documents import read_documents
-    from tokenglass.explain.beam import beam as search
+    from tokenglass.inspect.beam import beam as search
+    from tokenglass.prompt.retrieval.documents import read_documents
 
     documents = read_documents(doc or [])
     found = search(

@@ -49,7 +49,7 @@ def bill(
     """
     given = dict(locals())  # the options are the function's arguments, name for name
 
-    from tokenglass.explain.bill import bill as work_out
+    from tokenglass.chat.bill.report import bill as work_out
 
     del given["as_json"]
     write_report(work_out(**given), as_json)

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tokenglass.base.errors import InputError
+from tokenglass.base.wording import counted
 from tokenglass.cli.terminal import tell
-from tokenglass.errors import InputError
-from tokenglass.text.wording import counted
 
 if TYPE_CHECKING:
-    from tokenglass.runs.holders import Holder
     from tokenglass.runs.store import Store
+    from tokenglass.runs.store.holders import Holder
 
 SHOWN = 10
 YesOption = Annotated[bool, typer.Option("--yes", help="Erase the runs that hold the text, without asking.")]
@@ -32,8 +32,8 @@ def _agreed(question: str) -> bool:
 
 def _name_conversations(texts: Iterable[str]) -> list[str]:
     """They are not deleted along with the runs, since each holds much else."""
-    from tokenglass.context.saved import list_conversations, to_data
-    from tokenglass.runs.holders import finder, strings
+    from tokenglass.chat.saved import list_conversations, to_data
+    from tokenglass.runs.store.holders import finder, strings
 
     holds = finder(texts)
     names = [saved.name for saved in list_conversations() if any(map(holds, strings(to_data(saved))))]
@@ -74,8 +74,8 @@ def _offer(found: "list[Holder]", store: "Store", yes: bool, keep_runs: bool) ->
 
 def offer_to_erase(texts: Iterable[str], ids: Collection[str] = (), *, yes: bool, keep_runs: bool) -> dict[str, Any]:
     """With no terminal to ask on, the runs are kept. Returns what holds the text, and the ids that were erased."""
-    from tokenglass.runs.holders import holders
     from tokenglass.runs.store import Store
+    from tokenglass.runs.store.holders import holders
 
     require_one_answer(yes, keep_runs)
     store, texts = Store(), list(texts)

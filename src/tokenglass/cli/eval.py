@@ -10,10 +10,10 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
+from tokenglass.base.errors import InputError
 from tokenglass.cli import options
 from tokenglass.cli.sample import MANY, BatchOption, open_for_many
 from tokenglass.cli.terminal import progress_bar, tell, write_json, write_report
-from tokenglass.errors import InputError
 
 if TYPE_CHECKING:
     from tokenglass.evals.results import Evaluation
@@ -27,7 +27,7 @@ class OptionalAddress(TyperCommand):
     """Typer has no option whose value may be left out, so a bare --ray is given one."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        from tokenglass.evals.cluster import ADDRESS, LOCAL
+        from tokenglass.cluster.connection import ADDRESS, LOCAL
 
         pairs = zip(args, [*args[1:], ""], strict=False)
         filled = [
@@ -44,9 +44,9 @@ def _refuse_others(context: typer.Context, allowed: set[str], flag: str) -> None
 
 
 def _list(as_json: bool) -> None:
+    from tokenglass.display.report import console
     from tokenglass.evals.drawing import draw_listing
     from tokenglass.evals.results import list_results
-    from tokenglass.explain.report import console
 
     results = list_results()
     if as_json:
@@ -149,15 +149,15 @@ def eval_(
         )
     _check_outputs([path for path in (csv, junit) if path], cases, force)
 
-    from tokenglass.api.documents import read_documents
     from tokenglass.evals.checks import load_check
     from tokenglass.evals.evaluate import evaluate, report_on
     from tokenglass.evals.pairing import EXPLAINED
+    from tokenglass.prompt.retrieval.documents import read_documents
 
     def model() -> Any:
         if ray is None:
             return open_for_many(choice, settings)
-        from tokenglass.evals.workers import RayWorkers
+        from tokenglass.cluster.workers import RayWorkers
 
         loading = {name: value for name, value in asdict(choice).items() if name in options.LOADING}
         count = 2 if workers is None else workers

@@ -12,9 +12,9 @@ from typing import Annotated, NoReturn
 import typer
 
 from tokenglass import __version__
+from tokenglass.base.errors import InputError, TokenglassError
+from tokenglass.base.notices import log
 from tokenglass.cli.terminal import tell
-from tokenglass.errors import InputError, TokenglassError
-from tokenglass.notices import log
 
 COMMANDS = (
     *("run", "chat", "serve", "tokens", "next", "score", "beam", "runs", "show", "replay", "branch", "why"),

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from tokenglass.base.errors import InputError
 from tokenglass.cli import options
 from tokenglass.cli.terminal import tell, write_json, write_report
-from tokenglass.errors import InputError
 from tokenglass.text.visible import harmless
 
 app, models = typer.Typer(), typer.Typer()
@@ -69,8 +69,8 @@ def describe(
     Example:
       tokenglass models describe HuggingFaceTB/SmolLM2-135M-Instruct --quantize q8
     """
-    from tokenglass.api.blueprint import Variant
-    from tokenglass.explain import description
+    from tokenglass.api.load_plan import Variant
+    from tokenglass.inspect import description
 
     write_report(description.describe(name, revision, Variant(quantize, cache_type, adapter)), as_json)
 

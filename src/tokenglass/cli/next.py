@@ -39,8 +39,8 @@ def next_token(
     """
     text = options.prompt_text(prompt)
 
-    from tokenglass.api.documents import read_documents
-    from tokenglass.explain.next import next_token as look
+    from tokenglass.inspect.next import next_token as look
+    from tokenglass.prompt.retrieval.documents import read_documents
 
     documents = read_documents(doc or [])
     model = choice.open()

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tokenglass.base.errors import InputError
+from tokenglass.base.wording import local_time
 from tokenglass.cli.erasing import KeepRunsOption, YesOption, offer_to_erase, require_one_answer
 from tokenglass.cli.options import JsonOption, TextArgument, prompt_text
 from tokenglass.cli.terminal import tell, write_json
-from tokenglass.errors import InputError
 from tokenglass.text.visible import harmless
-from tokenglass.text.wording import local_time
 
 if TYPE_CHECKING:
-    from tokenglass.context.notes import Note, Notes
+    from tokenglass.chat.notes import Note, Notes
 
 app, group = typer.Typer(), typer.Typer()
 app.add_typer(group, name="notes")
@@ -23,7 +23,7 @@ Number = Annotated[int, typer.Argument(metavar="NOTE", help="The note's number."
 
 
 def _notes() -> "Notes":
-    from tokenglass.context.notes import Notes
+    from tokenglass.chat.notes import Notes
 
     return Notes()
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from tokenglass.errors import InputError
-from tokenglass.files import read_stream
-from tokenglass.notices import announce
+from tokenglass.base.errors import InputError
+from tokenglass.base.files import read_stream
+from tokenglass.base.notices import announce
 
 if TYPE_CHECKING:
     from tokenglass.api.model import Model

@@ -5,17 +5,17 @@ import threading
 import webbrowser
 from pathlib import Path
 
+from tokenglass.base import validate
+from tokenglass.base.errors import InputError
+from tokenglass.base.paths import write_whole
 from tokenglass.cli.terminal import progress_bar, tell
-from tokenglass.errors import InputError
-from tokenglass.explain import asking
-from tokenglass.folders import write_whole
-from tokenglass.runs.naming import open_run
+from tokenglass.runs.lookup import open_run
 from tokenglass.runs.store import Store
 
 
 def write_page(refs: list[str], path: Path, force: bool, model: str | None, threads: int | None) -> None:
-    from tokenglass.server.inspector.export import export
-    from tokenglass.server.inspector.records import why_data
+    from tokenglass.inspector.export import export
+    from tokenglass.inspector.records import why_data
 
     if os.path.lexists(path) and not force:
         raise InputError(f"{path} exists. Give another name, or --force to overwrite it.")
@@ -23,7 +23,7 @@ def write_page(refs: list[str], path: Path, force: bool, model: str | None, thre
         raise InputError(f"{path} cannot be written. Give a file in a folder that exists.")
     runs, explained = [open_run(ref) for ref in refs], None
     if len(runs) == 2:
-        from tokenglass.explain.why import why
+        from tokenglass.explain.why.why import why
 
         with progress_bar("Experiments") as bar:
             found = why(*runs, model=model, threads=threads, progress=lambda done, total, _: bar(done, total))
@@ -43,17 +43,17 @@ def open_page(
     refs: list[str], step: int | None, layer: int | None, model: str | None, threads: int | None, port: int
 ) -> None:
     """The model is loaded once the page needs it. A run from a file is held in memory, and not imported."""
-    from tokenglass.explain.models import load_for, model_for
-    from tokenglass.runs.strangers import is_foreign
+    from tokenglass.api.recorded_model import load_for, model_for
+    from tokenglass.inspector.state import Desk
+    from tokenglass.runs.trust import is_foreign
     from tokenglass.server.app import create_app
-    from tokenglass.server.inspector.desk import Desk
     from tokenglass.server.running import listen, serve
 
     runs, desk = [open_run(ref) for ref in refs], Desk(None, Store(), threads=threads)
     view = f"why/{runs[0].id}/{runs[1].id}" if runs[1:] else f"runs/{runs[0].id}"
     if step is not None or layer is not None:
-        view += f"/steps/{asking.place('step', step or 0, len(runs[0].steps))}"
-        view += "" if layer is None else f"?layer={asking.whole('layer', layer, 0, 1023)}"
+        view += f"/steps/{validate.place('step', step or 0, len(runs[0].steps))}"
+        view += "" if layer is None else f"?layer={validate.whole('layer', layer, 0, 1023)}"
     if len({run.id for run in runs}) < len(runs) and runs[0] != runs[1]:
         raise InputError(f"Two different runs have the id {runs[0].id}. Compare them with `tokenglass why`.")
     for run in runs:

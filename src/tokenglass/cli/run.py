@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
+from tokenglass.base.errors import InputError
 from tokenglass.cli import options
 from tokenglass.cli.answering import conclude, deliver, follow
-from tokenglass.errors import InputError
 
 app = typer.Typer()
 
@@ -49,7 +49,7 @@ def run(
         raise InputError("--step needs a local model: an endpoint cannot be held at a step. Leave one of them out.")
     text = options.prompt_text(prompt)
 
-    from tokenglass.api.documents import fit_documents, read_documents
+    from tokenglass.prompt.retrieval.documents import fit_documents, read_documents
     from tokenglass.sampling.schemas import read_schema
 
     documents, held = read_documents(doc or []), read_schema(schema) if schema else None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tokenglass.text.visible import harmless
 
 if TYPE_CHECKING:
-    from tokenglass.runs.listing import Entry
+    from tokenglass.runs.store.listing import Entry
 
 
 def _cell(text: str, width: int) -> str:

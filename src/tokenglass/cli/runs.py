@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tokenglass.base.errors import InputError
+from tokenglass.base.wording import counted
 from tokenglass.cli.options import JsonOption
 from tokenglass.cli.run_table import run_table
 from tokenglass.cli.terminal import tell, write_json
-from tokenglass.errors import InputError
 from tokenglass.text.visible import harmless
-from tokenglass.text.wording import counted
 
 if TYPE_CHECKING:
     from tokenglass.runs.store import Store
@@ -130,7 +130,7 @@ def export(
       tokenglass runs export last > run.json
       tokenglass runs export --all --to backup
     """
-    from tokenglass.folders import write_whole
+    from tokenglass.base.paths import write_whole
     from tokenglass.runs.file import to_json
 
     _either(names, everything)
@@ -238,7 +238,7 @@ def cap(
     Example:
       tokenglass runs cap 500MB
     """
-    from tokenglass.runs.cap import parse_cap, size_text
+    from tokenglass.runs.store.cap import parse_cap, size_text
 
     store = _store()
     if size is not None:

@@ -51,10 +51,10 @@ def sample(
     """
     text = options.prompt_text(prompt)
 
-    from tokenglass.api.documents import read_documents
-    from tokenglass.evals.keeping import in_batches, keep_together
     from tokenglass.evals.sample import sample as draw
+    from tokenglass.prompt.retrieval.documents import read_documents
     from tokenglass.runs.store import Store
+    from tokenglass.runs.store.batch_writer import in_batches, keep_together
 
     documents, model = read_documents(doc or []), open_for_many(choice, settings)
     with progress_bar("Sampling") as show, in_batches(partial(keep_together, Store())) as keep:

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
+from tokenglass.base.errors import InputError
+from tokenglass.base.files import read_text
 from tokenglass.cli import options
 from tokenglass.cli.terminal import progress_bar, tell, write_report
-from tokenglass.errors import InputError
-from tokenglass.files import read_text
 
 app = Typer()
 
@@ -59,7 +59,7 @@ def score(
             raise InputError(f"{path} is empty, so there is nothing to score. Give another file.")
     opening = None if after is None else options.prompt_text(after)
 
-    from tokenglass.explain.score import score as measure
+    from tokenglass.inspect.score import score as measure
 
     model = choice.load(context=context)
     other = None if against is None else options.ModelChoice(against, threads=choice.threads).load(context=context)

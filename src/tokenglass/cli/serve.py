@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from typer import Option, Typer
 
+from tokenglass.base.errors import InputError
 from tokenglass.cli import options
 from tokenglass.cli.terminal import tell
-from tokenglass.errors import InputError
 
 app = Typer()
 
@@ -16,7 +16,7 @@ PREFIX_CACHE = 10**9
 
 
 def _size(flag: str, given: str) -> int:
-    from tokenglass.runs.cap import parse_cap
+    from tokenglass.runs.store.cap import parse_cap
 
     try:
         return parse_cap(given)
@@ -108,7 +108,7 @@ def serve(
     )
 
     if replicas is not None:
-        from tokenglass.server.replicas import serve_replicas
+        from tokenglass.cluster.replicas import serve_replicas
 
         loading = {key: getattr(choice, key) for key in options.LOADING} | {"context": context}
         loading |= _caches(cache_limit, prefix_cache, max(1, replicas))
@@ -127,7 +127,7 @@ def serve(
                 tell(f"The cache's limit holds {held:,} tokens, so that is the context. Raise it with --cache-limit.")
         else:
             from tokenglass.remote.endpoint import endpoint_at
-            from tokenglass.server.upstream import upstream_router
+            from tokenglass.server.proxy.router import upstream_router
 
             router = upstream_router(upstream, key_env=key_env, timeout=timeout, offline=offline)
             application = create_app(None, chosen, routers=[router])

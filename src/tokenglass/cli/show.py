@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
+from tokenglass.base.errors import InputError
 from tokenglass.cli import options
 from tokenglass.cli.terminal import write_report
-from tokenglass.errors import InputError
 
 app = Typer()
 
@@ -69,7 +69,7 @@ def show(
     if other is not None:
         raise InputError("Two runs are shown with --web or --html. In the terminal, use `tokenglass why`.")
 
-    from tokenglass.explain.show import show as look
+    from tokenglass.inspect.show import show as look
 
     view = look(
         run, step, steps=steps, inside=inside, position=position, layer=layer, top=top, model=model, threads=threads

@@ -4,12 +4,12 @@ import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.cli.terminal import tell
-from tokenglass.errors import InputError, TokenglassError
 
 if TYPE_CHECKING:
     from tokenglass.api.model import Model, Order
-    from tokenglass.explain.step import StepView
+    from tokenglass.inspect.step import StepView
     from tokenglass.runs.record import Run
 
 TOP, LONGEST_LINE = 8, 4096
@@ -17,7 +17,7 @@ HELP = 'Enter takes the drawn token. Or type a rank, a "token", id:N, go to fini
 
 
 def _named(model: "Model", view: "StepView", line: str) -> int:
-    from tokenglass.explain.naming import token_id
+    from tokenglass.api.token_names import token_id
 
     if not (line.isascii() and line.isdecimal()):
         quoted = len(line) > 2 and line[0] == line[-1] == '"'
@@ -52,9 +52,9 @@ def _ask(model: "Model", view: "StepView") -> int | str:
 
 def walk(model: "Model", order: "Order") -> "Run":
     """However the walk ends, its record comes back. A token other than the drawn one is recorded as forced."""
+    from tokenglass.api.stepper import Walk
     from tokenglass.api.stream import RunFailed
-    from tokenglass.explain.report import console
-    from tokenglass.explain.stepping import Walk
+    from tokenglass.display.report import console
 
     screen, walking = console(stderr=True), Walk(model, order, TOP)
     with suppress(KeyboardInterrupt, RunFailed):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tokenglass.text.visible import harmless
 
 if TYPE_CHECKING:
-    from tokenglass.explain.report import Report
+    from tokenglass.display.report import Report
 
 
 def write_answer(text: str) -> None:
@@ -28,7 +28,7 @@ def tell(message: str) -> None:
 
 
 def write_report(report: "Report", as_json: bool) -> None:
-    from tokenglass.explain.report import console
+    from tokenglass.display.report import console
 
     if as_json:
         write_json(report.to_data())
@@ -41,7 +41,7 @@ def progress_bar(name: str) -> Iterator[Callable[[int, int], None]]:
     """Gives `show(done, total)`. The bar is drawn on stderr, if that is a terminal, and leaves no trace."""
     from rich.progress import Progress
 
-    from tokenglass.explain.report import console
+    from tokenglass.display.report import console
 
     with Progress(console=console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
         task = bar.add_task(name, total=None)

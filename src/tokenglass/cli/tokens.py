@@ -31,6 +31,6 @@ def tokens(
     """
     given = options.prompt_text(text)
 
-    from tokenglass.explain.tokens import tokens as cut
+    from tokenglass.inspect.tokens import tokens as cut
 
     write_report(cut(model, given, chat=chat, system=system, revision=revision), as_json)

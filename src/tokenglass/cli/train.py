@@ -101,7 +101,7 @@ def _progress() -> Iterator[Callable[["Point", int, "Check | None"], None]]:
     """A line on stderr for each test and its sample, and a bar if that is a terminal."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-    from tokenglass.explain.report import console
+    from tokenglass.display.report import console
 
     columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     screen = console(stderr=True)
@@ -170,7 +170,7 @@ def transformer(
     given = {name: value for name, value in dict(locals()).items() if name not in ("as_json", "explain", "lines")}
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")  # or, on a busy machine, torch's threads spin more than they work
 
-    from tokenglass.train.transformer import train_transformer
+    from tokenglass.train.transformer.train import train_transformer
 
     at_once = explain and out is not None and not as_json
     with _progress() as show:

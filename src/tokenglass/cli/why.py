@@ -12,8 +12,8 @@ from tokenglass.cli.terminal import write_report
 from tokenglass.text.visible import harmless
 
 if TYPE_CHECKING:
-    from tokenglass.explain.report import Report
-    from tokenglass.runs.naming import RunRef
+    from tokenglass.display.report import Report
+    from tokenglass.runs.lookup import RunRef
 
 app = typer.Typer()
 
@@ -23,7 +23,7 @@ def _progress_bar() -> Iterator[Callable[[int, int, str], None]]:
     """It appears with the first experiment, on a terminal, and leaves no trace."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-    from tokenglass.explain.report import console
+    from tokenglass.display.report import console
 
     columns = BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     bar = Progress(*columns, console=console(stderr=True), transient=True, refresh_per_second=4)
@@ -43,7 +43,7 @@ def _progress_bar() -> Iterator[Callable[[int, int, str], None]]:
 
 def investigate(run: "RunRef", other: "RunRef | None", *, record: bool, **given: Any) -> "Report":
     """`why` under a progress bar, with its experiments stored if `record`."""
-    from tokenglass.explain.why import why as explain
+    from tokenglass.explain.why.why import why as explain
     from tokenglass.runs.store import Store
 
     with _progress_bar() as progress:

@@ -8,7 +8,6 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from tokenglass.engine.stopping import stop_reason
 from tokenglass.engine.task import NOT_A_NUMBER, Task, broken
 from tokenglass.models.network import Logits
 from tokenglass.runs.record import Alternative, Step, as_piece
@@ -16,6 +15,7 @@ from tokenglass.sampling.draw import draw
 from tokenglass.sampling.mask import Mask
 from tokenglass.sampling.sampler import Distribution, Funnel, apply_stages, distribution_of
 from tokenglass.sampling.settings import Settings
+from tokenglass.sampling.stopping import stop_reason
 from tokenglass.text.decoder import StreamDecoder
 from tokenglass.text.tokenizer import Tokenizer
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tokenglass.api.functions import functions_in
-from tokenglass.errors import InputError
+from tokenglass.base.errors import InputError
+from tokenglass.chat.functions import functions_in
+from tokenglass.display.phrases import listed, quoted
 from tokenglass.evals import patterns
-from tokenglass.evals.cases import Case
-from tokenglass.explain.phrases import listed, quoted
+from tokenglass.evals.cases.case import Case
 from tokenglass.runs.record import Run, ToolCall
 
 Check = Callable[[Run, Case], bool]

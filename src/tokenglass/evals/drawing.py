@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from tokenglass.evals.sheet import CaseResult, Paired
-from tokenglass.explain.drawing import one_line, percent, sections, table, title
-from tokenglass.explain.phrases import quoted
-from tokenglass.text.wording import counted
+from tokenglass.base.wording import counted
+from tokenglass.display.drawing import one_line, percent, sections, table, title
+from tokenglass.display.phrases import quoted
+from tokenglass.evals.result_db import CaseResult, Paired
 
 if TYPE_CHECKING:
     from tokenglass.evals.results import Evaluation

@@ -14,20 +14,20 @@ from typing import Any
 import msgspec
 
 from tokenglass.api.requests import raw_request
-from tokenglass.context.messages import json_copy
-from tokenglass.errors import InputError
-from tokenglass.evals import sheet
-from tokenglass.evals.cases import Case, Cases, read_cases, source_name
+from tokenglass.base.errors import InputError
+from tokenglass.base.notices import announce
+from tokenglass.evals import result_db
+from tokenglass.evals.cases.case import Case, Cases, read_cases, source_name
+from tokenglass.evals.cases.rows import bad_case
+from tokenglass.evals.cases.staging import Plan, Staged, stage
 from tokenglass.evals.checks import Check, load_check
+from tokenglass.evals.grading import job_for, mark
 from tokenglass.evals.jobs import MAX_TOKENS, Description, Done, Job, Local, Runner, runner_for
-from tokenglass.evals.keeping import in_batches, keep_together
-from tokenglass.evals.marking import job_for, mark
 from tokenglass.evals.pairing import EXPLAINED, MOST_FLIPS, compare
 from tokenglass.evals.results import Evaluation, Home, ResultRef, list_results, open_result
-from tokenglass.evals.rows import bad_case
-from tokenglass.evals.staging import Plan, Staged, stage
-from tokenglass.notices import announce
+from tokenglass.prompt.messages import json_copy
 from tokenglass.runs.record import Document, hash_of_text
+from tokenglass.runs.store.batch_writer import in_batches, keep_together
 from tokenglass.sampling.settings import checked, whole
 
 MOST_SAMPLES, LARGEST_BATCH, MOST_ERRORS_TOLD = 1000, 256, 10
@@ -60,9 +60,9 @@ def _code(function: Check) -> str:
     return secrets.token_hex()
 
 
-def _head(source: str, about: Description, plan: Plan, decisive: list[Any]) -> sheet.Head:
+def _head(source: str, about: Description, plan: Plan, decisive: list[Any]) -> result_db.Head:
     shown = {"temperature": about.temperature} if about.temperature is not None else {}
-    return sheet.Head(
+    return result_db.Head(
         id=secrets.token_hex(6),
         started=datetime.now(UTC).isoformat(timespec="milliseconds"),
         source=source.encode(errors="replace").decode(),
@@ -102,20 +102,20 @@ def _work(
     """A case's runs are in the store before the case is marked as done."""
     source, total, errors = result.head.source, result.totals.cases, 0
     out: dict[int, tuple[str, Case]] = {}
-    with sheet.opened(result.path) as db:
+    with result_db.opened(result.path) as db:
 
         def jobs() -> Iterator[Job]:
-            for number, key, body in sheet.waiting(db):
+            for number, key, body in result_db.waiting(db):
                 out[number] = key, msgspec.json.decode(body, type=Case)
                 yield job_for(number, *out[number], plan)
 
-        def write(cases: list[tuple[Done, sheet.CaseResult]]) -> None:
+        def write(cases: list[tuple[Done, result_db.CaseResult]]) -> None:
             keep_together(result.home.store, [run for done, _ in cases for run in done.runs])
             with db:
                 for done, marked in cases:
-                    sheet.write_result(db, done.number, marked)
+                    result_db.write_result(db, done.number, marked)
 
-        left = sheet.count_waiting(db)
+        left = result_db.count_waiting(db)
         progress(total - left, total)
         with closing(runner.answer(jobs(), left, batch)) as answers, in_batches(write) as save:
             for count, done in enumerate(answers, total - left + 1):
@@ -193,7 +193,7 @@ def evaluate(
     home = Home(scratch=not record)
     draft = home.path(secrets.token_hex(6)).with_suffix(".draft")
     try:
-        with sheet.opened(draft, create=True) as db:
+        with result_db.opened(draft, create=True) as db:
             staged = stage(db, read_cases(cases, checked_elsewhere=bool(checks)), source, raw)
             named = _named_functions(staged, cases, allow_python)
             runner = runner_for(model() if inspect.isroutine(model) else model)
@@ -207,7 +207,7 @@ def evaluate(
             if staged.choices_at is not None and checks:
                 announce("Cases with choices are scored, not written, so Python checks pass them by.")
             head = _head(source, about, plan, [staged.hash, [*map(_code, [*checks, *named.values()])]])
-            sheet.write_head(db, head)
+            result_db.write_head(db, head)
         path = (None if restart else _unfinished(home, head.fingerprint)) or draft.replace(home.path(head.id))
     finally:
         draft.unlink(missing_ok=True)
@@ -219,6 +219,6 @@ def evaluate(
 
     _work(Evaluation(home, path), runner, plan, functions, batch, progress or (lambda done, total: None))
     result = _judged(Evaluation(home, path), threshold, earlier, why, runner)
-    with sheet.opened(path) as db:
-        sheet.write_head(db, result.head)
+    with result_db.opened(path) as db:
+        result_db.write_head(db, result.head)
     return result

@@ -13,10 +13,10 @@ from xml.sax.saxutils import escape, quoteattr
 
 import msgspec
 
-from tokenglass.evals import sheet
+from tokenglass.display.drawing import percent
+from tokenglass.evals import result_db
 from tokenglass.evals.drawing import rate_line
 from tokenglass.evals.results import Evaluation
-from tokenglass.explain.drawing import percent
 from tokenglass.text.visible import harmless
 
 COLUMNS = ("case", "line", "prompt", "sample", "passed", "answer", "failures", "stop_reason", "run", "digest", "error")
@@ -84,7 +84,7 @@ def _testcase(suite: str, name: str, outcome: str | None, message: str, detail: 
 def write_junit(result: Evaluation, out: TextIO) -> None:
     """A case fails if any of its samples does. A threshold is one more test."""
     head, totals, judged = result.head, result.totals, result.head.threshold is not None
-    with sheet.opened(result.path) as db:
+    with result_db.opened(result.path) as db:
         failed = db.execute("SELECT count(*) FROM cases WHERE score < 1 AND NOT error").fetchone()[0]
     counts = (
         f'tests="{totals.done + judged}" failures="{failed + (not result.meets_threshold)}" errors="{totals.errors}"'

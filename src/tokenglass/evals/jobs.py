@@ -11,10 +11,10 @@ from tokenglass.api.model import Model, Order
 from tokenglass.api.remote import RemoteModel
 from tokenglass.api.requests import chat_request, raw_request
 from tokenglass.api.stream import RunFailed, Stream
+from tokenglass.base.errors import ContextLengthError, InputError, TokenglassError
 from tokenglass.engine.admission import MOST_ACTIVE
 from tokenglass.engine.generation import Generation
 from tokenglass.engine.prefixes import common_length
-from tokenglass.errors import ContextLengthError, InputError, TokenglassError
 from tokenglass.kernels.machine import available_memory
 from tokenglass.runs.record import Document, Run
 

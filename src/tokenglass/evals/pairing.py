@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tokenglass.errors import InputError, TokenglassError
-from tokenglass.evals import sheet
+from tokenglass.base.errors import InputError, TokenglassError
+from tokenglass.display.drawing import percent
+from tokenglass.display.phrases import listed, quoted
+from tokenglass.evals import result_db
 from tokenglass.evals.rates import difference_interval, sign_test
+from tokenglass.evals.result_db import CaseResult, Cause, Flip, Paired
 from tokenglass.evals.results import Evaluation
-from tokenglass.evals.sheet import CaseResult, Cause, Flip, Paired
-from tokenglass.explain.drawing import percent
-from tokenglass.explain.parting import whole_answer
-from tokenglass.explain.phrases import listed, quoted
+from tokenglass.explain.divergence import whole_answer
 
 if TYPE_CHECKING:
     from tokenglass.api.model import Model
@@ -43,7 +43,7 @@ def _share(result: CaseResult) -> str:
 def _explained(
     pair: tuple[CaseResult, CaseResult], results: tuple[Evaluation, Evaluation], model: "Model | None"
 ) -> Flip:
-    from tokenglass.explain.why import why
+    from tokenglass.explain.why.why import why
 
     flip, (before, now) = _flip(*pair), pair
     try:
@@ -70,7 +70,7 @@ def _explained(
 
 def compare(before: Evaluation, now: Evaluation, explain: int, model: "Model | None" = None) -> Paired | None:
     """None if they share no case. Flips are listed worst first, and the leading `explain` of them go to `why`."""
-    with sheet.opened(now.path) as db:
+    with result_db.opened(now.path) as db:
         db.execute("ATTACH ? AS earlier", [str(before.path)])
         pairs, old, new, squares, better, worse = db.execute(
             f"""SELECT count(*), total(a.score), total(b.score), total((b.score - a.score) * (b.score - a.score)),
@@ -82,7 +82,7 @@ def compare(before: Evaluation, now: Evaluation, explain: int, model: "Model | N
             f"SELECT a.result, b.result {_PAIRS} AND a.score != b.score ORDER BY b.score - a.score, b.number LIMIT ?"
         )
         flipped: Iterator[tuple[CaseResult, CaseResult]] = (
-            (sheet.as_result(a), sheet.as_result(b)) for a, b in db.execute(query, [MOST_FLIPS])
+            (result_db.as_result(a), result_db.as_result(b)) for a, b in db.execute(query, [MOST_FLIPS])
         )
         flips = tuple(
             _explained(pair, (before, now), model) if n < explain else _flip(*pair) for n, pair in enumerate(flipped)

@@ -7,7 +7,7 @@ from typing import Any
 
 import regex
 
-from tokenglass.errors import InputError
+from tokenglass.base.errors import InputError
 
 SECONDS = 2.0
 LONGEST, MOST_UNROLLED = 10_000, 100_000

@@ -14,17 +14,17 @@ from typing import Any
 import msgspec
 from rich.console import RenderableType
 
-from tokenglass.errors import InputError
-from tokenglass.evals import sheet
+from tokenglass.base.errors import InputError
+from tokenglass.base.files import read_json
+from tokenglass.base.notices import announce
+from tokenglass.base.paths import data_folder
+from tokenglass.display.report import Report
+from tokenglass.evals import result_db
 from tokenglass.evals.rates import Interval, rate_interval
-from tokenglass.evals.sheet import CaseResult, Head, Paired
-from tokenglass.explain.report import Report
-from tokenglass.files import read_json
-from tokenglass.folders import data_folder
-from tokenglass.notices import announce
-from tokenglass.runs.holders import finder, strings
+from tokenglass.evals.result_db import CaseResult, Head, Paired
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
+from tokenglass.runs.store.holders import finder, strings
 
 _PREFIX = re.compile(r"[0-9a-f]{1,12}")
 Folder = str | os.PathLike[str] | None
@@ -64,15 +64,15 @@ class Evaluation(Report):
 
     def __init__(self, home: Home, path: Path) -> None:
         self.home, self.path = home, path
-        with sheet.opened(path) as db:
-            self.head = sheet.read_head(db)
+        with result_db.opened(path) as db:
+            self.head = result_db.read_head(db)
         self.id = self.head.id
 
     @cached_property
     def totals(self) -> Totals:
         query = """SELECT count(*), count(score), total(error), total(samples), total(passed), total(cut),
             total(score), total(score * score) FROM cases"""
-        with sheet.opened(self.path) as db:
+        with result_db.opened(self.path) as db:
             *counts, total, squares = db.execute(query).fetchone()
         cases, done, errors, samples, passed, cut = map(int, counts)
         if not done:
@@ -106,9 +106,9 @@ class Evaluation(Report):
     def results(self, offset: int = 0, limit: int | None = None, failed: bool = False) -> Iterator[CaseResult]:
         """The cases that are done, in the file's order. `failed` keeps those with a failed sample or an error."""
         query = "SELECT result FROM cases WHERE score < ? ORDER BY number LIMIT ? OFFSET ?"
-        with sheet.opened(self.path) as db:
+        with result_db.opened(self.path) as db:
             for (stored,) in db.execute(query, [1 if failed else 2, -1 if limit is None else limit, offset]):
-                yield sheet.as_result(stored)
+                yield result_db.as_result(stored)
 
     def run(self, run_id: str) -> Run:
         """A run that the result names. The runs of a result that came from a file are looked for in the store."""
@@ -119,7 +119,7 @@ class Evaluation(Report):
 
     def summary(self) -> dict[str, Any]:
         head, totals = msgspec.to_builtins((self.head, self.totals), str_keys=True)
-        return {"format": sheet.FORMAT, **head, **totals, "finished": self.finished, "ok": bool(self)}
+        return {"format": result_db.FORMAT, **head, **totals, "finished": self.finished, "ok": bool(self)}
 
     def to_data(self) -> dict[str, Any]:
         return self.summary() | {"results": msgspec.to_builtins(list(self.results()))}
@@ -150,7 +150,7 @@ def results_holding(texts: Iterable[str]) -> list[Path]:
     holds, found = finder(texts), []
     for path in Home().paths():
         try:
-            with sheet.opened(path) as db:
+            with result_db.opened(path) as db:
                 rows = db.execute(f"{query} UNION ALL SELECT body FROM waiting")
                 found += [path] * any(any(map(holds, strings(msgspec.json.decode(row)))) for (row,) in rows)
         except InputError as error:
@@ -174,7 +174,7 @@ def _from_json(path: Path) -> Evaluation:
     data = read_json(path)
     if type(data.get("format")) is not int or "results" not in data:
         raise InputError(f"{path} is not an evaluation's result. Write one with `tokenglass eval --json`.")
-    sheet.refuse_newer(data["format"], path)
+    result_db.refuse_newer(data["format"], path)
     try:
         head = msgspec.convert({f.name: data[f.name] for f in fields(Head) if f.name in data}, Head)
         results = msgspec.convert(data["results"], list[CaseResult])
@@ -185,10 +185,10 @@ def _from_json(path: Path) -> Evaluation:
     if not sound or not len(results) == len({result.key for result in results}) == data.get("cases"):
         raise InputError(f"{path} is unfinished or was edited: its cases do not add up. Get a fresh copy.")
     home = Home(scratch=True)
-    with sheet.opened(home.path("read"), create=True) as db:
-        sheet.write_head(db, head)
+    with result_db.opened(home.path("read"), create=True) as db:
+        result_db.write_head(db, head)
         for number, result in enumerate(results):
-            sheet.write_result(db, number, result)
+            result_db.write_result(db, number, result)
     return Evaluation(home, home.path("read"))
 
 

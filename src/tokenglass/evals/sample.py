@@ -10,13 +10,13 @@ from typing import Any
 
 from tokenglass.api.requests import raw_request
 from tokenglass.api.stream import RunFailed
-from tokenglass.errors import InputError
+from tokenglass.base.errors import InputError
+from tokenglass.base.notices import announce
 from tokenglass.evals.evaluate import LARGEST_BATCH
 from tokenglass.evals.jobs import MAX_TOKENS, Job, runner_for
-from tokenglass.evals.sheet import CUT
+from tokenglass.evals.result_db import CUT
 from tokenglass.evals.tally import Answer, Fork, Repetition, Samples, Tally
-from tokenglass.explain.parting import parting, whole_answer
-from tokenglass.notices import announce
+from tokenglass.explain.divergence import parting, whole_answer
 from tokenglass.runs.record import Document, Run
 from tokenglass.sampling.settings import checked, whole
 

@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from tokenglass.errors import InputError, TokenglassError
-from tokenglass.explain.parting import whole_answer
-from tokenglass.explain.phrases import edit
-from tokenglass.explain.why import why
-from tokenglass.folders import write_whole
+from tokenglass.base.errors import InputError, TokenglassError
+from tokenglass.base.paths import write_whole
+from tokenglass.display.phrases import edit
+from tokenglass.explain.divergence import whole_answer
+from tokenglass.explain.why.why import why
 from tokenglass.runs.file import to_data
 from tokenglass.runs.reading import read_run_file
 from tokenglass.runs.record import Run, hash_of_text

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from tokenglass.evals.sheet import CUT
-from tokenglass.explain.drawing import chance, one_line, percent, sections, table, title
-from tokenglass.explain.phrases import quoted
-from tokenglass.explain.report import Report
-from tokenglass.text.wording import counted
+from tokenglass.base.wording import counted
+from tokenglass.display.drawing import chance, one_line, percent, sections, table, title
+from tokenglass.display.phrases import quoted
+from tokenglass.display.report import Report
+from tokenglass.evals.result_db import CUT
 
 SHOWN = 20
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING
 
-from tokenglass.errors import InputError
-from tokenglass.explain.models import ModelRef, model_for
-from tokenglass.explain.naming import token_id
-from tokenglass.explain.rerun import forced_steps, order_for, without_origins
-from tokenglass.runs.naming import RunRef, is_own, open_run
+from tokenglass.api.recorded_model import ModelRef, model_for
+from tokenglass.api.recorded_request import forced_steps, order_for, without_origins
+from tokenglass.api.token_names import token_id
+from tokenglass.base.errors import InputError
+from tokenglass.runs.lookup import RunRef, is_own, open_run
 from tokenglass.runs.record import Run
 from tokenglass.sampling.settings import checked
 

@@ -1,44 +1,55 @@
-"""How far one model's distributions lie from another's."""
+"""Where two answers part, and how near the tie was, from their records alone."""
 
-import math
+from dataclasses import dataclass
+from os.path import commonprefix
 
-import numpy as np
+from tokenglass.display.phrases import quoted
+from tokenglass.runs.record import Piece, Run, Step
 
-from tokenglass.api.model import Model
-from tokenglass.errors import InputError
-from tokenglass.kernels import sums
-from tokenglass.sampling.sampler import Distribution
-
-
-def require_same_vocabulary(model: Model, other: Model) -> None:
-    """Two files may spell one vocabulary differently, or pad it, so the ids' bytes are compared and not the hashes."""
-    ours, theirs = model.token_ids.tolist(), other.token_ids.tolist()
-    padded_alike = model.engine.network.vocabulary == other.engine.network.vocabulary
-    shared = sorted(set(ours) & set(theirs))
-    if ours != theirs and not padded_alike:
-        cause = f"one has {len(ours):,} tokens and the other {len(theirs):,}"
-    elif unlike := [n for n in shared if model.tokenizer.piece(n) != other.tokenizer.piece(n)]:
-        cause = f"id {unlike[0]} stands for different text in each"
-    else:
-        return
-    raise InputError(
-        f"{model.identity.name} and {other.identity.name} have different vocabularies: {cause}. "
-        "Compare two models with the same tokenizer."
-    )
+SHOWN = 30  # characters
 
 
-def top_token(raw: Distribution | None) -> int | None:
-    return int(raw.candidates.ids[raw.candidates.scores.argmax()]) if raw else None
+@dataclass(frozen=True)
+class Parting:
+    step: int | None  # None if the runs have no steps that can be laid side by side
+    shared: str  # the text that both open with
+    taken: tuple[Piece, Piece]  # each run's token there, or else the start of its own text; empty at its end
+    gaps: tuple[float | None, float | None]  # in each run, its token's logprob less the other's, if that was listed
+
+    def __str__(self) -> str:
+        where = f"at step {self.step}" if self.step is not None else f"after {len(self.shared):,} characters"
+        first, second = (quoted(piece) if piece else "the end" for piece in self.taken)
+        gaps = list(dict.fromkeys(f"{gap:.3g}" for gap in sorted(abs(g) for g in self.gaps if g is not None)))
+        tie = f"The two were {gaps[0]} nats apart" if gaps else "The logprobs do not show how near the tie was"
+        both = f" in one run, and {gaps[1]} in the other" if len(gaps) == 2 else ""
+        return f"They part {where}: {first} against {second}. {tie}{both}."
 
 
-def kl_divergence(reference: Distribution | None, other: Distribution | None) -> float:
-    """The sum of p (log p - log q), with p the reference. None stands for a model that allows no token."""
-    if reference is None or other is None:
-        return 0.0 if reference is other else math.inf
-    width = min(len(reference.scores), len(other.scores))  # any rows beyond it are padding
-    log_p, log_q = reference.logprobs()[:width], other.logprobs()[:width]
-    possible = log_p > -math.inf
-    log_p, log_q = log_p[possible], log_q[possible]
-    if np.isinf(log_q).any():
-        return math.inf
-    return max(0.0, sums.total(sums.weigh(log_p, 0.0)[0] * (log_p - log_q)))
+def whole_answer(run: Run) -> str:
+    """With reasoning and tool calls, less the calls' ids, which are new each time."""
+    if run.reply is None:
+        return run.text
+    calls = "".join(f"{call.name}({call.arguments})" for call in run.reply.tool_calls)
+    return f"{run.reply.reasoning or ''}{run.reply.content}{calls}"
+
+
+def _gap(step: Step | None, rival: Piece) -> float | None:
+    if step is None or step.logprob is None:
+        return None
+    return next((step.logprob - other.logprob for other in step.top if other.token == rival), None)
+
+
+def parting(a: Run, b: Run) -> Parting | None:
+    """None if the answers are the same. Steps are compared if the runs are of one kind and name one model."""
+    texts = whole_answer(a), whole_answer(b)
+    if texts[0] == texts[1]:
+        return None
+    shared = commonprefix(texts)  # noqa: RUF071
+    tokens = [[step.token for step in run.steps] for run in (a, b)]
+    if not all(tokens) or tokens[0] == tokens[1] or (a.kind, a.model.name) != (b.kind, b.model.name):
+        own = [text[len(shared) :][:SHOWN] for text in texts]
+        return Parting(None, shared, (own[0], own[1]), (None, None))
+    number = next((n for n, (x, y) in enumerate(zip(*tokens, strict=False)) if x != y), min(map(len, tokens)))
+    first, second = (run.steps[number] if number < len(run.steps) else None for run in (a, b))
+    taken = first.token if first else "", second.token if second else ""
+    return Parting(number, shared, taken, (_gap(first, taken[1]), _gap(second, taken[0])))

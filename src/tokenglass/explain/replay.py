@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from rich.text import Text
 
-from tokenglass.errors import InputError
-from tokenglass.explain.models import Mismatch, ModelRef, load_for, mismatches
-from tokenglass.explain.phrases import capital, edit, listed
-from tokenglass.explain.report import Report
-from tokenglass.explain.rerun import at_most, forced_steps, order_for, unrecorded, was_cut_short
-from tokenglass.runs.naming import RunRef, is_own, open_run, was_edited
+from tokenglass.api.recorded_model import Mismatch, ModelRef, load_for, mismatches
+from tokenglass.api.recorded_request import at_most, forced_steps, order_for, unrecorded, was_cut_short
+from tokenglass.base.errors import InputError
+from tokenglass.base.wording import counted
+from tokenglass.display.phrases import capital, edit, listed
+from tokenglass.display.report import Report
+from tokenglass.runs.lookup import RunRef, is_own, open_run, was_edited
 from tokenglass.runs.record import Run
 from tokenglass.text.visible import harmless
-from tokenglass.text.wording import counted
 
 if TYPE_CHECKING:
     from tokenglass.api.model import Model
@@ -127,7 +127,7 @@ def _verdict(run: Run, edited: bool, other: list[Mismatch], difference: Differen
 
 
 def _play_back(run: Run, edited: bool, endpoint: str) -> Replay:
-    from tokenglass.explain.parting import whole_answer
+    from tokenglass.explain.divergence import whole_answer
     from tokenglass.explain.playback import played_back
 
     difference = next(_differences(None, "run", run, played_back(run)), None)

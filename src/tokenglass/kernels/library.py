@@ -14,18 +14,18 @@ from pathlib import Path
 import llvmlite
 import llvmlite.binding as llvm
 
-from tokenglass.errors import TokenglassError
-from tokenglass.folders import cache_folder, write_whole
+from tokenglass.base.errors import TokenglassError
+from tokenglass.base.notices import announce
+from tokenglass.base.paths import cache_folder, write_whole
 from tokenglass.kernels.blocks import BLOCKS
 from tokenglass.kernels.target import target
-from tokenglass.notices import announce
 
 SOURCES = Path(__file__).parent
 _loading = threading.Lock()
 
 # The modules of `source` that are compiled together. Whoever runs no quantised model never waits for its kernels.
 UNITS = {
-    "float": ("attention", "limits", "linear", "rowwise", "sampling", "team"),
+    "float": ("attention", "limits", "linear", "rowwise", "sampling", "thread_pool"),
     "quantised": ("limits", "quantised"),
 }
 

@@ -9,7 +9,7 @@ from tokenglass.kernels.library import call
 from tokenglass.kernels.memory import allocate
 from tokenglass.kernels.program import operation
 from tokenglass.kernels.target import target
-from tokenglass.kernels.team import Team
+from tokenglass.kernels.thread_pool import Team
 
 PIECE = 1 << 20
 IN_A_JOB = 40_000_000  # multiply-adds

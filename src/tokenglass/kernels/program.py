@@ -18,7 +18,7 @@ from tokenglass.kernels.matrix import Matrix
 from tokenglass.kernels.memory import allocate, round_up
 from tokenglass.kernels.pages import PageShape
 from tokenglass.kernels.target import target
-from tokenglass.kernels.team import Team
+from tokenglass.kernels.thread_pool import Team
 
 Floats = NDArray[np.float32]
 LOOK_UP_SCRATCH = 2048

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tokenglass.errors import ModelError
+from tokenglass.base.errors import ModelError
 
 SIZE_LIMIT = 1 << 24
 LAYER_LIMIT = 1024

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tokenglass.errors import ModelError
+from tokenglass.base.errors import ModelError
 from tokenglass.models import names
 from tokenglass.models.architecture import Architecture
 from tokenglass.models.config import LAYER_LIMIT, Config

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tokenglass.base.errors import ModelError
 from tokenglass.checkpoints.tensors import Tensor
-from tokenglass.errors import ModelError
 from tokenglass.kernels.matrix import Matrix
 from tokenglass.models.architecture import Architecture
 from tokenglass.models.config import Config
 from tokenglass.models.names import Naming
-from tokenglass.models.plan import Key, Stored, check_tensor, places
+from tokenglass.models.weight_map import Key, Stored, check_tensor, places
 from tokenglass.models.weights import load_matrices
 
 # Settings of PEFT that change the mathematics at inference, and must be off.

@@ -9,10 +9,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenglass.base.errors import ModelError
 from tokenglass.checkpoints.finding import AnyCheckpoint
 from tokenglass.checkpoints.folder import Checkpoint
 from tokenglass.checkpoints.tensors import Tensor
-from tokenglass.errors import ModelError
 from tokenglass.models.ngram import FORMAT, MODEL_TYPE, Level, NgramConfig
 
 TYPES = {"keys": ("I64", "<i8"), "counts": ("U32", "<u4")}

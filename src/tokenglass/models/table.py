@@ -10,10 +10,10 @@ import msgspec
 import numpy as np
 import tokenizers
 
+from tokenglass.base.errors import ModelError
+from tokenglass.base.files import TEXT_LIMIT, read_json
 from tokenglass.checkpoints.folder import Language
 from tokenglass.checkpoints.hashes import hash_of
-from tokenglass.errors import ModelError
-from tokenglass.files import TEXT_LIMIT, read_json
 from tokenglass.kernels.batch import Feed
 from tokenglass.kernels.elementary import log
 from tokenglass.kernels.pages import PageShape

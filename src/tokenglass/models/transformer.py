@@ -8,11 +8,11 @@ import numpy as np
 from tokenglass.kernels.batch import Feed
 from tokenglass.kernels.pages import PageShape
 from tokenglass.kernels.program import Buffer, Floats, Program, rows_of
-from tokenglass.kernels.team import Team
+from tokenglass.kernels.thread_pool import Team
 from tokenglass.models.architecture import Architecture
 from tokenglass.models.lora import LowRank
 from tokenglass.models.network import Logits
-from tokenglass.models.plan import Key
+from tokenglass.models.weight_map import Key
 from tokenglass.models.weights import Weights
 
 

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenglass.base.errors import AlreadyQuantisedError, InputError, ModelError
 from tokenglass.checkpoints.tensors import widen
-from tokenglass.errors import AlreadyQuantisedError, InputError, ModelError
 from tokenglass.kernels.blocks import BLOCKS, GROUP, row_bytes
 from tokenglass.kernels.library import ieee_arithmetic
 from tokenglass.kernels.machine import available_memory
 from tokenglass.kernels.matrix import FILL_MULTIPLE, Matrix
 from tokenglass.kernels.memory import Arena, round_up
 from tokenglass.kernels.quantising import quantise
-from tokenglass.models.plan import Key, Plan, Stored
+from tokenglass.models.weight_map import Key, Plan, Stored
 
 SLAB = 1 << 19  # bytes read and packed at a time: they stay in the CPU's cache in between
 QUANTISATIONS = {"q8": "Q8_0", "q4": "Q4_0"}

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tokenglass.notices import announce
+from tokenglass.base.notices import announce
 from tokenglass.remote import refusals, wire
 from tokenglass.remote.endpoint import Endpoint
 from tokenglass.remote.observing import Sent, observe

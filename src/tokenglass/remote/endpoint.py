@@ -9,9 +9,9 @@ from importlib.util import find_spec
 from numbers import Real
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
-from tokenglass.addresses import is_loopback
-from tokenglass.errors import InputError
-from tokenglass.notices import announce
+from tokenglass.base.addresses import is_loopback
+from tokenglass.base.errors import InputError
+from tokenglass.base.notices import announce
 from tokenglass.remote.keys import MASK, STRETCH, Keys
 
 CHAT, COMPLETIONS = "chat/completions", "completions"

@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from tokenglass.context.messages import as_messages
-from tokenglass.errors import InputError
+from tokenglass.base.errors import InputError
+from tokenglass.prompt.messages import as_messages
 from tokenglass.remote.endpoint import CHAT
 from tokenglass.remote.outgoing import SENT
 from tokenglass.runs.record import Request

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tokenglass.context.assembly import label_messages, with_attachments
-from tokenglass.context.messages import Message
-from tokenglass.errors import InputError
-from tokenglass.files import TEXT_LIMIT
+from tokenglass.base.errors import InputError
+from tokenglass.base.files import TEXT_LIMIT
+from tokenglass.prompt.assembly import label_messages, with_attachments
+from tokenglass.prompt.messages import Message
 from tokenglass.remote.endpoint import CHAT, COMPLETIONS, OPENAI, OPENROUTER
 from tokenglass.runs.record import LeftOut, Part, Prompt, Request, hash_of_text
 from tokenglass.sampling.settings import BAN, Settings, checked

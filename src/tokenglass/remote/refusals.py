@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tokenglass.errors import ContextLengthError, InputError
+from tokenglass.base.errors import ContextLengthError, InputError
 from tokenglass.remote.endpoint import Endpoint
 from tokenglass.remote.observing import told
 from tokenglass.remote.transcript import Transcript

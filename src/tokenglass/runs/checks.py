@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
-from tokenglass.errors import InputError
+from tokenglass.base.errors import InputError
 from tokenglass.runs.file import SINCE_FORMAT_2
 from tokenglass.runs.record import Exchange, Piece, Request, Run, Step, digest_of, hash_of_text
 from tokenglass.sampling.settings import checked

@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from tokenglass.errors import InputError
-from tokenglass.files import JSON_LIMIT, parse_json, read_text
+from tokenglass.base.errors import InputError
+from tokenglass.base.files import JSON_LIMIT, parse_json, read_text
 from tokenglass.runs.checks import contradictions, faults, not_json
 from tokenglass.runs.file import checksum_of
 from tokenglass.runs.record import FORMAT, Run
-from tokenglass.runs.strangers import mark_foreign
+from tokenglass.runs.trust import mark_foreign
 
 FRESH_COPY = "Get a fresh copy."
 

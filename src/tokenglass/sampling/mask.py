@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenglass.errors import InputError
-from tokenglass.notices import announce
+from tokenglass.base.errors import InputError
+from tokenglass.base.notices import announce
 from tokenglass.sampling import schemas
 from tokenglass.sampling.grammar import Rules, lark
 from tokenglass.sampling.settings import Settings

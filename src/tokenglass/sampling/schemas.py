@@ -9,8 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NoReturn
 
-from tokenglass.errors import InputError
-from tokenglass.files import TEXT_LIMIT, read_json
+from tokenglass.base.errors import InputError
+from tokenglass.base.files import TEXT_LIMIT, read_json
 from tokenglass.sampling.grammar import Rules, lark
 
 LONGEST = 1 << 20  # characters, for all the schemas of a request

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
-from tokenglass.errors import InputError
+from tokenglass.base.errors import InputError
 
 BAN = -1e30  # stands for a bias of minus infinity, which JSON cannot write
 MOST_STOPS, LONGEST_STOP, MOST_ALTERNATIVES = 64, 1024, 100

@@ -8,15 +8,16 @@ from fastapi_offline import FastAPIOffline
 
 from tokenglass import __version__
 from tokenglass.api.model import Model
+from tokenglass.inspector import app as inspector
 from tokenglass.runs.store import Store
-from tokenglass.server import chat, completions, models, prompts, status
+from tokenglass.server import status
 from tokenglass.server.errors import answer_errors
 from tokenglass.server.guard import Guard
-from tokenglass.server.inspector import routes as inspector
 from tokenglass.server.log import RequestLog
-from tokenglass.server.openapi import describe
+from tokenglass.server.openai import chat, completions, models, prompts
+from tokenglass.server.openai.openapi import describe
+from tokenglass.server.openai.served_model import Clerk
 from tokenglass.server.options import Options
-from tokenglass.server.orders import Clerk
 from tokenglass.server.service import Service
 
 

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from tokenglass.errors import ContextLengthError, InputError, TokenglassError
+from tokenglass.base.errors import ContextLengthError, InputError, TokenglassError
 from tokenglass.text.visible import harmless
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}

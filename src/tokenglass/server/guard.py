@@ -6,7 +6,7 @@ import secrets
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tokenglass.addresses import is_loopback
+from tokenglass.base.addresses import is_loopback
 from tokenglass.server.errors import Refusal
 from tokenglass.server.options import BODY_LIMIT, Options
 

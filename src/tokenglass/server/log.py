@@ -11,7 +11,7 @@ from http import HTTPMethod
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tokenglass import notices
+from tokenglass.base import notices
 from tokenglass.server.errors import refusal_for
 from tokenglass.server.metrics import Metrics
 

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
-from tokenglass.addresses import is_loopback
-from tokenglass.errors import InputError
+from tokenglass.base.addresses import is_loopback
+from tokenglass.base.errors import InputError
 from tokenglass.sampling.settings import whole
 
 BODY_LIMIT = 8 << 20

@@ -15,7 +15,7 @@ from types import FrameType
 import uvicorn
 from fastapi import FastAPI
 
-from tokenglass.errors import InputError, TokenglassError
+from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.sampling.settings import whole
 from tokenglass.server.log import log
 from tokenglass.server.service import Service

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tokenglass.errors import ModelError
+from tokenglass.base.errors import ModelError
 
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _SHIFTED = [byte for byte in range(256) if byte not in _PRINTABLE]

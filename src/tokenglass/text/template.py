@@ -16,7 +16,7 @@ from jinja2.parser import Parser
 from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from tokenglass.errors import InputError
+from tokenglass.base.errors import InputError
 
 LENGTH_LIMIT = 32 << 20
 SECONDS_LIMIT = 10

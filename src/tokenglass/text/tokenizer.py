@@ -8,7 +8,7 @@ from functools import cached_property
 
 import tokenizers
 
-from tokenglass.errors import InputError, ModelError
+from tokenglass.base.errors import InputError, ModelError
 from tokenglass.text.calls import MARKERS
 from tokenglass.text.pieces import BYTE_SYMBOLS, spelling_of
 from tokenglass.text.segments import Encoding, Segments, can_cut_at_controls, encoding_of

@@ -11,10 +11,10 @@ from typing import Any
 
 import xxhash
 
-from tokenglass.context.messages import Message, as_messages, json_copy
-from tokenglass.errors import InputError
-from tokenglass.files import parse_json, read_text
-from tokenglass.notices import announce
+from tokenglass.base.errors import InputError
+from tokenglass.base.files import parse_json, read_text
+from tokenglass.base.notices import announce
+from tokenglass.prompt.messages import Message, as_messages, json_copy
 from tokenglass.sampling.settings import real
 from tokenglass.text.tokenizer import require_unicode
 

@@ -7,11 +7,11 @@ from typing import TypeVar
 
 import msgspec
 
+from tokenglass.base.errors import InputError
+from tokenglass.base.files import read_json
+from tokenglass.base.notices import announce
+from tokenglass.base.paths import data_folder, write_whole
 from tokenglass.checkpoints.hashes import hash_of
-from tokenglass.errors import InputError
-from tokenglass.files import read_json
-from tokenglass.folders import data_folder, write_whole
-from tokenglass.notices import announce
 
 FORMAT = 1
 CURVE = "loss-curve.json"

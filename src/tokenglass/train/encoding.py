@@ -12,8 +12,8 @@ import numpy as np
 import tokenizers
 from numpy.typing import NDArray
 
+from tokenglass.base.errors import InputError
 from tokenglass.checkpoints.folder import Language
-from tokenglass.errors import InputError
 
 Ids = NDArray[np.int32]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenglass.errors import InputError
+from tokenglass.base.errors import InputError
 from tokenglass.train.corpus import Corpus
 from tokenglass.train.encoding import Encoder, Ids
 

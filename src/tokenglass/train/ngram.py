@@ -8,10 +8,10 @@ from typing import cast, get_args
 import numpy as np
 from rich.console import RenderableType
 
+from tokenglass.base.errors import InputError
 from tokenglass.checkpoints.folder import WEIGHTS
-from tokenglass.errors import InputError
-from tokenglass.explain.facts import facts
-from tokenglass.explain.report import Report
+from tokenglass.display.facts import facts
+from tokenglass.display.report import Report
 from tokenglass.models.ngram import HIGHEST_ORDER, Ngram, NgramConfig, Smoothing
 from tokenglass.models.ngram_file import write_levels
 from tokenglass.sampling.settings import whole

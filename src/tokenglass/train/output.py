@@ -12,11 +12,11 @@ from typing import Any
 
 import msgspec
 
+from tokenglass.base.errors import InputError
+from tokenglass.base.notices import announce
+from tokenglass.base.paths import write_whole
 from tokenglass.checkpoints.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, INDEX, WEIGHTS, Language
 from tokenglass.engine.interrupts import interrupts_deferred
-from tokenglass.errors import InputError
-from tokenglass.folders import write_whole
-from tokenglass.notices import announce
 from tokenglass.train.curve import CURVE
 
 PROVENANCE, STATE, HELD_OUT = "training.json", "training/state.safetensors", "training/held-out.txt"

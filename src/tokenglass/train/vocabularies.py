@@ -11,11 +11,11 @@ import numpy as np
 import tokenizers
 
 from tokenglass.api.names import load_language
+from tokenglass.base.errors import InputError
+from tokenglass.base.files import JSON_LIMIT, read_text
+from tokenglass.base.notices import announce
 from tokenglass.checkpoints.folder import Language
 from tokenglass.checkpoints.sources import local_path
-from tokenglass.errors import InputError
-from tokenglass.files import JSON_LIMIT, read_text
-from tokenglass.notices import announce
 from tokenglass.sampling.settings import whole
 from tokenglass.text.pieces import BYTE_SYMBOLS
 from tokenglass.text.tokenizer import Tokenizer

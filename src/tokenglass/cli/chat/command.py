@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from tokenglass.base.errors import InputError
 from tokenglass.cli import options
 from tokenglass.cli.erasing import KeepRunsOption
-from tokenglass.errors import InputError
 
 if TYPE_CHECKING:
-    from tokenglass.api.conversation import Conversation
+    from tokenglass.chat.conversation import Conversation
 
 app = typer.Typer()
 
@@ -25,9 +25,9 @@ def _alone(flag: str, others: dict[str, Any]) -> None:
 def _open(
     choice: options.ModelChoice, resume: str | None, name: str | None, record: bool, given: dict[str, Any]
 ) -> "Conversation":
-    from tokenglass.api.conversation import Conversation
-    from tokenglass.api.resuming import model_of
-    from tokenglass.context.saved import find_conversation, fresh_name, read_conversation
+    from tokenglass.chat.conversation import Conversation
+    from tokenglass.chat.resuming import model_of
+    from tokenglass.chat.saved import find_conversation, fresh_name, read_conversation
 
     loading = {"context": given.get("context"), "record": record}
     if resume is None:
@@ -101,11 +101,11 @@ def chat(
     if no_record:
         _alone("--no-record", {"name": name, "resume": resume})
 
-    from tokenglass.api.documents import read_documents
-    from tokenglass.api.toolbox import Toolbox
+    from tokenglass.chat.saved import require_free
+    from tokenglass.chat.toolbox import Toolbox
     from tokenglass.cli.chat.session import hold
-    from tokenglass.context.budget import policy_named
-    from tokenglass.context.saved import require_free
+    from tokenglass.prompt.budget import policy_named
+    from tokenglass.prompt.retrieval.documents import read_documents
 
     policy_named(overflow or "trim")  # what can be refused is refused before the model loads
     read_documents([path for path in doc or () if path.is_file() or not path.exists()])

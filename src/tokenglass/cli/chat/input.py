@@ -15,8 +15,8 @@ from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 
-from tokenglass.errors import InputError
-from tokenglass.files import TEXT_LIMIT, decode
+from tokenglass.base.errors import InputError
+from tokenglass.base.files import TEXT_LIMIT, decode
 
 FENCE = '"""'
 _WIDE = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)

@@ -2,20 +2,20 @@
 
 from typing import Any
 
-from tokenglass.cli.erasing import offer_to_erase, require_one_answer
-from tokenglass.cli.terminal import tell, write_json
-from tokenglass.context.saved import (
+from tokenglass.base.errors import InputError
+from tokenglass.base.wording import local_time
+from tokenglass.chat.saved import (
     Saved,
     delete_conversation,
     find_conversation,
     list_conversations,
     read_conversation,
 )
-from tokenglass.errors import InputError
-from tokenglass.explain import drawing
-from tokenglass.explain.phrases import quoted
-from tokenglass.explain.report import console
-from tokenglass.text.wording import local_time
+from tokenglass.cli.erasing import offer_to_erase, require_one_answer
+from tokenglass.cli.terminal import tell, write_json
+from tokenglass.display import drawing
+from tokenglass.display.phrases import quoted
+from tokenglass.display.report import console
 
 TELLING = 30  # characters; a shorter message, such as "yes", would be found in runs that have nothing to do with it
 

@@ -5,19 +5,19 @@ import sys
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from tokenglass.api.turn import Event
+from tokenglass.base.wording import counted
+from tokenglass.chat.meter import Meter
+from tokenglass.chat.turn import Event
 from tokenglass.cli.terminal import write_answer
-from tokenglass.context.fitting import tokens_by_source
-from tokenglass.context.meter import Meter
-from tokenglass.explain import drawing
-from tokenglass.explain.causes.grids import grid
-from tokenglass.explain.causes.unsent import describe_left_out
-from tokenglass.explain.phrases import quoted
-from tokenglass.explain.report import console
+from tokenglass.display import drawing
+from tokenglass.display.phrases import quoted
+from tokenglass.display.report import console
+from tokenglass.display.tables import grid
+from tokenglass.explain.why.unsent import describe_left_out
+from tokenglass.prompt.fitting import tokens_by_source
 from tokenglass.runs.file import to_json
 from tokenglass.runs.record import Run
 from tokenglass.text.visible import harmless, visible_passage
-from tokenglass.text.wording import counted
 
 NATURAL_ENDS = ("end_token", "grammar_end")
 LONGEST_RESULT = 400  # characters that are shown; /context has the rest

@@ -8,14 +8,14 @@ from typing import Any
 
 import typer
 
-from tokenglass.api.conversation import Conversation, Events
+from tokenglass.base.errors import TokenglassError
+from tokenglass.base.wording import counted
+from tokenglass.chat.conversation import Conversation, Events
 from tokenglass.cli.chat.input import Keyboard, piped_lines, unfenced
 from tokenglass.cli.chat.screen import Screen, aside, status_line
 from tokenglass.cli.chat.slash import COMMANDS, Desk, obey, show_history
 from tokenglass.cli.terminal import tell, write_answer
-from tokenglass.errors import TokenglassError
-from tokenglass.explain.drawing import one_line
-from tokenglass.text.wording import counted
+from tokenglass.display.drawing import one_line
 
 _COMMAND = re.compile(r"/([a-z?]+)(?:\s+(.*))?", re.DOTALL | re.IGNORECASE)
 RECALLED = 2  # turns that are shown again on resuming

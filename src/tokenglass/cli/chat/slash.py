@@ -9,17 +9,17 @@ from pathlib import Path
 
 import typer
 
-from tokenglass.api.conversation import Conversation, Events
+from tokenglass.base.errors import InputError
+from tokenglass.chat.conversation import Conversation, Events
+from tokenglass.chat.notes import Notes
+from tokenglass.chat.saved import SavedTurn
 from tokenglass.cli.chat.input import Keyboard
 from tokenglass.cli.chat.screen import aside, context_view, draw
 from tokenglass.cli.why import investigate
-from tokenglass.context.history import span_of_turns, split_turns
-from tokenglass.context.notes import Notes
-from tokenglass.context.saved import SavedTurn
-from tokenglass.context.summaries import transcript
-from tokenglass.errors import InputError
-from tokenglass.explain.causes.grids import grid
-from tokenglass.explain.phrases import quoted
+from tokenglass.display.phrases import quoted
+from tokenglass.display.tables import grid
+from tokenglass.prompt.history import span_of_turns, split_turns
+from tokenglass.prompt.summaries import transcript
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
 

@@ -1,0 +1,118 @@
+"""Everything that can be known and checked about a transformer before its weights are read."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tokenglass.base.errors import InputError, ModelError
+from tokenglass.checkpoints.defaults import stated_settings
+from tokenglass.checkpoints.finding import AnyCheckpoint
+from tokenglass.checkpoints.folder import Checkpoint
+from tokenglass.checkpoints.gguf.checkpoint import GgufCheckpoint
+from tokenglass.checkpoints.hashes import hash_of, hash_of_weights
+from tokenglass.checkpoints.sources import find_source
+from tokenglass.checkpoints.tensors import Tensor
+from tokenglass.kernels.blocks import BLOCKS
+from tokenglass.kernels.pages import PageShape
+from tokenglass.models.architecture import Architecture
+from tokenglass.models.families import Family, identify
+from tokenglass.models.lora import check_adapter
+from tokenglass.models.names import gguf_naming
+from tokenglass.models.ngram_file import is_ngram
+from tokenglass.models.weight_map import Key, Plan, parameter_count, plan
+from tokenglass.models.weights import QUANTISATIONS, kinds_in_memory, require_memory
+from tokenglass.runs.record import Identity, Numerics, hash_of_text
+from tokenglass.sampling.settings import checked
+
+CHOICES = {"quantize": tuple(QUANTISATIONS), "cache_type": ("float32", "float16"), "rotary": ("short", "long")}
+LEAST_BYTES = {None: 2, "q8": 1, "q4": 0.5}  # for a weight in memory
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Choices at load that change the bits. The record keeps each."""
+
+    quantize: str | None = None
+    cache_type: str | None = None
+    adapter: str | None = None
+    rotary: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            if (value := getattr(self, name)) not in (None, *choices):
+                raise InputError(f"{name} cannot be {value!r:.80}. Give {' or '.join(choices)}.")
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    checkpoint: AnyCheckpoint
+    adapter: Checkpoint | None
+    family: Family
+    architecture: Architecture
+    plan: Plan
+    kinds: dict[Key, str]
+    numerics: Numerics
+    stated: dict[str, Any]  # the model's own settings
+
+    def page_shape(self, slots: int) -> PageShape:
+        a = self.architecture
+        return PageShape(a.layers, a.key_heads, a.head_size, slots, self.numerics.cache)
+
+    def identity(self, threads: int) -> Identity:
+        identity = identity_of(self.checkpoint, self.plan.tensors, threads)
+        if not (lora := self.adapter):
+            return identity
+        scaling = float(lora.adapter_config["lora_alpha"]), bool(lora.adapter_config.get("use_rslora"))
+        adapter = hash_of([hash_of_weights(lora.adapter_tensors.values(), threads), *scaling])
+        return replace(identity, adapter=adapter, adapter_name=lora.name)
+
+
+def identity_of(checkpoint: AnyCheckpoint, tensors: Collection[Tensor], threads: int) -> Identity:
+    language = checkpoint.language
+    return Identity(
+        name=checkpoint.name,
+        revision=checkpoint.source.revision,
+        weights=hash_of_weights(tensors, threads),
+        config=checkpoint.config_hash,
+        tokenizer=language.tokenizer.hash,
+        template=language.template and hash_of_text(language.template),
+    )
+
+
+def own_settings(checkpoint: AnyCheckpoint) -> dict[str, Any]:
+    try:
+        return checked(stated_settings(checkpoint.generation_config))
+    except InputError as error:
+        raise ModelError(f"In the generation config of {checkpoint.name}: {error}") from None
+
+
+def _architecture(config: dict[str, Any], rotary: str | None, context: int | None) -> tuple[Family, Architecture]:
+    """A context beyond the reach of the short rotary factors calls for the long ones."""
+    family, architecture = identify(config, rotary)
+    if rotary and not architecture.rotary_factors:
+        raise InputError("This model has one set of rotary factors. Leave rotary out.")
+    if not rotary and architecture.rotary_factors and (context or 0) > architecture.context:
+        return identify(config, "long")
+    return family, architecture
+
+
+def draw_up(checkpoint: AnyCheckpoint, variant: Variant, context: int | None = None) -> Blueprint:
+    """Small files come before large ones, so that whatever can be refused is refused before weights are downloaded."""
+    if is_ngram(checkpoint):
+        raise ModelError(f"{checkpoint.name} is a count model, which has no layers or weights. Give a transformer.")
+    adapter = None if variant.adapter is None else Checkpoint(find_source(variant.adapter))
+    if adapter:
+        check_adapter(adapter.adapter_config)
+    family, architecture = _architecture(checkpoint.config, variant.rotary, context)
+    naming = gguf_naming(checkpoint.config["model_type"]) if isinstance(checkpoint, GgufCheckpoint) else family.naming
+    if checkpoint.source.revision and isinstance(checkpoint, Checkpoint):
+        require_memory(int(LEAST_BYTES[variant.quantize] * parameter_count(naming, architecture)))
+    stated = own_settings(checkpoint)
+    if isinstance(checkpoint, Checkpoint):
+        _ = checkpoint.language
+    found = plan(naming, architecture, checkpoint.tensors)
+    kinds = kinds_in_memory(found, variant.quantize)
+    quantization = variant.quantize or "+".join(sorted(BLOCKS.keys() & set(kinds.values()))) or None
+    cache = variant.cache_type or ("float16" if quantization else "float32")
+    numerics = Numerics(quantization=quantization, cache=cache, rotary=architecture.rotary_factors)
+    return Blueprint(checkpoint, adapter, family, architecture, found, kinds, numerics, stated)

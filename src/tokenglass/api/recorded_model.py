@@ -1,0 +1,145 @@
+"""Finding the model that made a run, and telling whether it still is that model."""
+
+import os
+import re
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from tokenglass.base.errors import AlreadyQuantisedError, InputError, ModelError
+from tokenglass.checkpoints.sources import HUB_NAME, local_path
+from tokenglass.runs.record import Identity, Numerics, Run
+from tokenglass.runs.store import Store
+
+if TYPE_CHECKING:
+    from tokenglass.api.model import Model
+
+ModelRef: TypeAlias = "Model | str | os.PathLike[str]"
+
+# Of the other fields of Identity, each is a hash of something that the logits depend on. A run carries its template.
+NOT_COMPUTED_WITH = ("name", "revision", "template", "adapter_name")
+COMMIT = re.compile(r"[0-9a-f]{40}")
+RECENT = 50  # runs
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    location: str  # parameters, tokenizer or numerics
+    name: str
+    recorded: Any
+    found: Any
+
+    def __str__(self) -> str:
+        name = f"numerics {self.name}" if self.location == "numerics" else self.name
+        return f"{name} ({brief(self.recorded)} in the run, {brief(self.found)} here)"
+
+
+def brief(value: Any) -> str:
+    return "none" if value is None else re.sub("(?<=^[0-9a-f]{12})[0-9a-f]{52}$", "", str(value))[:80]
+
+
+def mismatches(run: Run, identity: Identity, numerics: Numerics) -> list[Mismatch]:
+    """What differs between the model of a run and another."""
+    pairs = [
+        Mismatch("tokenizer" if name == "tokenizer" else "parameters", name, *_both(name, run.model, identity))
+        for name in (field.name for field in fields(Identity))
+        if name not in NOT_COMPUTED_WITH
+    ]
+    pairs += [Mismatch("numerics", f.name, *_both(f.name, run.numerics, numerics)) for f in fields(Numerics)]
+    return [pair for pair in pairs if pair.recorded != pair.found]
+
+
+def _both(name: str, one: object, other: object) -> tuple[Any, Any]:
+    return getattr(one, name), getattr(other, name)
+
+
+def require_exact(run: Run) -> None:
+    if run.kind != "exact":
+        raise InputError(f"Run {run.id} is {run.kind}, not exact, so it cannot be computed again. Use a local run.")
+
+
+def _user_has_run(name: str) -> bool:
+    store = Store()
+    entries = (
+        entry for limit in (RECENT, None) for entry in store.runs(limit=limit)
+    )  # most likely it was not long ago
+    return any(e.model == name and not (e.imported or e.observed) and store.is_own(e.id) for e in entries)
+
+
+def _recorded_place(run: Run, trusted: bool) -> tuple[str, str | None]:
+    """A hub model is fetched at its commit. A path in a stranger's run is opened only if the user has run it too."""
+    name, revision = run.model.name, run.model.revision
+    if revision and COMMIT.fullmatch(revision) and HUB_NAME.fullmatch(name.partition(":")[0]):
+        return name, revision
+    if trusted or _user_has_run(name):
+        return name, None
+    raise ModelError(
+        f"Run {run.id} came from elsewhere and names the model at {name}, which is not opened unasked. "
+        "Give the model with -m (in Python, model=)."
+    )
+
+
+def _adapter_place(run: Run, trusted: bool) -> str | None:
+    """An adapter at a stranger's path is looked for by its hash, among the user's own recent runs."""
+    name, store = run.model.adapter_name, Store()
+    if name is None or trusted or (HUB_NAME.fullmatch(name) and not local_path(name)):
+        return name
+    for entry in store.runs(limit=RECENT):
+        if store.is_own(entry.id) and (own := store.get(entry.id).model).adapter == run.model.adapter:
+            return own.adapter_name
+    raise ModelError(
+        f"Run {run.id} came from elsewhere and names the adapter at {name}, which is not opened unasked. "
+        "Make one run with your copy (run --adapter PATH) and try again, or in Python give a loaded model."
+    )
+
+
+def quantized_at_load(numerics: Numerics) -> str | None:
+    """Any other quantisation came with the file."""
+    from tokenglass.models.weights import QUANTISATIONS
+
+    return numerics.quantization if numerics.quantization in QUANTISATIONS else None
+
+
+def load_for(
+    run: Run, model: "ModelRef | None" = None, *, threads: int | None = None, trusted: bool = False
+) -> "Model":
+    """The model given, or else the one that the run names, whatever its files hold by now."""
+    from tokenglass.api.loading import load
+    from tokenglass.api.model import Model
+
+    require_exact(run)
+    if isinstance(model, Model):
+        return model
+    if model is not None and not isinstance(model, str | os.PathLike):
+        raise InputError(f"model cannot be {model!r:.80}. Give a loaded model, a hub name or a path.")
+    if model is None:
+        name, revision = _recorded_place(run, trusted)
+    else:
+        name = os.fspath(model)
+        name, revision = _recorded_place(run, True) if name == run.model.name else (name, None)
+    load_as_recorded = partial(
+        load,
+        name,
+        revision=revision,
+        cache_type=run.numerics.cache,
+        rotary=run.numerics.rotary,
+        adapter=_adapter_place(run, trusted),
+        threads=threads,
+    )
+    try:
+        return load_as_recorded(quantize=quantized_at_load(run.numerics))
+    except AlreadyQuantisedError:  # then it is another model, which the caller will find and say
+        return load_as_recorded()
+
+
+def model_for(
+    run: Run, model: "ModelRef | None" = None, *, threads: int | None = None, trusted: bool = False
+) -> "Model":
+    """The very model that made a run. `trusted` says that the run is the user's own, so its paths may be opened."""
+    loaded = load_for(run, model, threads=threads, trusted=trusted)
+    if found := mismatches(run, loaded.identity, loaded.numerics):
+        raise ModelError(
+            f"{loaded.identity.name} is not the model that made run {run.id}: it has other "
+            f"{' and '.join(map(str, found))}. Give the run's model with -m."
+        )
+    return loaded

@@ -1,0 +1,1 @@
+"""What every folder needs: errors, notices, paths, validation, files and SQLite."""

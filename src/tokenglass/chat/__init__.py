@@ -1,0 +1,1 @@
+"""Conversations, notes, the tool loop and the bill."""

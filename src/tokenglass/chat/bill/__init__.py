@@ -1,0 +1,1 @@
+"""What a conversation sends turn by turn, and what that costs."""

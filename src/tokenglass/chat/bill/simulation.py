@@ -1,0 +1,142 @@
+"""What a conversation sends turn by turn under each policy, and what a provider would charge. Numbers only."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from numbers import Real
+from typing import Any
+
+from tokenglass.base.errors import InputError
+from tokenglass.prompt.budget import Budget, turns_to_drop
+from tokenglass.sampling.settings import whole
+
+POLICIES = ("keep-all", "trim", "summarise")
+MOST_TURNS, MOST_TOKENS = 10_000, 10**9
+
+
+def amount(name: str, value: Any, high: float = 1e9, example: str = "") -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or value < 0 or not value <= high:
+        raise InputError(f"{name} cannot be {value!r:.80}. Give a number from 0 to {high:,.0f}{example}.")
+    return float(value)
+
+
+@dataclass(frozen=True)
+class Prices:
+    """For a million tokens, in any currency, with a provider's rules for its cache."""
+
+    input: float | None = None
+    output: float | None = None
+    cache_discount: float = 0.0  # the share of the input price that a reused token is spared
+    cache_write_surcharge: float = 0.0  # the share added for a token that is put into the cache
+    cache_min_prefix: int = 0  # fewer tokens than this are neither cached nor reused
+    cache_lifetime: float | None = None  # seconds since the last request; None is for ever
+
+    def __post_init__(self) -> None:
+        optional = {"input_price": self.input, "output_price": self.output, "cache_lifetime": self.cache_lifetime}
+        for name, value in optional.items():
+            if value is not None:
+                amount(name, value)
+        amount("cache_discount", self.cache_discount, 1, ", such as 0.9 for 90% off")
+        amount("cache_write_surcharge", self.cache_write_surcharge, 10, ", such as 0.25 for 25% more")
+        whole("cache_min_prefix", self.cache_min_prefix, 0, MOST_TOKENS)
+        if self.input is None and (self.output is not None or self.cache_discount or self.cache_write_surcharge):
+            raise InputError("A cost needs the input price too. Give it for a million tokens, as in --input-price 3.")
+
+    def cost(self, sent: int, reused: int, written: int, output: int) -> float | None:
+        if self.input is None:
+            return None
+        billed = sent - reused * self.cache_discount + written * self.cache_write_surcharge
+        return (billed * self.input + output * (self.output or 0)) / 1e6
+
+
+@dataclass(frozen=True)
+class Call:
+    """One request. A turn with tools makes several."""
+
+    tokens: int  # of its own turn so far
+    output: int
+
+
+@dataclass(frozen=True)
+class TurnSize:
+    tokens: int  # once it has become history
+    calls: tuple[Call, ...]
+    attached: int = 0  # documents and notes, which go with the question and are not sent again
+    pause: float = 0.0  # seconds since the turn before
+
+
+@dataclass(frozen=True)
+class Workload:
+    opening: int  # the tokens that begin every prompt: system prompt, tools and the template's own
+    turns: tuple[TurnSize, ...]
+    summary_framing: int = 0  # the tokens around a summary in a prompt
+    summary_heading: int = 0  # those of them that come before it
+
+    def whole_prompts(self) -> Iterator[int]:
+        """The longest prompt of each turn, if nothing is ever left out."""
+        before = self.opening
+        for turn in self.turns:
+            yield before + turn.attached + max((call.tokens for call in turn.calls), default=0)
+            before += turn.tokens
+
+
+@dataclass(frozen=True)
+class Line:
+    turn: int  # from 1; in a total, how many
+    sent: int
+    reused: int  # of those sent
+    written: int  # of those sent, into the cache
+    output: int
+    left_out: int  # tokens of history that were not sent; in a total, those of the last turn
+    summary_sent: int  # by the extra request that writes a summary, which the counts above leave out
+    summary_output: int
+    cost: float | None  # that request included
+
+
+def total(lines: Sequence[Line]) -> Line:
+    sums = {f.name: sum(getattr(line, f.name) for line in lines) for f in fields(Line) if f.name != "cost"}
+    cost = None if lines[0].cost is None else math.fsum(line.cost or 0 for line in lines)
+    return Line(**sums | {"turn": len(lines), "left_out": lines[-1].left_out}, cost=cost)
+
+
+def _cut(policy: str, sizes: list[int], cut: int, room: int, summary: int) -> int:
+    """As a chat decides it. Trimming keeps no state; a summary, once written, moves the start of the history."""
+    if policy == "trim":
+        return turns_to_drop(sizes, room)
+    if policy == "keep-all" or sum(sizes[cut:]) + (summary if cut else 0) <= room:
+        return cut
+    return cut + turns_to_drop(sizes[cut:], room - summary)
+
+
+def simulate(work: Workload, policy: str, budget: Budget, summary_tokens: int, prices: Prices) -> Iterator[Line]:
+    """A cache serves exact prefixes alone, so a new cut forfeits everything after the opening."""
+    summary = summary_tokens + work.summary_framing if policy == "summarise" else 0
+    history: list[int] = []
+    cut = cached = 0  # `cached` is how much of the last prompt the next one begins with, unless its shape changes
+    shape = 0, False
+    for number, turn in enumerate(work.turns, 1):
+        if prices.cache_lifetime is not None and turn.pause > prices.cache_lifetime:
+            cached = 0
+        sent = reused = written = summary_sent = summary_output = before = 0
+        for call in turn.calls:
+            own = call.tokens + turn.attached
+            old, cut = cut, _cut(policy, [*history, own], cut, budget.limit - work.opening, summary)
+            if summary and cut != old:
+                summary_sent += sum(history[old:cut]) + (summary_tokens if old else 0)
+                summary_output += summary_tokens
+            before = work.opening + sum(history[cut:])
+            summed_up = bool(summary and cut) and before + summary + own <= budget.limit  # or it too is left out
+            before += summary * summed_up
+            if (cut, summed_up) != shape:
+                shared = work.opening + (work.summary_heading if summed_up and shape[1] else 0)
+                cached, shape = min(cached, shared), (cut, summed_up)
+            hit = min(cached, before + own) if cached >= prices.cache_min_prefix else 0
+            cached = before + own
+            sent, reused = sent + cached, reused + hit
+            written += cached - hit if cached >= prices.cache_min_prefix else 0
+        if turn.attached:
+            cached = before
+        output = sum(call.output for call in turn.calls)
+        cost = prices.cost(sent + summary_sent, reused, written, output + summary_output)
+        yield Line(number, sent, reused, written, output, sum(history[:cut]), summary_sent, summary_output, cost)
+        history.append(turn.tokens)

@@ -1,0 +1,88 @@
+"""The sizes that a bill is worked out from: those of a plan, of a list of messages or of a saved conversation."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from tokenglass.base.errors import InputError
+from tokenglass.chat.bill.simulation import MOST_TOKENS, MOST_TURNS, Call, TurnSize, Workload
+from tokenglass.chat.saved import Saved
+from tokenglass.engine.prefixes import common_length
+from tokenglass.prompt.assembly import assemble
+from tokenglass.prompt.history import PINNED, Summary, Turn, split_turns, texts_of
+from tokenglass.prompt.messages import Message
+from tokenglass.runs.record import Document, Request
+from tokenglass.sampling.settings import whole
+from tokenglass.text.tokenizer import Tokenizer
+
+_A, _B = ({"role": "user", "content": text} for text in "ab")
+
+
+def planned(turns: int, tokens_per_turn: int, reply_tokens: int, system_tokens: int) -> Workload:
+    """A reply is output in its own turn, and input in every later one."""
+    asked = whole("tokens_per_turn", tokens_per_turn, 1, MOST_TOKENS)
+    reply = whole("reply_tokens", reply_tokens, 0, MOST_TOKENS)
+    turn = TurnSize(asked + reply, (Call(asked, reply),))
+    return Workload(
+        whole("system_tokens", system_tokens, 0, MOST_TOKENS), (turn,) * whole("turns", turns, 1, MOST_TURNS)
+    )
+
+
+def measured(request: Request, tokenizer: Tokenizer) -> Workload:
+    """In real tokens, the template's included. Each turn is measured by itself, so the work grows linearly.
+
+    The request's documents count as opening every prompt, as those do that a chat sends whole.
+    """
+    messages = request.messages or ()
+    turns = split_turns(messages)
+    if not 0 < len(turns) <= MOST_TURNS:
+        raise InputError(f"A bill takes 1 to {MOST_TURNS:,} turns, and these messages have {len(turns):,}.")
+    system = messages[: turns[0].start]
+    stand_in = tuple(message | {"content": "a"} for message in system)  # a long one need not be encoded for each turn
+
+    def ids(*given: Message, documents: tuple[Document, ...] = ()) -> tuple[int, ...]:
+        return assemble(replace(request, messages=given, documents=documents), tokenizer).prompt.ids
+
+    def output(reply: Message) -> int:
+        return sum(tokenizer.count([text for _, text in texts_of(Turn(1, 0, (reply,)))])) + 1  # and the end token
+
+    opening = common_length(*(ids(*system, question, documents=request.documents) for question in (_A, _B)))
+    shared, bare = common_length(ids(*stand_in, _A), ids(*stand_in, _B)), len(ids(*stand_in, _A))
+    sizes = []
+    for turn, end in zip(turns, [*(turn.start for turn in turns[1:]), len(messages)], strict=True):
+        own = messages[turn.start : end]
+        replies = [n for n, message in enumerate(own) if n and message["role"] == "assistant"]
+        calls = [Call(len(ids(*stand_in, *own[:n])) - shared, output(own[n])) for n in replies]
+        last = end == len(messages)
+        if last and own[-1]["role"] not in ("assistant", *PINNED):  # it waits for its answer
+            calls.append(Call(len(ids(*stand_in, *own)) - shared, 0))
+        if last and own[-1]["role"] != "assistant":  # a template may refuse a further question
+            sizes.append(TurnSize(max((call.tokens for call in calls), default=0), tuple(calls)))
+        else:
+            sizes.append(TurnSize(len(ids(*stand_in, *own, _A)) - bare, tuple(calls)))
+    one, other = (ids(*stand_in, *Summary(text, 1).messages, _A) for text in "ab")
+    return Workload(opening, tuple(sizes), len(one) - bare - 1, common_length(one, other) - shared)
+
+
+def _pause(earlier: str, later: str) -> float:
+    try:
+        return max(0.0, (datetime.fromisoformat(later) - datetime.fromisoformat(earlier)).total_seconds())
+    except (ValueError, TypeError):  # a turn that was given, not generated, has no time
+        return 0.0
+
+
+def as_recorded(work: Workload, saved: Saved, tokenizer: Tokenizer) -> Workload:
+    """With the real pauses and output. What a prompt held beyond what was measured was passages and notes."""
+    if len(work.turns) != len(saved.turns):
+        return work
+    sizes, attaches = [], bool(saved.documents or saved.attached or saved.notes or saved.tools)
+    for n, (size, turn) in enumerate(zip(work.turns, saved.turns, strict=True)):
+        size = replace(size, pause=_pause(saved.turns[n - 1].started, turn.started) if n else 0.0)
+        if size.calls and len(turn.usage) == len(size.calls):
+            calls = (replace(c, output=u.completion_tokens) for c, u in zip(size.calls, turn.usage, strict=True))
+            known = work.opening + sum(s.tokens for s in work.turns[turn.dropped : n]) + size.calls[-1].tokens
+            if turn.summary and turn.dropped:
+                known += work.summary_framing + tokenizer.count([turn.summary.text])[0]
+            attached = max(0, turn.usage[-1].prompt_tokens - known) if attaches else 0
+            size = replace(size, calls=tuple(calls), attached=attached)
+        sizes.append(size)
+    return replace(work, turns=tuple(sizes))

@@ -1,0 +1,248 @@
+"""A conversation: the application that sends everything again each turn."""
+
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from tokenglass.api.fitting import Fitter
+from tokenglass.api.model import Model, Order
+from tokenglass.api.requests import chat_request
+from tokenglass.base.errors import InputError
+from tokenglass.base.notices import announce
+from tokenglass.chat import saved as shelf
+from tokenglass.chat.conversation_file import Logbook, now
+from tokenglass.chat.meter import Meter
+from tokenglass.chat.notes import Notes
+from tokenglass.chat.resuming import Source, loading_of, model_of, open_sources, sources_of
+from tokenglass.chat.saved import Saved, SavedTurn
+from tokenglass.chat.toolbox import Approve, Toolbox
+from tokenglass.chat.turn import Event, Turning
+from tokenglass.prompt.budget import policy_named
+from tokenglass.prompt.history import Summary
+from tokenglass.prompt.messages import Message, json_copy
+from tokenglass.prompt.retrieval.attachments import attach
+from tokenglass.prompt.tools import name_of
+from tokenglass.runs.record import Request, Run
+from tokenglass.sampling.settings import checked, whole
+
+Events = Generator[Event, None, None]
+
+
+class Conversation:
+    """With a `name` it is saved after every turn. Its runs are stored if the model was loaded with `record=True`."""
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        system: str | None = None,
+        documents: Sequence[Source] = (),
+        notes: bool | Notes = False,
+        tools: Sequence[Callable[..., Any]] | Toolbox = (),
+        approve: Approve | None = None,
+        overflow: str = "trim",
+        reserve: int | None = None,
+        name: str | None = None,
+        template_variables: Mapping[str, Any] | None = None,
+        **settings: Any,
+    ) -> None:
+        if not isinstance(model, Model):
+            raise InputError(
+                "A conversation counts tokens, so it needs a local model. Give what tokenglass.load returns."
+            )
+        if not isinstance(notes, bool | Notes):
+            raise InputError("notes must be True, False or a tokenglass.Notes. To save a note, use Notes().add(text).")
+        if name is not None:
+            shelf.require_free(name)
+        self.model, self.approve = model, approve
+        self.notes = notes if isinstance(notes, Notes) else Notes() if notes else None
+        self.toolbox = tools if isinstance(tools, Toolbox) else Toolbox(tools) if tools else None
+        self.runs: tuple[Run, ...] = ()  # those of the latest turn, if it was answered in this process
+        self._fitter = Fitter(model, self._write_summary)
+        blank = Saved(
+            name=name or "",
+            created=now(),
+            updated=now(),
+            model=model.identity.name,
+            loading=loading_of(model),
+            context=model.context,
+            template_variables=json_copy(template_variables or {}, "template_variables"),
+            notes=bool(self.notes),
+            tools=tuple(map(name_of, self.toolbox.schemas)) if self.toolbox else (),
+        )
+        self._book = Logbook(blank)
+        self.change(system=system, documents=documents, overflow=overflow, reserve=reserve, **settings)
+
+    @classmethod
+    def resume(cls, name: str, model: Model | None = None, **changes: Any) -> Self:
+        """Go on with a saved conversation, or with `last`. Tools are code, so they must be given again."""
+        stamp = shelf.stamp_of(name := shelf.find_conversation(name).stem)
+        saved = shelf.read_conversation(name)
+        if "name" in changes:
+            raise InputError("A resumed conversation keeps its name. To rename it, use save(name).")
+        before: dict[str, Any] = {
+            "system": saved.system,
+            "notes": saved.notes,
+            "overflow": saved.policy,
+            "reserve": saved.reserve,
+        }
+        before |= {"template_variables": saved.template_variables, **checked(saved.settings)}
+        before |= {} if "documents" in changes else {"documents": sources_of(saved)}
+        self = cls(model or model_of(saved), **before | changes)
+        if self.saved.model != saved.model:
+            announce(f"{name} was held with {saved.model}, and goes on with {self.saved.model}.")
+        if missing := [tool for tool in saved.tools if tool not in self.saved.tools]:
+            announce(
+                f"{name} had the tools {', '.join(missing)}. They were not given again, so it goes on without them."
+            )
+        kept = ("name", "created", "updated", "turns", "other_runs", "withheld_notes")
+        self._book = Logbook(replace(self.saved, **{key: getattr(saved, key) for key in kept}), stamp)
+        return self
+
+    def __repr__(self) -> str:
+        return f"<Conversation {self.name or '(not saved)'}, {len(self.saved.turns)} turns, {self.meter}>"
+
+    @property
+    def saved(self) -> Saved:
+        """All that its file holds, or would hold."""
+        return self._book.saved
+
+    @property
+    def name(self) -> str | None:
+        return self.saved.name or None
+
+    @property
+    def messages(self) -> list[Message]:
+        """The whole history, whatever was trimmed from a prompt. Changing the copy changes nothing."""
+        return list(json_copy(self.saved.messages, "The history"))
+
+    @property
+    def summary(self) -> Summary | None:
+        return self.saved.summary
+
+    @property
+    def meter(self) -> Meter:
+        budget = self._fitter.budget(self.saved.settings, self.saved.reserve)
+        last = self.saved.turns[-1] if self.saved.turns else SavedTurn(())
+        used = sum(usage.prompt_tokens + usage.completion_tokens for usage in last.usage[-1:])
+        return Meter(budget.context, budget.reserve, used, last.dropped, self.saved.policy == "summarise")
+
+    def send(self, text: str, *, schema: Any = None, **settings: Any) -> Run:
+        """Take a turn, and return the run of its final answer. `settings` hold for this turn."""
+        return self._final(self.stream(text, schema=schema, **settings))
+
+    def stream(self, text: str, *, schema: Any = None, **settings: Any) -> Events:
+        """`send`, as it happens. A turn that is cut off is kept as far as it went."""
+        if not isinstance(text, str) or not text.strip():
+            raise InputError(f"A turn cannot be {text!r:.80}. Give some text.")
+        return self._turn(self.saved.turns, text, 0, schema, settings)
+
+    def retry(self, *, schema: Any = None, **settings: Any) -> Run:
+        """Answer the latest question afresh, with other draws. If that fails, the old answer stays."""
+        return self._final(self.stream_retry(schema=schema, **settings))
+
+    def stream_retry(self, *, schema: Any = None, **settings: Any) -> Events:
+        last = self._last_turn("retry")
+        return self._turn(self.saved.turns[:-1], last.messages[0]["content"], last.choice + 1, schema, settings)
+
+    def undo(self) -> str:
+        """Take back the latest turn, and return its question. What its tools did stays done."""
+        last, turns = self._last_turn("undo"), self.saved.turns[:-1]
+        if turns and last.summary and last.summary.edited and last.summary.turns <= len(turns):
+            turns = (*turns[:-1], replace(turns[-1], summary=last.summary))
+        self.runs = ()
+        self._book.update(turns=turns, other_runs=(*self.saved.other_runs, *last.runs))
+        return str(last.messages[0]["content"])
+
+    def edit_summary(self, text: str) -> None:
+        if self.summary is None or self.saved.policy != "summarise":
+            raise InputError(
+                "No summary is in use. One is written when the window overflows under the policy summarise."
+            )
+        if not isinstance(text, str) or not text.strip():
+            raise InputError("A summary cannot be empty. Give some text.")
+        edited = replace(self.summary, text=json_copy(text, "The summary"), edited=True)
+        self._book.update(turns=(*self.saved.turns[:-1], replace(self.saved.turns[-1], summary=edited)))
+
+    def withhold(self, note: int, withheld: bool = True) -> None:
+        """Keep a note out of this conversation, or with False let it in again."""
+        if self.notes is None:
+            raise InputError("This conversation looks up no notes, so there is none to withhold.")
+        others = set(self.saved.withheld_notes) - {self.notes.get(whole("note", note, 1, 2**63 - 1)).id}
+        self._book.update(withheld_notes=tuple(sorted(others | {note} if withheld else others)))
+
+    def change(self, /, **changes: Any) -> None:
+        """From now on use another `system`, `documents`, `overflow`, `reserve` or setting. None unsets one."""
+        given: dict[str, Any] = {key: changes.pop(key) for key in ("system", "reserve") if key in changes}
+        if "overflow" in changes:
+            given["policy"] = policy_named(changes.pop("overflow"))
+        if has_documents := "documents" in changes:
+            given["documents"], given["attached"], documents = open_sources(changes.pop("documents") or ())
+        saved = replace(self.saved, **given, settings=checked(self.saved.settings | changes))
+        context = self._fitter.budget(saved.settings, saved.reserve).context
+        chat_request(self.model.language, "?", saved.system, saved.attached, saved.template_variables)  # to check them
+        if has_documents:
+            self._documents = documents
+        self._book.update(**given, settings=saved.settings, context=context)
+
+    def save(self, name: str) -> None:
+        """Save it under this name from now on. One that was saved before is renamed."""
+        self._book.rename(name)
+
+    def _last_turn(self, verb: str) -> SavedTurn:
+        if not self.saved.turns:
+            raise InputError(f"There is no turn to {verb}. Send a message first.")
+        return self.saved.turns[-1]
+
+    def _final(self, events: Events) -> Run:
+        for _ in events:
+            pass
+        return self.runs[-1]
+
+    def _write_summary(self, order: Order) -> Run:
+        announce("Summarising the oldest turns.")
+        stream = self.model.start(order)
+        self._book.update(other_runs=(*self.saved.other_runs, stream.id))
+        return stream.run
+
+    def _request(self, earlier: Sequence[SavedTurn], text: str, schema: Any, settings: Mapping[str, Any]) -> Request:
+        saved, tools = self.saved, self.toolbox.schemas if self.toolbox else ()
+        request = chat_request(
+            self.model.language, text, saved.system, (), saved.template_variables, tools=tools, schema=schema
+        )
+        *system, question = request.messages or ()
+        request = replace(request, messages=(*system, *(m for turn in earlier for m in turn.messages), question))
+        budget, notes = self._fitter.budget(settings, saved.reserve), self.notes.all() if self.notes else ()
+        attachments = attach(request, self.model.tokenizer, budget, self._documents, notes, saved.withheld_notes)
+        for notice in attachments.notices:
+            announce(notice)
+        return attachments.added_to(request)
+
+    def _turn(
+        self, earlier: tuple[SavedTurn, ...], text: str, choice: int, schema: Any, settings: Mapping[str, Any]
+    ) -> Events:
+        saved, started, settings = self.saved, now(), self.saved.settings | checked(settings)
+        request, replaced = self._request(earlier, text, schema, settings), saved.turns[len(earlier) :]
+        summary = saved.summary if saved.summary and saved.summary.turns <= len(earlier) else None
+        turn = Turning(
+            self.model,
+            self._fitter,
+            request,
+            settings,
+            saved.policy,
+            saved.reserve,
+            summary,
+            self.meter.dropped,
+            choice,
+        )
+        try:
+            yield from turn.events(self.toolbox, self.approve)
+        finally:
+            ids = tuple(run.id for run in turn.runs)
+            if turn.worth_keeping() and self.saved.turns is saved.turns:
+                usage, self.runs = tuple(run.usage for run in turn.runs), tuple(turn.runs)
+                new = SavedTurn(turn.whole_messages(), ids, usage, started, turn.dropped, turn.summary, choice)
+                others = (*self.saved.other_runs, *(run for old in replaced for run in old.runs))
+                self._book.update(turns=(*earlier, new), other_runs=others)
+            elif ids:
+                self._book.update(other_runs=(*self.saved.other_runs, *ids))

@@ -1,0 +1,34 @@
+"""Which notes are sent with a question, and why each of the others is not."""
+
+from collections.abc import Collection, Sequence
+
+from tokenglass.base.wording import local_time
+from tokenglass.chat.notes import Note
+from tokenglass.prompt.layout import as_sent
+from tokenglass.prompt.retrieval.bm25 import matches
+from tokenglass.prompt.retrieval.passages import NO_ROOM, Count, Selection
+from tokenglass.runs.record import Document, Withheld
+
+
+def choose_notes(
+    notes: Sequence[Note], question: str, room: int | None = None, count: Count = len, withheld: Collection[int] = ()
+) -> Selection:
+    """`room` is in tokens. It goes to the notes that are always sent, then to the best matches, the newer leading."""
+    reasons = {note.id: "it was withheld" for note in notes if note.id in withheld}
+    for note in notes:
+        if note.expires and note.expired:
+            reasons[note.id] = f"it expired on {local_time(note.expires, '%Y-%m-%d')}"
+    live = [note for note in reversed(notes) if note.id not in reasons]
+    scores = matches((note.text for note in live), question) if live else {}
+    for n, note in sorted(enumerate(live), key=lambda pair: (not pair[1].always, -scores.get(pair[0], 0))):
+        if not note.always and n not in scores:
+            reasons[note.id] = "it shares no word with the question"
+        elif room is not None:
+            if (tokens := count(as_sent(notes=[Document(note.name, note.text)]))) > room:
+                reasons[note.id] = NO_ROOM
+            else:
+                room -= tokens
+    return Selection(
+        tuple(Document(note.name, note.text) for note in notes if note.id not in reasons),
+        tuple(Withheld("note", note.name, note.text, reasons[note.id]) for note in notes if note.id in reasons),
+    )

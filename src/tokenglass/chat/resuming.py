@@ -1,0 +1,56 @@
+"""What a saved conversation says about its model and documents, and getting them back."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tokenglass.api.loading import load
+from tokenglass.api.model import Model
+from tokenglass.base.errors import InputError
+from tokenglass.base.notices import announce
+from tokenglass.chat.saved import Saved
+from tokenglass.models.weights import QUANTISATIONS
+from tokenglass.prompt.retrieval.documents import read_documents
+from tokenglass.runs.record import Document
+
+Source = Document | str | os.PathLike[str]
+
+
+def loading_of(model: Model) -> dict[str, str]:
+    """The arguments of `load` that give the same bits again."""
+    numerics = model.numerics
+    given = {
+        "revision": model.identity.revision,
+        "quantize": numerics.quantization if numerics.quantization in QUANTISATIONS else None,
+        "cache_type": numerics.cache if numerics.quantization or numerics.cache != "float32" else None,
+        "rotary": numerics.rotary,
+        "adapter": model.identity.adapter_name,
+    }
+    return {name: value for name, value in given.items() if value}
+
+
+def model_of(saved: Saved, **changes: Any) -> Model:
+    """`changes` are arguments of `load`; those that are None stay as they were saved."""
+    known = ("revision", "quantize", "cache_type", "rotary", "adapter")
+    options: dict[str, Any] = {name: value for name, value in saved.loading.items() if name in known}
+    options |= {"context": saved.context} | {name: value for name, value in changes.items() if value is not None}
+    return load(saved.model, **options)
+
+
+def sources_of(saved: Saved) -> list[Source]:
+    gone = [path for path in saved.documents if not Path(path).exists()]
+    for path in gone:
+        announce(f"The document {path} is gone, so the conversation goes on without it.")
+    return [*(path for path in saved.documents if path not in gone), *saved.attached]
+
+
+def open_sources(sources: Sequence[Source]) -> tuple[tuple[str, ...], tuple[Document, ...], list[Document]]:
+    """The paths to read again another day, the documents that have no such path, and all the documents."""
+    if not isinstance(sources, list | tuple):
+        raise InputError("documents must be a list of files, folders and tokenglass.Document(name, text).")
+    paths = [source for source in sources if not isinstance(source, Document)]
+    read = read_documents(paths)
+    given = [source for source in sources if isinstance(source, Document)]
+    lasting = tuple(str(Path(path).absolute()) for path in paths if Path(path).is_file() or Path(path).is_dir())
+    return lasting, (*(document for document in read if document.origin is None), *given), [*read, *given]

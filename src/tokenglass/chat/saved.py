@@ -1,0 +1,180 @@
+"""Saved conversations: one JSON file each, replaced whole after every turn."""
+
+import os
+import re
+import secrets
+from dataclasses import dataclass, field, replace
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tokenglass.base.errors import InputError
+from tokenglass.base.files import read_json
+from tokenglass.base.notices import announce
+from tokenglass.base.paths import data_folder, write_whole
+from tokenglass.prompt.budget import policy_named
+from tokenglass.prompt.history import Summary
+from tokenglass.prompt.messages import Message, as_messages
+from tokenglass.runs.record import Document, Usage
+from tokenglass.sampling.settings import checked
+
+FORMAT = 1
+NAME = re.compile(r"\w[\w.-]{0,59}")
+_TAKEN = re.compile(r"last|.*\.json|(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)  # the latter by Windows
+
+
+@dataclass(frozen=True)
+class SavedTurn:
+    messages: tuple[Message, ...]  # the user's, then the assistant's and any tools'
+    runs: tuple[str, ...] = ()  # one for each of the assistant's messages
+    usage: tuple[Usage, ...] = ()  # of each run
+    started: str = ""
+    dropped: int = 0  # how many of the oldest turns were left out when it was answered
+    summary: Summary | None = None  # the one that later turns begin from
+    choice: int = 0  # how often it was retried; each time has draws of its own
+
+
+@dataclass(frozen=True, kw_only=True)
+class Saved:
+    format: int = FORMAT
+    name: str
+    created: str
+    updated: str
+    model: str
+    loading: dict[str, str] = field(default_factory=dict)  # the other arguments of `load` that change the bits
+    context: int  # the window
+    system: str | None = None
+    policy: str = "trim"
+    reserve: int | None = None
+    settings: dict[str, Any] = field(default_factory=dict)  # those that the user gave
+    template_variables: dict[str, Any] = field(default_factory=dict)
+    documents: tuple[str, ...] = ()  # files and folders, read again when the conversation is resumed
+    attached: tuple[Document, ...] = ()  # documents that were given as text
+    notes: bool = False  # whether notes are looked up
+    withheld_notes: tuple[int, ...] = ()
+    tools: tuple[str, ...] = ()  # names alone: code is never loaded because a file says so
+    turns: tuple[SavedTurn, ...] = ()
+    other_runs: tuple[str, ...] = ()  # summaries, and answers that were undone or cut off
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        opening = () if self.system is None else ({"role": "system", "content": self.system},)
+        return (*opening, *(message for turn in self.turns for message in turn.messages))
+
+    @property
+    def runs(self) -> tuple[str, ...]:
+        return (*(run for turn in self.turns for run in turn.runs), *self.other_runs)
+
+    @property
+    def summary(self) -> Summary | None:
+        return self.turns[-1].summary if self.turns else None
+
+
+def conversations_folder() -> Path:
+    return data_folder() / "conversations"
+
+
+def path_of(name: str) -> Path:
+    if not isinstance(name, str) or not NAME.fullmatch(name) or _TAKEN.fullmatch(name):
+        raise InputError(
+            f"A conversation cannot be named {name!r:.80}. Give up to 60 letters, digits, dots and hyphens, "
+            "such as trip-plans."
+        )
+    return conversations_folder() / f"{name}.json"
+
+
+def fresh_name() -> str:
+    while path_of(name := f"{date.today()}-{secrets.token_hex(2)}").exists():
+        pass
+    return name
+
+
+def require_free(name: str) -> None:
+    if path_of(name).exists():
+        raise InputError(f"A conversation is named {name} already. Resume it, delete it, or give another name.")
+
+
+def stamp_of(name: str) -> tuple[int, int] | None:
+    """It changes when the file is written, and is None if there is none."""
+    try:
+        status = path_of(name).stat()
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size
+
+
+def to_data(saved: Saved) -> dict[str, Any]:
+    data: dict[str, Any] = msgspec.to_builtins(saved, str_keys=True)
+    return data
+
+
+def write_conversation(saved: Saved) -> None:
+    """A process that is killed meanwhile leaves the file as it was."""
+    path = path_of(saved.name)
+    path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    write_whole(path, msgspec.json.format(msgspec.json.encode(to_data(saved)), indent=1) + b"\n", durable=True)
+
+
+def _read(path: Path) -> Saved:
+    data = read_json(path)
+    if type(version := data.get("format")) is not int or "turns" not in data:
+        raise InputError(f"{path} is not a saved conversation. Give a name from `tokenglass chat --list`.")
+    if version != FORMAT:
+        raise InputError(f"{path} has format {version}, and this release reads {FORMAT}. Upgrade tokenglass.")
+    try:
+        saved = msgspec.convert(data, Saved)
+        msgspec.json.encode(saved)
+        policy_named(saved.policy)
+        checked(saved.settings)
+        for number, turn in enumerate(saved.turns, 1):
+            if as_messages(turn.messages) != turn.messages or turn.messages[0]["role"] != "user":
+                raise InputError(f"turn {number} must be messages with text, opened by the user's")
+            if turn.summary and not 0 < turn.summary.turns <= number:
+                raise InputError(f"the summary in turn {number} covers turns that do not exist")
+    except (msgspec.ValidationError, UnicodeError, RecursionError, InputError) as error:
+        raise InputError(f"{path} is damaged ({str(error).rstrip('.')}). Mend it, or delete it.") from None
+    return saved
+
+
+def find_conversation(name: str) -> Path:
+    """The file of a name, or of `last`."""
+    if name == "last":
+        if not (saved := list_conversations()):
+            raise InputError("No conversation is saved yet. Begin one with `tokenglass chat`.")
+        name = saved[0].name
+    if not (path := path_of(name)).is_file():
+        raise InputError(f"No conversation is named {name}. See `tokenglass chat --list`.")
+    return path
+
+
+def _read_own(path: Path) -> Saved:
+    """A file that was copied or renamed goes by its new name."""
+    return replace(_read(path), name=path.stem)
+
+
+def read_conversation(ref: str | os.PathLike[str]) -> Saved:
+    """By name, `last`, or the path of a file. Nothing that it names is opened."""
+    if isinstance(ref, os.PathLike) or (isinstance(ref, str) and ref.lower().endswith(".json")):
+        return _read(Path(ref))
+    return _read_own(find_conversation(ref))
+
+
+def list_conversations() -> list[Saved]:
+    """Newest first. A file that cannot be read is announced and passed over."""
+    found = []
+    for path in conversations_folder().glob("[!.]*.json"):
+        try:
+            found.append(_read_own(path))
+        except InputError as error:
+            announce(str(error))
+    return sorted(found, key=lambda saved: saved.updated, reverse=True)
+
+
+def delete_conversation(name: str) -> None:
+    """Also any draft that a killed process left behind. The runs stay."""
+    path = find_conversation(name)
+    for leftover in (*path.parent.glob(f".{path.name}.*"), path):
+        leftover.unlink(missing_ok=True)

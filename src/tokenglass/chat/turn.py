@@ -1,0 +1,117 @@
+"""One turn of a conversation: fit, answer, run any tools, and go round again."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tokenglass.api.fitting import Fitter
+from tokenglass.api.model import Model, Order
+from tokenglass.base.notices import announce
+from tokenglass.chat.toolbox import Approve, Toolbox
+from tokenglass.prompt.fitting import pinned_prompt
+from tokenglass.prompt.history import Summary
+from tokenglass.prompt.messages import Message, as_messages
+from tokenglass.prompt.replies import reply_message
+from tokenglass.runs.record import Request, Run, Withheld
+from tokenglass.text.reply import Delta
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that happened during a turn."""
+
+    kind: str  # summary, reasoning, text, run, call or result
+    text: str = ""
+    run: Run | None = None  # of the kind run: one that has just ended
+
+
+@dataclass
+class Turning:
+    """A turn under way. However it ends, `messages` never holds a call without its result."""
+
+    model: Model
+    fitter: Fitter
+    request: Request  # with the whole history, and the question last
+    settings: Mapping[str, Any]
+    policy: str
+    reserve: int | None
+    summary: Summary | None
+    dropped: int
+    choice: int = 0
+    messages: list[Message] = field(default_factory=list)  # those after the question
+    runs: list[Run] = field(default_factory=list)
+    answered: bool = False
+
+    def events(self, toolbox: Toolbox | None, approve: Approve | None) -> Iterator[Event]:
+        calls = toolbox.turn(approve) if toolbox else None
+        while True:
+            request = replace(self._so_far(), tool_choice=calls.tool_choice) if calls else self._so_far()
+            before = self.summary
+            order = self._fitted(request)
+            if self.summary and self.summary != before:
+                yield Event("summary", self.summary.text)
+            yield from self._written(order)
+            run = self.runs[-1]
+            yield Event("run", run=run)
+            for call in run.reply.tool_calls if run.reply else ():
+                yield Event("call", f"{call.name}({call.arguments})")
+            if not calls or not (results := calls.answer(run)):
+                if run.reply and run.reply.tool_calls:  # no tool will answer them, so they stay the text that they are
+                    self.messages[-1] = {"role": "assistant", "content": run.text}
+                self.answered = True
+                return
+            self.messages[-1:] = as_messages([reply_message(run), *(result.message for result in results)])
+            self._make_room(len(results))
+            for message in self.messages[-len(results) :]:
+                yield Event("result", message["content"])
+
+    def _so_far(self) -> Request:
+        return replace(self.request, messages=(*(self.request.messages or ()), *self.messages))
+
+    def _fitted(self, request: Request) -> Order:
+        order, fitted = self.fitter.prepare(request, self.settings, self.policy, self.reserve, self.summary)
+        for notice in fitted.notices if fitted.dropped != self.dropped or len(fitted.notices) > 1 else ():
+            announce(notice)
+        self.dropped, self.summary = fitted.dropped, fitted.summary or self.summary
+        return order
+
+    def _written(self, order: Order) -> Iterator[Event]:
+        """The answer joins the messages without its calls, until they have results."""
+        stream, reader = self.model.start(order, choice=self.choice), order.reader(self.choice)
+        try:
+            for piece in stream:
+                yield from _shown(reader.push(piece))
+            yield from _shown(reader.finish())
+        finally:
+            self.runs.append(run := stream.cancel())
+            said = {key: value for key, value in reply_message(run).items() if key != "tool_calls"}
+            self.messages += as_messages([said])
+
+    def _make_room(self, results: int) -> None:
+        """A result that would overflow the window by itself is left out, and the model is told."""
+        tokenizer, limit = self.model.tokenizer, self.fitter.budget(self.settings, self.reserve).limit
+        places = range(len(self.messages) - results, len(self.messages))
+        for place in sorted(places, key=lambda place: -len(self.messages[place]["content"])):
+            if len(pinned_prompt(self._so_far(), tokenizer).ids) <= limit:
+                return
+            text = self.messages[place]["content"]
+            reason = f"its {tokenizer.count([text])[0]:,} tokens do not fit the window"
+            self.messages[place] = self.messages[place] | {"content": f"Error: the result is too long; {reason}."}
+            withheld = Withheld("tool", f"tool result {place}", text, reason)
+            self.request = replace(self.request, left_out=(*self.request.left_out, withheld))
+            announce(f"A tool's result was left out: {reason}.")
+
+    def worth_keeping(self) -> bool:
+        """A turn that was cut off counts if the model had said something, or a tool had answered."""
+        return self.answered or any(message["content"] for message in self.messages)
+
+    def whole_messages(self) -> tuple[Message, ...]:
+        """Many templates want the assistant to have spoken before the user speaks again."""
+        closing = [{"role": "assistant", "content": ""}] * (self.messages[-1]["role"] != "assistant")
+        return ((self.request.messages or ())[-1], *self.messages, *closing)
+
+
+def _shown(deltas: Sequence[Delta]) -> Iterator[Event]:
+    for delta in deltas:
+        if delta.content or delta.reasoning:
+            yield Event("text", delta.content) if delta.content else Event("reasoning", delta.reasoning)

@@ -1,0 +1,1 @@
+"""Reading a model from a GGUF file."""

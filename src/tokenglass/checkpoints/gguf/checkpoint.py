@@ -1,0 +1,79 @@
+"""A checkpoint in one GGUF file, or in the numbered parts of one."""
+
+import re
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import Any
+
+from tokenglass.base.errors import ModelError
+from tokenglass.checkpoints.folder import Language
+from tokenglass.checkpoints.gguf.config import config_of
+from tokenglass.checkpoints.gguf.header import GgufFile, read_gguf
+from tokenglass.checkpoints.gguf.tokenizer import Vocabulary, end_ids_of, language_of, read_vocabulary
+from tokenglass.checkpoints.hashes import hash_of
+from tokenglass.checkpoints.sources import Source
+from tokenglass.checkpoints.tensors import Tensor
+
+PART = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
+SAMPLING = {"temp": "temperature", "top_k": "top_k", "top_p": "top_p", "min_p": "min_p"}
+SAMPLING["penalty_repeat"] = "repetition_penalty"
+
+
+def choose_file(files: list[str], quantisation: str, name: str) -> str:
+    """The file whose name ends in the quantisation: model-Q4_K_M.gguf, or the opening part of a split one."""
+    whole = {PART.sub("", file): file for file in sorted(files, reverse=True) if file.lower().endswith(".gguf")}
+    stems = {PurePosixPath(key).stem.upper(): file for key, file in whole.items() if "mmproj" not in key.lower()}
+    ending = re.compile(rf"(^|[-.]){re.escape(quantisation.upper().removesuffix('.GGUF'))}$")
+    if matches := sorted((stem for stem in stems if ending.search(stem)), key=len):
+        return stems[matches[0]]
+    offered = ", ".join(sorted({re.split("[-.]", stem)[-1] for stem in stems}))
+    remedy = f"Choose one of: {offered}." if offered else "Name a repository that has GGUF files."
+    raise ModelError(f"{name} has no GGUF file for {quantisation}. {remedy}")
+
+
+class GgufCheckpoint:
+    def __init__(self, source: Source, file: str, name: str) -> None:
+        self.source, self.name = source, name
+        count = int(part[2]) if (part := PART.search(file)) else 0
+        self._files = [PART.sub(f"-{n:05}-of-{count:05}", file) for n in range(1, count + 1)] or [file]
+
+    @cached_property
+    def _parts(self) -> list[GgufFile]:
+        for file in self._files:
+            if not self.source.has(file):
+                raise ModelError(f"{self.name} lacks its file {file}. Download it again.")
+        return [read_gguf(self.source.fetch(file)) for file in self._files]
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: tensor for part in self._parts for name, tensor in part.tensors.items()}
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return config_of(self._parts[0].metadata, self.tensors)
+
+    @property
+    def config_hash(self) -> str:
+        """Over the file's own keys, and the rotary factors that it keeps as tensors."""
+        own = {k: v for k, v in self._parts[0].metadata.items() if k.startswith(f"{self.config['model_type']}.")}
+        return hash_of(
+            [own, [t.floats().tolist() for name, t in sorted(self.tensors.items()) if name.startswith("rope_")]]
+        )
+
+    @cached_property
+    def generation_config(self) -> dict[str, Any]:
+        """The file holds 0.6 as a float32; seven digits give 0.6 back."""
+        stated = {ours: self._parts[0].metadata.get(f"general.sampling.{theirs}") for theirs, ours in SAMPLING.items()}
+        return {name: float(f"{v:.7g}") if isinstance(v, float) else v for name, v in stated.items() if v is not None}
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return read_vocabulary(self._parts[0].metadata)
+
+    @cached_property
+    def language(self) -> Language:
+        return language_of(self._vocabulary, self._parts[0].metadata)
+
+    @property
+    def end_ids(self) -> frozenset[int]:
+        return end_ids_of(self._vocabulary)

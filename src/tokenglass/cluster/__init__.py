@@ -1,0 +1,1 @@
+"""All use of Ray: evaluation workers and server replicas."""

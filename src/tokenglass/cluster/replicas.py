@@ -1,0 +1,211 @@
+"""Several copies of the server behind one address, through Ray Serve. Their runs go to one store."""
+
+import logging
+import random
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from typing import Any
+
+from fastapi import FastAPI
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from tokenglass.api.loading import load
+from tokenglass.base.addresses import is_loopback
+from tokenglass.base.errors import InputError, TokenglassError
+from tokenglass.base.notices import announce
+from tokenglass.cluster.connection import LOCAL, cluster, local_cpus, shared_options, threads_each
+from tokenglass.evals.jobs import Description, Local
+from tokenglass.runs.record import Run
+from tokenglass.runs.store import Store
+from tokenglass.runs.store.listing import Entry
+from tokenglass.runs.trust import mark_foreign
+from tokenglass.server.app import create_app
+from tokenglass.server.options import Options
+from tokenglass.server.running import listen, url_of
+
+NAME = "tokenglass"
+UNASSIGNED_PORTS = range(20_000, 32_768)  # above those of Ray's workers, and below those that systems hand out
+
+
+class Keeper:
+    """The one process that opens the store. It lives on the machine where the deployment was started."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._model: Description | None = None
+        self._fault: str | None = None
+
+    def fault(self, heard: str | None = None) -> str | None:
+        """Why a replica could not start. Ray Serve tells the caller just that it did not."""
+        self._fault = heard or self._fault
+        return self._fault
+
+    def call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        try:
+            return getattr(self._store, method)(*arguments, **options)
+        except TokenglassError as error:
+            return error
+
+    def agrees(self, model: Description) -> bool:
+        """Whether a replica's model is that of the others."""
+        self._model = self._model or model
+        return model == self._model
+
+
+class _KeptElsewhere(Store):
+    def __init__(self, ray: Any, keeper: Any, store: Store) -> None:
+        super().__init__(store.path.parent)
+        self._ray, self._keeper = ray, keeper
+
+    def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        try:
+            reply = self._ray.get(self._keeper.call.remote(method, *arguments, **options))
+        except self._ray.exceptions.RayError:
+            reply = TokenglassError("The machine that holds the store cannot be reached. Start the server again.")
+        if isinstance(reply, TokenglassError):
+            raise reply
+        return reply
+
+    def keep(self, run: Run, *, experiment: bool = False) -> bool:
+        try:
+            return bool(self._call("keep", run, experiment=experiment))
+        except TokenglassError as error:
+            announce(f"The run was not recorded. {error}")
+            return False
+
+    def get(self, ref: Run | str) -> Run:
+        run: Run = self._call("get", ref)
+        return run if self.is_own(run.id) else mark_foreign(run)
+
+    def is_own(self, ref: Run | str) -> bool:
+        return bool(self._call("is_own", ref))
+
+    def runs(self, *arguments: Any, **options: Any) -> list[Entry]:
+        return list(self._call("runs", *arguments, **options))
+
+    def pin(self, *refs: Run | str) -> list[str]:
+        return list(self._call("pin", *refs))
+
+    def unpin(self, *refs: Run | str) -> list[str]:
+        return list(self._call("unpin", *refs))
+
+    def delete(self, *refs: Run | str) -> list[str]:
+        return list(self._call("delete", *refs))
+
+
+def _naming(app: ASGIApp, replica: str) -> ASGIApp:
+    async def named(scope: Scope, receive: Receive, send: Send) -> None:
+        async def sending(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message)["X-Replica"] = replica
+            await send(message)
+
+        await app(scope, receive, sending)
+
+    return named
+
+
+def _keep_to_loopback(ray: Any) -> None:
+    """Ray Serve opens a port of its own in each replica, on every interface whatever the node's address is."""
+    from ray.serve._private import replica
+
+    if is_loopback(host := ray.util.get_node_ip_address()):
+        add_port, address = replica.add_port_to_grpc_server, f"[{host}]:0" if ":" in host else f"{host}:0"
+        replica.add_port_to_grpc_server = lambda server, _: add_port(server, address)
+
+
+def _replica(keeper: Any, store: Store, options: Options, loading: dict[str, Any]) -> FastAPI:
+    import ray
+    from ray import serve
+
+    _keep_to_loopback(ray)
+    try:
+        model = load(**loading)
+        if not ray.get(keeper.agrees.remote(Local(model).describe())):
+            raise InputError(f"They hold different files under the name {model.identity.name}. Give all the same.")
+    except TokenglassError as error:
+        ray.get(keeper.fault.remote(str(error)))
+        raise
+    app = create_app(model, options, store=_KeptElsewhere(ray, keeper, store))
+    app.add_middleware(_naming, serve.get_replica_context().replica_id.unique_id)
+    return app
+
+
+def _free_port(host: str, port: int) -> tuple[str, int]:
+    """Its URL and number. One that the system chose would be chosen again, for a process of Ray's own."""
+    *spares, last = [port] if port else random.sample(UNASSIGNED_PORTS, 20)
+    for spare in spares:
+        with suppress(InputError):
+            return _free_port(host, spare)
+    with listen(host, last) as probe:
+        return url_of(probe), last
+
+
+@contextmanager
+def deployed(options: Options, port: int, replicas: int, address: str, loading: dict[str, Any]) -> Iterator[str]:
+    """Gives the deployment's URL. `loading` holds the arguments of `load`, with the name under `model`."""
+    loading, store = shared_options(loading), Store()
+    url, port = _free_port(options.host, port)
+    with cluster(address, local_cpus(replicas, loading["threads"])) as ray:
+        from ray import serve
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        logging.getLogger("ray.serve").setLevel(logging.ERROR)
+        if serve.status().proxies:  # its address would be used, whatever the guard was told
+            raise InputError("Ray Serve is running on this cluster already. Shut it down, or use another cluster.")
+        loading["threads"] = threads_each(ray, replicas, loading["threads"])
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        keeper = ray.remote(Keeper).options(num_cpus=0, max_restarts=-1, scheduling_strategy=here).remote(store)
+
+        def replica() -> FastAPI:
+            return _replica(keeper, store, options, loading)
+
+        deployment = serve.deployment(
+            serve.ingress(replica)(),
+            name=NAME,
+            num_replicas=replicas,
+            max_ongoing_requests=2 * options.max_queue,  # Ray's own 5 would starve the batch; a full queue says 429
+            max_constructor_retry_count=1,
+            graceful_shutdown_timeout_s=options.drain_seconds,
+            ray_actor_options={"num_cpus": loading["threads"]},
+        )
+        quiet = {"log_level": "ERROR", "enable_access_log": False}
+        try:
+            try:
+                serve.start("HeadOnly", {"host": options.host, "port": port}, logging_config=quiet)
+                serve.run(deployment.bind(), name=NAME, logging_config=quiet)
+            except (RuntimeError, TimeoutError, ray.exceptions.RayError) as error:
+                cause = ray.get(keeper.fault.remote()) or str(error).strip().rpartition("\n")[2]
+                raise InputError(f"The replicas did not start. {cause}") from None
+            yield url
+        finally:
+            serve.shutdown()
+            ray.kill(keeper)
+
+
+def serve_replicas(
+    options: Options,
+    port: int,
+    replicas: int,
+    address: str = LOCAL,
+    loading: dict[str, Any] | None = None,
+    ready: Callable[[str], object] = lambda url: None,
+) -> None:
+    """Until SIGTERM or Ctrl-C. Requests under way are then finished."""
+    # Ray prints the ends of its own processes, at a shutdown too, as if they were output.
+    with redirect_stdout(sys.stderr), deployed(options, port, replicas, address, loading or {}) as url:
+        stopping = threading.Event()
+        before = {
+            number: signal.signal(number, lambda *_: stopping.set()) for number in (signal.SIGINT, signal.SIGTERM)
+        }
+        try:
+            ready(url)
+            while not stopping.wait(0.2):  # Windows delivers no signal to a wait without end
+                pass
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)

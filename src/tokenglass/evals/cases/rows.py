@@ -1,0 +1,176 @@
+"""A file of cases as rows of fields, each with its line. JSON Lines and CSV are read a line at a time."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from tokenglass.base.errors import InputError
+from tokenglass.base.files import JSON_LIMIT, TEXT_LIMIT, decode, read_text
+from tokenglass.base.notices import announce
+
+Row = tuple[int, Any]
+TITLE_LINES = 20  # how far down a table's header may be
+_UNDECODED = re.compile("[\ud800-\udfff]")
+_BETWEEN_CASES = re.compile(r"[\s,]*")
+
+
+class Bare(str):
+    """A value that was written without quotes. Its field decides whether 1.10 or `no` is text."""
+
+
+def bad_case(source: str, line: int, cause: object) -> InputError:
+    return InputError(f"{source}, line {line}: {cause}")
+
+
+def field_name(written: object) -> str:
+    return re.sub(r"[\s-]+", "_", str(written).replace("\ufeff", "").strip().lower())
+
+
+def lines_of(path: Path) -> Iterator[str]:
+    number = 0
+    try:
+        with path.open("rb") as stream:
+            opening = stream.peek(8)[:8]
+            if opening.startswith((b"PK\x03\x04", b"%PDF-")):
+                decode(opening, str(path))  # which says what kind of file it is
+            encoding = json.detect_encoding(opening)
+            text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")
+            while line := text.readline(TEXT_LIMIT + 1):
+                number += 1
+                if len(line) > TEXT_LIMIT:
+                    raise bad_case(str(path), number, f"It is longer than the limit of {TEXT_LIMIT:,} characters.")
+                if "\0" in line:
+                    raise bad_case(str(path), number, "It holds a NUL byte. Remove that, or save the file as UTF-8.")
+                if _UNDECODED.search(line):
+                    raise UnicodeError
+                yield line
+    except UnicodeError:
+        raise bad_case(str(path), max(number, 1), "This is not UTF-8 text. Save the file as UTF-8.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise InputError(f"{key:.80} is given twice. Give it once, with a list if it needs several values.")
+        found[key] = value
+    return found
+
+
+DECODER = json.JSONDecoder(object_pairs_hook=unique_keys, parse_float=Bare, parse_int=Bare, parse_constant=Bare)
+
+
+def _json_fault(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"It is cut off or not valid JSON ({error.msg.removesuffix(' at')}, column {error.colno}). Mend it."
+    return str(error) if isinstance(error, InputError) else "It nests too deeply. Flatten it."
+
+
+def json_lines(path: Path) -> Iterator[Row]:
+    begun = False
+    for number, line in enumerate(lines_of(path), 1):
+        if not (line := line.lstrip("\ufeff").rstrip()):  # files that were joined keep their byte-order marks
+            continue
+        if not begun and (line.lstrip().startswith("[") or line.strip() == "{"):
+            yield from json_values(path)
+            return
+        begun = True
+        try:
+            yield number, DECODER.decode(line)
+        except (ValueError, RecursionError) as error:
+            raise bad_case(str(path), number, _json_fault(error)) from None
+
+
+def json_values(path: Path) -> Iterator[Row]:
+    """One list of cases, or cases that follow one another, laid out in any way."""
+    text = read_text(path, JSON_LIMIT).rstrip()
+    listed = text.lstrip().startswith("[")
+    if listed and not text.endswith("]"):
+        raise bad_case(str(path), text.count("\n") + 1, "The list of cases does not end with ]. Mend it.")
+    place, end, line, counted = text.index("[") + 1 if listed else 0, len(text) - listed, 1, 0
+    while (gap := _BETWEEN_CASES.match(text, place)) and gap.end() < end:
+        line, counted = line + text.count("\n", counted, gap.end()), gap.end()
+        try:
+            value, place = DECODER.raw_decode(text, gap.end())
+        except (ValueError, RecursionError) as error:
+            raise bad_case(str(path), getattr(error, "lineno", line), _json_fault(error)) from None
+        yield line, value
+
+
+def _header(opening: list[str], source: str) -> tuple[int, str, list[str]]:
+    """How many lines lie above the header, its separator, and its cells."""
+    for above, line in enumerate(opening):
+        for separator in sorted(",;\t|", key=line.count, reverse=True):
+            cells = next(csv.reader([line.lstrip("\ufeff")], delimiter=separator, skipinitialspace=True), [])
+            if {"prompt", "messages"} & set(map(field_name, cells)):
+                return above, separator, cells
+    raise InputError(f"{source} has no column named prompt. Put a header row above the cases, such as prompt,contains.")
+
+
+def table_rows(path: Path) -> Iterator[Row]:
+    source, lines = str(path), lines_of(path)
+    csv.field_size_limit(max(csv.field_size_limit(), TEXT_LIMIT))
+    opening = list(islice(lines, TITLE_LINES))
+    above, separator, header = _header(opening, source)
+    if any(line.strip(f"{separator} \r\n") for line in opening[:above]):
+        announce(f"The header of {source} is on line {above + 1}. What is above it is not read as cases.")
+    names = [field_name(cell) for cell in header]
+    spaced = f"{separator} " in opening[above]
+    reader = csv.reader(chain(opening[above + 1 :], lines), delimiter=separator, skipinitialspace=spaced, strict=True)
+    warned = False
+    while True:
+        line = above + 2 + reader.line_num
+        try:
+            if (cells := next(reader, None)) is None:
+                return
+        except csv.Error as error:
+            cause = f"Its quotes do not match ({error}). Close the cell's quotes, and double any quote inside it."
+            raise bad_case(source, line, cause) from None
+        if [field_name(cell) for cell in cells] == names:  # tables that were joined
+            continue
+        filled = [(names[n] if n < len(names) else "", Bare(cell)) for n, cell in enumerate(cells) if cell.strip()]
+        if stray := next((cell for name, cell in filled if not name), None):
+            remedy = f"Name its column, or put quotes round a cell that holds {separator!r}."
+            raise bad_case(source, line, f"The cell {stray[:40]!r} is under no heading. {remedy}")
+        if not warned and any(cell != cell.strip() or "\r" in cell for _, cell in filled):
+            warned = True
+            cause = "A cell has white space at an end, or a carriage return. Cells are used exactly as written."
+            announce(str(bad_case(source, line, cause)))
+        try:
+            if filled:
+                yield line, unique_keys(filled)
+        except InputError as error:
+            raise bad_case(source, line, error) from None
+
+
+def read_rows(path: Path) -> Iterator[Row]:
+    match path.suffix.lower():
+        case ".jsonl" | ".ndjson":
+            return json_lines(path)
+        case ".json":
+            return json_values(path)
+        case ".csv" | ".tsv":
+            return table_rows(path)
+        case ".yaml" | ".yml":
+            from tokenglass.evals.cases.yaml_rows import yaml_rows
+
+            return yaml_rows(path)
+    raise InputError(f"{path} does not end in .jsonl, .json, .csv, .tsv or .yaml. Save the cases as one of those.")
+
+
+def plainly_more_rows(path: Path, most: int) -> bool:
+    """A quick look, which checks no row. It says no for a pipe, which is read once, and for YAML, which is slow."""
+    breaks = 0
+    with suppress(OSError):  # the reader says what is wrong
+        if path.suffix.lower() not in (".yaml", ".yml") and path.is_file():
+            with path.open("rb") as stream:
+                breaks = sum(block.count(b"\n") for block in iter(lambda: stream.read(1 << 20), b""))
+    return breaks >= most and any(islice(read_rows(path), most, None))

@@ -1,0 +1,73 @@
+"""Cases go into a sheet before any is computed, so a bad one is found at once and the file is read once."""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from sqlite3 import Connection
+from typing import Any
+
+import msgspec
+
+from tokenglass.base.notices import announce
+from tokenglass.evals.cases.case import Case
+from tokenglass.evals.cases.rows import bad_case
+from tokenglass.runs.record import Document, hash_of_text
+
+BLOCK, MOST_BLOCKS = 32, 2048  # characters
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What all the cases share. A case's own system prompt and settings take the place of these."""
+
+    raw: bool
+    system: str | None
+    documents: tuple[Document, ...]
+    settings: dict[str, Any]
+    samples: int
+
+
+@dataclass(frozen=True)
+class Staged:
+    hash: str
+    functions: dict[str, int]  # each Python check that cases name, with a line that names it
+    choices_at: int | None  # a line with choices
+
+
+def _opening(case: Case) -> bytes:
+    """A key that sorts prompts with a common opening side by side, and is a fraction of their size."""
+    text = json.dumps([case.system, case.tools, case.documents, case.prompt], ensure_ascii=False)[: BLOCK * MOST_BLOCKS]
+    return b"".join(zlib.crc32(text[n : n + BLOCK].encode()).to_bytes(4) for n in range(0, len(text), BLOCK))
+
+
+def _key(db: Connection, case: Case, source: str) -> str:
+    """The id, or else the prompt: a case keeps its key, and so its seed, when others come and go."""
+    name = f"id {case.id}" if case.id is not None else hash_of_text(json.dumps(case.prompt, sort_keys=True))[:24]
+    query = "INSERT INTO seen VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET times = times + 1"
+    db.execute(query, [name, case.line])
+    line, times = db.execute("SELECT line, times FROM seen WHERE name = ?", [name]).fetchone()
+    if times > 1 and case.id is not None:
+        raise bad_case(source, case.line, f"The id {case.id!r:.80} is on line {line} too. Give each case its own.")
+    return name if times == 1 else f"{name} {times}"
+
+
+def stage(db: Connection, cases: Iterable[Case], source: str, raw: bool) -> Staged:
+    content, functions, choices_at = hashlib.sha256(), dict[str, int](), None
+    db.execute("CREATE TEMP TABLE seen (name TEXT PRIMARY KEY, line INTEGER, times INTEGER)")
+    for number, case in enumerate(cases):
+        if raw and (case.system is not None or case.tools or not isinstance(case.prompt, str)):
+            cause = "Messages, a system prompt and tools need the chat template, which raw switches off."
+            raise bad_case(source, case.line, cause)
+        if case.python is not None:
+            functions.setdefault(case.python, case.line)
+        if case.choices and choices_at is None:
+            choices_at = case.line
+            if raw and not case.question[-1].isspace() and case.choices[0][0].isalnum():
+                announce(str(bad_case(source, case.line, "A choice follows a raw prompt with no space put between.")))
+        body = msgspec.json.encode(case)
+        content.update(body)
+        db.execute("INSERT INTO cases (number, key) VALUES (?, ?)", [number, _key(db, case, source)])
+        db.execute("INSERT INTO waiting VALUES (?, ?, ?)", [number, _opening(case), body])
+    return Staged(content.hexdigest(), functions, choices_at)

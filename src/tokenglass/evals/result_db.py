@@ -1,0 +1,182 @@
+"""One evaluation on disk: a SQLite file with a row for each case. It is why memory stays flat and work resumes."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tokenglass.base.errors import InputError
+
+FORMAT, APPLICATION_ID = 1, int.from_bytes(b"tkev")
+SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT};
+CREATE TABLE head (head BLOB NOT NULL);
+CREATE TABLE cases (
+    number INTEGER PRIMARY KEY,  -- the order in the file
+    key TEXT NOT NULL UNIQUE,  -- pairs it with the same case in another result
+    result BLOB,  -- this and the rest are null until it is done
+    score REAL, samples INTEGER, passed INTEGER, cut INTEGER, error INTEGER
+);
+CREATE TABLE waiting (number INTEGER PRIMARY KEY, opening BLOB NOT NULL, body BLOB NOT NULL);
+CREATE INDEX waiting_in_order ON waiting (opening, number);
+"""
+CUT = ("max_tokens", "context_full")
+
+
+@dataclass(frozen=True)
+class Sample:
+    run: str
+    digest: str | None  # None for an observed run
+    passed: bool
+    text: str
+    stop_reason: str
+    failures: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Choice:
+    text: str
+    logprob: float | None  # None if the model rules it out
+    run: str
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    key: str
+    name: str
+    line: int
+    prompt: str  # its opening
+    score: float  # the share of its samples that passed
+    error: str | None
+    samples: tuple[Sample, ...]
+    choices: tuple[Choice, ...]  # the right one leads
+
+
+@dataclass(frozen=True)
+class Cause:
+    location: str
+    name: str
+    reached_model: bool
+
+
+@dataclass(frozen=True)
+class Flip:
+    name: str
+    line: int
+    before: float
+    now: float
+    run_before: str
+    run_now: str
+    verdict: str | None = None  # None if `why` was not asked
+    causes: tuple[Cause, ...] = ()
+
+
+@dataclass(frozen=True)
+class Paired:
+    """Two results, on the cases that both have answered."""
+
+    id: str
+    pairs: int
+    only_before: int
+    only_now: int
+    before: float
+    now: float
+    difference: float
+    interval: tuple[float, float]
+    better: int
+    worse: int
+    p_value: float
+    flips: tuple[Flip, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Head:
+    id: str
+    started: str
+    source: str
+    model: str
+    kind: str
+    samples_per_case: int
+    settings: dict[str, Any]
+    fingerprint: str  # of all that decides the results
+    threshold: float | None = None
+    against: Paired | None = None
+
+
+def refuse_newer(version: int, name: object) -> None:
+    if version > FORMAT:
+        raise InputError(f"{name} has the newer format {version}; this tokenglass reads {FORMAT}. Upgrade tokenglass.")
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    """A full disk has no room for the file that connections share. What is finished can be read without it."""
+    address, log = path.absolute().as_uri(), Path(f"{path}-wal")
+    db = sqlite3.connect(f"{address}?mode=rw", timeout=30, uri=True)
+    try:
+        db.execute("PRAGMA user_version")
+    except sqlite3.Error as error:
+        db.close()
+        if not error.sqlite_errorname.startswith("SQLITE_IOERR_SHM") or (log.exists() and log.stat().st_size):
+            raise
+        return sqlite3.connect(f"{address}?immutable=1", uri=True)
+    return db
+
+
+@contextmanager
+def opened(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection]:
+    """What is not committed when the block fails is undone."""
+    try:
+        if create:
+            path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            path.touch(mode=0o600, exist_ok=False)
+        with closing(_connect(path)) as db, db:
+            db.executescript(f"{SCHEMA * create} PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
+            application, version = db.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
+            if application != APPLICATION_ID:
+                raise sqlite3.DatabaseError("it is not an evaluation's result")
+            refuse_newer(version, path)
+            yield db
+    except (sqlite3.Error, msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} cannot be used ({error}). Free some disk space, or move the file aside.") from None
+
+
+def read_head(db: sqlite3.Connection) -> Head:
+    return msgspec.json.decode(db.execute("SELECT coalesce(max(head), '') FROM head").fetchone()[0], type=Head)
+
+
+def write_head(db: sqlite3.Connection, head: Head) -> None:
+    db.execute("INSERT OR REPLACE INTO head (rowid, head) VALUES (1, ?)", [msgspec.json.encode(head)])
+
+
+def write_result(db: sqlite3.Connection, number: int, result: CaseResult) -> None:
+    """A case that ended in an error goes on waiting, so that it is tried again."""
+    samples, failed = result.samples, result.error is not None
+    counts = len(samples), sum(s.passed for s in samples), sum(s.stop_reason in CUT for s in samples)
+    row = number, result.key, msgspec.json.encode(result), result.score, *counts, failed
+    db.execute("INSERT OR REPLACE INTO cases VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+    if not failed:
+        db.execute("DELETE FROM waiting WHERE number = ?", [number])
+
+
+def as_result(stored: bytes) -> CaseResult:
+    return msgspec.json.decode(stored, type=CaseResult)
+
+
+def count_waiting(db: sqlite3.Connection) -> int:
+    return int(db.execute("SELECT count(*) FROM waiting").fetchone()[0])
+
+
+def waiting(db: sqlite3.Connection) -> Iterator[tuple[int, str, bytes]]:
+    """Each case that is still to do, with its number and key. Those that open alike come together."""
+    query = """SELECT opening, number, key, body FROM waiting JOIN cases USING (number)
+        WHERE (opening, number) > (?, ?) ORDER BY opening, number LIMIT 1"""
+    row = (b"", -1, "", b"")
+    while row := db.execute(query, row[:2]).fetchone():
+        yield row[1:]

@@ -1,0 +1,215 @@
+"""Naming each input that differs between two runs: where it lives, and whether it reached the model."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tokenglass.api.recorded_model import brief
+from tokenglass.base.errors import InputError
+from tokenglass.display.phrases import edits, quoted
+from tokenglass.explain.why.inputs import LISTED, Key, Sides, mix
+from tokenglass.explain.why.omission import phrase_for, tool_name
+from tokenglass.prompt.assembly import EPOCH
+from tokenglass.prompt.history import Earlier
+from tokenglass.runs.record import Document, Request, Run
+from tokenglass.text import template
+
+DRAWS = (("setting", "seed"), ("choice", None))
+MASKS = ("schema", "tool_choice", "parallel_tool_calls")  # parts of a request that act in the sampler
+NUMERICS = {"version": "the version of the numerics", "cache": "the cache type", "rotary": "the rotary setting"}
+
+
+@dataclass(frozen=True)
+class Change:
+    location: str  # parameters, tokenizer, template, context, external_data, application_state, sampler or numerics
+    name: str
+    reached_model: bool  # False if it took no part in computing either answer
+    detail: str  # from A to B
+    phrase: str  # what a sentence calls it
+    left_out: bool = False  # the application had it, and sent it in neither run
+    undone: str | None = None  # the phrase for going from B to A, if that is another
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, str):
+        return quoted(value)
+    return "none" if value is None else f"{json.dumps(value, default=str):.70}".removesuffix(".0")
+
+
+def text_change(a: str | None, b: str | None) -> str:
+    if a is None or b is None:
+        return f"only in {'A' if b is None else 'B'}: {quoted(a or b or '')}"
+    return edits(a, b)
+
+
+def _json(value: Any) -> str | None:
+    return None if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def _sent(name: str, phrase: str, a: str | None, b: str | None, reason: str | None = None) -> Change:
+    """`reason` says why the run that lacks the text left it out."""
+    detail = text_change(a, b)
+    if a is not None and b is not None:
+        return Change("context", name, True, detail, phrase)
+    gain, loss = f"adding {phrase}", f"removing {phrase}"
+    if reason is not None:
+        opening = quoted((a or b or "").strip(), 50)
+        gain, loss = f"sending {phrase} ({opening})", f"leaving out {phrase} ({opening}; {reason})"
+        detail += f" (left out of {'B' if b is None else 'A'}: {reason})"
+    forwards, backwards = (loss, gain) if b is None else (gain, loss)
+    return Change("context", name, True, detail, forwards, undone=backwards)
+
+
+def _attached(sides: Sides, kind: str, a: Document | None, b: Document | None) -> Change:
+    item = next(item for item in (b, a) if item)
+    unsent = sides.runs[b is None].request.left_out
+    same = (w for w in unsent if w.source == kind and (w.name == item.name if kind == "note" else item.text in w.text))
+    texts, reason = (a.text if a else None, b.text if b else None), next((w.reason for w in same), None)
+    change = _sent(item.name, phrase_for(kind, item.name), *texts, reason)
+    if a and b and a.name != b.name:
+        detail = f"in place of {a.name}, " + ("with the same text" if a.text == b.text else change.detail)
+        return replace(change, detail=detail, phrase=f"{change.phrase} in place of {a.name}")
+    return change
+
+
+def _turn(a: Earlier | None, b: Earlier | None) -> Change:
+    name = next(turn.name for turn in (b, a) if turn)
+    old, new = (turn.text if turn and turn.reason is None else None for turn in (a, b))
+    if a and b and old == new:
+        old, new = _json(a.messages), _json(b.messages)
+    reason = next((turn.reason for turn in (a, b) if turn and turn.reason), None)
+    return _sent(name, phrase_for("history", name), old, new, reason)
+
+
+def _without_ids(message: dict[str, Any]) -> dict[str, Any]:
+    calls = [{key: value for key, value in call.items() if key != "id"} for call in message.get("tool_calls", ())]
+    return message | {"tool_call_id": None, "tool_calls": calls}
+
+
+def _message(name: str, a: dict[str, Any] | None, b: dict[str, Any] | None) -> Change:
+    phrase = phrase_for("tool" if (b or a or {})["role"] == "tool" else name, name)
+    old, new = (None if m is None else m["content"] or _json(m.get("tool_calls")) or "" for m in (a, b))
+    if a and b and (old == new or _without_ids(a) | {"content": ""} != _without_ids(b) | {"content": ""}):
+        old, new = _json(a), _json(b)
+    return _sent(name, phrase, old, new)
+
+
+def _ids_alone_differ(sides: Sides, key: Key) -> bool:
+    """Each run makes up the ids of its tool calls, and most templates never write them."""
+    a, b = (inputs.get(key) for inputs in sides.inputs)
+    if key[0] != "message" or not (a and b) or _without_ids(a) != _without_ids(b):
+        return False
+    ids = [n for m in (a, b) for n in (m.get("tool_call_id"), *(c.get("id") for c in m.get("tool_calls", ()))) if n]
+    return bool(ids) and not any(str(n) in run.prompt.text for n in ids for run in sides.runs)
+
+
+def _order(sides: Sides, kind: str) -> Change:
+    lists = (getattr(run.request, LISTED[kind]) for run in sides.runs)
+    old, new = (", ".join(tool_name(item) if kind == "tool" else item.name for item in own) for own in lists)
+    return Change("context", f"order of {LISTED[kind]}", True, f"{old} → {new}", f"the order of the {LISTED[kind]}")
+
+
+def _weights(a: Run, b: Run, tied: bool) -> Change:
+    name = "weights" if a.model.weights != b.model.weights else "config"
+    old, new = (f"{run.model.name} ({brief(getattr(run.model, name))})" for run in (a, b))
+    return Change("parameters", name, True, f"{old} → {new}", f"the change of {'model' if tied else name}")
+
+
+def _template(a: Request, b: Request) -> Change:
+    kinds = ["raw text" if r.messages is None else "a chat template" if r.template else "no template" for r in (a, b)]
+    detail = edits(a.template, b.template) if a.template and b.template else " → ".join(kinds)
+    return Change("template", "template", True, detail, "the chat template")
+
+
+def _describe(sides: Sides, key: Key) -> Change:
+    (kind, name), (run_a, run_b) = key, sides.runs
+    a, b = (inputs.get(key) for inputs in sides.inputs)
+    match kind:
+        case "weights":
+            return _weights(run_a, run_b, bool(sides.tied))
+        case "template":
+            return _template(run_a.request, run_b.request)
+        case "document" | "note":
+            return _attached(sides, kind, a, b)
+        case "tool":
+            return _sent(name := tool_name(b or a or {}), phrase_for(kind, name), _json(a), _json(b))
+        case "turn":
+            return _turn(*sides.turns[key])
+        case "prefill":
+            return _sent("prefill", "the prefill", a and a["content"], b and b["content"])
+        case "message":
+            return _message(sides.names[key], a, b)
+        case "order":
+            return _order(sides, name)
+        case "request" if name == "schema":
+            return replace(_sent(name, "the schema", _json(a), _json(b)), location="sampler")
+        case "whole request":
+            return Change("context", "prompt", True, edits(run_a.prompt.text, run_b.prompt.text), "the prompt")
+        case "forced":
+            detail = " → ".join("drawn" if token is None else f"forced to {quoted(token)}" for token in (a, b))
+            return Change(
+                "sampler", f"step {name}", True, detail, "forcing a token" if b else "no longer forcing a token"
+            )
+        case "model" if name == "adapter":
+            old, new = (
+                f"{run.model.adapter_name} ({brief(run.model.adapter)})" if run.model.adapter else "none"
+                for run in sides.runs
+            )
+            return Change("parameters", name, True, f"{old} → {new}", "the adapter")
+        case "model":
+            location = "tokenizer" if name == "tokenizer" else "parameters"
+            return Change(location, name, True, f"{brief(a)} → {brief(b)}", f"the {name}")
+    name, detail = name or kind, f"{_shown(a)} → {_shown(b)}"
+    if kind == "numerics":
+        return Change("numerics", name, True, detail, NUMERICS.get(name, f"the {name}"))
+    if kind == "variable" or name == "date":
+        return Change("template", name, True, detail, f"the template's {name}")
+    if kind == "request":
+        location = "sampler" if name in MASKS and "none" not in (a, b) else "context"  # none withdraws the tools
+        return Change(location, name, True, detail, f"the request's {name}")
+    return Change("sampler", name, True, detail, f"the {name}" if key in DRAWS else f"the setting {name}")
+
+
+def why_idle(sides: Sides, key: Key) -> str | None:
+    """The reason, if no mix of the two runs could depend on this input."""
+    if key == ("setting", "top_logprobs"):
+        return "it only says how much to record"
+    if key in DRAWS and all(run.settings.temperature == 0 for run in sides.runs):
+        return "both runs are greedy"
+    if key == ("request", "tool_choice") and all(run.request.tool_choice in (None, "auto") for run in sides.runs):
+        return "auto is the default"
+    if key[0] == "tool" and all(run.request.tool_choice == "none" for run in sides.runs):
+        return "tool_choice is none in both runs"
+    return "only the ids of calls differ, and neither prompt holds them" if _ids_alone_differ(sides, key) else None
+
+
+def _rendered(request: Request) -> Any:
+    if request.template is None:
+        return request.messages, request.text
+    variables = request.variables | ({"tools": list(request.tools)} if request.tools else {})
+    return template.render(request.template, request.messages or (), variables, request.date or EPOCH)
+
+
+def _shapes_prompt(sides: Sides, key: Key) -> bool:
+    """Whether swapping this input of the template changes what the template writes, for either run."""
+    everything = set(sides.differing())
+    try:
+        return any(
+            _rendered(mix(sides, base).request) != _rendered(mix(sides, base ^ {key}).request)
+            for base in (set(), everything)
+        )
+    except InputError:
+        return True
+
+
+def find_changes(sides: Sides) -> dict[Key, Change]:
+    a, b = sides.runs
+    changes = {}
+    for key in sides.differing():
+        change, reason = _describe(sides, key), why_idle(sides, key)
+        if not reason and change.location in ("context", "template") and a.prompt.text == b.prompt.text:
+            reason = "the prompts came out the same" if a.prompt.ids == b.prompt.ids else None
+        elif not reason and change.location == "template" and not _shapes_prompt(sides, key):
+            reason = "it leaves the prompt as it is"
+        changes[key] = replace(change, reached_model=False, detail=f"{change.detail} ({reason})") if reason else change
+    return changes

@@ -1,0 +1,174 @@
+"""`why A B`: list what differs, find where the answers part, and experiment until the cause is known."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import count
+from typing import TYPE_CHECKING
+
+from tokenglass.api.recorded_model import ModelRef
+from tokenglass.base.errors import InputError, TokenglassError
+from tokenglass.display.phrases import listed, quoted
+from tokenglass.explain.why.changes import DRAWS, Change, find_changes, why_idle
+from tokenglass.explain.why.comparison import Comparison, Fork, Question
+from tokenglass.explain.why.experiments import Progress, Score, Trials, score_answers, score_change
+from tokenglass.explain.why.inputs import WEIGHTS, Key, take_apart
+from tokenglass.explain.why.search import Finding, smallest_sets
+from tokenglass.explain.why.target import Target, first_fork, focus_on
+from tokenglass.explain.why.unsent import stale_files, unsent_changes
+from tokenglass.explain.why.verdict import explained, no_fork, outweighs
+from tokenglass.runs.record import Run
+
+if TYPE_CHECKING:
+    from tokenglass.api.pool import Shelf
+    from tokenglass.explain.why.runner import Lab
+
+
+def compare(
+    runs: tuple[Run, Run],
+    own: Sequence[bool],
+    models: Sequence[ModelRef],
+    focus: str | None,
+    budget: int,
+    threads: int | None,
+    progress: Progress,
+) -> Comparison:
+    @cache
+    def shelf() -> "Shelf":
+        from tokenglass.api.pool import Shelf
+
+        return Shelf(runs, own, models, threads)
+
+    found = _experiment(runs, own, shelf, focus, budget, progress)
+    coarser = len({(run.numerics.quantization, run.numerics.cache) for run in runs}) > 1
+    if found.fork is None and (focus or (models and not coarser)):
+        found = replace(found, notes=("There is no fork to experiment on, so any model or focus given is unused.",))
+    return _with_cost(found, shelf()) if coarser else found
+
+
+def _with_cost(found: Comparison, shelf: "Shelf") -> Comparison:
+    from tokenglass.explain.why.cost import measure_cost
+
+    try:
+        found = replace(found, cost=measure_cost((found.a, found.b), shelf))
+    except InputError as error:
+        return replace(found, notes=(*found.notes, f"The cost of quantising could not be measured. {error}"))
+    if found.cost and found.a.model.weights != found.b.model.weights:
+        assumption = "The weights' files differ, so the cost is that of quantising only if both came from one model."
+        return replace(found, notes=(*found.notes, assumption))
+    return found
+
+
+def _experiment(
+    runs: tuple[Run, Run],
+    own: Sequence[bool],
+    shelf: Callable[[], "Shelf"],
+    focus: str | None,
+    budget: int,
+    progress: Progress,
+) -> Comparison:
+    (a, b), sides = runs, take_apart(*runs)
+    changes = find_changes(sides)
+    changed = (*changes.values(), *unsent_changes(sides), *stale_files(runs, own))
+    fork, focused = first_fork(a, b), None if focus is None else focus_on(focus, a, b)
+    remark = f"Both answers say {quoted(focus)}." if focus and not focused else ""
+    if fork is None:
+        return Comparison(verdict=no_fork(a, b, changed), a=a, b=b, changed=changed)
+    live = {key: change for key, change in changes.items() if not why_idle(sides, key)}
+    tied = [live.pop(key) for key in changes if key in sides.tied]
+    if not live:
+        raise TokenglassError(f"Runs {a.id} and {b.id} differ though their inputs do not. Replay both: one is wrong.")
+
+    from tokenglass.explain.why.runner import Lab
+
+    scored = [key for key, change in live.items() if change.location != "sampler"]
+    steps = count()
+
+    def announce(what: str) -> None:
+        done = next(steps)
+        progress(done, max(3 + len(live) + len(scored), done + 1), what)
+
+    lab = Lab(sides, shelf())
+    trials = _about_focus(lab, live, focused, announce) if focused else None
+    if focused and not trials:
+        holder, other = "AB"[focused.holder], "BA"[focused.holder]
+        remark = f"After {holder}'s opening, {other}'s inputs say {quoted(focus or '')} too, so the wording decides."
+    trials = trials or Trials(lab, live, fork, announce)
+    trials.check_controls()
+    finding = smallest_sets(list(trials.changes), lambda swapped: trials.run(swapped).flips, budget)
+    scores = []
+    for key in (key for key in scored if frozenset({key}) in trials.done):
+        announce(f"scoring both answers: {live[key].name}")
+        scores.append(score_change(lab, live, key))
+    found = _report(trials, finding, scores, changed, fork, remark)
+    return _with_tied(found, live[WEIGHTS], tied) if tied else found
+
+
+def _with_tied(found: Comparison, weights: Change, tied: Sequence[Change]) -> Comparison:
+    """What went wherever the weights went shares their verdict."""
+
+    def both(changes: tuple[Change, ...]) -> tuple[Change, ...]:
+        return tuple(each for change in changes for each in ((weights, *tied) if change == weights else (change,)))
+
+    return replace(
+        found,
+        causes=both(found.causes),
+        smallest_sets=tuple(map(both, found.smallest_sets)),
+        did_not_matter=both(found.did_not_matter),
+        notes=(
+            *found.notes,
+            f"The {listed(c.name for c in tied)} went with the weights, as neither model can use the other's.",
+        ),
+    )
+
+
+def _about_focus(
+    lab: "Lab", live: dict[Key, Change], focused: Target, announce: Callable[[str], None]
+) -> Trials | None:
+    """The other run never drew after this opening, so its seed is only asked about if no other change is needed.
+
+    None if the words come with nothing swapped at all.
+    """
+    for held in (DRAWS, ()) if live.keys() & set(DRAWS) else ((),):
+        flips = (trials := Trials(lab, live, focused, announce, held)).run(frozenset()).flips
+        if flips is False or (flips is None and not held):  # draws are held only once shown not to be enough
+            return trials
+    return None
+
+
+def _report(
+    trials: Trials,
+    finding: Finding[Key],
+    scores: Sequence[Score],
+    changed: tuple[Change, ...],
+    fork: Target,
+    remark: str,
+) -> Comparison:
+    (a, b), target, live = trials.lab.sides.runs, trials.target, trials.changes
+    sentences, effect = explained(trials, finding, scores)
+    sentences = [remark, *sentences] if remark else sentences  # the focus was asked about, so its answer leads
+    in_sets = frozenset[Key]().union(*finding.sets)
+    words = target.focus or (None if target.words is None else target.words.decode(errors="backslashreplace"))
+    scores = [score for score in scores if score.into_a or score.out_of_b]
+    notes = [*sentences[2:], *dict.fromkeys(e.problem for e in trials.done.values() if e.problem)]
+    if finding.ran_out:
+        notes.append("The budget ran out before the search ended. Raise it with --budget.")
+    if not remark and outweighs(trials, finding, scores):
+        notes.append("The first fork may be mere wording. Ask about the words that you care about with --focus.")
+    return Comparison(
+        verdict=" ".join(sentences[:2]),
+        a=a,
+        b=b,
+        changed=changed,
+        causes=tuple(change for key, change in live.items() if key in finding.needed),
+        smallest_sets=tuple(tuple(change for key, change in live.items() if key in found) for found in finding.sets),
+        did_not_matter=tuple(c for key, c in live.items() if key not in in_sets and finding.rest_flips is False),
+        effect=effect,
+        complete=finding.complete,
+        fork=Fork(fork.start, *(run.steps[fork.start] if run.steps[fork.start :] else None for run in (a, b))),
+        question=Question("AB"[target.holder], target.start, words, tuple(trials.held.values())),
+        experiments=tuple(sorted(trials.done.values(), key=lambda experiment: len(experiment.swapped))),
+        baseline=(score_answers(trials.lab, ()), score_answers(trials.lab, live)) if scores else (None, None),
+        scores=tuple(sorted(scores, key=lambda score: -score.shift)),
+        notes=tuple(notes),
+    )

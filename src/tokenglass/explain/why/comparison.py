@@ -1,0 +1,195 @@
+"""The result of `why A B`, and how it prints."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from os.path import commonprefix
+from typing import Any
+
+import msgspec
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from tokenglass.display.drawing import percent, probability_bar, probability_of, token_text
+from tokenglass.display.phrases import escaped, finite, listed, quoted, signed
+from tokenglass.display.report import Report
+from tokenglass.display.tables import grid, line, section
+from tokenglass.explain.why.changes import Change
+from tokenglass.explain.why.experiments import Experiment, Pair, Score
+from tokenglass.runs.record import Alternative, Run, Step, piece_bytes
+from tokenglass.text.visible import visible
+
+SHOWN_TOKENS, SHOWN_EXPERIMENTS, SHOWN_UNSENT = 4, 16, 6
+
+
+@dataclass(frozen=True)
+class Fork:
+    """The first step at which the answers part. A side is None where its answer has ended."""
+
+    step: int
+    a: Step | None
+    b: Step | None
+
+
+@dataclass(frozen=True)
+class Question:
+    """What the experiments ask: with the holder's opening forced, do its words come at this step?"""
+
+    holder: str  # A or B
+    step: int
+    words: str | None  # None for the end of the answer
+    held: tuple[Change, ...]  # the holder's in every experiment
+
+
+@dataclass(frozen=True)
+class Cost:
+    """How far the coarser model's distributions lie from the finer one's, along that one's answer."""
+
+    reference: str  # A or B: the finer one
+    steps: int
+    mean_kl: float
+    most_kl: float
+    top_changes: int
+
+    def __str__(self) -> str:
+        return (
+            f"KL divergence from {self.reference}, in nats a token: mean {self.mean_kl:.3g}, most {self.most_kl:.3g}\n"
+            f"The top token differs at {self.top_changes:,} of the {self.steps:,} steps of {self.reference}'s answer "
+            f"({percent(self.top_changes / self.steps)})"
+        )
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Comparison(Report):
+    verdict: str
+    a: Run
+    b: Run
+    changed: tuple[Change, ...]
+    causes: tuple[Change, ...] = ()
+    smallest_sets: tuple[tuple[Change, ...], ...] = ()
+    did_not_matter: tuple[Change, ...] = ()
+    effect: str | None = None  # shift, boundary, draw, sampler, stop or forced
+    complete: bool = True  # no set as small as the smallest went untested
+    fork: Fork | None = None
+    question: Question | None = None
+    experiments: tuple[Experiment, ...] = ()
+    baseline: tuple[Pair | None, Pair | None] = (None, None)  # both answers under A's inputs, and under B's
+    scores: tuple[Score, ...] = ()
+    cost: Cost | None = None  # if the quantisation or the cache type differs
+    notes: tuple[str, ...] = ()
+
+    @property
+    def runs(self) -> list[Run]:
+        """Those that the experiments made."""
+        return [experiment.run for experiment in self.experiments if experiment.run]
+
+    def to_data(self) -> dict[str, Any]:
+        details = [_plain(change) | {"detail": change.detail} for change in self.changed]
+        return {name: finite(_plain(value)) for name, value in vars(self).items()} | {"details": details}
+
+    def __rich__(self) -> RenderableType:
+        return Group(*self._blocks())
+
+    def _blocks(self) -> Iterator[RenderableType]:
+        yield line(self.verdict, "bold")
+        answers = [(side, Text(run.id, "dim"), self._answer(run)) for side, run in (("A", self.a), ("B", self.b))]
+        yield section("Answers", grid(answers))
+        if self.changed:
+            yield section("What changed", self._change_table())
+        if self.fork:
+            yield section(f"Where they part: step {self.fork.step}", self._fork_table(self.fork))
+        if self.question and self.runs:
+            yield self._experiment_table(self.question)
+        if self.scores:
+            rows = [(s.change.name, signed(s.shift_into_a), signed(s.shift_out_of_b)) for s in self.scores]
+            title = "Whole answers: how far each change moves the log-odds towards B's answer"
+            yield section(title, grid(rows, ("", "made in A", "undone in B"), right=(1, 2)))
+        if self.cost:
+            yield section("What quantising cost", grid((row,) for row in str(self.cost).splitlines()))
+        if self.notes:
+            yield section("Notes", grid([("-", note) for note in self.notes]))
+
+    def _answer(self, run: Run) -> Text:
+        """The end of what the answers share, then what this one has of its own."""
+        shared = len(commonprefix([self.a.text, self.b.text]))  # noqa: RUF071
+        start, stop = (max(0, shared - 60), shared + 140) if self.fork else (0, 200)
+        opening, own = run.text[start : min(shared, stop)], run.text[shared:stop]
+        text = Text.assemble('"', "…" * bool(start), escaped(opening), (escaped(own), "bold yellow"))
+        return text + "…" * (stop < len(run.text)) + '"'
+
+    def _change_table(self) -> RenderableType:
+        hidden = set([change for change in self.changed if change.left_out][SHOWN_UNSENT:])
+        rows = [(self._role(c), c.location, c.name, c.detail) for c in self.changed if c not in hidden]
+        more = [(Text("unused", "dim"), "", "", f"and {len(hidden):,} more that were left out (see --json)")]
+        return grid(rows + more * bool(hidden))
+
+    def _role(self, change: Change) -> Text:
+        if change in self.causes:
+            return Text("cause", "bold red")
+        if not change.reached_model:
+            return Text("unused", "dim")
+        if self.question and change in self.question.held:
+            return Text("held", "dim")
+        if change in self.did_not_matter or not self.fork:
+            return Text("no flip", "green")
+        return Text("not needed" if self.complete else "untested", "yellow")
+
+    def _fork_table(self, fork: Fork) -> RenderableType:
+        rows: list[tuple[str | Text, ...]] = []
+        for side, run, step, other in (("A", self.a, fork.a, fork.b), ("B", self.b, fork.b, fork.a)):
+            if step is None:
+                rows.append((side, "", "", "", f"ended by {run.stop_reason}"))
+                continue
+            shown = [t for n, t in enumerate(step.top) if n < SHOWN_TOKENS or t.id == step.id or _is(t, other)]
+            if step.id not in [t.id for t in shown]:
+                shown.append(Alternative(step.id, step.token, -math.inf if step.logprob is None else step.logprob))
+            for n, t in enumerate(shown):
+                share, how = probability_of(t.logprob), _how_taken(run, step) * (t.id == step.id)
+                rows.append((side * (n == 0), token_text(t.token, share), probability_bar(share), percent(share), how))
+        return grid(rows, right=(3,))
+
+    def _experiment_table(self, question: Question) -> RenderableType:
+        words = "the end" if question.words is None else quoted(question.words, 30)
+        *first, rest, everything = self.experiments
+        shown = [*(e for n, e in enumerate(first) if n < SHOWN_EXPERIMENTS or e.flips), rest, everything]
+        rows = [self._experiment_row(experiment, question.step) for experiment in shown]
+        if hidden := len(self.experiments) - len(shown):
+            rows.append((f"and {hidden} more with no flip (see --json)", "", "", "", ""))
+        base = "A" if question.holder == "B" else "B"
+        kept = listed(["opening"] * bool(question.step) + ["draws"] * bool(question.held))
+        title = f"Experiments: {base}'s inputs with some of {question.holder}'s swapped in"
+        title += f", given {question.holder}'s {kept}" * bool(kept)
+        return section(title, grid(rows, ("swapped in", f"step {question.step}", "", f"P({words})", "run"), right=(3,)))
+
+    def _experiment_row(self, experiment: Experiment, step: int) -> tuple[str | Text, ...]:
+        swapped = " + ".join(change.name for change in experiment.swapped) or "nothing"
+        if len(experiment.swapped) == max(2, *(len(e.swapped) for e in self.experiments)):
+            swapped = "everything"
+        if (run := experiment.run) is None:
+            return swapped, "", Text("not run", "yellow"), "", ""
+        wrote = visible(tuple(b"".join(piece_bytes(s.token) for s in run.steps[step:]))) or f"({run.stop_reason})"
+        chance = "" if experiment.probability is None else percent(experiment.probability)
+        return swapped, wrote, Text("flips" * bool(experiment.flips), "bold red"), chance, Text(run.id, "dim")
+
+
+def _is(alternative: Alternative, step: Step | None) -> bool:
+    return step is not None and alternative.token == step.token
+
+
+def _how_taken(run: Run, step: Step) -> str:
+    if step.forced or step.interval is None:
+        return "← forced"
+    if run.settings.temperature == 0:
+        return "← greedy"
+    return f"← draw {step.draw:.4f} in [{step.interval[0]:.4f}, {step.interval[1]:.4f})"
+
+
+def _plain(value: Any) -> Any:
+    """A run goes by its id, and a change by its location and name."""
+    if isinstance(value, Run):
+        return value.id
+    if isinstance(value, Change):
+        return {"location": value.location, "name": value.name, "reached_model": value.reached_model}
+    if isinstance(value, Experiment | Score | Question):
+        return {name: _plain(item) for name, item in vars(value).items()}
+    return [_plain(item) for item in value] if isinstance(value, tuple) else msgspec.to_builtins(value)

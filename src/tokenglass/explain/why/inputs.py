@@ -1,0 +1,211 @@
+"""Two runs taken apart into inputs that can be swapped one by one, and put together again."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from tokenglass.api.recorded_model import NOT_COMPUTED_WITH, quantized_at_load
+from tokenglass.api.recorded_request import forced_steps
+from tokenglass.explain.why import alignment
+from tokenglass.explain.why.alignment import Pair, merged_order, messages_of
+from tokenglass.explain.why.omission import tool_name
+from tokenglass.prompt.assembly import label_messages
+from tokenglass.prompt.history import PINNED, Earlier, earlier_turns, withheld_turns
+from tokenglass.runs.record import Document, Identity, Numerics, Request, Run, hash_of_text
+from tokenglass.sampling.settings import Settings
+
+Key = tuple[str, Any]  # a kind of input, and which one of that kind
+Inputs = dict[Key, Any]  # a key that one run lacks stands for something that it did not have
+
+WEIGHTS, TOKENIZER, TEMPLATE = ("weights", None), ("model", "tokenizer"), ("template", None)
+PREFILL, WHOLE_REQUEST, CHOICE = ("prefill", None), ("whole request", None), ("choice", None)
+LISTED = {"document": "documents", "note": "notes", "tool": "tools"}  # each has an order, which is an input too
+TAKEN_APART = ("messages", "text", "ids", "template", "variables", "left_out", "prefill", *LISTED.values())
+SUMMARY = -1  # its slot among the turns
+
+
+@dataclass(frozen=True)
+class Sides:
+    runs: tuple[Run, Run]
+    inputs: tuple[Inputs, Inputs]
+    names: dict[Key, str]  # of the messages
+    tied: frozenset[Key]  # swapped along with the weights, since they make no sense with the other run's
+    turns: dict[Key, tuple[Earlier | None, Earlier | None]] = field(default_factory=dict)  # sent or not
+
+    def differing(self) -> list[Key]:
+        a, b = self.inputs
+        return [key for key in a | b if (key in a, a.get(key)) != (key in b, b.get(key))]
+
+
+def _values(kind: str, record: Any, but: Collection[str] = ()) -> Inputs:
+    return {(kind, f.name): getattr(record, f.name) for f in fields(record) if f.name not in but}
+
+
+def _add_listed(kind: str, items: Sequence[Sequence[Any]], pairs: list[Pair], inputs: tuple[Inputs, Inputs]) -> None:
+    orders = []
+    for side, own in enumerate(inputs):
+        slots = {place: slot for slot, pair in enumerate(pairs) if (place := pair[side]) is not None}
+        own |= {(kind, slots[n]): item for n, item in enumerate(items[side])}
+        orders.append([slots[n] for n in range(len(items[side]))])
+    shared = [[slot for slot in order if None not in pairs[slot]] for order in orders]
+    inputs[0]["order", kind] = merged_order(*orders)
+    inputs[1]["order", kind] = inputs[0]["order", kind] if shared[0] == shared[1] else merged_order(*orders[::-1])
+
+
+def _add_turns(sides: Sides) -> list[range]:
+    """Where history was trimmed, a whole turn is one input, so that no mix parts a call from its result.
+
+    Returns, for each run, the places of the messages that are thus accounted for.
+    """
+    places, histories = zip(*(earlier_turns(run.request) for run in sides.runs), strict=True)
+    turns = [[turn for turn in history if turn.name != "summary"] for history in histories]
+    a, b = (next((turn for turn in history if turn.name == "summary"), None) for history in histories)
+    sides.turns["turn", SUMMARY] = a, b
+    for slot, pair in enumerate(alignment.align_alike(*([turn.text for turn in own] for own in turns))):
+        a, b = (None if place is None else own[place] for own, place in zip(turns, pair, strict=True))
+        sides.turns["turn", slot] = a, b
+    for key, both in sides.turns.items():
+        for own, turn in zip(sides.inputs, both, strict=True):
+            own |= {key: turn.messages} if turn and turn.reason is None else {}
+    return list(places)
+
+
+def _add_messages(sides: Sides) -> None:
+    requests = [run.request for run in sides.runs]
+    trimmed = any(withheld_turns(request.left_out) for request in requests)
+    in_turns, rest = _add_turns(sides) if trimmed else [range(0)] * 2, []
+    for request, own, taken in zip(requests, sides.inputs, in_turns, strict=True):
+        messages = messages_of(request)
+        own |= {PREFILL: messages[-1]} if request.prefill else {}
+        labelled = list(zip(messages, label_messages(messages), strict=True))[: len(messages) - request.prefill]
+        rest.append([(message, name) for n, (message, (_, name)) in enumerate(labelled) if n not in taken])
+    for slot, pair in enumerate(alignment.align_messages(*([message for message, _ in own] for own in rest))):
+        for side, place in enumerate(pair):
+            if place is not None:
+                sides.inputs[side]["message", slot], sides.names["message", slot] = rest[side][place]
+
+
+def _add_requests(sides: Sides) -> None:
+    requests = [run.request for run in sides.runs]
+    for request, own in zip(requests, sides.inputs, strict=True):
+        own[TEMPLATE] = (request.messages is not None, request.template)
+        own |= _values("request", request, TAKEN_APART)
+        if requests[0].messages is not None and requests[1].messages is not None:
+            own |= {("variable", name): value for name, value in request.variables.items()}
+        else:  # a raw text has no variables, so they come and go with the template
+            own[TEMPLATE] += (request.variables,)
+    _add_messages(sides)
+    documents = [[Document(d.name, d.text) for d in request.documents] for request in requests]
+    notes, tools = [request.notes for request in requests], [request.tools for request in requests]
+    _add_listed("document", documents, alignment.align_documents(*documents), sides.inputs)
+    _add_listed("note", notes, alignment.align_names(*([note.name for note in own] for own in notes)), sides.inputs)
+    _add_listed("tool", tools, alignment.align_names(*(map(tool_name, own) for own in tools)), sides.inputs)
+
+
+def take_apart(a: Run, b: Run) -> Sides:
+    inputs: tuple[Inputs, Inputs] = {}, {}
+    sides = Sides((a, b), inputs, {}, frozenset())
+    for run, own in zip((a, b), inputs, strict=True):
+        own[WEIGHTS] = run.model.weights, run.model.config  # neither can be run with another's other half
+        own |= _values("model", run.model, ("weights", "config", *NOT_COMPUTED_WITH))
+    if a.request.ids is None and b.request.ids is None:
+        _add_requests(sides)
+    else:  # a prompt of ids has no parts
+        inputs[0][WHOLE_REQUEST], inputs[1][WHOLE_REQUEST] = a.request, b.request
+    for run, own in zip((a, b), inputs, strict=True):
+        own |= _values("setting", run.settings) | {CHOICE: run.choice}
+        own |= {("forced", number): run.steps[number].token for number in forced_steps(run)}
+        own |= _values("numerics", run.numerics)
+    tied = _tied(a, b) if inputs[0][WEIGHTS] != inputs[1][WEIGHTS] else []
+    return replace(sides, tied=frozenset(key for key in tied if inputs[0][key] != inputs[1][key]))
+
+
+def _tied(a: Run, b: Run) -> list[Key]:
+    in_file = any(run.numerics.quantization and not quantized_at_load(run.numerics) for run in (a, b))
+    return [
+        ("numerics", "rotary"),
+        *[("numerics", "quantization")] * in_file,
+        *[TOKENIZER] * (not _numbered_alike(a, b)),
+    ]
+
+
+def _numbered_alike(a: Run, b: Run) -> bool:
+    """Whether most of the tokens that both runs hold have the same id in both."""
+    one, other = (
+        dict(zip(run.prompt.tokens, run.prompt.ids, strict=False)) | {step.token: step.id for step in run.steps}
+        for run in (a, b)
+    )
+    shared = one.keys() & other.keys()
+    return 2 * sum(one[token] == other[token] for token in shared) > len(shared)
+
+
+@dataclass(frozen=True)
+class Mix:
+    """The inputs of one run, with some swapped for the other's."""
+
+    model: Identity
+    numerics: Numerics
+    request: Request
+    settings: Settings
+    setting_sources: dict[str, str]
+    choice: int
+    forced: dict[int, Any]  # from step to token
+    overfull: bool  # it may send what a run left out to fit a window of this size
+
+
+def _request(inputs: Inputs) -> Request:
+    if WHOLE_REQUEST in inputs:
+        whole: Request = inputs[WHOLE_REQUEST]
+        return whole
+    is_chat, template, *variables = inputs[TEMPLATE]
+    messages = [message for _, message in sorted(_of_kind(inputs, "message").items())]
+    opening = next((n for n, message in enumerate(messages) if message["role"] not in PINNED), len(messages))
+    messages[opening:opening] = [message for _, turn in sorted(_of_kind(inputs, "turn").items()) for message in turn]
+    messages += [inputs[PREFILL]] if PREFILL in inputs else []
+    listed: dict[str, Any] = {
+        name: tuple(inputs[kind, slot] for slot in inputs["order", kind] if (kind, slot) in inputs)
+        for kind, name in LISTED.items()
+    }
+    request = Request(
+        messages=tuple(messages),
+        prefill=PREFILL in inputs,
+        **listed,
+        template=template,
+        variables=variables[0] if variables else _of_kind(inputs, "variable"),
+        **_of_kind(inputs, "request"),
+    )
+    if not is_chat and [message["role"] for message in messages] == ["user"]:
+        return replace(request, messages=None, text=messages[0]["content"])
+    return request
+
+
+def _of_kind(inputs: Inputs, kind: str) -> dict[Any, Any]:
+    return {name: value for (its_kind, name), value in inputs.items() if its_kind == kind}
+
+
+def _is_overfull(sides: Sides, inputs: Inputs, request: Request) -> bool:
+    same_window = [side for side in (0, 1) if sides.runs[side].settings.context == inputs["setting", "context"]]
+    if any(request == _request(sides.inputs[side]) for side in same_window):
+        return False
+    return any(sides.runs[side].request.left_out for side in same_window)
+
+
+def mix(sides: Sides, from_b: Collection[Key]) -> Mix:
+    (a, b), (run_a, run_b) = sides.inputs, sides.runs
+    from_b = set(from_b) | sides.tied if WEIGHTS in from_b else set(from_b) - sides.tied
+    inputs = {key: value for key, value in a.items() if key not in from_b} | {k: b[k] for k in b if k in from_b}
+    request = _request(inputs)
+    template = hash_of_text(request.template) if request.template else None
+    model = replace((run_b if WEIGHTS in from_b else run_a).model, **_of_kind(inputs, "model"), template=template)
+    model = replace(model, adapter_name=(run_b if ("model", "adapter") in from_b else run_a).model.adapter_name)
+    swapped_sources = {name: source for name, source in run_b.setting_sources.items() if ("setting", name) in from_b}
+    return Mix(
+        model,
+        Numerics(**_of_kind(inputs, "numerics")),
+        request,
+        Settings(**_of_kind(inputs, "setting")),
+        run_a.setting_sources | swapped_sources,
+        inputs[CHOICE],
+        _of_kind(inputs, "forced"),
+        _is_overfull(sides, inputs, request),
+    )

@@ -1,0 +1,148 @@
+"""`why` where an endpoint wrote a run. No experiment can be held against such a record, so no cause is claimed."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from tokenglass.api.recorded_request import was_cut_short
+from tokenglass.base.errors import InputError
+from tokenglass.display.drawing import percent, probability_bar, probability_of, token_text
+from tokenglass.display.phrases import edits, listed, quoted
+from tokenglass.display.tables import grid, line, section
+from tokenglass.explain.divergence import Parting, parting
+from tokenglass.explain.why.changes import Change
+from tokenglass.explain.why.comparison import SHOWN_TOKENS, Comparison, Fork
+from tokenglass.prompt.assembly import label_messages
+from tokenglass.runs.record import Run
+
+ELSEWHERE = ("model", "tools", "tool_choice", "parallel_tool_calls")  # parameters that are compared under another name
+ABOUT_THE_REPLY = ("stream", "stream_options", "logprobs", "top_logprobs", "user", "metadata", "store")
+UNSEEN = "An endpoint's weights, template, defaults and arithmetic cannot be seen, and may change between requests."
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class ObservedComparison(Comparison):
+    """`reached_model` says that a change was sent. `causes` stays empty."""
+
+    parting: Parting | None
+
+    def __rich__(self) -> RenderableType:
+        sides = ("A", self.a), ("B", self.b)
+        answers = [(side, Text(run.id, "dim"), run.kind, self._answer(run)) for side, run in sides]
+        blocks: list[RenderableType] = [line(self.verdict, "bold"), section("Answers", grid(answers))]
+        if self.changed:
+            blocks.append(section("What changed", grid((c.location, c.name, c.detail) for c in self.changed)))
+        if self.fork and (rows := list(self._rivals(self.fork))):
+            blocks.append(section(f"Where they part: step {self.fork.step}", grid(rows, right=(3,))))
+        return Group(*blocks, section("Notes", grid([("-", note) for note in self.notes])))
+
+    def _rivals(self, fork: Fork) -> Iterator[tuple[str | Text, ...]]:
+        taken = [step.token for step in (fork.a, fork.b) if step]
+        for side, step in (("A", fork.a), ("B", fork.b)):
+            if step is None:
+                continue
+            shown = {t.token: t.logprob for n, t in enumerate(step.top) if n < SHOWN_TOKENS or t.token in taken}
+            shown |= {} if step.logprob is None else {step.token: step.logprob}
+            for n, (token, logprob) in enumerate(shown.items()):
+                share, mark = probability_of(logprob), "← taken" * (token == step.token)
+                yield side * (n == 0), token_text(token, share), probability_bar(share), percent(share), mark
+
+
+def _inputs(run: Run) -> dict[tuple[str, str], Any]:
+    """By location and name."""
+    request, exchange = run.request, run.exchange
+    found: dict[tuple[str, str], Any] = {("parameters", "model"): run.model.name}
+    found["parameters", "endpoint"] = exchange and exchange.endpoint
+    found["template", "route"] = "raw text" if request.messages is None else "chat"
+    messages = request.messages or ()
+    opening = int(bool(messages) and messages[0]["role"] in ("system", "developer"))  # it shifts no other's number
+    for part in (messages[:opening], messages[opening:]):
+        for message, (_, name) in zip(part, label_messages(part), strict=True):
+            found["context", name] = message["content"] if len(message) == 2 else message
+    found |= {("context", "prompt"): request.text, ("context", "prompt ids"): request.ids}
+    attached = [*request.documents, *request.notes]
+    for item in attached:
+        found["context", item.name] = f"{found.get(('context', item.name)) or ''}{item.text}"
+    for name in ("tools", "tool_choice", "parallel_tool_calls", "schema"):
+        found["context", name] = (
+            getattr(request, name) if name == "parallel_tool_calls" else getattr(request, name) or None
+        )
+    if exchange:
+        found |= {("sampler", name): value for name, value in exchange.parameters.items() if name not in ELSEWHERE}
+    else:
+        stated = (name for name, source in run.setting_sources.items() if source in ("request", "generation_config"))
+        found |= {("sampler", name): getattr(run.settings, name, None) for name in stated}
+    return {key: json.loads(json.dumps(value)) for key, value in found.items()}
+
+
+def _reported(a: Run, b: Run) -> Iterator[Change]:
+    """What both endpoints said of themselves."""
+    for location, name in (("parameters", "served_model"), ("parameters", "provider"), ("numerics", "fingerprint")):
+        old, new = (getattr(run.exchange, name, None) for run in (a, b))
+        if old and new and old != new and a.model.name == b.model.name:
+            yield Change(location, name, True, _detail(old, new), f"the endpoint's {name.replace('_', ' ')}")
+
+
+def _detail(old: Any, new: Any) -> str:
+    texts = [value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for value in (old, new)]
+    if old is not None and new is not None and max(map(len, texts)) > 60:
+        return edits(*texts)
+    shown = (
+        "none" if v is None else quoted(t) if isinstance(v, str) else t[:70]
+        for v, t in zip((old, new), texts, strict=True)
+    )
+    return " → ".join(shown)
+
+
+def _changes(a: Run, b: Run) -> Iterator[Change]:
+    old, new = _inputs(a), _inputs(b)
+    for location, name in old | new:
+        if (pair := (old.get((location, name)), new.get((location, name))))[0] != pair[1]:
+            sent = location != "sampler" or name not in ABOUT_THE_REPLY
+            detail = _detail(*pair) + " (it asks for no other answer)" * (not sent)
+            yield Change(location, name, sent, detail, name)
+    if old == new and a.exchange and b.exchange and a.exchange.request_hash != b.exchange.request_hash:
+        detail = "it differs in something that the record does not itemise, such as an image or the documents' order"
+        yield Change("context", "request", True, detail, "the request")
+    yield from _reported(a, b)
+
+
+def _verdict(a: Run, b: Run, changed: Sequence[Change], parted: Parting | None) -> str:
+    names = listed(change.phrase for change in changed if change.reached_model)
+    if cut := [f"{side} ended as {run.stop_reason}" for side, run in (("A", a), ("B", b)) if was_cut_short(run)]:
+        return f"The answers are not both whole: {listed(cut)}."
+    if parted is None:
+        return "The answers are the same" + (f", though the runs differ in {names}." if names else ".")
+    if names:
+        return f"The runs differ in {names}. The cause cannot be shown: an endpoint may also vary by itself. {parted}"
+    if a.setting_sources.get("temperature") == "request" and a.settings.temperature == 0:
+        return f"The same request at temperature 0 got two answers, so the endpoint does not repeat itself. {parted}"
+    seed = "the same seed" if a.setting_sources.get("seed") == "request" else "no seed"
+    return f"The same request, with {seed}, got two answers: by the draws, or by a change at the endpoint. {parted}"
+
+
+def compare_observed(runs: Sequence[Run], **options: Any) -> ObservedComparison:
+    """`options` are those of `why` that steer experiments."""
+    observed = next(run for run in runs if run.kind == "observed")
+    if len(runs) == 1:
+        raise InputError(
+            f"Run {observed.id} was observed at an endpoint, so no experiment can show what its answer rests on. "
+            "Give a second run to compare it with, or ask a local model."
+        )
+    for name in (name for name, value in options.items() if value):
+        raise InputError(
+            f"{name} steers experiments, and none is made on the observed run {observed.id}. Leave it out."
+        )
+    (a, b), parted = runs, parting(*runs)
+    changed, fork = tuple(_changes(a, b)), None
+    if parted and (number := parted.step) is not None:
+        fork = Fork(number, *(run.steps[number] if number < len(run.steps) else None for run in runs))
+    notes = (UNSEEN, "No experiment was made, and no endpoint was contacted.")
+    verdict = _verdict(a, b, changed, parted)
+    return ObservedComparison(
+        verdict=verdict, a=a, b=b, changed=changed, complete=False, fork=fork, notes=notes, parting=parted
+    )

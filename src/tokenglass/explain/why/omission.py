@@ -1,0 +1,114 @@
+"""The parts of a request that can be left out or put back, and the request that results."""
+
+import json
+from dataclasses import dataclass, replace
+from itertools import chain, zip_longest
+from typing import Any
+
+from tokenglass.explain.why.alignment import messages_of
+from tokenglass.prompt.assembly import label_messages
+from tokenglass.prompt.history import earlier_turns, has_summary
+from tokenglass.prompt.messages import Message
+from tokenglass.prompt.tools import name_of, offered
+from tokenglass.runs.record import Document, Request
+
+_PHRASES = {"system": "the system prompt", "user": "the user's message", "summary": "the summary"}
+_PHRASES |= {"prefill": "the prefill"}
+
+
+def tool_name(tool: dict[str, Any]) -> str:
+    return f"tool {name_of(tool)}"
+
+
+def phrase_for(source: str, name: str) -> str:
+    """What a sentence calls a part."""
+    if source == "document" or (source == "note" and not name.startswith("note ")):
+        return f"the {source} {name}"
+    if source == "tool":
+        return f"the {name}" if name.startswith("tool ") else f"the tool result in {name.removesuffix(' (tool)')}"
+    return _PHRASES.get(name, name)
+
+
+@dataclass(frozen=True)
+class Passage:
+    source: str
+    name: str
+    text: str
+    field: str  # of the request: documents, notes, tools or messages
+    place: int  # in that field
+
+    @property
+    def is_prose(self) -> bool:
+        """Whether some of it can be left out and the rest still be sent."""
+        return self.field != "tools"
+
+
+def _messages(request: Request) -> list[Passage]:
+    messages, found = messages_of(request), []
+    for n, (message, (source, name)) in enumerate(zip(messages, label_messages(messages), strict=True)):
+        if request.prefill and n == len(messages) - 1:
+            name = "prefill"
+        if message["content"] and not (source == "history" and has_summary(messages, n)):
+            found.append(Passage(source, name, message["content"], "messages", n))
+    return found
+
+
+def passages(request: Request) -> list[Passage]:
+    """Plain history comes last, so that a long one does not use up a budget ahead of the rest."""
+    tools = offered(request)
+    return [
+        *(Passage("document", d.name, d.text, "documents", n) for n, d in enumerate(request.documents)),
+        *(Passage("note", note.name, note.text, "notes", n) for n, note in enumerate(request.notes)),
+        *(Passage("tool", tool_name(t), json.dumps(t, ensure_ascii=False), "tools", n) for n, t in enumerate(tools)),
+        *sorted(_messages(request), key=lambda part: part.source == "history" and part.name not in _PHRASES),
+    ]
+
+
+def with_text(request: Request, passage: Passage, text: str) -> Request:
+    if passage.field == "messages" and request.messages is None:
+        return replace(request, text=text)
+    items = list(getattr(request, passage.field))
+    item = items[passage.place]
+    items[passage.place] = item | {"content": text} if passage.field == "messages" else replace(item, text=text)
+    changed: dict[str, Any] = {passage.field: tuple(items)}
+    return replace(request, **changed)
+
+
+def without(request: Request, passage: Passage) -> Request:
+    """A message stays as an empty turn, or a template might refuse or put in text of its own. All else goes whole."""
+    if passage.field == "messages":
+        return with_text(request, passage, "")
+    items = getattr(request, passage.field)
+    changed: dict[str, Any] = {passage.field: items[: passage.place] + items[passage.place + 1 :]}
+    if passage.field == "tools":
+        changed["tool_choice"] = None  # it might ask for the tool that is gone
+    return replace(request, **changed)
+
+
+@dataclass(frozen=True)
+class Missing:
+    """A turn or a note that a request left out."""
+
+    source: str
+    name: str
+    text: str
+    reason: str
+    messages: tuple[Message, ...] = ()  # of a turn
+
+    def put_back(self, request: Request) -> Request:
+        """A turn comes back ahead of those that were sent, and after any summary."""
+        own = (self.name, f"{self.name} (")
+        rest = tuple(item for item in request.left_out if item.name != own[0] and not item.name.startswith(own[1]))
+        if self.source == "note":
+            return replace(request, notes=(*request.notes, Document(self.name, self.text)), left_out=rest)
+        messages, (places, _) = request.messages or (), earlier_turns(request)
+        at = places.start + 2 * has_summary(messages, places.start)
+        return replace(request, messages=(*messages[:at], *self.messages, *messages[at:]), left_out=rest)
+
+
+def missing_parts(request: Request) -> list[Missing]:
+    """Turns and notes alternate, so that a budget reaches both. The oldest turn leads, as instructions tend to."""
+    history = earlier_turns(request)[1] if request.messages else ()
+    turns = [Missing("history", turn.name, turn.text, turn.reason, turn.messages) for turn in history if turn.reason]
+    notes = [Missing("note", w.name, w.text, w.reason) for w in reversed(request.left_out) if w.source == "note"]
+    return [part for part in chain.from_iterable(zip_longest(turns, notes)) if part]

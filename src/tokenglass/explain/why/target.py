@@ -1,0 +1,66 @@
+"""The words that experiments try to bring about: the first token where two answers part, or the user's focus."""
+
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
+from itertools import accumulate
+
+from tokenglass.api.recorded_request import was_cut_short
+from tokenglass.base.errors import InputError
+from tokenglass.display.phrases import quoted
+from tokenglass.runs.record import Run, piece_bytes
+
+
+@dataclass(frozen=True)
+class Target:
+    """Steps `start` to `stop` of one run, the holder. Experiments begin from the other run's inputs."""
+
+    holder: int  # 0 for A, 1 for B
+    start: int
+    stop: int
+    words: bytes | None  # None if the holder ends here
+    focus: str | None = None
+
+    def met_by(self, run: Run, holder: Run) -> bool:
+        """`run` was made to share the holder's opening."""
+        if self.words is None:
+            return len(run.steps) == self.start and run.text == holder.text
+        written = _spelled(run)[self.start :]
+        return written == [self.words] if self.focus is None else b"".join(written).startswith(self.words)
+
+
+def _spelled(run: Run) -> list[bytes]:
+    return [piece_bytes(step.token) for step in run.steps]
+
+
+def first_fork(a: Run, b: Run) -> Target | None:
+    """None if the answers are the same as far as both were allowed to go."""
+    in_a, in_b = _spelled(a), _spelled(b)
+    shorter = min(len(in_a), len(in_b))
+    step = next((n for n in range(shorter) if in_a[n] != in_b[n]), shorter)
+    if step == shorter:
+        if any(was_cut_short(run) and len(run.steps) == step for run in (a, b)):
+            return None
+        if len(in_a) == len(in_b) and a.text == b.text:
+            return None
+    return Target(1, step, step + 1, in_b[step] if step < len(in_b) else None)
+
+
+def steps_spelling(focus: str, run: Run) -> range:
+    """The steps that write `focus` where it first comes."""
+    pieces, wanted = _spelled(run), focus.encode(errors="replace")
+    if focus not in run.text or (at := b"".join(pieces).find(wanted)) < 0:
+        raise InputError(f"The answer of run {run.id} does not hold {quoted(focus)}. Give words as it has them.")
+    edges = [0, *accumulate(map(len, pieces))]
+    return range(bisect_right(edges, at) - 1, bisect_left(edges, at + len(wanted)))
+
+
+def focus_on(focus: str, a: Run, b: Run) -> Target | None:
+    """The tokens that spell `focus`, in the answer that has it. None if both have it."""
+    holders = [side for side, run in enumerate((a, b)) if focus in run.text]
+    if not holders:
+        raise InputError(f"Neither answer holds {quoted(focus)}. Give words exactly as one of them has them.")
+    if len(holders) == 2:
+        return None
+    steps = steps_spelling(focus, holder := (a, b)[holders[0]])
+    written = b"".join(_spelled(holder)[steps.start : steps.stop])
+    return Target(holders[0], steps.start, steps.stop, b"".join(written.partition(focus.encode())[:2]), focus)

@@ -1,0 +1,69 @@
+"""`why`: of two runs, what made their answers differ; of one, what its answer rests on."""
+
+from collections.abc import Sequence
+from typing import Any, TypedDict, Unpack, overload
+
+from tokenglass.api.recorded_model import ModelRef, require_exact
+from tokenglass.base.errors import InputError
+from tokenglass.explain.why.attribute import attribute
+from tokenglass.explain.why.attribution import Attribution
+from tokenglass.explain.why.compare import compare
+from tokenglass.explain.why.comparison import Comparison
+from tokenglass.explain.why.experiments import Progress
+from tokenglass.runs.lookup import RunRef, is_own, open_run
+
+BUDGET, LARGEST_BUDGET = 64, 100_000
+
+
+class _Options(TypedDict, total=False):
+    model: "ModelRef | Sequence[ModelRef] | None"
+    focus: str | None
+    narrow: str | None
+    budget: int
+    threads: int | None
+    progress: Progress | None
+
+
+@overload
+def why(run: RunRef, other: None = None, **options: Unpack[_Options]) -> Attribution: ...
+@overload
+def why(run: RunRef, other: RunRef, **options: Unpack[_Options]) -> Comparison: ...
+def why(
+    run: RunRef,
+    other: RunRef | None = None,
+    *,
+    model: "ModelRef | Sequence[ModelRef] | None" = None,
+    focus: str | None = None,
+    narrow: str | None = None,
+    budget: int = BUDGET,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Attribution | Comparison:
+    """Explain by experiment. Nothing is stored: the experiments come back in the result's `runs`.
+
+    `model` gives one or more models in place of those that the runs name. `focus` asks about some words of an answer.
+    `narrow` names the part of one run to cut into sentences. `progress(done, total, what)` hears of each experiment.
+    """
+    if type(budget) is not int or not 1 <= budget <= LARGEST_BUDGET:
+        raise InputError(f"budget cannot be {budget!r:.80}. Give a number of experiments from 1 to {LARGEST_BUDGET:,}.")
+    if focus is not None and not (isinstance(focus, str) and focus):
+        raise InputError(f"focus cannot be {focus!r:.80}. Give some words of an answer.")
+    models: list[Any] = list(model) if isinstance(model, list | tuple) else [] if model is None else [model]
+    refs = [run] if other is None else [run, other]
+    runs, own = [open_run(ref) for ref in refs], [is_own(ref) for ref in refs]
+    if any(record.kind == "observed" for record in runs):
+        from tokenglass.explain.why.observed import compare_observed
+
+        return compare_observed(
+            runs, model=models, focus=focus, narrow=narrow, threads=threads, budget=budget != BUDGET
+        )
+    for record in runs:
+        require_exact(record)
+    progress = progress or (lambda done, total, what: None)
+    if other is None:
+        if len(models) > 1:
+            raise InputError("One run was made by one model. Give one model, or a second run.")
+        return attribute(runs[0], own[0], models[0] if models else None, focus, narrow, budget, threads, progress)
+    if narrow is not None:
+        raise InputError("narrow cuts a part of one run into sentences. Give one run, or leave narrow out.")
+    return compare((runs[0], runs[1]), own, models, focus, budget, threads, progress)

@@ -1,0 +1,1 @@
+"""Looking at runs and models: show, next, score, beam, tokens and inside."""

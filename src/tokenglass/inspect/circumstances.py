@@ -1,0 +1,54 @@
+"""What `show` says of how a run came about: what was left out, what the cache gave, and which endpoint wrote it."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from tokenglass.base.wording import counted
+from tokenglass.runs.record import Exchange, LeftOut, Reuse
+
+MOST_LEFT_OUT = 12
+UNLISTED = ("model", "stream", "stream_options", "logprobs")
+MATCH_ENDS = {
+    "whole_prompt": "That is all but the last token, which is always computed.",
+    "differs": "The match ended at {place}, where the prompt differs from the cached one.",
+    "new_text": "The match ended at {place}, where the text is new to the cache.",
+    "evicted": "The match ended at {place}: what follows had been cached, and was dropped to make room.",
+    "off": "The cache is off.",
+}
+
+
+def part_name(source: str, name: str) -> str:
+    """Not "note note 1" or "tool tools"."""
+    return name if name.partition(" ")[0] in (source, f"{source}s") else f"{source} {name}"
+
+
+def left_out(parts: Sequence[LeftOut]) -> Iterator[str]:
+    yield from (f"Left out: {part_name(part.source, part.name)} ({part.reason})" for part in parts[:MOST_LEFT_OUT])
+    if len(parts) > MOST_LEFT_OUT:
+        yield f"Left out: {len(parts) - MOST_LEFT_OUT:,} more; --json has them all."
+
+
+def reused(cached: int | None, reuse: Reuse | None) -> Iterator[str]:
+    """An endpoint, and a run of format 1, tell the count alone."""
+    said = f"Reused from the cache: {counted(cached or 0, 'token')}."
+    if reuse is None:
+        yield from [said] * bool(cached)
+        return
+    if not cached and reuse.ended == "new_text":
+        yield "Reused from the cache: nothing, since the prompt was new to it."
+    else:
+        place = f"token {cached}" + f", in {reuse.part}" * bool(reuse.part)
+        yield f"{said} {MATCH_ENDS.get(reuse.ended, '').format(place=place)}".rstrip()
+    if reuse.recomputed_tokens:
+        yield f"Computed again after giving way to other runs: {counted(reuse.recomputed_tokens, 'token')}."
+
+
+def observed(exchange: Exchange) -> Iterator[str]:
+    attempts = f" in {exchange.attempts} attempts" * (exchange.attempts > 1)
+    yield f"Observed at {exchange.endpoint}{attempts}. It is not exact, and the endpoint's template cannot be seen."
+    values = {name: json.dumps(value) for name, value in exchange.parameters.items() if name not in UNLISTED}
+    sent = ", ".join(f"{name} {text:.60}{'…' * (len(text) > 60)}" for name, text in values.items())
+    yield f"Sent: {sent or 'no settings'}. The endpoint chose the rest."
+    words = {"model": exchange.served_model, "provider": exchange.provider, "fingerprint": exchange.fingerprint}
+    if said := ", ".join(f"{name} {value}" for name, value in words.items() if value):
+        yield f"It reports: {said}."

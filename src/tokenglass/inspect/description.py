@@ -1,0 +1,93 @@
+"""A model's shape, needs and identity, worked out without loading its weights into memory."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from rich.console import RenderableType
+from rich.filesize import decimal
+
+from tokenglass.api.load_plan import Variant, draw_up
+from tokenglass.api.names import table_path
+from tokenglass.base.errors import InputError
+from tokenglass.checkpoints.finding import find_checkpoint
+from tokenglass.display.facts import facts
+from tokenglass.display.report import Report
+from tokenglass.inspect.count_description import CountDescription, describe_counts
+from tokenglass.kernels.machine import default_threads
+from tokenglass.models.ngram_file import is_ngram
+from tokenglass.models.weights import bytes_in_memory
+from tokenglass.runs.record import Identity, Numerics
+
+SLOTS = 32  # a page of this many positions has no padding
+
+
+@dataclass(frozen=True, repr=False)
+class Description(Report):
+    model: Identity
+    numerics: Numerics
+    family: str
+    parameters: int
+    types: dict[str, int]  # how many of the matrices' weights are held in each
+    layers: int
+    width: int
+    inner_width: int
+    heads: int
+    key_heads: int
+    head_size: int
+    vocabulary: int
+    context: int
+    sliding_window: int | None
+    weight_bytes: int
+    cache_bytes_per_token: int
+
+    def __rich__(self) -> RenderableType:
+        held, window = sum(self.types.values()), self.sliding_window
+        rows = {
+            "model": self.model.name,
+            "revision": self.model.revision,
+            "family": self.family,
+            "parameters": f"{self.parameters:,}",
+            "held as": ", ".join(f"{kind} {count / held:.0%}" for kind, count in self.types.items()),
+            "layers": f"{self.layers}, {self.width} wide; MLP {self.inner_width}",
+            "heads": f"{self.heads} of size {self.head_size}, with {self.key_heads} key heads",
+            "vocabulary": f"{self.vocabulary:,}",
+            "context": f"{self.context:,}" + (f"; sliding window {window:,}" if window else ""),
+            "rotary factors": self.numerics.rotary,
+            "memory": f"{decimal(self.weight_bytes)} of weights, and up to "
+            f"{decimal(self.cache_bytes_per_token * self.context)} of cache for a full context",
+            "cache": f"{self.cache_bytes_per_token:,} bytes a token, {self.numerics.cache}",
+            **{f"{part} hash": getattr(self.model, part) for part in ("weights", "config", "tokenizer", "adapter")},
+            "template hash": self.model.template or "none: prompts are run raw",
+        }
+        return facts(rows)
+
+
+def describe(name: str, revision: str | None, variant: Variant) -> Description | CountDescription:
+    """This downloads the model if need be, and makes every check that loading it would."""
+    if table_path(name):
+        raise InputError(f"{name} is a table model, which has no shape to describe. Open the file to read its rules.")
+    if is_ngram(checkpoint := find_checkpoint(name, revision)) and variant == Variant():
+        return describe_counts(checkpoint)
+    blueprint = draw_up(checkpoint, variant)
+    a, found, types = blueprint.architecture, blueprint.plan, Counter[str]()
+    for key, kind in blueprint.kinds.items():
+        types[kind] += math.prod(found.weights[key].shape)
+    return Description(
+        model=blueprint.identity(default_threads()),
+        numerics=blueprint.numerics,
+        family=blueprint.checkpoint.config["model_type"],
+        parameters=sum(math.prod(tensor.shape) for tensor in found.tensors),
+        types=dict(types.most_common()),
+        layers=a.layers,
+        width=a.width,
+        inner_width=a.inner_width,
+        heads=a.heads,
+        key_heads=a.key_heads,
+        head_size=a.head_size,
+        vocabulary=a.vocabulary,
+        context=a.context,
+        sliding_window=next(filter(None, a.windows), None),
+        weight_bytes=bytes_in_memory(found, blueprint.kinds),
+        cache_bytes_per_token=blueprint.page_shape(SLOTS).bytes // SLOTS,
+    )

@@ -1,0 +1,191 @@
+"""Inside the transformer: a token's embedding, the hidden states, attention, and each layer's best guess."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from tokenglass.api import distribution
+from tokenglass.api.model import Model
+from tokenglass.base import validate
+from tokenglass.base.errors import InputError, TokenglassError
+from tokenglass.display import drawing
+from tokenglass.display.drawing import percent, probability_bar, probability_of, title, token_text
+from tokenglass.display.report import Report
+from tokenglass.engine.task import NOT_A_NUMBER
+from tokenglass.inspect.probe import Probe
+from tokenglass.kernels.library import ieee_arithmetic
+from tokenglass.kernels.machine import available_memory
+from tokenglass.kernels.program import Floats
+from tokenglass.models.transformer import Transformer
+from tokenglass.runs.record import Piece, Run, as_piece
+from tokenglass.text.visible import visible
+
+SLAB, LOOKED_AT = 2048, 3
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    id: int
+    token: Piece
+    cosine: float
+
+
+@dataclass(frozen=True)
+class Guess:
+    id: int
+    token: Piece
+    probability: float
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Inside(Report):
+    """The arrays have a row for each position from `start` to `position`. All else is about `position`."""
+
+    model: str
+    ids: tuple[int, ...]
+    tokens: tuple[Piece, ...]
+    start: int
+    position: int
+    layer: int | None  # the one whose heads are printed
+    embedding: Floats  # [width]
+    neighbours: tuple[Neighbour, ...]
+    hidden: Floats  # [layers + 1, rows, width]: the input, then the state after each layer, before the final norm
+    attention: Floats  # [layers, heads, rows, positions]
+    guesses: tuple[tuple[Guess, ...], ...]  # [layers + 1]: the final norm and the head, applied to each state
+
+    def _looks_at(self, weights: Floats, count: int) -> Text:
+        places = [n for n in np.argsort(-weights, kind="stable")[:count] if weights[n]]
+        named = (Text.assemble(visible(self.tokens[n]), (f"@{n} ", "dim"), f"{weights[n]:.0%}") for n in places)
+        return Text("  ").join(named)
+
+    def _layers(self) -> Table:
+        rows = drawing.table(">layer", ">length", "best guess", "", "", "attends to (mean of heads)")
+        for n, (state, guesses) in enumerate(zip(self.hidden[:, -1], self.guesses, strict=True)):
+            best, length = guesses[0], np.sqrt(np.square(state, dtype=np.float64).sum())
+            looks = self._looks_at(self.attention[n - 1, :, -1].mean(axis=0), 2) if n else ""
+            guess = (
+                token_text(best.token, best.probability),
+                percent(best.probability),
+                probability_bar(best.probability, 6),
+            )
+            rows.add_row(str(n - 1) if n else "input", f"{length:,.1f}", *guess, looks)
+        rows.columns[3].justify = "right"
+        return rows
+
+    def _heads(self, layer: int) -> RenderableType:
+        rows = drawing.table(">head", "", "attends to")
+        for n, weights in enumerate(self.attention[layer, :, -1]):
+            rows.add_row(str(n), probability_bar(float(weights.max()), 6), self._looks_at(weights, LOOKED_AT))
+        guesses = "  ".join(f"{visible(g.token)} {percent(g.probability)}" for g in self.guesses[layer + 1])
+        state = f"State after it: {_opening(self.hidden[layer + 1, -1])}"
+        return Group(title(f"Layer {layer}"), rows, state, f"Its guesses: {guesses}")
+
+    def __rich__(self) -> RenderableType:
+        token = f"{visible(self.tokens[-1])} (id {self.ids[-1]})"
+        near = "  ".join(f"{visible(n.token)} {n.cosine:.2f}" for n in self.neighbours)
+        return drawing.sections(
+            title(f"Position {self.position}: {token}, in {drawing.ending(self.tokens)}"),
+            Group(f"Embedding row: {_opening(self.embedding)}", f"Nearest rows, by cosine: {near}"),
+            self._layers() if self.layer is None else self._heads(self.layer),
+            Text("A guess is what the model's head makes of that layer's state. Only the last is acted on.", "dim"),
+        )
+
+
+def _opening(values: Floats) -> str:
+    return " ".join(f"{value:.3f}" for value in values[:6]) + f" … ({len(values):,} numbers)"
+
+
+def _neighbours(model: Model, network: Transformer, token: int, count: int) -> tuple[Floats, tuple[Neighbour, ...]]:
+    with model.engine.exclusive():
+        row = network.embeddings([token])[0].copy()
+    own, others = row.astype(np.float64), model.token_ids[model.token_ids != token]
+    cosines = np.zeros(len(others))
+    for start in range(0, len(others), SLAB):
+        with model.engine.exclusive():
+            slab = network.embeddings(others[start : start + SLAB].tolist()).astype(np.float64)
+        lengths = np.sqrt(np.einsum("nw,nw->n", slab, slab) * np.einsum("w,w", own, own))
+        usable = np.isfinite(lengths) & (lengths > 0)
+        np.divide(np.einsum("nw,w->n", slab, own), lengths, out=cosines[start : start + SLAB], where=usable)
+    best = np.argsort(-cosines, kind="stable")[:count]
+    pieces = (as_piece(model.tokenizer.piece(int(n))) for n in others[best])
+    return row, tuple(map(Neighbour, others[best].tolist(), pieces, cosines[best].tolist()))
+
+
+def _states(probe: Probe, network: Transformer, start: int, stop: int) -> tuple[Floats, Floats]:
+    a, rows = network.architecture, stop - start
+    if (size := 4 * rows * ((a.layers + 1) * a.width + a.layers * a.heads * stop)) > available_memory() // 3:
+        raise InputError(
+            f"The states and attention of {rows:,} positions take {size / 1e9:.1f} GB. Give a later start."
+        )
+    hidden = np.empty((a.layers + 1, rows, a.width), np.float32)
+    attention = np.zeros((a.layers, a.heads, rows, stop), np.float32)
+    for at in range(start, stop, network.capacity):
+        end = min(stop, at + network.capacity)
+        with probe.passing(at, end) as feed:
+            seen = network.look_inside([feed], attention=True)
+        assert seen.attention is not None
+        hidden[:, at - start : end - start] = seen.hidden
+        attention[:, :, at - start : end - start, :end] = seen.attention.transpose(0, 2, 1, 3)
+    return hidden, attention
+
+
+def _guesses(model: Model, network: Transformer, states: Floats, count: int) -> tuple[tuple[Guess, ...], ...]:
+    with model.engine.exclusive():
+        logits = network.guess(states)
+    guesses = []
+    for row in logits:
+        with ieee_arithmetic():
+            if not np.isfinite(row).all() or (raw := distribution.distribution(model, row)) is None:
+                raise TokenglassError(NOT_A_NUMBER)
+            best = [(n, probability_of(raw.logprob(n))) for n in raw.top(count)]
+        guesses.append(tuple(Guess(n, as_piece(model.tokenizer.piece(n)), probability) for n, probability in best))
+    return tuple(guesses)
+
+
+def _transformer(model: Model) -> Transformer:
+    if not isinstance(network := model.engine.network, Transformer):
+        raise InputError(
+            f"{model.identity.name} is not a transformer, so it has no layers to look into. Use one that is."
+        )
+    return network
+
+
+def look_at(model: Model, probe: Probe, start: int, position: int, layer: int | None, top: int) -> Inside:
+    network, ids = _transformer(model), tuple(probe.ids[: position + 1])
+    hidden, attention = _states(probe, network, start, position + 1)
+    guesses = _guesses(model, network, hidden[:, -1], top)
+    embedding, neighbours = _neighbours(model, network, ids[-1], top)
+    tokens = tuple(as_piece(model.tokenizer.piece(n)) for n in ids)
+    return Inside(
+        model.identity.name, ids, tokens, start, position, layer, embedding, neighbours, hidden, attention, guesses
+    )
+
+
+def inside(
+    model: Model,
+    text: str | Sequence[int] | Run,
+    *,
+    position: int = -1,
+    start: int | None = None,
+    layer: int | None = None,
+    top: int = 5,
+) -> Inside:
+    """Look at one position of a raw text, a list of ids, or a run's prompt and answer.
+
+    `start=0` keeps the hidden states and attention of every position up to it. `top` counts guesses and neighbours.
+    """
+    network, top = _transformer(validate.loaded(model)), validate.whole("top", top, 1, validate.MOST_LISTED)
+    if isinstance(text, Run):
+        if text.model.tokenizer != model.identity.tokenizer:
+            raise InputError(f"Run {text.id} was made with another tokenizer. Give its model, or give its text.")
+        text = [*text.prompt.ids, *(step.id for step in text.steps)][: network.context]
+    request = validate.request_for(model.language, text, True, None)
+    ids = model.prepare(request, {"context": network.context}).prompt.ids
+    position = validate.place("position", position, len(ids))
+    start = position if start is None else validate.whole("start", start, 0, position)
+    layer = None if layer is None else validate.place("layer", layer, network.architecture.layers)
+    return look_at(model, Probe(model.engine, ids), start, position, layer, top)

@@ -1,0 +1,109 @@
+"""What the model would write next."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, overload
+
+from rich.console import Group, RenderableType
+
+from tokenglass.api import distribution
+from tokenglass.api.model import Model
+from tokenglass.api.requests import Schema, as_schema
+from tokenglass.api.token_names import token_id
+from tokenglass.base import validate
+from tokenglass.base.wording import counted
+from tokenglass.display.drawing import ending, percent, sections, title
+from tokenglass.display.report import Report
+from tokenglass.kernels.library import ieee_arithmetic
+from tokenglass.runs.record import Document
+from tokenglass.sampling.sampler import apply_stages
+from tokenglass.text.visible import visible
+
+if TYPE_CHECKING:
+    from tokenglass.api.remote import RemoteModel
+    from tokenglass.inspect.observed_next import ObservedNext
+
+SETTINGS = ("temperature", "top_k", "top_p", "min_p", "logit_bias", *distribution.PENALTIES)
+
+
+@dataclass(frozen=True, repr=False)
+class NextToken(Report):
+    model: str
+    prompt_tokens: int
+    follows: str  # the prompt's last few tokens, as they are shown
+    candidates: int
+    stages: tuple[distribution.Stage, ...] = ()
+    from_model: tuple[str, ...] = ()  # the settings that came from generation_config.json
+    top: tuple[distribution.Odds, ...] = ()
+    named: tuple[distribution.Odds, ...] = ()
+
+    def _sentence(self, row: distribution.Odds) -> str:
+        if row.rank is None:
+            return f"{visible(row.token)} is ruled out by the model."
+        said = f"{visible(row.token)} has {percent(row.probability)}, rank {row.rank:,} of {self.candidates:,}"
+        if removed_by := next((name for name, share in row.after.items() if share is None), None):
+            return f"{said}; {removed_by} removes it."
+        if self.stages:
+            return f"{said}; after the stages {percent(row.final_probability)}, rank {row.final_rank:,}."
+        return f"{said}."
+
+    def __rich__(self) -> RenderableType:
+        heading = title(f"After {self.follows} ({counted(self.prompt_tokens, 'token')})")
+        if not self.candidates:
+            return sections(heading, "The model allows no token here.")
+        rows = sorted({row.id: row for row in (*self.top, *self.named)}.values(), key=lambda r: r.rank or float("inf"))
+        return sections(
+            heading,
+            distribution.odds_table(rows, self.candidates, self.stages),
+            distribution.stage_table(self.stages, self.candidates) if self.stages else None,
+            f"From the model's generation_config.json: {', '.join(self.from_model)}." if self.from_model else None,
+            Group(*map(self._sentence, self.named)) if self.named else None,
+        )
+
+
+@overload
+def next_token(model: Model, prompt: validate.PromptLike, **options: Any) -> NextToken: ...
+@overload
+def next_token(model: "RemoteModel", prompt: validate.PromptLike, **options: Any) -> "ObservedNext": ...
+def next_token(
+    model: "Model | RemoteModel",
+    prompt: validate.PromptLike,
+    *,
+    raw: bool = False,
+    system: str | None = None,
+    documents: Sequence[Document] = (),
+    tokens: str | int | Sequence[str | int] = (),
+    top: int = 10,
+    schema: Schema | None = None,
+    **settings: Any,
+) -> "NextToken | ObservedNext":
+    """The distribution of the token that `chat`, or `complete` if `raw`, would write, before and after the sampler.
+
+    `tokens` names further ones, by text or id, whose probability and rank are wanted.
+    """
+    names: Sequence[Any] = tokens if isinstance(tokens, list | tuple) else [tokens]
+    if not isinstance(model, Model) and hasattr(model, "endpoint"):
+        from tokenglass.inspect.observed_next import observed_next
+
+        request = model.request(prompt, raw=raw, system=system, documents=documents)
+        return observed_next(model, request, names, top, settings | {"schema": schema})
+    model, top = validate.loaded(model), validate.whole("top", top, 1, validate.MOST_LISTED)
+    named = [token_id(model, name) for name in names]
+    request = replace(validate.request_for(model.language, prompt, raw, system, documents), schema=as_schema(schema))
+    order = model.prepare(request, validate.only(settings, SETTINGS, "the next token's distribution"))
+    ids = order.prompt.ids
+    logits = model.logits(ids, len(ids) - 1)[0]
+    about = model.identity.name, len(ids), ending(order.prompt.tokens)
+    with ieee_arithmetic():
+        found, mask = distribution.distribution(model, logits), order.mask()
+        allowed = mask.allowed() if mask else None
+        if found is None or (funnel := apply_stages(found.candidates, order.settings, ids, len(ids), allowed)).stuck:
+            return NextToken(*about, candidates=0)
+        return NextToken(
+            *about,
+            candidates=len(found.candidates),
+            stages=distribution.stages_of(model, found, funnel, order.settings),
+            from_model=tuple(name for name in SETTINGS if order.setting_sources[name] == "generation_config"),
+            top=distribution.leading(model, found, funnel, top),
+            named=tuple(distribution.odds_of(model, found, funnel, token) for token in named),
+        )

@@ -1,0 +1,67 @@
+"""`show`: a run as a whole, one of its steps, or the inside of the model at one of its tokens."""
+
+from typing import TYPE_CHECKING, Any
+
+from tokenglass.base import validate
+from tokenglass.base.errors import InputError
+from tokenglass.inspect.overview import overview
+from tokenglass.runs.lookup import RunRef, is_own, open_run
+
+if TYPE_CHECKING:
+    from tokenglass.api.recorded_model import ModelRef
+    from tokenglass.inspect.inside import Inside
+    from tokenglass.inspect.overview import Overview
+    from tokenglass.inspect.step import StepView
+
+
+def _refuse(remedy: str, **arguments: Any) -> None:
+    for name, value in arguments.items():
+        if value is not None:
+            raise InputError(f"{name} has no effect here. {remedy}")
+
+
+def show(
+    run: RunRef,
+    step: int | None = None,
+    *,
+    steps: bool = False,
+    inside: bool = False,
+    position: int | None = None,
+    layer: int | None = None,
+    top: int | None = None,
+    model: "ModelRef | None" = None,
+    threads: int | None = None,
+) -> "Overview | StepView | Inside":
+    """The whole run, from its record; `steps` lists every step. The other views compute with the run's model.
+
+    `step` lays that step open. `inside` looks at the token that the step was predicted from, or at `position`.
+    """
+    record = open_run(run)
+    inside = inside or position is not None or layer is not None
+    if step is None and not inside:
+        _refuse(
+            "The whole run is shown from its record; ask for a step or the inside.",
+            model=model,
+            top=top,
+            threads=threads,
+        )
+        return overview(record, steps)
+    if record.kind == "observed":
+        raise InputError(f"Run {record.id} was observed at an endpoint, so it cannot be laid open. Use --steps.")
+    _refuse("It lists the steps of the whole run; leave it out.", steps=steps or None)
+    if step is not None:
+        _refuse("Give a step or a position, not both.", position=position)
+        step = validate.place("step", step, len(record.steps))
+    if position is not None:
+        position = validate.place("position", position, len(record.prompt.ids) + len(record.steps))
+    top = validate.whole("top", (5 if inside else 8) if top is None else top, 1, validate.MOST_LISTED)
+
+    from tokenglass.api.recorded_model import model_for
+    from tokenglass.inspect.inside import inside as look_inside
+    from tokenglass.inspect.step import recorded_step
+
+    loaded = model_for(record, model, threads=threads, trusted=is_own(run))
+    if step is not None and not inside:
+        return recorded_step(loaded, record, step, top)
+    position = len(record.prompt.ids) - 1 + (step or 0) if position is None else position
+    return look_inside(loaded, record, position=position, layer=layer, top=top)

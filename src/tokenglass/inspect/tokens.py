@@ -1,0 +1,180 @@
+"""How tokenizers cut a text. It needs no weights and no kernel."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import regex
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from tokenglass.api.names import load_language, model_name
+from tokenglass.base import validate
+from tokenglass.base.errors import InputError
+from tokenglass.base.notices import announce
+from tokenglass.base.wording import counted
+from tokenglass.checkpoints.folder import Language
+from tokenglass.display.drawing import one_line, sections, table, title
+from tokenglass.display.report import Report
+from tokenglass.prompt.assembly import assemble
+from tokenglass.runs.record import Piece, Prompt, as_piece
+from tokenglass.text.tokenizer import Span, Tokenizer
+from tokenglass.text.visible import visible, visible_passage
+
+if TYPE_CHECKING:
+    from tokenglass.api.model import Model
+
+MOST_CHARACTERS, MOST_ROWS = 1 << 20, 500
+SHADES = ("black on color(153)", "black on color(229)", "black on color(157)", "black on color(218)")
+ModelLike: TypeAlias = "Model | str | os.PathLike[str] | None"
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    id: int
+    token: Piece
+    bytes: str  # in hexadecimal
+    offsets: Span  # in code points of the text; tokens that share a character share its span
+    kind: str  # text, control, or added: put in by the tokenizer, as BOS is
+
+
+@dataclass(frozen=True)
+class Counts:
+    symbols: int  # what a reader sees as one character: Unicode's grapheme clusters
+    code_points: int
+    bytes: int
+    tokens: int
+
+
+@dataclass(frozen=True)
+class Cut:
+    model: str
+    text: str  # with `chat`, the rendered template
+    tokens: tuple[Token, ...]
+    counts: Counts
+    round_trip: bool
+    decoded: str
+
+    @property
+    def ids(self) -> list[int]:
+        return [token.id for token in self.tokens]
+
+
+def _round_trip(cut: Cut) -> str:
+    if cut.round_trip:
+        return "The text survives a round trip."
+    at = len(os.path.commonprefix([cut.text, cut.decoded]))  # noqa: RUF071
+    was, now = (ascii(text[at : at + 12]) for text in (cut.text, cut.decoded))
+    return f"The text does not survive a round trip: at code point {at:,}, {was} comes back as {now}."
+
+
+def _left_off(cut: Cut) -> str | None:
+    more = len(cut.tokens) - MOST_ROWS
+    return f"{counted(more, 'more token')} are left off here; the JSON has them all." if more > 0 else None
+
+
+def _strip(cut: Cut) -> Text:
+    strip = Text(overflow="fold")
+    for token, shade in zip(cut.tokens[:MOST_ROWS], cycle(SHADES), strict=False):
+        strip.append(visible(token.token), shade).append(" ")
+    return strip
+
+
+@dataclass(frozen=True, repr=False)
+class Tokens(Report):
+    chat: bool
+    tokenizers: tuple[Cut, ...]
+
+    def _alone(self, cut: Cut) -> RenderableType:
+        rows, c = table(">#", "token", ">id", "bytes", "offsets", ""), cut.counts
+        for n, (t, shade) in enumerate(zip(cut.tokens[:MOST_ROWS], cycle(SHADES), strict=False)):
+            note = t.kind if t.kind != "text" else "" if isinstance(t.token, str) else "part of a character"
+            span = "" if t.kind == "added" else f"{t.offsets[0]}-{t.offsets[1]}"
+            rows.add_row(str(n), Text.assemble((visible(t.token), shade)), str(t.id), t.bytes, span, Text(note, "dim"))
+        counts = (c.symbols, "symbol"), (c.code_points, "code point"), (c.bytes, "byte"), (c.tokens, "token")
+        return sections(
+            Group(title(one_line(cut.model)), *[visible_passage(cut.text).removesuffix("\n")] * self.chat),
+            rows if cut.tokens else None,
+            _left_off(cut),
+            Group(title(", ".join(counted(*pair) for pair in counts)), _round_trip(cut)),
+        )
+
+    def _side_by_side(self) -> RenderableType:
+        cuts = self.tokenizers
+        rows = table("", *[""] * len(cuts))
+        rows.show_header = False
+        rows.add_row("", *(title(one_line(cut.model)) for cut in cuts))
+        for name in ("symbols", "code_points", "bytes", "tokens"):
+            rows.add_row(name.replace("_", " "), *(f"{getattr(cut.counts, name):,}" for cut in cuts))
+        rows.add_row("round trip", *("survives" if cut.round_trip else _round_trip(cut) for cut in cuts))
+        rows.add_row("pieces", *map(_strip, cuts))
+        rows.add_row("ids", *(" ".join(map(str, cut.ids[:MOST_ROWS])) for cut in cuts))
+        if any(map(_left_off, cuts)):
+            rows.add_row("", *map(_left_off, cuts))
+        rows.columns[0].no_wrap = True
+        return rows
+
+    def __rich__(self) -> RenderableType:
+        return self._alone(self.tokenizers[0]) if len(self.tokenizers) == 1 else sections(self._side_by_side())
+
+
+def language_of(model: Any, revision: str | None) -> tuple[str, Language]:
+    if isinstance(model, str | os.PathLike | None):
+        return model_name(model), load_language(model, revision=revision)
+
+    from tokenglass.api.model import Model
+
+    if not isinstance(model, Model) or revision is not None:
+        raise InputError(
+            f"model cannot be {model!r:.80} here. Give a name or a path, or a loaded model and no revision."
+        )
+    return model.identity.name, model.language
+
+
+def _offsets(prompt: Prompt, tokenizer: Tokenizer, add_special: bool, chat: bool) -> list[Span]:
+    """The prompt keeps no offsets, so its text is encoded again as `assemble` encoded it."""
+    plain = [part.characters for part in prompt.parts if chat and part.source != "template"]
+    encoding = tokenizer.encode(prompt.text, add_special=add_special, plain=plain)
+    if tuple(encoding.ids) == prompt.ids:
+        return encoding.offsets
+    spans, at = [], 0  # a control token is spelled outside any part, in a tool call for one: count the pieces instead
+    for token in prompt.ids:
+        spans.append((at, at := at + sum(byte & 0xC0 != 0x80 for byte in tokenizer.piece(token))))
+    return spans
+
+
+def cut_with(name: str, language: Language, text: Any, chat: bool, system: str | None) -> Cut:
+    tokenizer = language.tokenizer
+    assembled = assemble(validate.request_for(language, text, not chat, system), tokenizer)
+    for notice in assembled.notices:
+        announce(f"{name}: {notice}")
+    prompt, controls = assembled.prompt, set(tokenizer.controls.values())
+    offsets = _offsets(prompt, tokenizer, not chat or language.template is None, chat)
+    found = []
+    for n, span in zip(prompt.ids, offsets, strict=True):
+        kind = "text" if n not in controls else "added" if span[0] == span[1] else "control"
+        found.append(Token(n, as_piece(tokenizer.piece(n)), tokenizer.piece(n).hex(" "), span, kind))
+    decoded = tokenizer.decode([token.id for token in found if token.kind != "added"])
+    counts = Counts(len(regex.findall(r"\X", prompt.text)), len(prompt.text), len(prompt.text.encode()), len(found))
+    return Cut(name, prompt.text, tuple(found), counts, decoded == prompt.text, decoded)
+
+
+def tokens(
+    model: "ModelLike | Sequence[ModelLike]",
+    text: validate.PromptLike,
+    *,
+    chat: bool = False,
+    system: str | None = None,
+    revision: str | None = None,
+) -> Tokens:
+    """Cut a text as `complete` would, or as `chat` would. A list of models sets their tokenizers side by side."""
+    models = list(model) if isinstance(model, list | tuple) else [model]
+    if not models or (revision is not None and len(models) > 1):
+        raise InputError("Give one model or more, and a revision with a single one only.")
+    if not isinstance(text, str) and not chat:
+        raise InputError(f"text cannot be {text!r:.80}. Give a string, or messages with chat=True.")
+    if isinstance(text, str) and len(text) > MOST_CHARACTERS:
+        raise InputError(f"The text is longer than the limit of {MOST_CHARACTERS:,} characters. Give a part of it.")
+    return Tokens(chat, tuple(cut_with(*language_of(one, revision), text, chat, system) for one in models))

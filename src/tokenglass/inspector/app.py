@@ -1,0 +1,28 @@
+"""The inspector's router: the page at /, its files under /web, and its data under /inspector."""
+
+from pathlib import PurePosixPath
+
+from fastapi import APIRouter, Response
+
+from tokenglass.inspector import playground, runs, saved, steps, tokens, why
+from tokenglass.inspector.assets import KINDS, POLICY, assets
+from tokenglass.server.errors import Refusal
+
+OWN = "script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; frame-ancestors 'none'"
+HEADERS = {"Content-Security-Policy": f"{POLICY}; {OWN}", "Cache-Control": "no-cache", "Referrer-Policy": "same-origin"}
+
+router = APIRouter(include_in_schema=False)
+for group in (runs, steps, why, playground, tokens, saved):
+    router.include_router(group.router)
+
+
+@router.get("/")
+async def page() -> Response:
+    return await asset("index.html")
+
+
+@router.get("/web/{name:path}")
+async def asset(name: str) -> Response:
+    if name not in assets():
+        raise Refusal(404, "The inspector has no such file. Open the page at /.")
+    return Response(assets()[name], media_type=KINDS[PurePosixPath(name).suffix], headers=HEADERS)

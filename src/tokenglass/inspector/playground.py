@@ -1,0 +1,93 @@
+"""Routes for making runs from the page: all at once, or a step at a time."""
+
+import secrets
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from fastapi import APIRouter, Response
+from pydantic import Field
+
+from tokenglass.api.model import Model, Order
+from tokenglass.base.errors import InputError
+from tokenglass.base.validate import request_for
+from tokenglass.explain.why.experiments import Progress
+from tokenglass.inspector.responses import PREFIX, Body, DeskOf, answer, reported
+from tokenglass.inspector.state import Desk
+from tokenglass.inspector.steps import written
+from tokenglass.inspector.walk import Walk
+from tokenglass.prompt.messages import Message
+from tokenglass.prompt.replies import reply_message
+from tokenglass.runs.record import Document, Run
+from tokenglass.server.openai.served_model import imposed_settings
+from tokenglass.server.service import ServiceOf
+
+router = APIRouter(prefix=PREFIX)
+
+
+class Asking(Body):
+    prompt: str
+    raw: bool = False
+    system: str | None = None
+    after: str | None = None  # the run whose chat this prompt goes on with
+    documents: dict[str, str] = Field(default_factory=dict)  # texts, by name
+    settings: dict[str, Any] = Field(default_factory=dict)
+
+
+class Taking(Body):
+    token: int | str | None = None
+
+
+def _chat_after(run: Run, asking: Asking) -> list[Message]:
+    request = run.request
+    if asking.raw or asking.system is not None:
+        raise InputError("A reply is a message under its chat's own system prompt. To change that, start a new chat.")
+    if request.messages is None or request.documents or request.notes or request.tools or request.prefill:
+        raise InputError(f"Run {run.id} is not a plain chat, so the playground cannot go on with it. Start a new chat.")
+    return [*request.messages, reply_message(run), {"role": "user", "content": asking.prompt}]
+
+
+def _prepare(desk: Desk, asking: Asking) -> tuple[Model, Order]:
+    if (model := next(iter(desk.models), None)) is None:
+        raise InputError("No model is loaded here. Start the page with `tokenglass serve -m MODEL`.")
+    documents = [Document(name, text) for name, text in asking.documents.items()]
+    prompt = _chat_after(desk.run(asking.after), asking) if asking.after else asking.prompt
+    request = request_for(model.language, prompt, asking.raw, asking.system, documents)
+    imposed = imposed_settings(model)
+    order = model.prepare(request, asking.settings | imposed)
+    return model, replace(order, setting_sources=order.setting_sources | dict.fromkeys(imposed, "server"))
+
+
+def _lapsed() -> NoReturn:
+    raise InputError("The server has let go of this unfinished answer. Start it again.")
+
+
+@router.post("/runs")
+async def generate(desk: DeskOf, service: ServiceOf, asking: Asking) -> Response:
+    def work(progress: Progress) -> dict[str, str]:
+        model, order = _prepare(desk, asking)
+        return written(desk, model.start(order), progress)
+
+    return reported(service, work)
+
+
+@router.post("/walks")
+async def begin(desk: DeskOf, service: ServiceOf, asking: Asking) -> Response:
+    def work(progress: Progress) -> dict[str, Any]:
+        model, order = _prepare(desk, asking)
+        walk = desk.walks.get(name := secrets.token_hex(8), lambda: Walk(model, order))
+        walk.probe.reach(len(order.prompt.ids) - 1, lambda done, total: progress(done, total, "Reading the prompt"))
+        about = {"seed": str(order.settings.seed), "tokens": order.prompt.tokens, "notices": order.notices}
+        return {"walk": name, **about, **walk.begin()}
+
+    return reported(service, work)
+
+
+@router.post("/walks/{name}/take")
+async def take(desk: DeskOf, service: ServiceOf, name: str, taking: Taking) -> Response:
+    return reported(service, lambda _: desk.walks.get(name, _lapsed).take(taking.token))
+
+
+@router.post("/walks/{name}/finish")
+def finish(desk: DeskOf, name: str) -> Response:
+    desk.keep(run := desk.walks.get(name, _lapsed).finish())
+    return answer({"id": run.id, "stop_reason": run.stop_reason, "stop_detail": run.stop_detail})

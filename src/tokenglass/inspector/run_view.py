@@ -1,0 +1,83 @@
+"""One run, ready to have its steps computed again. A slider then costs the sampler's stages, and no pass."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tokenglass.api.model import Model
+from tokenglass.base import validate
+from tokenglass.inspect.inside import Inside, look_at
+from tokenglass.inspect.probe import Probe
+from tokenglass.inspect.step import StepView, recorded_step
+from tokenglass.kernels.program import Floats
+from tokenglass.models.network import Logits
+from tokenglass.runs.record import Run
+from tokenglass.sampling.draw import draw, land
+from tokenglass.sampling.settings import checked
+from tokenglass.server.log import announcing
+
+TOP, GUESSES, DRAWS = 8, 5, 100  # the first two as in `show`
+
+
+class Study:
+    def __init__(self, model: Model, run: Run) -> None:
+        self._model, self._run = model, run
+        self._probe = Probe(model.engine, [*run.prompt.ids, *(step.id for step in run.steps)])
+        self._logits: tuple[int, Logits] | None = None
+        self._inside: Inside | None = None
+        self._looking = threading.Lock()
+
+    def _position(self, step: int) -> int:
+        return len(self._run.prompt.ids) - 1 + validate.place("step", step, len(self._run.steps))
+
+    def reach(self, step: int, progress: Callable[[int, int], object]) -> None:
+        self._probe.reach(self._position(step), progress)
+
+    def step(self, number: int, changes: Mapping[str, Any]) -> StepView:
+        """As it was recorded, or as it would have been with some settings changed."""
+        position, known, run = self._position(number), self._logits, self._run
+        if known is None or known[0] != position:
+            known = self._logits = position, self._probe.logits(position)
+        settings = replace(run.settings, **given) if (given := checked(changes)) else None
+        with announcing(False):  # a grammar is found by preparing the request again
+            return recorded_step(self._model, run, number % len(run.steps), TOP, logits=known[1], settings=settings)
+
+    def inside(self, step: int, starting: Callable[[], object] = lambda: None) -> Inside:
+        """Looks take turns. `starting` may raise, for one that is no longer wanted when its turn comes."""
+        position = self._position(step)
+        with self._looking:
+            starting()
+            if self._inside is None or self._inside.position != position:
+                self._inside = look_at(self._model, self._probe, position, position, None, GUESSES)
+            return self._inside
+
+
+def draws(view: StepView, choice: int, first_seed: int) -> dict[str, Any]:
+    """Where this step's draw falls under a hundred seeds. The counts follow the view's intervals."""
+    numbers = [draw(seed, choice, view.step) for seed in range(first_seed, first_seed + DRAWS)]
+    edges = np.array([interval.end for interval in view.intervals])
+    counts = np.bincount([land(edges, number) for number in numbers], minlength=len(edges))
+    return {"first_seed": first_seed, "numbers": numbers, "counts": counts.tolist(), "intervals": view.intervals}
+
+
+def summary(inside: Inside) -> dict[str, Any]:
+    """All but the attention itself, which for a long context runs to millions of weights."""
+    weights = inside.attention[:, :, -1]
+    return {
+        "position": inside.position,
+        "embedding": inside.embedding.tolist(),
+        "neighbours": inside.neighbours,
+        "guesses": inside.guesses,
+        "lengths": np.sqrt(np.square(inside.hidden[:, -1], dtype=np.float64).sum(axis=1)).tolist(),
+        "beyond_first": (1 - weights[:, :, 0]).tolist(),
+    }
+
+
+def attention(inside: Inside, layer: int, head: int | None) -> list[float]:
+    """With no head, the mean of the layer's heads."""
+    heads: Floats = inside.attention[validate.place("layer", layer, len(inside.attention)), :, -1]
+    weights: list[float] = (heads.mean(0) if head is None else heads[validate.place("head", head, len(heads))]).tolist()
+    return weights

@@ -1,0 +1,145 @@
+"""What the inspector has at hand: runs, the models that it may compute with, and the run that is being studied."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Generic, TypeVar
+
+from tokenglass.api.model import Model
+from tokenglass.api.names import load_language
+from tokenglass.api.recorded_model import mismatches, model_for, require_exact
+from tokenglass.base.errors import InputError
+from tokenglass.inspector.run_view import Study
+from tokenglass.inspector.walk import Walk
+from tokenglass.runs.record import Run
+from tokenglass.runs.store import Store
+from tokenglass.runs.trust import is_foreign, mark_foreign
+from tokenglass.server.log import announcing
+
+MOST_HELD, MOST_MODELS, MOST_WALKS, IDLE_SECONDS = 500, 2, 4, 900
+ID_LENGTH = 12
+T = TypeVar("T")
+
+
+class Recent(Generic[T]):
+    """The few things that were used last. They take much memory, so all go once none has been used for a while."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._items, self._lock = most, OrderedDict[str, T](), threading.Lock()
+        self._timer: threading.Timer | None = None
+        self._used = False
+
+    def get(self, key: str, make: Callable[[], T]) -> T:
+        with self._lock:
+            self._items[key] = item = self._items.pop(key) if key in self._items else make()
+            while len(self._items) > self._most:
+                self._items.popitem(last=False)
+            self._used = True
+            if self._timer is None:
+                self._watch()
+            return item
+
+    def clear(self) -> None:
+        with self._lock:
+            self._items.clear()
+
+    def _watch(self) -> None:
+        self._timer = threading.Timer(IDLE_SECONDS, self._expire)
+        self._timer.daemon = True
+        self._timer.start()
+
+    def _expire(self) -> None:
+        with self._lock:
+            if self._used:
+                self._used = False
+                self._watch()
+            else:
+                self._items.clear()
+                self._timer = None
+
+
+class Desk:
+    def __init__(self, served: Model | None, store: Store, *, record: bool = True, threads: int | None = None) -> None:
+        self.served, self.store, self.record, self.threads = served, store, record, threads
+        self.held: dict[str, Run] = {}  # runs that are in no store; replaced, never changed, so any thread may read it
+        self.experiments: dict[str, set[str]] = {}  # those of them that `why` made, each with the runs it is about
+        self.walks = Recent[Walk](MOST_WALKS)
+        self.language = lru_cache(4)(load_language)
+        self.offered: set[str] = set()  # the tokenizers that the page may ask for
+        self._runs, self._studies = Recent[Run](8), Recent[Study](2)
+        self._others: list[Model] = []
+        self._loading, self._holding = threading.Lock(), threading.Lock()
+
+    def run(self, name: str) -> Run:
+        """A name from a request is never taken for a file."""
+        if held := self.held.get(name):
+            return held
+        if len(name) < ID_LENGTH:  # last, or the start of an id: either may name another run by now
+            return self.store.get(name)
+        own = self.store.is_own(name)  # which raises if the run has been deleted since it was last read
+        return self._runs.get(f"{name} {own}", lambda: self.store.get(name))
+
+    def is_stored(self, run: Run) -> bool:
+        try:
+            return self.store.get(run.id) == run
+        except InputError:
+            return False
+
+    def hold(self, run: Run, about: Sequence[Run] = ()) -> None:
+        with self._holding:
+            self.held = dict([*self.held.items(), (run.id, run)][-MOST_HELD:])
+            made = self.experiments | ({run.id: {one.id for one in about}} if about else {})
+            self.experiments = {name: runs for name, runs in made.items() if name in self.held}
+
+    def held_runs(self, *, experiments: bool = False) -> list[Run]:
+        return [run for run in self.held.values() if experiments or run.id not in self.experiments]
+
+    def keep(self, run: Run, *, about: Sequence[Run] = ()) -> None:
+        """In memory, where it may not or cannot be recorded. A run that is `about` others is an experiment."""
+        with announcing(True):
+            stored = self.record and self.store.keep(run, experiment=bool(about))
+        if not stored:
+            self.hold(mark_foreign(run) if run.parent and is_foreign(self.run(run.parent)) else run, about)
+
+    def delete(self, names: list[str]) -> list[str]:
+        stored = [name for name in names if name not in self.held]
+        deleted = self.store.delete(*stored) if stored else []
+        with self._holding:
+            going = {*names, *deleted}
+            deleted += [name for name, about in self.experiments.items() if about & going and name in self.held]
+            going.update(deleted)
+            self.held = {name: run for name, run in self.held.items() if name not in going}
+        self._runs.clear()
+        self._studies.clear()
+        return list(dict.fromkeys([*names, *deleted]))
+
+    @property
+    def models(self) -> list[Model]:
+        return [*filter(None, [self.served]), *self._others]
+
+    def add(self, model: Model) -> None:
+        self._others = [*self._others, model][-MOST_MODELS:]
+
+    def loaded_for(self, run: Run) -> Model | None:
+        fitting = (model for model in self.models if not mismatches(run, model.identity, model.numerics))
+        return next(fitting, None) if run.kind == "exact" else None
+
+    def must_ask(self, run: Run) -> bool:
+        """A stranger's model is never loaded unasked, and nor is any beside one that clients are being served."""
+        return self.loaded_for(run) is None and (self.served is not None or is_foreign(run))
+
+    def model(self, run: Run, *, asked: bool = False) -> Model:
+        require_exact(run)
+        if loaded := self.loaded_for(run):
+            return loaded
+        if self.must_ask(run) and not asked:
+            raise InputError(f"Run {run.id} was made by {run.model.name}, which is not loaded. Ask for it to be.")
+        with self._loading, announcing(True):
+            if (loaded := self.loaded_for(run)) is None:
+                self.add(loaded := model_for(run, threads=self.threads, trusted=not is_foreign(run)))
+            return loaded
+
+    def study(self, name: str) -> Study:
+        model = self.model(run := self.run(name))
+        return self._studies.get(f"{run.id} {run.digest}", lambda: Study(model, run))

@@ -1,0 +1,67 @@
+"""The route for `why`, of one run or two."""
+
+from contextlib import suppress
+from typing import Any
+
+from fastapi import APIRouter, Response
+from pydantic import Field
+
+from tokenglass.api.model import Model
+from tokenglass.base.errors import ModelError
+from tokenglass.explain.why.experiments import Progress
+from tokenglass.explain.why.target import first_fork
+from tokenglass.explain.why.why import BUDGET, why
+from tokenglass.inspector.export import export
+from tokenglass.inspector.records import why_data
+from tokenglass.inspector.responses import PREFIX, Body, DeskOf, reported
+from tokenglass.inspector.state import Desk
+from tokenglass.runs.record import Run
+from tokenglass.server.service import ServiceOf
+
+router = APIRouter(prefix=PREFIX)
+
+
+class Question(Body):
+    runs: list[str] = Field(min_length=1, max_length=2)
+    focus: str | None = None
+    narrow: str | None = None
+    budget: int = BUDGET
+    load: bool = False  # the user has asked for the runs' models to be loaded
+    export: bool = False  # answer with the one-file page
+
+
+def _computes(runs: list[Run]) -> bool:
+    """Two answers that never part are compared from their records, unless there is a cost of quantising to measure."""
+    if any(run.kind != "exact" for run in runs):
+        return False
+    return len(runs) == 1 or first_fork(runs[0], runs[1]) is not None or runs[0].numerics != runs[1].numerics
+
+
+def _models(desk: Desk, runs: list[Run], progress: Progress) -> list[Model]:
+    models = []
+    for run in runs:
+        if desk.loaded_for(run) is None:
+            progress(0, 0, f"Loading {run.model.name}")
+        with suppress(ModelError):  # `why` says what it could not test without that model
+            models.append(desk.model(run, asked=True))
+    return list(dict.fromkeys(models))
+
+
+def _explain(desk: Desk, question: Question, progress: Progress) -> dict[str, Any]:
+    runs = [desk.run(name) for name in question.runs]
+    needed = runs if _computes(runs) else []
+    if not question.load and (unasked := [run.id for run in needed if desk.must_ask(run)]):
+        return {"unasked": unasked}
+    options: dict[str, Any] = {"focus": question.focus, "narrow": question.narrow, "budget": question.budget}
+    models = _models(desk, needed, progress)
+    report = why(*runs, model=models or None, threads=desk.threads if needed else None, progress=progress, **options)
+    if question.export:
+        return {"page": export(runs, why_data(report, runs))}
+    for experiment in getattr(report, "runs", ()):
+        desk.keep(experiment, about=runs)
+    return why_data(report, runs)
+
+
+@router.post("/why")
+async def explain(desk: DeskOf, service: ServiceOf, question: Question) -> Response:
+    return reported(service, lambda progress: _explain(desk, question, progress))

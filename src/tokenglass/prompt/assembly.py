@@ -1,0 +1,204 @@
+"""From a request to the prompt that the model gets. The same request always gives the same prompt."""
+
+import json
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+from tokenglass.base.errors import InputError
+from tokenglass.base.files import TEXT_LIMIT
+from tokenglass.prompt.history import SUMMARY_REQUEST
+from tokenglass.prompt.layout import QUESTION, TOOLS, Label, Layout, Outgoing, Texts, attachments, layouts
+from tokenglass.prompt.messages import Message
+from tokenglass.prompt.rendering import Rendered, render_layout
+from tokenglass.prompt.tools import Tool, check_tools, name_of
+from tokenglass.runs.record import LeftOut, Part, Prompt, Request, Withheld, as_piece, hash_of_text
+from tokenglass.text import template
+from tokenglass.text.calls import SPACE, THINK
+from tokenglass.text.reply import Expected
+from tokenglass.text.segments import Encoding
+from tokenglass.text.tokenizer import Span, Tokenizer
+
+UNTRUSTED = ("tool", "document", "note")
+EPOCH = "1970-01-01T00:00:00"
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """A piece of the prompt's text that the template did not write."""
+
+    source: str
+    name: str
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Assembled:
+    prompt: Prompt
+    notices: tuple[str, ...] = ()
+    expected: Expected = field(default_factory=lambda: Expected(raw=True))
+
+
+@dataclass(frozen=True)
+class Written:
+    """A prompt before it is cut into tokens."""
+
+    text: str
+    stretches: list[Stretch]
+    plain: list[Span]  # where the spelling of a control token is text
+    expected: Expected
+    notices: tuple[str, ...] = ()
+
+
+def _stretches(texts: Texts, start: int, low: int, high: int) -> Iterator[Stretch]:
+    """The texts run on from `start`, and what lies between `low` and `high` was kept."""
+    for label, text in texts:
+        if label:
+            yield Stretch(*label, max(start, low), min(start + len(text), high))
+        start += len(text)
+
+
+def label_messages(messages: Sequence[Message]) -> list[Label]:
+    """Each message's source and name. The question is the last message from the user."""
+    question = max((n for n, message in enumerate(messages) if message["role"] == "user"), default=None)
+    labels = []
+    for n, message in enumerate(messages):
+        role = "system" if message["role"] == "developer" else message["role"]
+        source = role if role in ("system", "tool") or n == question else "history"
+        alone = n == question or (n == 0 and role == "system")
+        summary = role == "assistant" and n > 0 and messages[n - 1]["content"] == SUMMARY_REQUEST
+        labels.append((source, role if alone else "summary" if summary else f"message {n + 1} ({role})"))
+    return labels
+
+
+def _located(sent: Outgoing, span: Span, text: str) -> Iterator[Stretch]:
+    (start, end), content = span, sent.message["content"]
+    untrimmed = start - (len(content) - len(content.lstrip()))
+    if untrimmed >= 0 and text.startswith(content, untrimmed):
+        start, end = untrimmed, untrimmed + len(content)
+    if sent.texts and content.startswith(text[start:end], start - untrimmed):
+        yield from _stretches(sent.texts, untrimmed, start, end)
+    else:
+        yield Stretch(*sent.label, start, end)
+
+
+def _rendered(request: Request, labels: Sequence[Label], tokenizer: Tokenizer) -> tuple[Layout, Rendered]:
+    def render(messages: Sequence[Message], tools: Sequence[Tool]) -> str:
+        if request.template is None:
+            return "\n\n".join(message["content"] for message in messages)
+        variables = request.variables | ({"tools": tools} if tools else {})
+        return template.render(request.template, messages, variables, request.date or EPOCH)
+
+    for layout in layouts(request, labels):
+        try:
+            return layout, render_layout(render, layout, tokenizer, f"{request.template}{request.variables}")
+        except template.TemplateLimitError:
+            raise
+        except InputError as error:
+            failure = error
+    raise failure
+
+
+def _chat(request: Request, messages: Sequence[Message], tokenizer: Tokenizer) -> Written:
+    check_tools(request.tools, request.tool_choice)
+    if request.prefill and (len(messages) < 2 or messages[-1]["role"] != "assistant" or "tool_calls" in messages[-1]):
+        raise InputError("A prefill is the assistant's unfinished text, after another message. End with such a one.")
+    labels = label_messages(messages)
+    layout, rendered = _rendered(request, labels, tokenizer)
+    text, notices = rendered.text, layout.notices
+    located = zip(layout.messages, rendered.spans, strict=True)
+    stretches = [stretch for sent, span in located if span for stretch in _located(sent, span, text)]
+    stretches += [Stretch(*TOOLS, *rendered.tools)] if rendered.tools else []
+    plain = [*rendered.spelled, *filter(None, rendered.spans)]
+    closing = text[max((stretch.end for stretch in stretches), default=0) :]
+    opening = THINK * closing.rstrip(SPACE).endswith(THINK)
+    if request.template is None:
+        notices += ("This model has no chat template, so the text is run raw: the model continues it.",)
+        text += "\n\n" * request.prefill
+    if request.prefill:  # it follows the generation prompt, just where the model would have written it
+        prefill = messages[-1]["content"]
+        stretches.append(Stretch(*labels[-1], len(text), len(text) + len(prefill)))
+        plain.append((len(text), len(text) + len(prefill)))
+        text, opening = text + prefill, opening + prefill
+    return Written(text, stretches, plain, Expected(layout.syntax, opening), notices)
+
+
+def with_attachments(request: Request, question: str) -> tuple[str, list[Stretch]]:
+    texts = (*attachments(request.documents, request.notes), (QUESTION, question))
+    text = "".join(text for _, text in texts)
+    return text, list(_stretches(texts, 0, 0, len(text)))
+
+
+def _raw(request: Request) -> Written:
+    text, stretches = with_attachments(request, request.text or "")
+    return Written(text, stretches, [(s.start, s.end) for s in stretches[:-1]], Expected(raw=True))
+
+
+def _rising(places: list[int]) -> list[int]:
+    return places if places == sorted(places) else list(accumulate(places, max))
+
+
+def _parts(text: str, encoding: Encoding, stretches: Sequence[Stretch]) -> tuple[Part, ...]:
+    """The parts cover the text and the tokens without gaps. A token shared with the template is the other part's."""
+    starts, ends = _rising(encoding.starts), _rising(encoding.ends)
+    parts: list[Part] = []
+
+    def close(source: str, name: str, character: int, token: int) -> None:
+        begin, first = (parts[-1].characters[1], parts[-1].tokens[1]) if parts else (0, 0)
+        character, token = max(begin, character), max(first, token)
+        if (character, token) != (begin, first):
+            parts.append(Part(source, name, hash_of_text(text[begin:character]), (first, token), (begin, character)))
+
+    for stretch in sorted(stretches, key=lambda stretch: stretch.start):
+        if stretch.start < stretch.end:
+            close("template", "template", stretch.start, bisect_right(ends, stretch.start))
+            last = len(starts) if stretch.end == len(text) else bisect_left(starts, stretch.end)
+            close(stretch.source, stretch.name, stretch.end, last)
+    close("template", "template", len(text), len(encoding.ids))
+    return tuple(parts)
+
+
+def _from_ids(ids: Sequence[int], tokenizer: Tokenizer) -> Prompt:
+    text = tokenizer.decode(ids)
+    part = Part("user", "user", hash_of_text(text), (0, len(ids)), (0, len(text)))
+    return Prompt(text, tuple(ids), tuple(as_piece(tokenizer.piece(n)) for n in ids), (part,))
+
+
+def _left_out(request: Request) -> tuple[LeftOut, ...]:
+    tools = request.tools if request.tool_choice == "none" else ()
+    withdrawn = (Withheld("tool", name_of(tool), json.dumps(tool), "tool_choice is none") for tool in tools)
+    return tuple(LeftOut(w.source, w.name, hash_of_text(w.text), w.reason) for w in (*request.left_out, *withdrawn))
+
+
+def assemble(request: Request, tokenizer: Tokenizer) -> Assembled:
+    """Control tokens come from the template, or from raw text. In messages, tools and documents they stay text."""
+    if request.messages is None and (request.tools or request.tool_choice or request.prefill):
+        raise InputError("Tools and a prefill need messages, and this prompt is raw. Use chat.")
+    if request.ids is not None:
+        if request.documents:
+            raise InputError("Documents cannot be added to a prompt of ids. Give the prompt as text.")
+        return Assembled(_from_ids(request.ids, tokenizer))
+    texts = [request.text or "", *(m["content"] for m in request.messages or ()), *map(json.dumps, request.tools)]
+    texts += [item.text for item in (*request.documents, *request.notes)]
+    if sum(map(len, texts)) > TEXT_LIMIT:
+        raise InputError(f"The prompt is longer than the limit of {TEXT_LIMIT:,} characters. Shorten it.")
+    written = _raw(request) if request.messages is None else _chat(request, request.messages, tokenizer)
+    text, notices = written.text, written.notices
+    sealed = [(s.start, s.end) for s in written.stretches if s.source in UNTRUSTED and (s.source, s.name) != TOOLS]
+    encoding = tokenizer.encode(
+        text,
+        add_special=request.messages is None or request.template is None,
+        plain=written.plain,
+        sealed=sealed if request.tools or written.notices else (),  # otherwise released runs would not replay
+    )
+    if lost := tokenizer.lost_characters(text):
+        names = ", ".join(f"U+{ord(character):04X}" for character in lost[:8])
+        notices += (f"The tokenizer lacks tokens for {names}, so the model does not see those characters whole.",)
+    if unknown := tokenizer.unknown_words(text, encoding):
+        words = ", ".join(f"{word!r:.40}" for word in unknown[:8])
+        notices += (f"The model does not know the words {words}, and reads each as one unknown token.",)
+    pieces = {n: as_piece(tokenizer.piece(n)) for n in set(encoding.ids)}
+    tokens, parts = tuple(map(pieces.__getitem__, encoding.ids)), _parts(text, encoding, written.stretches)
+    return Assembled(Prompt(text, tuple(encoding.ids), tokens, parts, _left_out(request)), notices, written.expected)

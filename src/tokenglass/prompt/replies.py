@@ -1,0 +1,31 @@
+"""A reply in its two finished forms: in the record, and as a message for the next request."""
+
+from collections.abc import Sequence
+
+from tokenglass.prompt.messages import Message
+from tokenglass.runs.record import Reply, Run, ToolCall
+from tokenglass.text.reply import Delta
+
+
+def reply_of(deltas: Sequence[Delta], text: str | None = None) -> Reply | None:
+    """None where there is nothing to tell apart. Given the answer's `text`, an empty <think> block counts too."""
+    arguments: dict[int | None, list[str]] = {}
+    for delta in deltas:
+        arguments.setdefault(delta.call, []).append(delta.arguments)
+    calls = tuple(ToolCall(d.id, d.name, "".join(arguments[d.call])) for d in deltas if d.id and d.name)
+    content, reasoning = "".join(d.content for d in deltas), "".join(d.reasoning for d in deltas)
+    return Reply(content, reasoning or None, calls) if calls or reasoning or text not in (None, content) else None
+
+
+def reply_message(run: Run) -> Message:
+    """The assistant's message that stands for this run in a history, in OpenAI's form."""
+    reply = run.reply or Reply(run.text)
+    message: Message = {"role": "assistant", "content": reply.content}
+    if reply.reasoning:
+        message["reasoning_content"] = reply.reasoning
+    if reply.tool_calls:
+        message["tool_calls"] = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            for call in reply.tool_calls
+        ]
+    return message

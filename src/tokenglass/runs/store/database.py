@@ -1,0 +1,132 @@
+"""The store's SQLite file: its schema, and transactions that wait their turn and fail with a clear message."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from tokenglass.base.errors import TokenglassError
+from tokenglass.base.sqlite import MARKS, Schema, connect
+
+PATIENCE = 30.0  # seconds to wait for another writer
+FAULTS = (sqlite3.Error, OSError, UnicodeDecodeError)
+
+TABLES = """
+CREATE TABLE runs (
+    number INTEGER PRIMARY KEY,  -- the order of arrival
+    id TEXT NOT NULL UNIQUE,
+    parent TEXT,
+    started TEXT NOT NULL,
+    model TEXT NOT NULL,
+    question INTEGER NOT NULL,  -- in contents, like answer
+    answer INTEGER NOT NULL,
+    steps INTEGER NOT NULL,
+    stop_reason TEXT NOT NULL,
+    experiment INTEGER NOT NULL,
+    imported INTEGER NOT NULL,
+    own INTEGER NOT NULL,  -- the paths that it names were given on this machine
+    pinned INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX runs_by_kind ON runs (experiment);
+CREATE TABLE records (run INTEGER PRIMARY KEY, record BLOB NOT NULL);
+CREATE TABLE contents (number INTEGER PRIMARY KEY, hash BLOB NOT NULL UNIQUE, content NOT NULL);
+CREATE TABLE uses (
+    content INTEGER NOT NULL, run INTEGER NOT NULL, searched INTEGER NOT NULL, PRIMARY KEY (content, run)
+) WITHOUT ROWID;
+CREATE INDEX uses_by_run ON uses (run);
+CREATE VIRTUAL TABLE words USING fts5(text, content='', columnsize=0);
+CREATE TABLE options (name TEXT PRIMARY KEY, value NOT NULL)
+"""
+
+
+class StoreError(TokenglassError):
+    """The store cannot be read or written."""
+
+
+SCHEMA = Schema("The store", b"tkgl", 1, TABLES, StoreError)
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _patiently(db: sqlite3.Connection, statement: str) -> sqlite3.Cursor:
+    """SQLite's own wait is deaf to Ctrl-C, and it does not wait at all to switch to WAL."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            return db.execute(statement)
+        except sqlite3.OperationalError as error:
+            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
+
+
+def _is_set_up(db: sqlite3.Connection, path: Path) -> bool:
+    return SCHEMA.is_in(_patiently(db, MARKS), path)
+
+
+def _set_up(db: sqlite3.Connection, path: Path) -> None:
+    _patiently(db, "PRAGMA page_size = 2048")  # a short run is a few kB, and would leave much of a larger page empty
+    _patiently(db, "PRAGMA auto_vacuum = FULL")  # the file shrinks as runs go
+    _patiently(db, "PRAGMA journal_mode = WAL")
+    _patiently(db, "BEGIN IMMEDIATE")
+    if not _is_set_up(db, path):  # another process may have won the race
+        SCHEMA.create(db)
+    _patiently(db, "COMMIT")
+
+
+def _open(path: Path, create: bool, alone: bool = False) -> sqlite3.Connection:
+    db = connect(path, create=create, timeout=0.1)
+    try:
+        if alone:
+            db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        if not _is_set_up(db, path):
+            _set_up(db, path)
+        for pragma in ("synchronous = FULL", "secure_delete = ON", "temp_store = MEMORY"):
+            _patiently(db, f"PRAGMA {pragma}")
+    except BaseException as error:
+        db.close()
+        if alone or not getattr(error, "sqlite_errorname", "").startswith("SQLITE_IOERR_SHM"):
+            raise
+        return _open(path, create, alone=True)  # a full disk has no room for the file that connections share
+    return db
+
+
+def explained(error: Exception) -> str:
+    """What is wrong with a SQLite file and what to do, to follow its name."""
+    if isinstance(error, UnicodeDecodeError):  # SQLite's own message quoted a damaged schema
+        return "is damaged (its schema is not text). Move it aside, and a new one will be made"
+    if isinstance(error, OSError):
+        return f"cannot be opened ({error.strerror}). Check its folder's space and permissions, or set TOKENGLASS_HOME"
+    if _code(error) == sqlite3.SQLITE_BUSY:
+        return f"was locked by another program for {PATIENCE:g} s. Close that program, or try again"
+    if _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+        return f"cannot be written ({error}). Free some disk space"
+    if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return f"is damaged ({error}). Move it aside, and a new one will be made"
+    return f"cannot be used ({error}). Check its permissions, or set TOKENGLASS_HOME"
+
+
+@contextmanager
+def connected(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection]:
+    """Without `create`, a store that does not exist reads as an empty one."""
+    try:
+        with closing(_open(path, create)) as db:
+            yield db
+    except FAULTS as error:
+        raise StoreError(f"The store {path} {explained(error)}.") from None
+
+
+@contextmanager
+def transaction(db: sqlite3.Connection, *, write: bool) -> Iterator[None]:
+    _patiently(db, "BEGIN IMMEDIATE" if write else "BEGIN")
+    with db:
+        _patiently(db, "SELECT count(*) FROM options").fetchall()  # takes the snapshot, which may have to wait
+        yield
+
+
+def empty_log(db: sqlite3.Connection) -> bool:
+    """The write-ahead log holds old copies of pages. False if a reader still needs them."""
+    return any(not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] for _ in range(20))

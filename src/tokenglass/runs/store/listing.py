@@ -1,0 +1,96 @@
+"""Finding runs: by name, by recency and by the words in them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from sqlite3 import Connection
+from typing import Any
+
+from tokenglass.base.errors import InputError
+from tokenglass.runs.store.rows import OBSERVED_HASH
+
+PREFIX = re.compile("[0-9a-fA-F]{1,12}")
+PREVIEW, MOST_WORDS, LONGEST_SEARCH = 200, 32, 1000
+_TERM = re.compile(r'"([^"]+)"|(\S+)')
+# The index splits at spaces and punctuation. It is no help for Thai, Lao, Burmese, Khmer, Chinese, Japanese or emoji.
+_UNINDEXED = re.compile(
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2600-\u27bf\u2e80-\u9fff\uf900-\ufaff\U0001f000-\U0003ffff]"
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A line of a listing. `question` and `answer` are their first 200 characters."""
+
+    id: str
+    parent: str | None
+    started: str
+    model: str
+    question: str
+    answer: str
+    steps: int
+    stop_reason: str
+    pinned: bool
+    imported: bool
+    experiment: bool
+    observed: bool = False
+
+
+def find(db: Connection, name: str) -> int:
+    """The number of the run that `last`, an id or the start of one names."""
+    if name == "last":
+        if found := db.execute("SELECT number FROM runs WHERE experiment = 0 ORDER BY number DESC LIMIT 1").fetchone():
+            return int(found[0])
+        raise InputError("There is no last run: the store holds none. Make one with `tokenglass run`.")
+    if not isinstance(name, str) or not PREFIX.fullmatch(name):
+        raise InputError(f"{name!r:.80} does not name a stored run. Give an id, the start of one, or last.")
+    query = "SELECT number, id FROM runs WHERE id >= :start AND id < :start || 'g' LIMIT 4"
+    matches = db.execute(query, {"start": name.lower()}).fetchall()
+    if not matches:
+        raise InputError(f"No stored run has an id that starts with {name}. List them with `tokenglass runs`.")
+    if len(matches) > 1:
+        ids = ", ".join(match[1] for match in matches[:3]) + (" and more" if len(matches) > 3 else "")
+        raise InputError(f"Several runs have an id that starts with {name}: {ids}. Give more of the id.")
+    return int(matches[0][0])
+
+
+def _terms(search: str) -> list[str]:
+    if not isinstance(search, str) or len(search) > LONGEST_SEARCH or re.search("[\0\ud800-\udfff]", search):
+        raise InputError(f"A search must be valid text of at most {LONGEST_SEARCH:,} characters. Give a few words.")
+    terms = [quoted or word for quoted, word in _TERM.findall(search)]
+    if not 0 < len(terms) <= MOST_WORDS:
+        raise InputError(f"A search takes 1 to {MOST_WORDS} words. Give a few.")
+    return terms
+
+
+def _holding(term: str) -> tuple[str, str]:
+    """A query for the contents that hold a term, and its argument. A term is never read as FTS5's syntax."""
+    if _UNINDEXED.search(term) or not any(character.isalnum() for character in term):
+        return "SELECT number FROM contents WHERE typeof(content) = 'text' AND instr(content, ?)", term
+    return "SELECT rowid FROM words WHERE words MATCH ?", '"' + term.replace('"', '""') + '"*'
+
+
+def entries(
+    db: Connection, search: str | None, limit: int | None, pinned: bool, experiments: bool, **equal: str | None
+) -> list[Entry]:
+    """Newest first. `equal` gives the values that some columns must have."""
+    if limit is not None and (type(limit) is not int or not 0 < limit < 2**63):
+        raise InputError(f"limit cannot be {limit!r:.80}. Give a whole number from 1.")
+    conditions, arguments = ["pinned" if pinned else "1", "1" if experiments or pinned else "experiment = 0"], []
+    for query, argument in map(_holding, [] if search is None else _terms(search)):
+        conditions.append(f"number IN (SELECT run FROM uses WHERE searched AND content IN ({query}))")
+        arguments.append(argument)
+    conditions += [f"{column} = ?" for column, value in equal.items() if value is not None]
+    arguments += [value for value in equal.values() if value is not None]
+    question, answer = (
+        f"(SELECT substr(content, 1, {PREVIEW}) FROM contents WHERE number = {c})" for c in ("question", "answer")
+    )
+    label = "(SELECT number FROM contents WHERE hash = ?)"
+    observed = f"EXISTS (SELECT 1 FROM uses WHERE run = runs.number AND content = {label})"
+    found = db.execute(
+        f"""SELECT id, parent, started, model, {question}, {answer}, steps, stop_reason, pinned, imported, experiment,
+        {observed} FROM runs WHERE {" AND ".join(conditions)} ORDER BY number DESC LIMIT ?""",
+        [OBSERVED_HASH, *arguments, limit or -1],
+    )
+    values: Iterator[Any] = ((*row[:8], *map(bool, row[8:])) for row in found)
+    return [Entry(*row) for row in values]

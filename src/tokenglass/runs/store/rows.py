@@ -1,0 +1,141 @@
+"""One run into, and out of, the store's tables. Every function works inside its caller's transaction."""
+
+import hashlib
+import zlib
+from sqlite3 import Connection
+
+from tokenglass.base.errors import InputError
+from tokenglass.runs.reading import from_data
+from tokenglass.runs.record import Run
+from tokenglass.runs.store.database import StoreError
+from tokenglass.runs.store.packing import Content, pack, unpack
+
+# A label is a content that is never read. Its users are the runs that it labels, so they need no table of their own.
+OBSERVED = b"observed"
+
+
+def _hash(content: Content) -> bytes:
+    return hashlib.sha256(b"t" + content.encode() if isinstance(content, str) else b"b" + content).digest()
+
+
+OBSERVED_HASH = _hash(OBSERVED)
+
+
+def _share(db: Connection, content: Content) -> int:
+    key = _hash(content)
+    if found := db.execute("SELECT number FROM contents WHERE hash = ?", [key]).fetchone():
+        return int(found[0])
+    number = db.execute("INSERT INTO contents (hash, content) VALUES (?, ?)", [key, content]).lastrowid or 0
+    if isinstance(content, str):
+        db.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", [number, content])
+    return number
+
+
+def question_of(run: Run) -> str:
+    if messages := run.request.messages:
+        return str(next((m for m in reversed(messages) if m["role"] == "user"), messages[-1])["content"])
+    return run.prompt.text if run.request.text is None else run.request.text
+
+
+def _label(mark: str, choice: int) -> bytes:
+    return OBSERVED + f" {choice} {mark}".encode()
+
+
+def observed(db: Connection, mark: str, choice: int) -> list[str]:
+    query = """SELECT id FROM contents JOIN uses ON uses.content = contents.number JOIN runs ON runs.number = run
+        WHERE hash = ? ORDER BY run"""
+    return [name for (name,) in db.execute(query, [_hash(_label(mark, choice))])]
+
+
+def insert(db: Connection, run: Run, *, experiment: bool = False, imported: bool = False) -> bool:
+    """False if the very same run is there already."""
+    if found := db.execute("SELECT number FROM runs WHERE id = ?", [run.id]).fetchone():
+        if fetch(db, found[0]) != run:
+            raise InputError(f"The store holds a different run with the id {run.id}. Delete that one first.")
+        return False
+    uses: dict[int, bool] = {}
+
+    def share(content: Content, searched: bool) -> int:
+        number = _share(db, content)
+        uses[number] = searched or uses.get(number, False)
+        return number
+
+    # A branch inherits its parent's paths, and with them the doubt about who wrote them.
+    own_parent = db.execute("SELECT 1 FROM runs WHERE id = ? AND own", [run.parent]).fetchone()
+    row = {
+        "id": run.id,
+        "parent": run.parent,
+        "started": run.timing.started,
+        "model": run.model.name,
+        "question": share(question_of(run), True),
+        "answer": share(run.text, True),
+        "steps": len(run.steps),
+        "stop_reason": run.stop_reason,
+        "experiment": experiment,
+        "imported": imported,
+        "own": not imported and (run.parent is None or own_parent is not None),
+    }
+    number = db.execute(f"INSERT INTO runs ({', '.join(row)}) VALUES (:{', :'.join(row)})", row).lastrowid
+    db.execute("INSERT INTO records VALUES (?, ?)", [number, pack(run, share)])
+    if run.exchange:
+        share(OBSERVED, False)
+    if run.exchange and run.stop_reason not in ("cancelled", "error"):
+        for mark in (run.exchange.endpoint, run.exchange.request_hash):
+            share(_label(mark, run.choice), False)
+    db.executemany("INSERT INTO uses VALUES (?, ?, ?)", [(key, number, searched) for key, searched in uses.items()])
+    return True
+
+
+def fetch(db: Connection, number: int) -> Run:
+    def content(number: int) -> Content:
+        key, found = db.execute("SELECT hash, content FROM contents WHERE number = ?", [number]).fetchone()
+        if _hash(found) != key:
+            raise ValueError("a text does not match its hash")
+        return found if isinstance(found, str) else bytes(found)
+
+    query = "SELECT id, record FROM runs LEFT JOIN records ON run = number WHERE number = ?"
+    name, record = db.execute(query, [number]).fetchone()
+    try:
+        data = unpack(record, content)
+    except (zlib.error, ValueError, TypeError, KeyError):
+        raise StoreError(f"The stored run {name} is damaged. Remove it with `tokenglass runs delete {name}`.") from None
+    return from_data(data, f"The stored run {name}")
+
+
+def remove(db: Connection, number: int) -> int:
+    """Also removes the contents that no other run uses. Returns about how many bytes that frees."""
+    freed: int = db.execute("SELECT coalesce(sum(length(record)), 0) FROM records WHERE run = ?", [number]).fetchone()[
+        0
+    ]
+    unshared = """SELECT number, content FROM contents WHERE number IN (SELECT content FROM uses WHERE run = :run)
+        AND NOT EXISTS (SELECT 1 FROM uses WHERE uses.content = number AND run != :run)"""
+    for key, content in db.execute(unshared, {"run": number}).fetchall():
+        if isinstance(content, str):
+            db.execute("INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)", [key, content])
+        db.execute("DELETE FROM contents WHERE number = ?", [key])
+        freed += len(content.encode() if isinstance(content, str) else content)
+    for table, column in (("uses", "run"), ("records", "run"), ("runs", "number")):
+        db.execute(f"DELETE FROM {table} WHERE {column} = ?", [number])
+    return freed
+
+
+def experiments_on(db: Connection, numbers: list[int]) -> set[int]:
+    """The unpinned experiments that come from these runs, or hold a text that would otherwise go with them."""
+    db.execute("CREATE TEMP TABLE going (number INTEGER PRIMARY KEY)")
+    db.executemany("INSERT OR IGNORE INTO going VALUES (?)", [(number,) for number in numbers])
+    found = db.execute(
+        """WITH leaving AS (SELECT * FROM runs WHERE number IN going AND NOT experiment),
+        texts AS (SELECT DISTINCT content FROM uses WHERE searched AND run IN (SELECT number FROM leaving)),
+        orphans AS (SELECT content FROM texts WHERE NOT EXISTS (
+            SELECT 1 FROM uses CROSS JOIN runs ON number = run
+            WHERE uses.content = texts.content AND NOT experiment AND number NOT IN going))
+        SELECT number FROM runs WHERE experiment = 1 AND NOT pinned
+        AND (parent IN (SELECT id FROM leaving) OR number IN (SELECT run FROM uses WHERE content IN orphans))"""
+    ).fetchall()
+    db.execute("DROP TABLE going")
+    return {number for (number,) in found}
+
+
+def forget_words(db: Connection) -> None:
+    """Removing a text only marks its words as gone. This rewrites the index without them."""
+    db.execute("INSERT INTO words (words) VALUES ('optimize')")

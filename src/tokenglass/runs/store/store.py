@@ -1,0 +1,167 @@
+"""The store: every run that was recorded or imported, in one SQLite file that is private to the user."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from sqlite3 import Connection
+
+from tokenglass.base.errors import InputError, TokenglassError
+from tokenglass.base.notices import announce
+from tokenglass.base.paths import data_folder
+from tokenglass.runs.reading import read_run_file
+from tokenglass.runs.record import Run
+from tokenglass.runs.store import cap, database, listing, rows
+from tokenglass.runs.trust import is_foreign, mark_foreign
+
+
+@dataclass(frozen=True)
+class Status:
+    path: str
+    runs: int
+    experiments: int
+    pinned: int
+    bytes: int
+    cap: int
+
+
+def _number(db: Connection, ref: Run | str) -> int:
+    return listing.find(db, ref.id if isinstance(ref, Run) else ref)
+
+
+def _id(db: Connection, number: int) -> str:
+    return str(db.execute("SELECT id FROM runs WHERE number = ?", [number]).fetchone()[0])
+
+
+def _is_own(db: Connection, number: int) -> bool:
+    return bool(db.execute("SELECT own FROM runs WHERE number = ?", [number]).fetchone()[0])
+
+
+class Store:
+    """No connection is held between calls, so threads and processes may share it. A `ref` is an id prefix or `last`."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        self.path = (data_folder() if folder is None else Path(folder).expanduser()).absolute() / "store.sqlite"
+
+    def __repr__(self) -> str:
+        return f"<Store {self.path}>"
+
+    def keep(self, run: Run, *, experiment: bool = False) -> bool:
+        """Never raises: a failure is announced. An experiment is never `last`, and listings hide it unless asked."""
+        try:
+            self._insert(run, experiment=experiment)
+        except Exception as error:  # whatever went wrong, the caller must get its answer
+            announce(f"The run was not recorded. {error if isinstance(error, TokenglassError) else repr(error)}")
+            return False
+        return True
+
+    def import_file(self, path: str | os.PathLike[str]) -> Run:
+        """Importing a run that is already there changes nothing."""
+        run = read_run_file(Path(path)).run
+        self._insert(run)
+        return run
+
+    def get(self, ref: Run | str) -> Run:
+        with self._transaction() as db:
+            run = rows.fetch(db, number := _number(db, ref))
+            return run if _is_own(db, number) else mark_foreign(run)
+
+    def is_own(self, ref: Run | str) -> bool:
+        """False for an imported run, and for a branch of a run that was not recorded here."""
+        with self._transaction() as db:
+            return _is_own(db, _number(db, ref))
+
+    def runs(
+        self,
+        search: str | None = None,
+        *,
+        limit: int | None = 20,
+        pinned: bool = False,
+        experiments: bool = False,
+        model: str | None = None,
+        stop_reason: str | None = None,
+        parent: str | None = None,
+    ) -> list[listing.Entry]:
+        """Newest first. `search` keeps those whose messages, documents or answer hold all of its words."""
+        with self._transaction() as db:
+            return listing.entries(
+                db, search, limit, pinned, experiments, model=model, stop_reason=stop_reason, parent=parent
+            )
+
+    def observed(self, mark: str, choice: int = 0) -> list[str]:
+        """The ids of the whole answers that were recorded for this endpoint or request hash, oldest first."""
+        with self._transaction() as db:
+            return rows.observed(db, mark, choice)
+
+    def pin(self, *refs: Run | str) -> list[str]:
+        """The cap spares pinned runs. Returns their ids."""
+        return self._set_pinned(refs, True)
+
+    def unpin(self, *refs: Run | str) -> list[str]:
+        return self._set_pinned(refs, False)
+
+    def delete(self, *refs: Run | str) -> list[str]:
+        """Erase runs and the experiments made on them, and return their ids. One bad name, and none is erased."""
+        with database.connected(self.path) as db:
+            with database.transaction(db, write=True):
+                numbers = list(dict.fromkeys(_number(db, ref) for ref in refs))
+                numbers += sorted(rows.experiments_on(db, numbers).difference(numbers))
+                ids = [_id(db, number) for number in numbers]
+                for number in numbers:
+                    rows.remove(db, number)
+                rows.forget_words(db)
+            if not database.empty_log(db):
+                announce("Another program is reading the store. The deleted text leaves the disk once it has finished.")
+        return ids
+
+    def status(self) -> Status:
+        with self._transaction() as db:
+            counts = db.execute("SELECT count(*), total(experiment), total(pinned) FROM runs").fetchone()
+            everything, experiments, pinned = map(int, counts)
+            size = cap.size_of(db) if self.path.exists() else 0
+            return Status(str(self.path), everything - experiments, experiments, pinned, size, cap.cap_of(db))
+
+    def set_cap(self, size: int | str) -> None:
+        """Bytes, or a size such as "500MB". If the store is larger, its oldest unpinned runs go now."""
+        size = cap.parse_cap(size)
+        with database.connected(self.path, create=True) as db:
+            with database.transaction(db, write=True):
+                db.execute("INSERT OR REPLACE INTO options VALUES ('cap', ?)", [size])
+            _trim(db)
+
+    @contextmanager
+    def _transaction(self, *, write: bool = False) -> Iterator[Connection]:
+        with database.connected(self.path) as db, database.transaction(db, write=write):
+            yield db
+
+    def _insert(self, run: Run, *, experiment: bool = False) -> None:
+        if not isinstance(run, Run):
+            raise InputError(f"The store keeps runs, not {type(run).__name__} objects. Give a Run.")
+        committed = False
+        try:
+            with database.connected(self.path, create=True) as db:
+                with database.transaction(db, write=True):
+                    rows.insert(db, run, experiment=experiment, imported=is_foreign(run))
+                committed = True
+                _trim(db)
+        except database.StoreError as error:
+            if not committed:
+                raise
+            announce(f"The run was recorded, but the store could not be brought under its cap. {error}")
+
+    def _set_pinned(self, refs: tuple[Run | str, ...], pinned: bool) -> list[str]:
+        with self._transaction(write=True) as db:
+            numbers = list(dict.fromkeys(_number(db, ref) for ref in refs))
+            db.executemany("UPDATE runs SET pinned = ? WHERE number = ?", [(pinned, number) for number in numbers])
+            return [_id(db, number) for number in numbers]
+
+
+def _trim(db: Connection) -> None:
+    removed, limit = cap.trim(db), cap.size_text(cap.cap_of(db))
+    if removed:
+        database.empty_log(db)
+        gone = "its oldest unpinned run was" if removed == 1 else f"its {removed:,} oldest unpinned runs were"
+        announce(f"The store passed its cap of {limit}, so {gone} deleted. See `tokenglass runs cap`.")
+    if cap.size_of(db) > cap.cap_of(db):
+        announce(f"Pinned runs and the newest one exceed the store's cap of {limit}. Unpin some, or raise the cap.")

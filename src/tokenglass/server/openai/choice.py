@@ -1,0 +1,84 @@
+"""One choice of a response, read from the event loop while the engine's thread writes it."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from tokenglass.api.model import Model, Order
+from tokenglass.kernels.elementary import log
+from tokenglass.runs.record import Run, piece_bytes
+from tokenglass.sampling.sampler import Funnel
+from tokenglass.server.openai.logprobs import Offsets, Scored, Top, final_top, raw_odds
+from tokenglass.server.openai.responses import Choice
+
+
+@dataclass(frozen=True)
+class Logprobs:
+    alternatives: int
+    post_sampler: bool
+
+
+def finish_reason(run: Run) -> str:
+    if run.stop_reason in ("max_tokens", "context_full"):
+        return "length"
+    return "tool_calls" if run.reply and run.reply.tool_calls else "stop"
+
+
+class Answer:
+    """Making one hands the order to the engine."""
+
+    def __init__(self, model: Model, order: Order, choice: int, logprobs: Logprobs | None) -> None:
+        self.order, self.choice, self.logprobs, self.tokenizer = order, choice, logprobs, model.tokenizer
+        self.run: Run | None = None
+        self._offsets = Offsets(model.tokenizer.drops_leading_space(order.prompt.ids))
+        self._final_tops = tops = list[Top]()
+        self._held: deque[Scored] = deque()  # tokens whose text has not been given out
+        self._pieces = self._steps = self._characters = 0
+
+        def note(funnel: Funnel) -> None:
+            """Not a method: a stream's finalizer holds its generation, so what leads back to the stream never dies."""
+            tops.append(final_top(funnel, logprobs.alternatives if logprobs else 0))
+
+        self.stream = model.start(order, choice=choice, on_funnel=note if logprobs and logprobs.post_sampler else None)
+        self.generation = self.stream.watch(lambda: None)
+
+    def take(self) -> tuple[str, list[Scored]]:
+        """The text since the last call, and the tokens that start in it. Once `run` is set, all that is left."""
+        pieces = self.generation.pieces[self._pieces :]  # ahead of the steps, which the engine appends sooner
+        self._pieces += len(pieces)
+        self._characters += len(text := "".join(pieces))
+        if self.logprobs:
+            self._score_new_steps(self.logprobs)
+        tokens = []
+        while self._held and (self.run or self._held[0].offset < self._characters):
+            token = self._held.popleft()
+            unseen = token.offset >= self._characters
+            tokens.append(replace(token, offset=self._characters, written=False) if unseen else token)
+        return text, tokens
+
+    def _score_new_steps(self, logprobs: Logprobs) -> None:
+        settings = self.order.settings
+        for step in self.generation.steps[self._steps :]:
+            if logprobs.post_sampler:
+                odds = log(step.probability), self._final_tops[self._steps]
+            else:
+                odds = raw_odds(step, logprobs.alternatives)
+            written = step.id not in settings.end_ids and step.id not in settings.stop_ids
+            offset = self._offsets.of(piece_bytes(step.token) if written else b"")
+            self._held.append(Scored(step.id, *odds, offset, written))
+            self._steps += 1
+
+
+class Voice(Protocol):
+    """How a route words an answer: whole, or as the choices of a stream's chunks."""
+
+    def __init__(self, answer: Answer, index: int, prompt: Sequence[Scored] | None) -> None:
+        """`prompt` is None unless it is to be echoed."""
+
+    def opening(self) -> Choice: ...
+
+    def progress(self) -> list[Choice]:
+        """What is new. Once the answer has its run, the last of these holds the finish reason."""
+
+    def whole(self, run: Run) -> Choice: ...

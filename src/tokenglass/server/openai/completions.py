@@ -1,0 +1,68 @@
+"""/v1/completions"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fastapi import APIRouter, Request, Response
+
+from tokenglass.runs.record import Run
+from tokenglass.server.body import fields_of, json_object
+from tokenglass.server.errors import Refusal
+from tokenglass.server.openai.choice import Answer, finish_reason
+from tokenglass.server.openai.handler import Exchange
+from tokenglass.server.openai.logprobs import Scored, for_completion
+from tokenglass.server.openai.openapi import described
+from tokenglass.server.openai.plan import Errand, Plan, plan_of
+from tokenglass.server.openai.requests import CompletionBody
+from tokenglass.server.openai.responses import Choice, Completion
+from tokenglass.server.openai.served_model import ClerkOf
+from tokenglass.server.options import MOST_ECHOED_LOGPROBS
+from tokenglass.server.service import ServiceOf
+
+router = APIRouter(tags=["OpenAI"])
+
+
+class CompletionVoice:
+    def __init__(self, answer: Answer, index: int, prompt: Sequence[Scored] | None) -> None:
+        self._answer, self._index, self._prompt = answer, index, prompt or ()
+        self._echo = "" if prompt is None else answer.order.prompt.text
+
+    def _take(self) -> tuple[str, list[Scored]]:
+        text, tokens = self._answer.take()
+        return text, [replace(token, offset=len(self._echo) + token.offset) for token in tokens]
+
+    def _choice(self, text: str, tokens: Sequence[Scored], run: Run | None = None) -> Choice:
+        logprobs = for_completion(tokens, self._answer.tokenizer) if self._answer.logprobs else None
+        choice: Choice = {"index": self._index, "text": text, "logprobs": logprobs, "finish_reason": None}
+        return {**choice, "finish_reason": finish_reason(run), "digest": run.digest} if run else choice
+
+    def opening(self) -> Choice:
+        return {**self._choice(self._echo, self._prompt), "run_id": self._answer.stream.id}
+
+    def progress(self) -> list[Choice]:
+        (text, tokens), run = self._take(), self._answer.run
+        return [self._choice(text, tokens, run)] if text or run else []
+
+    def whole(self, run: Run) -> Choice:
+        text, tokens = self._take()
+        return {**self._choice(self._echo + text, [*self._prompt, *tokens], run), "run_id": run.id}
+
+
+def _refuse_too_many(logprobs: int) -> None:
+    if logprobs > MOST_ECHOED_LOGPROBS:
+        message = f"echo would return {logprobs:,} logprobs, and the limit is {MOST_ECHOED_LOGPROBS:,}."
+        raise Refusal(400, f"{message} Send fewer prompts, or ask for fewer alternatives.", "invalid_value", "echo")
+
+
+@router.post("/v1/completions", **described(CompletionBody, Completion, streams=True))
+async def completions(request: Request, service: ServiceOf, clerk: ClerkOf) -> Response:
+    """Continue a text, or a list of token ids, as it is. Several prompts may be sent at once."""
+
+    def planner(data: bytes, errand: Errand) -> Plan:
+        body = fields_of(CompletionBody, json_object(data))
+        orders = clerk.completions(body)
+        if body.echo and body.logprobs is not None:
+            _refuse_too_many(sum(len(order.prompt.ids) for order in orders) * body.n * (body.logprobs + 1))
+        return plan_of(clerk.model, orders, body, "text_completion", CompletionVoice, body.logprobs, echo=body.echo)
+
+    return Exchange(service, await request.body(), planner)

@@ -1,0 +1,68 @@
+"""What surrounds the choices of a response: its id, the fingerprint, the usage and the remarks."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+from tokenglass.api.model import Model
+from tokenglass.runs.record import LeftOut, Run
+from tokenglass.server.openai.plan import Plan
+from tokenglass.server.openai.responses import Choice, Completion, Remarks, Usage
+from tokenglass.server.openai.unsupported import ignored_header
+from tokenglass.server.service import Service
+
+
+def fingerprint(model: Model) -> str:
+    """The weights, any adapter, and the numerics: all that the logits depend on besides the ids."""
+    identity, numerics = model.identity, model.numerics
+    hashes = identity.weights[:12], identity.adapter and identity.adapter[:8]
+    arithmetic = f"n{numerics.version}", numerics.quantization, numerics.cache, numerics.rotary
+    return "-".join(filter(None, ("tg", *hashes, *arithmetic)))
+
+
+def remarks(notices: Iterable[str], left_out: Iterable[LeftOut] = ()) -> Remarks:
+    return {
+        "notices": list(dict.fromkeys(notices)),
+        "left_out": [{"source": one.source, "name": one.name, "reason": one.reason} for one in left_out],
+    }
+
+
+def usage_of(plan: Plan, runs: Sequence[Run]) -> Usage:
+    """A prompt counts once, however many answers it has. One that was scored was computed whole."""
+    prompts = [run.usage for run in runs if run.choice == 0]
+    sent, written = sum(usage.prompt_tokens for usage in prompts), sum(run.usage.completion_tokens for run in runs)
+    cached = 0 if plan.echo and plan.logprobs else sum(usage.cached_tokens for usage in prompts)
+    return {
+        "prompt_tokens": sent,
+        "completion_tokens": written,
+        "total_tokens": sent + written,
+        "prompt_tokens_details": {"cached_tokens": cached},
+    }
+
+
+class Envelope:
+    def __init__(self, service: Service, plan: Plan, run_id: str) -> None:
+        self.headers = {"x-request-id": run_id} | ignored_header(plan.ignored)
+        notices = (notice for order in plan.orders for notice in order.notices)
+        self._remarks, self._opened = remarks(notices, plan.orders[0].prompt.left_out), False
+        self._head: Completion = {
+            "id": run_id,
+            "object": plan.kind,
+            "created": int(time.time()),
+            "model": service.name,
+            "system_fingerprint": fingerprint(plan.model),
+            "choices": [],
+        }
+        if plan.include_usage:
+            self._head["usage"] = None
+
+    def whole(self, choices: list[Choice], usage: Usage) -> Completion:
+        return {**self._head, "choices": choices, "usage": usage, "tokenglass": self._remarks}
+
+    def chunk(self, choice: Choice) -> Completion:
+        chunk: Completion = {**self._head, "choices": [choice]}
+        if not self._opened:
+            chunk["tokenglass"], self._opened = self._remarks, True
+        return chunk
+
+    def usage_chunk(self, usage: Usage) -> Completion:
+        return {**self._head, "usage": usage}

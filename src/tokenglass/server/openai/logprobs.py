@@ -1,0 +1,123 @@
+"""Each token's log-probability, its alternatives and its place in the text, in both of OpenAI's layouts."""
+
+import codecs
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tokenglass.api.model import Model, Order
+from tokenglass.engine.task import Reading
+from tokenglass.kernels.elementary import log
+from tokenglass.models.network import Logits
+from tokenglass.runs.record import Step, as_piece
+from tokenglass.sampling.sampler import Funnel, distribution_of
+from tokenglass.server.openai.responses import ChatLogprobs, CompletionLogprobs, TopLogprob
+from tokenglass.text.tokenizer import Tokenizer
+
+FLOOR = -9999.0  # OpenAI's stand-in, here for a prompt's token that the model rules out
+
+Top = tuple[tuple[int, float], ...]  # ids with their log-probabilities, best first
+
+
+@dataclass(frozen=True, slots=True)
+class Scored:
+    id: int
+    logprob: float | None  # None for a prompt's opening token, which nothing predicts
+    top: Top
+    offset: int
+    written: bool = True  # False for an end token, and for one inside a stop string
+
+
+class Offsets:
+    """Where each token starts, in characters. Tokens that share a character all start at it."""
+
+    def __init__(self, drop_leading_space: bool) -> None:
+        self._at, self._drop_space = 0, drop_leading_space
+        self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+    def of(self, piece: bytes) -> int:
+        if piece and self._drop_space:
+            piece, self._drop_space = piece.removeprefix(b" "), False
+        breaks_off = bool(self._utf8.getstate()[0] and piece) and not 0x80 <= piece[0] < 0xC0
+        start = self._at + breaks_off  # past the U+FFFD that the unfinished character becomes
+        self._at += len(self._utf8.decode(piece))
+        return start
+
+
+def raw_odds(step: Step, count: int) -> tuple[float, Top]:
+    return FLOOR if step.logprob is None else step.logprob, tuple((a.id, a.logprob) for a in step.top[:count])
+
+
+def final_top(funnel: Funnel, count: int) -> Top:
+    """After the stages. A token that cannot be drawn is no alternative."""
+    final = funnel.final
+    shares = [(int(final.ids[place]), float(final.weights[place]) / final.total) for place in final.best(count)]
+    return tuple((token, log(share)) for token, share in shares if share)
+
+
+def _prompt_offsets(order: Order, tokenizer: Tokenizer) -> Iterator[int]:
+    if order.request.text is None:
+        offsets = Offsets(tokenizer.spelling.dummy_space)
+        yield from (offsets.of(tokenizer.piece(token)) for token in order.prompt.ids)
+        return
+    reached = 0
+    for start, end in tokenizer.encode(order.prompt.text, add_special=True).offsets:
+        yield min(start, reached) if end > start else reached  # some tokenizers leave a token's space out of its span
+        reached = max(reached, end)
+
+
+class PromptScoring(Reading):
+    """Scores each token of a prompt given those before it. The prefix cache holds no logits, so all are computed."""
+
+    def __init__(self, model: Model, order: Order, count: int) -> None:
+        self._ids, self._token_ids, self._count = order.prompt.ids, model.token_ids, count
+        self._offsets = list(_prompt_offsets(order, model.tokenizer))
+        self.scored = [Scored(self._ids[0], None, (), 0)]
+        super().__init__(self._ids[:-1], 0, self._score)
+        if len(self._ids) == 1:
+            self.stop("done")
+
+    def _score(self, position: int, logits: Logits) -> None:
+        token, raw = self._ids[position + 1], distribution_of(logits, self._token_ids, float(logits.max()))
+        logprob = raw.logprob(token) if raw else -math.inf
+        top = tuple((n, raw.logprob(n)) for n in raw.top(self._count)) if raw else ()
+        self.scored.append(Scored(token, logprob if logprob > -math.inf else FLOOR, top, self._offsets[position + 1]))
+
+
+def _spelled(data: bytes) -> str:
+    """As OpenAI writes a token that holds part of a character."""
+    return piece if isinstance(piece := as_piece(data), str) else "bytes:" + "".join(f"\\x{n:02x}" for n in data)
+
+
+def for_chat(tokens: Sequence[Scored], tokenizer: Tokenizer) -> ChatLogprobs:
+    def entry(token: int, logprob: float | None) -> TopLogprob:
+        data = tokenizer.piece(token)
+        return {"token": _spelled(data), "logprob": FLOOR if logprob is None else logprob, "bytes": list(data)}
+
+    return {
+        "content": [
+            {**entry(token.id, token.logprob), "top_logprobs": [entry(*other) for other in token.top]}
+            for token in tokens
+            if token.written
+        ],
+        "refusal": None,
+    }
+
+
+def for_completion(tokens: Sequence[Scored], tokenizer: Tokenizer) -> CompletionLogprobs:
+    """The end token keeps its entry: lm-eval asks for one token after the prompt, and drops the last entry unseen."""
+
+    def top(token: Scored) -> dict[str, float] | None:
+        if token.logprob is None:
+            return None
+        named: dict[str, float] = {}
+        for other, logprob in (*token.top, (token.id, token.logprob)):
+            named.setdefault(_spelled(tokenizer.piece(other)), logprob)  # two ids may be spelled alike
+        return named
+
+    return {
+        "tokens": [_spelled(tokenizer.piece(token.id)) for token in tokens],
+        "token_logprobs": [token.logprob for token in tokens],
+        "top_logprobs": [top(token) for token in tokens],
+        "text_offset": [token.offset for token in tokens],
+    }

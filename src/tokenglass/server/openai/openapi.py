@@ -1,0 +1,43 @@
+"""The OpenAPI document. Routes read their own bodies, off the event loop, so FastAPI must be told their shapes."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from tokenglass.server.openai import requests
+from tokenglass.server.openai.responses import Error
+
+_REFERENCE = "#/components/schemas/{model}"
+_BODIES = (requests.ChatBody, requests.CompletionBody, requests.TokenizeBody, requests.DetokenizeBody)
+
+
+def described(body: type[BaseModel] | None, answer: Any, *, streams: bool = False) -> dict[str, Any]:
+    """Arguments for a route's decorator."""
+    events: dict[str, Any] = {"text/event-stream": {}} if streams else {}
+    responses = {
+        200: {"model": answer, "content": events},
+        "4XX": {"model": Error, "description": "The request is refused. A 429 comes with Retry-After."},
+    }
+    if body is None:
+        return {"responses": responses}
+    content = {"application/json": {"schema": {"$ref": _REFERENCE.format(model=body.__name__)}}}
+    return {"responses": responses, "openapi_extra": {"requestBody": {"required": True, "content": content}}}
+
+
+def describe(app: FastAPI, needs_key: bool) -> None:
+    def document() -> dict[str, Any]:
+        if app.openapi_schema is None:
+            made = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
+            _, shapes = models_json_schema([(body, "validation") for body in _BODIES], ref_template=_REFERENCE)
+            components = made.setdefault("components", {})
+            components["schemas"] = components.get("schemas", {}) | shapes["$defs"]
+            if needs_key:
+                components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+                made["security"] = [{"key": []}]
+            app.openapi_schema = made
+        return app.openapi_schema
+
+    app.openapi = document  # type: ignore[method-assign]

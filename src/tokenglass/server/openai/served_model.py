@@ -1,0 +1,180 @@
+"""From a request's fields to orders for the engine. All of it is slow work, for a thread."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import cached_property
+from typing import Annotated, Any
+
+import fastapi
+
+from tokenglass.api.fitting import Fitter
+from tokenglass.api.model import Model, Order
+from tokenglass.api.requests import chat_request, raw_request
+from tokenglass.base.errors import ContextLengthError, InputError
+from tokenglass.runs.record import Run
+from tokenglass.sampling.settings import Settings, checked
+from tokenglass.server.body import fields_of, json_object
+from tokenglass.server.errors import Refusal
+from tokenglass.server.openai.plan import Errand
+from tokenglass.server.openai.requests import ChatBody, CompletionBody, ResponseFormat, Sampling
+from tokenglass.server.openai.unsupported import ignored_fields, refuse_media, refuse_settings
+from tokenglass.server.options import MOST_CHOICES
+from tokenglass.text.visible import harmless
+
+_SAME_NAME = (
+    *("temperature", "top_p", "top_k", "min_p", "seed", "logit_bias", "max_tokens", "stop", "ignore_eos"),
+    *("presence_penalty", "frequency_penalty", "repetition_penalty", "penalty_window"),
+)
+_SETTINGS = {name: name for name in _SAME_NAME} | {"max_completion_tokens": "max_tokens", "stop_token_ids": "stop_ids"}
+
+_errand = ContextVar[Errand]("errand")  # the fitter is shared, and each summary belongs to one request
+
+
+def read_chat(data: bytes) -> ChatBody:
+    fields = json_object(data)
+    refuse_media(fields.get("messages"))
+    return fields_of(ChatBody, fields)
+
+
+def _settings(body: Sampling, alternatives: int | None) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for field, name in _SETTINGS.items():
+        value = getattr(body, field)
+        try:
+            settings |= checked({name: 0 if (name, value) == ("top_k", -1) else value})
+        except InputError as error:
+            raise Refusal(400, str(error), "invalid_value", field) from None
+    if (alternatives or 0) > Settings.top_logprobs:
+        settings["top_logprobs"] = alternatives
+    return settings
+
+
+def _schema(wanted: ResponseFormat | None) -> dict[str, Any] | None:
+    if wanted is None:
+        return None
+    if (wanted.type == "json_schema") != (wanted.json_schema is not None):
+        message = "response_format takes json_schema when its type is json_schema, and not otherwise. Mend it."
+        raise Refusal(400, message, "invalid_value", "response_format.json_schema")
+    if wanted.json_schema:
+        return wanted.json_schema.definition
+    return {"type": "object"} if wanted.type == "json_object" else None
+
+
+def _prompts(body: CompletionBody) -> list[Any]:
+    several = isinstance(body.prompt, list) and body.prompt and not isinstance(body.prompt[0], int)
+    prompts: list[Any] = list(body.prompt) if several else [body.prompt]
+    if (count := len(prompts) * body.n) > MOST_CHOICES:
+        message = f"The prompts and n make {count:,} answers, and the limit is {MOST_CHOICES}. Send several requests."
+        raise Refusal(400, message, "invalid_value", "prompt")
+    return prompts
+
+
+def imposed_settings(model: Model) -> dict[str, int]:
+    """No more context than the cache holds, so that any run fits alone."""
+    held = model.engine.cache.most_pages * model.engine.cache.shape.slots
+    return {"context": held} if held < model.context else {}
+
+
+class Clerk:
+    def __init__(self, model: Model, name: str) -> None:
+        self.model, self.name, self.since = model, name, int(time.time())
+        self._imposed = imposed_settings(model)
+        self.context, page = self._imposed.get("context", model.context), model.engine.cache.shape.bytes
+        if not self.context:
+            raise InputError(f"The cache's limit is less than one page, of {page:,} bytes. Raise it.")
+        self._fitter = Fitter(model, self._summary)
+
+    def chat(self, body: ChatBody, errand: Errand) -> Order:
+        refuse_settings(body)
+        settings, last = _settings(body, body.top_logprobs) | self._imposed, body.messages[-1]
+        if (prefill := body.continue_final_message) and body.add_generation_prompt:
+            both = "add_generation_prompt opens a new message, and continue_final_message goes on with the last."
+            raise Refusal(400, f"{both} Set one of them.", "invalid_value", "add_generation_prompt")
+        if prefill is None:
+            prefill = last.role == "assistant" and not last.tool_calls and not body.add_generation_prompt
+        variables = dict(body.chat_template_kwargs or {})
+        if body.add_generation_prompt is False and not prefill:
+            variables["add_generation_prompt"] = False
+        request = chat_request(
+            self.model.language,
+            [message.model_dump(exclude_unset=True) for message in body.messages],
+            variables=variables,
+            tools=body.tools or (),
+            tool_choice=body.tool_choice,
+            parallel_tool_calls=body.parallel_tool_calls,
+            schema=_schema(body.response_format),
+            prefill=prefill,
+        )
+        with self._overflow_in_openai_words("messages"):
+            if body.overflow == "error":
+                self._refuse_endless(sum(len(message["content"]) for message in request.messages or ()))
+                return self._noted(self.model.prepare(request, settings), body)
+            self._refuse_endless(len(request.messages[-1]["content"]) if request.messages else 0)
+            held = _errand.set(errand)
+            try:
+                order, fitted = self._fitter.prepare(request, settings, body.overflow)
+            finally:
+                _errand.reset(held)
+        if fitted.summary:
+            order = replace(order, notices=(*order.notices, f"Run {fitted.summary.runs[-1]} wrote the summary."))
+        return self._noted(order, body)
+
+    def completions(self, body: CompletionBody) -> list[Order]:
+        refuse_settings(body)
+        settings, schema = _settings(body, body.logprobs) | self._imposed, _schema(body.response_format)
+        orders = []
+        with self._overflow_in_openai_words("prompt"):
+            for prompt in _prompts(body):
+                if isinstance(prompt, str):
+                    self._refuse_endless(len(prompt))
+                elif len(prompt) > self.context:
+                    raise ContextLengthError(f"The prompt has {len(prompt):,} tokens. Shorten it.")
+                orders.append(self._noted(self.model.prepare(raw_request(prompt, schema=schema), settings), body))
+        return orders
+
+    @cached_property
+    def _longest_token(self) -> int:
+        return max(len(self.model.tokenizer.piece(token)) for token in self.model.tokenizer.ids)
+
+    def _refuse_endless(self, characters: int) -> None:
+        """Counting the tokens of megabytes takes seconds, and no count could save such a text."""
+        if characters > max(1 << 16, self.context) and (least := characters // self._longest_token) > self.context:
+            raise ContextLengthError(f"The prompt has at least {least:,} tokens. Shorten it.")
+
+    @contextmanager
+    def _overflow_in_openai_words(self, field: str) -> Iterator[None]:
+        try:
+            yield
+        except ContextLengthError as error:
+            message = f"This model's maximum context length is {self.context} tokens. {error}"
+            raise Refusal(400, message, "context_length_exceeded", field) from None
+
+    def _noted(self, order: Order, body: Sampling) -> Order:
+        notices = list(order.notices)
+        if ignored := ignored_fields(body):
+            notices.append(f"These fields of the request have no effect here: {', '.join(ignored)}.")
+        if body.model and body.model != self.name:
+            notices.append(harmless(f"The request named the model {body.model[:200]}, and {self.name} answered."))
+        sources = order.setting_sources | dict.fromkeys(self._imposed, "server")
+        return replace(order, notices=tuple(notices), setting_sources=sources)
+
+    def _summary(self, order: Order) -> Run:
+        errand, stream = _errand.get(), self.model.start(order)
+        errand.adopt(stream.watch(lambda: None))
+        try:
+            run = stream.run
+        finally:
+            errand.summaries.append(stream.cancel())
+        errand.check()  # a summary that was cut short must not be remembered
+        return run
+
+
+async def _clerk(request: fastapi.Request) -> Clerk:
+    clerk: Clerk = request.app.state.clerk
+    return clerk
+
+
+ClerkOf = Annotated[Clerk, fastapi.Depends(_clerk)]

@@ -1,0 +1,1 @@
+"""Passing /v1 on to another endpoint, and recording it."""

@@ -1,0 +1,53 @@
+"""Listening in on a completion that is passed on. Whatever fails here, the application gets its reply."""
+
+import re
+import secrets
+from dataclasses import dataclass, field, replace
+
+from tokenglass.base.errors import InputError
+from tokenglass.base.notices import announce
+from tokenglass.prompt.messages import json_copy
+from tokenglass.remote.incoming import requests_in
+from tokenglass.remote.keys import Keys
+from tokenglass.remote.observing import Sent, observe, request_hash, told
+from tokenglass.remote.transcript import Transcript
+from tokenglass.runs.record import Request, Run, Usage
+from tokenglass.server.body import json_object
+from tokenglass.server.errors import Refusal
+
+SECRET_FIELD = re.compile("(?i)api[-_]?key|secret|password|authorization|access[-_]?token")
+
+
+@dataclass(frozen=True)
+class Tap:
+    sent: Sent
+    requests: list[Request]
+    heard: Transcript = field(default_factory=Transcript)
+    id: str = field(default_factory=lambda: secrets.token_hex(6))  # of the opening choice's run
+
+    def runs(self, cancelled: bool) -> list[Run]:
+        """One for each choice. The endpoint numbers them prompt by prompt."""
+        if not cancelled:
+            self.heard.close()
+        each = n if type(n := self.sent.body.get("n")) is int and n > 0 else 1
+        runs = []
+        for index in sorted({0, *self.heard.answers}):
+            request = self.requests[min(index // each, len(self.requests) - 1)]
+            name = secrets.token_hex(6) if index else self.id
+            run = observe(self.sent, request, self.heard, name, index=index, cancelled=cancelled)
+            usage = Usage(None, None, None) if self.requests[1:] else run.usage  # the endpoint adds the prompts up
+            runs.append(replace(run, choice=index % each, usage=usage))
+        return runs
+
+
+def tap_for(endpoint: str, route: str, content: bytes, keys: Keys) -> Tap | None:
+    try:
+        body = json_copy(json_object(content), "The body")
+        keys = keys.adding(
+            value for name, value in body.items() if SECRET_FIELD.search(name) and isinstance(value, str)
+        )
+        requests, notices = requests_in(route, body)
+    except (InputError, Refusal) as error:
+        announce(f"A request is passed on, and not recorded. {told(str(error), keys)}")
+        return None
+    return Tap(Sent(endpoint, route, request_hash(endpoint, route, body), body, keys, notices=tuple(notices)), requests)

@@ -1,0 +1,115 @@
+"""`serve --upstream`: /v1 is passed on to another endpoint as it is, and each completion is recorded on its way."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from urllib.parse import quote
+
+import httpx2
+from fastapi import APIRouter, Request, Response
+
+from tokenglass.base.notices import announce
+from tokenglass.remote.endpoint import CHAT, COMPLETIONS, SECRET_NAME, Endpoint, endpoint_at, secrets_in_query
+from tokenglass.remote.keys import Keys
+from tokenglass.remote.observing import request_hash
+from tokenglass.runs.record import Run
+from tokenglass.runs.store import Store
+from tokenglass.server.body import json_object
+from tokenglass.server.errors import Refusal
+from tokenglass.server.proxy.recorder import Tap, tap_for
+from tokenglass.server.proxy.relay import HOP_BY_HOP, RUN_HEADER, Relay
+from tokenglass.server.service import Service, ServiceOf
+
+TIMEOUT = 600.0  # as the openai client's own: a reply that is not streamed is silent until it is whole
+NOT_PASSED_ON = (*HOP_BY_HOP, "host", "cookie", "origin", "referer", "accept-encoding", "expect")
+
+
+def _credentials(request: Request) -> Iterable[str]:
+    for name, value in request.headers.items():
+        if SECRET_NAME.search(name) and name != "idempotency-key":
+            yield value.rpartition(" ")[2]
+    yield from secrets_in_query(request.url.query)
+
+
+def _onward(endpoint: Endpoint, service: Service, request: Request, route: str, body: bytes) -> httpx2.Request:
+    """A key that opened this server is not the upstream's, and goes no further in any header."""
+    own = service.options.api_key
+    dropped = {*NOT_PASSED_ON, *request.headers.get("connection", "").lower().replace(" ", "").split(",")}
+    dropped |= {"authorization"} if own or endpoint.authorization else set()
+    headers = [
+        (name, value)
+        for name, value in request.headers.raw
+        if name.decode("latin-1") not in dropped and not (own and value.rpartition(b" ")[2] == own.encode())
+    ]
+    headers += [(b"authorization", endpoint.authorization.encode())] if endpoint.authorization else []
+    url = endpoint.url(quote(route, safe="/:@"), request.scope["query_string"].decode("latin-1"))
+    patience = {"timeout": httpx2.Timeout(endpoint.timeout).as_dict()}
+    return httpx2.Request(request.method, url, headers=headers, content=body, extensions=patience)
+
+
+class _Playback:
+    """A request that was recorded several times gets its replies in that order, and then again from the start."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint, self._played = endpoint, Counter[str]()
+
+    def _next(self, store: Store, mark: str) -> Run | None:
+        names = store.observed(mark)
+        for _ in names:
+            self._played[mark] += 1
+            run = store.get(names[(self._played[mark] - 1) % len(names)])
+            if run.exchange and run.exchange.received is not None:
+                return run
+        return None
+
+    async def answer(self, store: Store, request: Request, route: str) -> Response:
+        mark = request_hash(self._endpoint.name, route, json_object(await request.body() or b"{}"))
+        run = await asyncio.to_thread(self._next, store, mark)
+        if not (run and run.exchange and run.exchange.received):
+            message = "No reply is recorded for this very request. Send it once to a server without --offline."
+            raise Refusal(404, message, "not_recorded")
+        request.scope["remark"], body = f"played back run {run.id}", run.exchange.received
+        kind = "application/json" if body.lstrip().startswith("{") else "text/event-stream"
+        return Response(body, headers={RUN_HEADER: run.id}, media_type=kind)
+
+
+def upstream_router(
+    url: str, *, key_env: str | None = None, timeout: float | None = None, offline: bool = False
+) -> APIRouter:
+    """The application's own key is passed on, unless `key_env` or the URL gives one, or the server has its own."""
+    endpoint = endpoint_at(url, None if offline else key_env, TIMEOUT if timeout is None else timeout, lend=False)
+    # With no client around it, nothing logs a URL, keeps a cookie, follows a redirect or tries again.
+    transport = httpx2.AsyncHTTPTransport(proxy=endpoint.proxy(), limits=httpx2.Limits(max_connections=None))
+    playback, unrecorded = _Playback(endpoint), set[str]()
+
+    @asynccontextmanager
+    async def lifespan(_: object) -> AsyncIterator[None]:
+        async with transport:
+            yield
+
+    async def tap_on(route: str, body: bytes, keys: Keys) -> Tap | None:
+        if route in (CHAT, COMPLETIONS):
+            return await asyncio.to_thread(tap_for, endpoint.name, route, body, keys)
+        if (group := route.partition("/")[0]).isalpha() and len(group) < 16 and group not in unrecorded:
+            unrecorded.add(group)
+            announce(f"Requests to /v1/{group} are passed on, and not recorded.")
+        return None
+
+    router = APIRouter(lifespan=lifespan)
+
+    @router.api_route("/v1/{route:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"], include_in_schema=False)
+    async def pass_on(route: str, request: Request, service: ServiceOf) -> Response:
+        if {".", ".."} & set(route.replace("\\", "/").split("/")):
+            raise Refusal(400, "The path leads out of /v1. Leave its dots out.")
+        if offline:
+            return await playback.answer(service.store, request, route)
+        body, keys = await request.body(), endpoint.keys.adding(_credentials(request))
+        try:
+            onward = _onward(endpoint, service, request, route, body)
+        except httpx2.InvalidURL:
+            raise Refusal(400, "The path or the query is not valid in a URL. Mend it.") from None
+        tap = await tap_on(route, body, keys) if request.method == "POST" and service.options.record else None
+        return Relay(service, endpoint, transport, onward, tap, keys)
+
+    return router

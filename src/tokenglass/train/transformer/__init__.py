@@ -1,0 +1,1 @@
+"""Training a transformer with torch."""

@@ -1,0 +1,130 @@
+"""The settings of one training of a transformer. With the data and the parent, they decide every step."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from tokenglass.base.errors import InputError
+from tokenglass.sampling.settings import real, whole
+
+CONTEXT, LONGEST_CONTEXT = 256, 4096  # of a new model, unless it is given
+MOST_STEPS = 1000  # unless they are given
+LAST_RATE = 0.05  # of the highest
+
+WHOLE = {
+    "rank": (1, 1024),
+    "layers": (1, 256),
+    "width": (2, 16384),
+    "heads": (1, 256),
+    "context": (2, 1 << 20),
+    "batch_size": (1, 65536),
+    "steps": (1, 1_000_000),
+    "warmup": (0, 1_000_000),
+    "seed": (0, 2**63 - 1),
+    "vocab_size": (4, 1 << 22),
+}
+REAL = {"learning_rate": (1e-12, 1e30), "weight_decay": (0, 100), "clip": (1e-12, 1e30), "held_out": (0, 0.5)}
+FOR_A_NEW_MODEL = ("tokenizer", "vocab_size", "layers", "width", "heads")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """A zero in context, batch_size or steps, and None elsewhere, is settled once the data is known."""
+
+    method: str  # scratch, full or lora
+    rank: int | None = None
+    tokenizer: str | None = None
+    vocab_size: int | None = None
+    layers: int | None = None
+    width: int | None = None
+    heads: int | None = None
+    lines: bool = False
+    held_out: float | None = None
+    context: int = 0
+    batch_size: int = 0
+    steps: int = 0
+    warmup: int | None = None
+    learning_rate: float
+    weight_decay: float = 0.0
+    clip: float = 1.0
+    seed: int = 0
+
+    def rate_at(self, step: int) -> float:
+        """Up in a straight line, then down along a cosine. Steps count from 1."""
+        warmup = self.warmup or 0
+        if step <= warmup:
+            return self.learning_rate * step / warmup
+        cosine = (1 + math.cos(math.pi * (step - warmup - 1) / max(1, self.steps - warmup - 1))) / 2
+        return self.learning_rate * (LAST_RATE + (1 - LAST_RATE) * cosine)
+
+
+DEFAULTS = {
+    "scratch": Recipe(
+        method="scratch", tokenizer="bpe", layers=4, width=128, heads=4, learning_rate=4e-3, weight_decay=0.4
+    ),
+    "full": Recipe(method="full", learning_rate=5e-5),
+    "lora": Recipe(method="lora", rank=8, learning_rate=5e-4),
+}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that were set."""
+    given, names = {k: v for k, v in options.items() if v is not None}, [f.name for f in fields(Recipe)][1:]
+    for name, value in given.items():
+        if name not in names:
+            raise InputError(f"There is no training setting {name!r:.80}. Use one of {', '.join(names)}.")
+        if name in WHOLE:
+            given[name] = whole(name, value, *WHOLE[name])
+        elif name in REAL:
+            given[name] = real(name, value, *REAL[name])
+        else:
+            given[name] = bool(value) if name == "lines" else str(value)
+    return given
+
+
+def new_recipe(given: Mapping[str, Any], has_parent: bool, lora: bool) -> Recipe:
+    if lora and not has_parent:
+        raise InputError("LoRA adjusts a model that exists. Give that model with --from.")
+    if "rank" in given and not lora:
+        raise InputError("--rank is a setting of LoRA. Add --lora, or leave it out.")
+    if has_parent and (name := next((name for name in FOR_A_NEW_MODEL if name in given), None)):
+        raise InputError(f"{flag(name)} shapes a new model, and the one given with --from has its shape. Leave it out.")
+    recipe = replace(DEFAULTS["lora" if lora else "full" if has_parent else "scratch"], **given)
+    if recipe.width and recipe.heads and recipe.width % (2 * recipe.heads):
+        raise InputError(
+            f"A width of {recipe.width} does not suit {recipe.heads} heads. Give a multiple of {2 * recipe.heads}."
+        )
+    return recipe
+
+
+def held_out_share(recipe: Recipe, characters: int) -> float:
+    """A tenth, but no more than is quick to test on, and none of a text that has none to spare."""
+    enough = 200_000 if recipe.method == "scratch" else 20_000
+    return 0.0 if characters < 1000 else min(0.1, enough / characters)
+
+
+def scheduled(recipe: Recipe, examples: int) -> Recipe:
+    """A new model goes over its data many times, and one that exists a few."""
+    passes, fewest = (12, 100) if recipe.method == "scratch" else (3, 30)
+    batch_size = recipe.batch_size or min(8, examples)
+    steps = recipe.steps or min(MOST_STEPS, max(fewest, math.ceil(passes * examples / batch_size)))
+    warmup = min(100, steps // 10) if recipe.warmup is None else recipe.warmup
+    if warmup > steps:
+        raise InputError(
+            f"A warm-up of {warmup:,} steps is longer than all {steps:,} steps. Shorten it, or add --steps."
+        )
+    return replace(recipe, batch_size=batch_size, steps=steps, warmup=warmup)
+
+
+def require_same(saved: Recipe, given: Mapping[str, Any], folder: str) -> None:
+    for name, value in given.items():
+        if value != getattr(saved, name):
+            raise InputError(
+                f"{folder} was started with {name} {getattr(saved, name)!r:.80}, and --resume cannot change that. "
+                f"Leave {flag(name)} out, or start a new training with --from {folder}."
+            )

@@ -1,0 +1,169 @@
+"""`train transformer`: from scratch, or from a model that exists, in full or by LoRA."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from rich.console import RenderableType
+
+from tokenglass.base.errors import InputError
+from tokenglass.base.notices import announce
+from tokenglass.checkpoints.sources import local_path
+from tokenglass.display.facts import facts
+from tokenglass.display.report import Report
+from tokenglass.kernels.machine import default_threads
+from tokenglass.runs.record import Identity
+from tokenglass.sampling.settings import whole
+from tokenglass.train.corpus import Files
+from tokenglass.train.curve import Check, Curve, Point
+from tokenglass.train.measures import HeldOut
+from tokenglass.train.output import Output
+from tokenglass.train.transformer.config import Recipe, checked_options
+from tokenglass.train.transformer.examples import Windows
+from tokenglass.train.transformer.job import Job, Place, new_job, resumed_job
+from tokenglass.train.transformer.step_report import Lesson
+
+EXTRA = ("torch", "transformers", "safetensors", "peft")
+FEWEST_TOKENS, FEW_TOKENS = 64, 20_000  # of running text, for a new model
+METHODS = {"scratch": "from scratch", "full": "in full, from", "lora": "by LoRA, from"}
+
+
+@dataclass(frozen=True, repr=False)
+class TrainedTransformer(Report):
+    folder: str | None  # None: one step was explained, and nothing saved
+    parent: Identity | None
+    data_hash: str
+    settings: Recipe
+    parameters: int  # that were trained
+    tokens: int  # in one pass over the data
+    held_out: HeldOut | None
+    curve: Curve
+    lesson: Lesson | None
+
+    def __rich__(self) -> RenderableType:
+        if self.folder is None and self.lesson:
+            return self.lesson
+        points, method = self.curve.points, METHODS[self.settings.method]
+        best = min(self.curve.checks, key=lambda check: check.loss or 0, default=None)
+        note = None
+        if best and best.loss and self.held_out and (self.held_out.loss or 0) > 1.02 * best.loss:
+            note = f"The held-out loss was lowest at step {best.step:,}. Use fewer --steps, or more data."
+        return facts(
+            {
+                "saved": self.folder,
+                "trained": f"{self.parameters:,} parameters, {method}"
+                + (f" {self.parent.name}" if self.parent else ""),
+                "data": f"{self.tokens:,} tokens, hash {self.data_hash[:12]}",
+                "steps": f"{len(points):,}; the batch's loss went from {points[0].loss:.4f} to {points[-1].loss:.4f}",
+                "held out": str(self.held_out or "nothing"),
+                "note": note,
+            }
+        )
+
+
+def require_extra() -> None:
+    if missing := [name for name in EXTRA if not find_spec(name)]:
+        raise InputError(
+            f"Training a transformer needs the train extra, and {missing[0]} is not installed. "
+            "In tokenglass's checkout, run `pip install '.[train]'`."
+        )
+
+
+def _claim(out: Place | None, parent: Place | None, resume: bool, force: bool, explain: bool) -> Output | None:
+    if out is None:
+        if not explain or resume or force:
+            raise InputError(
+                "Give the checkpoint's folder with --out. To see one step and save nothing, give --explain alone."
+            )
+        return None
+    if resume and force:
+        raise InputError("--resume goes on with a checkpoint, and --force replaces it. Use one of them.")
+    if parent is not None and (path := local_path(str(parent))) and path.resolve() == Path(out).expanduser().resolve():
+        raise InputError("--out is the folder of the model to start from, which must stay as it is. Give another.")
+    output = Output.claim(out, force, resume=resume)
+    if resume and not output.owned:
+        announce(f"{out} holds no saved step, so training starts from the beginning.")
+    return output
+
+
+def _weigh_data(job: Job) -> None:
+    tokens = job.material.tokens
+    if not job.base and isinstance(job.material.examples, Windows) and tokens < FEW_TOKENS:
+        if tokens < FEWEST_TOKENS:
+            raise InputError(
+                f"The text is too short to train on: it has {tokens} tokens, and a new model needs {FEWEST_TOKENS} at "
+                "the very least. Give more text, or add --lines to learn each line as a whole."
+            )
+        announce(f"The text has just {tokens:,} tokens, so the model will mostly learn it by heart.")
+
+
+def train_transformer(
+    files: Files,
+    out: Place | None = None,
+    *,
+    parent: Place | None = None,
+    revision: str | None = None,
+    lora: bool = False,
+    resume: bool = False,
+    force: bool = False,
+    explain: bool | Callable[[Lesson], None] = False,
+    save_every: int | None = None,
+    threads: int | None = None,
+    progress: Callable[[Point, int, Check | None], None] | None = None,
+    **settings: Any,
+) -> TrainedTransformer:
+    """Train on text or chat JSON Lines, and keep a checkpoint in the folder `out`. The settings are the command's.
+
+    `explain` lays one step open, and hands that over at once if it is a function; with no `out`, that step is all.
+    `progress(point, steps, check)` hears of every step.
+    """
+    require_extra()
+    given = checked_options(settings)
+    save_every = None if save_every is None else whole("save_every", save_every, 1, 1_000_000)
+    cores = default_threads() if threads is None else whole("threads", threads, 1, 1024)
+    output = _claim(out, parent, resume, force, bool(explain))
+    if output and output.owned:
+        job = resumed_job(files, output.folder, parent, revision, lora, given, cores)
+    else:
+        job = new_job(files, parent, revision, lora, given, cores)
+        if output:
+            output.spare(job.held.names)
+            _weigh_data(job)
+
+    from tokenglass.train.transformer.loop import Loop, spare_threads, torch_borrowed
+    from tokenglass.train.transformer.saving import restore
+    from tokenglass.train.transformer.trainer import Learner
+
+    recipe, origin, lesson = job.recipe, job.provenance.parent, None
+    curve = Curve(
+        started=job.provenance.started, method=recipe.method, parent=origin.name if origin else None, steps=recipe.steps
+    )
+    with torch_borrowed(cores):
+        learner = Learner(job)
+        if output and output.owned:
+            curve = restore(learner, output.folder, threads)
+            announce(f"The checkpoint has {len(curve.points):,} of its {recipe.steps:,} steps.")
+        elif threads is None:
+            spare_threads(learner)
+        loop = Loop(learner, curve, output, progress or (lambda *_: None))
+        if len(curve.points) == recipe.steps:
+            loop.test()
+        elif explain:
+            lesson = loop.explained_step()
+            if callable(explain):
+                explain(lesson)
+        if output:
+            loop.run(save_every)
+    return TrainedTransformer(
+        folder=str(output.folder) if output else None,
+        parent=origin,
+        data_hash=job.provenance.data.hash,
+        settings=recipe,
+        parameters=sum(parameter.numel() for parameter in learner.parameters.values()),
+        tokens=job.material.tokens,
+        held_out=loop.held_out,
+        curve=loop.so_far(),
+        lesson=lesson,
+    )
