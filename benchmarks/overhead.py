@@ -50,14 +50,14 @@ def overhead(name: str | Path, quantize: str | None, tokens: int, store: tg.Stor
     model = tg.load(name, quantize=quantize, speculate=False)
     network = model.engine.network
     assert isinstance(network, Transformer)
-    in_passes, run_pass = [], network.team.run
+    in_passes, run_pass = [], network.pool.run
 
     def timed(operations: Any) -> None:
         start = time.perf_counter()
         run_pass(operations)
         in_passes.append(time.perf_counter() - start)
 
-    network.team.run = timed  # type: ignore[method-assign]
+    network.pool.run = timed  # type: ignore[method-assign]
     model.on_run = store.keep
     for label, settings in [("", {}), *SAMPLERS.items()]:  # one turn to warm up
         stream = model.chat("Tell a long story.", stream=True, max_tokens=tokens, ignore_eos=True, seed=1, **settings)

@@ -1,18 +1,19 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from surface import breaks, surface
+import surface
+from surface import breaks
 
 RELEASED = set((Path(__file__).parent / "samples" / "surface-1.txt").read_text().splitlines())
 
 
-@pytest.fixture(scope="module")
-def current(tmp_path_factory):
-    return surface(tmp_path_factory.mktemp("surface"))
-
-
-def test_all_that_was_released_is_still_offered(current):
-    assert breaks(RELEASED, current) == []
+def test_all_that_was_released_is_still_offered():
+    """In a process of its own, since huggingface_hub fixes its cache's folder when it is imported."""
+    done = subprocess.run([sys.executable, surface.__file__], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert breaks(RELEASED, set(done.stdout.splitlines())) == []
 
 
 def test_the_keys_of_every_json_flag_are_held():

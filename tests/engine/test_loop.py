@@ -47,7 +47,7 @@ def test_pages_add_up_under_any_traffic(llama, llama_folder, actions):
             next(streams[n % len(streams)], None)
         else:
             streams[n % len(streams)].cancel()
-        model.engine.cache.check([task.lease for task in model.engine.tasks])
+        model.engine.cache.check([task.blocks for task in model.engine.tasks])
     for run in (stream.run for stream in streams):
         assert run.steps == llama.complete(run.prompt.ids, seed=run.settings.seed, max_tokens=len(run.steps)).steps
     assert model.engine.cache.held == 0

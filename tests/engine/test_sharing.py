@@ -97,7 +97,7 @@ def test_the_limit_holds_and_changes_nothing_under_any_traffic(llama, llama_fold
             next(streams[n % len(streams)], None)
         else:
             streams[n % len(streams)].cancel()
-        model.engine.cache.check([task.lease for task in model.engine.tasks])
+        model.engine.cache.check([task.blocks for task in model.engine.tasks])
     for run in (stream.run for stream in streams):
         assert run.steps == llama.complete(run.prompt.ids, seed=run.settings.seed, max_tokens=len(run.steps)).steps
     model.engine.cache.check([])

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tokenglass as tg
-from tokenglass.explain.why.inputs import mix, take_apart
+from tokenglass.explain.why.inputs import mix, pair_runs
 
 TEMPLATE = "{% for m in messages %}{{ m.content }}\n{% endfor %}>"
 END = {"next": {"<end>": 1}}
@@ -380,11 +380,11 @@ def test_swapping_nothing_gives_one_request_and_everything_the_other(llama, one,
         )
         for messages, sent in (one, other)
     )
-    sides = take_apart(a, b)
-    differing = sides.differing()
-    assert (mix(sides, ()).request, mix(sides, differing).request) == (a.request, b.request)
-    assert all(mix(sides, [key]).request not in (a.request,) for key in differing if key[0] == "message")
-    assert all(mix(sides, pair).request.messages for pair in combinations(differing, 2))
+    run_pair = pair_runs(a, b)
+    differing = run_pair.differing()
+    assert (mix(run_pair, ()).request, mix(run_pair, differing).request) == (a.request, b.request)
+    assert all(mix(run_pair, [key]).request not in (a.request,) for key in differing if key[0] == "message")
+    assert all(mix(run_pair, pair).request.messages for pair in combinations(differing, 2))
 
 
 def test_a_record_that_does_not_come_out_again_is_not_explained(coin):

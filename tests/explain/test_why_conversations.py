@@ -7,7 +7,7 @@ import talker
 import tiny
 
 import tokenglass as tg
-from tokenglass.explain.why.inputs import mix, take_apart
+from tokenglass.explain.why.inputs import mix, pair_runs
 
 V1, V2 = "Policy v1: the limit is 600.\n", "Policy v2: the limit is 750."
 GREEDY = {"temperature": 0, "seed": 1}
@@ -128,8 +128,8 @@ def test_an_instruction_that_was_trimmed_away_is_named(model, overflow, reason):
         assert reason in found.causes[0].detail
         assert tg.why(*pair, model=model, focus="Bonjour").verdict.startswith("Sending turn 2")
         assert found.complete
-        sides = take_apart(*pair)
-        assert [mix(sides, keys).request.messages for keys in ((), sides.differing())] == [
+        run_pair = pair_runs(*pair)
+        assert [mix(run_pair, keys).request.messages for keys in ((), run_pair.differing())] == [
             r.request.messages for r in pair
         ]
 

@@ -7,7 +7,7 @@ import tiny
 from playwright.sync_api import expect
 
 import tokenglass as tg
-from tokenglass.chat.saved import Saved, SavedTurn, write_conversation
+from tokenglass.chat.saved import SavedConversation, SavedTurn, write_conversation
 from tokenglass.runs.record import Usage
 from tokenglass.train.curve import Check, Curve, Point, known_trainings, write_curve
 
@@ -46,7 +46,7 @@ def fill(folder, llama):
     said = {"role": "user", "content": f"Hello {MARKUP}"}, {"role": "assistant", "content": "Hello to you."}
     turns = tuple(SavedTurn(said, (run.id,), (Usage(90 * n + 80, 85 * n, 13),)) for n in range(3))
     times = dict.fromkeys(("created", "updated"), "2026-01-02T03:04:05+00:00")
-    write_conversation(Saved(name="trip", model=llama.identity.name, context=400, turns=turns, **times))
+    write_conversation(SavedConversation(name="trip", model=llama.identity.name, context=400, turns=turns, **times))
     cases = [{"prompt": f"The budget is {n}. {MARKUP}", "contains": "750"} for n in (750, 600, 7500)]
     earlier = tg.evaluate(table, cases, temperature=0, system="It is 750", record=True)
     evaluation = tg.evaluate(table, cases, temperature=0, record=True, threshold=0.5, against=earlier)

@@ -16,7 +16,7 @@ from tokenglass.kernels.matrix import Matrix
 from tokenglass.kernels.memory import Arena
 from tokenglass.kernels.pages import Page, PageShape
 from tokenglass.kernels.program import Program, rows_of
-from tokenglass.kernels.thread_pool import Team
+from tokenglass.kernels.thread_pool import ThreadPool
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 EDGES = [0.0, -0.0, 1e-40, -1e-40, 86.9, -86.9, 87.5, -87.5, 88.5, -88.5, 1e30, -1e30, np.inf, -np.inf, np.nan]
@@ -40,7 +40,7 @@ def filled(p, values):
 
 def run(p, stop, start=0, pages=None):
     p.batch.load([Feed([0] * stop, start, stop, 0, pages or [Page(p.batch.shape)])])
-    p.run(Team(2, p.scratch))
+    p.run(ThreadPool(2, p.scratch))
 
 
 def stored(values, kind):
@@ -107,7 +107,7 @@ def taken_apart(kind, blocks):
 @pytest.mark.parametrize("kind", BLOCKS)
 def test_blocks_decode_exactly_as_in_the_gguf_package(kind):
     blocks = random_blocks("w", kind, 70, 512)
-    same(rows_of(block_matrix(kind, blocks), range(70), Team(2, 4096)), decoded(kind, blocks))
+    same(rows_of(block_matrix(kind, blocks), range(70), ThreadPool(2, 4096)), decoded(kind, blocks))
 
 
 @pytest.mark.parametrize("kind", BLOCKS)

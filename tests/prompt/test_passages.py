@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tokenglass.prompt.retrieval.bm25 import matches
-from tokenglass.prompt.retrieval.chunking import cut, text_now
+from tokenglass.prompt.retrieval.chunking import split_passages, text_now
 from tokenglass.prompt.retrieval.passages import NO_MATCH, NO_ROOM, choose_documents, describe
 from tokenglass.runs.record import Document
 
@@ -15,7 +15,7 @@ TEXTS = st.lists(st.sampled_from(["\n", "\r\n", "\r", "\n\n", "# ", "fox ", "Owl
 
 @given(TEXTS, st.integers(8, 60))
 def test_passages_join_up_and_lie_on_the_lines_that_they_name(text, size):
-    passages, lines = list(cut(Document("d", text), size)), text.splitlines(keepends=True)
+    passages, lines = list(split_passages(Document("d", text), size)), text.splitlines(keepends=True)
     assert "".join(p.text for p in passages) == text
     assert len({p.name for p in passages}) == len(passages)
     for p in passages:
@@ -38,7 +38,7 @@ def test_what_is_sent_fits_and_the_rest_is_left_out(texts, question, room):
 
 def test_markdown_is_cut_before_headings():
     text = "# Hotels\n\nThe limit is 200 a night.\n# Leave\nIt is 25 days.\n\nAsk early.\n"
-    assert [(p.name, p.text[:7]) for p in cut(Document("a.md", text), 60)] == [
+    assert [(p.name, p.text[:7]) for p in split_passages(Document("a.md", text), 60)] == [
         ("a.md:1-3", "# Hotel"),
         ("a.md:4-7", "# Leave"),
     ]
@@ -93,7 +93,7 @@ def test_most_of_what_is_left_out_is_the_same_from_question_to_question():
 
 def test_a_passage_is_stale_only_if_its_own_lines_changed():
     text = "First line here.\nThe limit is 600.\nLast line here.\n"
-    passage = list(cut(Document("d", text), 20))[1]
+    passage = list(split_passages(Document("d", text), 20))[1]
     assert text_now(passage, text.replace("Last", "Final")) == passage.text
     assert text_now(passage, text.replace("The", "No: The")) == "No: The limit is 600.\n"
     assert text_now(passage, "Short.") == ""

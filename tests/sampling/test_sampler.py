@@ -19,13 +19,13 @@ from tokenglass.sampling.settings import resolve
 PAINT = Path(__file__).parents[2] / "examples/paint.json"
 
 
-def funnel(logits, history=(), prompt_length=0, **settings):
+def trace(logits, history=(), prompt_length=0, **settings):
     raw = Distribution(np.float32(logits), np.arange(len(logits)))
     return apply_stages(raw.candidates, resolve({"request": settings})[0], history, prompt_length)
 
 
 def probabilities(logits, *arguments, **settings):
-    result = funnel(logits, *arguments, **settings)
+    result = trace(logits, *arguments, **settings)
     return [result.chance(token)[0] for token in range(len(logits))]
 
 
@@ -46,7 +46,7 @@ def test_worked_example_2_on_the_draw_itself():
 def test_a_large_vocabulary_has_the_intervals_of_one_running_sum(live):
     logits = numbers("logits", 2 * EARLY).copy()
     logits[live:] = -2000  # in play, with a weight of 0
-    found = funnel(logits)
+    found = trace(logits)
     edges = np.cumsum(found.final.weights / found.final.total)
     edges[live - 1 :] = 1
     for token in {1, live - 1, *range(EARLY - 6, min(live, EARLY + 2))}:
@@ -82,7 +82,7 @@ def test_worked_example_3(monkeypatch):
     "settings", [*({"temperature": t} for t in (1e-4, 1e-30, 5e-324)), {"top_p": 1e-9}, {"top_p": 0}, {"min_p": 1}]
 )
 def test_extreme_settings_keep_the_best_token(settings):
-    result = funnel([31, 30, -5], **settings)
+    result = trace([31, 30, -5], **settings)
     assert result.token_at(0) == result.token_at(1 - 2**-53) == 0
 
 
@@ -90,27 +90,27 @@ def test_extreme_settings_keep_the_best_token(settings):
 def test_the_best_of_5000_is_kept_by_construction(settings):
     logits = numbers("flat", 5000, scale=0.01)
     logits[4321] = 0.02
-    assert funnel(logits, **settings).final.ids.tolist() == [4321]
+    assert trace(logits, **settings).final.ids.tolist() == [4321]
 
 
 def test_ties_go_to_the_lowest_id_and_top_p_stops_on_reaching_p():
-    assert funnel([0, 1, 1, 1], temperature=0).final.ids.tolist() == [1]
-    assert funnel([0] * 4, top_p=0.5).final.ids.tolist() == [0, 1]
-    assert funnel([0] * 9000, top_k=3).final.ids.tolist() == [0, 1, 2]
+    assert trace([0, 1, 1, 1], temperature=0).final.ids.tolist() == [1]
+    assert trace([0] * 4, top_p=0.5).final.ids.tolist() == [0, 1]
+    assert trace([0] * 9000, top_k=3).final.ids.tolist() == [0, 1, 2]
 
 
 def test_a_banned_token_has_no_interval():
-    result = funnel([5, 0, 5], logit_bias={0: -math.inf, 2: -1000})
+    result = trace([5, 0, 5], logit_bias={0: -math.inf, 2: -1000})
     assert [result.chance(token) for token in range(3)] == [(0, None), (1, (0, 1)), (0, None)]
 
 
 def test_repetition_counts_each_token_in_the_window_once():
-    result = funnel([4] * 10, [1, 2, 3, 8, 8, 9], 6, repetition_penalty=2, penalty_window=3)
+    result = trace([4] * 10, [1, 2, 3, 8, 8, 9], 6, repetition_penalty=2, penalty_window=3)
     assert result.final.scores.tolist() == [4] * 8 + [2, 2]
 
 
 def test_presence_and_frequency_count_the_answer_and_not_the_prompt():
-    result = funnel([0] * 4, [0, 1, 1, 1, 2], 2, presence_penalty=1, frequency_penalty=0.25)
+    result = trace([0] * 4, [0, 1, 1, 1, 2], 2, presence_penalty=1, frequency_penalty=0.25)
     assert result.final.scores.tolist() == [0, -1.5, -1.25, 0]
 
 
@@ -136,7 +136,7 @@ def test_the_stages_agree_with_transformers(size, temperature, top_k, top_p, min
     )
     expected = stages(torch.tensor([history]), torch.tensor(logits).double()[None])[0].softmax(0).numpy()
     shape = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
-    final = funnel(logits, history, 4, logit_bias={4: 2.5}, repetition_penalty=penalty, **shape).final
+    final = trace(logits, history, 4, logit_bias={4: 2.5}, repetition_penalty=penalty, **shape).final
     assert final.ids.tolist() == np.flatnonzero(expected).tolist()
     np.testing.assert_allclose(final.probabilities, expected[final.ids], rtol=1e-9)
 

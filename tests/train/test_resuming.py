@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 import tokenglass as tg
 from tokenglass.checkpoints.safetensors import read_tensors
 from tokenglass.train.curve import known_trainings, read_curve
-from tokenglass.train.transformer.trainer import Learner
+from tokenglass.train.transformer.trainer import Trainer
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 CATS = "The cat sees the dog.\nThe dog sees the cat.\n"
@@ -96,14 +96,14 @@ def test_a_loss_that_turns_nan_stops_training_and_spares_what_was_there(cli, pro
 
 
 def test_weights_that_turn_nan_later_are_never_saved(cli, prose, tmp_path, monkeypatch):
-    update = Learner.update
+    update = Trainer.update
 
     def spoil(self, point):
         update(self, point)
         if point.step == 3:
             self.model.model.norm.weight.data[0] = math.nan
 
-    monkeypatch.setattr(Learner, "update", spoil)
+    monkeypatch.setattr(Trainer, "update", spoil)
     _, _, err = cli("train", "transformer", prose, *FLAGS, "--out", tmp_path / "m", "--save-every", 1, "--held-out", 0)
     assert "at step 3, so training stopped. The checkpoint of step 2 is kept" in err
     assert tg.load(tmp_path / "m").complete("a", max_tokens=1).stop_reason != "error"

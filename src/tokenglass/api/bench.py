@@ -102,7 +102,7 @@ def bench(model: Model, prompt_tokens: int, generated_tokens: int, repeats: int,
     prompt_speed(model, min(prompt_tokens, 32), depth)
     prompt = statistics.median(prompt_speed(model, prompt_tokens, depth) for _ in range(repeats))
     speeds, digests = zip(*(generation_speed(model, generated_tokens, depth) for _ in range(repeats)), strict=True)
-    generation, threads = statistics.median(speeds), network.team.threads
+    generation, threads = statistics.median(speeds), network.pool.threads
     reading, writing = (Work.of(network, depth + tokens // 2) for tokens in (prompt_tokens, generated_tokens))
     return Bench(
         model=model.identity.name,

@@ -13,7 +13,7 @@ from tokenglass.display.drawing import percent, probability_bar, table, token_te
 from tokenglass.kernels import sums
 from tokenglass.models.network import Logits
 from tokenglass.runs.record import Piece, as_piece
-from tokenglass.sampling.sampler import Distribution, Funnel, distribution_of
+from tokenglass.sampling.sampler import Distribution, StageTrace, distribution_of
 from tokenglass.sampling.settings import Settings
 from tokenglass.sampling.stages import Candidates
 from tokenglass.text.visible import visible
@@ -22,7 +22,7 @@ PENALTIES = ("repetition_penalty", "presence_penalty", "frequency_penalty", "pen
 
 
 @dataclass(frozen=True)
-class Stage:
+class StageSummary:
     name: str
     setting: str
     kept: int
@@ -32,7 +32,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Odds:
+class TokenProbability:
     id: int
     token: Piece
     rank: int | None  # from 1, in the raw distribution. None here and below: the model rules the token out
@@ -78,39 +78,41 @@ def _setting(stage: str, settings: Settings) -> str:
     return str(getattr(settings, stage, "")).removesuffix(".0")
 
 
-def stages_of(model: Model, raw: Distribution, funnel: Funnel, settings: Settings) -> tuple[Stage, ...]:
+def stages_of(model: Model, raw: Distribution, trace: StageTrace, settings: Settings) -> tuple[StageSummary, ...]:
     stages, before = [], raw.candidates
-    for name, left in funnel.stages.items():
+    for name, left in trace.stages.items():
         gone = np.flatnonzero(~np.isin(before.ids, left.ids))
         removed = before.keep(gone)
         best = tuple(as_piece(model.tokenizer.piece(n)) for n in removed.ids[removed.best(3)].tolist())
         held = sums.total(before.weights[gone]) / before.total
-        stages.append(Stage(name, _setting(name, settings), len(left), len(gone), held, best))
+        stages.append(StageSummary(name, _setting(name, settings), len(left), len(gone), held, best))
         before = left
     return tuple(stages)
 
 
-def odds_of(model: Model, raw: Distribution, funnel: Funnel, token: int) -> Odds:
-    return Odds(
+def token_probability(model: Model, raw: Distribution, trace: StageTrace, token: int) -> TokenProbability:
+    return TokenProbability(
         id=token,
         token=as_piece(model.tokenizer.piece(token)),
         rank=rank_among(raw.candidates, token),
         logit=finite(float(raw.scores[token])),
         logprob=finite(raw.logprob(token)),
         probability=math.exp(raw.logprob(token)),
-        after={name: _share(left, token) for name, left in funnel.stages.items()},
-        final_probability=funnel.chance(token)[0],
-        final_rank=rank_among(funnel.final, token),
+        after={name: _share(left, token) for name, left in trace.stages.items()},
+        final_probability=trace.chance(token)[0],
+        final_rank=rank_among(trace.final, token),
     )
 
 
-def leading(model: Model, raw: Distribution, funnel: Funnel, top: int, also: Sequence[int] = ()) -> tuple[Odds, ...]:
+def top_probabilities(
+    model: Model, raw: Distribution, trace: StageTrace, top: int, also: Sequence[int] = ()
+) -> tuple[TokenProbability, ...]:
     """The best tokens before the stages and the best after them, in the raw order."""
-    ids = {*raw.top(top), *funnel.final.ids[funnel.final.best(top)].tolist(), *also}
-    return tuple(odds_of(model, raw, funnel, n) for n in sorted(ids, key=lambda n: (-raw.scores[n], n)))
+    ids = {*raw.top(top), *trace.final.ids[trace.final.best(top)].tolist(), *also}
+    return tuple(token_probability(model, raw, trace, n) for n in sorted(ids, key=lambda n: (-raw.scores[n], n)))
 
 
-def stage_table(stages: Sequence[Stage], candidates: int) -> Table:
+def stage_table(stages: Sequence[StageSummary], candidates: int) -> Table:
     made = table("stage", ">kept", ">removed", ">which held", "best removed")
     made.add_row("model", f"{candidates:,}")
     for s in stages:
@@ -119,7 +121,7 @@ def stage_table(stages: Sequence[Stage], candidates: int) -> Table:
     return made
 
 
-def odds_table(rows: Sequence[Odds], candidates: int, stages: Sequence[Stage]) -> Table:
+def probability_table(rows: Sequence[TokenProbability], candidates: int, stages: Sequence[StageSummary]) -> Table:
     """A column for each stage. The bar is the last column's probability."""
     names = [stage.name for stage in stages]
     headings = [">temp" if name == "temperature" else f">{name}" for name in names]

@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tokenglass.api.model import Model, Order
+from tokenglass.api.model import Model
+from tokenglass.api.prepared import PreparedRequest
 from tokenglass.base.errors import ContextLengthError
 from tokenglass.prompt.assembly import assemble
 from tokenglass.prompt.budget import Budget, budget_for
 from tokenglass.prompt.fitting import Fitted, fit
 from tokenglass.prompt.history import Summary, Turn
-from tokenglass.prompt.summaries import instruction, opening_of, transcript
+from tokenglass.prompt.summaries import instruction, prefix_of, transcript
 from tokenglass.runs.record import Request, Run, hash_of_text
 
 MOST_SUMMARY_RUNS, REMEMBERED = 32, 256
@@ -22,9 +23,9 @@ SPARE = 8  # a stretch of text may take a few more tokens inside the instruction
 class Fitter:
     """Summaries are greedy, so a history that is sent again gets the same one. Recent ones are remembered."""
 
-    def __init__(self, model: Model, answer: Callable[[Order], Run] | None = None) -> None:
+    def __init__(self, model: Model, answer: Callable[[PreparedRequest], Run] | None = None) -> None:
         """`answer` runs the order for a summary."""
-        self._model, self._answer = model, answer or (lambda order: model.start(order).run)
+        self._model, self._answer = model, answer or (lambda prepared: model.start(prepared).run)
         self._written: OrderedDict[str, tuple[str, str]] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -39,7 +40,7 @@ class Fitter:
         policy: str,
         reserve: int | None = None,
         summary: Summary | None = None,
-    ) -> tuple[Order, Fitted]:
+    ) -> tuple[PreparedRequest, Fitted]:
         budget = self.budget(settings, reserve)
         blank = Request(template=request.template, variables=request.variables, date=request.date)
 
@@ -47,8 +48,8 @@ class Fitter:
             return self._summarise(blank, budget.context, earlier, turns, most)
 
         fitted = fit(request, self._model.tokenizer, budget, policy, summarise=summarise, summary=summary)
-        order = self._model.prepare(fitted.request, settings)
-        return replace(order, notices=(*order.notices, *fitted.notices)), fitted
+        prepared = self._model.prepare(fitted.request, settings)
+        return replace(prepared, notices=(*prepared.notices, *fitted.notices)), fitted
 
     def _summarise(
         self, blank: Request, context: int, earlier: Summary | None, turns: Sequence[Turn], most: int
@@ -69,19 +70,19 @@ class Fitter:
                     f"A window of {context:,} tokens is too small to summarise these turns in {MOST_SUMMARY_RUNS} "
                     "runs. Raise the context, or choose the overflow policy trim."
                 )
-            stretch = opening_of(unread, room, tokenizer)
+            stretch = prefix_of(unread, room, tokenizer)
             text, run = self._write(asking(stretch), {"temperature": 0, "max_tokens": most, "context": context})
             unread, runs = unread[len(stretch) :], (*runs, run)
         return Summary(text, turns[-1].number, runs)
 
     def _write(self, request: Request, settings: Mapping[str, Any]) -> tuple[str, str]:
         """A summary's text, and the id of its run."""
-        order = self._model.prepare(request, settings)
-        key = hash_of_text(f"{order.prompt.ids}{order.settings.max_tokens}")
+        prepared = self._model.prepare(request, settings)
+        key = hash_of_text(f"{prepared.prompt.ids}{prepared.settings.max_tokens}")
         with self._lock:
             known = self._written.get(key)
         if known is None:
-            run = self._answer(order)
+            run = self._answer(prepared)
             known = (run.reply.content if run.reply else run.text).strip(), run.id
         with self._lock:
             self._written[key] = known

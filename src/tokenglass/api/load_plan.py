@@ -19,7 +19,7 @@ from tokenglass.models.families import Family, identify
 from tokenglass.models.lora import check_adapter
 from tokenglass.models.names import gguf_naming
 from tokenglass.models.ngram_file import is_ngram
-from tokenglass.models.weight_map import Key, Plan, parameter_count, plan
+from tokenglass.models.weight_map import Key, WeightMap, map_weights, parameter_count
 from tokenglass.models.weights import QUANTISATIONS, kinds_in_memory, require_memory
 from tokenglass.runs.record import Identity, Numerics, hash_of_text
 from tokenglass.sampling.settings import checked
@@ -44,12 +44,12 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class LoadPlan:
     checkpoint: AnyCheckpoint
     adapter: Checkpoint | None
     family: Family
     architecture: Architecture
-    plan: Plan
+    weight_map: WeightMap
     kinds: dict[Key, str]
     numerics: Numerics
     stated: dict[str, Any]  # the model's own settings
@@ -59,7 +59,7 @@ class Blueprint:
         return PageShape(a.layers, a.key_heads, a.head_size, slots, self.numerics.cache)
 
     def identity(self, threads: int) -> Identity:
-        identity = identity_of(self.checkpoint, self.plan.tensors, threads)
+        identity = identity_of(self.checkpoint, self.weight_map.tensors, threads)
         if not (lora := self.adapter):
             return identity
         scaling = float(lora.adapter_config["lora_alpha"]), bool(lora.adapter_config.get("use_rslora"))
@@ -79,7 +79,7 @@ def identity_of(checkpoint: AnyCheckpoint, tensors: Collection[Tensor], threads:
     )
 
 
-def own_settings(checkpoint: AnyCheckpoint) -> dict[str, Any]:
+def default_settings(checkpoint: AnyCheckpoint) -> dict[str, Any]:
     try:
         return checked(stated_settings(checkpoint.generation_config))
     except InputError as error:
@@ -96,7 +96,7 @@ def _architecture(config: dict[str, Any], rotary: str | None, context: int | Non
     return family, architecture
 
 
-def draw_up(checkpoint: AnyCheckpoint, variant: Variant, context: int | None = None) -> Blueprint:
+def plan_load(checkpoint: AnyCheckpoint, variant: Variant, context: int | None = None) -> LoadPlan:
     """Small files come before large ones, so that whatever can be refused is refused before weights are downloaded."""
     if is_ngram(checkpoint):
         raise ModelError(f"{checkpoint.name} is a count model, which has no layers or weights. Give a transformer.")
@@ -107,12 +107,12 @@ def draw_up(checkpoint: AnyCheckpoint, variant: Variant, context: int | None = N
     naming = gguf_naming(checkpoint.config["model_type"]) if isinstance(checkpoint, GgufCheckpoint) else family.naming
     if checkpoint.source.revision and isinstance(checkpoint, Checkpoint):
         require_memory(int(LEAST_BYTES[variant.quantize] * parameter_count(naming, architecture)))
-    stated = own_settings(checkpoint)
+    stated = default_settings(checkpoint)
     if isinstance(checkpoint, Checkpoint):
         _ = checkpoint.language
-    found = plan(naming, architecture, checkpoint.tensors)
+    found = map_weights(naming, architecture, checkpoint.tensors)
     kinds = kinds_in_memory(found, variant.quantize)
     quantization = variant.quantize or "+".join(sorted(BLOCKS.keys() & set(kinds.values()))) or None
     cache = variant.cache_type or ("float16" if quantization else "float32")
     numerics = Numerics(quantization=quantization, cache=cache, rotary=architecture.rotary_factors)
-    return Blueprint(checkpoint, adapter, family, architecture, found, kinds, numerics, stated)
+    return LoadPlan(checkpoint, adapter, family, architecture, found, kinds, numerics, stated)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from tokenglass.api.load_plan import Blueprint, Variant, draw_up, identity_of, own_settings
+from tokenglass.api.load_plan import LoadPlan, Variant, default_settings, identity_of, plan_load
 from tokenglass.api.model import Model
 from tokenglass.api.names import model_name, table_path
 from tokenglass.base.errors import InputError, ModelError
@@ -89,7 +89,7 @@ def load(
             _require_plain(variant, "A count model")
             model = _load_ngram(checkpoint, tuning, asked)
         else:
-            model = _load_transformer(draw_up(checkpoint, variant, context), tuning, asked)
+            model = _load_transformer(plan_load(checkpoint, variant, context), tuning, asked)
     except MemoryError:
         raise ModelError(f"{name} does not fit in memory. Use a smaller model, or free some memory.") from None
     if record:
@@ -109,7 +109,7 @@ def _load_ngram(checkpoint: AnyCheckpoint, tuning: Tuning, asked: dict[str, int]
     network = Ngram(config, levels, capacity=tuning.chunk_size, slots=tuning.page_size)
     identity = identity_of(checkpoint, checkpoint.tensors.values(), tuning.threads)
     own = {"context": config.context, "end_ids": [n for n in checkpoint.end_ids if n >= 0]}
-    defaults = {"model": own, "generation_config": own_settings(checkpoint), "load": asked}
+    defaults = {"model": own, "generation_config": default_settings(checkpoint), "load": asked}
     return Model(tuning.engine(network), checkpoint.language, identity, Numerics(), defaults, _unapplied(checkpoint))
 
 
@@ -132,17 +132,15 @@ def _load_table(path: Path, tuning: Tuning, asked: dict[str, int]) -> Model:
     return Model(tuning.engine(network), language, identity, Numerics(), {"model": own, "load": asked})
 
 
-def _load_transformer(blueprint: Blueprint, tuning: Tuning, asked: dict[str, int]) -> Model:
-    checkpoint, architecture, threads = blueprint.checkpoint, blueprint.architecture, tuning.threads
+def _load_transformer(plan: LoadPlan, tuning: Tuning, asked: dict[str, int]) -> Model:
+    checkpoint, architecture, threads = plan.checkpoint, plan.architecture, tuning.threads
     changes = {}
-    if lora := blueprint.adapter:
-        changes = load_adapter(
-            lora.adapter_config, lora.adapter_tensors, blueprint.family.naming, architecture, threads
-        )
-    weights, shape = load_weights(blueprint.plan, blueprint.kinds, threads), blueprint.page_shape(tuning.page_size)
+    if lora := plan.adapter:
+        changes = load_adapter(lora.adapter_config, lora.adapter_tensors, plan.family.naming, architecture, threads)
+    weights, shape = load_weights(plan.weight_map, plan.kinds, threads), plan.page_shape(tuning.page_size)
     network = Transformer(architecture, weights, changes, shape, capacity=tuning.chunk_size, threads=threads)
     own = {"context": architecture.context, "end_ids": [n for n in checkpoint.end_ids if n >= 0]}
-    notices = [*blueprint.plan.notices, *_unapplied(checkpoint)]
-    defaults = {"model": own, "generation_config": blueprint.stated, "load": asked}
-    engine, identity = tuning.engine(network), blueprint.identity(threads)
-    return Model(engine, checkpoint.language, identity, blueprint.numerics, defaults, notices)
+    notices = [*plan.weight_map.notices, *_unapplied(checkpoint)]
+    defaults = {"model": own, "generation_config": plan.stated, "load": asked}
+    engine, identity = tuning.engine(network), plan.identity(threads)
+    return Model(engine, checkpoint.language, identity, plan.numerics, defaults, notices)

@@ -8,8 +8,7 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from tokenglass.api.prepared import Order as Order
-from tokenglass.api.prepared import grammar_for
+from tokenglass.api.prepared import PreparedRequest, grammar_for
 from tokenglass.api.requests import Messages, Schema, chat_request, raw_request
 from tokenglass.api.stream import Stream
 from tokenglass.base.errors import ContextLengthError, InputError, TokenglassError
@@ -17,13 +16,13 @@ from tokenglass.base.notices import announce
 from tokenglass.checkpoints.folder import Language
 from tokenglass.engine.generation import Generation
 from tokenglass.engine.loop import Engine
-from tokenglass.engine.task import Reading
+from tokenglass.engine.task import ReadTask
 from tokenglass.models.network import Logits
 from tokenglass.prompt.assembly import assemble
 from tokenglass.prompt.overlong import refuse_overlong
 from tokenglass.prompt.replies import reply_of
 from tokenglass.runs.record import Document, Identity, Numerics, Request, Reuse, Run, Timing, Usage, Withheld, digest_of
-from tokenglass.sampling.sampler import Funnel
+from tokenglass.sampling.sampler import StageTrace
 from tokenglass.sampling.settings import Settings, resolve
 
 MOST_REMEMBERED = 1000  # notices; some quote the request, and a server meets ever new ones
@@ -124,7 +123,7 @@ class Model:
         self._check_prompt(ids, self.context)
         if not isinstance(start, Integral) or not 0 <= start < len(ids):
             raise InputError(f"start cannot be {start}. Give a position from 0 to {len(ids) - 1}.")
-        task = Reading(ids, start, reader)
+        task = ReadTask(ids, start, reader)
         try:
             self.engine.submit(task)
             self.engine.advance(task)
@@ -146,7 +145,7 @@ class Model:
         self._check_ids(settings.stop_ids, "stop_ids")
         return settings, sources
 
-    def prepare(self, request: Request, given: Mapping[str, Any], *, quiet: bool = False) -> Order:
+    def prepare(self, request: Request, given: Mapping[str, Any], *, quiet: bool = False) -> PreparedRequest:
         """`quiet` keeps notices to the record."""
         settings, sources = self.resolve(given)
         self._check_ids(request.ids or (), "the prompt")
@@ -161,17 +160,17 @@ class Model:
             if notice not in self._announced:  # once is enough on the terminal; each record keeps its own
                 self._announced.add(notice)
                 announce(notice)
-        return Order(request, assembled.prompt, settings, sources, notices, assembled.expected, grammar)
+        return PreparedRequest(request, assembled.prompt, settings, sources, notices, assembled.expected, grammar)
 
     def start(
         self,
-        order: Order,
+        order: PreparedRequest,
         *,
         choice: int = 0,
         parent: str | None = None,
         forced: Mapping[int, int] | None = None,
         draft: Sequence[int] = (),
-        on_funnel: Callable[[Funnel], object] | None = None,
+        on_funnel: Callable[[StageTrace], object] | None = None,
     ) -> Stream:
         """Hand an order to the engine. `Generation` explains `forced`, `draft` and `on_funnel`."""
         self._check_ids([*(forced or {}).values(), *draft], "the tokens given")
@@ -186,7 +185,7 @@ class Model:
             forced=forced,
             draft=draft,
             mask=order.mask(),
-            on_funnel=on_funnel,
+            on_trace=on_funnel,
         )
 
         def record() -> Run:

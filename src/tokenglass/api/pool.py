@@ -10,7 +10,7 @@ from tokenglass.display.phrases import listed
 from tokenglass.runs.record import Identity, Numerics, Run
 
 
-class Shelf:
+class ModelPool:
     def __init__(
         self, runs: Sequence[Run], own: Sequence[bool], given: Sequence["ModelRef"], threads: int | None
     ) -> None:

@@ -7,7 +7,7 @@ from tokenglass.prompt.assembly import Assembled
 from tokenglass.prompt.messages import called_name
 from tokenglass.prompt.tools import name_of, offered
 from tokenglass.runs.record import Prompt, Request, hash_of_text
-from tokenglass.sampling.grammar import Function, Rules
+from tokenglass.sampling.grammar import CallableTool, Rules
 from tokenglass.sampling.mask import Grammar, Mask, compile_rules
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.calls import END_THINK, HERMES, THINK
@@ -18,7 +18,7 @@ NO_ARGUMENTS = {"properties": {}, "additionalProperties": False}
 
 
 @dataclass(frozen=True)
-class Order:
+class PreparedRequest:
     request: Request
     prompt: Prompt
     settings: Settings
@@ -43,7 +43,7 @@ def grammar_for(request: Request, assembled: Assembled, tokenizer: Tokenizer, wi
         if named in (None, name_of(tool)):
             parameters, held = tool["function"].get("parameters"), tool["function"].get("strict") is not False
             schema = (NO_ARGUMENTS if parameters is None else parameters) | {"type": "object"}
-            functions.append(Function(name_of(tool), schema if held else None))
+            functions.append(CallableTool(name_of(tool), schema if held else None))
     required, many = bool(named) or request.tool_choice == "required", request.parallel_tool_calls and not named
     if request.schema is None and not required and all(many and f.schema is None for f in functions):
         return None

@@ -9,15 +9,16 @@ from tokenglass.runs.record import Request, Run
 from tokenglass.sampling.settings import Settings
 
 if TYPE_CHECKING:
-    from tokenglass.api.model import Model, Order
+    from tokenglass.api.model import Model
+    from tokenglass.api.prepared import PreparedRequest
 
 
-def order_for(
+def prepare_again(
     model: "Model", request: Request, settings: Settings, sources: Mapping[str, str], *, quiet: bool = False
-) -> "Order":
+) -> "PreparedRequest":
     """The request is assembled afresh and the settings are checked. None of the model's defaults gets in."""
-    order = model.prepare(request, asdict(settings), quiet=quiet)
-    return replace(order, settings=settings, setting_sources=dict(sources))
+    prepared = model.prepare(request, asdict(settings), quiet=quiet)
+    return replace(prepared, settings=settings, setting_sources=dict(sources))
 
 
 def unrecorded(model: "Model") -> "Model":

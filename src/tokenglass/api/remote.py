@@ -14,7 +14,7 @@ from tokenglass.api.requests import Messages, chat_request, raw_request
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.notices import announce
 from tokenglass.remote import outgoing, refusals
-from tokenglass.remote.call import Call
+from tokenglass.remote.call import EndpointCall
 from tokenglass.remote.endpoint import Endpoint, endpoint_at
 from tokenglass.remote.incoming import settings_in
 from tokenglass.remote.observing import Sent, request_hash, told
@@ -120,7 +120,7 @@ class RemoteModel:
             return RemoteStream(run.id, (text for text in [run.text] if text), lambda: self._ended(run))
         allowed = tuple(c for c in refusals.CONCESSIONS if not (c is refusals.LOGPROBS and "top_logprobs" in given))
         sent = Sent(endpoint.name, route, mark, body, endpoint.keys, notices=order.notices)
-        call, run_id = Call(endpoint, sent, allowed, self._conceded), secrets.token_hex(6)
+        call, run_id = EndpointCall(endpoint, sent, allowed, self._conceded), secrets.token_hex(6)
         pieces = call.pieces(self._connected())
         return RemoteStream(run_id, pieces, lambda: self._ended(call.record(order.request, run_id, choice)))
 

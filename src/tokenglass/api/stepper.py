@@ -1,17 +1,18 @@
 """A live generation, held before each step so that the step can be seen and its token chosen."""
 
-from tokenglass.api.model import Model, Order
+from tokenglass.api.model import Model
+from tokenglass.api.prepared import PreparedRequest
 from tokenglass.engine.sequence import Tape
-from tokenglass.inspect.step import StepView, lay_open
+from tokenglass.inspect.step import StepView, explain_step
 
 
 class Walk:
     """The engine writes the run as ever. A tape beside it shows each step before the engine takes it."""
 
-    def __init__(self, model: Model, order: Order, top: int) -> None:
-        self._model, self._order, self._top = model, order, top
-        self._tape = Tape(model.engine).skim(order.prompt.ids[:-1])
-        self.stream = model.start(order)
+    def __init__(self, model: Model, prepared: PreparedRequest, top: int) -> None:
+        self._model, self._prepared_request, self._top = model, prepared, top
+        self._tape = Tape(model.engine).skim(prepared.prompt.ids[:-1])
+        self.stream = model.start(prepared)
         self._generation = self.stream._generation
 
     def peek(self) -> StepView | None:
@@ -19,9 +20,9 @@ class Walk:
         if self._generation.stop_reason:
             return None
         steps = self._generation.steps
-        (logits,) = self._tape.read([steps[-1].id if steps else self._order.prompt.ids[-1]])
-        settings, mask = self._order.settings, self._generation.mask
-        return lay_open(self._model, logits, settings, self._tape.ids, len(steps), top=self._top, mask=mask)
+        (logits,) = self._tape.read([steps[-1].id if steps else self._prepared_request.prompt.ids[-1]])
+        settings, mask = self._prepared_request.settings, self._generation.mask
+        return explain_step(self._model, logits, settings, self._tape.ids, len(steps), top=self._top, mask=mask)
 
     def take(self, forced: int | None = None) -> None:
         generation, number = self._generation, len(self._generation.steps)

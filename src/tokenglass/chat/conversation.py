@@ -5,18 +5,25 @@ from dataclasses import replace
 from typing import Any, Self
 
 from tokenglass.api.fitting import Fitter
-from tokenglass.api.model import Model, Order
+from tokenglass.api.model import Model
+from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.requests import chat_request
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
-from tokenglass.chat import saved as shelf
-from tokenglass.chat.conversation_file import Logbook, now
+from tokenglass.chat.conversation_file import ConversationFile, now
 from tokenglass.chat.meter import Meter
 from tokenglass.chat.notes import Notes
 from tokenglass.chat.resuming import Source, loading_of, model_of, open_sources, sources_of
-from tokenglass.chat.saved import Saved, SavedTurn
+from tokenglass.chat.saved import (
+    SavedConversation,
+    SavedTurn,
+    find_conversation,
+    read_conversation,
+    require_free,
+    stamp_of,
+)
 from tokenglass.chat.toolbox import Approve, Toolbox
-from tokenglass.chat.turn import Event, Turning
+from tokenglass.chat.turn import Event, TurnRunner
 from tokenglass.prompt.budget import policy_named
 from tokenglass.prompt.history import Summary
 from tokenglass.prompt.messages import Message, json_copy
@@ -53,13 +60,13 @@ class Conversation:
         if not isinstance(notes, bool | Notes):
             raise InputError("notes must be True, False or a tokenglass.Notes. To save a note, use Notes().add(text).")
         if name is not None:
-            shelf.require_free(name)
+            require_free(name)
         self.model, self.approve = model, approve
         self.notes = notes if isinstance(notes, Notes) else Notes() if notes else None
         self.toolbox = tools if isinstance(tools, Toolbox) else Toolbox(tools) if tools else None
         self.runs: tuple[Run, ...] = ()  # those of the latest turn, if it was answered in this process
         self._fitter = Fitter(model, self._write_summary)
-        blank = Saved(
+        blank = SavedConversation(
             name=name or "",
             created=now(),
             updated=now(),
@@ -70,14 +77,14 @@ class Conversation:
             notes=bool(self.notes),
             tools=tuple(map(name_of, self.toolbox.schemas)) if self.toolbox else (),
         )
-        self._book = Logbook(blank)
+        self._file = ConversationFile(blank)
         self.change(system=system, documents=documents, overflow=overflow, reserve=reserve, **settings)
 
     @classmethod
     def resume(cls, name: str, model: Model | None = None, **changes: Any) -> Self:
         """Go on with a saved conversation, or with `last`. Tools are code, so they must be given again."""
-        stamp = shelf.stamp_of(name := shelf.find_conversation(name).stem)
-        saved = shelf.read_conversation(name)
+        stamp = stamp_of(name := find_conversation(name).stem)
+        saved = read_conversation(name)
         if "name" in changes:
             raise InputError("A resumed conversation keeps its name. To rename it, use save(name).")
         before: dict[str, Any] = {
@@ -96,16 +103,16 @@ class Conversation:
                 f"{name} had the tools {', '.join(missing)}. They were not given again, so it goes on without them."
             )
         kept = ("name", "created", "updated", "turns", "other_runs", "withheld_notes")
-        self._book = Logbook(replace(self.saved, **{key: getattr(saved, key) for key in kept}), stamp)
+        self._file = ConversationFile(replace(self.saved, **{key: getattr(saved, key) for key in kept}), stamp)
         return self
 
     def __repr__(self) -> str:
         return f"<Conversation {self.name or '(not saved)'}, {len(self.saved.turns)} turns, {self.meter}>"
 
     @property
-    def saved(self) -> Saved:
+    def saved(self) -> SavedConversation:
         """All that its file holds, or would hold."""
-        return self._book.saved
+        return self._file.saved
 
     @property
     def name(self) -> str | None:
@@ -151,7 +158,7 @@ class Conversation:
         if turns and last.summary and last.summary.edited and last.summary.turns <= len(turns):
             turns = (*turns[:-1], replace(turns[-1], summary=last.summary))
         self.runs = ()
-        self._book.update(turns=turns, other_runs=(*self.saved.other_runs, *last.runs))
+        self._file.update(turns=turns, other_runs=(*self.saved.other_runs, *last.runs))
         return str(last.messages[0]["content"])
 
     def edit_summary(self, text: str) -> None:
@@ -162,14 +169,14 @@ class Conversation:
         if not isinstance(text, str) or not text.strip():
             raise InputError("A summary cannot be empty. Give some text.")
         edited = replace(self.summary, text=json_copy(text, "The summary"), edited=True)
-        self._book.update(turns=(*self.saved.turns[:-1], replace(self.saved.turns[-1], summary=edited)))
+        self._file.update(turns=(*self.saved.turns[:-1], replace(self.saved.turns[-1], summary=edited)))
 
     def withhold(self, note: int, withheld: bool = True) -> None:
         """Keep a note out of this conversation, or with False let it in again."""
         if self.notes is None:
             raise InputError("This conversation looks up no notes, so there is none to withhold.")
         others = set(self.saved.withheld_notes) - {self.notes.get(whole("note", note, 1, 2**63 - 1)).id}
-        self._book.update(withheld_notes=tuple(sorted(others | {note} if withheld else others)))
+        self._file.update(withheld_notes=tuple(sorted(others | {note} if withheld else others)))
 
     def change(self, /, **changes: Any) -> None:
         """From now on use another `system`, `documents`, `overflow`, `reserve` or setting. None unsets one."""
@@ -183,11 +190,11 @@ class Conversation:
         chat_request(self.model.language, "?", saved.system, saved.attached, saved.template_variables)  # to check them
         if has_documents:
             self._documents = documents
-        self._book.update(**given, settings=saved.settings, context=context)
+        self._file.update(**given, settings=saved.settings, context=context)
 
     def save(self, name: str) -> None:
         """Save it under this name from now on. One that was saved before is renamed."""
-        self._book.rename(name)
+        self._file.rename(name)
 
     def _last_turn(self, verb: str) -> SavedTurn:
         if not self.saved.turns:
@@ -199,10 +206,10 @@ class Conversation:
             pass
         return self.runs[-1]
 
-    def _write_summary(self, order: Order) -> Run:
+    def _write_summary(self, prepared: PreparedRequest) -> Run:
         announce("Summarising the oldest turns.")
-        stream = self.model.start(order)
-        self._book.update(other_runs=(*self.saved.other_runs, stream.id))
+        stream = self.model.start(prepared)
+        self._file.update(other_runs=(*self.saved.other_runs, stream.id))
         return stream.run
 
     def _request(self, earlier: Sequence[SavedTurn], text: str, schema: Any, settings: Mapping[str, Any]) -> Request:
@@ -224,7 +231,7 @@ class Conversation:
         saved, started, settings = self.saved, now(), self.saved.settings | checked(settings)
         request, replaced = self._request(earlier, text, schema, settings), saved.turns[len(earlier) :]
         summary = saved.summary if saved.summary and saved.summary.turns <= len(earlier) else None
-        turn = Turning(
+        turn = TurnRunner(
             self.model,
             self._fitter,
             request,
@@ -243,6 +250,6 @@ class Conversation:
                 usage, self.runs = tuple(run.usage for run in turn.runs), tuple(turn.runs)
                 new = SavedTurn(turn.whole_messages(), ids, usage, started, turn.dropped, turn.summary, choice)
                 others = (*self.saved.other_runs, *(run for old in replaced for run in old.runs))
-                self._book.update(turns=(*earlier, new), other_runs=others)
+                self._file.update(turns=(*earlier, new), other_runs=others)
             elif ids:
-                self._book.update(other_runs=(*self.saved.other_runs, *ids))
+                self._file.update(other_runs=(*self.saved.other_runs, *ids))

@@ -6,8 +6,15 @@ from typing import Any
 
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
-from tokenglass.chat import saved as shelf
-from tokenglass.chat.saved import Saved
+from tokenglass.chat.saved import (
+    SavedConversation,
+    conversations_folder,
+    delete_conversation,
+    fresh_name,
+    require_free,
+    stamp_of,
+    write_conversation,
+)
 
 
 def now() -> str:
@@ -15,15 +22,15 @@ def now() -> str:
 
 
 def _not_saved(error: OSError) -> str:
-    folder = shelf.conversations_folder()
+    folder = conversations_folder()
     return f"The conversation was not saved: {error.strerror}. Check the space and permissions of {folder}."
 
 
 @dataclass
-class Logbook:
+class ConversationFile:
     """A conversation with an empty name lives in memory alone."""
 
-    saved: Saved
+    saved: SavedConversation
     stamp: tuple[int, int] | None = None  # of the file, when it was last read or written here
 
     def update(self, **changes: Any) -> None:
@@ -31,23 +38,23 @@ class Logbook:
         self.saved = replace(self.saved, **changes, updated=now())
         if not (name := self.saved.name) or not (self.saved.turns or self.stamp):
             return
-        if shelf.stamp_of(name) != self.stamp:
-            self.saved = replace(self.saved, name=shelf.fresh_name())
+        if stamp_of(name) != self.stamp:
+            self.saved = replace(self.saved, name=fresh_name())
             announce(f"{name} was changed or deleted by another program, so this one goes on as {self.saved.name}.")
         try:
-            shelf.write_conversation(self.saved)
+            write_conversation(self.saved)
         except OSError as error:
             announce(_not_saved(error))
-        self.stamp = shelf.stamp_of(self.saved.name)
+        self.stamp = stamp_of(self.saved.name)
 
     def rename(self, name: str) -> None:
         if (old := self.saved.name) and old == name:
             return
-        shelf.require_free(name)
+        require_free(name)
         try:
-            shelf.write_conversation(renamed := replace(self.saved, name=name))
+            write_conversation(renamed := replace(self.saved, name=name))
         except OSError as error:
             raise InputError(_not_saved(error)) from None
-        if old and self.stamp is not None and self.stamp == shelf.stamp_of(old):
-            shelf.delete_conversation(old)
-        self.saved, self.stamp = renamed, shelf.stamp_of(name)
+        if old and self.stamp is not None and self.stamp == stamp_of(old):
+            delete_conversation(old)
+        self.saved, self.stamp = renamed, stamp_of(name)

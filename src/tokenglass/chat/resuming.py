@@ -9,7 +9,7 @@ from tokenglass.api.loading import load
 from tokenglass.api.model import Model
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
-from tokenglass.chat.saved import Saved
+from tokenglass.chat.saved import SavedConversation
 from tokenglass.models.weights import QUANTISATIONS
 from tokenglass.prompt.retrieval.documents import read_documents
 from tokenglass.runs.record import Document
@@ -30,7 +30,7 @@ def loading_of(model: Model) -> dict[str, str]:
     return {name: value for name, value in given.items() if value}
 
 
-def model_of(saved: Saved, **changes: Any) -> Model:
+def model_of(saved: SavedConversation, **changes: Any) -> Model:
     """`changes` are arguments of `load`; those that are None stay as they were saved."""
     known = ("revision", "quantize", "cache_type", "rotary", "adapter")
     options: dict[str, Any] = {name: value for name, value in saved.loading.items() if name in known}
@@ -38,7 +38,7 @@ def model_of(saved: Saved, **changes: Any) -> Model:
     return load(saved.model, **options)
 
 
-def sources_of(saved: Saved) -> list[Source]:
+def sources_of(saved: SavedConversation) -> list[Source]:
     gone = [path for path in saved.documents if not Path(path).exists()]
     for path in gone:
         announce(f"The document {path} is gone, so the conversation goes on without it.")

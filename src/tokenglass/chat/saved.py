@@ -37,7 +37,7 @@ class SavedTurn:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Saved:
+class SavedConversation:
     format: int = FORMAT
     name: str
     created: str
@@ -105,12 +105,12 @@ def stamp_of(name: str) -> tuple[int, int] | None:
     return status.st_mtime_ns, status.st_size
 
 
-def to_data(saved: Saved) -> dict[str, Any]:
+def to_data(saved: SavedConversation) -> dict[str, Any]:
     data: dict[str, Any] = msgspec.to_builtins(saved, str_keys=True)
     return data
 
 
-def write_conversation(saved: Saved) -> None:
+def write_conversation(saved: SavedConversation) -> None:
     """A process that is killed meanwhile leaves the file as it was."""
     path = path_of(saved.name)
     path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -118,14 +118,14 @@ def write_conversation(saved: Saved) -> None:
     write_whole(path, msgspec.json.format(msgspec.json.encode(to_data(saved)), indent=1) + b"\n", durable=True)
 
 
-def _read(path: Path) -> Saved:
+def _read(path: Path) -> SavedConversation:
     data = read_json(path)
     if type(version := data.get("format")) is not int or "turns" not in data:
         raise InputError(f"{path} is not a saved conversation. Give a name from `tokenglass chat --list`.")
     if version != FORMAT:
         raise InputError(f"{path} has format {version}, and this release reads {FORMAT}. Upgrade tokenglass.")
     try:
-        saved = msgspec.convert(data, Saved)
+        saved = msgspec.convert(data, SavedConversation)
         msgspec.json.encode(saved)
         policy_named(saved.policy)
         checked(saved.settings)
@@ -150,19 +150,19 @@ def find_conversation(name: str) -> Path:
     return path
 
 
-def _read_own(path: Path) -> Saved:
+def _read_own(path: Path) -> SavedConversation:
     """A file that was copied or renamed goes by its new name."""
     return replace(_read(path), name=path.stem)
 
 
-def read_conversation(ref: str | os.PathLike[str]) -> Saved:
+def read_conversation(ref: str | os.PathLike[str]) -> SavedConversation:
     """By name, `last`, or the path of a file. Nothing that it names is opened."""
     if isinstance(ref, os.PathLike) or (isinstance(ref, str) and ref.lower().endswith(".json")):
         return _read(Path(ref))
     return _read_own(find_conversation(ref))
 
 
-def list_conversations() -> list[Saved]:
+def list_conversations() -> list[SavedConversation]:
     """Newest first. A file that cannot be read is announced and passed over."""
     found = []
     for path in conversations_folder().glob("[!.]*.json"):

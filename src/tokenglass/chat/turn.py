@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tokenglass.api.fitting import Fitter
-from tokenglass.api.model import Model, Order
+from tokenglass.api.model import Model
+from tokenglass.api.prepared import PreparedRequest
 from tokenglass.base.notices import announce
 from tokenglass.chat.toolbox import Approve, Toolbox
 from tokenglass.prompt.fitting import pinned_prompt
@@ -26,7 +27,7 @@ class Event:
 
 
 @dataclass
-class Turning:
+class TurnRunner:
     """A turn under way. However it ends, `messages` never holds a call without its result."""
 
     model: Model
@@ -47,10 +48,10 @@ class Turning:
         while True:
             request = replace(self._so_far(), tool_choice=calls.tool_choice) if calls else self._so_far()
             before = self.summary
-            order = self._fitted(request)
+            prepared = self._fitted(request)
             if self.summary and self.summary != before:
                 yield Event("summary", self.summary.text)
-            yield from self._written(order)
+            yield from self._written(prepared)
             run = self.runs[-1]
             yield Event("run", run=run)
             for call in run.reply.tool_calls if run.reply else ():
@@ -68,16 +69,16 @@ class Turning:
     def _so_far(self) -> Request:
         return replace(self.request, messages=(*(self.request.messages or ()), *self.messages))
 
-    def _fitted(self, request: Request) -> Order:
-        order, fitted = self.fitter.prepare(request, self.settings, self.policy, self.reserve, self.summary)
+    def _fitted(self, request: Request) -> PreparedRequest:
+        prepared, fitted = self.fitter.prepare(request, self.settings, self.policy, self.reserve, self.summary)
         for notice in fitted.notices if fitted.dropped != self.dropped or len(fitted.notices) > 1 else ():
             announce(notice)
         self.dropped, self.summary = fitted.dropped, fitted.summary or self.summary
-        return order
+        return prepared
 
-    def _written(self, order: Order) -> Iterator[Event]:
+    def _written(self, prepared: PreparedRequest) -> Iterator[Event]:
         """The answer joins the messages without its calls, until they have results."""
-        stream, reader = self.model.start(order, choice=self.choice), order.reader(self.choice)
+        stream, reader = self.model.start(prepared, choice=self.choice), prepared.reader(self.choice)
         try:
             for piece in stream:
                 yield from _shown(reader.push(piece))

@@ -44,12 +44,12 @@ def open_page(
 ) -> None:
     """The model is loaded once the page needs it. A run from a file is held in memory, and not imported."""
     from tokenglass.api.recorded_model import load_for, model_for
-    from tokenglass.inspector.state import Desk
+    from tokenglass.inspector.state import InspectorState
     from tokenglass.runs.trust import is_foreign
     from tokenglass.server.app import create_app
     from tokenglass.server.running import listen, serve
 
-    runs, desk = [open_run(ref) for ref in refs], Desk(None, Store(), threads=threads)
+    runs, inspector = [open_run(ref) for ref in refs], InspectorState(None, Store(), threads=threads)
     view = f"why/{runs[0].id}/{runs[1].id}" if runs[1:] else f"runs/{runs[0].id}"
     if step is not None or layer is not None:
         view += f"/steps/{validate.place('step', step or 0, len(runs[0].steps))}"
@@ -57,14 +57,14 @@ def open_page(
     if len({run.id for run in runs}) < len(runs) and runs[0] != runs[1]:
         raise InputError(f"Two different runs have the id {runs[0].id}. Compare them with `tokenglass why`.")
     for run in runs:
-        if not desk.is_stored(run):
-            desk.hold(run)
+        if not inspector.is_stored(run):
+            inspector.hold(run)
     with listen("127.0.0.1", port) as listener:
         if model is not None:
             load = load_for if runs[1:] else model_for  # of two runs, it need be the model of one alone
-            desk.add(load(runs[0], model, threads=threads, trusted=not is_foreign(runs[0])))
-        app = create_app(None, store=desk.store)
-        app.state.desk = desk
+            inspector.add(load(runs[0], model, threads=threads, trusted=not is_foreign(runs[0])))
+        app = create_app(None, store=inspector.store)
+        app.state.inspector = inspector
 
         def ready(url: str) -> None:
             print(link := f"{url}/#/{view}", flush=True)

@@ -65,12 +65,12 @@ def run(
         request = raw_request(text, documents, schema=held)
     else:
         request = chat_request(loaded.language, text, system, documents, schema=held)
-    order = loaded.prepare(fit_documents(loaded, request, settings), settings)
+    prepared = loaded.prepare(fit_documents(loaded, request, settings), settings)
     if step:
         from tokenglass.cli.stepper import walk
 
-        result = walk(loaded, order)
+        result = walk(loaded, prepared)
         deliver(result, not no_record, as_json)
     else:
-        result = follow(loaded.start(order), not no_record, as_json)
+        result = follow(loaded.start(prepared), not no_record, as_json)
     conclude(result)

@@ -123,7 +123,7 @@ def serve(
         if upstream is None:
             model = choice.load(context=context, **_caches(cache_limit, prefix_cache))
             application, served = create_app(model, chosen), name or model.identity.name
-            if (held := application.state.clerk.context) < model.context:
+            if (held := application.state.served.context) < model.context:
                 tell(f"The cache's limit holds {held:,} tokens, so that is the context. Raise it with --cache-limit.")
         else:
             from tokenglass.remote.endpoint import endpoint_at

@@ -8,7 +8,8 @@ from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.cli.terminal import tell
 
 if TYPE_CHECKING:
-    from tokenglass.api.model import Model, Order
+    from tokenglass.api.model import Model
+    from tokenglass.api.prepared import PreparedRequest
     from tokenglass.inspect.step import StepView
     from tokenglass.runs.record import Run
 
@@ -50,13 +51,13 @@ def _ask(model: "Model", view: "StepView") -> int | str:
             tell(str(error))
 
 
-def walk(model: "Model", order: "Order") -> "Run":
+def walk(model: "Model", prepared: "PreparedRequest") -> "Run":
     """However the walk ends, its record comes back. A token other than the drawn one is recorded as forced."""
     from tokenglass.api.stepper import Walk
     from tokenglass.api.stream import RunFailed
     from tokenglass.display.report import console
 
-    screen, walking = console(stderr=True), Walk(model, order, TOP)
+    screen, walking = console(stderr=True), Walk(model, prepared, TOP)
     with suppress(KeyboardInterrupt, RunFailed):
         with suppress(TokenglassError):  # broken logits: the run meets them too, and records the error
             while view := walking.peek():

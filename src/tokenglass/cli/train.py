@@ -177,7 +177,7 @@ def transformer(
         result = train_transformer(
             **given,
             lines=lines or None,
-            explain=(lambda lesson: write_report(lesson, False)) if at_once else explain,
+            explain=(lambda report: write_report(report, False)) if at_once else explain,
             progress=show,
         )
     write_report(result, as_json)

@@ -18,7 +18,7 @@ from tokenglass.base.addresses import is_loopback
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.notices import announce
 from tokenglass.cluster.connection import LOCAL, cluster, local_cpus, shared_options, threads_each
-from tokenglass.evals.jobs import Description, Local
+from tokenglass.evals.jobs import LocalRunner, ModelSummary
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
 from tokenglass.runs.store.listing import Entry
@@ -31,12 +31,12 @@ NAME = "tokenglass"
 UNASSIGNED_PORTS = range(20_000, 32_768)  # above those of Ray's workers, and below those that systems hand out
 
 
-class Keeper:
+class StoreActor:
     """The one process that opens the store. It lives on the machine where the deployment was started."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._model: Description | None = None
+        self._model: ModelSummary | None = None
         self._fault: str | None = None
 
     def fault(self, heard: str | None = None) -> str | None:
@@ -50,20 +50,20 @@ class Keeper:
         except TokenglassError as error:
             return error
 
-    def agrees(self, model: Description) -> bool:
+    def agrees(self, model: ModelSummary) -> bool:
         """Whether a replica's model is that of the others."""
         self._model = self._model or model
         return model == self._model
 
 
-class _KeptElsewhere(Store):
-    def __init__(self, ray: Any, keeper: Any, store: Store) -> None:
+class _RemoteStore(Store):
+    def __init__(self, ray: Any, actor: Any, store: Store) -> None:
         super().__init__(store.path.parent)
-        self._ray, self._keeper = ray, keeper
+        self._ray, self._actor = ray, actor
 
     def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
         try:
-            reply = self._ray.get(self._keeper.call.remote(method, *arguments, **options))
+            reply = self._ray.get(self._actor.call.remote(method, *arguments, **options))
         except self._ray.exceptions.RayError:
             reply = TokenglassError("The machine that holds the store cannot be reached. Start the server again.")
         if isinstance(reply, TokenglassError):
@@ -118,19 +118,19 @@ def _keep_to_loopback(ray: Any) -> None:
         replica.add_port_to_grpc_server = lambda server, _: add_port(server, address)
 
 
-def _replica(keeper: Any, store: Store, options: Options, loading: dict[str, Any]) -> FastAPI:
+def _replica(actor: Any, store: Store, options: Options, loading: dict[str, Any]) -> FastAPI:
     import ray
     from ray import serve
 
     _keep_to_loopback(ray)
     try:
         model = load(**loading)
-        if not ray.get(keeper.agrees.remote(Local(model).describe())):
+        if not ray.get(actor.agrees.remote(LocalRunner(model).describe())):
             raise InputError(f"They hold different files under the name {model.identity.name}. Give all the same.")
     except TokenglassError as error:
-        ray.get(keeper.fault.remote(str(error)))
+        ray.get(actor.fault.remote(str(error)))
         raise
-    app = create_app(model, options, store=_KeptElsewhere(ray, keeper, store))
+    app = create_app(model, options, store=_RemoteStore(ray, actor, store))
     app.add_middleware(_naming, serve.get_replica_context().replica_id.unique_id)
     return app
 
@@ -159,10 +159,10 @@ def deployed(options: Options, port: int, replicas: int, address: str, loading: 
             raise InputError("Ray Serve is running on this cluster already. Shut it down, or use another cluster.")
         loading["threads"] = threads_each(ray, replicas, loading["threads"])
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        keeper = ray.remote(Keeper).options(num_cpus=0, max_restarts=-1, scheduling_strategy=here).remote(store)
+        actor = ray.remote(StoreActor).options(num_cpus=0, max_restarts=-1, scheduling_strategy=here).remote(store)
 
         def replica() -> FastAPI:
-            return _replica(keeper, store, options, loading)
+            return _replica(actor, store, options, loading)
 
         deployment = serve.deployment(
             serve.ingress(replica)(),
@@ -179,12 +179,12 @@ def deployed(options: Options, port: int, replicas: int, address: str, loading: 
                 serve.start("HeadOnly", {"host": options.host, "port": port}, logging_config=quiet)
                 serve.run(deployment.bind(), name=NAME, logging_config=quiet)
             except (RuntimeError, TimeoutError, ray.exceptions.RayError) as error:
-                cause = ray.get(keeper.fault.remote()) or str(error).strip().rpartition("\n")[2]
+                cause = ray.get(actor.fault.remote()) or str(error).strip().rpartition("\n")[2]
                 raise InputError(f"The replicas did not start. {cause}") from None
             yield url
         finally:
             serve.shutdown()
-            ray.kill(keeper)
+            ray.kill(actor)
 
 
 def serve_replicas(

@@ -14,7 +14,7 @@ from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.notices import announce, log
 from tokenglass.cluster.connection import LOCAL, cluster, local_cpus, shared_options, threads_each
 from tokenglass.engine.admission import MOST_ACTIVE
-from tokenglass.evals.jobs import Description, Done, Job, Local, cache_limit
+from tokenglass.evals.jobs import Job, JobResult, LocalRunner, ModelSummary, cache_limit
 
 MOST_DEATHS, PATIENCE = 3, 60.0
 
@@ -22,13 +22,13 @@ MOST_DEATHS, PATIENCE = 3, 60.0
 class EvalWorker:
     """It loads on request, since Ray reports an error in a constructor as a death."""
 
-    def load(self, loading: dict[str, Any]) -> Description:
+    def load(self, loading: dict[str, Any]) -> ModelSummary:
         log.addHandler(logging.NullHandler())  # each run carries its notices
         loading.setdefault("cache_limit_bytes", cache_limit())
-        self._local = Local(load(**loading))
+        self._local = LocalRunner(load(**loading))
         return self._local.describe()
 
-    def answer(self, jobs: list[Job], batch: int | None) -> list[Done]:
+    def answer(self, jobs: list[Job], batch: int | None) -> list[JobResult]:
         return list(self._local.answer(jobs, len(jobs), batch))
 
 
@@ -70,7 +70,7 @@ class RayWorkers:
         )
         self._idle: list[Any] = []
         self._busy: dict[Any, tuple[Any, _Share | None]] = {}  # by the awaited result; no share while it loads
-        self._about: Description | None = None
+        self._about: ModelSummary | None = None
         self._lost_loading = 0
         self._stack: ExitStack | None = None
 
@@ -98,7 +98,7 @@ class RayWorkers:
             self._ray.kill(worker)
         self._idle, self._busy, self._about = [], {}, None
 
-    def _next_reply(self) -> tuple[_Share | None, list[Done] | None]:
+    def _next_reply(self) -> tuple[_Share | None, list[JobResult] | None]:
         """A share with its results, or with None if its worker died. A worker that dies is replaced."""
         ray = self._ray
         while not (ready := ray.wait(list(self._busy), timeout=PATIENCE)[0]):
@@ -126,14 +126,14 @@ class RayWorkers:
             self._about = reply
         return share, reply if share else []
 
-    def describe(self) -> Description:
+    def describe(self) -> ModelSummary:
         if self._stack is None:
             raise InputError("RayWorkers must be started. Write: with tg.RayWorkers(name) as workers: ...")
         while self._about is None:
             self._next_reply()
         return self._about
 
-    def answer(self, jobs: Iterable[Job], count: int, batch: int | None) -> Generator[Done, None, None]:
+    def answer(self, jobs: Iterable[Job], count: int, batch: int | None) -> Generator[JobResult, None, None]:
         """A share's results come back whole or not at all, so no job is lost or counted twice."""
         shares = _shares(jobs, math.ceil(count / self._count), 4 * (batch or MOST_ACTIVE))
         again, told = deque[_Share](), set[str]()

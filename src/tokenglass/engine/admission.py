@@ -12,20 +12,20 @@ WORTH_WAITING_FOR = 8  # ids
 
 def admit(tasks: Sequence[Task], cache: PageCache) -> list[Task]:
     """Let in the tasks whose prompts fit, each with what the prefix cache has for it. Returns all that are in."""
-    promised = sum(cache.lacking(task.lease, len(task.progress.ids)) for task in tasks[:MOST_ACTIVE] if task.running)
+    promised = sum(cache.lacking(task.blocks, len(task.progress.ids)) for task in tasks[:MOST_ACTIVE] if task.running)
     for number, task in enumerate(tasks[:MOST_ACTIVE]):
         if task.running or (cache.shares and _follows(task, tasks[:number])):
             continue
         progress = task.progress
-        cache.reuse(task.lease, progress.ids, progress.wanted_from)
-        if number and cache.held + promised + cache.lacking(task.lease, len(progress.ids)) > cache.most_pages:
-            cache.release(task.lease)
+        cache.reuse(task.blocks, progress.ids, progress.wanted_from)
+        if number and cache.held + promised + cache.lacking(task.blocks, len(progress.ids)) > cache.most_pages:
+            cache.release(task.blocks)
             break
         if not number:
             make_room(task, progress.wanted_from + 1, tasks, cache)
         if not task.stop_reason:
             _start(task, cache)
-            promised += cache.lacking(task.lease, len(progress.ids))
+            promised += cache.lacking(task.blocks, len(progress.ids))
     return [task for task in tasks[:MOST_ACTIVE] if task.running and not task.stop_reason]
 
 
@@ -47,7 +47,7 @@ def _follows(task: Task, earlier: Sequence[Task]) -> bool:
 def _start(task: Task, cache: PageCache) -> None:
     progress = task.progress
     try:
-        progress.computed, ended = cache.borrow(task.lease, progress.ids, progress.wanted_from)
+        progress.computed, ended = cache.borrow(task.blocks, progress.ids, progress.wanted_from)
     except MemoryError:
         task.stop("error", out_of_memory(progress.wanted_from))
         return
@@ -64,21 +64,21 @@ def out_of_memory(position: int) -> str:
 
 def make_room(task: Task, positions: int, tasks: Sequence[Task], cache: PageCache) -> bool:
     """Take pages from later tasks until this one can grow. False if it must wait for earlier ones, or has failed."""
-    while cache.held + cache.lacking(task.lease, positions) > cache.most_pages:
-        latest = next((other for other in reversed(tasks) if other.lease.pages or other is task), task)
+    while cache.held + cache.lacking(task.blocks, positions) > cache.most_pages:
+        latest = next((other for other in reversed(tasks) if other.blocks.pages or other is task), task)
         if latest is not task:
-            _set_aside(latest, cache)
+            _preempt(latest, cache)
             continue
-        if cache.held == len(task.lease.pages):
+        if cache.held == len(task.blocks.pages):
             most = cache.most_pages * cache.shape.slots
             task.stop("error", f"The cache's memory limit holds {most:,} tokens, and this run needs more. Raise it.")
         return False
     return True
 
 
-def _set_aside(task: Task, cache: PageCache) -> None:
+def _preempt(task: Task, cache: PageCache) -> None:
     """It keeps its ids, and exactness gives it the same keys and values when it gets in again."""
     progress = task.progress
-    cache.release(task.lease, spoiled=task.stop_reason == "error")
+    cache.release(task.blocks, spoiled=task.stop_reason == "error")
     task.running, task.reached = False, progress.computed
     progress.wanted_from, progress.computed = max(progress.wanted_from, progress.computed), 0

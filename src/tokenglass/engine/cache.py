@@ -7,7 +7,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tokenglass.engine.prefixes import START, Prefixes, name_after
+from tokenglass.engine.prefixes import START, PrefixIndex, prefix_hash
 from tokenglass.kernels.pages import Page, PageShape
 
 UNLIMITED = 2**62
@@ -15,7 +15,7 @@ MOST_IDLE_PAGES, MOST_REMEMBERED = 8192, 8192
 
 
 @dataclass
-class Lease:
+class BlockTable:
     """One sequence's pages, and the names of its full ones."""
 
     pages: list[Page] = field(default_factory=list)
@@ -33,7 +33,7 @@ class PageCache:
         self._most_idle = min(idle_bytes // max(1, shape.bytes), MOST_IDLE_PAGES) if idle_bytes else 0
         self._holders: Counter[Page] = Counter()
         self._idle: OrderedDict[Page, None] = OrderedDict()  # the longest unused leads
-        self._known: Prefixes[Page] = Prefixes()
+        self._known: PrefixIndex[Page] = PrefixIndex()
         self._evicted: OrderedDict[bytes, None] = OrderedDict()  # names, kept to say why a match ended
 
     @property
@@ -48,63 +48,63 @@ class PageCache:
     def shares(self) -> bool:
         return self._most_idle > 0
 
-    def lacking(self, lease: Lease, positions: int) -> int:
+    def lacking(self, blocks: BlockTable, positions: int) -> int:
         """How many more pages a lease needs for so many positions."""
-        return max(0, -(-positions // self.shape.slots) - len(lease.pages))
+        return max(0, -(-positions // self.shape.slots) - len(blocks.pages))
 
-    def _next_ids(self, lease: Lease, ids: Sequence[int], limit: int) -> tuple[int, ...]:
-        start = len(lease.names) * self.shape.slots
+    def _next_ids(self, blocks: BlockTable, ids: Sequence[int], limit: int) -> tuple[int, ...]:
+        start = len(blocks.names) * self.shape.slots
         return tuple(ids[start : min(limit, start + self.shape.slots)])
 
-    def reuse(self, lease: Lease, ids: Sequence[int], limit: int) -> None:
+    def reuse(self, blocks: BlockTable, ids: Sequence[int], limit: int) -> None:
         """Fill an empty lease with the full pages that hold the opening ids, up to position `limit`."""
         while True:
-            page, length = self._known.longest(lease.name, wanted := self._next_ids(lease, ids, limit))
+            page, length = self._known.longest(blocks.name, wanted := self._next_ids(blocks, ids, limit))
             if page is None or length < self.shape.slots:
                 return
             self._idle.pop(page, None)
             self._holders[page] += 1
-            lease.pages.append(page)
-            lease.names.append(name_after(lease.name, wanted))
+            blocks.pages.append(page)
+            blocks.names.append(prefix_hash(blocks.name, wanted))
 
-    def borrow(self, lease: Lease, ids: Sequence[int], limit: int) -> tuple[int, str]:
+    def borrow(self, blocks: BlockTable, ids: Sequence[int], limit: int) -> tuple[int, str]:
         """After `reuse`, copy the page that matches furthest. Returns where the match ends, and why there."""
-        start = len(lease.names) * self.shape.slots
-        page, length = self._known.longest(lease.name, wanted := self._next_ids(lease, ids, limit))
+        start = len(blocks.names) * self.shape.slots
+        page, length = self._known.longest(blocks.name, wanted := self._next_ids(blocks, ids, limit))
         if not self.shares:
             reason = "off"
         elif start + length == limit:
             reason = "whole_prompt"
-        elif self._evicted and name_after(lease.name, wanted) in self._evicted:
+        elif self._evicted and prefix_hash(blocks.name, wanted) in self._evicted:
             reason = "evicted"
         else:
             reason = "differs" if page and length < len(self._known.entries[page][1]) else "new_text"
         if page and length:
-            self.grow(lease, start + length)  # which may recycle that very page, as it is
-            if lease.pages[-1] is not page:
-                lease.pages[-1].copy_from(page)
+            self.grow(blocks, start + length)  # which may recycle that very page, as it is
+            if blocks.pages[-1] is not page:
+                blocks.pages[-1].copy_from(page)
         return start + length, reason
 
-    def grow(self, lease: Lease, positions: int) -> None:
-        for _ in range(self.lacking(lease, positions)):
+    def grow(self, blocks: BlockTable, positions: int) -> None:
+        for _ in range(self.lacking(blocks, positions)):
             full = self.idle >= self._most_idle or self.held + self.idle >= self.most_pages
             page = self._evict() if self._idle and full else Page(self.shape)
             self._holders[page] = 1
-            lease.pages.append(page)
+            blocks.pages.append(page)
 
-    def share(self, lease: Lease, ids: Sequence[int], computed: int, *, unfilled: bool = False) -> None:
+    def share(self, blocks: BlockTable, ids: Sequence[int], computed: int, *, unfilled: bool = False) -> None:
         """Offer the pages that have filled up to other sequences, and the `unfilled` last one if asked."""
-        while self.shares and (held := self._next_ids(lease, ids, computed)):
+        while self.shares and (held := self._next_ids(blocks, ids, computed)):
             full = len(held) == self.shape.slots
             if full or unfilled:
-                self._known.add(lease.pages[len(lease.names)], lease.name, held)
+                self._known.add(blocks.pages[len(blocks.names)], blocks.name, held)
             if not full:
                 return
-            lease.names.append(name_after(lease.name, held))
+            blocks.names.append(prefix_hash(blocks.name, held))
 
-    def release(self, lease: Lease, *, spoiled: bool = False) -> None:
+    def release(self, blocks: BlockTable, *, spoiled: bool = False) -> None:
         """Later pages go idle sooner, so that an opening outlives what followed it."""
-        for page in reversed(lease.pages):
+        for page in reversed(blocks.pages):
             if spoiled:
                 self._known.remove(page)
             self._holders[page] -= 1
@@ -112,22 +112,22 @@ class PageCache:
                 del self._holders[page]
                 if page in self._known.entries:
                     self._idle[page] = None
-        lease.pages.clear()
-        lease.names.clear()
+        blocks.pages.clear()
+        blocks.names.clear()
         while self.idle > self._most_idle:
             self._evict()
 
     def _evict(self) -> Page:
         page, _ = self._idle.popitem(last=False)
-        self._evicted[name_after(*self._known.entries[page])] = None
+        self._evicted[prefix_hash(*self._known.entries[page])] = None
         if len(self._evicted) > MOST_REMEMBERED:
             self._evicted.popitem(last=False)
         self._known.remove(page)
         return page
 
-    def check(self, leases: Sequence[Lease]) -> None:
+    def check(self, tables: Sequence[BlockTable]) -> None:
         """The invariants: every page is held or idle and never both, holders are counted right, and limits hold."""
-        assert self._holders == Counter(page for lease in leases for page in lease.pages)
+        assert self._holders == Counter(page for blocks in tables for page in blocks.pages)
         assert self._idle.keys() == self._known.entries.keys() - self._holders.keys()
         assert self.idle <= self._most_idle
         assert self.held + self.idle <= self.most_pages

@@ -13,7 +13,7 @@ from tokenglass.models.network import Logits
 from tokenglass.runs.record import Alternative, Step, as_piece
 from tokenglass.sampling.draw import draw
 from tokenglass.sampling.mask import Mask
-from tokenglass.sampling.sampler import Distribution, Funnel, apply_stages, distribution_of
+from tokenglass.sampling.sampler import Distribution, StageTrace, apply_stages, distribution_of
 from tokenglass.sampling.settings import Settings
 from tokenglass.sampling.stopping import stop_reason
 from tokenglass.text.decoder import StreamDecoder
@@ -38,12 +38,12 @@ class Generation(Task):
         forced: Mapping[int, int] | None = None,
         draft: Sequence[int] = (),
         mask: Mask | None = None,
-        on_funnel: Callable[[Funnel], object] | None = None,
+        on_trace: Callable[[StageTrace], object] | None = None,
     ) -> None:
         super().__init__([*prompt, *draft[: settings.max_tokens]][: settings.context], len(prompt) - 1)
         self.settings, self.choice, self.forced = settings, choice, dict(forced or {})
         self.steps: list[Step] = []
-        self.mask, self._on_funnel = mask, on_funnel
+        self.mask, self._on_trace = mask, on_trace
         self.overruled: list[int] = []  # the steps at which the mask removed the best token
         self.pieces: list[str] = []  # of text; they join to the answer
         self.began = self.opened = self.ended = time.perf_counter()
@@ -66,17 +66,17 @@ class Generation(Task):
         if mask and mask.failure:
             self.stop("error", f"Step {len(self.steps)} failed. {mask.failure}")
             return False
-        funnel = apply_stages(raw.candidates, settings, ids[: position + 1], self._prompt_length, allowed)
-        if (funnel.all_banned or funnel.stuck) and len(self.steps) not in self.forced:
-            fate = "is banned" if funnel.all_banned else "is banned or breaks the grammar"
+        trace = apply_stages(raw.candidates, settings, ids[: position + 1], self._prompt_length, allowed)
+        if (trace.all_banned or trace.stuck) and len(self.steps) not in self.forced:
+            fate = "is banned" if trace.all_banned else "is banned or breaks the grammar"
             self.stop("no_continuation", f"Every token that the model allows here {fate}.")
             return False
-        step = self._choose(raw, funnel, logits)
+        step = self._choose(raw, trace, logits)
         if not self.steps:
             self.opened = time.perf_counter()
-        if self._on_funnel:
-            self._on_funnel(funnel)
-        if funnel.overruled is not None:
+        if self._on_trace:
+            self._on_trace(trace)
+        if trace.overruled is not None:
             self.overruled.append(len(self.steps))
         if mask:
             mask.advance(step.id)
@@ -96,18 +96,18 @@ class Generation(Task):
         ids[position + 1 :] = [step.id]
         return False
 
-    def _choose(self, raw: Distribution, funnel: Funnel, logits: Logits) -> Step:
+    def _choose(self, raw: Distribution, trace: StageTrace, logits: Logits) -> Step:
         number, piece = len(self.steps), self._tokenizer.piece
         drawn = draw(self.settings.seed, self.choice, number)
-        token = self.forced[number] if number in self.forced else funnel.token_at(drawn)
-        probability, interval = funnel.chance(token)
+        token = self.forced[number] if number in self.forced else trace.token_at(drawn)
+        probability, interval = trace.chance(token)
         logprob = raw.logprob(token)
         return Step(
             id=token,
             token=as_piece(piece(token)),
             logprob=logprob if logprob > -math.inf else None,
             top=tuple(Alternative(n, as_piece(piece(n)), raw.logprob(n)) for n in raw.top(self.settings.top_logprobs)),
-            kept={"model": len(raw.candidates)} | {name: len(left) for name, left in funnel.stages.items()},
+            kept={"model": len(raw.candidates)} | {name: len(left) for name, left in trace.stages.items()},
             probability=probability,
             draw=drawn,
             interval=interval,

@@ -14,7 +14,7 @@ from tokenglass.kernels.library import ieee_arithmetic
 from tokenglass.models.network import Logits, Network
 
 LOGIT_ROWS = 48
-MOST_GUESSERS = 2  # with more tasks in a pass, arithmetic is the limit and a guess costs what it would save
+MOST_DRAFTING = 2  # with more tasks in a pass, arithmetic is the limit and a guess costs what it would save
 
 
 class Engine:
@@ -95,11 +95,11 @@ class Engine:
         if not task.running or stop == progress.computed or not make_room(task, stop, tasks, self.cache):
             return None
         try:
-            self.cache.grow(task.lease, stop)
+            self.cache.grow(task.blocks, stop)
         except MemoryError:
             task.stop("error", out_of_memory(stop))
             return None
-        return Feed(progress.ids, progress.computed, stop, progress.wanted(stop), task.lease.pages)
+        return Feed(progress.ids, progress.computed, stop, progress.wanted(stop), task.blocks.pages)
 
     def _hand_over(self, task: Task, feed: Feed, rows: Sequence[Logits]) -> None:
         progress = task.progress
@@ -112,11 +112,11 @@ class Engine:
         except Exception as error:  # one task's fault is no other's
             task.failure = error
             task.stop("error", f"The step failed: {error!r}")
-        self.cache.share(task.lease, progress.ids, progress.computed, unfilled=feed.start <= progress.wanted_from)
+        self.cache.share(task.blocks, progress.ids, progress.computed, unfilled=feed.start <= progress.wanted_from)
         if rows and not task.stop_reason:
-            if self.speculate and progress.left == 1 and len(self.tasks) <= MOST_GUESSERS:
+            if self.speculate and progress.left == 1 and len(self.tasks) <= MOST_DRAFTING:
                 most = self.cache.most_pages * self.cache.shape.slots - len(progress.ids)
-                progress.ids += task.guesser.guess(progress.ids, min(task.room, most))
+                progress.ids += task.drafter.draft(progress.ids, min(task.room, most))
             task.wake()
 
     def _sweep(self) -> None:
@@ -126,8 +126,8 @@ class Engine:
                 task.stop("cancelled")
             if task.stop_reason:
                 if task.running:
-                    self.cache.share(task.lease, task.progress.ids, task.progress.computed, unfilled=True)
-                self.cache.release(task.lease, spoiled=task.stop_reason == "error")
+                    self.cache.share(task.blocks, task.progress.ids, task.progress.computed, unfilled=True)
+                self.cache.release(task.blocks, spoiled=task.stop_reason == "error")
                 task.running, task.leader = False, None
                 stopped.add(task)
         if stopped:

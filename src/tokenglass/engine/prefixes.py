@@ -15,7 +15,7 @@ START = b""  # the name of no ids at all
 P = TypeVar("P")
 
 
-def name_after(name: bytes, ids: Sequence[int]) -> bytes:
+def prefix_hash(name: bytes, ids: Sequence[int]) -> bytes:
     return hashlib.sha256(name + struct.pack(f"{len(ids)}q", *ids)).digest()
 
 
@@ -23,7 +23,7 @@ def common_length(a: Sequence[int], b: Sequence[int]) -> int:
     return next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
-class Prefixes(Generic[P]):
+class PrefixIndex(Generic[P]):
     def __init__(self) -> None:
         self.entries: dict[P, tuple[bytes, Ids]] = {}
         self._pages: dict[tuple[bytes, Ids], P] = {}

@@ -6,31 +6,31 @@ A guess rides along in the next pass and is kept if the draw picks the same toke
 from collections.abc import Sequence
 
 KEY = 3  # ids that are looked up
-MOST_GUESSED = 11
+MOST_DRAFTED = 11
 # In passes of one row. A wrong guess must be paid for out of what right ones saved, or out of the allowance.
 COST_OF_A_ROW, ALLOWANCE_PER_PASS, MOST_SAVED = 0.25, 0.015, 8.0
 
 
-class Guesser:
+class NgramDrafter:
     def __init__(self) -> None:
         self._followers: dict[tuple[int, ...], int] = {}  # where the id after each key stood most recently
         self._seen = 0
         self._source = -1  # where the next id would be copied from
         self._streak = 0  # how many ids running have matched that place
-        self._guessed = 0
+        self._drafted = 0
         self._credit = 0.0
 
-    def guess(self, ids: Sequence[int], room: int) -> list[int]:
+    def draft(self, ids: Sequence[int], room: int) -> list[int]:
         """`ids` are the settled ones, and grow from call to call."""
         if self._seen:
-            self._credit += min(len(ids) - self._seen - 1, self._guessed) - COST_OF_A_ROW * self._guessed
+            self._credit += min(len(ids) - self._seen - 1, self._drafted) - COST_OF_A_ROW * self._drafted
         self._credit = min(self._credit + ALLOWANCE_PER_PASS, MOST_SAVED)
         self._follow(ids)
         affordable = int(self._credit / COST_OF_A_ROW) or self._credit >= 0
-        count = min(room, MOST_GUESSED, self._streak - KEY - 1, affordable)
-        guessed = list(ids[self._source : self._source + count]) if count > 0 else []
-        self._guessed = len(guessed)
-        return guessed
+        count = min(room, MOST_DRAFTED, self._streak - KEY - 1, affordable)
+        drafted = list(ids[self._source : self._source + count]) if count > 0 else []
+        self._drafted = len(drafted)
+        return drafted
 
     def _follow(self, ids: Sequence[int]) -> None:
         for n in range(self._seen, len(ids)):

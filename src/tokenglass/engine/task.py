@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from tokenglass.engine.cache import Lease
+from tokenglass.engine.cache import BlockTable
 from tokenglass.engine.scheduler import Progress
-from tokenglass.engine.speculation import Guesser
+from tokenglass.engine.speculation import NgramDrafter
 from tokenglass.models.network import Logits
 
 NOT_A_NUMBER = "The model's logits hold NaN or infinity. Its weights are probably damaged: get a fresh copy."
@@ -18,10 +18,10 @@ def broken(best_logit: float) -> bool:
 class Task:
     def __init__(self, ids: Sequence[int], wanted_from: int) -> None:
         self.progress = Progress(list(ids), wanted_from)
-        self.lease = Lease()
+        self.blocks = BlockTable()
         self.running = False  # it has been let in, and may hold pages
         self.leader: tuple[Task, int] | None = None  # an earlier task, and how many opening ids it will compute for us
-        self.guesser = Guesser()
+        self.drafter = NgramDrafter()
         self.cached = 0  # positions that came from the prefix cache
         self.match_ended: str | None = None  # why no more did
         self.reached = 0  # where it stood when it last gave up its pages
@@ -45,7 +45,7 @@ class Task:
         self.stop_detail, self.stop_reason = detail, reason  # in this order, for a thread that watches the reason
 
 
-class Reading(Task):
+class ReadTask(Task):
     """Hands the logits at each position from `start` on to `reader`, which must copy what it keeps."""
 
     def __init__(self, ids: Sequence[int], start: int, reader: Callable[[int, Logits], None]) -> None:

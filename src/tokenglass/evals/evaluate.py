@@ -19,10 +19,10 @@ from tokenglass.base.notices import announce
 from tokenglass.evals import result_db
 from tokenglass.evals.cases.case import Case, Cases, read_cases, source_name
 from tokenglass.evals.cases.rows import bad_case
-from tokenglass.evals.cases.staging import Plan, Staged, stage
+from tokenglass.evals.cases.staging import SharedInputs, Staged, stage
 from tokenglass.evals.checks import Check, load_check
 from tokenglass.evals.grading import job_for, mark
-from tokenglass.evals.jobs import MAX_TOKENS, Description, Done, Job, Local, Runner, runner_for
+from tokenglass.evals.jobs import MAX_TOKENS, Job, JobResult, LocalRunner, ModelSummary, Runner, runner_for
 from tokenglass.evals.pairing import EXPLAINED, MOST_FLIPS, compare
 from tokenglass.evals.results import Evaluation, Home, ResultRef, list_results, open_result
 from tokenglass.prompt.messages import json_copy
@@ -60,7 +60,7 @@ def _code(function: Check) -> str:
     return secrets.token_hex()
 
 
-def _head(source: str, about: Description, plan: Plan, decisive: list[Any]) -> result_db.Head:
+def _head(source: str, about: ModelSummary, plan: SharedInputs, decisive: list[Any]) -> result_db.Head:
     shown = {"temperature": about.temperature} if about.temperature is not None else {}
     return result_db.Head(
         id=secrets.token_hex(6),
@@ -94,7 +94,7 @@ def _last_finished(but: Path) -> Evaluation:
 def _work(
     result: Evaluation,
     runner: Runner,
-    plan: Plan,
+    plan: SharedInputs,
     functions: Callable[[Case], list[Check]],
     batch: int | None,
     progress: Progress,
@@ -109,7 +109,7 @@ def _work(
                 out[number] = key, msgspec.json.decode(body, type=Case)
                 yield job_for(number, *out[number], plan)
 
-        def write(cases: list[tuple[Done, result_db.CaseResult]]) -> None:
+        def write(cases: list[tuple[JobResult, result_db.CaseResult]]) -> None:
             keep_together(result.home.store, [run for done, _ in cases for run in done.runs])
             with db:
                 for done, marked in cases:
@@ -133,7 +133,9 @@ def _work(
 def _judged(
     result: Evaluation, threshold: float | None, against: Evaluation | None, why: int, runner: Runner | None = None
 ) -> Evaluation:
-    paired = against is not None and compare(against, result, why, runner.model if isinstance(runner, Local) else None)
+    paired = against is not None and compare(
+        against, result, why, runner.model if isinstance(runner, LocalRunner) else None
+    )
     if against is not None and not paired:
         announce(f"No case was answered in {against.id} too, so none is compared. Cases pair by id, or else by prompt.")
     result.head = replace(result.head, threshold=threshold, against=paired or None)
@@ -188,7 +190,7 @@ def evaluate(
         raise InputError("checks must be a list of functions, each taking a run and a case.")
     given, documents = {"max_tokens": MAX_TOKENS} | checked(settings), raw_request("", documents).documents
     json_copy([system, *(document.text for document in documents)], "The system prompt")
-    plan = Plan(raw, system, documents, given, whole("n", n, 1, MOST_SAMPLES))
+    plan = SharedInputs(raw, system, documents, given, whole("n", n, 1, MOST_SAMPLES))
     earlier, source = None if against is None else open_result(against), source_name(cases)
     home = Home(scratch=not record)
     draft = home.path(secrets.token_hex(6)).with_suffix(".draft")
@@ -198,7 +200,7 @@ def evaluate(
             named = _named_functions(staged, cases, allow_python)
             runner = runner_for(model() if inspect.isroutine(model) else model)
             about = runner.describe()
-            if isinstance(runner, Local):
+            if isinstance(runner, LocalRunner):
                 runner.model.resolve(given)  # a setting that suits no case is one error, not one for each
             if about.kind == "exact":
                 plan = replace(plan, settings={"seed": 0} | given)  # so that a rate never moves by chance

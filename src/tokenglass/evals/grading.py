@@ -8,16 +8,16 @@ from typing import Any
 from tokenglass.base.errors import InputError
 from tokenglass.display.phrases import quoted
 from tokenglass.evals.cases.case import Case
-from tokenglass.evals.cases.staging import Plan
+from tokenglass.evals.cases.staging import SharedInputs
 from tokenglass.evals.checks import Check, failures, function_failure
-from tokenglass.evals.jobs import Done, Job
-from tokenglass.evals.result_db import CaseResult, Choice, Sample
+from tokenglass.evals.jobs import Job, JobResult
+from tokenglass.evals.result_db import CaseResult, Sample, ScoredChoice
 from tokenglass.runs.record import Document, Run, hash_of_text
 
 PROMPT_KEPT = 200  # characters; the run has the whole
 
 
-def job_for(number: int, key: str, case: Case, plan: Plan) -> Job:
+def job_for(number: int, key: str, case: Case, plan: SharedInputs) -> Job:
     """Each case has a seed of its own. With one seed, all would share their draws, and be lucky together."""
     settings = dict(plan.settings)
     if "seed" in settings:
@@ -44,7 +44,7 @@ def _logprob(run: Run) -> float | None:
 
 def _by_likelihood(case: Case, runs: Sequence[Run], blank: CaseResult) -> CaseResult:
     """A tie is a failure, or the order of the choices would decide."""
-    choices = [Choice(text, _logprob(run), run.id) for text, run in zip(case.choices, runs, strict=True)]
+    choices = [ScoredChoice(text, _logprob(run), run.id) for text, run in zip(case.choices, runs, strict=True)]
     right = choices.pop(case.answer or 0)
     best = max([*choices, right], key=lambda choice: -math.inf if choice.logprob is None else choice.logprob)
     passed, digest = best is right, next(run.digest for run in runs if run.id == best.run)
@@ -53,7 +53,7 @@ def _by_likelihood(case: Case, runs: Sequence[Run], blank: CaseResult) -> CaseRe
     return replace(blank, score=float(passed), samples=(sample,), choices=(right, *choices))
 
 
-def mark(key: str, case: Case, done: Done, functions: Sequence[Check]) -> CaseResult:
+def mark(key: str, case: Case, done: JobResult, functions: Sequence[Check]) -> CaseResult:
     """A check that cannot be made is the case's error. A Python check that breaks raises InputError."""
     name = f"line {case.line}" if case.id is None else case.id
     blank = CaseResult(key, name, case.line, case.question[:PROMPT_KEPT], 0.0, done.error, (), ())

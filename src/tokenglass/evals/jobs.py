@@ -7,7 +7,8 @@ from dataclasses import asdict, dataclass, field
 from itertools import islice
 from typing import Any, Protocol, runtime_checkable
 
-from tokenglass.api.model import Model, Order
+from tokenglass.api.model import Model
+from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.remote import RemoteModel
 from tokenglass.api.requests import chat_request, raw_request
 from tokenglass.api.stream import RunFailed, Stream
@@ -40,14 +41,14 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Done:
+class JobResult:
     number: int
     runs: tuple[Run, ...]
     error: str | None = None
 
 
 @dataclass(frozen=True)
-class Description:
+class ModelSummary:
     name: str
     kind: str
     decisive: dict[str, Any]  # all about the model that decides its answers
@@ -56,9 +57,9 @@ class Description:
 
 @runtime_checkable
 class Runner(Protocol):
-    def describe(self) -> Description: ...
+    def describe(self) -> ModelSummary: ...
 
-    def answer(self, jobs: Iterable[Job], count: int, batch: int | None) -> Generator[Done, None, None]:
+    def answer(self, jobs: Iterable[Job], count: int, batch: int | None) -> Generator[JobResult, None, None]:
         """Each of the `count` jobs once, in any order. `batch` runs are under way at a time."""
 
 
@@ -67,22 +68,22 @@ def cache_limit() -> int:
     return max(available_memory() // 3, 1 << 28)
 
 
-def _done(number: int, runs: Iterable[Run]) -> Done:
+def _done(number: int, runs: Iterable[Run]) -> JobResult:
     runs = tuple(runs)
-    return Done(number, runs, next((run.stop_detail for run in runs if run.stop_reason == "error"), None))
+    return JobResult(number, runs, next((run.stop_detail for run in runs if run.stop_reason == "error"), None))
 
 
 @dataclass(frozen=True)
-class Local:
+class LocalRunner:
     model: Model
 
-    def describe(self) -> Description:
+    def describe(self) -> ModelSummary:
         model = self.model
         settings = asdict(model.resolve({"seed": 0})[0])
         decisive = {"model": asdict(model.identity), "numerics": asdict(model.numerics), "settings": settings}
-        return Description(model.identity.name, "exact", decisive, settings["temperature"])
+        return ModelSummary(model.identity.name, "exact", decisive, settings["temperature"])
 
-    def answer(self, jobs: Iterable[Job], count: int, batch: int | None) -> Generator[Done, None, None]:
+    def answer(self, jobs: Iterable[Job], count: int, batch: int | None) -> Generator[JobResult, None, None]:
         """A run starts as soon as another ends, so the batch stays full however the answers differ in length."""
         starts, active = self._starts(jobs), dict[Generation, Stream]()
         begun: dict[int, list[Stream]] = {}
@@ -92,7 +93,7 @@ class Local:
                 while len(active) < (batch or MOST_ACTIVE) and (start := next(starts, None)):
                     job, stream = start
                     if isinstance(stream, InputError):
-                        yield Done(job.number, (), str(stream))
+                        yield JobResult(job.number, (), str(stream))
                     else:
                         active[stream.watch(lambda: None)], sizes[job.number] = stream, job.size
                         begun.setdefault(job.number, []).append(stream)
@@ -119,19 +120,19 @@ class Local:
                     request = raw_request(job.prompt, job.documents, **job.asking)
                 else:
                     request = chat_request(model.language, job.prompt, job.system, job.documents, **job.asking)
-                order = model.prepare(request, job.settings)
-                forced = self._forced(order, job) if job.scored else []
+                prepared = model.prepare(request, job.settings)
+                forced = self._forced(prepared, job) if job.scored else []
             except InputError as error:
                 yield job, error
                 continue
             for one, ids in forced:
                 yield job, model.start(one, forced=dict(enumerate(ids)), draft=ids)
             for choice in () if forced else job.samples:
-                yield job, model.start(order, choice=choice)
+                yield job, model.start(prepared, choice=choice)
 
-    def _forced(self, order: Order, job: Job) -> list[tuple[Order, list[int]]]:
+    def _forced(self, prepared: PreparedRequest, job: Job) -> list[tuple[PreparedRequest, list[int]]]:
         """Each text is cut into tokens in its place, as `score` does. Its run then holds its log-probabilities."""
-        model, prompt, request = self.model, order.prompt, order.request
+        model, prompt, request = self.model, prepared.prompt, prepared.request
         before = model.tokenizer.encode(prompt.text).ids
         wholes = [model.tokenizer.encode(prompt.text + text).ids for text in job.scored]
         shared = min(common_length(before, whole) for whole in wholes)
@@ -143,7 +144,7 @@ class Local:
             tails = [w[len(before) :] if w[: len(before)] == before else a for w, a in zip(wholes, apart, strict=True)]
         if not all(tails):
             raise InputError("A choice has no tokens in this model's vocabulary. Spell it another way.")
-        plain = {"temperature": 0, "seed": 0, "ignore_eos": True, "context": order.settings.context}
+        plain = {"temperature": 0, "seed": 0, "ignore_eos": True, "context": prepared.settings.context}
         orders = [(model.prepare(request, plain | {"max_tokens": len(ids)}), ids) for ids in tails]
         if any(len(one.prompt.ids) + len(ids) - 1 > one.settings.context for one, ids in orders):
             raise ContextLengthError("The prompt and a choice do not fit the context. Shorten them.")
@@ -151,14 +152,14 @@ class Local:
 
 
 @dataclass(frozen=True)
-class Remote:
+class RemoteRunner:
     model: RemoteModel
 
-    def describe(self) -> Description:
+    def describe(self) -> ModelSummary:
         name = self.model.identity.name
-        return Description(name, "observed", {"endpoint": self.model.endpoint, "model": name}, None)
+        return ModelSummary(name, "observed", {"endpoint": self.model.endpoint, "model": name}, None)
 
-    def answer(self, jobs: Iterable[Job], count: int, batch: int | None) -> Generator[Done, None, None]:
+    def answer(self, jobs: Iterable[Job], count: int, batch: int | None) -> Generator[JobResult, None, None]:
         at_once, jobs = batch or REQUESTS_AT_ONCE, iter(jobs)
         pool, failures = ThreadPoolExecutor(at_once), 0
         queue = deque[tuple[int, list[Future[Run]]]]()
@@ -172,10 +173,10 @@ class Remote:
                 try:
                     done = _done(number, (future.result() for future in futures))
                 except ContextLengthError as error:
-                    yield Done(number, (), str(error))
+                    yield JobResult(number, (), str(error))
                     continue
                 except InputError as error:
-                    done, kind = Done(number, (), str(error)), InputError
+                    done, kind = JobResult(number, (), str(error)), InputError
                 yield done
                 if (failures := 0 if done.error is None else failures + 1) == MOST_FAILURES_IN_A_ROW:
                     raise kind(f"Asking the endpoint failed {failures} times in a row. {done.error}")
@@ -192,9 +193,9 @@ class Remote:
 
 def runner_for(model: object) -> Runner:
     if isinstance(model, Model):
-        return Local(model)
+        return LocalRunner(model)
     if isinstance(model, RemoteModel):
-        return Remote(model)
+        return RemoteRunner(model)
     if isinstance(model, Runner):
         return model
     raise InputError(f"{model!r:.80} is not a model. Give what tokenglass.load or tokenglass.connect returns.")

@@ -40,7 +40,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Choice:
+class ScoredChoice:
     text: str
     logprob: float | None  # None if the model rules it out
     run: str
@@ -55,7 +55,7 @@ class CaseResult:
     score: float  # the share of its samples that passed
     error: str | None
     samples: tuple[Sample, ...]
-    choices: tuple[Choice, ...]  # the right one leads
+    choices: tuple[ScoredChoice, ...]  # the right one leads
 
 
 @dataclass(frozen=True)

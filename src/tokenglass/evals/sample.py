@@ -15,8 +15,8 @@ from tokenglass.base.notices import announce
 from tokenglass.evals.evaluate import LARGEST_BATCH
 from tokenglass.evals.jobs import MAX_TOKENS, Job, runner_for
 from tokenglass.evals.result_db import CUT
-from tokenglass.evals.tally import Answer, Fork, Repetition, Samples, Tally
-from tokenglass.explain.divergence import parting, whole_answer
+from tokenglass.evals.tally import DistinctAnswer, Repetition, SampleFork, Samples, Tally
+from tokenglass.explain.divergence import first_divergence, whole_answer
 from tokenglass.runs.record import Document, Run
 from tokenglass.sampling.settings import checked, whole
 
@@ -42,13 +42,13 @@ class _Seen:
         self.count += 1
         self.run = min(self.run, run, key=lambda one: one.choice)
 
-    def answer(self) -> Answer:
+    def answer(self) -> DistinctAnswer:
         run, logprob = self.run, None
         if self.paths:
             best = max(self.paths.values())
             logprob = best + math.log(math.fsum(math.exp(path - best) for path in self.paths.values()))
         probability = None if logprob is None else min(1.0, math.exp(logprob))
-        return Answer(run.text, self.count, probability, logprob, run.stop_reason, run.id)
+        return DistinctAnswer(run.text, self.count, probability, logprob, run.stop_reason, run.id)
 
 
 def _said(run: Run) -> object:
@@ -59,9 +59,9 @@ def _said(run: Run) -> object:
 def _repetition(seen: Sequence[_Seen]) -> Repetition:
     usual, forks = seen[0].run, []
     for other in seen[1 : MOST_FORKS + 1]:
-        if found := parting(usual, other.run):
+        if found := first_divergence(usual, other.run):
             gaps = [abs(gap) for gap in found.gaps if gap is not None]
-            forks.append(Fork(other.run.id, found.step, len(found.shared), min(gaps, default=None), str(found)))
+            forks.append(SampleFork(other.run.id, found.step, len(found.shared), min(gaps, default=None), str(found)))
     drift = max((one.drift for one in seen if one.drift is not None), default=None)
     return Repetition(len(seen) == 1, drift, tuple(forks))
 

@@ -16,7 +16,7 @@ SHOWN = 20
 
 
 @dataclass(frozen=True)
-class Answer:
+class DistinctAnswer:
     text: str
     count: int
     probability: float | None  # of the tokens that spelled it in these samples, after the stages; None at an endpoint
@@ -26,7 +26,7 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Fork:
+class SampleFork:
     """Where an answer leaves the commonest one."""
 
     run: str
@@ -40,7 +40,7 @@ class Fork:
 class Repetition:
     repeats: bool
     drift: float | None  # the most that a token's log-probability moved among an endpoint's equal answers
-    forks: tuple[Fork, ...]
+    forks: tuple[SampleFork, ...]
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Tally:
     samples: int
     failed: int
     probability_seen: float | None
-    answers: tuple[Answer, ...]  # commonest first
+    answers: tuple[DistinctAnswer, ...]  # commonest first
     repetition: Repetition | None  # at temperature 0
 
 
@@ -73,7 +73,7 @@ class Samples(Report):
     temperatures: tuple[Tally, ...]
 
     @property
-    def answers(self) -> tuple[Answer, ...]:
+    def answers(self) -> tuple[DistinctAnswer, ...]:
         """Those at the leading temperature."""
         return self.temperatures[0].answers
 

@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING
 
 from tokenglass.api.recorded_model import ModelRef, model_for
-from tokenglass.api.recorded_request import forced_steps, order_for, without_origins
+from tokenglass.api.recorded_request import forced_steps, prepare_again, without_origins
 from tokenglass.api.token_names import token_id
 from tokenglass.base.errors import InputError
 from tokenglass.runs.lookup import RunRef, is_own, open_run
@@ -31,12 +31,12 @@ def start_branch(
     chosen = token_id(loaded, token)
     request = parent.request if own else without_origins(parent.request)
     sources = parent.setting_sources | dict.fromkeys(limit, "request")
-    order = order_for(loaded, request, replace(parent.settings, **limit), sources)
-    if order.prompt.ids != parent.prompt.ids:
+    prepared = prepare_again(loaded, request, replace(parent.settings, **limit), sources)
+    if prepared.prompt.ids != parent.prompt.ids:
         raise InputError(f"The request of run {parent.id} no longer gives its prompt. Replay it to see the difference.")
     forced = {number: taken for number, taken in forced_steps(parent).items() if number < step} | {int(step): chosen}
     draft = [*(earlier.id for earlier in parent.steps[:step]), chosen]
-    return loaded.start(order, choice=parent.choice, parent=parent.id, forced=forced, draft=draft)
+    return loaded.start(prepared, choice=parent.choice, parent=parent.id, forced=forced, draft=draft)
 
 
 def branch(

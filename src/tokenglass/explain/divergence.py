@@ -10,7 +10,7 @@ SHOWN = 30  # characters
 
 
 @dataclass(frozen=True)
-class Parting:
+class Divergence:
     step: int | None  # None if the runs have no steps that can be laid side by side
     shared: str  # the text that both open with
     taken: tuple[Piece, Piece]  # each run's token there, or else the start of its own text; empty at its end
@@ -39,7 +39,7 @@ def _gap(step: Step | None, rival: Piece) -> float | None:
     return next((step.logprob - other.logprob for other in step.top if other.token == rival), None)
 
 
-def parting(a: Run, b: Run) -> Parting | None:
+def first_divergence(a: Run, b: Run) -> Divergence | None:
     """None if the answers are the same. Steps are compared if the runs are of one kind and name one model."""
     texts = whole_answer(a), whole_answer(b)
     if texts[0] == texts[1]:
@@ -48,8 +48,8 @@ def parting(a: Run, b: Run) -> Parting | None:
     tokens = [[step.token for step in run.steps] for run in (a, b)]
     if not all(tokens) or tokens[0] == tokens[1] or (a.kind, a.model.name) != (b.kind, b.model.name):
         own = [text[len(shared) :][:SHOWN] for text in texts]
-        return Parting(None, shared, (own[0], own[1]), (None, None))
+        return Divergence(None, shared, (own[0], own[1]), (None, None))
     number = next((n for n, (x, y) in enumerate(zip(*tokens, strict=False)) if x != y), min(map(len, tokens)))
     first, second = (run.steps[number] if number < len(run.steps) else None for run in (a, b))
     taken = first.token if first else "", second.token if second else ""
-    return Parting(number, shared, taken, (_gap(first, taken[1]), _gap(second, taken[0])))
+    return Divergence(number, shared, taken, (_gap(first, taken[1]), _gap(second, taken[0])))

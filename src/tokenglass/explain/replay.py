@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from rich.text import Text
 
 from tokenglass.api.recorded_model import Mismatch, ModelRef, load_for, mismatches
-from tokenglass.api.recorded_request import at_most, forced_steps, order_for, unrecorded, was_cut_short
+from tokenglass.api.recorded_request import at_most, forced_steps, prepare_again, unrecorded, was_cut_short
 from tokenglass.base.errors import InputError
 from tokenglass.base.wording import counted
 from tokenglass.display.phrases import capital, edit, listed
@@ -96,10 +96,10 @@ def _recompute(run: Run, model: "Model") -> Run:
     """One step more than was recorded is allowed, so that a record which ends early shows."""
     from tokenglass.api.stream import RunFailed
 
-    order = order_for(model, run.request, run.settings, run.setting_sources)
-    order = replace(order, settings=at_most(run.settings, len(run.steps) + (not was_cut_short(run))))
+    prepared = prepare_again(model, run.request, run.settings, run.setting_sources)
+    prepared = replace(prepared, settings=at_most(run.settings, len(run.steps) + (not was_cut_short(run))))
     draft = list(takewhile(range(model.engine.network.vocabulary).__contains__, (step.id for step in run.steps)))
-    stream, written = model.start(order, choice=run.choice, forced=forced_steps(run), draft=draft), 0
+    stream, written = model.start(prepared, choice=run.choice, forced=forced_steps(run), draft=draft), 0
     with suppress(RunFailed):
         for piece in stream:
             if not run.text.startswith(piece, written):

@@ -150,7 +150,10 @@ def beam(
     model, width = validate.loaded(model), validate.whole("width", width, 1, WIDEST)
     settings |= {"max_tokens": validate.whole("max_tokens", max_tokens, 1, 2**31 - 1)}
     request = validate.request_for(model.language, prompt, raw, system, documents)
-    order = model.prepare(request, validate.only(settings, SETTINGS, "beam search"))
-    search, opening = _Search(model, order.prompt.ids, order.settings), Tape(model.engine).skim(order.prompt.ids[:-1])
+    prepared = model.prepare(request, validate.only(settings, SETTINGS, "beam search"))
+    search, opening = (
+        _Search(model, prepared.prompt.ids, prepared.settings),
+        Tape(model.engine).skim(prepared.prompt.ids[:-1]),
+    )
     found = tuple(search.run(opening, width))
-    return Beams(model.identity.name, ending(order.prompt.tokens), width, search.greedy(opening), found)
+    return Beams(model.identity.name, ending(prepared.prompt.tokens), width, search.greedy(opening), found)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rich.console import RenderableType
 from rich.filesize import decimal
 
-from tokenglass.api.load_plan import Variant, draw_up
+from tokenglass.api.load_plan import Variant, plan_load
 from tokenglass.api.names import table_path
 from tokenglass.base.errors import InputError
 from tokenglass.checkpoints.finding import find_checkpoint
@@ -23,7 +23,7 @@ SLOTS = 32  # a page of this many positions has no padding
 
 
 @dataclass(frozen=True, repr=False)
-class Description(Report):
+class TransformerDescription(Report):
     model: Identity
     numerics: Numerics
     family: str
@@ -63,20 +63,20 @@ class Description(Report):
         return facts(rows)
 
 
-def describe(name: str, revision: str | None, variant: Variant) -> Description | CountDescription:
+def describe(name: str, revision: str | None, variant: Variant) -> TransformerDescription | CountDescription:
     """This downloads the model if need be, and makes every check that loading it would."""
     if table_path(name):
         raise InputError(f"{name} is a table model, which has no shape to describe. Open the file to read its rules.")
     if is_ngram(checkpoint := find_checkpoint(name, revision)) and variant == Variant():
         return describe_counts(checkpoint)
-    blueprint = draw_up(checkpoint, variant)
-    a, found, types = blueprint.architecture, blueprint.plan, Counter[str]()
-    for key, kind in blueprint.kinds.items():
+    plan = plan_load(checkpoint, variant)
+    a, found, types = plan.architecture, plan.weight_map, Counter[str]()
+    for key, kind in plan.kinds.items():
         types[kind] += math.prod(found.weights[key].shape)
-    return Description(
-        model=blueprint.identity(default_threads()),
-        numerics=blueprint.numerics,
-        family=blueprint.checkpoint.config["model_type"],
+    return TransformerDescription(
+        model=plan.identity(default_threads()),
+        numerics=plan.numerics,
+        family=plan.checkpoint.config["model_type"],
         parameters=sum(math.prod(tensor.shape) for tensor in found.tensors),
         types=dict(types.most_common()),
         layers=a.layers,
@@ -88,6 +88,6 @@ def describe(name: str, revision: str | None, variant: Variant) -> Description |
         vocabulary=a.vocabulary,
         context=a.context,
         sliding_window=next(filter(None, a.windows), None),
-        weight_bytes=bytes_in_memory(found, blueprint.kinds),
-        cache_bytes_per_token=blueprint.page_shape(SLOTS).bytes // SLOTS,
+        weight_bytes=bytes_in_memory(found, plan.kinds),
+        cache_bytes_per_token=plan.page_shape(SLOTS).bytes // SLOTS,
     )

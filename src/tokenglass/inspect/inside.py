@@ -35,7 +35,7 @@ class Neighbour:
 
 
 @dataclass(frozen=True)
-class Guess:
+class LensToken:
     id: int
     token: Piece
     probability: float
@@ -55,7 +55,7 @@ class Inside(Report):
     neighbours: tuple[Neighbour, ...]
     hidden: Floats  # [layers + 1, rows, width]: the input, then the state after each layer, before the final norm
     attention: Floats  # [layers, heads, rows, positions]
-    guesses: tuple[tuple[Guess, ...], ...]  # [layers + 1]: the final norm and the head, applied to each state
+    guesses: tuple[tuple[LensToken, ...], ...]  # [layers + 1]: the final norm and the head, applied to each state
 
     def _looks_at(self, weights: Floats, count: int) -> Text:
         places = [n for n in np.argsort(-weights, kind="stable")[:count] if weights[n]]
@@ -67,12 +67,12 @@ class Inside(Report):
         for n, (state, guesses) in enumerate(zip(self.hidden[:, -1], self.guesses, strict=True)):
             best, length = guesses[0], np.sqrt(np.square(state, dtype=np.float64).sum())
             looks = self._looks_at(self.attention[n - 1, :, -1].mean(axis=0), 2) if n else ""
-            guess = (
+            logit_lens = (
                 token_text(best.token, best.probability),
                 percent(best.probability),
                 probability_bar(best.probability, 6),
             )
-            rows.add_row(str(n - 1) if n else "input", f"{length:,.1f}", *guess, looks)
+            rows.add_row(str(n - 1) if n else "input", f"{length:,.1f}", *logit_lens, looks)
         rows.columns[3].justify = "right"
         return rows
 
@@ -133,16 +133,16 @@ def _states(probe: Probe, network: Transformer, start: int, stop: int) -> tuple[
     return hidden, attention
 
 
-def _guesses(model: Model, network: Transformer, states: Floats, count: int) -> tuple[tuple[Guess, ...], ...]:
+def _lens_tokens(model: Model, network: Transformer, states: Floats, count: int) -> tuple[tuple[LensToken, ...], ...]:
     with model.engine.exclusive():
-        logits = network.guess(states)
+        logits = network.logit_lens(states)
     guesses = []
     for row in logits:
         with ieee_arithmetic():
             if not np.isfinite(row).all() or (raw := distribution.distribution(model, row)) is None:
                 raise TokenglassError(NOT_A_NUMBER)
             best = [(n, probability_of(raw.logprob(n))) for n in raw.top(count)]
-        guesses.append(tuple(Guess(n, as_piece(model.tokenizer.piece(n)), probability) for n, probability in best))
+        guesses.append(tuple(LensToken(n, as_piece(model.tokenizer.piece(n)), probability) for n, probability in best))
     return tuple(guesses)
 
 
@@ -157,7 +157,7 @@ def _transformer(model: Model) -> Transformer:
 def look_at(model: Model, probe: Probe, start: int, position: int, layer: int | None, top: int) -> Inside:
     network, ids = _transformer(model), tuple(probe.ids[: position + 1])
     hidden, attention = _states(probe, network, start, position + 1)
-    guesses = _guesses(model, network, hidden[:, -1], top)
+    guesses = _lens_tokens(model, network, hidden[:, -1], top)
     embedding, neighbours = _neighbours(model, network, ids[-1], top)
     tokens = tuple(as_piece(model.tokenizer.piece(n)) for n in ids)
     return Inside(

@@ -12,7 +12,7 @@ CUT_SHORT = ("max_tokens", "context_full", "cancelled")  # an answer that ends b
 
 
 @dataclass(frozen=True)
-class Loop:
+class RepetitionLoop:
     start: int  # the step
     length: int  # of one round, in tokens
     rounds: int  # whole ones
@@ -41,10 +41,10 @@ def repeating_end(tokens: Sequence[Piece]) -> tuple[int, int] | None:
     return found
 
 
-def find_loop(run: Run) -> Loop | None:
+def find_loop(run: Run) -> RepetitionLoop | None:
     tokens = [step.token for step in run.steps]
     if run.stop_reason not in CUT_SHORT or not (found := repeating_end(tokens)):
         return None
     start, length = found
     text = b"".join(map(piece_bytes, tokens[start : start + length])).decode(errors="replace")
-    return Loop(start, length, (len(tokens) - start) // length, text)
+    return RepetitionLoop(start, length, (len(tokens) - start) // length, text)

@@ -32,12 +32,12 @@ class NextToken(Report):
     prompt_tokens: int
     follows: str  # the prompt's last few tokens, as they are shown
     candidates: int
-    stages: tuple[distribution.Stage, ...] = ()
+    stages: tuple[distribution.StageSummary, ...] = ()
     from_model: tuple[str, ...] = ()  # the settings that came from generation_config.json
-    top: tuple[distribution.Odds, ...] = ()
-    named: tuple[distribution.Odds, ...] = ()
+    top: tuple[distribution.TokenProbability, ...] = ()
+    named: tuple[distribution.TokenProbability, ...] = ()
 
-    def _sentence(self, row: distribution.Odds) -> str:
+    def _sentence(self, row: distribution.TokenProbability) -> str:
         if row.rank is None:
             return f"{visible(row.token)} is ruled out by the model."
         said = f"{visible(row.token)} has {percent(row.probability)}, rank {row.rank:,} of {self.candidates:,}"
@@ -54,7 +54,7 @@ class NextToken(Report):
         rows = sorted({row.id: row for row in (*self.top, *self.named)}.values(), key=lambda r: r.rank or float("inf"))
         return sections(
             heading,
-            distribution.odds_table(rows, self.candidates, self.stages),
+            distribution.probability_table(rows, self.candidates, self.stages),
             distribution.stage_table(self.stages, self.candidates) if self.stages else None,
             f"From the model's generation_config.json: {', '.join(self.from_model)}." if self.from_model else None,
             Group(*map(self._sentence, self.named)) if self.named else None,
@@ -90,20 +90,20 @@ def next_token(
     model, top = validate.loaded(model), validate.whole("top", top, 1, validate.MOST_LISTED)
     named = [token_id(model, name) for name in names]
     request = replace(validate.request_for(model.language, prompt, raw, system, documents), schema=as_schema(schema))
-    order = model.prepare(request, validate.only(settings, SETTINGS, "the next token's distribution"))
-    ids = order.prompt.ids
+    prepared = model.prepare(request, validate.only(settings, SETTINGS, "the next token's distribution"))
+    ids = prepared.prompt.ids
     logits = model.logits(ids, len(ids) - 1)[0]
-    about = model.identity.name, len(ids), ending(order.prompt.tokens)
+    about = model.identity.name, len(ids), ending(prepared.prompt.tokens)
     with ieee_arithmetic():
-        found, mask = distribution.distribution(model, logits), order.mask()
+        found, mask = distribution.distribution(model, logits), prepared.mask()
         allowed = mask.allowed() if mask else None
-        if found is None or (funnel := apply_stages(found.candidates, order.settings, ids, len(ids), allowed)).stuck:
+        if found is None or (trace := apply_stages(found.candidates, prepared.settings, ids, len(ids), allowed)).stuck:
             return NextToken(*about, candidates=0)
         return NextToken(
             *about,
             candidates=len(found.candidates),
-            stages=distribution.stages_of(model, found, funnel, order.settings),
-            from_model=tuple(name for name in SETTINGS if order.setting_sources[name] == "generation_config"),
-            top=distribution.leading(model, found, funnel, top),
-            named=tuple(distribution.odds_of(model, found, funnel, token) for token in named),
+            stages=distribution.stages_of(model, found, trace, prepared.settings),
+            from_model=tuple(name for name in SETTINGS if prepared.setting_sources[name] == "generation_config"),
+            top=distribution.top_probabilities(model, found, trace, top),
+            named=tuple(distribution.token_probability(model, found, trace, token) for token in named),
         )

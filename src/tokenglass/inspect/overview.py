@@ -8,7 +8,7 @@ from rich.console import RenderableType
 
 from tokenglass.display.drawing import probability_of
 from tokenglass.display.report import Report
-from tokenglass.inspect.loops import Loop, find_loop
+from tokenglass.inspect.loops import RepetitionLoop, find_loop
 from tokenglass.runs.record import Alternative, Exchange, LeftOut, Part, Piece, Prompt, Reply, Reuse, Run, Step, Usage
 from tokenglass.sampling.settings import Settings
 
@@ -36,7 +36,7 @@ class SentPart:
 
 
 @dataclass(frozen=True, slots=True)
-class Written:
+class StepSummary:
     """What an endpoint does not tell is None."""
 
     id: int | None
@@ -64,7 +64,7 @@ class Overview(Report):
     parts: tuple[SentPart, ...]  # their texts join to the prompt
     left_out: tuple[LeftOut, ...]
     text: str
-    steps: tuple[Written, ...]
+    steps: tuple[StepSummary, ...]
     near_ties: tuple[NearTie, ...] | None  # None: the record holds too few alternatives to tell
     logprob: float | None  # of these very tokens, under the raw model. None: they have no chance, or it is not known
     final_logprob: float | None  # the same after the stages
@@ -77,7 +77,7 @@ class Overview(Report):
     reuse: Reuse | None
     reply: Reply | None
     overruled: tuple[int, ...]
-    loop: Loop | None
+    loop: RepetitionLoop | None
     exchange: Exchange | None  # without the reply's body
 
     def __rich__(self) -> RenderableType:
@@ -86,9 +86,9 @@ class Overview(Report):
         return draw_overview(self)
 
 
-def _written(step: Step, exact: bool) -> Written:
+def _written(step: Step, exact: bool) -> StepSummary:
     share = probability_of(step.logprob) if exact or step.logprob is not None else None
-    return Written(step.id, step.token, share, step.probability, step.draw, step.forced)
+    return StepSummary(step.id, step.token, share, step.probability, step.draw, step.forced)
 
 
 def _sent(prompt: Prompt, part: Part) -> SentPart:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from tokenglass.base.errors import InputError
-from tokenglass.engine.cache import Lease
+from tokenglass.engine.cache import BlockTable
 from tokenglass.engine.loop import Engine
 from tokenglass.engine.scheduler import ROWS_BESIDE_WRITERS
 from tokenglass.engine.sequence import Tape
@@ -40,16 +40,16 @@ class Probe:
 
     def _copy_cached(self, position: int) -> None:
         """Copies, since holding the engine's own pages would count against its clients' memory."""
-        engine, lease = self._engine, Lease()
+        engine, blocks = self._engine, BlockTable()
         with engine.exclusive():
-            engine.cache.reuse(lease, self.ids, position)
+            engine.cache.reuse(blocks, self.ids, position)
         try:
-            self._tape.feed(self.ids[: len(lease.pages) * engine.cache.shape.slots], 0)
-            for own, cached in zip(self._tape.pages, lease.pages, strict=True):
+            self._tape.feed(self.ids[: len(blocks.pages) * engine.cache.shape.slots], 0)
+            for own, cached in zip(self._tape.pages, blocks.pages, strict=True):
                 own.copy_from(cached)
         finally:
             with engine.exclusive():
-                engine.cache.release(lease)
+                engine.cache.release(blocks)
 
     @contextmanager
     def passing(self, start: int, stop: int) -> Iterator[Feed]:

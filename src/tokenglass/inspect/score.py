@@ -16,7 +16,7 @@ from tokenglass.base.errors import ContextLengthError, InputError
 from tokenglass.base.notices import announce
 from tokenglass.display.drawing import ending
 from tokenglass.engine.sequence import Tape
-from tokenglass.inspect.scores import Comparison, ScoredText, ScoredToken, Scores
+from tokenglass.inspect.scores import ReferenceComparison, ScoredText, ScoredToken, Scores
 from tokenglass.kernels.elementary import exp
 from tokenglass.kernels.library import ieee_arithmetic
 from tokenglass.models.network import Logits
@@ -121,7 +121,7 @@ def _score_one(
             distribution.finite, (math.fsum(divergences) / len(ids), statistics.median(divergences), max(divergences))
         )
         mean, median, most = summary
-        comparison = Comparison(
+        comparison = ReferenceComparison(
             models[1].identity.name, _perplexity(reference), mean, median, most, changes, changes / len(ids)
         )
     return ScoredText(

@@ -26,7 +26,7 @@ class ScoredToken:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ReferenceComparison:
     """KL(reference ‖ model) in nats, over the whole vocabulary at each scored token."""
 
     model: str
@@ -47,7 +47,7 @@ class ScoredText:
     perplexity: float | None
     windows: int
     share: float | None = None  # of the candidates' total probability
-    against: Comparison | None = None
+    against: ReferenceComparison | None = None
 
 
 def _number(value: float | None, form: str = ",.3f", otherwise: str = "infinite") -> str:

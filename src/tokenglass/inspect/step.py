@@ -10,7 +10,7 @@ from rich.table import Table
 
 from tokenglass.api import distribution
 from tokenglass.api.model import Model
-from tokenglass.api.recorded_request import order_for
+from tokenglass.api.recorded_request import prepare_again
 from tokenglass.base.errors import TokenglassError
 from tokenglass.display.drawing import ending, one_line, percent, probability_bar, sections, table, title, token_text
 from tokenglass.display.report import Report
@@ -20,7 +20,7 @@ from tokenglass.models.network import Logits
 from tokenglass.runs.record import Piece, Run, as_piece
 from tokenglass.sampling.draw import draw
 from tokenglass.sampling.mask import Mask
-from tokenglass.sampling.sampler import Funnel, apply_stages
+from tokenglass.sampling.sampler import StageTrace, apply_stages
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.visible import visible
 
@@ -42,8 +42,8 @@ class StepView(Report):
     step: int
     follows: str  # the last few tokens, as they are shown
     candidates: int
-    stages: tuple[distribution.Stage, ...]
-    top: tuple[distribution.Odds, ...]
+    stages: tuple[distribution.StageSummary, ...]
+    top: tuple[distribution.TokenProbability, ...]
     intervals: tuple[Interval, ...]
     draw: float
     drawn: int
@@ -78,18 +78,18 @@ class StepView(Report):
         return sections(
             title(f"Step {self.step}{of_run}, after {self.follows}"),
             self.counts,
-            distribution.odds_table(self.top, self.candidates, self.stages),
+            distribution.probability_table(self.top, self.candidates, self.stages),
             distribution.stage_table(self.stages, self.candidates) if self.stages else "No stage is switched on.",
             None if alone else Group("What is left shares out 0 to 1, in order of id:", self._interval_table()),
             title(outcome),
         )
 
 
-def _intervals(funnel: Funnel, listed: Sequence[distribution.Odds]) -> Iterator[Interval]:
-    live = funnel.final.ids[funnel.final.weights > 0]
+def _intervals(trace: StageTrace, listed: Sequence[distribution.TokenProbability]) -> Iterator[Interval]:
+    live = trace.final.ids[trace.final.weights > 0]
     reached, passed = 0.0, 0
     for row in sorted(listed, key=lambda row: row.id):
-        if interval := funnel.chance(row.id)[1]:
+        if interval := trace.chance(row.id)[1]:
             place = int(np.searchsorted(live, row.id))
             if place > passed:
                 yield Interval(reached, interval[0], place - passed)
@@ -99,7 +99,7 @@ def _intervals(funnel: Funnel, listed: Sequence[distribution.Odds]) -> Iterator[
         yield Interval(reached, 1.0, len(live) - passed)
 
 
-def lay_open(
+def explain_step(
     model: Model,
     logits: Logits,
     settings: Settings,
@@ -115,17 +115,17 @@ def lay_open(
     with ieee_arithmetic():
         if (raw := distribution.distribution(model, logits)) is None:
             return None
-        funnel = apply_stages(raw.candidates, settings, ids, len(ids) - step, mask.allowed() if mask else None)
-        if funnel.stuck and forced is None:
+        trace = apply_stages(raw.candidates, settings, ids, len(ids) - step, mask.allowed() if mask else None)
+        if trace.stuck and forced is None:
             return None
         number = draw(settings.seed, choice, step)
-        drawn = funnel.token_at(number)
-        rows = distribution.leading(
-            model, raw, funnel, top, [n for n in (drawn, forced, funnel.overruled) if n is not None]
+        drawn = trace.token_at(number)
+        rows = distribution.top_probabilities(
+            model, raw, trace, top, [n for n in (drawn, forced, trace.overruled) if n is not None]
         )
-        stages, intervals = distribution.stages_of(model, raw, funnel, settings), tuple(_intervals(funnel, rows))
+        stages, intervals = distribution.stages_of(model, raw, trace, settings), tuple(_intervals(trace, rows))
     follows = ending([as_piece(model.tokenizer.piece(n)) for n in ids[-16:]])
-    outcome = number, drawn, forced, funnel.overruled, counts_behind(model, ids, [row.id for row in rows])
+    outcome = number, drawn, forced, trace.overruled, counts_behind(model, ids, [row.id for row in rows])
     return StepView(None, step, follows, len(raw.candidates), stages, rows, intervals, *outcome)
 
 
@@ -133,8 +133,8 @@ def mask_at(model: Model, run: Run, number: int) -> Mask | None:
     """The run's grammar, if it had one, as it stood at a step."""
     if run.request.schema is None and not run.request.tools:
         return None
-    order = order_for(model, run.request, run.settings, run.setting_sources)
-    return order.mask([step.id for step in run.steps[:number]])
+    prepared = prepare_again(model, run.request, run.settings, run.setting_sources)
+    return prepared.mask([step.id for step in run.steps[:number]])
 
 
 def recorded_step(
@@ -149,7 +149,7 @@ def recorded_step(
     view = None
     if xxhash.xxh3_64_hexdigest(logits.data) == step.logits_hash and 0 <= step.id < len(logits):
         forced, mask, used = step.id if step.forced else None, mask_at(model, run, number), settings or run.settings
-        view = lay_open(model, logits, used, ids, number, top=top, choice=run.choice, forced=forced, mask=mask)
+        view = explain_step(model, logits, used, ids, number, top=top, choice=run.choice, forced=forced, mask=mask)
     if view is None or not (step.forced or settings or view.drawn == step.id):
         raise TokenglassError(f"Step {number} does not come out as it was recorded. Replay the run to see why.")
     return replace(view, run=run.id)

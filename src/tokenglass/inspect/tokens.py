@@ -41,7 +41,7 @@ class Token:
 
 
 @dataclass(frozen=True)
-class Counts:
+class TextCounts:
     symbols: int  # what a reader sees as one character: Unicode's grapheme clusters
     code_points: int
     bytes: int
@@ -49,11 +49,11 @@ class Counts:
 
 
 @dataclass(frozen=True)
-class Cut:
+class Tokenization:
     model: str
     text: str  # with `chat`, the rendered template
     tokens: tuple[Token, ...]
-    counts: Counts
+    counts: TextCounts
     round_trip: bool
     decoded: str
 
@@ -62,7 +62,7 @@ class Cut:
         return [token.id for token in self.tokens]
 
 
-def _round_trip(cut: Cut) -> str:
+def _round_trip(cut: Tokenization) -> str:
     if cut.round_trip:
         return "The text survives a round trip."
     at = len(os.path.commonprefix([cut.text, cut.decoded]))  # noqa: RUF071
@@ -70,12 +70,12 @@ def _round_trip(cut: Cut) -> str:
     return f"The text does not survive a round trip: at code point {at:,}, {was} comes back as {now}."
 
 
-def _left_off(cut: Cut) -> str | None:
+def _left_off(cut: Tokenization) -> str | None:
     more = len(cut.tokens) - MOST_ROWS
     return f"{counted(more, 'more token')} are left off here; the JSON has them all." if more > 0 else None
 
 
-def _strip(cut: Cut) -> Text:
+def _strip(cut: Tokenization) -> Text:
     strip = Text(overflow="fold")
     for token, shade in zip(cut.tokens[:MOST_ROWS], cycle(SHADES), strict=False):
         strip.append(visible(token.token), shade).append(" ")
@@ -85,9 +85,9 @@ def _strip(cut: Cut) -> Text:
 @dataclass(frozen=True, repr=False)
 class Tokens(Report):
     chat: bool
-    tokenizers: tuple[Cut, ...]
+    tokenizers: tuple[Tokenization, ...]
 
-    def _alone(self, cut: Cut) -> RenderableType:
+    def _alone(self, cut: Tokenization) -> RenderableType:
         rows, c = table(">#", "token", ">id", "bytes", "offsets", ""), cut.counts
         for n, (t, shade) in enumerate(zip(cut.tokens[:MOST_ROWS], cycle(SHADES), strict=False)):
             note = t.kind if t.kind != "text" else "" if isinstance(t.token, str) else "part of a character"
@@ -145,7 +145,7 @@ def _offsets(prompt: Prompt, tokenizer: Tokenizer, add_special: bool, chat: bool
     return spans
 
 
-def cut_with(name: str, language: Language, text: Any, chat: bool, system: str | None) -> Cut:
+def tokenize_with(name: str, language: Language, text: Any, chat: bool, system: str | None) -> Tokenization:
     tokenizer = language.tokenizer
     assembled = assemble(validate.request_for(language, text, not chat, system), tokenizer)
     for notice in assembled.notices:
@@ -157,8 +157,8 @@ def cut_with(name: str, language: Language, text: Any, chat: bool, system: str |
         kind = "text" if n not in controls else "added" if span[0] == span[1] else "control"
         found.append(Token(n, as_piece(tokenizer.piece(n)), tokenizer.piece(n).hex(" "), span, kind))
     decoded = tokenizer.decode([token.id for token in found if token.kind != "added"])
-    counts = Counts(len(regex.findall(r"\X", prompt.text)), len(prompt.text), len(prompt.text.encode()), len(found))
-    return Cut(name, prompt.text, tuple(found), counts, decoded == prompt.text, decoded)
+    counts = TextCounts(len(regex.findall(r"\X", prompt.text)), len(prompt.text), len(prompt.text.encode()), len(found))
+    return Tokenization(name, prompt.text, tuple(found), counts, decoded == prompt.text, decoded)
 
 
 def tokens(
@@ -177,4 +177,4 @@ def tokens(
         raise InputError(f"text cannot be {text!r:.80}. Give a string, or messages with chat=True.")
     if isinstance(text, str) and len(text) > MOST_CHARACTERS:
         raise InputError(f"The text is longer than the limit of {MOST_CHARACTERS:,} characters. Give a part of it.")
-    return Tokens(chat, tuple(cut_with(*language_of(one, revision), text, chat, system) for one in models))
+    return Tokens(chat, tuple(tokenize_with(*language_of(one, revision), text, chat, system) for one in models))

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 
 from tokenglass.inspector import playground, runs, saved, steps, tokens, why
 from tokenglass.inspector.assets import KINDS, POLICY, assets
-from tokenglass.server.errors import Refusal
+from tokenglass.server.errors import ApiError
 
 OWN = "script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; frame-ancestors 'none'"
 HEADERS = {"Content-Security-Policy": f"{POLICY}; {OWN}", "Cache-Control": "no-cache", "Referrer-Policy": "same-origin"}
@@ -24,5 +24,5 @@ async def page() -> Response:
 @router.get("/web/{name:path}")
 async def asset(name: str) -> Response:
     if name not in assets():
-        raise Refusal(404, "The inspector has no such file. Open the page at /.")
+        raise ApiError(404, "The inspector has no such file. Open the page at /.")
     return Response(assets()[name], media_type=KINDS[PurePosixPath(name).suffix], headers=HEADERS)

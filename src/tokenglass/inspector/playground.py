@@ -7,12 +7,13 @@ from typing import Any, NoReturn
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from tokenglass.api.model import Model, Order
+from tokenglass.api.model import Model
+from tokenglass.api.prepared import PreparedRequest
 from tokenglass.base.errors import InputError
 from tokenglass.base.validate import request_for
 from tokenglass.explain.why.experiments import Progress
-from tokenglass.inspector.responses import PREFIX, Body, DeskOf, answer, reported
-from tokenglass.inspector.state import Desk
+from tokenglass.inspector.responses import PREFIX, Body, StateOf, answer, reported
+from tokenglass.inspector.state import InspectorState
 from tokenglass.inspector.steps import written
 from tokenglass.inspector.walk import Walk
 from tokenglass.prompt.messages import Message
@@ -24,7 +25,7 @@ from tokenglass.server.service import ServiceOf
 router = APIRouter(prefix=PREFIX)
 
 
-class Asking(Body):
+class PromptBody(Body):
     prompt: str
     raw: bool = False
     system: str | None = None
@@ -33,11 +34,11 @@ class Asking(Body):
     settings: dict[str, Any] = Field(default_factory=dict)
 
 
-class Taking(Body):
+class TakeBody(Body):
     token: int | str | None = None
 
 
-def _chat_after(run: Run, asking: Asking) -> list[Message]:
+def _chat_after(run: Run, asking: PromptBody) -> list[Message]:
     request = run.request
     if asking.raw or asking.system is not None:
         raise InputError("A reply is a message under its chat's own system prompt. To change that, start a new chat.")
@@ -46,15 +47,15 @@ def _chat_after(run: Run, asking: Asking) -> list[Message]:
     return [*request.messages, reply_message(run), {"role": "user", "content": asking.prompt}]
 
 
-def _prepare(desk: Desk, asking: Asking) -> tuple[Model, Order]:
-    if (model := next(iter(desk.models), None)) is None:
+def _prepare(inspector: InspectorState, asking: PromptBody) -> tuple[Model, PreparedRequest]:
+    if (model := next(iter(inspector.models), None)) is None:
         raise InputError("No model is loaded here. Start the page with `tokenglass serve -m MODEL`.")
     documents = [Document(name, text) for name, text in asking.documents.items()]
-    prompt = _chat_after(desk.run(asking.after), asking) if asking.after else asking.prompt
+    prompt = _chat_after(inspector.run(asking.after), asking) if asking.after else asking.prompt
     request = request_for(model.language, prompt, asking.raw, asking.system, documents)
     imposed = imposed_settings(model)
-    order = model.prepare(request, asking.settings | imposed)
-    return model, replace(order, setting_sources=order.setting_sources | dict.fromkeys(imposed, "server"))
+    prepared = model.prepare(request, asking.settings | imposed)
+    return model, replace(prepared, setting_sources=prepared.setting_sources | dict.fromkeys(imposed, "server"))
 
 
 def _lapsed() -> NoReturn:
@@ -62,32 +63,32 @@ def _lapsed() -> NoReturn:
 
 
 @router.post("/runs")
-async def generate(desk: DeskOf, service: ServiceOf, asking: Asking) -> Response:
+async def generate(inspector: StateOf, service: ServiceOf, asking: PromptBody) -> Response:
     def work(progress: Progress) -> dict[str, str]:
-        model, order = _prepare(desk, asking)
-        return written(desk, model.start(order), progress)
+        model, prepared = _prepare(inspector, asking)
+        return written(inspector, model.start(prepared), progress)
 
     return reported(service, work)
 
 
 @router.post("/walks")
-async def begin(desk: DeskOf, service: ServiceOf, asking: Asking) -> Response:
+async def begin(inspector: StateOf, service: ServiceOf, asking: PromptBody) -> Response:
     def work(progress: Progress) -> dict[str, Any]:
-        model, order = _prepare(desk, asking)
-        walk = desk.walks.get(name := secrets.token_hex(8), lambda: Walk(model, order))
-        walk.probe.reach(len(order.prompt.ids) - 1, lambda done, total: progress(done, total, "Reading the prompt"))
-        about = {"seed": str(order.settings.seed), "tokens": order.prompt.tokens, "notices": order.notices}
+        model, prepared = _prepare(inspector, asking)
+        walk = inspector.walks.get(name := secrets.token_hex(8), lambda: Walk(model, prepared))
+        walk.probe.reach(len(prepared.prompt.ids) - 1, lambda done, total: progress(done, total, "Reading the prompt"))
+        about = {"seed": str(prepared.settings.seed), "tokens": prepared.prompt.tokens, "notices": prepared.notices}
         return {"walk": name, **about, **walk.begin()}
 
     return reported(service, work)
 
 
 @router.post("/walks/{name}/take")
-async def take(desk: DeskOf, service: ServiceOf, name: str, taking: Taking) -> Response:
-    return reported(service, lambda _: desk.walks.get(name, _lapsed).take(taking.token))
+async def take(inspector: StateOf, service: ServiceOf, name: str, taking: TakeBody) -> Response:
+    return reported(service, lambda _: inspector.walks.get(name, _lapsed).take(taking.token))
 
 
 @router.post("/walks/{name}/finish")
-def finish(desk: DeskOf, name: str) -> Response:
-    desk.keep(run := desk.walks.get(name, _lapsed).finish())
+def finish(inspector: StateOf, name: str) -> Response:
+    inspector.keep(run := inspector.walks.get(name, _lapsed).finish())
     return answer({"id": run.id, "stop_reason": run.stop_reason, "stop_detail": run.stop_detail})

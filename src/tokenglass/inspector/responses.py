@@ -13,8 +13,8 @@ from pydantic import BaseModel, ConfigDict
 
 from tokenglass.base.errors import TokenglassError
 from tokenglass.explain.why.experiments import Progress
-from tokenglass.inspector.state import Desk
-from tokenglass.server.errors import Refusal, refusal_for
+from tokenglass.inspector.state import InspectorState
+from tokenglass.server.errors import ApiError, api_error_for
 from tokenglass.server.log import announcing, log_failure
 from tokenglass.server.service import Service, ServiceOf
 
@@ -26,14 +26,14 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-async def _desk(request: Request, service: ServiceOf) -> Desk:
-    if not hasattr(state := request.app.state, "desk"):
-        state.desk = Desk(service.model, service.store, record=service.options.record)
-    desk: Desk = state.desk
-    return desk
+async def _state(request: Request, service: ServiceOf) -> InspectorState:
+    if not hasattr(state := request.app.state, "inspector"):
+        state.inspector = InspectorState(service.model, service.store, record=service.options.record)
+    inspector: InspectorState = state.inspector
+    return inspector
 
 
-DeskOf = Annotated[Desk, Depends(_desk)]
+StateOf = Annotated[InspectorState, Depends(_state)]
 
 
 def answer(data: Any) -> Response:
@@ -72,7 +72,7 @@ def reported(service: Service, work: Callable[[Progress], Any]) -> Response:
             except Exception as error:
                 if not isinstance(error, TokenglassError):
                     log_failure(error)
-                send(refusal_for(error).to_data())
+                send(api_error_for(error).to_data())
             finally:
                 send(None)
 
@@ -82,8 +82,8 @@ def reported(service: Service, work: Callable[[Progress], Any]) -> Response:
                 threading.Thread(target=run, name="tokenglass-inspector", daemon=True).start()
                 while line := await queue.get():
                     yield line
-        except Refusal as refusal:
-            yield msgspec.json.encode(refusal.to_data()) + b"\n"
+        except ApiError as api_error:
+            yield msgspec.json.encode(api_error.to_data()) + b"\n"
         finally:
             service.interruptions.discard(gone.set)
             gone.set()

@@ -22,7 +22,7 @@ from tokenglass.server.log import announcing
 TOP, GUESSES, DRAWS = 8, 5, 100  # the first two as in `show`
 
 
-class Study:
+class RunView:
     def __init__(self, model: Model, run: Run) -> None:
         self._model, self._run = model, run
         self._probe = Probe(model.engine, [*run.prompt.ids, *(step.id for step in run.steps)])

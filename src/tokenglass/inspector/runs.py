@@ -13,8 +13,8 @@ from tokenglass.base.errors import InputError
 from tokenglass.engine.generation import Generation
 from tokenglass.inspector.export import export
 from tokenglass.inspector.records import SLIDERS, run_data
-from tokenglass.inspector.responses import PREFIX, PRIVATE, Body, DeskOf, answer
-from tokenglass.inspector.state import Desk
+from tokenglass.inspector.responses import PREFIX, PRIVATE, Body, StateOf, answer
+from tokenglass.inspector.state import InspectorState
 from tokenglass.runs.record import Run, piece_bytes
 from tokenglass.runs.store.listing import PREVIEW, Entry
 from tokenglass.runs.store.rows import question_of
@@ -24,21 +24,21 @@ MOST_LISTED, MOST_RELATIVES, MOST_LIVE = 1000, 100, 32
 router = APIRouter(prefix=PREFIX)
 
 
-class Selection(Body):
+class RunIds(Body):
     ids: list[str] = Field(min_length=1, max_length=MOST_LISTED)
 
 
-class Pinning(Selection):
+class PinBody(RunIds):
     pinned: bool
 
 
 @router.get("/about")
-def about(desk: DeskOf) -> Response:
+def about(inspector: StateOf) -> Response:
     model = None
-    if loaded := next(iter(desk.models), None):
+    if loaded := next(iter(inspector.models), None):
         defaults = {name: getattr(loaded.resolve({})[0], name) for name in SLIDERS}
         model = {"name": loaded.identity.name, "chats": bool(loaded.language.template), "sampler": defaults}
-    return answer({"version": __version__, "model": model, "record": desk.record})
+    return answer({"version": __version__, "model": model, "record": inspector.record})
 
 
 def _entry(run: Run, experiment: bool) -> Entry:
@@ -51,15 +51,15 @@ def _entry(run: Run, experiment: bool) -> Entry:
     )
 
 
-def _being_written(desk: Desk) -> list[dict[str, Any]]:
+def _being_written(inspector: InspectorState) -> list[dict[str, Any]]:
     """A server that records nothing shows nobody's text."""
-    tasks = [task for model in desk.models for task in model.engine.tasks if isinstance(task, Generation)]
+    tasks = [task for model in inspector.models for task in model.engine.tasks if isinstance(task, Generation)]
     return [
         {
             "read": min(task.progress.computed, task.progress.wanted_from + 1),
             "prompt_tokens": task.progress.wanted_from + 1,
             "steps": len(task.steps),
-            "text": "".join(task.pieces[-40:]) if desk.record else "",
+            "text": "".join(task.pieces[-40:]) if inspector.record else "",
         }
         for task in tasks[:MOST_LIVE]
     ]
@@ -67,7 +67,7 @@ def _being_written(desk: Desk) -> list[dict[str, Any]]:
 
 @router.get("/runs")
 def listing(
-    desk: DeskOf,
+    inspector: StateOf,
     search: str | None = None,
     pinned: bool = False,
     experiments: bool = False,
@@ -76,64 +76,69 @@ def listing(
     limit: Annotated[int, Query(ge=1, le=MOST_LISTED)] = 50,
 ) -> Response:
     search = (search or "").strip() or None
-    stored = desk.store.runs(
+    stored = inspector.store.runs(
         search, limit=limit + 1, pinned=pinned, experiments=experiments, model=model, stop_reason=stop_reason
     )
     held = [
-        _entry(run, run.id in desk.experiments)
-        for run in reversed(desk.held_runs(experiments=experiments))
+        _entry(run, run.id in inspector.experiments)
+        for run in reversed(inspector.held_runs(experiments=experiments))
         if not pinned and model in (None, run.model.name) and stop_reason in (None, run.stop_reason)
         if all(word in f"{run.prompt.text} {run.text}".casefold() for word in (search or "").casefold().split())
     ]
     found = [*held, *stored]
     return answer(
-        {"runs": found[:limit], "more": len(found) > limit, "unsaved": list(desk.held), "live": _being_written(desk)}
+        {
+            "runs": found[:limit],
+            "more": len(found) > limit,
+            "unsaved": list(inspector.held),
+            "live": _being_written(inspector),
+        }
     )
 
 
 @router.post("/runs/pin")
-def pin(desk: DeskOf, body: Pinning) -> Response:
-    if unsaved := [name for name in body.ids if name in desk.held]:
+def pin(inspector: StateOf, body: PinBody) -> Response:
+    if unsaved := [name for name in body.ids if name in inspector.held]:
         raise InputError(f"Run {unsaved[0]} is not in the store, so it cannot be pinned. Export it to keep it.")
-    return answer({"ids": (desk.store.pin if body.pinned else desk.store.unpin)(*body.ids)})
+    return answer({"ids": (inspector.store.pin if body.pinned else inspector.store.unpin)(*body.ids)})
 
 
 @router.post("/runs/delete")
-def delete(desk: DeskOf, body: Selection) -> Response:
-    return answer({"ids": desk.delete(body.ids)})
+def delete(inspector: StateOf, body: RunIds) -> Response:
+    return answer({"ids": inspector.delete(body.ids)})
 
 
 @router.get("/runs/{name}")
-def one(desk: DeskOf, name: str) -> Response:
-    run = desk.run(name)
-    return answer(run_data(run) | {"must_ask": desk.must_ask(run)})
+def one(inspector: StateOf, name: str) -> Response:
+    run = inspector.run(name)
+    return answer(run_data(run) | {"must_ask": inspector.must_ask(run)})
 
 
 @router.get("/runs/{name}/export")
-def exported(desk: DeskOf, name: str) -> Response:
-    return Response(export([desk.run(name)]), media_type="application/octet-stream", headers=PRIVATE)
+def exported(inspector: StateOf, name: str) -> Response:
+    return Response(export([inspector.run(name)]), media_type="application/octet-stream", headers=PRIVATE)
 
 
-def _root(desk: Desk, run: Run) -> Run:
+def _root(inspector: InspectorState, run: Run) -> Run:
     with suppress(InputError):  # the parent has been deleted
         for _ in range(MOST_RELATIVES):  # runs from elsewhere could name each other as parents
-            run = desk.run(run.parent) if run.parent else run
+            run = inspector.run(run.parent) if run.parent else run
     return run
 
 
-def _descendants(desk: Desk, run: Run, depth: int) -> Iterator[dict[str, Any]]:
+def _descendants(inspector: InspectorState, run: Run, depth: int) -> Iterator[dict[str, Any]]:
     step = max(forced_steps(run), default=None) if depth else None
     own = b"".join(piece_bytes(s.token) for s in run.steps[0 if step is None else step + 1 :][:40])
     token = None if step is None else run.steps[step].token
     yield {"id": run.id, "depth": depth, "step": step, "token": token, "text": own.decode(errors="replace")}
-    stored = [entry.id for entry in reversed(desk.store.runs(parent=run.id, limit=MOST_RELATIVES))]
-    for name in [*stored, *(held.id for held in desk.held_runs() if held.parent == run.id)]:
-        yield from _descendants(desk, desk.run(name), depth + 1)
+    stored = [entry.id for entry in reversed(inspector.store.runs(parent=run.id, limit=MOST_RELATIVES))]
+    for name in [*stored, *(held.id for held in inspector.held_runs() if held.parent == run.id)]:
+        yield from _descendants(inspector, inspector.run(name), depth + 1)
 
 
 @router.get("/runs/{name}/family")
-def family(desk: DeskOf, name: str) -> Response:
+def family(inspector: StateOf, name: str) -> Response:
     """The tree of branches that a run belongs to, each parent ahead of its children."""
-    members = _descendants(desk, _root(desk, desk.run(name)), 0)
+    members = _descendants(inspector, _root(inspector, inspector.run(name)), 0)
     found = [member for _, member in zip(range(MOST_RELATIVES), members, strict=False)]
     return answer({"members": found, "more": next(members, None) is not None})

@@ -7,9 +7,9 @@ from fastapi import APIRouter, Query, Response
 
 from tokenglass.base.errors import InputError
 from tokenglass.chat.bill.report import bill
-from tokenglass.chat.saved import Saved, find_conversation, list_conversations, read_conversation
+from tokenglass.chat.saved import SavedConversation, find_conversation, list_conversations, read_conversation
 from tokenglass.evals.results import find_result, list_results
-from tokenglass.inspector.responses import PREFIX, DeskOf, answer
+from tokenglass.inspector.responses import PREFIX, StateOf, answer
 from tokenglass.runs.store.listing import PREVIEW
 from tokenglass.train.curve import Training, known_trainings, read_curve
 
@@ -17,12 +17,12 @@ CASES, MOST_POINTS = 100, 2000  # on one page, and on one curve
 router = APIRouter(prefix=PREFIX)
 
 
-def _conversation(name: str) -> Saved:
+def _conversation(name: str) -> SavedConversation:
     """By name alone: the reader would take one that ends in .json for a path."""
     return read_conversation(find_conversation(name).stem)
 
 
-def _heading(saved: Saved) -> dict[str, Any]:
+def _heading(saved: SavedConversation) -> dict[str, Any]:
     return {name: getattr(saved, name) for name in ("name", "model", "updated", "policy", "context")}
 
 
@@ -51,7 +51,7 @@ def conversation(name: str) -> Response:
 
 @router.get("/conversations/{name}/bill")
 def billed(
-    desk: DeskOf,
+    inspector: StateOf,
     name: str,
     input_price: float | None = None,
     output_price: float | None = None,
@@ -59,21 +59,21 @@ def billed(
     context: int | None = None,
 ) -> Response:
     saved = _conversation(name)
-    model = next((model for model in desk.models if model.identity.name == saved.model), None)
+    model = next((model for model in inspector.models if model.identity.name == saved.model), None)
     prices: dict[str, Any] = {"input_price": input_price, "output_price": output_price}
     return answer(bill(saved.name, model=model, context=context, cache_discount=cache_discount, **prices))
 
 
 @router.get("/evaluations")
-def evaluations(desk: DeskOf) -> Response:
-    return answer([result.summary() for result in list_results(desk.store.path.parent)])
+def evaluations(inspector: StateOf) -> Response:
+    return answer([result.summary() for result in list_results(inspector.store.path.parent)])
 
 
 @router.get("/evaluations/{name}")
 def evaluation(
-    desk: DeskOf, name: str, offset: Annotated[int, Query(ge=0, le=2**32)] = 0, failed: bool = False
+    inspector: StateOf, name: str, offset: Annotated[int, Query(ge=0, le=2**32)] = 0, failed: bool = False
 ) -> Response:
-    result = find_result(name, desk.store.path.parent)
+    result = find_result(name, inspector.store.path.parent)
     cases = list(result.results(offset, CASES + 1, failed))
     return answer(result.summary() | {"results": cases[:CASES], "more": len(cases) > CASES, "page": CASES})
 

@@ -10,7 +10,7 @@ from tokenglass.api.model import Model
 from tokenglass.api.names import load_language
 from tokenglass.api.recorded_model import mismatches, model_for, require_exact
 from tokenglass.base.errors import InputError
-from tokenglass.inspector.run_view import Study
+from tokenglass.inspector.run_view import RunView
 from tokenglass.inspector.walk import Walk
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
@@ -59,7 +59,7 @@ class Recent(Generic[T]):
                 self._timer = None
 
 
-class Desk:
+class InspectorState:
     def __init__(self, served: Model | None, store: Store, *, record: bool = True, threads: int | None = None) -> None:
         self.served, self.store, self.record, self.threads = served, store, record, threads
         self.held: dict[str, Run] = {}  # runs that are in no store; replaced, never changed, so any thread may read it
@@ -67,7 +67,7 @@ class Desk:
         self.walks = Recent[Walk](MOST_WALKS)
         self.language = lru_cache(4)(load_language)
         self.offered: set[str] = set()  # the tokenizers that the page may ask for
-        self._runs, self._studies = Recent[Run](8), Recent[Study](2)
+        self._runs, self._views = Recent[Run](8), Recent[RunView](2)
         self._others: list[Model] = []
         self._loading, self._holding = threading.Lock(), threading.Lock()
 
@@ -111,7 +111,7 @@ class Desk:
             going.update(deleted)
             self.held = {name: run for name, run in self.held.items() if name not in going}
         self._runs.clear()
-        self._studies.clear()
+        self._views.clear()
         return list(dict.fromkeys([*names, *deleted]))
 
     @property
@@ -140,6 +140,6 @@ class Desk:
                 self.add(loaded := model_for(run, threads=self.threads, trusted=not is_foreign(run)))
             return loaded
 
-    def study(self, name: str) -> Study:
+    def view_of(self, name: str) -> RunView:
         model = self.model(run := self.run(name))
-        return self._studies.get(f"{run.id} {run.digest}", lambda: Study(model, run))
+        return self._views.get(f"{run.id} {run.digest}", lambda: RunView(model, run))

@@ -7,22 +7,23 @@ exactness takes the same steps.
 import threading
 from typing import Any
 
-from tokenglass.api.model import Model, Order
+from tokenglass.api.model import Model
+from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.token_names import token_id
 from tokenglass.base.errors import InputError
 from tokenglass.engine.generation import Generation
 from tokenglass.engine.task import broken
 from tokenglass.inspect.probe import Probe
-from tokenglass.inspect.step import StepView, lay_open
+from tokenglass.inspect.step import StepView, explain_step
 from tokenglass.inspector.run_view import TOP
 from tokenglass.runs.record import Run
 
 
 class Walk:
-    def __init__(self, model: Model, order: Order) -> None:
-        self._model, self._order, self._lock = model, order, threading.Lock()
-        self._generation = Generation(order.prompt.ids, order.settings, model.tokenizer, model.token_ids)
-        self.probe = Probe(model.engine, order.prompt.ids)
+    def __init__(self, model: Model, prepared: PreparedRequest) -> None:
+        self._model, self._prepared_request, self._lock = model, prepared, threading.Lock()
+        self._generation = Generation(prepared.prompt.ids, prepared.settings, model.tokenizer, model.token_ids)
+        self.probe = Probe(model.engine, prepared.prompt.ids)
         self._coming: StepView | None = None
         self._run: Run | None = None
 
@@ -32,8 +33,8 @@ class Walk:
             return
         self._logits = self.probe.logits(len(ids) - 1)
         if not broken(float(self._logits.max())):
-            self._coming = lay_open(
-                self._model, self._logits, self._order.settings, ids, len(generation.steps), top=TOP
+            self._coming = explain_step(
+                self._model, self._logits, self._prepared_request.settings, ids, len(generation.steps), top=TOP
             )
         if self._coming is None:  # the generation finds the same, and says why it stops
             generation.accept(len(ids) - 1, self._logits)
@@ -71,7 +72,7 @@ class Walk:
             def stop_in_time() -> None:
                 written.abandoned = not walked.stop_reason and len(written.steps) >= len(ids)
 
-            stream = self._model.start(self._order, forced=walked.forced, draft=ids[:-1])
+            stream = self._model.start(self._prepared_request, forced=walked.forced, draft=ids[:-1])
             written = stream.watch(stop_in_time)
             stop_in_time()
         engine.advance(written)

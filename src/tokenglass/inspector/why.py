@@ -13,15 +13,15 @@ from tokenglass.explain.why.target import first_fork
 from tokenglass.explain.why.why import BUDGET, why
 from tokenglass.inspector.export import export
 from tokenglass.inspector.records import why_data
-from tokenglass.inspector.responses import PREFIX, Body, DeskOf, reported
-from tokenglass.inspector.state import Desk
+from tokenglass.inspector.responses import PREFIX, Body, StateOf, reported
+from tokenglass.inspector.state import InspectorState
 from tokenglass.runs.record import Run
 from tokenglass.server.service import ServiceOf
 
 router = APIRouter(prefix=PREFIX)
 
 
-class Question(Body):
+class WhyBody(Body):
     runs: list[str] = Field(min_length=1, max_length=2)
     focus: str | None = None
     narrow: str | None = None
@@ -37,31 +37,33 @@ def _computes(runs: list[Run]) -> bool:
     return len(runs) == 1 or first_fork(runs[0], runs[1]) is not None or runs[0].numerics != runs[1].numerics
 
 
-def _models(desk: Desk, runs: list[Run], progress: Progress) -> list[Model]:
+def _models(inspector: InspectorState, runs: list[Run], progress: Progress) -> list[Model]:
     models = []
     for run in runs:
-        if desk.loaded_for(run) is None:
+        if inspector.loaded_for(run) is None:
             progress(0, 0, f"Loading {run.model.name}")
         with suppress(ModelError):  # `why` says what it could not test without that model
-            models.append(desk.model(run, asked=True))
+            models.append(inspector.model(run, asked=True))
     return list(dict.fromkeys(models))
 
 
-def _explain(desk: Desk, question: Question, progress: Progress) -> dict[str, Any]:
-    runs = [desk.run(name) for name in question.runs]
+def _explain(inspector: InspectorState, question: WhyBody, progress: Progress) -> dict[str, Any]:
+    runs = [inspector.run(name) for name in question.runs]
     needed = runs if _computes(runs) else []
-    if not question.load and (unasked := [run.id for run in needed if desk.must_ask(run)]):
+    if not question.load and (unasked := [run.id for run in needed if inspector.must_ask(run)]):
         return {"unasked": unasked}
     options: dict[str, Any] = {"focus": question.focus, "narrow": question.narrow, "budget": question.budget}
-    models = _models(desk, needed, progress)
-    report = why(*runs, model=models or None, threads=desk.threads if needed else None, progress=progress, **options)
+    models = _models(inspector, needed, progress)
+    report = why(
+        *runs, model=models or None, threads=inspector.threads if needed else None, progress=progress, **options
+    )
     if question.export:
         return {"page": export(runs, why_data(report, runs))}
     for experiment in getattr(report, "runs", ()):
-        desk.keep(experiment, about=runs)
+        inspector.keep(experiment, about=runs)
     return why_data(report, runs)
 
 
 @router.post("/why")
-async def explain(desk: DeskOf, service: ServiceOf, question: Question) -> Response:
-    return reported(service, lambda progress: _explain(desk, question, progress))
+async def explain(inspector: StateOf, service: ServiceOf, question: WhyBody) -> Response:
+    return reported(service, lambda progress: _explain(inspector, question, progress))

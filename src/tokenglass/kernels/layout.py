@@ -9,7 +9,7 @@ OPERATION = ARGUMENTS + MOST_ARGUMENTS
 CLAIMED, READY, RUNNING, YIELD = 0, 1, 2, 3
 PROGRAM, LENGTH, STAGE, NEXT_STAGE, STAGE_BASE = 16, 17, 18, 19, 20
 FINISHED = 32
-TEAM = 48
+POOL = 48
 
 # A run of consecutive tokens of one sequence that attention takes together.
 FIRST_ROW, TOKENS = 0, 1

@@ -9,17 +9,17 @@ from tokenglass.kernels.library import call
 from tokenglass.kernels.memory import allocate
 from tokenglass.kernels.program import operation
 from tokenglass.kernels.target import target
-from tokenglass.kernels.thread_pool import Team
+from tokenglass.kernels.thread_pool import ThreadPool
 
 PIECE = 1 << 20
 IN_A_JOB = 40_000_000  # multiply-adds
 
 
-def _best_seconds(team: Team, operations: list[list[int]], tries: int) -> float:
+def _best_seconds(pool: ThreadPool, operations: list[list[int]], tries: int) -> float:
     times = []
     for row in operations * tries:
         table, start = np.array([row], np.int64), time.perf_counter()
-        team.run(table)
+        pool.run(table)
         times.append(time.perf_counter() - start)
     return min(times)
 
@@ -30,12 +30,12 @@ def read_bandwidth(threads: int, size: int) -> float:
     data = allocate(pieces * PIECE, huge=True)
     data[:] = 1
     reads = [operation(f"read_{streams}", pieces, [data, PIECE]) for streams in (1, 4, 8)]
-    return len(data) / _best_seconds(Team(threads, 4096), reads, 4)
+    return len(data) / _best_seconds(ThreadPool(threads, 4096), reads, 4)
 
 
 def multiply_add_peak(threads: int, kind: str = "float32") -> float:
     """Operations a second for weights of this type, counting a multiply-add as two. Blocks multiply as integers."""
-    kernel, team, jobs = f"multiply_{kind}" if kind in BLOCKS else "multiply", Team(threads, 4096), 16 * threads
-    in_a_round = call(kernel, 0, team.scratch.ctypes.data, 0)
+    kernel, pool, jobs = f"multiply_{kind}" if kind in BLOCKS else "multiply", ThreadPool(threads, 4096), 16 * threads
+    in_a_round = call(kernel, 0, pool.scratch.ctypes.data, 0)
     rounds = (IN_A_JOB if target().lanes > 4 or target().arm else IN_A_JOB // 100) // in_a_round
-    return 2 * jobs * rounds * in_a_round / _best_seconds(team, [operation(kernel, jobs, [rounds])], 8)
+    return 2 * jobs * rounds * in_a_round / _best_seconds(pool, [operation(kernel, jobs, [rounds])], 8)

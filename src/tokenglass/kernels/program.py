@@ -18,7 +18,7 @@ from tokenglass.kernels.matrix import Matrix
 from tokenglass.kernels.memory import allocate, round_up
 from tokenglass.kernels.pages import PageShape
 from tokenglass.kernels.target import target
-from tokenglass.kernels.thread_pool import Team
+from tokenglass.kernels.thread_pool import ThreadPool
 
 Floats = NDArray[np.float32]
 LOOK_UP_SCRATCH = 2048
@@ -150,15 +150,15 @@ class Program:
             for x in buffers:
                 self._append("keep", (ONE, 1, 1), self._count(), self.batch.wanted, x.values, x.stride, x.width)
 
-    def run(self, team: Team, start: int = 0, stop: int | None = None) -> None:
+    def run(self, pool: ThreadPool, start: int = 0, stop: int | None = None) -> None:
         """Run operations `start` to `stop` on the batch as last loaded."""
-        if len(team.scratch) < self.scratch:
+        if len(pool.scratch) < self.scratch:
             raise ValueError("the team has too little scratch memory for this program")
         if self._table is None:
             self._table = np.array(self._operations, np.int64), np.array(self._splits, np.int64).T.copy()
         operations, (counted, per_job, across) = self._table
         operations[:, layout.JOBS] = across * -(-self.batch.counts[counted] // per_job)
-        team.run(operations[start:stop])
+        pool.run(operations[start:stop])
 
     @contextmanager
     def watching_attention(self) -> Iterator[Floats]:
@@ -198,13 +198,13 @@ def operation(kernel: str, jobs: int, arguments: Sequence[int | NDArray[Any]], *
     return [address(kernel), jobs, beside, *words, *[0] * (layout.MOST_ARGUMENTS - len(words))]
 
 
-def rows_of(matrix: Matrix, outputs: Sequence[int], team: Team) -> Floats:
+def rows_of(matrix: Matrix, outputs: Sequence[int], pool: ThreadPool) -> Floats:
     """[len(outputs), depth]: some of a matrix's weights, as float32."""
     if not all(0 <= output < matrix.outputs for output in outputs):
         raise ValueError(f"a row lies outside {matrix}")
-    if len(team.scratch) < LOOK_UP_SCRATCH:
+    if len(pool.scratch) < LOOK_UP_SCRATCH:
         raise ValueError("the team has too little scratch memory")
     index, y = np.repeat(np.array(outputs, np.int64), layout.ROW), np.empty((len(outputs), matrix.depth), np.float32)
     arguments = index, y, matrix.depth, matrix.data, matrix.depth
-    team.run(np.array([operation(f"look_up_{matrix.kind}", len(y), arguments)], np.int64))
+    pool.run(np.array([operation(f"look_up_{matrix.kind}", len(y), arguments)], np.int64))
     return y

@@ -40,12 +40,12 @@ def _dismiss(workers: list[_Worker]) -> None:
         worker.wake.set()
 
 
-class Team:
+class ThreadPool:
     """The calling thread and `threads - 1` others, each with `scratch` bytes of its own."""
 
     def __init__(self, threads: int, scratch: int) -> None:
         self.threads, self.scratch = threads, allocate(scratch)
-        self._shared = allocate(8 * layout.TEAM).view(np.int64)
+        self._shared = allocate(8 * layout.POOL).view(np.int64)
         self._shared[layout.YIELD] = _yield_function()
         self._workers = [_Worker(self._shared, allocate(scratch)) for _ in range(threads - 1)]
         self._lock = threading.Lock()

@@ -8,7 +8,7 @@ import numpy as np
 from tokenglass.kernels.batch import Feed
 from tokenglass.kernels.pages import PageShape
 from tokenglass.kernels.program import Buffer, Floats, Program, rows_of
-from tokenglass.kernels.thread_pool import Team
+from tokenglass.kernels.thread_pool import ThreadPool
 from tokenglass.models.architecture import Architecture
 from tokenglass.models.lora import LowRank
 from tokenglass.models.network import Logits
@@ -40,16 +40,16 @@ class Transformer:
         self.vocabulary, self.context, self.capacity = a.vocabulary, a.context, capacity
         p = self._program = Program(capacity, a.vocabulary, a.context, page_shape, a.heads)
         self._hidden, self._logits = p.buffer(a.width), p.buffer(a.vocabulary)
-        self._turns = {rotary: p.buffer(2 * len(rotary.frequencies)) for rotary in set(a.rotaries) if rotary}
+        self._rope = {rotary: p.buffer(2 * len(rotary.frequencies)) for rotary in set(a.rotaries) if rotary}
         self._marks: list[int] = []  # where the embedding and each layer end in the program
         self._write()
-        self.team = Team(threads, p.scratch)
+        self.pool = ThreadPool(threads, p.scratch)
 
     def _write(self) -> None:
         """The whole pass, top to bottom. It is written down here once, and runs in `forward`."""
         a, p, h = self.architecture, self._program, self._hidden
         x, gate, up = p.buffer(a.width), p.buffer(a.inner_width), p.buffer(a.inner_width)
-        q, k, v, mixed = (p.buffer(n * a.head_size) for n in (a.heads, a.key_heads, a.key_heads, a.heads))
+        q, k, v, attn_out = (p.buffer(n * a.head_size) for n in (a.heads, a.key_heads, a.key_heads, a.heads))
 
         p.look_up(self.weights.matrices["embedding", None], h)
         p.scale(h, a.embedding_scale)
@@ -66,12 +66,12 @@ class Transformer:
                 self._norm("key_norm", layer, k, k)
             if rotary := a.rotaries[layer]:
                 with p.together():
-                    p.rotate(q, self._turns[rotary])
-                    p.rotate(k, self._turns[rotary])
-            p.attend(layer, q, k, v, mixed, a.attention_scale, a.windows[layer])
+                    p.rotate(q, self._rope[rotary])
+                    p.rotate(k, self._rope[rotary])
+            p.attend(layer, q, k, v, attn_out, a.attention_scale, a.windows[layer])
             if layer == a.layers - 1:
-                p.keep_wanted(h, mixed)  # the cache is full; nothing reads the other rows again
-            self._project(layer, mixed, output=x)
+                p.keep_wanted(h, attn_out)  # the cache is full; nothing reads the other rows again
+            self._project(layer, attn_out, output=x)
             self._add_to_state("output_norm", layer, x)
 
             self._norm("mlp_norm", layer, h, x)
@@ -120,27 +120,27 @@ class Transformer:
     def _load(self, feeds: Sequence[Feed]) -> int:
         self._program.batch.load(feeds)
         positions = [position for feed in feeds for position in range(feed.start, feed.stop)]
-        for rotary, turns in self._turns.items():
+        for rotary, turns in self._rope.items():
             turns.values[: len(positions)] = [rotary.turns(position) for position in positions]
         return len(positions)
 
     def forward(self, feeds: Sequence[Feed]) -> Logits:
         self._load(feeds)
-        self._program.run(self.team)
+        self._program.run(self.pool)
         return self._logits.values[: sum(feed.wanted for feed in feeds)]
 
     def embeddings(self, ids: Sequence[int]) -> Floats:
         """[len(ids), width]: rows of the embedding table, as stored."""
-        return rows_of(self.weights.matrices["embedding", None], ids, self.team)
+        return rows_of(self.weights.matrices["embedding", None], ids, self.pool)
 
-    def guess(self, hidden: Floats) -> Logits:
+    def logit_lens(self, hidden: Floats) -> Logits:
         """The logits that the final norm and the head make of any hidden rows."""
         logits = np.empty((len(hidden), self.vocabulary), np.float32)
         for start in range(0, len(hidden), self.capacity):
             rows = hidden[start : start + self.capacity]
             self._hidden.values[: len(rows)] = rows
             self._program.batch.want(len(rows))
-            self._program.run(self.team, self._marks[-1])
+            self._program.run(self.pool, self._marks[-1])
             logits[start : start + len(rows)] = self._logits.values[: len(rows)]
         return logits
 
@@ -152,9 +152,9 @@ class Transformer:
         for start, stop in zip([0, *self._marks], self._marks, strict=False):
             if attention and start:
                 with self._program.watching_attention() as seen:
-                    self._program.run(self.team, start, stop)
+                    self._program.run(self.pool, start, stop)
                 weights.append(seen)
             else:
-                self._program.run(self.team, start, stop)
+                self._program.run(self.pool, start, stop)
             hidden.append(self._hidden.values[:rows].copy())
         return Insides(np.stack(hidden), np.stack(weights) if attention else None)

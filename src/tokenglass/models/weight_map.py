@@ -27,7 +27,7 @@ class Stored:
 
 
 @dataclass(frozen=True)
-class Plan:
+class WeightMap:
     weights: dict[Key, Stored] = field(default_factory=dict)
     biases: dict[Key, Stored] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
@@ -77,8 +77,8 @@ def _find(naming: Naming, tensors: Mapping[str, Tensor], name: str) -> Tensor | 
     return next((tensors[prefix + name] for prefix in naming.prefixes if prefix + name in tensors), None)
 
 
-def plan(naming: Naming, architecture: Architecture, tensors: Mapping[str, Tensor]) -> Plan:
-    found = Plan()
+def map_weights(naming: Naming, architecture: Architecture, tensors: Mapping[str, Tensor]) -> WeightMap:
+    found = WeightMap()
     for place in places(naming, architecture):
         role, layer = place.key
         parts = [("weight", found.weights, place.shape), ("bias", found.biases, place.shape[:1])]

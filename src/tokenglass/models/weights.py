@@ -16,7 +16,7 @@ from tokenglass.kernels.machine import available_memory
 from tokenglass.kernels.matrix import FILL_MULTIPLE, Matrix
 from tokenglass.kernels.memory import Arena, round_up
 from tokenglass.kernels.quantising import quantise
-from tokenglass.models.weight_map import Key, Plan, Stored
+from tokenglass.models.weight_map import Key, Stored, WeightMap
 
 SLAB = 1 << 19  # bytes read and packed at a time: they stay in the CPU's cache in between
 QUANTISATIONS = {"q8": "Q8_0", "q4": "Q4_0"}
@@ -37,7 +37,7 @@ def require_memory(size: int) -> None:
         )
 
 
-def kinds_in_memory(found: Plan, quantize: str | None) -> dict[Key, str]:
+def kinds_in_memory(found: WeightMap, quantize: str | None) -> dict[Key, str]:
     """The embedding and the head suffer most from 4 bits, so they keep 8. A row must be whole blocks."""
     matrices = {key: stored for key, stored in found.weights.items() if len(stored.shape) == 2}
     kinds = {key: stored.tensor.kind for key, stored in matrices.items()}
@@ -53,7 +53,7 @@ def kinds_in_memory(found: Plan, quantize: str | None) -> dict[Key, str]:
     return {key: "Q8_0" if key[1] is None else QUANTISATIONS[quantize] for key in kinds}
 
 
-def bytes_in_memory(found: Plan, kinds: Mapping[Key, str]) -> int:
+def bytes_in_memory(found: WeightMap, kinds: Mapping[Key, str]) -> int:
     return sum(
         found.weights[key].shape[0] * row_bytes(kind, found.weights[key].shape[1]) for key, kind in kinds.items()
     )
@@ -102,7 +102,7 @@ def _vector(stored: Stored) -> NDArray[np.float32]:
     return values + np.float32(stored.offset) if stored.offset else values
 
 
-def load_weights(found: Plan, kinds: Mapping[Key, str], threads: int) -> Weights:
+def load_weights(found: WeightMap, kinds: Mapping[Key, str], threads: int) -> Weights:
     require_memory(bytes_in_memory(found, kinds))
     matrices = load_matrices(found.weights, kinds, threads)
     matrices.setdefault(("head", None), matrices["embedding", None])

@@ -25,7 +25,7 @@ EPOCH = "1970-01-01T00:00:00"
 
 
 @dataclass(frozen=True)
-class Stretch:
+class PartSpan:
     """A piece of the prompt's text that the template did not write."""
 
     source: str
@@ -42,21 +42,21 @@ class Assembled:
 
 
 @dataclass(frozen=True)
-class Written:
+class PromptText:
     """A prompt before it is cut into tokens."""
 
     text: str
-    stretches: list[Stretch]
+    stretches: list[PartSpan]
     plain: list[Span]  # where the spelling of a control token is text
     expected: Expected
     notices: tuple[str, ...] = ()
 
 
-def _stretches(texts: Texts, start: int, low: int, high: int) -> Iterator[Stretch]:
+def _stretches(texts: Texts, start: int, low: int, high: int) -> Iterator[PartSpan]:
     """The texts run on from `start`, and what lies between `low` and `high` was kept."""
     for label, text in texts:
         if label:
-            yield Stretch(*label, max(start, low), min(start + len(text), high))
+            yield PartSpan(*label, max(start, low), min(start + len(text), high))
         start += len(text)
 
 
@@ -73,7 +73,7 @@ def label_messages(messages: Sequence[Message]) -> list[Label]:
     return labels
 
 
-def _located(sent: Outgoing, span: Span, text: str) -> Iterator[Stretch]:
+def _located(sent: Outgoing, span: Span, text: str) -> Iterator[PartSpan]:
     (start, end), content = span, sent.message["content"]
     untrimmed = start - (len(content) - len(content.lstrip()))
     if untrimmed >= 0 and text.startswith(content, untrimmed):
@@ -81,7 +81,7 @@ def _located(sent: Outgoing, span: Span, text: str) -> Iterator[Stretch]:
     if sent.texts and content.startswith(text[start:end], start - untrimmed):
         yield from _stretches(sent.texts, untrimmed, start, end)
     else:
-        yield Stretch(*sent.label, start, end)
+        yield PartSpan(*sent.label, start, end)
 
 
 def _rendered(request: Request, labels: Sequence[Label], tokenizer: Tokenizer) -> tuple[Layout, Rendered]:
@@ -101,7 +101,7 @@ def _rendered(request: Request, labels: Sequence[Label], tokenizer: Tokenizer) -
     raise failure
 
 
-def _chat(request: Request, messages: Sequence[Message], tokenizer: Tokenizer) -> Written:
+def _chat(request: Request, messages: Sequence[Message], tokenizer: Tokenizer) -> PromptText:
     check_tools(request.tools, request.tool_choice)
     if request.prefill and (len(messages) < 2 or messages[-1]["role"] != "assistant" or "tool_calls" in messages[-1]):
         raise InputError("A prefill is the assistant's unfinished text, after another message. End with such a one.")
@@ -110,7 +110,7 @@ def _chat(request: Request, messages: Sequence[Message], tokenizer: Tokenizer) -
     text, notices = rendered.text, layout.notices
     located = zip(layout.messages, rendered.spans, strict=True)
     stretches = [stretch for sent, span in located if span for stretch in _located(sent, span, text)]
-    stretches += [Stretch(*TOOLS, *rendered.tools)] if rendered.tools else []
+    stretches += [PartSpan(*TOOLS, *rendered.tools)] if rendered.tools else []
     plain = [*rendered.spelled, *filter(None, rendered.spans)]
     closing = text[max((stretch.end for stretch in stretches), default=0) :]
     opening = THINK * closing.rstrip(SPACE).endswith(THINK)
@@ -119,28 +119,28 @@ def _chat(request: Request, messages: Sequence[Message], tokenizer: Tokenizer) -
         text += "\n\n" * request.prefill
     if request.prefill:  # it follows the generation prompt, just where the model would have written it
         prefill = messages[-1]["content"]
-        stretches.append(Stretch(*labels[-1], len(text), len(text) + len(prefill)))
+        stretches.append(PartSpan(*labels[-1], len(text), len(text) + len(prefill)))
         plain.append((len(text), len(text) + len(prefill)))
         text, opening = text + prefill, opening + prefill
-    return Written(text, stretches, plain, Expected(layout.syntax, opening), notices)
+    return PromptText(text, stretches, plain, Expected(layout.syntax, opening), notices)
 
 
-def with_attachments(request: Request, question: str) -> tuple[str, list[Stretch]]:
+def with_attachments(request: Request, question: str) -> tuple[str, list[PartSpan]]:
     texts = (*attachments(request.documents, request.notes), (QUESTION, question))
     text = "".join(text for _, text in texts)
     return text, list(_stretches(texts, 0, 0, len(text)))
 
 
-def _raw(request: Request) -> Written:
+def _raw(request: Request) -> PromptText:
     text, stretches = with_attachments(request, request.text or "")
-    return Written(text, stretches, [(s.start, s.end) for s in stretches[:-1]], Expected(raw=True))
+    return PromptText(text, stretches, [(s.start, s.end) for s in stretches[:-1]], Expected(raw=True))
 
 
 def _rising(places: list[int]) -> list[int]:
     return places if places == sorted(places) else list(accumulate(places, max))
 
 
-def _parts(text: str, encoding: Encoding, stretches: Sequence[Stretch]) -> tuple[Part, ...]:
+def _parts(text: str, encoding: Encoding, stretches: Sequence[PartSpan]) -> tuple[Part, ...]:
     """The parts cover the text and the tokens without gaps. A token shared with the template is the other part's."""
     starts, ends = _rising(encoding.starts), _rising(encoding.ends)
     parts: list[Part] = []

@@ -123,7 +123,7 @@ def restored(items: Iterable[Withheld]) -> list[Message]:
 
 
 @dataclass(frozen=True)
-class Earlier:
+class EarlierTurn:
     """An earlier turn that a request sent or left out, or its summary."""
 
     name: str  # turn 3, or summary
@@ -143,15 +143,15 @@ def has_summary(messages: Sequence[Message], place: int) -> bool:
     return roles == ["user", "assistant"] and messages[place]["content"] == SUMMARY_REQUEST
 
 
-def earlier_turns(request: Request) -> tuple[range, list[Earlier]]:
+def earlier_turns(request: Request) -> tuple[range, list[EarlierTurn]]:
     """The places of the messages that hold earlier turns, and the whole history, with what was left out leading."""
     messages, missing = request.messages or (), withheld_turns(request.left_out)
     starts = [turn.start for turn in split_turns(messages)] or [0]
-    found = [Earlier(f"turn {n}", tuple(restored(items)), items[0].reason) for n, items in sorted(missing.items())]
+    found = [EarlierTurn(f"turn {n}", tuple(restored(items)), items[0].reason) for n, items in sorted(missing.items())]
     numbers = count(max(missing, default=0) + 1)
     for start, stop in pairwise(starts):
         is_summary = bool(missing) and start == starts[0] and has_summary(messages, start)
-        found.append(Earlier("summary" if is_summary else f"turn {next(numbers)}", messages[start:stop]))
+        found.append(EarlierTurn("summary" if is_summary else f"turn {next(numbers)}", messages[start:stop]))
     return range(starts[0], starts[-1]), found
 
 

@@ -23,7 +23,7 @@ def instruction(earlier: str, stretch: str) -> str:
     return f"{opening}{stretch}\n{ASK}"
 
 
-def opening_of(text: str, tokens: int, tokenizer: Tokenizer) -> str:
+def prefix_of(text: str, tokens: int, tokenizer: Tokenizer) -> str:
     """At most that many tokens, ending with a line if one ends in its second half."""
     text = text[: tokens * LONGEST_TOKEN]
     offsets = tokenizer.encode(text, plain=[(0, len(text))]).offsets

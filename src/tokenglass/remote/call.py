@@ -10,14 +10,14 @@ from tokenglass.remote import refusals, wire
 from tokenglass.remote.endpoint import Endpoint
 from tokenglass.remote.observing import Sent, observe
 from tokenglass.remote.refusals import Concession
-from tokenglass.remote.transcript import Answer, Transcript
+from tokenglass.remote.transcript import ReceivedChoice, Transcript
 from tokenglass.runs.record import Request, Run
 
 if TYPE_CHECKING:
     from tokenglass.remote.client import Client
 
 
-class Call:
+class EndpointCall:
     def __init__(self, endpoint: Endpoint, sent: Sent, allowed: tuple[Concession, ...], made: list[Concession]) -> None:
         """`made` is shared among the calls to one model, so that it is refused a thing once."""
         self._endpoint, self._sent, self._allowed, self._made = endpoint, sent, allowed, made
@@ -57,7 +57,7 @@ class Call:
         held, taken = "", 0
         with closing(self._listen(client)) as listening:
             for _ in listening:
-                fresh = self._heard.answers.get(0, Answer()).pieces[taken:]
+                fresh = self._heard.answers.get(0, ReceivedChoice()).pieces[taken:]
                 taken, held = taken + len(fresh), held + "".join(fresh)
                 if not "\ud800" <= held[-1:] <= "\udbff":  # else the character's other half is still to come
                     shown, held = self._sent.keys.release(wire.valid(held))

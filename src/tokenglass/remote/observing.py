@@ -13,7 +13,7 @@ from tokenglass.remote import wire
 from tokenglass.remote.incoming import settings_in
 from tokenglass.remote.keys import MASK, Keys
 from tokenglass.remote.outgoing import prompt_of
-from tokenglass.remote.transcript import Answer, Transcript
+from tokenglass.remote.transcript import ReceivedChoice, Transcript
 from tokenglass.runs.record import Exchange, Identity, Reply, Request, Run, Step, Timing, Usage, piece_bytes
 
 NO_LOGPROBS = "The endpoint gave no logprobs, so the run has a text and no steps."
@@ -48,13 +48,13 @@ def _spelled(steps: list[Step]) -> str:
     return b"".join(map(piece_bytes, pieces)).decode(errors="replace")
 
 
-def _echoes(answer: Answer, keys: Keys) -> bool:
+def _echoes(answer: ReceivedChoice, keys: Keys) -> bool:
     """A key that comes a token at a time is whole in no one place of the reply's body."""
     said = msgspec.to_builtins(answer.reply or answer.text)
     return bool(keys.secrets) and (keys.hidden_in_data(said) != said or keys.are_in(_spelled(answer.steps)))
 
 
-def _ending(answer: Answer, heard: Transcript, stops: bool, cancelled: bool) -> tuple[str, str | None]:
+def _ending(answer: ReceivedChoice, heard: Transcript, stops: bool, cancelled: bool) -> tuple[str, str | None]:
     """An answer that the endpoint finished is whole, whatever became of the connection afterwards."""
     match answer.finish_reason:
         case "length":
@@ -72,13 +72,13 @@ def _ending(answer: Answer, heard: Transcript, stops: bool, cancelled: bool) -> 
 
 def _usage(heard: Transcript) -> Usage:
     """The endpoint counts all choices together."""
-    counts = heard.about.usage or wire.Counts()
-    cached = (counts.prompt_tokens_details or wire.Cached()).cached_tokens
+    counts = heard.about.usage or wire.WireUsage()
+    cached = (counts.prompt_tokens_details or wire.WireCached()).cached_tokens
     written = counts.completion_tokens if len(heard.answers) == 1 else None
     return Usage(*map(wire.count, (counts.prompt_tokens, cached, written)))
 
 
-def _exchange(sent: Sent, heard: Transcript, answer: Answer, playable: bool) -> Exchange:
+def _exchange(sent: Sent, heard: Transcript, answer: ReceivedChoice, playable: bool) -> Exchange:
     about, keys = heard.about, sent.keys
     words = (about.model, about.provider, about.system_fingerprint, answer.finish_reason)
     model, provider, mark, finish = (keys.hidden(wire.valid(w)) if isinstance(w, str) else None for w in words)
@@ -100,7 +100,7 @@ def observe(
     sent: Sent, request: Request, heard: Transcript, run_id: str, *, index: int = 0, cancelled: bool = False
 ) -> Run:
     """The run of the reply's choice number `index`. Choice 0 keeps the reply's body, for playback."""
-    keys, answer = sent.keys, heard.answers.get(index, Answer())
+    keys, answer = sent.keys, heard.answers.get(index, ReceivedChoice())
     settings, sources = settings_in(keys.hidden_in_data({k: v for k, v in sent.body.items() if k != "messages"}))
     reason, detail = _ending(answer, heard, bool(sent.body.get("stop")), cancelled)
     given = msgspec.to_builtins(request)

@@ -16,36 +16,36 @@ MOST_CHOICES = 1024
 
 
 @dataclass
-class _Call:
+class _ReceivedCall:
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
 
 
 @dataclass
-class Answer:
+class ReceivedChoice:
     """One choice, so far."""
 
     pieces: list[str] = field(default_factory=list)
     reasoning: list[str] = field(default_factory=list)
-    calls: dict[int, _Call] = field(default_factory=dict)
+    calls: dict[int, _ReceivedCall] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
     finish_reason: str | None = None
 
-    def add(self, choice: wire.Choice) -> None:
-        said = choice.delta or choice.message or wire.Message(choice.text)
+    def add(self, choice: wire.WireChoice) -> None:
+        said = choice.delta or choice.message or wire.WireMessage(choice.text)
         content = "".join(part.text for part in said.content) if isinstance(said.content, list) else said.content
         self.pieces += filter(None, [content or said.refusal])
         self.reasoning += filter(None, [said.reasoning_content or said.reasoning])
         for call in said.tool_calls or ():
-            self._add_call(call, call.function or wire.Function())
+            self._add_call(call, call.function or wire.WireFunction())
         self.steps += wire.steps_in(choice.logprobs) if choice.logprobs else ()
         self.finish_reason = choice.finish_reason or self.finish_reason
 
-    def _add_call(self, part: wire.Call, function: wire.Function) -> None:
+    def _add_call(self, part: wire.WireCall, function: wire.WireFunction) -> None:
         """A part without an index opens a call if it has a name, and else continues the last."""
         index = part.index if part.index is not None else max(0, len(self.calls) - (not function.name))
-        call, arguments = self.calls.setdefault(index, _Call()), function.arguments
+        call, arguments = self.calls.setdefault(index, _ReceivedCall()), function.arguments
         call.id, call.name = call.id or part.id or "", call.name or function.name or ""
         call.arguments.append(json.dumps(arguments) if isinstance(arguments, dict) else arguments or "")
 
@@ -64,8 +64,8 @@ class Transcript:
     """Nothing that is fed makes it raise. What went wrong is kept in `fault`, and what came before it stays."""
 
     def __init__(self) -> None:
-        self.answers: dict[int, Answer] = {}
-        self.about = wire.Chunk()  # the latest word on the model and the usage
+        self.answers: dict[int, ReceivedChoice] = {}
+        self.about = wire.WireChunk()  # the latest word on the model and the usage
         self.status: int | None = None
         self.fault: str | None = None
         self.done = False  # the endpoint said that this is all
@@ -147,13 +147,13 @@ class Transcript:
             self.done = True
             return
         try:
-            self._take(msgspec.convert(json.loads(data), wire.Chunk))
+            self._take(msgspec.convert(json.loads(data), wire.WireChunk))
         except (msgspec.ValidationError, OverflowError) as error:
             self.fail(f"The endpoint's reply is not in OpenAI's form: {error}.")
         except (ValueError, RecursionError):
             self.fail("The endpoint's reply was cut short." if last else "The endpoint sent an event that is not JSON.")
 
-    def _take(self, chunk: wire.Chunk) -> None:
+    def _take(self, chunk: wire.WireChunk) -> None:
         for name in ("model", "provider", "system_fingerprint", "usage"):
             setattr(self.about, name, getattr(chunk, name) or getattr(self.about, name))
         silent = not any(a.pieces or a.reasoning or a.calls for a in self.answers.values())
@@ -161,7 +161,7 @@ class Transcript:
         for choice in chunk.choices or ():
             if not 0 <= (index := choice.index or 0) < MOST_CHOICES:
                 return self.fail(f"The endpoint's reply has more than {MOST_CHOICES:,} choices. Ask for fewer.")
-            self.answers.setdefault(index, Answer()).add(choice)
+            self.answers.setdefault(index, ReceivedChoice()).add(choice)
         for error in filter(None, [chunk.error, *(choice.error for choice in chunk.choices or ())]):
             self.fail(f"The endpoint reported an error: {wire.complaint(error)}")
         return None

@@ -13,72 +13,72 @@ from tokenglass.runs.record import Alternative, Piece, Step, as_piece
 UNMEASURED = -9999  # OpenAI's mark for a token outside its best 20
 
 
-class Token(Struct):
+class WireToken(Struct):
     token: str | None = None
     logprob: float | None = None
     bytes: list[int] | None = None
     id: int | None = None  # llama-server gives it
-    top_logprobs: "list[Token] | None" = None
+    top_logprobs: "list[WireToken] | None" = None
 
 
-class Logprobs(Struct):
+class WireLogprobs(Struct):
     """Chats use `content`, and so do llama-server's completions. Other completions use the parallel lists."""
 
-    content: list[Token] | None = None
+    content: list[WireToken] | None = None
     tokens: list[str] | None = None
     token_logprobs: list[float | None] | None = None
     top_logprobs: list[dict[str, float | None] | None] | None = None
 
 
-class Function(Struct):
+class WireFunction(Struct):
     name: str | None = None
     arguments: str | dict[str, Any] | None = None
 
 
-class Call(Struct):
+class WireCall(Struct):
     index: int | None = None
     id: str | None = None
-    function: Function | None = None
+    function: WireFunction | None = None
 
 
-class Part(Struct):
+class WirePart(Struct):
     text: str = ""
 
 
-class Message(Struct):
-    content: str | list[Part] | None = None
+class WireMessage(Struct):
+    content: str | list[WirePart] | None = None
     refusal: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
-    tool_calls: list[Call] | None = None
+    tool_calls: list[WireCall] | None = None
 
 
-class Choice(Struct):
+class WireChoice(Struct):
     index: int | None = None
     text: str | None = None
-    delta: Message | None = None
-    message: Message | None = None
-    logprobs: Logprobs | None = None
+    delta: WireMessage | None = None
+    message: WireMessage | None = None
+    logprobs: WireLogprobs | None = None
     finish_reason: str | None = None
     error: Any = None
 
 
-class Cached(Struct):
+class WireCached(Struct):
     cached_tokens: int | None = None
 
 
-class Counts(Struct):
+class WireUsage(Struct):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
-    prompt_tokens_details: Cached | None = None
+    prompt_tokens_details: WireCached | None = None
 
 
-class Chunk(Struct):
-    choices: list[Choice] | None = None
+class WireChunk(Struct):
+    choices: list[WireChoice] | None = None
     model: str | None = None
     provider: Any = None
     system_fingerprint: str | None = None
-    usage: Counts | None = None
+    usage: WireUsage | None = None
     error: Any = None
 
 
@@ -102,7 +102,7 @@ def _measured(logprob: float | None) -> float | None:
     return min(logprob, 0.0) if logprob is not None and math.isfinite(logprob) and logprob > UNMEASURED else None
 
 
-def _piece(token: Token) -> Piece:
+def _piece(token: WireToken) -> Piece:
     if token.bytes and all(0 <= byte < 256 for byte in token.bytes):
         return as_piece(bytes(token.bytes))
     if re.fullmatch(r"bytes:(\\x[0-9a-f]{2})+", text := token.token or ""):  # part of a character, in completions
@@ -110,7 +110,7 @@ def _piece(token: Token) -> Piece:
     return valid(text)
 
 
-def _step(token: Token) -> Step:
+def _step(token: WireToken) -> Step:
     measured = [(other, _measured(other.logprob)) for other in token.top_logprobs or ()]
     top = [Alternative(count(other.id), _piece(other), logprob) for other, logprob in measured if logprob is not None]
     top.sort(key=lambda other: -other.logprob)
@@ -120,9 +120,9 @@ def _step(token: Token) -> Step:
     return Step(count(token.id), piece, _measured(token.logprob), tuple(top), {}, None, None, None, None, False)
 
 
-def steps_in(logprobs: Logprobs) -> Iterator[Step]:
+def steps_in(logprobs: WireLogprobs) -> Iterator[Step]:
     yield from map(_step, logprobs.content or ())
     own, tops = iter(logprobs.token_logprobs or ()), iter(logprobs.top_logprobs or ())
     for text in () if logprobs.content else logprobs.tokens or ():
-        top = [Token(*pair) for pair in (next(tops, None) or {}).items()]
-        yield _step(Token(text, next(own, None), top_logprobs=top))
+        top = [WireToken(*pair) for pair in (next(tops, None) or {}).items()]
+        yield _step(WireToken(text, next(own, None), top_logprobs=top))

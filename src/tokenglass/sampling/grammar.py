@@ -18,7 +18,7 @@ ID: /[0-9A-Za-z]{{9}}/"""
 
 
 @dataclass(frozen=True)
-class Function:
+class CallableTool:
     name: str
     schema: dict[str, Any] | None  # None allows any object as arguments
 
@@ -26,7 +26,7 @@ class Function:
 @dataclass(frozen=True)
 class Rules:
     schema: dict[str, Any] | None  # for an answer that is no call. None allows any text
-    functions: tuple[Function, ...] = ()
+    functions: tuple[CallableTool, ...] = ()
     syntax: Syntax = HERMES
     required: bool = False  # the answer must be a call
     many: bool = True  # more than one call may be made

@@ -47,7 +47,7 @@ def distribution_of(logits: NDArray[np.float32], token_ids: NDArray[np.intp], be
 
 
 @dataclass(frozen=True)
-class Funnel:
+class StageTrace:
     """The candidates after each stage that is switched on, in order."""
 
     stages: dict[str, Candidates]
@@ -86,7 +86,7 @@ def apply_stages(
     ids: Sequence[int],
     prompt_length: int,
     allowed: NDArray[np.bool_] | None = None,
-) -> Funnel:
+) -> StageTrace:
     """`ids` is everything so far: the prompt, then what the model has written. `allowed` is a grammar's mask."""
     s, after, overruled, stuck = settings, {}, None, False
     if s.logit_bias:
@@ -110,4 +110,4 @@ def apply_stages(
         candidates = after["top_p"] = stages.top_p(candidates, s.top_p)
     if s.min_p:
         candidates = after["min_p"] = stages.min_p(candidates, s.min_p)
-    return Funnel(after, candidates, overruled, stuck)
+    return StageTrace(after, candidates, overruled, stuck)

@@ -16,7 +16,7 @@ from tokenglass.server.guard import Guard
 from tokenglass.server.log import RequestLog
 from tokenglass.server.openai import chat, completions, models, prompts
 from tokenglass.server.openai.openapi import describe
-from tokenglass.server.openai.served_model import Clerk
+from tokenglass.server.openai.served_model import ServedModel
 from tokenglass.server.options import Options
 from tokenglass.server.service import Service
 
@@ -42,7 +42,7 @@ def create_app(
     )
     app.state.service = service
     if model:
-        app.state.clerk = Clerk(model, service.name)
+        app.state.served = ServedModel(model, service.name)
         routers = (*routers, chat.router, completions.router, models.router, prompts.router)
     for router in (*routers, status.router, inspector.router):
         app.include_router(router)

@@ -5,14 +5,14 @@ from typing import Any, NoReturn, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from tokenglass.server.errors import Refusal, invalid_field
+from tokenglass.server.errors import ApiError, invalid_field
 from tokenglass.server.options import DEEPEST_BODY
 
 Body = TypeVar("Body", bound=BaseModel)
 
 
 def _not_json(cause: str) -> NoReturn:
-    raise Refusal(400, f"The body is not a JSON object ({cause}). Send one, in UTF-8.", "invalid_json")
+    raise ApiError(400, f"The body is not a JSON object ({cause}). Send one, in UTF-8.", "invalid_json")
 
 
 def _too_deep(data: Any) -> bool:
@@ -40,7 +40,7 @@ def json_object(body: bytes) -> dict[str, Any]:
         _not_json("a number has thousands of digits")
     except RecursionError:
         pass
-    raise Refusal(400, f"The body nests more than {DEEPEST_BODY} levels deep. Flatten it.", "invalid_json")
+    raise ApiError(400, f"The body nests more than {DEEPEST_BODY} levels deep. Flatten it.", "invalid_json")
 
 
 def _plain(value: Any) -> Any:

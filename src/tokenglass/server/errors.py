@@ -14,7 +14,7 @@ from tokenglass.text.visible import harmless
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
-class Refusal(Exception):
+class ApiError(Exception):
     def __init__(
         self,
         status: int,
@@ -36,40 +36,40 @@ class Refusal(Exception):
         return Response(json.dumps(self.to_data()), self.status, headers, "application/json")
 
 
-def invalid_field(problem: Mapping[str, Any]) -> Refusal:
+def invalid_field(problem: Mapping[str, Any]) -> ApiError:
     """From an entry in pydantic's list of errors."""
     path = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
     where = harmless("".join(path).lstrip(".")[:200])
     if problem["type"] == "missing":
-        return Refusal(400, f"The request lacks {where}. Add it.", "missing_required_parameter", where)
+        return ApiError(400, f"The request lacks {where}. Add it.", "missing_required_parameter", where)
     cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
-    return Refusal(400, f"{where or 'The body'} is not valid. {cause}.", "invalid_value", where or None)
+    return ApiError(400, f"{where or 'The body'} is not valid. {cause}.", "invalid_value", where or None)
 
 
-def refusal_for(error: Exception) -> Refusal:
+def api_error_for(error: Exception) -> ApiError:
     match error:
-        case Refusal():
+        case ApiError():
             return error
         case ContextLengthError():
-            return Refusal(400, str(error), "context_length_exceeded")
+            return ApiError(400, str(error), "context_length_exceeded")
         case InputError():
-            return Refusal(400, str(error))
+            return ApiError(400, str(error))
         case TokenglassError():
-            return Refusal(500, str(error))
+            return ApiError(500, str(error))
         case RequestValidationError():
             return invalid_field(error.errors()[0])
         case HTTPException(status_code=404, detail="Not Found"):
-            return Refusal(404, "There is no such route. /docs lists them; an OpenAI base URL ends in /v1.")
+            return ApiError(404, "There is no such route. /docs lists them; an OpenAI base URL ends in /v1.")
         case HTTPException():
-            return Refusal(error.status_code, str(error.detail), headers=error.headers)
-    return Refusal(500, f"The server failed with {type(error).__name__}. Its log says where.")
+            return ApiError(error.status_code, str(error.detail), headers=error.headers)
+    return ApiError(500, f"The server failed with {type(error).__name__}. Its log says where.")
 
 
 def answer_errors(app: FastAPI) -> None:
     async def answer(request: Request, error: Exception) -> Response:
-        refusal = refusal_for(error)
-        request.scope["remark"] = request.scope.get("remark") or refusal.code
-        return refusal.response()
+        api_error = api_error_for(error)
+        request.scope["remark"] = request.scope.get("remark") or api_error.code
+        return api_error.response()
 
-    for kind in (Refusal, TokenglassError, RequestValidationError, HTTPException):
+    for kind in (ApiError, TokenglassError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, answer)

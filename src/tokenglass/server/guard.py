@@ -7,7 +7,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tokenglass.base.addresses import is_loopback
-from tokenglass.server.errors import Refusal
+from tokenglass.server.errors import ApiError
 from tokenglass.server.options import BODY_LIMIT, Options
 
 # These hold nothing of the user's. Any other route, present or future, needs the key.
@@ -21,7 +21,7 @@ def _check_host(host: str, options: Options) -> None:
     checked = is_loopback(options.host) or options.allowed_hosts  # elsewhere the key guards, and names are many
     if checked and not is_loopback(name) and name not in map(str.lower, options.allowed_hosts):
         remedy = "Use 127.0.0.1 or localhost, or start the server with --allow-host."
-        raise Refusal(403, f"This server does not answer to the name {name!r:.80}. {remedy}", "host_not_allowed")
+        raise ApiError(403, f"This server does not answer to the name {name!r:.80}. {remedy}", "host_not_allowed")
 
 
 def _check_origin(headers: Headers, host: str, public: bool, options: Options) -> None:
@@ -32,19 +32,21 @@ def _check_origin(headers: Headers, host: str, public: bool, options: Options) -
         allowed = origin.lower() in (f"http://{host}", f"https://{host}", *map(str.lower, options.allowed_origins))
     if not allowed:
         remedy = "If the page is yours, start the server with --allow-origin."
-        raise Refusal(403, f"A web page of another origin may not call this server. {remedy}", "origin_not_allowed")
+        raise ApiError(403, f"A web page of another origin may not call this server. {remedy}", "origin_not_allowed")
 
 
 def _check_key(headers: Headers, key: str) -> None:
     scheme, _, given = headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not secrets.compare_digest(given.strip().encode(), key.encode()):
         message = "The API key is missing or wrong. Send it in the header `Authorization: Bearer KEY`."
-        raise Refusal(401, message, "invalid_api_key", headers={"WWW-Authenticate": "Bearer"})
+        raise ApiError(401, message, "invalid_api_key", headers={"WWW-Authenticate": "Bearer"})
 
 
 def _check_size(size: int) -> None:
     if size > BODY_LIMIT:
-        raise Refusal(413, f"The body is larger than the limit of {BODY_LIMIT >> 20} MiB. Send less.", "body_too_large")
+        raise ApiError(
+            413, f"The body is larger than the limit of {BODY_LIMIT >> 20} MiB. Send less.", "body_too_large"
+        )
 
 
 async def _whole_body(receive: Receive) -> Message:
@@ -89,9 +91,9 @@ class Guard:
         try:
             self._check(scope)
             unread = [await _whole_body(receive)]
-        except Refusal as refusal:
-            scope["remark"] = refusal.code
-            return await refusal.response()(scope, receive, sending)
+        except ApiError as api_error:
+            scope["remark"] = api_error.code
+            return await api_error.response()(scope, receive, sending)
 
         async def receiving() -> Message:
             return unread.pop() if unread else await receive()

@@ -12,7 +12,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tokenglass.base import notices
-from tokenglass.server.errors import refusal_for
+from tokenglass.server.errors import api_error_for
 from tokenglass.server.metrics import Metrics
 
 log = logging.getLogger("tokenglass.server")
@@ -61,7 +61,7 @@ class RequestLog:
         except Exception as error:
             log_failure(error)
             if status == CLIENT_LEFT:
-                await refusal_for(error).response()(scope, receive, sending)
+                await api_error_for(error).response()(scope, receive, sending)
         finally:
             method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "-"
             route = getattr(scope.get("route"), "path", "-")

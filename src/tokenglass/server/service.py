@@ -13,7 +13,7 @@ from tokenglass.api.model import Model
 from tokenglass.engine.driver import Driver
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
-from tokenglass.server.errors import Refusal
+from tokenglass.server.errors import ApiError
 from tokenglass.server.log import announcing
 from tokenglass.server.metrics import Metrics
 from tokenglass.server.options import Options
@@ -22,8 +22,8 @@ LARGE_BODY = 256 << 10
 Result = TypeVar("Result")
 
 
-def shutting_down() -> Refusal:
-    return Refusal(503, "The server is shutting down. Send the request again once it is back.", "shutting_down")
+def shutting_down() -> ApiError:
+    return ApiError(503, "The server is shutting down. Send the request again once it is back.", "shutting_down")
 
 
 class Service:
@@ -57,7 +57,7 @@ class Service:
             message = (
                 f"The queue holds {self.options.max_queue:,} answers and is full. Try again, or raise --max-queue."
             )
-            raise Refusal(429, message, "queue_full", headers={"Retry-After": "1"})
+            raise ApiError(429, message, "queue_full", headers={"Retry-After": "1"})
         self.queued += places
         try:
             yield

@@ -10,10 +10,10 @@ from rich.console import Group, RenderableType
 
 from tokenglass.base.errors import InputError
 from tokenglass.base.wording import counted
-from tokenglass.chat.bill.simulation import MOST_TOKENS, POLICIES, Line, Prices, Workload, amount, simulate, total
+from tokenglass.chat.bill.simulation import MOST_TOKENS, POLICIES, Prices, TurnBill, Workload, amount, simulate, total
 from tokenglass.chat.bill.transcripts import read_transcript
 from tokenglass.chat.bill.workloads import as_recorded, measured, planned
-from tokenglass.chat.saved import NAME, Saved, conversations_folder, read_conversation
+from tokenglass.chat.saved import NAME, SavedConversation, conversations_folder, read_conversation
 from tokenglass.display.drawing import one_line, sections, table, title
 from tokenglass.display.report import Report
 from tokenglass.prompt.budget import Budget, budget_for, summary_allowance
@@ -31,8 +31,8 @@ Source = str | os.PathLike[str] | Sequence[Mapping[str, Any]]
 @dataclass(frozen=True)
 class PolicyBill:
     name: str  # keep-all, trim or summarise
-    total: Line
-    turns: tuple[Line, ...]
+    total: TurnBill
+    turns: tuple[TurnBill, ...]
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,7 +75,7 @@ class Bill(Report):
         return sections(title(f"{one_line(self.source)}: {size}"), self._turns(), self._totals(), remarks)
 
 
-def _open(source: Source) -> tuple[str, Saved | Mapping[str, Any], bool]:
+def _open(source: Source) -> tuple[str, SavedConversation | Mapping[str, Any], bool]:
     """What to call it, what it holds, and whether it is the user's own. A saved name goes before a file's."""
     if not isinstance(source, str | os.PathLike):
         return "The messages", {"messages": source}, True
@@ -89,7 +89,7 @@ def _open(source: Source) -> tuple[str, Saved | Mapping[str, Any], bool]:
     return path.name, data if "messages" in data else read_conversation(path), False
 
 
-def _latest_request(saved: Saved) -> Request:
+def _latest_request(saved: SavedConversation) -> Request:
     """A conversation's file names its tools and documents, but only its runs hold their text."""
     try:
         return Store().get(saved.turns[-1].runs[-1]).request
@@ -97,18 +97,18 @@ def _latest_request(saved: Saved) -> Request:
         return Request()
 
 
-def _measure(held: Saved | Mapping[str, Any], own: bool, model: "ModelLike") -> tuple[Workload, str]:
+def _measure(held: SavedConversation | Mapping[str, Any], own: bool, model: "ModelLike") -> tuple[Workload, str]:
     from tokenglass.api.requests import chat_request
     from tokenglass.checkpoints.sources import local_path
     from tokenglass.inspect.tokens import language_of
 
     revision = None
-    if model is None and isinstance(held, Saved):
+    if model is None and isinstance(held, SavedConversation):
         if not own and local_path(held.model):
             raise InputError(f"The file names a path, {held.model}, which is not opened unasked. Give it as the model.")
         model, revision = held.model, held.loading.get("revision")
     name, language = language_of(model, revision)
-    if not isinstance(held, Saved):
+    if not isinstance(held, SavedConversation):
         request = chat_request(language, held["messages"], tools=held.get("tools"))
         return measured(request, language.tokenizer), name
     if not held.turns:
@@ -186,9 +186,9 @@ def bill(
     if seconds_between is not None:
         pause = amount("seconds_between", seconds_between)
         work = replace(work, turns=tuple(replace(turn, pause=pause) for turn in work.turns))
-    elif cache_lifetime is not None and not isinstance(held, Saved):
+    elif cache_lifetime is not None and not isinstance(held, SavedConversation):
         raise InputError("The cache's lifetime matters only against the time between turns. Give --seconds-between.")
-    if isinstance(held, Saved):
+    if isinstance(held, SavedConversation):
         context = held.context if context is None else whole("context", context, 1, MOST_TOKENS)
         if reserve is None:
             kept = held.reserve if context == held.context else None

@@ -50,7 +50,7 @@ class Prices:
 
 
 @dataclass(frozen=True)
-class Call:
+class RequestSize:
     """One request. A turn with tools makes several."""
 
     tokens: int  # of its own turn so far
@@ -60,7 +60,7 @@ class Call:
 @dataclass(frozen=True)
 class TurnSize:
     tokens: int  # once it has become history
-    calls: tuple[Call, ...]
+    calls: tuple[RequestSize, ...]
     attached: int = 0  # documents and notes, which go with the question and are not sent again
     pause: float = 0.0  # seconds since the turn before
 
@@ -81,7 +81,7 @@ class Workload:
 
 
 @dataclass(frozen=True)
-class Line:
+class TurnBill:
     turn: int  # from 1; in a total, how many
     sent: int
     reused: int  # of those sent
@@ -93,10 +93,10 @@ class Line:
     cost: float | None  # that request included
 
 
-def total(lines: Sequence[Line]) -> Line:
-    sums = {f.name: sum(getattr(line, f.name) for line in lines) for f in fields(Line) if f.name != "cost"}
+def total(lines: Sequence[TurnBill]) -> TurnBill:
+    sums = {f.name: sum(getattr(line, f.name) for line in lines) for f in fields(TurnBill) if f.name != "cost"}
     cost = None if lines[0].cost is None else math.fsum(line.cost or 0 for line in lines)
-    return Line(**sums | {"turn": len(lines), "left_out": lines[-1].left_out}, cost=cost)
+    return TurnBill(**sums | {"turn": len(lines), "left_out": lines[-1].left_out}, cost=cost)
 
 
 def _cut(policy: str, sizes: list[int], cut: int, room: int, summary: int) -> int:
@@ -108,7 +108,7 @@ def _cut(policy: str, sizes: list[int], cut: int, room: int, summary: int) -> in
     return cut + turns_to_drop(sizes[cut:], room - summary)
 
 
-def simulate(work: Workload, policy: str, budget: Budget, summary_tokens: int, prices: Prices) -> Iterator[Line]:
+def simulate(work: Workload, policy: str, budget: Budget, summary_tokens: int, prices: Prices) -> Iterator[TurnBill]:
     """A cache serves exact prefixes alone, so a new cut forfeits everything after the opening."""
     summary = summary_tokens + work.summary_framing if policy == "summarise" else 0
     history: list[int] = []
@@ -138,5 +138,5 @@ def simulate(work: Workload, policy: str, budget: Budget, summary_tokens: int, p
             cached = before
         output = sum(call.output for call in turn.calls)
         cost = prices.cost(sent + summary_sent, reused, written, output + summary_output)
-        yield Line(number, sent, reused, written, output, sum(history[:cut]), summary_sent, summary_output, cost)
+        yield TurnBill(number, sent, reused, written, output, sum(history[:cut]), summary_sent, summary_output, cost)
         history.append(turn.tokens)

@@ -4,8 +4,8 @@ from dataclasses import replace
 from datetime import datetime
 
 from tokenglass.base.errors import InputError
-from tokenglass.chat.bill.simulation import MOST_TOKENS, MOST_TURNS, Call, TurnSize, Workload
-from tokenglass.chat.saved import Saved
+from tokenglass.chat.bill.simulation import MOST_TOKENS, MOST_TURNS, RequestSize, TurnSize, Workload
+from tokenglass.chat.saved import SavedConversation
 from tokenglass.engine.prefixes import common_length
 from tokenglass.prompt.assembly import assemble
 from tokenglass.prompt.history import PINNED, Summary, Turn, split_turns, texts_of
@@ -21,7 +21,7 @@ def planned(turns: int, tokens_per_turn: int, reply_tokens: int, system_tokens: 
     """A reply is output in its own turn, and input in every later one."""
     asked = whole("tokens_per_turn", tokens_per_turn, 1, MOST_TOKENS)
     reply = whole("reply_tokens", reply_tokens, 0, MOST_TOKENS)
-    turn = TurnSize(asked + reply, (Call(asked, reply),))
+    turn = TurnSize(asked + reply, (RequestSize(asked, reply),))
     return Workload(
         whole("system_tokens", system_tokens, 0, MOST_TOKENS), (turn,) * whole("turns", turns, 1, MOST_TURNS)
     )
@@ -51,10 +51,10 @@ def measured(request: Request, tokenizer: Tokenizer) -> Workload:
     for turn, end in zip(turns, [*(turn.start for turn in turns[1:]), len(messages)], strict=True):
         own = messages[turn.start : end]
         replies = [n for n, message in enumerate(own) if n and message["role"] == "assistant"]
-        calls = [Call(len(ids(*stand_in, *own[:n])) - shared, output(own[n])) for n in replies]
+        calls = [RequestSize(len(ids(*stand_in, *own[:n])) - shared, output(own[n])) for n in replies]
         last = end == len(messages)
         if last and own[-1]["role"] not in ("assistant", *PINNED):  # it waits for its answer
-            calls.append(Call(len(ids(*stand_in, *own)) - shared, 0))
+            calls.append(RequestSize(len(ids(*stand_in, *own)) - shared, 0))
         if last and own[-1]["role"] != "assistant":  # a template may refuse a further question
             sizes.append(TurnSize(max((call.tokens for call in calls), default=0), tuple(calls)))
         else:
@@ -70,7 +70,7 @@ def _pause(earlier: str, later: str) -> float:
         return 0.0
 
 
-def as_recorded(work: Workload, saved: Saved, tokenizer: Tokenizer) -> Workload:
+def as_recorded(work: Workload, saved: SavedConversation, tokenizer: Tokenizer) -> Workload:
     """With the real pauses and output. What a prompt held beyond what was measured was passages and notes."""
     if len(work.turns) != len(saved.turns):
         return work

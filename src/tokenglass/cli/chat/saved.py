@@ -5,7 +5,7 @@ from typing import Any
 from tokenglass.base.errors import InputError
 from tokenglass.base.wording import local_time
 from tokenglass.chat.saved import (
-    Saved,
+    SavedConversation,
     delete_conversation,
     find_conversation,
     list_conversations,
@@ -20,7 +20,7 @@ from tokenglass.display.report import console
 TELLING = 30  # characters; a shorter message, such as "yes", would be found in runs that have nothing to do with it
 
 
-def _opening(saved: Saved) -> str:
+def _opening(saved: SavedConversation) -> str:
     return str(saved.turns[0].messages[0]["content"]) if saved.turns else ""
 
 
@@ -45,7 +45,7 @@ def delete_one(name: str, yes: bool, keep_runs: bool, as_json: bool) -> None:
     require_one_answer(yes, keep_runs)
     name = find_conversation(name).stem
     try:
-        saved: Saved | None = read_conversation(name)
+        saved: SavedConversation | None = read_conversation(name)
     except InputError:
         saved = None
     delete_conversation(name)

@@ -13,7 +13,7 @@ from tokenglass.base.wording import counted
 from tokenglass.chat.conversation import Conversation, Events
 from tokenglass.cli.chat.input import Keyboard, piped_lines, unfenced
 from tokenglass.cli.chat.screen import Screen, aside, status_line
-from tokenglass.cli.chat.slash import COMMANDS, Desk, obey, show_history
+from tokenglass.cli.chat.slash import COMMANDS, ChatSession, obey, show_history
 from tokenglass.cli.terminal import tell, write_answer
 from tokenglass.display.drawing import one_line
 
@@ -21,8 +21,8 @@ _COMMAND = re.compile(r"/([a-z?]+)(?:\s+(.*))?", re.DOTALL | re.IGNORECASE)
 RECALLED = 2  # turns that are shown again on resuming
 
 
-def _follow(desk: Desk, events: Events, as_json: bool) -> None:
-    chat, screen = desk.chat, Screen(as_json)
+def _follow(session: ChatSession, events: Events, as_json: bool) -> None:
+    chat, screen = session.chat, Screen(as_json)
     before = chat.saved.turns
     try:
         with closing(events):
@@ -33,21 +33,21 @@ def _follow(desk: Desk, events: Events, as_json: bool) -> None:
         if chat.saved.turns is not before:
             if not screen.answered and not as_json:
                 write_answer("\n")
-            desk.earlier = before[-1].runs[-1] if before and before[-1].runs else None
-            desk.seen = {**dict(list(desk.seen.items())[-4:]), chat.runs[-1].id: chat.runs[-1]}
+            session.earlier = before[-1].runs[-1] if before and before[-1].runs else None
+            session.seen = {**dict(list(session.seen.items())[-4:]), chat.runs[-1].id: chat.runs[-1]}
             aside(status_line(chat.runs[-1], chat.meter))
 
 
-def _take(desk: Desk, line: str, as_json: bool) -> None:
+def _take(session: ChatSession, line: str, as_json: bool) -> None:
     """A message that begins with a slash and a word is typed with two slashes, or between triple quotes."""
-    if desk.keyboard and (inner := unfenced(line)) is not None:
-        events: Events | None = desk.chat.stream(inner)
+    if session.keyboard and (inner := unfenced(line)) is not None:
+        events: Events | None = session.chat.stream(inner)
     elif command := _COMMAND.fullmatch(line.rstrip()):
-        events = obey(desk, command[1].lower(), command[2] or "")
+        events = obey(session, command[1].lower(), command[2] or "")
     else:
-        events = desk.chat.stream(line[1:] if line[0] == "/" and _COMMAND.fullmatch(line[1:].rstrip()) else line)
+        events = session.chat.stream(line[1:] if line[0] == "/" and _COMMAND.fullmatch(line[1:].rstrip()) else line)
     if events is not None:
-        _follow(desk, events, as_json)
+        _follow(session, events, as_json)
 
 
 class _Consent:
@@ -69,7 +69,7 @@ class _Consent:
         return answer in ("y", "yes", "a", "always")
 
 
-def _at_terminal(desk: Desk, keyboard: Keyboard, as_json: bool) -> None:
+def _at_terminal(session: ChatSession, keyboard: Keyboard, as_json: bool) -> None:
     """An error or Ctrl-C ends a turn, never the chat."""
     while True:
         try:
@@ -77,20 +77,20 @@ def _at_terminal(desk: Desk, keyboard: Keyboard, as_json: bool) -> None:
         except KeyboardInterrupt:
             aside("To leave, press Ctrl-D or type /quit.")
             continue
-        before = desk.chat.saved.turns
+        before = session.chat.saved.turns
         try:
             if line.strip():
-                _take(desk, line, as_json)
+                _take(session, line, as_json)
         except KeyboardInterrupt:
             aside("Stopped.")
         except TokenglassError as error:
             tell(f"error: {error}")
-            if desk.chat.saved.turns is before and not line.startswith("/"):
+            if session.chat.saved.turns is before and not line.startswith("/"):
                 aside("Your message was not added. The up arrow brings it back.")
 
 
-def _greet(desk: Desk) -> None:
-    chat = desk.chat
+def _greet(session: ChatSession) -> None:
+    chat = session.chat
     tools = f" Tools: {', '.join(chat.saved.tools)}." * bool(chat.saved.tools)
     aside(f"{chat.saved.model}, with a window of {chat.meter.context:,} tokens.{tools}")
     if chat.saved.documents:
@@ -103,16 +103,16 @@ def _greet(desk: Desk) -> None:
 
 def hold(chat: Conversation, *, ask: bool, as_json: bool) -> None:
     """From a pipe, the first error ends the chat, since later lines may count on the one that failed."""
-    desk = Desk(chat)
+    session = ChatSession(chat)
     try:
         if sys.stdin.isatty():
             asked = (turn.messages[0]["content"] for turn in chat.saved.turns)
-            desk.keyboard = Keyboard(asked, {name: command.meaning for name, command in COMMANDS.items()})
-            chat.approve = _Consent(desk.keyboard) if ask else None
-            _greet(desk)
-            _at_terminal(desk, desk.keyboard, as_json)
+            session.keyboard = Keyboard(asked, {name: command.meaning for name, command in COMMANDS.items()})
+            chat.approve = _Consent(session.keyboard) if ask else None
+            _greet(session)
+            _at_terminal(session, session.keyboard, as_json)
         for line in piped_lines(sys.stdin.buffer):
-            _take(desk, line, as_json)
+            _take(session, line, as_json)
     except (EOFError, typer.Exit):
         pass
     finally:

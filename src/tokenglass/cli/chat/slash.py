@@ -25,7 +25,7 @@ from tokenglass.runs.store import Store
 
 
 @dataclass
-class Desk:
+class ChatSession:
     """What the commands work on."""
 
     chat: Conversation
@@ -44,12 +44,12 @@ class Desk:
 
 @dataclass(frozen=True)
 class Command:
-    act: Callable[[Desk, str], Events | None]
+    act: Callable[[ChatSession, str], Events | None]
     takes: str  # in brackets if it may be left out
     meaning: str
 
 
-def _help(desk: Desk, _: str) -> None:
+def _help(session: ChatSession, _: str) -> None:
     draw(grid((f"/{name} {command.takes}", command.meaning) for name, command in COMMANDS.items()))
     aside('Enter sends. Alt+Enter begins a new line, as does Enter between """ and """. Ctrl-C stops an answer.')
 
@@ -61,106 +61,109 @@ def _value(text: str) -> object:
         return text
 
 
-def _retry(desk: Desk, temperature: str) -> Events:
-    before = desk.chat.runs[-1:]
-    yield from desk.chat.stream_retry(temperature=_value(temperature) if temperature else None)
-    if (run := desk.chat.runs[-1]).settings.temperature == 0 and run.digest in [old.digest for old in before]:
+def _retry(session: ChatSession, temperature: str) -> Events:
+    before = session.chat.runs[-1:]
+    yield from session.chat.stream_retry(temperature=_value(temperature) if temperature else None)
+    if (run := session.chat.runs[-1]).settings.temperature == 0 and run.digest in [old.digest for old in before]:
         aside("At temperature 0 the same context gives the same answer. For another, try /retry 0.8.")
 
 
-def _undo(desk: Desk, _: str) -> None:
-    aside(f"Took back {quoted(desk.chat.undo(), 50)} and its answer. [{desk.chat.meter}]")
-    desk.earlier = None
+def _undo(session: ChatSession, _: str) -> None:
+    aside(f"Took back {quoted(session.chat.undo(), 50)} and its answer. [{session.chat.meter}]")
+    session.earlier = None
 
 
-def _why(desk: Desk, focus: str, earlier: Run | None = None) -> None:
-    runs, model = (earlier, desk.latest()) if earlier else (desk.latest(), None), desk.chat.model
+def _why(session: ChatSession, focus: str, earlier: Run | None = None) -> None:
+    runs, model = (earlier, session.latest()) if earlier else (session.latest(), None), session.chat.model
     draw(investigate(*runs, record=model.on_run is not None, model=model, focus=focus or None))
 
 
-def _compare(desk: Desk, focus: str) -> None:
-    if desk.earlier is None:
+def _compare(session: ChatSession, focus: str) -> None:
+    if session.earlier is None:
         raise InputError("There is no earlier answer to compare with. Change something and /retry, or ask again.")
-    _why(desk, focus, desk.run(desk.earlier))
+    _why(session, focus, session.run(session.earlier))
 
 
 def show_history(turns: Sequence[SavedTurn]) -> None:
     aside(transcript(split_turns([message for turn in turns for message in turn.messages])), "", end="")
 
 
-def _summary(desk: Desk, text: str) -> None:
-    if text or desk.chat.summary is None:
-        desk.chat.edit_summary(text)
-    if summary := desk.chat.summary:
+def _summary(session: ChatSession, text: str) -> None:
+    if text or session.chat.summary is None:
+        session.chat.edit_summary(text)
+    if summary := session.chat.summary:
         origin = "as you edited it" if summary.edited else f"from run {', '.join(summary.runs[-1:])}"
         aside(f"Summary of {span_of_turns(1, summary.turns)}, {origin}: {summary.text}", "yellow")
 
 
-def _edit(desk: Desk, _: str) -> None:
-    if desk.keyboard is None:
+def _edit(session: ChatSession, _: str) -> None:
+    if session.keyboard is None:
         raise InputError("/edit needs a terminal. From a pipe, use /summary TEXT.")
-    summary = desk.chat.summary
-    text = desk.keyboard.edit("Summary: ", summary.text) if summary else ""
+    summary = session.chat.summary
+    text = session.keyboard.edit("Summary: ", summary.text) if summary else ""
     if summary is None or text != summary.text:
-        desk.chat.edit_summary(text)
+        session.chat.edit_summary(text)
         aside("The edited summary is sent from now on. /retry answers the latest question with it.")
 
 
-def _remember(desk: Desk, text: str) -> None:
-    note = (desk.chat.notes or Notes()).add(text)
+def _remember(session: ChatSession, text: str) -> None:
+    note = (session.chat.notes or Notes()).add(text)
     aside(f"Saved as {note.name}, for later conversations too. To delete it: tokenglass notes delete {note.id}")
 
 
-def _notes(desk: Desk, _: str) -> None:
-    notes, withheld = (desk.chat.notes or Notes()).all(), desk.chat.saved.withheld_notes
+def _notes(session: ChatSession, _: str) -> None:
+    notes, withheld = (session.chat.notes or Notes()).all(), session.chat.saved.withheld_notes
     states = ["withheld" if note.id in withheld else "expired" * note.expired for note in notes]
     rows = [(note.name, state, note.text) for note, state in zip(notes, states, strict=True)]
     draw(grid(rows) if rows else "There are no notes. /remember TEXT saves one.")
-    if rows and desk.chat.notes is None:
+    if rows and session.chat.notes is None:
         aside("This conversation sends no notes. Resume it with --notes to change that.")
 
 
-def _withhold(desk: Desk, number: str, withheld: bool = True) -> None:
+def _withhold(session: ChatSession, number: str, withheld: bool = True) -> None:
     if not (digits := number.removeprefix("note").strip()).isdecimal() or len(digits) > 18:
         raise InputError(f"{quoted(number)} is not the number of a note. See /notes.")
-    desk.chat.withhold(int(digits), withheld)
+    session.chat.withhold(int(digits), withheld)
     aside(f"Note {digits} is {'withheld from this conversation' if withheld else 'sent again when it is relevant'}.")
 
 
-def _doc(desk: Desk, path: str) -> None:
+def _doc(session: ChatSession, path: str) -> None:
     """A path that is there already is read again."""
-    saved = desk.chat.saved
+    saved = session.chat.saved
     if path and path != "none":
         added = str(Path(os.path.expanduser(path.strip("\"'"))).absolute())  # noqa: PTH111 (it never raises)
-        desk.chat.change(documents=[*dict.fromkeys([*saved.documents, added]), *saved.attached])
+        session.chat.change(documents=[*dict.fromkeys([*saved.documents, added]), *saved.attached])
     elif path:
-        desk.chat.change(documents=[])
-    names = [*desk.chat.saved.documents, *(document.name for document in desk.chat.saved.attached)]
+        session.chat.change(documents=[])
+    names = [*session.chat.saved.documents, *(document.name for document in session.chat.saved.attached)]
     aside(f"Documents: {', '.join(names) or 'none'}")
 
 
-def _system(desk: Desk, text: str) -> None:
+def _system(session: ChatSession, text: str) -> None:
     if text:
-        desk.chat.change(system=None if text == "none" else text)
-    aside(f"System prompt: {desk.chat.saved.system or 'none'}")
+        session.chat.change(system=None if text == "none" else text)
+    aside(f"System prompt: {session.chat.saved.system or 'none'}")
 
 
-def _set(desk: Desk, words: str) -> None:
+def _set(session: ChatSession, words: str) -> None:
     name, _, value = words.partition(" ")
     if name and not value.strip():
         raise InputError(f"/set {name} needs a value. Give one, or default.")
     if name:
-        desk.chat.change(**{name.replace("-", "_"): _value(value.strip())})
-    chosen = {"overflow": desk.chat.saved.policy, "reserve": desk.chat.meter.reserve} | desk.chat.saved.settings
+        session.chat.change(**{name.replace("-", "_"): _value(value.strip())})
+    chosen = {
+        "overflow": session.chat.saved.policy,
+        "reserve": session.chat.meter.reserve,
+    } | session.chat.saved.settings
     aside(", ".join(f"{name} {value}" for name, value in chosen.items()))
 
 
-def _save(desk: Desk, name: str) -> None:
-    desk.chat.save(name)
+def _save(session: ChatSession, name: str) -> None:
+    session.chat.save(name)
     aside(f"Saved as {name}.")
 
 
-def _quit(desk: Desk, _: str) -> None:
+def _quit(session: ChatSession, _: str) -> None:
     raise typer.Exit
 
 
@@ -168,17 +171,19 @@ COMMANDS = {
     "retry": Command(_retry, "[TEMPERATURE]", "Answer the latest question afresh"),
     "undo": Command(_undo, "", "Take back the latest turn"),
     "context": Command(
-        lambda desk, _: draw(context_view(desk.latest(), desk.chat.meter)), "", "Show what was sent, and what was not"
+        lambda session, _: draw(context_view(session.latest(), session.chat.meter)),
+        "",
+        "Show what was sent, and what was not",
     ),
     "why": Command(_why, "[WORDS]", "Find what the answer, or some of its words, rests on"),
     "compare": Command(_compare, "[WORDS]", "Find why the answer differs from the one before"),
-    "history": Command(lambda desk, _: show_history(desk.chat.saved.turns), "", "Show every turn"),
+    "history": Command(lambda session, _: show_history(session.chat.saved.turns), "", "Show every turn"),
     "summary": Command(_summary, "[TEXT]", "Show the summary, or replace it"),
     "edit": Command(_edit, "", "Edit the summary"),
     "remember": Command(_remember, "TEXT", "Save a note"),
     "notes": Command(_notes, "", "List the notes"),
     "withhold": Command(_withhold, "NUMBER", "Keep a note out of this conversation"),
-    "allow": Command(lambda desk, number: _withhold(desk, number, False), "NUMBER", "Let it in again"),
+    "allow": Command(lambda session, number: _withhold(session, number, False), "NUMBER", "Let it in again"),
     "doc": Command(_doc, "[PATH|none]", "List the documents, add one, or remove all"),
     "system": Command(_system, "[TEXT|none]", "Show the system prompt, or change it"),
     "set": Command(_set, "[NAME VALUE]", "Show the settings, or change one"),
@@ -189,10 +194,10 @@ COMMANDS = {
 ALIASES = {"exit": "quit", "bye": "quit", "?": "help"}
 
 
-def obey(desk: Desk, name: str, argument: str) -> Events | None:
+def obey(session: ChatSession, name: str, argument: str) -> Events | None:
     if (command := COMMANDS.get(ALIASES.get(name, name))) is None:
         hint = "".join(f" Did you mean /{close}?" for close in difflib.get_close_matches(name, COMMANDS, 1))
         raise InputError(f"There is no command /{name}.{hint} See /help, or send it as a message with //{name}.")
     if (argument and not command.takes) or (not argument and command.takes[:1].isalpha()):
         raise InputError(f"/{name} takes {command.takes or 'nothing'}. See /help.")
-    return command.act(desk, argument)
+    return command.act(session, argument)

@@ -19,7 +19,7 @@ BLOCK, MOST_BLOCKS = 32, 2048  # characters
 
 
 @dataclass(frozen=True)
-class Plan:
+class SharedInputs:
     """What all the cases share. A case's own system prompt and settings take the place of these."""
 
     raw: bool

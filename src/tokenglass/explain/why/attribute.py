@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from tokenglass.api.recorded_model import ModelRef, model_for
-from tokenglass.api.recorded_request import at_most, order_for, unrecorded, without_origins
+from tokenglass.api.recorded_request import at_most, prepare_again, unrecorded, without_origins
 from tokenglass.base.errors import InputError
 from tokenglass.base.wording import counted
 from tokenglass.display.phrases import listed, quoted
@@ -26,7 +26,7 @@ BLOCKS = 12  # a longer text is left out in this many blocks of sentences, and t
 
 
 @dataclass
-class _Scale:
+class _Ablations:
     """Weighs some steps of one answer under other requests, until the budget is spent."""
 
     run: Run
@@ -74,8 +74,8 @@ class _Scale:
     def _forced(self, request: Request, context: int) -> Run:
         run, ids = self.run, [step.id for step in self.run.steps[: self.steps.stop]]
         settings = replace(at_most(run.settings, len(ids)), context=context)
-        order = order_for(self.model, request, settings, run.setting_sources)
-        again = self.model.start(order, choice=run.choice, parent=run.id, forced=dict(enumerate(ids)), draft=ids).run
+        prepared = prepare_again(self.model, request, settings, run.setting_sources)
+        again = self.model.start(prepared, choice=run.choice, parent=run.id, forced=dict(enumerate(ids)), draft=ids).run
         if len(again.steps) < len(ids) and again.stop_reason != "no_continuation":
             raise InputError(f"The answer then ends early, as {again.stop_reason}.")
         return again
@@ -92,7 +92,7 @@ def _logprob(run: Run, step: int) -> float:
     return -math.inf if logprob is None else logprob
 
 
-def _narrow(scale: _Scale, passage: Passage) -> list[Omission]:
+def _narrow(scale: _Ablations, passage: Passage) -> list[Omission]:
     spans, found = sentence_spans(passage.text), list[Omission]()
     while len(spans) > 1:
         size = math.ceil(len(spans) / BLOCKS)
@@ -140,7 +140,7 @@ def attribute(
             f"The prompt of run {run.id} is one sentence at most, so nothing can be left out. Use a longer one."
         )
     steps = range(len(run.steps)) if focus is None else steps_spelling(focus, run)
-    scale = _Scale(run, unrecorded(model_for(run, model, threads=threads, trusted=own)), steps, budget, progress)
+    scale = _Ablations(run, unrecorded(model_for(run, model, threads=threads, trusted=own)), steps, budget, progress)
     missing = scale.put_back(missing_parts(run.request), max(budget // 2, budget - len(parts) - BLOCKS))
     weighed = scale.weigh([(part, None) for part in parts if not bare])
     ranked = sorted(zip(parts, weighed, strict=False), key=lambda pair: -pair[1].weight)

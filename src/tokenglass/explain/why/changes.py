@@ -7,10 +7,10 @@ from typing import Any
 from tokenglass.api.recorded_model import brief
 from tokenglass.base.errors import InputError
 from tokenglass.display.phrases import edits, quoted
-from tokenglass.explain.why.inputs import LISTED, Key, Sides, mix
+from tokenglass.explain.why.inputs import LISTED, Key, RunPair, mix
 from tokenglass.explain.why.omission import phrase_for, tool_name
 from tokenglass.prompt.assembly import EPOCH
-from tokenglass.prompt.history import Earlier
+from tokenglass.prompt.history import EarlierTurn
 from tokenglass.runs.record import Document, Request, Run
 from tokenglass.text import template
 
@@ -60,9 +60,9 @@ def _sent(name: str, phrase: str, a: str | None, b: str | None, reason: str | No
     return Change("context", name, True, detail, forwards, undone=backwards)
 
 
-def _attached(sides: Sides, kind: str, a: Document | None, b: Document | None) -> Change:
+def _attached(run_pair: RunPair, kind: str, a: Document | None, b: Document | None) -> Change:
     item = next(item for item in (b, a) if item)
-    unsent = sides.runs[b is None].request.left_out
+    unsent = run_pair.runs[b is None].request.left_out
     same = (w for w in unsent if w.source == kind and (w.name == item.name if kind == "note" else item.text in w.text))
     texts, reason = (a.text if a else None, b.text if b else None), next((w.reason for w in same), None)
     change = _sent(item.name, phrase_for(kind, item.name), *texts, reason)
@@ -72,7 +72,7 @@ def _attached(sides: Sides, kind: str, a: Document | None, b: Document | None) -
     return change
 
 
-def _turn(a: Earlier | None, b: Earlier | None) -> Change:
+def _turn(a: EarlierTurn | None, b: EarlierTurn | None) -> Change:
     name = next(turn.name for turn in (b, a) if turn)
     old, new = (turn.text if turn and turn.reason is None else None for turn in (a, b))
     if a and b and old == new:
@@ -94,17 +94,17 @@ def _message(name: str, a: dict[str, Any] | None, b: dict[str, Any] | None) -> C
     return _sent(name, phrase, old, new)
 
 
-def _ids_alone_differ(sides: Sides, key: Key) -> bool:
+def _ids_alone_differ(run_pair: RunPair, key: Key) -> bool:
     """Each run makes up the ids of its tool calls, and most templates never write them."""
-    a, b = (inputs.get(key) for inputs in sides.inputs)
+    a, b = (inputs.get(key) for inputs in run_pair.inputs)
     if key[0] != "message" or not (a and b) or _without_ids(a) != _without_ids(b):
         return False
     ids = [n for m in (a, b) for n in (m.get("tool_call_id"), *(c.get("id") for c in m.get("tool_calls", ()))) if n]
-    return bool(ids) and not any(str(n) in run.prompt.text for n in ids for run in sides.runs)
+    return bool(ids) and not any(str(n) in run.prompt.text for n in ids for run in run_pair.runs)
 
 
-def _order(sides: Sides, kind: str) -> Change:
-    lists = (getattr(run.request, LISTED[kind]) for run in sides.runs)
+def _order(run_pair: RunPair, kind: str) -> Change:
+    lists = (getattr(run.request, LISTED[kind]) for run in run_pair.runs)
     old, new = (", ".join(tool_name(item) if kind == "tool" else item.name for item in own) for own in lists)
     return Change("context", f"order of {LISTED[kind]}", True, f"{old} → {new}", f"the order of the {LISTED[kind]}")
 
@@ -121,26 +121,26 @@ def _template(a: Request, b: Request) -> Change:
     return Change("template", "template", True, detail, "the chat template")
 
 
-def _describe(sides: Sides, key: Key) -> Change:
-    (kind, name), (run_a, run_b) = key, sides.runs
-    a, b = (inputs.get(key) for inputs in sides.inputs)
+def _describe(run_pair: RunPair, key: Key) -> Change:
+    (kind, name), (run_a, run_b) = key, run_pair.runs
+    a, b = (inputs.get(key) for inputs in run_pair.inputs)
     match kind:
         case "weights":
-            return _weights(run_a, run_b, bool(sides.tied))
+            return _weights(run_a, run_b, bool(run_pair.tied))
         case "template":
             return _template(run_a.request, run_b.request)
         case "document" | "note":
-            return _attached(sides, kind, a, b)
+            return _attached(run_pair, kind, a, b)
         case "tool":
             return _sent(name := tool_name(b or a or {}), phrase_for(kind, name), _json(a), _json(b))
         case "turn":
-            return _turn(*sides.turns[key])
+            return _turn(*run_pair.turns[key])
         case "prefill":
             return _sent("prefill", "the prefill", a and a["content"], b and b["content"])
         case "message":
-            return _message(sides.names[key], a, b)
+            return _message(run_pair.names[key], a, b)
         case "order":
-            return _order(sides, name)
+            return _order(run_pair, name)
         case "request" if name == "schema":
             return replace(_sent(name, "the schema", _json(a), _json(b)), location="sampler")
         case "whole request":
@@ -153,7 +153,7 @@ def _describe(sides: Sides, key: Key) -> Change:
         case "model" if name == "adapter":
             old, new = (
                 f"{run.model.adapter_name} ({brief(run.model.adapter)})" if run.model.adapter else "none"
-                for run in sides.runs
+                for run in run_pair.runs
             )
             return Change("parameters", name, True, f"{old} → {new}", "the adapter")
         case "model":
@@ -170,17 +170,17 @@ def _describe(sides: Sides, key: Key) -> Change:
     return Change("sampler", name, True, detail, f"the {name}" if key in DRAWS else f"the setting {name}")
 
 
-def why_idle(sides: Sides, key: Key) -> str | None:
+def why_idle(run_pair: RunPair, key: Key) -> str | None:
     """The reason, if no mix of the two runs could depend on this input."""
     if key == ("setting", "top_logprobs"):
         return "it only says how much to record"
-    if key in DRAWS and all(run.settings.temperature == 0 for run in sides.runs):
+    if key in DRAWS and all(run.settings.temperature == 0 for run in run_pair.runs):
         return "both runs are greedy"
-    if key == ("request", "tool_choice") and all(run.request.tool_choice in (None, "auto") for run in sides.runs):
+    if key == ("request", "tool_choice") and all(run.request.tool_choice in (None, "auto") for run in run_pair.runs):
         return "auto is the default"
-    if key[0] == "tool" and all(run.request.tool_choice == "none" for run in sides.runs):
+    if key[0] == "tool" and all(run.request.tool_choice == "none" for run in run_pair.runs):
         return "tool_choice is none in both runs"
-    return "only the ids of calls differ, and neither prompt holds them" if _ids_alone_differ(sides, key) else None
+    return "only the ids of calls differ, and neither prompt holds them" if _ids_alone_differ(run_pair, key) else None
 
 
 def _rendered(request: Request) -> Any:
@@ -190,26 +190,26 @@ def _rendered(request: Request) -> Any:
     return template.render(request.template, request.messages or (), variables, request.date or EPOCH)
 
 
-def _shapes_prompt(sides: Sides, key: Key) -> bool:
+def _shapes_prompt(run_pair: RunPair, key: Key) -> bool:
     """Whether swapping this input of the template changes what the template writes, for either run."""
-    everything = set(sides.differing())
+    everything = set(run_pair.differing())
     try:
         return any(
-            _rendered(mix(sides, base).request) != _rendered(mix(sides, base ^ {key}).request)
+            _rendered(mix(run_pair, base).request) != _rendered(mix(run_pair, base ^ {key}).request)
             for base in (set(), everything)
         )
     except InputError:
         return True
 
 
-def find_changes(sides: Sides) -> dict[Key, Change]:
-    a, b = sides.runs
+def find_changes(run_pair: RunPair) -> dict[Key, Change]:
+    a, b = run_pair.runs
     changes = {}
-    for key in sides.differing():
-        change, reason = _describe(sides, key), why_idle(sides, key)
+    for key in run_pair.differing():
+        change, reason = _describe(run_pair, key), why_idle(run_pair, key)
         if not reason and change.location in ("context", "template") and a.prompt.text == b.prompt.text:
             reason = "the prompts came out the same" if a.prompt.ids == b.prompt.ids else None
-        elif not reason and change.location == "template" and not _shapes_prompt(sides, key):
+        elif not reason and change.location == "template" and not _shapes_prompt(run_pair, key):
             reason = "it leaves the prompt as it is"
         changes[key] = replace(change, reached_model=False, detail=f"{change.detail} ({reason})") if reason else change
     return changes

@@ -12,16 +12,16 @@ from tokenglass.display.phrases import listed, quoted
 from tokenglass.explain.why.changes import DRAWS, Change, find_changes, why_idle
 from tokenglass.explain.why.comparison import Comparison, Fork, Question
 from tokenglass.explain.why.experiments import Progress, Score, Trials, score_answers, score_change
-from tokenglass.explain.why.inputs import WEIGHTS, Key, take_apart
+from tokenglass.explain.why.inputs import WEIGHTS, Key, pair_runs
 from tokenglass.explain.why.search import Finding, smallest_sets
-from tokenglass.explain.why.target import Target, first_fork, focus_on
+from tokenglass.explain.why.target import TargetSpan, first_fork, focus_on
 from tokenglass.explain.why.unsent import stale_files, unsent_changes
 from tokenglass.explain.why.verdict import explained, no_fork, outweighs
 from tokenglass.runs.record import Run
 
 if TYPE_CHECKING:
-    from tokenglass.api.pool import Shelf
-    from tokenglass.explain.why.runner import Lab
+    from tokenglass.api.pool import ModelPool
+    from tokenglass.explain.why.runner import ExperimentRunner
 
 
 def compare(
@@ -34,23 +34,23 @@ def compare(
     progress: Progress,
 ) -> Comparison:
     @cache
-    def shelf() -> "Shelf":
-        from tokenglass.api.pool import Shelf
+    def pool() -> "ModelPool":
+        from tokenglass.api.pool import ModelPool
 
-        return Shelf(runs, own, models, threads)
+        return ModelPool(runs, own, models, threads)
 
-    found = _experiment(runs, own, shelf, focus, budget, progress)
+    found = _experiment(runs, own, pool, focus, budget, progress)
     coarser = len({(run.numerics.quantization, run.numerics.cache) for run in runs}) > 1
     if found.fork is None and (focus or (models and not coarser)):
         found = replace(found, notes=("There is no fork to experiment on, so any model or focus given is unused.",))
-    return _with_cost(found, shelf()) if coarser else found
+    return _with_cost(found, pool()) if coarser else found
 
 
-def _with_cost(found: Comparison, shelf: "Shelf") -> Comparison:
+def _with_cost(found: Comparison, pool: "ModelPool") -> Comparison:
     from tokenglass.explain.why.cost import measure_cost
 
     try:
-        found = replace(found, cost=measure_cost((found.a, found.b), shelf))
+        found = replace(found, cost=measure_cost((found.a, found.b), pool))
     except InputError as error:
         return replace(found, notes=(*found.notes, f"The cost of quantising could not be measured. {error}"))
     if found.cost and found.a.model.weights != found.b.model.weights:
@@ -62,24 +62,24 @@ def _with_cost(found: Comparison, shelf: "Shelf") -> Comparison:
 def _experiment(
     runs: tuple[Run, Run],
     own: Sequence[bool],
-    shelf: Callable[[], "Shelf"],
+    pool: Callable[[], "ModelPool"],
     focus: str | None,
     budget: int,
     progress: Progress,
 ) -> Comparison:
-    (a, b), sides = runs, take_apart(*runs)
-    changes = find_changes(sides)
-    changed = (*changes.values(), *unsent_changes(sides), *stale_files(runs, own))
+    (a, b), run_pair = runs, pair_runs(*runs)
+    changes = find_changes(run_pair)
+    changed = (*changes.values(), *unsent_changes(run_pair), *stale_files(runs, own))
     fork, focused = first_fork(a, b), None if focus is None else focus_on(focus, a, b)
     remark = f"Both answers say {quoted(focus)}." if focus and not focused else ""
     if fork is None:
         return Comparison(verdict=no_fork(a, b, changed), a=a, b=b, changed=changed)
-    live = {key: change for key, change in changes.items() if not why_idle(sides, key)}
-    tied = [live.pop(key) for key in changes if key in sides.tied]
+    live = {key: change for key, change in changes.items() if not why_idle(run_pair, key)}
+    tied = [live.pop(key) for key in changes if key in run_pair.tied]
     if not live:
         raise TokenglassError(f"Runs {a.id} and {b.id} differ though their inputs do not. Replay both: one is wrong.")
 
-    from tokenglass.explain.why.runner import Lab
+    from tokenglass.explain.why.runner import ExperimentRunner
 
     scored = [key for key, change in live.items() if change.location != "sampler"]
     steps = count()
@@ -88,18 +88,18 @@ def _experiment(
         done = next(steps)
         progress(done, max(3 + len(live) + len(scored), done + 1), what)
 
-    lab = Lab(sides, shelf())
-    trials = _about_focus(lab, live, focused, announce) if focused else None
+    runner = ExperimentRunner(run_pair, pool())
+    trials = _about_focus(runner, live, focused, announce) if focused else None
     if focused and not trials:
         holder, other = "AB"[focused.holder], "BA"[focused.holder]
         remark = f"After {holder}'s opening, {other}'s inputs say {quoted(focus or '')} too, so the wording decides."
-    trials = trials or Trials(lab, live, fork, announce)
+    trials = trials or Trials(runner, live, fork, announce)
     trials.check_controls()
     finding = smallest_sets(list(trials.changes), lambda swapped: trials.run(swapped).flips, budget)
     scores = []
     for key in (key for key in scored if frozenset({key}) in trials.done):
         announce(f"scoring both answers: {live[key].name}")
-        scores.append(score_change(lab, live, key))
+        scores.append(score_change(runner, live, key))
     found = _report(trials, finding, scores, changed, fork, remark)
     return _with_tied(found, live[WEIGHTS], tied) if tied else found
 
@@ -123,14 +123,14 @@ def _with_tied(found: Comparison, weights: Change, tied: Sequence[Change]) -> Co
 
 
 def _about_focus(
-    lab: "Lab", live: dict[Key, Change], focused: Target, announce: Callable[[str], None]
+    runner: "ExperimentRunner", live: dict[Key, Change], focused: TargetSpan, announce: Callable[[str], None]
 ) -> Trials | None:
     """The other run never drew after this opening, so its seed is only asked about if no other change is needed.
 
     None if the words come with nothing swapped at all.
     """
     for held in (DRAWS, ()) if live.keys() & set(DRAWS) else ((),):
-        flips = (trials := Trials(lab, live, focused, announce, held)).run(frozenset()).flips
+        flips = (trials := Trials(runner, live, focused, announce, held)).run(frozenset()).flips
         if flips is False or (flips is None and not held):  # draws are held only once shown not to be enough
             return trials
     return None
@@ -141,10 +141,10 @@ def _report(
     finding: Finding[Key],
     scores: Sequence[Score],
     changed: tuple[Change, ...],
-    fork: Target,
+    fork: TargetSpan,
     remark: str,
 ) -> Comparison:
-    (a, b), target, live = trials.lab.sides.runs, trials.target, trials.changes
+    (a, b), target, live = trials.runner.run_pair.runs, trials.target, trials.changes
     sentences, effect = explained(trials, finding, scores)
     sentences = [remark, *sentences] if remark else sentences  # the focus was asked about, so its answer leads
     in_sets = frozenset[Key]().union(*finding.sets)
@@ -168,7 +168,7 @@ def _report(
         fork=Fork(fork.start, *(run.steps[fork.start] if run.steps[fork.start :] else None for run in (a, b))),
         question=Question("AB"[target.holder], target.start, words, tuple(trials.held.values())),
         experiments=tuple(sorted(trials.done.values(), key=lambda experiment: len(experiment.swapped))),
-        baseline=(score_answers(trials.lab, ()), score_answers(trials.lab, live)) if scores else (None, None),
+        baseline=(score_answers(trials.runner, ()), score_answers(trials.runner, live)) if scores else (None, None),
         scores=tuple(sorted(scores, key=lambda score: -score.shift)),
         notes=tuple(notes),
     )

@@ -4,7 +4,7 @@ import math
 
 from tokenglass.api import distribution
 from tokenglass.api.model import Model
-from tokenglass.api.pool import Shelf
+from tokenglass.api.pool import ModelPool
 from tokenglass.api.scoring import kl_divergence, require_same_vocabulary, top_token
 from tokenglass.base.errors import InputError
 from tokenglass.engine.sequence import Tape
@@ -26,9 +26,9 @@ def _shapes(model: Model) -> object:
     return {key: (matrix.depth, matrix.outputs) for key, matrix in matrices.items() if key[1] is not None}
 
 
-def measure_cost(runs: tuple[Run, Run], shelf: Shelf) -> Cost | None:
+def measure_cost(runs: tuple[Run, Run], pool: ModelPool) -> Cost | None:
     """Both models read the same ids. Raises InputError if one is not at hand, or they are plainly two models."""
-    models = [shelf.model(run.model, run.numerics) for run in runs]
+    models = [pool.model(run.model, run.numerics) for run in runs]
     require_same_vocabulary(*models)
     if _shapes(models[0]) != _shapes(models[1]) or runs[0].model.adapter != runs[1].model.adapter:
         raise InputError("The models differ in shape or adapter too. Compare two quantisations of one model.")

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from tokenglass.base.errors import TokenglassError
 from tokenglass.explain.why.changes import Change
 from tokenglass.explain.why.inputs import Key
-from tokenglass.explain.why.target import Target
+from tokenglass.explain.why.target import TargetSpan
 from tokenglass.runs.record import Run
 
 if TYPE_CHECKING:
-    from tokenglass.explain.why.runner import Lab
+    from tokenglass.explain.why.runner import ExperimentRunner
 
 Progress = Callable[[int, int, str], None]  # steps done, steps foreseen so far, and what comes next
 Pair = tuple[float, float]  # the log-probabilities of A's answer and of B's
@@ -55,13 +55,13 @@ class Trials:
 
     def __init__(
         self,
-        lab: "Lab",
+        runner: "ExperimentRunner",
         changes: Mapping[Key, Change],
-        target: Target,
+        target: TargetSpan,
         announce: Callable[[str], None],
         held: Collection[Key] = (),
     ) -> None:
-        self.lab, self.target, self._announce = lab, target, announce
+        self.runner, self.target, self._announce = runner, target, announce
         self.changes = {key: change for key, change in changes.items() if key not in held}
         self.held = {key: change for key, change in changes.items() if key in held}
         self.done: dict[frozenset[Key], Experiment] = {}
@@ -72,10 +72,10 @@ class Trials:
     def probability(self, swapped: Collection[Key], side: int) -> float | None:
         """Of one run's tokens at the target's steps."""
         start, stop = self.target.start, self.target.stop
-        if start >= len(self.lab.sides.runs[side].steps):
+        if start >= len(self.runner.run_pair.runs[side].steps):
             return None
         try:
-            return math.exp(self.lab.logprob(self._from_b(swapped), side, start, stop))
+            return math.exp(self.runner.logprob(self._from_b(swapped), side, start, stop))
         except TokenglassError:
             return None
 
@@ -84,17 +84,17 @@ class Trials:
             changes = tuple(change for key, change in self.changes.items() if key in swapped)
             self._announce(" + ".join(change.name for change in changes) or "nothing swapped")
             try:
-                run = self.lab.rerun(self._from_b(swapped), self.target)
+                run = self.runner.rerun(self._from_b(swapped), self.target)
             except TokenglassError as error:
                 self.done[swapped] = Experiment(changes, None, None, None, str(error))
             else:
-                flips = self.target.met_by(run, self.lab.sides.runs[self.target.holder])
+                flips = self.target.met_by(run, self.runner.run_pair.runs[self.target.holder])
                 self.done[swapped] = Experiment(changes, run, flips, self.probability(swapped, self.target.holder))
         return self.done[swapped]
 
     def check_controls(self) -> None:
         """With nothing swapped and with everything, the records must come out again, or no experiment means much."""
-        runs, target = self.lab.sides.runs, self.target
+        runs, target = self.runner.run_pair.runs, self.target
         for side, swapped in ((1 - target.holder, frozenset[Key]()), (target.holder, frozenset(self.changes))):
             again = self.run(swapped).run
             comparable = side == target.holder or target.focus is None
@@ -108,14 +108,14 @@ def _course(run: Run, steps: int) -> list[tuple[int, str]]:
     return [(step.id, step.logits_hash) for step in run.steps[:steps]]
 
 
-def score_answers(lab: "Lab", from_b: Collection[Key]) -> Pair | None:
+def score_answers(runner: "ExperimentRunner", from_b: Collection[Key]) -> Pair | None:
     try:
-        return lab.logprob(from_b, 0), lab.logprob(from_b, 1)
+        return runner.logprob(from_b, 0), runner.logprob(from_b, 1)
     except TokenglassError:
         return None
 
 
-def score_change(lab: "Lab", changes: Mapping[Key, Change], key: Key) -> Score:
-    into_a, out_of_b = score_answers(lab, {key}), score_answers(lab, changes.keys() - {key})
-    shifts = _shift(score_answers(lab, ()), into_a), _shift(out_of_b, score_answers(lab, changes))
+def score_change(runner: "ExperimentRunner", changes: Mapping[Key, Change], key: Key) -> Score:
+    into_a, out_of_b = score_answers(runner, {key}), score_answers(runner, changes.keys() - {key})
+    shifts = _shift(score_answers(runner, ()), into_a), _shift(out_of_b, score_answers(runner, changes))
     return Score(changes[key], into_a, out_of_b, *shifts)

@@ -10,7 +10,7 @@ from tokenglass.explain.why import alignment
 from tokenglass.explain.why.alignment import Pair, merged_order, messages_of
 from tokenglass.explain.why.omission import tool_name
 from tokenglass.prompt.assembly import label_messages
-from tokenglass.prompt.history import PINNED, Earlier, earlier_turns, withheld_turns
+from tokenglass.prompt.history import PINNED, EarlierTurn, earlier_turns, withheld_turns
 from tokenglass.runs.record import Document, Identity, Numerics, Request, Run, hash_of_text
 from tokenglass.sampling.settings import Settings
 
@@ -25,12 +25,12 @@ SUMMARY = -1  # its slot among the turns
 
 
 @dataclass(frozen=True)
-class Sides:
+class RunPair:
     runs: tuple[Run, Run]
     inputs: tuple[Inputs, Inputs]
     names: dict[Key, str]  # of the messages
     tied: frozenset[Key]  # swapped along with the weights, since they make no sense with the other run's
-    turns: dict[Key, tuple[Earlier | None, Earlier | None]] = field(default_factory=dict)  # sent or not
+    turns: dict[Key, tuple[EarlierTurn | None, EarlierTurn | None]] = field(default_factory=dict)  # sent or not
 
     def differing(self) -> list[Key]:
         a, b = self.inputs
@@ -52,29 +52,29 @@ def _add_listed(kind: str, items: Sequence[Sequence[Any]], pairs: list[Pair], in
     inputs[1]["order", kind] = inputs[0]["order", kind] if shared[0] == shared[1] else merged_order(*orders[::-1])
 
 
-def _add_turns(sides: Sides) -> list[range]:
+def _add_turns(run_pair: RunPair) -> list[range]:
     """Where history was trimmed, a whole turn is one input, so that no mix parts a call from its result.
 
     Returns, for each run, the places of the messages that are thus accounted for.
     """
-    places, histories = zip(*(earlier_turns(run.request) for run in sides.runs), strict=True)
+    places, histories = zip(*(earlier_turns(run.request) for run in run_pair.runs), strict=True)
     turns = [[turn for turn in history if turn.name != "summary"] for history in histories]
     a, b = (next((turn for turn in history if turn.name == "summary"), None) for history in histories)
-    sides.turns["turn", SUMMARY] = a, b
+    run_pair.turns["turn", SUMMARY] = a, b
     for slot, pair in enumerate(alignment.align_alike(*([turn.text for turn in own] for own in turns))):
         a, b = (None if place is None else own[place] for own, place in zip(turns, pair, strict=True))
-        sides.turns["turn", slot] = a, b
-    for key, both in sides.turns.items():
-        for own, turn in zip(sides.inputs, both, strict=True):
+        run_pair.turns["turn", slot] = a, b
+    for key, both in run_pair.turns.items():
+        for own, turn in zip(run_pair.inputs, both, strict=True):
             own |= {key: turn.messages} if turn and turn.reason is None else {}
     return list(places)
 
 
-def _add_messages(sides: Sides) -> None:
-    requests = [run.request for run in sides.runs]
+def _add_messages(run_pair: RunPair) -> None:
+    requests = [run.request for run in run_pair.runs]
     trimmed = any(withheld_turns(request.left_out) for request in requests)
-    in_turns, rest = _add_turns(sides) if trimmed else [range(0)] * 2, []
-    for request, own, taken in zip(requests, sides.inputs, in_turns, strict=True):
+    in_turns, rest = _add_turns(run_pair) if trimmed else [range(0)] * 2, []
+    for request, own, taken in zip(requests, run_pair.inputs, in_turns, strict=True):
         messages = messages_of(request)
         own |= {PREFILL: messages[-1]} if request.prefill else {}
         labelled = list(zip(messages, label_messages(messages), strict=True))[: len(messages) - request.prefill]
@@ -82,34 +82,34 @@ def _add_messages(sides: Sides) -> None:
     for slot, pair in enumerate(alignment.align_messages(*([message for message, _ in own] for own in rest))):
         for side, place in enumerate(pair):
             if place is not None:
-                sides.inputs[side]["message", slot], sides.names["message", slot] = rest[side][place]
+                run_pair.inputs[side]["message", slot], run_pair.names["message", slot] = rest[side][place]
 
 
-def _add_requests(sides: Sides) -> None:
-    requests = [run.request for run in sides.runs]
-    for request, own in zip(requests, sides.inputs, strict=True):
+def _add_requests(run_pair: RunPair) -> None:
+    requests = [run.request for run in run_pair.runs]
+    for request, own in zip(requests, run_pair.inputs, strict=True):
         own[TEMPLATE] = (request.messages is not None, request.template)
         own |= _values("request", request, TAKEN_APART)
         if requests[0].messages is not None and requests[1].messages is not None:
             own |= {("variable", name): value for name, value in request.variables.items()}
         else:  # a raw text has no variables, so they come and go with the template
             own[TEMPLATE] += (request.variables,)
-    _add_messages(sides)
+    _add_messages(run_pair)
     documents = [[Document(d.name, d.text) for d in request.documents] for request in requests]
     notes, tools = [request.notes for request in requests], [request.tools for request in requests]
-    _add_listed("document", documents, alignment.align_documents(*documents), sides.inputs)
-    _add_listed("note", notes, alignment.align_names(*([note.name for note in own] for own in notes)), sides.inputs)
-    _add_listed("tool", tools, alignment.align_names(*(map(tool_name, own) for own in tools)), sides.inputs)
+    _add_listed("document", documents, alignment.align_documents(*documents), run_pair.inputs)
+    _add_listed("note", notes, alignment.align_names(*([note.name for note in own] for own in notes)), run_pair.inputs)
+    _add_listed("tool", tools, alignment.align_names(*(map(tool_name, own) for own in tools)), run_pair.inputs)
 
 
-def take_apart(a: Run, b: Run) -> Sides:
+def pair_runs(a: Run, b: Run) -> RunPair:
     inputs: tuple[Inputs, Inputs] = {}, {}
-    sides = Sides((a, b), inputs, {}, frozenset())
+    run_pair = RunPair((a, b), inputs, {}, frozenset())
     for run, own in zip((a, b), inputs, strict=True):
         own[WEIGHTS] = run.model.weights, run.model.config  # neither can be run with another's other half
         own |= _values("model", run.model, ("weights", "config", *NOT_COMPUTED_WITH))
     if a.request.ids is None and b.request.ids is None:
-        _add_requests(sides)
+        _add_requests(run_pair)
     else:  # a prompt of ids has no parts
         inputs[0][WHOLE_REQUEST], inputs[1][WHOLE_REQUEST] = a.request, b.request
     for run, own in zip((a, b), inputs, strict=True):
@@ -117,7 +117,7 @@ def take_apart(a: Run, b: Run) -> Sides:
         own |= {("forced", number): run.steps[number].token for number in forced_steps(run)}
         own |= _values("numerics", run.numerics)
     tied = _tied(a, b) if inputs[0][WEIGHTS] != inputs[1][WEIGHTS] else []
-    return replace(sides, tied=frozenset(key for key in tied if inputs[0][key] != inputs[1][key]))
+    return replace(run_pair, tied=frozenset(key for key in tied if inputs[0][key] != inputs[1][key]))
 
 
 def _tied(a: Run, b: Run) -> list[Key]:
@@ -183,16 +183,16 @@ def _of_kind(inputs: Inputs, kind: str) -> dict[Any, Any]:
     return {name: value for (its_kind, name), value in inputs.items() if its_kind == kind}
 
 
-def _is_overfull(sides: Sides, inputs: Inputs, request: Request) -> bool:
-    same_window = [side for side in (0, 1) if sides.runs[side].settings.context == inputs["setting", "context"]]
-    if any(request == _request(sides.inputs[side]) for side in same_window):
+def _is_overfull(run_pair: RunPair, inputs: Inputs, request: Request) -> bool:
+    same_window = [side for side in (0, 1) if run_pair.runs[side].settings.context == inputs["setting", "context"]]
+    if any(request == _request(run_pair.inputs[side]) for side in same_window):
         return False
-    return any(sides.runs[side].request.left_out for side in same_window)
+    return any(run_pair.runs[side].request.left_out for side in same_window)
 
 
-def mix(sides: Sides, from_b: Collection[Key]) -> Mix:
-    (a, b), (run_a, run_b) = sides.inputs, sides.runs
-    from_b = set(from_b) | sides.tied if WEIGHTS in from_b else set(from_b) - sides.tied
+def mix(run_pair: RunPair, from_b: Collection[Key]) -> Mix:
+    (a, b), (run_a, run_b) = run_pair.inputs, run_pair.runs
+    from_b = set(from_b) | run_pair.tied if WEIGHTS in from_b else set(from_b) - run_pair.tied
     inputs = {key: value for key, value in a.items() if key not in from_b} | {k: b[k] for k in b if k in from_b}
     request = _request(inputs)
     template = hash_of_text(request.template) if request.template else None
@@ -207,5 +207,5 @@ def mix(sides: Sides, from_b: Collection[Key]) -> Mix:
         run_a.setting_sources | swapped_sources,
         inputs[CHOICE],
         _of_kind(inputs, "forced"),
-        _is_overfull(sides, inputs, request),
+        _is_overfull(run_pair, inputs, request),
     )

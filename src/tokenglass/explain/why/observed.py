@@ -13,7 +13,7 @@ from tokenglass.base.errors import InputError
 from tokenglass.display.drawing import percent, probability_bar, probability_of, token_text
 from tokenglass.display.phrases import edits, listed, quoted
 from tokenglass.display.tables import grid, line, section
-from tokenglass.explain.divergence import Parting, parting
+from tokenglass.explain.divergence import Divergence, first_divergence
 from tokenglass.explain.why.changes import Change
 from tokenglass.explain.why.comparison import SHOWN_TOKENS, Comparison, Fork
 from tokenglass.prompt.assembly import label_messages
@@ -28,11 +28,11 @@ UNSEEN = "An endpoint's weights, template, defaults and arithmetic cannot be see
 class ObservedComparison(Comparison):
     """`reached_model` says that a change was sent. `causes` stays empty."""
 
-    parting: Parting | None
+    parting: Divergence | None
 
     def __rich__(self) -> RenderableType:
-        sides = ("A", self.a), ("B", self.b)
-        answers = [(side, Text(run.id, "dim"), run.kind, self._answer(run)) for side, run in sides]
+        run_pair = ("A", self.a), ("B", self.b)
+        answers = [(side, Text(run.id, "dim"), run.kind, self._answer(run)) for side, run in run_pair]
         blocks: list[RenderableType] = [line(self.verdict, "bold"), section("Answers", grid(answers))]
         if self.changed:
             blocks.append(section("What changed", grid((c.location, c.name, c.detail) for c in self.changed)))
@@ -111,7 +111,7 @@ def _changes(a: Run, b: Run) -> Iterator[Change]:
     yield from _reported(a, b)
 
 
-def _verdict(a: Run, b: Run, changed: Sequence[Change], parted: Parting | None) -> str:
+def _verdict(a: Run, b: Run, changed: Sequence[Change], parted: Divergence | None) -> str:
     names = listed(change.phrase for change in changed if change.reached_model)
     if cut := [f"{side} ended as {run.stop_reason}" for side, run in (("A", a), ("B", b)) if was_cut_short(run)]:
         return f"The answers are not both whole: {listed(cut)}."
@@ -137,7 +137,7 @@ def compare_observed(runs: Sequence[Run], **options: Any) -> ObservedComparison:
         raise InputError(
             f"{name} steers experiments, and none is made on the observed run {observed.id}. Leave it out."
         )
-    (a, b), parted = runs, parting(*runs)
+    (a, b), parted = runs, first_divergence(*runs)
     changed, fork = tuple(_changes(a, b)), None
     if parted and (number := parted.step) is not None:
         fork = Fork(number, *(run.steps[number] if number < len(run.steps) else None for run in runs))

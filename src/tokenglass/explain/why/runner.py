@@ -4,35 +4,36 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from tokenglass.api.model import Model, Order
-from tokenglass.api.pool import Shelf
-from tokenglass.api.recorded_request import at_most, order_for, without_origins
+from tokenglass.api.model import Model
+from tokenglass.api.pool import ModelPool
+from tokenglass.api.prepared import PreparedRequest
+from tokenglass.api.recorded_request import at_most, prepare_again, without_origins
 from tokenglass.base.errors import InputError
-from tokenglass.explain.why.inputs import Key, Mix, Sides, mix
-from tokenglass.explain.why.target import Target
+from tokenglass.explain.why.inputs import Key, Mix, RunPair, mix
+from tokenglass.explain.why.target import TargetSpan
 from tokenglass.models.network import Logits
 from tokenglass.runs.record import Run, piece_bytes
 from tokenglass.sampling.sampler import Distribution
 
 
-class Lab:
+class ExperimentRunner:
     """A mix is named by the inputs that it takes from B. One that cannot be run raises InputError."""
 
-    def __init__(self, sides: Sides, shelf: Shelf) -> None:
-        self.sides, self._shelf = sides, shelf
-        self._orders: dict[frozenset[Key], tuple[Mix, Model, Order]] = {}
+    def __init__(self, run_pair: RunPair, pool: ModelPool) -> None:
+        self.run_pair, self._pool = run_pair, pool
+        self._requests: dict[frozenset[Key], tuple[Mix, Model, PreparedRequest]] = {}
         self._logprobs: dict[tuple[Model, tuple[int, ...], int], float] = {}
         self._vocabularies: dict[str, dict[bytes, int]] = {}
 
-    def _prepared(self, from_b: Collection[Key]) -> tuple[Mix, Model, Order]:
-        if (key := frozenset(from_b)) not in self._orders:
-            mixed = mix(self.sides, key)
-            model = self._shelf.model(mixed.model, mixed.numerics)
+    def _prepared(self, from_b: Collection[Key]) -> tuple[Mix, Model, PreparedRequest]:
+        if (key := frozenset(from_b)) not in self._requests:
+            mixed = mix(self.run_pair, key)
+            model = self._pool.model(mixed.model, mixed.numerics)
             context = model.context if mixed.overfull else min(mixed.settings.context, model.context)
             settings = replace(mixed.settings, context=context)
-            order = order_for(model, without_origins(mixed.request), settings, mixed.setting_sources, quiet=True)
-            self._orders[key] = mixed, model, order
-        return self._orders[key]
+            prepared = prepare_again(model, without_origins(mixed.request), settings, mixed.setting_sources, quiet=True)
+            self._requests[key] = mixed, model, prepared
+        return self._requests[key]
 
     def _vocabulary(self, model: Model) -> dict[bytes, int]:
         tokenizer = model.tokenizer
@@ -50,29 +51,29 @@ class Lab:
         except KeyError:
             raise InputError("One tokenizer lacks a token of the other's answer.") from None
 
-    def rerun(self, from_b: Collection[Key], target: Target) -> Run:
+    def rerun(self, from_b: Collection[Key], target: TargetSpan) -> Run:
         """The holder's opening is forced, and the run goes on for as long as the target's words would take."""
-        (mixed, model, order), holder = self._prepared(from_b), self.sides.runs[target.holder]
+        (mixed, model, prepared), holder = self._prepared(from_b), self.run_pair.runs[target.holder]
         opening = self._ids(model, holder, 0, target.start)
         forced = dict(enumerate(opening))
         for number, token in mixed.forced.items():
             if target.start <= number < target.stop:
-                run = next(r for r in self.sides.runs if r.steps[number:] and r.steps[number].token == token)
+                run = next(r for r in self.run_pair.runs if r.steps[number:] and r.steps[number].token == token)
                 forced[number] = self._ids(model, run, number, number + 1)[0]
-        order = replace(order, settings=at_most(order.settings, target.stop))
-        parent = self.sides.runs[1 - target.holder].id
-        return model.start(order, choice=mixed.choice, parent=parent, forced=forced, draft=opening).run
+        prepared = replace(prepared, settings=at_most(prepared.settings, target.stop))
+        parent = self.run_pair.runs[1 - target.holder].id
+        return model.start(prepared, choice=mixed.choice, parent=parent, forced=forced, draft=opening).run
 
     def logprob(self, from_b: Collection[Key], side: int, start: int = 0, stop: int | None = None) -> float:
         """The raw model's log-probability for some steps of one answer, after that answer's opening."""
-        (_, model, order), run = self._prepared(from_b), self.sides.runs[side]
+        (_, model, prepared), run = self._prepared(from_b), self.run_pair.runs[side]
         try:
             answer = self._ids(model, run, 0, len(run.steps) if stop is None else stop)
         except InputError:
             if stop is not None:
                 raise
             answer = model.tokenizer.encode(run.text, plain=[(0, len(run.text))]).ids
-        key = model, (*order.prompt.ids, *answer), len(order.prompt.ids) + start
+        key = model, (*prepared.prompt.ids, *answer), len(prepared.prompt.ids) + start
         if key not in self._logprobs:
             self._logprobs[key] = _logprob(*key)
         return self._logprobs[key]

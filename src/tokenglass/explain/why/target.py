@@ -11,7 +11,7 @@ from tokenglass.runs.record import Run, piece_bytes
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetSpan:
     """Steps `start` to `stop` of one run, the holder. Experiments begin from the other run's inputs."""
 
     holder: int  # 0 for A, 1 for B
@@ -32,7 +32,7 @@ def _spelled(run: Run) -> list[bytes]:
     return [piece_bytes(step.token) for step in run.steps]
 
 
-def first_fork(a: Run, b: Run) -> Target | None:
+def first_fork(a: Run, b: Run) -> TargetSpan | None:
     """None if the answers are the same as far as both were allowed to go."""
     in_a, in_b = _spelled(a), _spelled(b)
     shorter = min(len(in_a), len(in_b))
@@ -42,7 +42,7 @@ def first_fork(a: Run, b: Run) -> Target | None:
             return None
         if len(in_a) == len(in_b) and a.text == b.text:
             return None
-    return Target(1, step, step + 1, in_b[step] if step < len(in_b) else None)
+    return TargetSpan(1, step, step + 1, in_b[step] if step < len(in_b) else None)
 
 
 def steps_spelling(focus: str, run: Run) -> range:
@@ -54,7 +54,7 @@ def steps_spelling(focus: str, run: Run) -> range:
     return range(bisect_right(edges, at) - 1, bisect_left(edges, at + len(wanted)))
 
 
-def focus_on(focus: str, a: Run, b: Run) -> Target | None:
+def focus_on(focus: str, a: Run, b: Run) -> TargetSpan | None:
     """The tokens that spell `focus`, in the answer that has it. None if both have it."""
     holders = [side for side, run in enumerate((a, b)) if focus in run.text]
     if not holders:
@@ -63,4 +63,4 @@ def focus_on(focus: str, a: Run, b: Run) -> Target | None:
         return None
     steps = steps_spelling(focus, holder := (a, b)[holders[0]])
     written = b"".join(_spelled(holder)[steps.start : steps.stop])
-    return Target(holders[0], steps.start, steps.stop, b"".join(written.partition(focus.encode())[:2]), focus)
+    return TargetSpan(holders[0], steps.start, steps.stop, b"".join(written.partition(focus.encode())[:2]), focus)

@@ -9,7 +9,7 @@ from tokenglass.base.errors import InputError
 from tokenglass.base.files import read_text
 from tokenglass.display.phrases import edit, listed
 from tokenglass.explain.why.changes import Change, text_change
-from tokenglass.explain.why.inputs import Sides
+from tokenglass.explain.why.inputs import RunPair
 from tokenglass.prompt.retrieval.chunking import text_now
 from tokenglass.runs.record import Document, LeftOut, Request, Run, Withheld
 
@@ -21,10 +21,10 @@ def _unsent(location: str, name: str, a: str | None, b: str | None, reason: str)
     return Change(location, name, False, f"{text_change(a, b)} (left out: {reason})", f"{name} ({reason})", True)
 
 
-def _turns(sides: Sides) -> Iterator[Change]:
-    for key, pair in sides.turns.items():
+def _turns(run_pair: RunPair) -> Iterator[Change]:
+    for key, pair in run_pair.turns.items():
         a, b = (turn.text if turn else None for turn in pair)
-        if a != b and not any(key in inputs for inputs in sides.inputs):
+        if a != b and not any(key in inputs for inputs in run_pair.inputs):
             turn = next(turn for turn in pair[::-1] if turn)
             yield _unsent("application_state", turn.name, a, b, turn.reason or "")
 
@@ -65,10 +65,10 @@ def _documents(requests: Sequence[Request]) -> Iterator[Change]:
         yield _unsent("external_data", name, a, b, item.reason)
 
 
-def unsent_changes(sides: Sides) -> Iterator[Change]:
+def unsent_changes(run_pair: RunPair) -> Iterator[Change]:
     """Texts that neither run sent, and that one of them lacked or had in another wording."""
-    requests = [run.request for run in sides.runs]
-    yield from (*_others(requests), *_turns(sides), *_documents(requests))
+    requests = [run.request for run in run_pair.runs]
+    yield from (*_others(requests), *_turns(run_pair), *_documents(requests))
 
 
 def stale_files(runs: Sequence[Run], own: Sequence[bool]) -> Iterator[Change]:

@@ -44,7 +44,7 @@ def _is_real(before: float, after: float) -> bool:
 
 def effect_of(trials: Trials, cause: frozenset[Key]) -> tuple[str | None, str]:
     """How a set of changes flips the words: a name, and a clause that says so."""
-    target, runs = trials.target, trials.lab.sides.runs
+    target, runs = trials.target, trials.runner.run_pair.runs
     if all(trials.changes[key].location == "sampler" for key in cause):
         if any(kind == "forced" for kind, _ in cause):
             return "forced", "one of them was imposed, not drawn"
@@ -81,7 +81,9 @@ def _outcome(trials: Trials, plural: bool = False) -> str:
     target, s = trials.target, "" if plural else "s"
     if target.focus:
         return f"make{s} {'AB'[target.holder]} say {quoted(target.focus)}"
-    old, new = (run.steps[target.start].token if run.steps[target.start :] else None for run in trials.lab.sides.runs)
+    old, new = (
+        run.steps[target.start].token if run.steps[target.start :] else None for run in trials.runner.run_pair.runs
+    )
     if new is None:
         return f"end{s} the answer {'elsewhere ' * (old is None)}after {counted(target.start, 'step')}"
     if old is None:

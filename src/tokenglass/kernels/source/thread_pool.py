@@ -43,49 +43,49 @@ SPINS_BEFORE_SLEEP = 131072  # a few milliseconds: more than the gap between two
 
 
 @inner
-def open_stage(team: Ints) -> None:
-    program, jobs = ints(team[PROGRAM]), 0
-    at = team[NEXT_STAGE]
-    team[STAGE] = at
-    while at < team[LENGTH] and (jobs == 0 or program[at * OPERATION + BESIDE]):
+def open_stage(pool: Ints) -> None:
+    program, jobs = ints(pool[PROGRAM]), 0
+    at = pool[NEXT_STAGE]
+    pool[STAGE] = at
+    while at < pool[LENGTH] and (jobs == 0 or program[at * OPERATION + BESIDE]):
         jobs += program[at * OPERATION + JOBS]
         at += 1
-    team[NEXT_STAGE], team[STAGE_BASE] = at, team[READY]
+    pool[NEXT_STAGE], pool[STAGE_BASE] = at, pool[READY]
     if jobs:
-        atomic_write(team + READY, team[READY] + jobs)
+        atomic_write(pool + READY, pool[READY] + jobs)
     else:
-        atomic_write(team + RUNNING, 0)
+        atomic_write(pool + RUNNING, 0)
 
 
 @inner
-def take_job(team: Ints, scratch: int) -> bool:
+def take_job(pool: Ints, scratch: int) -> bool:
     """A thread reads the program only while it holds a job, so the program cannot be freed under it."""
-    number = atomic_read(team + CLAIMED)
-    ready = atomic_read(team + READY)
+    number = atomic_read(pool + CLAIMED)
+    ready = atomic_read(pool + READY)
     if number >= ready:
         return False
-    if atomic_replace(team + CLAIMED, number, number + 1):
-        operation, job = ints(team[PROGRAM]) + team[STAGE] * OPERATION, number - team[STAGE_BASE]
+    if atomic_replace(pool + CLAIMED, number, number + 1):
+        operation, job = ints(pool[PROGRAM]) + pool[STAGE] * OPERATION, number - pool[STAGE_BASE]
         while job >= operation[JOBS]:
             job -= operation[JOBS]
             operation = operation + OPERATION
         call_job(operation[FUNCTION], job, scratch, operation + ARGUMENTS)
-        if atomic_add(team + FINISHED, 1) + 1 == ready:
-            open_stage(team)
+        if atomic_add(pool + FINISHED, 1) + 1 == ready:
+            open_stage(pool)
     return True
 
 
 @export("work")
-def work(team: Ints, scratch: int, leader: int) -> int:
+def work(pool: Ints, scratch: int, leader: int) -> int:
     """The leader starts the program and returns at its end; the others return once they have been idle a while."""
     mode = swap_float_mode(IEEE_MODE)
     if leader:
-        open_stage(team)
+        open_stage(pool)
     spins = 0
-    while atomic_read(team + RUNNING) or (not leader and spins < SPINS_BEFORE_SLEEP):
-        spins = 0 if take_job(team, scratch) else spins + 1
+    while atomic_read(pool + RUNNING) or (not leader and spins < SPINS_BEFORE_SLEEP):
+        spins = 0 if take_job(pool, scratch) else spins + 1
         if spins >= SPINS_BEFORE_YIELD and spins % 128 == 0:
-            call_at(team[YIELD])
+            call_at(pool[YIELD])
         elif spins:
             pause(0)
     swap_float_mode(mode)

@@ -40,7 +40,7 @@ def _place(name: str, first: int, last: int) -> str:
     return f"{name}:{first}" if first == last else f"{name}:{first}-{last}"
 
 
-def cut(document: Document, size: int) -> Iterator[Document]:
+def split_passages(document: Document, size: int) -> Iterator[Document]:
     """Passages of about `size` characters at most, whose texts join up to the document's. A short one stays whole.
 
     A passage is whole lines, as in `guide.md:12-30`, or a piece of one long line, as in `guide.md:31#2`.

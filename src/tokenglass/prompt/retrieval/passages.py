@@ -7,7 +7,7 @@ from itertools import groupby
 from tokenglass.base.wording import some_of
 from tokenglass.prompt.layout import as_sent
 from tokenglass.prompt.retrieval.bm25 import matches
-from tokenglass.prompt.retrieval.chunking import cut, stretch_name
+from tokenglass.prompt.retrieval.chunking import split_passages, stretch_name
 from tokenglass.runs.record import Document, Withheld
 
 Count = Callable[[str], int]  # the tokens in a text
@@ -75,7 +75,7 @@ def choose_documents(documents: Sequence[Document], question: str, room: int, co
     if not documents or fits(whole, room, count):
         return Selection(tuple(documents))
     size = _size(whole, room, count)
-    cuts = [list(cut(document, size)) for document in documents]
+    cuts = [list(split_passages(document, size)) for document in documents]
     passages = [passage for own in cuts for passage in own]
     scores = matches((f"{d.name} {p.text}" for d, own in zip(documents, cuts, strict=True) for p in own), question)
     reasons = _reasons(passages, scores, room, count)

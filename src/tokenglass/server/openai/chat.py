@@ -6,15 +6,15 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from tokenglass.runs.record import Reply, Run
-from tokenglass.server.errors import Refusal
+from tokenglass.server.errors import ApiError
 from tokenglass.server.openai import logprobs
-from tokenglass.server.openai.choice import Answer, finish_reason
-from tokenglass.server.openai.handler import Exchange
+from tokenglass.server.openai.choice import LiveChoice, finish_reason
+from tokenglass.server.openai.handler import GenerationResponse
 from tokenglass.server.openai.openapi import described
-from tokenglass.server.openai.plan import Errand, Plan, plan_of
+from tokenglass.server.openai.plan import CancelScope, ResponsePlan, plan_of
 from tokenglass.server.openai.requests import ChatBody
 from tokenglass.server.openai.responses import ChatLogprobs, Choice, Completion
-from tokenglass.server.openai.served_model import ClerkOf, read_chat
+from tokenglass.server.openai.served_model import ServedModelOf, read_chat
 from tokenglass.server.service import ServiceOf
 from tokenglass.text.reply import Delta
 
@@ -44,9 +44,9 @@ def _message(reply: Reply) -> dict[str, Any]:
     return message
 
 
-class ChatVoice:
-    def __init__(self, answer: Answer, index: int, prompt: Sequence[logprobs.Scored] | None) -> None:
-        self._answer, self._index, self._reader = answer, index, answer.order.reader(answer.choice)
+class ChatFormatter:
+    def __init__(self, answer: LiveChoice, index: int, prompt: Sequence[logprobs.Scored] | None) -> None:
+        self._answer, self._index, self._reader = answer, index, answer.prepared.reader(answer.choice)
 
     def _logprobs(self, tokens: Sequence[logprobs.Scored]) -> ChatLogprobs | None:
         return logprobs.for_chat(tokens, self._answer.tokenizer) if self._answer.logprobs else None
@@ -80,15 +80,15 @@ class ChatVoice:
 
 
 @router.post("/v1/chat/completions", **described(ChatBody, Completion, streams=True))
-async def chat_completions(request: Request, service: ServiceOf, clerk: ClerkOf) -> Response:
+async def chat_completions(request: Request, service: ServiceOf, served: ServedModelOf) -> Response:
     """Answer a list of messages through the model's chat template."""
 
-    def planner(data: bytes, errand: Errand) -> Plan:
+    def planner(data: bytes, cancel_scope: CancelScope) -> ResponsePlan:
         body = read_chat(data)
         if body.top_logprobs and not body.logprobs:
-            raise Refusal(400, "top_logprobs needs logprobs. Set that to true.", "invalid_value", "top_logprobs")
+            raise ApiError(400, "top_logprobs needs logprobs. Set that to true.", "invalid_value", "top_logprobs")
         alternatives = (body.top_logprobs or 0) if body.logprobs else None
         kind = "chat.completion.chunk" if body.stream else "chat.completion"
-        return plan_of(clerk.model, [clerk.chat(body, errand)], body, kind, ChatVoice, alternatives)
+        return plan_of(served.model, [served.chat(body, cancel_scope)], body, kind, ChatFormatter, alternatives)
 
-    return Exchange(service, await request.body(), planner)
+    return GenerationResponse(service, await request.body(), planner)

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from tokenglass.api.model import Model, Order
+from tokenglass.api.model import Model
+from tokenglass.api.prepared import PreparedRequest
 from tokenglass.kernels.elementary import log
 from tokenglass.runs.record import Run, piece_bytes
-from tokenglass.sampling.sampler import Funnel
-from tokenglass.server.openai.logprobs import Offsets, Scored, Top, final_top, raw_odds
+from tokenglass.sampling.sampler import StageTrace
+from tokenglass.server.openai.logprobs import Offsets, Scored, Top, final_top, raw_logprobs
 from tokenglass.server.openai.responses import Choice
 
 
 @dataclass(frozen=True)
-class Logprobs:
+class LogprobOptions:
     alternatives: int
     post_sampler: bool
 
@@ -25,22 +26,24 @@ def finish_reason(run: Run) -> str:
     return "tool_calls" if run.reply and run.reply.tool_calls else "stop"
 
 
-class Answer:
+class LiveChoice:
     """Making one hands the order to the engine."""
 
-    def __init__(self, model: Model, order: Order, choice: int, logprobs: Logprobs | None) -> None:
-        self.order, self.choice, self.logprobs, self.tokenizer = order, choice, logprobs, model.tokenizer
+    def __init__(self, model: Model, prepared: PreparedRequest, choice: int, logprobs: LogprobOptions | None) -> None:
+        self.prepared, self.choice, self.logprobs, self.tokenizer = prepared, choice, logprobs, model.tokenizer
         self.run: Run | None = None
-        self._offsets = Offsets(model.tokenizer.drops_leading_space(order.prompt.ids))
+        self._offsets = Offsets(model.tokenizer.drops_leading_space(prepared.prompt.ids))
         self._final_tops = tops = list[Top]()
         self._held: deque[Scored] = deque()  # tokens whose text has not been given out
         self._pieces = self._steps = self._characters = 0
 
-        def note(funnel: Funnel) -> None:
+        def note(trace: StageTrace) -> None:
             """Not a method: a stream's finalizer holds its generation, so what leads back to the stream never dies."""
-            tops.append(final_top(funnel, logprobs.alternatives if logprobs else 0))
+            tops.append(final_top(trace, logprobs.alternatives if logprobs else 0))
 
-        self.stream = model.start(order, choice=choice, on_funnel=note if logprobs and logprobs.post_sampler else None)
+        self.stream = model.start(
+            prepared, choice=choice, on_funnel=note if logprobs and logprobs.post_sampler else None
+        )
         self.generation = self.stream.watch(lambda: None)
 
     def take(self) -> tuple[str, list[Scored]]:
@@ -57,23 +60,23 @@ class Answer:
             tokens.append(replace(token, offset=self._characters, written=False) if unseen else token)
         return text, tokens
 
-    def _score_new_steps(self, logprobs: Logprobs) -> None:
-        settings = self.order.settings
+    def _score_new_steps(self, logprobs: LogprobOptions) -> None:
+        settings = self.prepared.settings
         for step in self.generation.steps[self._steps :]:
             if logprobs.post_sampler:
                 odds = log(step.probability), self._final_tops[self._steps]
             else:
-                odds = raw_odds(step, logprobs.alternatives)
+                odds = raw_logprobs(step, logprobs.alternatives)
             written = step.id not in settings.end_ids and step.id not in settings.stop_ids
             offset = self._offsets.of(piece_bytes(step.token) if written else b"")
             self._held.append(Scored(step.id, *odds, offset, written))
             self._steps += 1
 
 
-class Voice(Protocol):
+class Formatter(Protocol):
     """How a route words an answer: whole, or as the choices of a stream's chunks."""
 
-    def __init__(self, answer: Answer, index: int, prompt: Sequence[Scored] | None) -> None:
+    def __init__(self, answer: LiveChoice, index: int, prompt: Sequence[Scored] | None) -> None:
         """`prompt` is None unless it is to be echoed."""
 
     def opening(self) -> Choice: ...

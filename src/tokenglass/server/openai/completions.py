@@ -7,25 +7,25 @@ from fastapi import APIRouter, Request, Response
 
 from tokenglass.runs.record import Run
 from tokenglass.server.body import fields_of, json_object
-from tokenglass.server.errors import Refusal
-from tokenglass.server.openai.choice import Answer, finish_reason
-from tokenglass.server.openai.handler import Exchange
+from tokenglass.server.errors import ApiError
+from tokenglass.server.openai.choice import LiveChoice, finish_reason
+from tokenglass.server.openai.handler import GenerationResponse
 from tokenglass.server.openai.logprobs import Scored, for_completion
 from tokenglass.server.openai.openapi import described
-from tokenglass.server.openai.plan import Errand, Plan, plan_of
+from tokenglass.server.openai.plan import CancelScope, ResponsePlan, plan_of
 from tokenglass.server.openai.requests import CompletionBody
 from tokenglass.server.openai.responses import Choice, Completion
-from tokenglass.server.openai.served_model import ClerkOf
+from tokenglass.server.openai.served_model import ServedModelOf
 from tokenglass.server.options import MOST_ECHOED_LOGPROBS
 from tokenglass.server.service import ServiceOf
 
 router = APIRouter(tags=["OpenAI"])
 
 
-class CompletionVoice:
-    def __init__(self, answer: Answer, index: int, prompt: Sequence[Scored] | None) -> None:
+class CompletionFormatter:
+    def __init__(self, answer: LiveChoice, index: int, prompt: Sequence[Scored] | None) -> None:
         self._answer, self._index, self._prompt = answer, index, prompt or ()
-        self._echo = "" if prompt is None else answer.order.prompt.text
+        self._echo = "" if prompt is None else answer.prepared.prompt.text
 
     def _take(self) -> tuple[str, list[Scored]]:
         text, tokens = self._answer.take()
@@ -51,18 +51,20 @@ class CompletionVoice:
 def _refuse_too_many(logprobs: int) -> None:
     if logprobs > MOST_ECHOED_LOGPROBS:
         message = f"echo would return {logprobs:,} logprobs, and the limit is {MOST_ECHOED_LOGPROBS:,}."
-        raise Refusal(400, f"{message} Send fewer prompts, or ask for fewer alternatives.", "invalid_value", "echo")
+        raise ApiError(400, f"{message} Send fewer prompts, or ask for fewer alternatives.", "invalid_value", "echo")
 
 
 @router.post("/v1/completions", **described(CompletionBody, Completion, streams=True))
-async def completions(request: Request, service: ServiceOf, clerk: ClerkOf) -> Response:
+async def completions(request: Request, service: ServiceOf, served: ServedModelOf) -> Response:
     """Continue a text, or a list of token ids, as it is. Several prompts may be sent at once."""
 
-    def planner(data: bytes, errand: Errand) -> Plan:
+    def planner(data: bytes, cancel_scope: CancelScope) -> ResponsePlan:
         body = fields_of(CompletionBody, json_object(data))
-        orders = clerk.completions(body)
+        prompts = served.completions(body)
         if body.echo and body.logprobs is not None:
-            _refuse_too_many(sum(len(order.prompt.ids) for order in orders) * body.n * (body.logprobs + 1))
-        return plan_of(clerk.model, orders, body, "text_completion", CompletionVoice, body.logprobs, echo=body.echo)
+            _refuse_too_many(sum(len(prepared.prompt.ids) for prepared in prompts) * body.n * (body.logprobs + 1))
+        return plan_of(
+            served.model, prompts, body, "text_completion", CompletionFormatter, body.logprobs, echo=body.echo
+        )
 
-    return Exchange(service, await request.body(), planner)
+    return GenerationResponse(service, await request.body(), planner)

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from tokenglass.api.model import Model
 from tokenglass.runs.record import LeftOut, Run
-from tokenglass.server.openai.plan import Plan
-from tokenglass.server.openai.responses import Choice, Completion, Remarks, Usage
+from tokenglass.server.openai.plan import ResponsePlan
+from tokenglass.server.openai.responses import Choice, Completion, CompletionUsage, Remarks
 from tokenglass.server.openai.unsupported import ignored_header
 from tokenglass.server.service import Service
 
@@ -26,7 +26,7 @@ def remarks(notices: Iterable[str], left_out: Iterable[LeftOut] = ()) -> Remarks
     }
 
 
-def usage_of(plan: Plan, runs: Sequence[Run]) -> Usage:
+def usage_of(plan: ResponsePlan, runs: Sequence[Run]) -> CompletionUsage:
     """A prompt counts once, however many answers it has. One that was scored was computed whole."""
     prompts = [run.usage for run in runs if run.choice == 0]
     sent, written = sum(usage.prompt_tokens for usage in prompts), sum(run.usage.completion_tokens for run in runs)
@@ -40,10 +40,10 @@ def usage_of(plan: Plan, runs: Sequence[Run]) -> Usage:
 
 
 class Envelope:
-    def __init__(self, service: Service, plan: Plan, run_id: str) -> None:
+    def __init__(self, service: Service, plan: ResponsePlan, run_id: str) -> None:
         self.headers = {"x-request-id": run_id} | ignored_header(plan.ignored)
-        notices = (notice for order in plan.orders for notice in order.notices)
-        self._remarks, self._opened = remarks(notices, plan.orders[0].prompt.left_out), False
+        notices = (notice for prepared in plan.prompts for notice in prepared.notices)
+        self._remarks, self._opened = remarks(notices, plan.prompts[0].prompt.left_out), False
         self._head: Completion = {
             "id": run_id,
             "object": plan.kind,
@@ -55,7 +55,7 @@ class Envelope:
         if plan.include_usage:
             self._head["usage"] = None
 
-    def whole(self, choices: list[Choice], usage: Usage) -> Completion:
+    def whole(self, choices: list[Choice], usage: CompletionUsage) -> Completion:
         return {**self._head, "choices": choices, "usage": usage, "tokenglass": self._remarks}
 
     def chunk(self, choice: Choice) -> Completion:
@@ -64,5 +64,5 @@ class Envelope:
             chunk["tokenglass"], self._opened = self._remarks, True
         return chunk
 
-    def usage_chunk(self, usage: Usage) -> Completion:
+    def usage_chunk(self, usage: CompletionUsage) -> Completion:
         return {**self._head, "usage": usage}

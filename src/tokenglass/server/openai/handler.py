@@ -12,12 +12,12 @@ from starlette.types import Receive, Scope, Send
 
 from tokenglass.engine.task import Task
 from tokenglass.runs.record import Run
-from tokenglass.server.errors import Refusal, refusal_for
+from tokenglass.server.errors import ApiError, api_error_for
 from tokenglass.server.log import log_failure
-from tokenglass.server.openai.choice import Answer, Voice, finish_reason
+from tokenglass.server.openai.choice import Formatter, LiveChoice, finish_reason
 from tokenglass.server.openai.envelope import Envelope, usage_of
 from tokenglass.server.openai.logprobs import PromptScoring
-from tokenglass.server.openai.plan import Errand, Plan
+from tokenglass.server.openai.plan import CancelScope, ResponsePlan
 from tokenglass.server.service import Service, shutting_down
 
 PATIENCE = 5  # seconds that a response waits for the store
@@ -32,14 +32,14 @@ def _event(data: Any) -> bytes:
     return b"data: " + msgspec.json.encode(data) + b"\n\n"
 
 
-class Exchange(Response):
+class GenerationResponse(Response):
     """A response that does its work as it is sent, since only then can it hear the client leave."""
 
-    def __init__(self, service: Service, request: bytes, planner: Callable[[bytes, Errand], Plan]) -> None:
+    def __init__(self, service: Service, request: bytes, planner: Callable[[bytes, CancelScope], ResponsePlan]) -> None:
         super().__init__()
         self._service, self._request, self._planner = service, request, planner
-        self._loop, self._moved, self._errand = asyncio.get_running_loop(), asyncio.Event(), Errand()
-        self._answers: list[Answer] = []
+        self._loop, self._moved, self._cancel_scope = asyncio.get_running_loop(), asyncio.Event(), CancelScope()
+        self._answers: list[LiveChoice] = []
         self._recordings: list[asyncio.Task[bool]] = []
         self._arrived = self._started = time.perf_counter()
 
@@ -51,8 +51,8 @@ class Exchange(Response):
             service.interruptions.add(interruption := lambda: self._end(shutting_down()))
             held.callback(service.interruptions.discard, interruption)
             try:
-                plan = await service.prepared(lambda body: self._planner(body, self._errand), self._request)
-                held.enter_context(service.admitted(len(plan.orders) * plan.n - 1, holding=1))
+                plan = await service.prepared(lambda body: self._planner(body, self._cancel_scope), self._request)
+                held.enter_context(service.admitted(len(plan.prompts) * plan.n - 1, holding=1))
                 await self._respond(plan, scope, receive, send)
             except _ClientLeft:
                 pass
@@ -68,7 +68,7 @@ class Exchange(Response):
         self._end(_ClientLeft())
 
     def _end(self, cause: Exception) -> None:
-        self._errand.end(cause)
+        self._cancel_scope.end(cause)
         self._moved.set()
 
     def _wake(self) -> None:
@@ -83,57 +83,57 @@ class Exchange(Response):
                 await self._moved.wait()
         moved = self._moved.is_set()
         self._moved.clear()
-        self._errand.check()
+        self._cancel_scope.check()
         return moved
 
-    async def _respond(self, plan: Plan, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _respond(self, plan: ResponsePlan, scope: Scope, receive: Receive, send: Send) -> None:
         scorings = await self._score_prompts(plan)
-        voices = await asyncio.to_thread(self._start, plan, scorings)
+        formatters = await asyncio.to_thread(self._start, plan, scorings)
         envelope = Envelope(self._service, plan, self._answers[0].stream.id)
         if plan.stream:
-            return await self._stream(plan, voices, envelope, send)
+            return await self._stream(plan, formatters, envelope, send)
         while any(answer.run is None for answer in self._answers):
             await self._next_move()
             await self._conclude_stopped()
 
         def body() -> bytes:
             runs = [answer.run for answer in self._answers if answer.run]
-            choices = [voice.whole(run) for voice, run in zip(voices, runs, strict=True)]
+            choices = [formatter.whole(run) for formatter, run in zip(formatters, runs, strict=True)]
             return msgspec.json.encode(envelope.whole(choices, usage_of(plan, runs)))
 
         response = Response(await asyncio.to_thread(body), 200, envelope.headers, "application/json")
         return await response(scope, receive, send)
 
-    async def _score_prompts(self, plan: Plan) -> list[PromptScoring]:
+    async def _score_prompts(self, plan: ResponsePlan) -> list[PromptScoring]:
         """Ahead of the answers, which then find their prompts in the prefix cache."""
         if not (plan.echo and (logprobs := plan.logprobs)):
             return []
         model = plan.model
-        tasks = await asyncio.to_thread(lambda: [PromptScoring(model, o, logprobs.alternatives) for o in plan.orders])
+        tasks = await asyncio.to_thread(lambda: [PromptScoring(model, o, logprobs.alternatives) for o in plan.prompts])
         for task in tasks:
-            self._errand.adopt(task)
+            self._cancel_scope.adopt(task)
             task.wake = self._waker(task, each_token=False, timed=False)
             model.engine.submit(task)
         while not all(task.stop_reason for task in tasks):
             await self._next_move()
-        self._errand.check()
+        self._cancel_scope.check()
         if failed := next((task for task in tasks if task.stop_reason == "error"), None):
-            raise Refusal(500, failed.stop_detail or "", "run_failed")
+            raise ApiError(500, failed.stop_detail or "", "run_failed")
         return tasks
 
-    def _start(self, plan: Plan, scorings: Sequence[PromptScoring]) -> list[Voice]:
-        voices: list[Voice] = []
+    def _start(self, plan: ResponsePlan, scorings: Sequence[PromptScoring]) -> list[Formatter]:
+        formatters: list[Formatter] = []
         self._started = time.perf_counter()
-        for number, order in enumerate(plan.orders):
+        for number, prepared in enumerate(plan.prompts):
             echoed = scorings[number].scored if scorings else () if plan.echo else None
             for choice in range(plan.n):
-                self._errand.check()
-                self._answers.append(answer := Answer(plan.model, order, choice, plan.logprobs))
-                self._errand.adopt(answer.generation)
+                self._cancel_scope.check()
+                self._answers.append(answer := LiveChoice(plan.model, prepared, choice, plan.logprobs))
+                self._cancel_scope.adopt(answer.generation)
                 answer.stream.watch(self._waker(answer.generation, each_token=plan.stream, timed=True))
-                voices.append(plan.voice(answer, len(voices), echoed))
+                formatters.append(plan.formatter(answer, len(formatters), echoed))
         self._wake()  # an answer may have moved before it was watched
-        return voices
+        return formatters
 
     def _waker(self, task: Task, *, each_token: bool, timed: bool) -> Callable[[], None]:
         last, between_tokens = 0.0, self._service.metrics.between_tokens
@@ -148,7 +148,9 @@ class Exchange(Response):
 
         return wake
 
-    async def _stream(self, plan: Plan, voices: Sequence[Voice], envelope: Envelope, send: Send) -> None:
+    async def _stream(
+        self, plan: ResponsePlan, formatters: Sequence[Formatter], envelope: Envelope, send: Send
+    ) -> None:
         async def write(data: bytes, more: bool = True) -> None:
             if data:
                 await send({"type": "http.response.body", "body": data, "more_body": more})
@@ -157,21 +159,27 @@ class Exchange(Response):
         raw_headers = [(name.encode(), value.encode()) for name, value in headers.items()]
         await send({"type": "http.response.start", "status": 200, "headers": raw_headers})
         try:
-            await write(await asyncio.to_thread(lambda: b"".join(_event(envelope.chunk(v.opening())) for v in voices)))
-            while unfinished := [v for v, answer in zip(voices, self._answers, strict=True) if answer.run is None]:
+            await write(
+                await asyncio.to_thread(lambda: b"".join(_event(envelope.chunk(v.opening())) for v in formatters))
+            )
+            while unfinished := [v for v, answer in zip(formatters, self._answers, strict=True) if answer.run is None]:
                 if not await self._next_move():
                     await write(b": waiting\n\n")
-                await write(b"".join(_event(envelope.chunk(c)) for voice in unfinished for c in voice.progress()))
+                await write(
+                    b"".join(_event(envelope.chunk(c)) for formatter in unfinished for c in formatter.progress())
+                )
                 if await self._conclude_stopped():
-                    await write(b"".join(_event(envelope.chunk(c)) for voice in unfinished for c in voice.progress()))
+                    await write(
+                        b"".join(_event(envelope.chunk(c)) for formatter in unfinished for c in formatter.progress())
+                    )
             usage = usage_of(plan, [answer.run for answer in self._answers if answer.run])
             ending = _event(envelope.usage_chunk(usage)) if plan.include_usage else b""
         except _ClientLeft:
             raise
         except Exception as error:  # the status has gone, so the error travels as an event
-            if not isinstance(error, Refusal):
+            if not isinstance(error, ApiError):
                 log_failure(error)
-            ending = _event(refusal_for(error).to_data())
+            ending = _event(api_error_for(error).to_data())
         await write(ending + b"data: [DONE]\n\n", more=False)
 
     async def _conclude_stopped(self) -> bool:
@@ -181,14 +189,14 @@ class Exchange(Response):
             await asyncio.wait(recordings, timeout=PATIENCE)  # the id opens the run as soon as the client has it all
         for run in (answer.run for answer in stopped if answer.run):
             if run.stop_reason == "cancelled":
-                self._errand.check()
+                self._cancel_scope.check()
             if run.stop_reason in ("error", "cancelled"):
-                raise Refusal(500, f"Run {run.id} failed. {run.stop_detail or 'It was cancelled.'}", "run_failed")
+                raise ApiError(500, f"Run {run.id} failed. {run.stop_detail or 'It was cancelled.'}", "run_failed")
         return bool(stopped)
 
-    async def _conclude(self, answers: Sequence[Answer]) -> list[asyncio.Task[bool]]:
+    async def _conclude(self, answers: Sequence[LiveChoice]) -> list[asyncio.Task[bool]]:
         """Make their runs, and start to record them, after any summaries that they were sent."""
-        runs = self._errand.take_summaries()
+        runs = self._cancel_scope.take_summaries()
         if answers:
             runs += await asyncio.to_thread(lambda: [answer.stream.cancel() for answer in answers])
         for answer, run in zip(answers, runs[len(runs) - len(answers) :], strict=True):

@@ -5,12 +5,13 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tokenglass.api.model import Model, Order
-from tokenglass.engine.task import Reading
+from tokenglass.api.model import Model
+from tokenglass.api.prepared import PreparedRequest
+from tokenglass.engine.task import ReadTask
 from tokenglass.kernels.elementary import log
 from tokenglass.models.network import Logits
 from tokenglass.runs.record import Step, as_piece
-from tokenglass.sampling.sampler import Funnel, distribution_of
+from tokenglass.sampling.sampler import StageTrace, distribution_of
 from tokenglass.server.openai.responses import ChatLogprobs, CompletionLogprobs, TopLogprob
 from tokenglass.text.tokenizer import Tokenizer
 
@@ -44,34 +45,34 @@ class Offsets:
         return start
 
 
-def raw_odds(step: Step, count: int) -> tuple[float, Top]:
+def raw_logprobs(step: Step, count: int) -> tuple[float, Top]:
     return FLOOR if step.logprob is None else step.logprob, tuple((a.id, a.logprob) for a in step.top[:count])
 
 
-def final_top(funnel: Funnel, count: int) -> Top:
+def final_top(trace: StageTrace, count: int) -> Top:
     """After the stages. A token that cannot be drawn is no alternative."""
-    final = funnel.final
+    final = trace.final
     shares = [(int(final.ids[place]), float(final.weights[place]) / final.total) for place in final.best(count)]
     return tuple((token, log(share)) for token, share in shares if share)
 
 
-def _prompt_offsets(order: Order, tokenizer: Tokenizer) -> Iterator[int]:
-    if order.request.text is None:
+def _prompt_offsets(prepared: PreparedRequest, tokenizer: Tokenizer) -> Iterator[int]:
+    if prepared.request.text is None:
         offsets = Offsets(tokenizer.spelling.dummy_space)
-        yield from (offsets.of(tokenizer.piece(token)) for token in order.prompt.ids)
+        yield from (offsets.of(tokenizer.piece(token)) for token in prepared.prompt.ids)
         return
     reached = 0
-    for start, end in tokenizer.encode(order.prompt.text, add_special=True).offsets:
+    for start, end in tokenizer.encode(prepared.prompt.text, add_special=True).offsets:
         yield min(start, reached) if end > start else reached  # some tokenizers leave a token's space out of its span
         reached = max(reached, end)
 
 
-class PromptScoring(Reading):
+class PromptScoring(ReadTask):
     """Scores each token of a prompt given those before it. The prefix cache holds no logits, so all are computed."""
 
-    def __init__(self, model: Model, order: Order, count: int) -> None:
-        self._ids, self._token_ids, self._count = order.prompt.ids, model.token_ids, count
-        self._offsets = list(_prompt_offsets(order, model.tokenizer))
+    def __init__(self, model: Model, prepared: PreparedRequest, count: int) -> None:
+        self._ids, self._token_ids, self._count = prepared.prompt.ids, model.token_ids, count
+        self._offsets = list(_prompt_offsets(prepared, model.tokenizer))
         self.scored = [Scored(self._ids[0], None, (), 0)]
         super().__init__(self._ids[:-1], 0, self._score)
         if len(self._ids) == 1:

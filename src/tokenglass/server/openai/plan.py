@@ -3,44 +3,47 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tokenglass.api.model import Model, Order
+from tokenglass.api.model import Model
+from tokenglass.api.prepared import PreparedRequest
 from tokenglass.engine.task import Task
 from tokenglass.runs.record import Run
-from tokenglass.server.openai.choice import Logprobs, Voice
+from tokenglass.server.openai.choice import Formatter, LogprobOptions
 from tokenglass.server.openai.requests import Sampling
 from tokenglass.server.openai.unsupported import ignored_fields
 
 
 @dataclass(frozen=True)
-class Plan:
+class ResponsePlan:
     model: Model
-    orders: Sequence[Order]  # one for each prompt
+    prompts: Sequence[PreparedRequest]  # one for each prompt
     n: int
     kind: str  # the response's `object`
-    voice: type[Voice]
+    formatter: type[Formatter]
     stream: bool
     include_usage: bool
-    logprobs: Logprobs | None
+    logprobs: LogprobOptions | None
     echo: bool
     ignored: tuple[str, ...]
 
 
 def plan_of(
     model: Model,
-    orders: Sequence[Order],
+    prompts: Sequence[PreparedRequest],
     body: Sampling,
     kind: str,
-    voice: type[Voice],
+    formatter: type[Formatter],
     alternatives: int | None,
     *,
     echo: bool = False,
-) -> Plan:
+) -> ResponsePlan:
     include_usage = bool(body.stream and body.stream_options and body.stream_options.include_usage)
-    logprobs = None if alternatives is None else Logprobs(alternatives, body.logprobs_mode == "post_sampler")
-    return Plan(model, orders, body.n, kind, voice, body.stream, include_usage, logprobs, echo, ignored_fields(body))
+    logprobs = None if alternatives is None else LogprobOptions(alternatives, body.logprobs_mode == "post_sampler")
+    return ResponsePlan(
+        model, prompts, body.n, kind, formatter, body.stream, include_usage, logprobs, echo, ignored_fields(body)
+    )
 
 
-class Errand:
+class CancelScope:
     """The engine's tasks for one request, so that all can be called off. Threads may share it."""
 
     def __init__(self) -> None:

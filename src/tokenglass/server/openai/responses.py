@@ -44,14 +44,14 @@ class PromptTokensDetails(TypedDict):
     cached_tokens: int
 
 
-class Usage(TypedDict):
+class CompletionUsage(TypedDict):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
     prompt_tokens_details: PromptTokensDetails
 
 
-class LeftOut(TypedDict):
+class LeftOutPart(TypedDict):
     source: str
     name: str
     reason: str
@@ -61,7 +61,7 @@ class Remarks(TypedDict):
     """What the run notes, and what did not reach the model."""
 
     notices: list[str]
-    left_out: list[LeftOut]
+    left_out: list[LeftOutPart]
 
 
 class Completion(TypedDict):
@@ -73,7 +73,7 @@ class Completion(TypedDict):
     model: str
     system_fingerprint: str
     choices: list[Choice]
-    usage: NotRequired[Usage | None]
+    usage: NotRequired[CompletionUsage | None]
     tokenglass: NotRequired[Remarks]
 
 
@@ -91,7 +91,7 @@ class ModelList(TypedDict):
     data: list[ModelCard]
 
 
-class Tokens(TypedDict):
+class TokenizeResponse(TypedDict):
     """A piece is a token's text, or its bytes where it holds part of a character."""
 
     tokens: list[int]
@@ -108,7 +108,7 @@ class PromptPart(TypedDict):
     characters: tuple[int, int]
 
 
-class Rendered(Tokens):
+class RenderResponse(TokenizeResponse):
     prompt: str
     parts: list[PromptPart]
 

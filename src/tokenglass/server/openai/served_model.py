@@ -11,14 +11,15 @@ from typing import Annotated, Any
 import fastapi
 
 from tokenglass.api.fitting import Fitter
-from tokenglass.api.model import Model, Order
+from tokenglass.api.model import Model
+from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.requests import chat_request, raw_request
 from tokenglass.base.errors import ContextLengthError, InputError
 from tokenglass.runs.record import Run
 from tokenglass.sampling.settings import Settings, checked
 from tokenglass.server.body import fields_of, json_object
-from tokenglass.server.errors import Refusal
-from tokenglass.server.openai.plan import Errand
+from tokenglass.server.errors import ApiError
+from tokenglass.server.openai.plan import CancelScope
 from tokenglass.server.openai.requests import ChatBody, CompletionBody, ResponseFormat, Sampling
 from tokenglass.server.openai.unsupported import ignored_fields, refuse_media, refuse_settings
 from tokenglass.server.options import MOST_CHOICES
@@ -30,7 +31,7 @@ _SAME_NAME = (
 )
 _SETTINGS = {name: name for name in _SAME_NAME} | {"max_completion_tokens": "max_tokens", "stop_token_ids": "stop_ids"}
 
-_errand = ContextVar[Errand]("errand")  # the fitter is shared, and each summary belongs to one request
+_cancel_scope = ContextVar[CancelScope]("errand")  # the fitter is shared, and each summary belongs to one request
 
 
 def read_chat(data: bytes) -> ChatBody:
@@ -46,7 +47,7 @@ def _settings(body: Sampling, alternatives: int | None) -> dict[str, Any]:
         try:
             settings |= checked({name: 0 if (name, value) == ("top_k", -1) else value})
         except InputError as error:
-            raise Refusal(400, str(error), "invalid_value", field) from None
+            raise ApiError(400, str(error), "invalid_value", field) from None
     if (alternatives or 0) > Settings.top_logprobs:
         settings["top_logprobs"] = alternatives
     return settings
@@ -57,7 +58,7 @@ def _schema(wanted: ResponseFormat | None) -> dict[str, Any] | None:
         return None
     if (wanted.type == "json_schema") != (wanted.json_schema is not None):
         message = "response_format takes json_schema when its type is json_schema, and not otherwise. Mend it."
-        raise Refusal(400, message, "invalid_value", "response_format.json_schema")
+        raise ApiError(400, message, "invalid_value", "response_format.json_schema")
     if wanted.json_schema:
         return wanted.json_schema.definition
     return {"type": "object"} if wanted.type == "json_object" else None
@@ -68,7 +69,7 @@ def _prompts(body: CompletionBody) -> list[Any]:
     prompts: list[Any] = list(body.prompt) if several else [body.prompt]
     if (count := len(prompts) * body.n) > MOST_CHOICES:
         message = f"The prompts and n make {count:,} answers, and the limit is {MOST_CHOICES}. Send several requests."
-        raise Refusal(400, message, "invalid_value", "prompt")
+        raise ApiError(400, message, "invalid_value", "prompt")
     return prompts
 
 
@@ -78,7 +79,7 @@ def imposed_settings(model: Model) -> dict[str, int]:
     return {"context": held} if held < model.context else {}
 
 
-class Clerk:
+class ServedModel:
     def __init__(self, model: Model, name: str) -> None:
         self.model, self.name, self.since = model, name, int(time.time())
         self._imposed = imposed_settings(model)
@@ -87,12 +88,12 @@ class Clerk:
             raise InputError(f"The cache's limit is less than one page, of {page:,} bytes. Raise it.")
         self._fitter = Fitter(model, self._summary)
 
-    def chat(self, body: ChatBody, errand: Errand) -> Order:
+    def chat(self, body: ChatBody, cancel_scope: CancelScope) -> PreparedRequest:
         refuse_settings(body)
         settings, last = _settings(body, body.top_logprobs) | self._imposed, body.messages[-1]
         if (prefill := body.continue_final_message) and body.add_generation_prompt:
             both = "add_generation_prompt opens a new message, and continue_final_message goes on with the last."
-            raise Refusal(400, f"{both} Set one of them.", "invalid_value", "add_generation_prompt")
+            raise ApiError(400, f"{both} Set one of them.", "invalid_value", "add_generation_prompt")
         if prefill is None:
             prefill = last.role == "assistant" and not last.tool_calls and not body.add_generation_prompt
         variables = dict(body.chat_template_kwargs or {})
@@ -113,27 +114,29 @@ class Clerk:
                 self._refuse_endless(sum(len(message["content"]) for message in request.messages or ()))
                 return self._noted(self.model.prepare(request, settings), body)
             self._refuse_endless(len(request.messages[-1]["content"]) if request.messages else 0)
-            held = _errand.set(errand)
+            held = _cancel_scope.set(cancel_scope)
             try:
-                order, fitted = self._fitter.prepare(request, settings, body.overflow)
+                prepared, fitted = self._fitter.prepare(request, settings, body.overflow)
             finally:
-                _errand.reset(held)
+                _cancel_scope.reset(held)
         if fitted.summary:
-            order = replace(order, notices=(*order.notices, f"Run {fitted.summary.runs[-1]} wrote the summary."))
-        return self._noted(order, body)
+            prepared = replace(
+                prepared, notices=(*prepared.notices, f"Run {fitted.summary.runs[-1]} wrote the summary.")
+            )
+        return self._noted(prepared, body)
 
-    def completions(self, body: CompletionBody) -> list[Order]:
+    def completions(self, body: CompletionBody) -> list[PreparedRequest]:
         refuse_settings(body)
         settings, schema = _settings(body, body.logprobs) | self._imposed, _schema(body.response_format)
-        orders = []
+        prompts = []
         with self._overflow_in_openai_words("prompt"):
             for prompt in _prompts(body):
                 if isinstance(prompt, str):
                     self._refuse_endless(len(prompt))
                 elif len(prompt) > self.context:
                     raise ContextLengthError(f"The prompt has {len(prompt):,} tokens. Shorten it.")
-                orders.append(self._noted(self.model.prepare(raw_request(prompt, schema=schema), settings), body))
-        return orders
+                prompts.append(self._noted(self.model.prepare(raw_request(prompt, schema=schema), settings), body))
+        return prompts
 
     @cached_property
     def _longest_token(self) -> int:
@@ -150,31 +153,31 @@ class Clerk:
             yield
         except ContextLengthError as error:
             message = f"This model's maximum context length is {self.context} tokens. {error}"
-            raise Refusal(400, message, "context_length_exceeded", field) from None
+            raise ApiError(400, message, "context_length_exceeded", field) from None
 
-    def _noted(self, order: Order, body: Sampling) -> Order:
-        notices = list(order.notices)
+    def _noted(self, prepared: PreparedRequest, body: Sampling) -> PreparedRequest:
+        notices = list(prepared.notices)
         if ignored := ignored_fields(body):
             notices.append(f"These fields of the request have no effect here: {', '.join(ignored)}.")
         if body.model and body.model != self.name:
             notices.append(harmless(f"The request named the model {body.model[:200]}, and {self.name} answered."))
-        sources = order.setting_sources | dict.fromkeys(self._imposed, "server")
-        return replace(order, notices=tuple(notices), setting_sources=sources)
+        sources = prepared.setting_sources | dict.fromkeys(self._imposed, "server")
+        return replace(prepared, notices=tuple(notices), setting_sources=sources)
 
-    def _summary(self, order: Order) -> Run:
-        errand, stream = _errand.get(), self.model.start(order)
-        errand.adopt(stream.watch(lambda: None))
+    def _summary(self, prepared: PreparedRequest) -> Run:
+        cancel_scope, stream = _cancel_scope.get(), self.model.start(prepared)
+        cancel_scope.adopt(stream.watch(lambda: None))
         try:
             run = stream.run
         finally:
-            errand.summaries.append(stream.cancel())
-        errand.check()  # a summary that was cut short must not be remembered
+            cancel_scope.summaries.append(stream.cancel())
+        cancel_scope.check()  # a summary that was cut short must not be remembered
         return run
 
 
-async def _clerk(request: fastapi.Request) -> Clerk:
-    clerk: Clerk = request.app.state.clerk
-    return clerk
+async def _served_model(request: fastapi.Request) -> ServedModel:
+    served: ServedModel = request.app.state.served
+    return served
 
 
-ClerkOf = Annotated[Clerk, fastapi.Depends(_clerk)]
+ServedModelOf = Annotated[ServedModel, fastapi.Depends(_served_model)]

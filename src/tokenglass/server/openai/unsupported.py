@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel
 
-from tokenglass.server.errors import Refusal
+from tokenglass.server.errors import ApiError
 from tokenglass.text.visible import harmless
 
 MOST_NAMED, LONGEST_NAME = 20, 60
@@ -49,8 +49,8 @@ _INSTEAD = {
 }
 
 
-def _unsupported(name: str, remedy: str) -> Refusal:
-    return Refusal(400, f"{name} is not supported here. {remedy}.", "unsupported_parameter", name)
+def _unsupported(name: str, remedy: str) -> ApiError:
+    return ApiError(400, f"{name} is not supported here. {remedy}.", "unsupported_parameter", name)
 
 
 def refuse_settings(body: BaseModel) -> None:

@@ -13,13 +13,13 @@ from tokenglass.remote.observing import Sent, observe, request_hash, told
 from tokenglass.remote.transcript import Transcript
 from tokenglass.runs.record import Request, Run, Usage
 from tokenglass.server.body import json_object
-from tokenglass.server.errors import Refusal
+from tokenglass.server.errors import ApiError
 
 SECRET_FIELD = re.compile("(?i)api[-_]?key|secret|password|authorization|access[-_]?token")
 
 
 @dataclass(frozen=True)
-class Tap:
+class Recorder:
     sent: Sent
     requests: list[Request]
     heard: Transcript = field(default_factory=Transcript)
@@ -40,14 +40,16 @@ class Tap:
         return runs
 
 
-def tap_for(endpoint: str, route: str, content: bytes, keys: Keys) -> Tap | None:
+def recorder_for(endpoint: str, route: str, content: bytes, keys: Keys) -> Recorder | None:
     try:
         body = json_copy(json_object(content), "The body")
         keys = keys.adding(
             value for name, value in body.items() if SECRET_FIELD.search(name) and isinstance(value, str)
         )
         requests, notices = requests_in(route, body)
-    except (InputError, Refusal) as error:
+    except (InputError, ApiError) as error:
         announce(f"A request is passed on, and not recorded. {told(str(error), keys)}")
         return None
-    return Tap(Sent(endpoint, route, request_hash(endpoint, route, body), body, keys, notices=tuple(notices)), requests)
+    return Recorder(
+        Sent(endpoint, route, request_hash(endpoint, route, body), body, keys, notices=tuple(notices)), requests
+    )

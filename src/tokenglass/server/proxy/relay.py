@@ -12,8 +12,8 @@ from tokenglass.remote.endpoint import Endpoint
 from tokenglass.remote.keys import Keys
 from tokenglass.remote.observing import told
 from tokenglass.remote.transport import LONGEST_ERROR, explained, hidden_headers
-from tokenglass.server.errors import Refusal
-from tokenglass.server.proxy.recorder import Tap
+from tokenglass.server.errors import ApiError
+from tokenglass.server.proxy.recorder import Recorder
 from tokenglass.server.service import Service, shutting_down
 
 RUN_HEADER = "x-tokenglass-run"
@@ -33,19 +33,19 @@ class Relay(Response):
         endpoint: Endpoint,
         transport: httpx2.AsyncBaseTransport,
         request: httpx2.Request,
-        tap: Tap | None,
+        recorder: Recorder | None,
         keys: Keys,
     ) -> None:
         super().__init__()
         self._service, self._endpoint, self._transport, self._request = service, endpoint, transport, request
-        self._tap, self._keys = tap, keys
+        self._recorder, self._keys = recorder, keys
         self._begun = False
         self._recording: asyncio.Future[None] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """A reply that was cut upstream is cut here too: returning before its end makes the server hang up."""
         with self._service.admitted():
-            scope["remark"] = self._tap and f"run {self._tap.id}"
+            scope["remark"] = self._recorder and f"run {self._recorder.id}"
             carrying, left = asyncio.create_task(self._carry(send)), asyncio.ensure_future(receive())
             self._service.interruptions.add(carrying.cancel)
             try:
@@ -65,16 +65,16 @@ class Relay(Response):
     async def _carry(self, send: Send) -> None:
         try:
             async with aclosing(await self._transport.handle_async_request(self._request)) as reply:
-                if self._tap:
-                    self._tap.heard.status = reply.status_code
+                if self._recorder:
+                    self._recorder.heard.status = reply.status_code
                 await (self._stream if reply.is_success else self._refusal)(reply, send)
         except httpx2.HTTPError as error:
             fault = told(explained(error, self._endpoint), self._keys)
             announce(fault)
-            if self._tap:
-                self._tap.heard.fail(fault)
+            if self._recorder:
+                self._recorder.heard.fail(fault)
             if not self._begun:
-                raise Refusal(504 if isinstance(error, httpx2.TimeoutException) else 502, fault, "upstream") from None
+                raise ApiError(504 if isinstance(error, httpx2.TimeoutException) else 502, fault, "upstream") from None
         else:
             await self._recorded()
             await send({"type": "http.response.body"})
@@ -85,16 +85,16 @@ class Relay(Response):
             for name, value in hidden_headers(reply.headers, self._endpoint.keys)
             if name.decode("latin-1") not in NOT_PASSED_BACK and not name.startswith(b"access-control-")
         ]
-        headers += [NO_SCRIPTS, *([(RUN_HEADER.encode(), self._tap.id.encode())] if self._tap else [])]
+        headers += [NO_SCRIPTS, *([(RUN_HEADER.encode(), self._recorder.id.encode())] if self._recorder else [])]
         self._begun = True
         await send({"type": "http.response.start", "status": reply.status_code, "headers": headers})
 
     async def _stream(self, reply: httpx2.Response, send: Send) -> None:
         await self._begin(reply, send)
         async for data in reply.aiter_bytes():
-            if self._tap and not self._recording:
-                self._tap.heard.feed(data)
-                if self._tap.heard.done:  # an application that has its whole answer finds the run in the store
+            if self._recorder and not self._recording:
+                self._recorder.heard.feed(data)
+                if self._recorder.heard.done:  # an application that has its whole answer finds the run in the store
                     await self._recorded()
             await send({"type": "http.response.body", "body": data, "more_body": True})
 
@@ -102,17 +102,17 @@ class Relay(Response):
         """It is read whole, since it may repeat a key that the application was never given."""
         data = await anext(reply.aiter_bytes(LONGEST_ERROR), b"")
         data = self._endpoint.keys.hidden_in_error(data.decode("latin-1")).encode("latin-1")
-        if self._tap:
-            self._tap.heard.feed(data)
+        if self._recorder:
+            self._recorder.heard.feed(data)
         await self._begin(reply, send)
         await send({"type": "http.response.body", "body": data, "more_body": True})
 
     async def _recorded(self, cancelled: bool = False) -> None:
         """Once, and to the end even if the application leaves meanwhile."""
-        if self._tap:
-            self._recording = self._recording or asyncio.ensure_future(self._record(self._tap, cancelled))
+        if self._recorder:
+            self._recording = self._recording or asyncio.ensure_future(self._record(self._recorder, cancelled))
             await asyncio.shield(self._recording)
 
-    async def _record(self, tap: Tap, cancelled: bool) -> None:
-        for run in await asyncio.to_thread(tap.runs, cancelled):
+    async def _record(self, recorder: Recorder, cancelled: bool) -> None:
+        for run in await asyncio.to_thread(recorder.runs, cancelled):
             await self._service.keep(run)

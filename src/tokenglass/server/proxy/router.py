@@ -16,8 +16,8 @@ from tokenglass.remote.observing import request_hash
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
 from tokenglass.server.body import json_object
-from tokenglass.server.errors import Refusal
-from tokenglass.server.proxy.recorder import Tap, tap_for
+from tokenglass.server.errors import ApiError
+from tokenglass.server.proxy.recorder import Recorder, recorder_for
 from tokenglass.server.proxy.relay import HOP_BY_HOP, RUN_HEADER, Relay
 from tokenglass.server.service import Service, ServiceOf
 
@@ -68,7 +68,7 @@ class _Playback:
         run = await asyncio.to_thread(self._next, store, mark)
         if not (run and run.exchange and run.exchange.received):
             message = "No reply is recorded for this very request. Send it once to a server without --offline."
-            raise Refusal(404, message, "not_recorded")
+            raise ApiError(404, message, "not_recorded")
         request.scope["remark"], body = f"played back run {run.id}", run.exchange.received
         kind = "application/json" if body.lstrip().startswith("{") else "text/event-stream"
         return Response(body, headers={RUN_HEADER: run.id}, media_type=kind)
@@ -88,9 +88,9 @@ def upstream_router(
         async with transport:
             yield
 
-    async def tap_on(route: str, body: bytes, keys: Keys) -> Tap | None:
+    async def recorder_on(route: str, body: bytes, keys: Keys) -> Recorder | None:
         if route in (CHAT, COMPLETIONS):
-            return await asyncio.to_thread(tap_for, endpoint.name, route, body, keys)
+            return await asyncio.to_thread(recorder_for, endpoint.name, route, body, keys)
         if (group := route.partition("/")[0]).isalpha() and len(group) < 16 and group not in unrecorded:
             unrecorded.add(group)
             announce(f"Requests to /v1/{group} are passed on, and not recorded.")
@@ -101,15 +101,15 @@ def upstream_router(
     @router.api_route("/v1/{route:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"], include_in_schema=False)
     async def pass_on(route: str, request: Request, service: ServiceOf) -> Response:
         if {".", ".."} & set(route.replace("\\", "/").split("/")):
-            raise Refusal(400, "The path leads out of /v1. Leave its dots out.")
+            raise ApiError(400, "The path leads out of /v1. Leave its dots out.")
         if offline:
             return await playback.answer(service.store, request, route)
         body, keys = await request.body(), endpoint.keys.adding(_credentials(request))
         try:
             onward = _onward(endpoint, service, request, route, body)
         except httpx2.InvalidURL:
-            raise Refusal(400, "The path or the query is not valid in a URL. Mend it.") from None
-        tap = await tap_on(route, body, keys) if request.method == "POST" and service.options.record else None
-        return Relay(service, endpoint, transport, onward, tap, keys)
+            raise ApiError(400, "The path or the query is not valid in a URL. Mend it.") from None
+        recorder = await recorder_on(route, body, keys) if request.method == "POST" and service.options.record else None
+        return Relay(service, endpoint, transport, onward, recorder, keys)
 
     return router

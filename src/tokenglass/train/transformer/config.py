@@ -29,7 +29,7 @@ FOR_A_NEW_MODEL = ("tokenizer", "vocab_size", "layers", "width", "heads")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class TrainingConfig:
     """A zero in context, batch_size or steps, and None elsewhere, is settled once the data is known."""
 
     method: str  # scratch, full or lora
@@ -60,11 +60,11 @@ class Recipe:
 
 
 DEFAULTS = {
-    "scratch": Recipe(
+    "scratch": TrainingConfig(
         method="scratch", tokenizer="bpe", layers=4, width=128, heads=4, learning_rate=4e-3, weight_decay=0.4
     ),
-    "full": Recipe(method="full", learning_rate=5e-5),
-    "lora": Recipe(method="lora", rank=8, learning_rate=5e-4),
+    "full": TrainingConfig(method="full", learning_rate=5e-5),
+    "lora": TrainingConfig(method="lora", rank=8, learning_rate=5e-4),
 }
 
 
@@ -74,7 +74,7 @@ def flag(name: str) -> str:
 
 def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Those that were set."""
-    given, names = {k: v for k, v in options.items() if v is not None}, [f.name for f in fields(Recipe)][1:]
+    given, names = {k: v for k, v in options.items() if v is not None}, [f.name for f in fields(TrainingConfig)][1:]
     for name, value in given.items():
         if name not in names:
             raise InputError(f"There is no training setting {name!r:.80}. Use one of {', '.join(names)}.")
@@ -87,41 +87,41 @@ def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
     return given
 
 
-def new_recipe(given: Mapping[str, Any], has_parent: bool, lora: bool) -> Recipe:
+def new_config(given: Mapping[str, Any], has_parent: bool, lora: bool) -> TrainingConfig:
     if lora and not has_parent:
         raise InputError("LoRA adjusts a model that exists. Give that model with --from.")
     if "rank" in given and not lora:
         raise InputError("--rank is a setting of LoRA. Add --lora, or leave it out.")
     if has_parent and (name := next((name for name in FOR_A_NEW_MODEL if name in given), None)):
         raise InputError(f"{flag(name)} shapes a new model, and the one given with --from has its shape. Leave it out.")
-    recipe = replace(DEFAULTS["lora" if lora else "full" if has_parent else "scratch"], **given)
-    if recipe.width and recipe.heads and recipe.width % (2 * recipe.heads):
+    config = replace(DEFAULTS["lora" if lora else "full" if has_parent else "scratch"], **given)
+    if config.width and config.heads and config.width % (2 * config.heads):
         raise InputError(
-            f"A width of {recipe.width} does not suit {recipe.heads} heads. Give a multiple of {2 * recipe.heads}."
+            f"A width of {config.width} does not suit {config.heads} heads. Give a multiple of {2 * config.heads}."
         )
-    return recipe
+    return config
 
 
-def held_out_share(recipe: Recipe, characters: int) -> float:
+def held_out_share(config: TrainingConfig, characters: int) -> float:
     """A tenth, but no more than is quick to test on, and none of a text that has none to spare."""
-    enough = 200_000 if recipe.method == "scratch" else 20_000
+    enough = 200_000 if config.method == "scratch" else 20_000
     return 0.0 if characters < 1000 else min(0.1, enough / characters)
 
 
-def scheduled(recipe: Recipe, examples: int) -> Recipe:
+def scheduled(config: TrainingConfig, examples: int) -> TrainingConfig:
     """A new model goes over its data many times, and one that exists a few."""
-    passes, fewest = (12, 100) if recipe.method == "scratch" else (3, 30)
-    batch_size = recipe.batch_size or min(8, examples)
-    steps = recipe.steps or min(MOST_STEPS, max(fewest, math.ceil(passes * examples / batch_size)))
-    warmup = min(100, steps // 10) if recipe.warmup is None else recipe.warmup
+    passes, fewest = (12, 100) if config.method == "scratch" else (3, 30)
+    batch_size = config.batch_size or min(8, examples)
+    steps = config.steps or min(MOST_STEPS, max(fewest, math.ceil(passes * examples / batch_size)))
+    warmup = min(100, steps // 10) if config.warmup is None else config.warmup
     if warmup > steps:
         raise InputError(
             f"A warm-up of {warmup:,} steps is longer than all {steps:,} steps. Shorten it, or add --steps."
         )
-    return replace(recipe, batch_size=batch_size, steps=steps, warmup=warmup)
+    return replace(config, batch_size=batch_size, steps=steps, warmup=warmup)
 
 
-def require_same(saved: Recipe, given: Mapping[str, Any], folder: str) -> None:
+def require_same(saved: TrainingConfig, given: Mapping[str, Any], folder: str) -> None:
     for name, value in given.items():
         if value != getattr(saved, name):
             raise InputError(

@@ -14,7 +14,7 @@ SAMPLE_OPENING = 5  # tokens
 
 
 @dataclass(frozen=True)
-class Material:
+class Dataset:
     examples: Examples
     held_out: list[Example]
     tokens: int  # that are learned from in one pass
@@ -23,15 +23,15 @@ class Material:
     answers: bool = False  # the opening is a question
 
 
-def _chats(kept: Corpus, held: Corpus, form: ChatFormat, context: int, most: int) -> Material:
+def _chats(kept: Corpus, held: Corpus, form: ChatFormat, context: int, most: int) -> Dataset:
     rows, tests = (chat_examples(part.chats, form, context or most) for part in (kept, held))
     context = context or max(min(CONTEXT, most), *(len(row.inputs) for row in (*rows, *tests)))
     shown = (tests or rows)[0]
     opening = shown.ids[: shown.learned.argmax() + 1].tolist()
-    return Material(Rows(rows), tests, sum(int(row.learned.sum()) for row in rows), context, opening, answers=True)
+    return Dataset(Rows(rows), tests, sum(int(row.learned.sum()) for row in rows), context, opening, answers=True)
 
 
-def _lines(kept: Corpus, held: Corpus, encoder: Encoder, context: int, most: int) -> Material:
+def _lines(kept: Corpus, held: Corpus, encoder: Encoder, context: int, most: int) -> Dataset:
     if encoder.eos is None:
         raise InputError("The tokenizer has no end token to close each line with. Leave --lines out, or use another.")
     rows, tests, needed = encoder.framed(kept.texts), encoder.framed(held.texts), min(CONTEXT, most)
@@ -46,10 +46,10 @@ def _lines(kept: Corpus, held: Corpus, encoder: Encoder, context: int, most: int
             )
         needed = max(needed, int(sizes.max()))
     examples = [Example.whole(tests.text(n)) for n in range(len(tests.ends))]
-    return Material(Lines(rows), examples, len(rows.ids) - len(rows.ends), context or needed, rows.ids[:1].tolist())
+    return Dataset(Lines(rows), examples, len(rows.ids) - len(rows.ends), context or needed, rows.ids[:1].tolist())
 
 
-def _running_text(kept: Corpus, held: Corpus, encoder: Encoder, context: int) -> Material:
+def _running_text(kept: Corpus, held: Corpus, encoder: Encoder, context: int) -> Dataset:
     ids, tests = encoder.framed(kept.texts, bos=False).ids, encoder.framed(held.texts, eos=False)
     if len(ids) < 2:
         raise InputError(f"{kept.name} is too short: it has no token that follows another. Give more text.")
@@ -57,10 +57,10 @@ def _running_text(kept: Corpus, held: Corpus, encoder: Encoder, context: int) ->
     examples = [example for example in examples if example.learned.any()]
     windows = Windows(ids, encoder.bos, context)
     opening = (examples[0] if examples else windows.take(0, 0)).inputs[:SAMPLE_OPENING].tolist()
-    return Material(windows, examples, len(ids), context, opening)
+    return Dataset(windows, examples, len(ids), context, opening)
 
 
-def prepare(kept: Corpus, held: Corpus, encoder: Encoder, form: ChatFormat, context: int, most: int) -> Material:
+def prepare(kept: Corpus, held: Corpus, encoder: Encoder, form: ChatFormat, context: int, most: int) -> Dataset:
     """A `context` of 0 is chosen to fit the data. The model has at `most` that many positions."""
     if lost := {character for text in kept.prose() for character in encoder.tokenizer.lost_characters(text)}:
         names = ", ".join(f"U+{ord(character):04X}" for character in sorted(lost)[:8])

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from tokenglass.api.load_plan import Blueprint, Variant, draw_up
+from tokenglass.api.load_plan import LoadPlan, Variant, plan_load
 from tokenglass.api.names import load_language, table_path
 from tokenglass.base.errors import InputError, ModelError
 from tokenglass.base.notices import announce
@@ -22,66 +22,71 @@ from tokenglass.train.provenance import Data, Provenance, read_provenance
 from tokenglass.train.transformer.chats import ChatFormat
 from tokenglass.train.transformer.config import (
     LONGEST_CONTEXT,
-    Recipe,
+    TrainingConfig,
     checked_options,
     held_out_share,
-    new_recipe,
+    new_config,
     require_same,
     scheduled,
 )
-from tokenglass.train.transformer.dataset import Material, prepare
+from tokenglass.train.transformer.dataset import Dataset, prepare
 from tokenglass.train.vocabularies import CHAT_TEMPLATE, choose_language
 
 Place = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class Job:
-    recipe: Recipe
+class TrainingJob:
+    config: TrainingConfig
     provenance: Provenance
-    base: Blueprint | None  # the model whose shape and weights it starts from
+    base: LoadPlan | None  # the model whose shape and weights it starts from
     encoder: Encoder
     end_ids: frozenset[int]
-    material: Material
+    dataset: Dataset
     held: Corpus
 
 
-def _base(place: Place, revision: str | None) -> Blueprint:
+def _base(place: Place, revision: str | None) -> LoadPlan:
     name = os.fspath(place)
     if table_path(name) or not isinstance(checkpoint := find_checkpoint(name, revision), Checkpoint):
         raise ModelError(f"{name} cannot be trained. Give a transformer in safetensors, as a folder or a hub name.")
     if checkpoint.config.get("model_type") == "gemma3":
         raise ModelError(f"{name} also reads images, and cannot be trained here. Give a model for text alone.")
-    return draw_up(checkpoint, Variant())
+    return plan_load(checkpoint, Variant())
 
 
 def _job(
-    recipe: Recipe, provenance: Provenance, base: Blueprint | None, language: Language, kept: Corpus, held: Corpus
-) -> Job:
-    encoder, most = Encoder(language), base.architecture.context if base else max(recipe.context, LONGEST_CONTEXT)
-    if recipe.context > most:
-        raise InputError(f"context cannot be {recipe.context:,}: this model has {most:,} positions. Give fewer.")
+    config: TrainingConfig,
+    provenance: Provenance,
+    base: LoadPlan | None,
+    language: Language,
+    kept: Corpus,
+    held: Corpus,
+) -> TrainingJob:
+    encoder, most = Encoder(language), base.architecture.context if base else max(config.context, LONGEST_CONTEXT)
+    if config.context > most:
+        raise InputError(f"context cannot be {config.context:,}: this model has {most:,} positions. Give fewer.")
     end_ids = base.checkpoint.end_ids if base else frozenset({encoder.eos} if encoder.eos is not None else ())
     form = ChatFormat(language, end_ids, provenance.started[:19])
-    material = prepare(kept, held, encoder, form, recipe.context, most)
-    recipe = scheduled(replace(recipe, context=material.context), len(material.examples))
-    return Job(recipe, replace(provenance, settings=asdict(recipe)), base, encoder, end_ids, material, held)
+    dataset = prepare(kept, held, encoder, form, config.context, most)
+    config = scheduled(replace(config, context=dataset.context), len(dataset.examples))
+    return TrainingJob(config, replace(provenance, settings=asdict(config)), base, encoder, end_ids, dataset, held)
 
 
 def new_job(
     files: Files, parent: Place | None, revision: str | None, lora: bool, given: Mapping[str, Any], threads: int
-) -> Job:
+) -> TrainingJob:
     if revision and parent is None:
         raise InputError("--revision picks a version of the model given with --from. Give that, or leave it out.")
-    recipe = new_recipe(given, parent is not None, lora)
-    corpus = read_corpus(files, recipe.lines)
-    if corpus.chats and recipe.lines:
+    config = new_config(given, parent is not None, lora)
+    corpus = read_corpus(files, config.lines)
+    if corpus.chats and config.lines:
         raise InputError(f"{corpus.name} holds conversations, and --lines is for plain text. Leave it out.")
-    share = held_out_share(recipe, sum(map(len, corpus.prose()))) if recipe.held_out is None else recipe.held_out
+    share = held_out_share(config, sum(map(len, corpus.prose()))) if config.held_out is None else config.held_out
     kept, held = hold_out(corpus, share)
     base = None if parent is None else _base(parent, revision)
     language = (
-        base.checkpoint.language if base else choose_language(recipe.tokenizer or "", kept.prose(), recipe.vocab_size)
+        base.checkpoint.language if base else choose_language(config.tokenizer or "", kept.prose(), config.vocab_size)
     )
     if corpus.chats and not language.template:
         if "eos_token" not in language.special_tokens:
@@ -92,9 +97,9 @@ def new_job(
     provenance = Provenance(
         kind="transformer", parent=base.identity(threads) if base else None, data=Data.of(corpus), settings={}
     )
-    job = _job(replace(recipe, held_out=share), provenance, base, language, kept, held)
-    if recipe.held_out:
-        require_held_out(len(job.material.held_out), corpus)
+    job = _job(replace(config, held_out=share), provenance, base, language, kept, held)
+    if config.held_out:
+        require_held_out(len(job.dataset.held_out), corpus)
     elif held:
         announce(f"{share:.1%} of the data is held out to test on, and is not learned. --held-out 0 keeps none back.")
     return job
@@ -108,28 +113,28 @@ def resumed_job(
     lora: bool,
     given: Mapping[str, Any],
     threads: int,
-) -> Job:
+) -> TrainingJob:
     """What is given again must be what it was. The rest comes from the checkpoint."""
     provenance = read_provenance(folder)
     try:
-        recipe = msgspec.convert(provenance.settings, Recipe)
-        checked_options({name: value for name, value in asdict(recipe).items() if name != "method"})
+        config = msgspec.convert(provenance.settings, TrainingConfig)
+        checked_options({name: value for name, value in asdict(config).items() if name != "method"})
     except (msgspec.ValidationError, InputError) as error:
         raise InputError(f"The settings in {folder} are damaged ({error}). Start again with --force.") from None
-    require_same(recipe, given, str(folder))
+    require_same(config, given, str(folder))
     was = provenance.parent
-    if (lora and recipe.method != "lora") or ((parent is not None or revision) and not was):
+    if (lora and config.method != "lora") or ((parent is not None or revision) and not was):
         raise InputError(
             f"{folder} was started in another way. With --resume, leave --lora, --from and --revision out."
         )
-    corpus = read_corpus(files, recipe.lines)
+    corpus = read_corpus(files, config.lines)
     if corpus.hash() != provenance.data.hash:
         raise InputError(
             f"{corpus.name} is not the data that {folder} was started on ({', '.join(provenance.data.files)}). "
             f"Give that, or start a new training with --from {folder}."
         )
     base = None
-    if was and (parent is not None or revision or recipe.method == "lora"):
+    if was and (parent is not None or revision or config.method == "lora"):
         if parent is None and not was.revision and str(folder.resolve()) not in (t.folder for t in known_trainings()):
             raise InputError(
                 f"{folder} came from elsewhere and names its parent at {was.name}, which is not opened unasked. "
@@ -143,4 +148,4 @@ def resumed_job(
                 f"{base.checkpoint.name} is not the model that {folder} was started from. Give that with --from."
             )
     base = base or _base(folder, None)
-    return _job(recipe, provenance, base, load_language(folder), *hold_out(corpus, recipe.held_out or 0))
+    return _job(config, provenance, base, load_language(folder), *hold_out(corpus, config.held_out or 0))

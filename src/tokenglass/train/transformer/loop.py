@@ -17,8 +17,8 @@ from tokenglass.train.curve import Check, Curve, Point, write_curve
 from tokenglass.train.measures import HeldOut, held_out_result
 from tokenglass.train.output import Output
 from tokenglass.train.transformer.saving import save
-from tokenglass.train.transformer.step_report import MOST_PAIRS, Lesson, Movement, Pair
-from tokenglass.train.transformer.trainer import Learner
+from tokenglass.train.transformer.step_report import MOST_PAIRS, Movement, Pair, StepReport
+from tokenglass.train.transformer.trainer import Trainer
 
 CHECKS, MOST_APART = 10, 200  # in a training; steps
 WORTH_THREADS = 2e8  # parameters times positions, in a step
@@ -37,16 +37,16 @@ def torch_borrowed(threads: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def spare_threads(learner: Learner) -> None:
+def spare_threads(trainer: Trainer) -> None:
     """Threads that share tiny products spend longer waiting for each other than computing."""
-    positions = sum(len(example.inputs) for example in learner.batch(1))
-    if positions * sum(parameter.numel() for parameter in learner.model.parameters()) < WORTH_THREADS:
+    positions = sum(len(example.inputs) for example in trainer.batch(1))
+    if positions * sum(parameter.numel() for parameter in trainer.model.parameters()) < WORTH_THREADS:
         torch.set_num_threads(1)
 
 
 @dataclass
-class Loop:
-    learner: Learner
+class TrainingLoop:
+    trainer: Trainer
     curve: Curve  # as it was at the start
     output: Output | None
     progress: Callable[[Point, int, Check | None], None]
@@ -67,26 +67,26 @@ class Loop:
             kept = f"The checkpoint of step {self.saved:,} is kept" if self.saved else "Nothing was saved"
             raise TokenglassError(
                 f"The loss turned NaN or infinite at step {step:,}, so training stopped. {kept}. "
-                f"Start again with a --learning-rate below {self.learner.job.recipe.learning_rate:g}."
+                f"Start again with a --learning-rate below {self.trainer.job.config.learning_rate:g}."
             )
 
     def step(self) -> Point:
-        point = self.learner.measure(len(self.points) + 1)
+        point = self.trainer.measure(len(self.points) + 1)
         self._require_finite(math.isfinite(point.loss + point.gradient_norm), point.step)
         with interrupts_deferred():
-            self.learner.update(point)
+            self.trainer.update(point)
             self.points.append(point)
         return point
 
-    def explained_step(self) -> Lesson:
-        learner, job = self.learner, self.learner.job
-        batch = learner.batch(len(self.points) + 1)
-        before, weights = learner.test(batch), {name: p.detach().clone() for name, p in learner.parameters.items()}
-        point, after, shown = self.step(), learner.test(batch), batch[0]
+    def explained_step(self) -> StepReport:
+        trainer, job = self.trainer, self.trainer.job
+        batch = trainer.batch(len(self.points) + 1)
+        before, weights = trainer.test(batch), {name: p.detach().clone() for name, p in trainer.parameters.items()}
+        point, after, shown = self.step(), trainer.test(batch), batch[0]
         self._require_finite(math.isfinite(sum(after)), point.step)
         ids, places = tuple(shown.ids.tolist()), (np.flatnonzero(shown.learned) + 1).tolist()
-        changes = ((name, p, (p.detach() - weights[name]).abs()) for name, p in learner.parameters.items())
-        return Lesson(
+        changes = ((name, p, (p.detach() - weights[name]).abs()) for name, p in trainer.parameters.items())
+        return StepReport(
             step=point.step,
             examples=len(batch),
             targets=len(before),
@@ -94,39 +94,39 @@ class Loop:
             tokens=tuple(as_piece(job.encoder.tokenizer.piece(n)) for n in ids),
             unlearned=len(shown.targets) - len(places),
             pairs=tuple(Pair(ids[:at], ids[at], before[n], after[n]) for n, at in enumerate(places[:MOST_PAIRS])),
-            vocabulary=learner.model.config.vocab_size,
+            vocabulary=trainer.model.config.vocab_size,
             loss=math.fsum(before) / len(before),
             loss_after=math.fsum(after) / len(after),
             gradient_norm=point.gradient_norm,
-            clip=job.recipe.clip,
+            clip=job.config.clip,
             learning_rate=point.learning_rate,
             tensors=tuple(
                 Movement(name, p.numel(), int(change.count_nonzero()), float(p.grad.norm()), float(change.max()))
                 for name, p, change in changes
             ),
-            frozen=sum(p.numel() for p in learner.model.parameters() if not p.requires_grad),
+            frozen=sum(p.numel() for p in trainer.model.parameters() if not p.requires_grad),
         )
 
     def test(self) -> None:
-        if examples := self.learner.job.material.held_out:
+        if examples := self.trainer.job.dataset.held_out:
             targets = np.concatenate([example.targets[example.learned] for example in examples])
-            self.held_out = held_out_result(sum(self.learner.test(examples)), targets, self.learner.job.encoder)
+            self.held_out = held_out_result(sum(self.trainer.test(examples)), targets, self.trainer.job.encoder)
             self._require_finite(self.held_out.loss is not None, len(self.points))
 
     def _check(self) -> Check:
         self.test()
         loss, bits = (self.held_out.loss, self.held_out.bits_per_byte) if self.held_out else (None, None)
-        self.checks.append(Check(len(self.points), loss, bits, self.learner.sample()))
+        self.checks.append(Check(len(self.points), loss, bits, self.trainer.sample()))
         return self.checks[-1]
 
     def _save(self) -> None:
         if self.output and len(self.points) > self.saved:
             began, step = time.monotonic(), len(self.points)
             if not self.held_out or self.checks[-1].step != step:  # finite weights can be large enough to overflow
-                self._require_finite(math.isfinite(sum(self.learner.test(self.learner.batch(step)[:1]))), step)
-            self._require_finite(self.learner.is_finite(), step)
+                self._require_finite(math.isfinite(sum(self.trainer.test(self.trainer.batch(step)[:1]))), step)
+            self._require_finite(self.trainer.is_finite(), step)
             with interrupts_deferred():
-                save(self.learner, self.so_far(), self.output)
+                save(self.trainer, self.so_far(), self.output)
                 self.saved = step
             self.save_due = time.monotonic() + WORK_PER_SAVE * (time.monotonic() - began)
 

@@ -13,28 +13,28 @@ from tokenglass.kernels.machine import available_memory
 from tokenglass.models.families import identify
 from tokenglass.models.weight_map import parameter_count
 from tokenglass.train.output import write_json
-from tokenglass.train.transformer.job import Job
+from tokenglass.train.transformer.job import TrainingJob
 
 # Keys with which a stranger's config could name code to run or a file to open.
 NEVER_PASSED_ON = ("auto_map", "_name_or_path", "transformers_weights", "torch_dtype", "custom_pipelines")
 
 
-def config_of(job: Job) -> dict[str, Any]:
+def config_of(job: TrainingJob) -> dict[str, Any]:
     if job.base:
         kept = job.base.checkpoint.config.items()
         return {k: v for k, v in kept if k not in NEVER_PASSED_ON and "_implementation" not in k} | {"dtype": "float32"}
-    recipe, encoder = job.recipe, job.encoder
+    config, encoder = job.config, job.encoder
     return {
         "architectures": ["LlamaForCausalLM"],
         "model_type": "llama",
         "dtype": "float32",
         "vocab_size": max(encoder.tokenizer.ids) + 1,
-        "hidden_size": recipe.width,
-        "intermediate_size": 3 * (recipe.width or 0),
-        "num_hidden_layers": recipe.layers,
-        "num_attention_heads": recipe.heads,
-        "num_key_value_heads": recipe.heads,
-        "max_position_embeddings": recipe.context,
+        "hidden_size": config.width,
+        "intermediate_size": 3 * (config.width or 0),
+        "num_hidden_layers": config.layers,
+        "num_attention_heads": config.heads,
+        "num_key_value_heads": config.heads,
+        "max_position_embeddings": config.context,
         "rms_norm_eps": 1e-5,
         "rope_theta": 10000.0,
         "tie_word_embeddings": True,
@@ -54,10 +54,10 @@ def _require_memory(values: dict[str, Any], lora: bool) -> None:
         )
 
 
-def _pretrained(job: Job, config: Any) -> Any:
+def _pretrained(job: TrainingJob, config: Any) -> Any:
     """transformers gets tensors that were checked here, and never a path to look around in."""
     assert job.base
-    paths, names = {t.path for t in job.base.plan.tensors}, {t.name for t in job.base.plan.tensors}
+    paths, names = {t.path for t in job.base.weight_map.tensors}, {t.name for t in job.base.weight_map.tensors}
     tensors = {name: tensor for path in sorted(paths) for name, tensor in load_file(path).items() if name in names}
     kind = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
     model, loading = kind.from_pretrained(
@@ -75,22 +75,22 @@ def _pretrained(job: Job, config: Any) -> Any:
     return model
 
 
-def build(job: Job) -> Any:
-    values, recipe = config_of(job), job.recipe
-    _require_memory(values, recipe.method == "lora")
+def build(job: TrainingJob) -> Any:
+    values, config = config_of(job), job.config
+    _require_memory(values, config.method == "lora")
     transformers.logging.disable_progress_bar()
-    torch.manual_seed(recipe.seed)
-    config = transformers.AutoConfig.for_model(**values)
+    torch.manual_seed(config.seed)
+    model_config = transformers.AutoConfig.for_model(**values)
     if not job.base:
-        return transformers.AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
-    model = _pretrained(job, config)
-    if recipe.method == "lora":
+        return transformers.AutoModelForCausalLM.from_config(model_config, attn_implementation="sdpa")
+    model = _pretrained(job, model_config)
+    if config.method == "lora":
         import peft
 
         settings = {
-            "r": recipe.rank,
-            "lora_alpha": 2 * (recipe.rank or 0),
-            "fan_in_fan_out": config.model_type == "gpt2",
+            "r": config.rank,
+            "lora_alpha": 2 * (config.rank or 0),
+            "fan_in_fan_out": model_config.model_type == "gpt2",
         }
         peft.inject_adapter_in_model(peft.LoraConfig(target_modules="all-linear", **settings), model)
     return model
@@ -112,10 +112,10 @@ def save_tensors(tensors: dict[str, Any], path: Path, notes: dict[str, str]) -> 
 
 
 @torch.no_grad()  # type: ignore[untyped-decorator]
-def write_weights(model: Any, job: Job, folder: Path) -> None:
+def write_weights(model: Any, job: TrainingJob, folder: Path) -> None:
     """With LoRA the folder's own weights are merged, so that it is a whole model, and `adapter` holds the change."""
     weights = {name.replace(".base_layer.", "."): p for name, p in model.named_parameters() if ".lora_" not in name}
-    if job.recipe.method == "lora":
+    if job.config.method == "lora":
         adapted = {name: module for name, module in model.named_modules() if hasattr(module, "lora_A")}
         for name, module in adapted.items():
             weights[f"{name}.weight"] = weights[f"{name}.weight"] + module.get_delta_weight("default")

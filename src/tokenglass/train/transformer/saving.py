@@ -19,15 +19,15 @@ from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
 from tokenglass.train.curve import CURVE, Curve, read_curve, register
 from tokenglass.train.output import HELD_OUT, PROVENANCE, STATE, TOKENIZER_FILES, Output, write_json, write_language
-from tokenglass.train.transformer.job import Job
+from tokenglass.train.transformer.job import TrainingJob
 from tokenglass.train.transformer.network import config_of, save_tensors, write_weights
-from tokenglass.train.transformer.trainer import Learner
+from tokenglass.train.transformer.trainer import Trainer
 
 FORMAT = "1"
 AVERAGES = ("exp_avg", "exp_avg_sq")  # AdamW's, of each gradient and of its square
 
 
-def _write_unchanging(job: Job, folder: Path) -> None:
+def _write_unchanging(job: TrainingJob, folder: Path) -> None:
     language = job.encoder.language
     if job.base:
         source = job.base.checkpoint.source
@@ -50,29 +50,29 @@ def _checksum(step: int, threads: int, tensors: Iterable[Any]) -> str:
     return digest.hexdigest()
 
 
-def save(learner: Learner, curve: Curve, output: Output) -> None:
+def save(trainer: Trainer, curve: Curve, output: Output) -> None:
     tensors = {}
-    for name, parameter in learner.parameters.items():
+    for name, parameter in trainer.parameters.items():
         tensors[f"weights/{name}"] = parameter
-        tensors |= {f"{average}/{name}": learner.optimizer.state[parameter][average] for average in AVERAGES}
+        tensors |= {f"{average}/{name}": trainer.optimizer.state[parameter][average] for average in AVERAGES}
     step = len(curve.points)
     notes = {
         "format": FORMAT,
         "step": step,
-        "examples": step * learner.job.recipe.batch_size,
+        "examples": step * trainer.job.config.batch_size,
         "threads": torch.get_num_threads(),
         "checksum": _checksum(step, torch.get_num_threads(), (tensors[name] for name in sorted(tensors))),
     }
     with output.draft() as draft:
         if not output.owned:
-            _write_unchanging(learner.job, draft)
-        write_weights(learner.model, learner.job, draft)
+            _write_unchanging(trainer.job, draft)
+        write_weights(trainer.model, trainer.job, draft)
         (draft / CURVE).write_bytes(msgspec.json.encode(curve))
         save_tensors(tensors, draft / STATE, {key: str(value) for key, value in notes.items()})
     register(output.folder)
 
 
-def restore(learner: Learner, folder: Path, threads: int | None) -> Curve:
+def restore(trainer: Trainer, folder: Path, threads: int | None) -> Curve:
     """Put the learner back where it stood, and return the curve up to there."""
     path, remedy = folder / STATE, f"go on from its weights with --from {folder} and a new --out"
     try:
@@ -88,16 +88,16 @@ def restore(learner: Learner, folder: Path, threads: int | None) -> Curve:
             stored = (state.get_tensor(name).float() for name in sorted(state.keys()))
             if "checksum" in notes and notes["checksum"] != _checksum(step, earlier_threads, stored):
                 raise ValueError("it does not match its checksum")
-            if not (0 < step <= min(len(curve.points), learner.job.recipe.steps) and 0 < earlier_threads <= 1024):
+            if not (0 < step <= min(len(curve.points), trainer.job.config.steps) and 0 < earlier_threads <= 1024):
                 raise ValueError(f"its step does not fit {CURVE}")
-            for name, parameter in learner.parameters.items():
+            for name, parameter in trainer.parameters.items():
                 weights, *averages = (
                     state.get_tensor(f"{part}/{name}").float().clone() for part in ("weights", *AVERAGES)
                 )
                 if any(tensor.shape != parameter.shape for tensor in (weights, *averages)):
                     raise ValueError(f"{name} has another shape")
                 parameter.copy_(weights)
-                learner.optimizer.state[parameter] = dict(
+                trainer.optimizer.state[parameter] = dict(
                     zip(AVERAGES, averages, strict=True), step=torch.tensor(float(step))
                 )
     except InputError:

@@ -31,7 +31,7 @@ class Movement:
 
 
 @dataclass(frozen=True, repr=False)
-class Lesson(Report):
+class StepReport(Report):
     step: int
     examples: int
     targets: int

@@ -20,10 +20,10 @@ from tokenglass.train.corpus import Files
 from tokenglass.train.curve import Check, Curve, Point
 from tokenglass.train.measures import HeldOut
 from tokenglass.train.output import Output
-from tokenglass.train.transformer.config import Recipe, checked_options
+from tokenglass.train.transformer.config import TrainingConfig, checked_options
 from tokenglass.train.transformer.examples import Windows
-from tokenglass.train.transformer.job import Job, Place, new_job, resumed_job
-from tokenglass.train.transformer.step_report import Lesson
+from tokenglass.train.transformer.job import Place, TrainingJob, new_job, resumed_job
+from tokenglass.train.transformer.step_report import StepReport
 
 EXTRA = ("torch", "transformers", "safetensors", "peft")
 FEWEST_TOKENS, FEW_TOKENS = 64, 20_000  # of running text, for a new model
@@ -35,12 +35,12 @@ class TrainedTransformer(Report):
     folder: str | None  # None: one step was explained, and nothing saved
     parent: Identity | None
     data_hash: str
-    settings: Recipe
+    settings: TrainingConfig
     parameters: int  # that were trained
     tokens: int  # in one pass over the data
     held_out: HeldOut | None
     curve: Curve
-    lesson: Lesson | None
+    lesson: StepReport | None
 
     def __rich__(self) -> RenderableType:
         if self.folder is None and self.lesson:
@@ -88,9 +88,9 @@ def _claim(out: Place | None, parent: Place | None, resume: bool, force: bool, e
     return output
 
 
-def _weigh_data(job: Job) -> None:
-    tokens = job.material.tokens
-    if not job.base and isinstance(job.material.examples, Windows) and tokens < FEW_TOKENS:
+def _weigh_data(job: TrainingJob) -> None:
+    tokens = job.dataset.tokens
+    if not job.base and isinstance(job.dataset.examples, Windows) and tokens < FEW_TOKENS:
         if tokens < FEWEST_TOKENS:
             raise InputError(
                 f"The text is too short to train on: it has {tokens} tokens, and a new model needs {FEWEST_TOKENS} at "
@@ -108,7 +108,7 @@ def train_transformer(
     lora: bool = False,
     resume: bool = False,
     force: bool = False,
-    explain: bool | Callable[[Lesson], None] = False,
+    explain: bool | Callable[[StepReport], None] = False,
     save_every: int | None = None,
     threads: int | None = None,
     progress: Callable[[Point, int, Check | None], None] | None = None,
@@ -132,38 +132,38 @@ def train_transformer(
             output.spare(job.held.names)
             _weigh_data(job)
 
-    from tokenglass.train.transformer.loop import Loop, spare_threads, torch_borrowed
+    from tokenglass.train.transformer.loop import TrainingLoop, spare_threads, torch_borrowed
     from tokenglass.train.transformer.saving import restore
-    from tokenglass.train.transformer.trainer import Learner
+    from tokenglass.train.transformer.trainer import Trainer
 
-    recipe, origin, lesson = job.recipe, job.provenance.parent, None
+    config, origin, report = job.config, job.provenance.parent, None
     curve = Curve(
-        started=job.provenance.started, method=recipe.method, parent=origin.name if origin else None, steps=recipe.steps
+        started=job.provenance.started, method=config.method, parent=origin.name if origin else None, steps=config.steps
     )
     with torch_borrowed(cores):
-        learner = Learner(job)
+        trainer = Trainer(job)
         if output and output.owned:
-            curve = restore(learner, output.folder, threads)
-            announce(f"The checkpoint has {len(curve.points):,} of its {recipe.steps:,} steps.")
+            curve = restore(trainer, output.folder, threads)
+            announce(f"The checkpoint has {len(curve.points):,} of its {config.steps:,} steps.")
         elif threads is None:
-            spare_threads(learner)
-        loop = Loop(learner, curve, output, progress or (lambda *_: None))
-        if len(curve.points) == recipe.steps:
+            spare_threads(trainer)
+        loop = TrainingLoop(trainer, curve, output, progress or (lambda *_: None))
+        if len(curve.points) == config.steps:
             loop.test()
         elif explain:
-            lesson = loop.explained_step()
+            report = loop.explained_step()
             if callable(explain):
-                explain(lesson)
+                explain(report)
         if output:
             loop.run(save_every)
     return TrainedTransformer(
         folder=str(output.folder) if output else None,
         parent=origin,
         data_hash=job.provenance.data.hash,
-        settings=recipe,
-        parameters=sum(parameter.numel() for parameter in learner.parameters.values()),
-        tokens=job.material.tokens,
+        settings=config,
+        parameters=sum(parameter.numel() for parameter in trainer.parameters.values()),
+        tokens=job.dataset.tokens,
         held_out=loop.held_out,
         curve=loop.so_far(),
-        lesson=lesson,
+        lesson=report,
     )

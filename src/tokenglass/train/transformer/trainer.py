@@ -9,7 +9,7 @@ import torch
 
 from tokenglass.train.curve import Point
 from tokenglass.train.transformer.examples import Example, batch_at
-from tokenglass.train.transformer.job import Job
+from tokenglass.train.transformer.job import TrainingJob
 from tokenglass.train.transformer.network import build, trained
 
 MOST_POSITIONS = 2048  # in one pass; a larger batch adds up the gradients of several
@@ -27,12 +27,12 @@ def _groups(examples: Sequence[Example]) -> Iterator[list[Example]]:
     yield group
 
 
-class Learner:
-    def __init__(self, job: Job) -> None:
+class Trainer:
+    def __init__(self, job: TrainingJob) -> None:
         self.job, self.model = job, build(job)
         self.parameters = trained(self.model)
         groups = [
-            {"params": [p for p in self.parameters.values() if p.ndim > 1], "weight_decay": job.recipe.weight_decay},
+            {"params": [p for p in self.parameters.values() if p.ndim > 1], "weight_decay": job.config.weight_decay},
             {"params": [p for p in self.parameters.values() if p.ndim < 2], "weight_decay": 0.0},
         ]
         self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
@@ -53,21 +53,21 @@ class Learner:
         return torch.nn.functional.cross_entropy(logits.flatten(0, 1), wanted, reduction="none")[wanted != UNLEARNED]
 
     def batch(self, step: int) -> list[Example]:
-        return batch_at(self.job.material.examples, step, self.job.recipe.batch_size, self.job.recipe.seed)
+        return batch_at(self.job.dataset.examples, step, self.job.config.batch_size, self.job.config.seed)
 
     def measure(self, step: int) -> Point:
         """Leaves the gradient of the batch's mean loss, clipped, beside each parameter."""
-        batch, recipe, loss = self.batch(step), self.job.recipe, 0.0
+        batch, config, loss = self.batch(step), self.job.config, 0.0
         targets = sum(int(example.learned.sum()) for example in batch)
-        torch.manual_seed((recipe.seed + step * 0x9E3779B97F4A7C15) % 2**64)  # for dropout, in a model that has it
+        torch.manual_seed((config.seed + step * 0x9E3779B97F4A7C15) % 2**64)  # for dropout, in a model that has it
         self.model.train()
         self.optimizer.zero_grad()
         for group in _groups(batch):
             share = self.losses(group).sum() / targets
             share.backward()
             loss += share.item()
-        norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), recipe.clip)
-        return Point(step, loss, recipe.rate_at(step), norm.item())
+        norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), config.clip)
+        return Point(step, loss, config.rate_at(step), norm.item())
 
     def update(self, point: Point) -> None:
         for group in self.optimizer.param_groups:
@@ -87,9 +87,9 @@ class Learner:
         """The same draws each time, so that samples differ because the model does."""
         self.model.eval()
         job, random = self.job, torch.Generator().manual_seed(0)
-        ids, cache, answering = list(job.material.opening), None, job.material.answers
+        ids, cache, answering = list(job.dataset.opening), None, job.dataset.answers
         with torch.no_grad():
-            for _ in range(min(SAMPLE_TOKENS, job.recipe.context + 1 - len(ids))):
+            for _ in range(min(SAMPLE_TOKENS, job.config.context + 1 - len(ids))):
                 fed = torch.tensor([ids[-1:] if cache else ids])
                 output = self.model(fed, cache=cache, use_cache=True, logits_to_keep=1)
                 chances, cache = (output.logits[0, -1] / SAMPLE_TEMPERATURE).softmax(0), output.cache
@@ -98,5 +98,5 @@ class Learner:
                 if (token := int(torch.multinomial(chances, 1, generator=random))) in job.end_ids:
                     break
                 ids.append(token)
-        shown = ids[len(job.material.opening) if answering else int(job.encoder.bos is not None) :]
+        shown = ids[len(job.dataset.opening) if answering else int(job.encoder.bos is not None) :]
         return job.encoder.tokenizer.decode(shown)
