@@ -108,7 +108,7 @@ def test_deleting_names_the_runs_and_erases_them_for_good_if_told(piped, tmp_pat
         ("/set self 1\n", (), "no setting named self"),
         ("/withhold 9\n", (), "note 9"),
         ("/set temperature hot\n", (), "temperature cannot be"),
-        (b"caf\xe9\n", (), "Line 1 of standard input is not UTF-8"),
+        (b"caf\xe9\n", (), "Standard input, line 1: This is not UTF-8"),
         ("Hi\n", ("--system", "x" * 90, "--context", 100), "never trimmed have"),
         ("Hi\n", ("--doc", sys.executable), "UTF-8"),
         ("Hi\n", ("--tools", "tools.py"), "no terminal to ask on. Add --yes"),

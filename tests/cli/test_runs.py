@@ -152,7 +152,7 @@ def test_documents_are_named_parts_and_are_not_altered(ask, tmp_path, encoding):
 
 @pytest.mark.parametrize(
     ("content", "times", "cause"),
-    [(b"caf\xe9", 1, "not UTF-8"), (b"%PDF-1.7\n%\xe2\xe3", 1, "is a PDF"), (b"a", 2, "given 2 times")],
+    [(b"caf\xe9", 1, "not UTF-8"), (b"%PDF-1.7\n%\xe2\xe3", 1, "Of a PDF"), (b"a", 2, "given 2 times")],
 )
 def test_a_bad_document_is_refused_before_a_model_loads(cli, tmp_path, content, times, cause):
     (tmp_path / "d").write_bytes(content)

@@ -95,7 +95,7 @@ BOMB = "- prompt: q\n  contains: a\n  a0: &a0 [x, x]\n" + "".join(
         ("a.csv", 'prompt,contains\nq,a\n"q,a\nq,a\n', "line 3: Its quotes do not match"),
         ("a.csv", "prompt;contains;temperature\nq;a;0,7\n", "line 2: temperature cannot be '0,7'"),
         ("a.csv", "question,answer\nq,a\n", "no column named prompt"),
-        ("a.csv", b"PK\x03\x04rest", "Excel"),
+        ("a.csv", b"PK\x03\x04\x14\x00\x06\x00", "Excel"),
         ("a.yaml", "- prompt: q\n  contains: a\n- prompt: a: b\n", "line 3: This is not valid YAML"),
         ("a.yaml", "- prompt: !!python/name:os.getcwd q\n", "line 1: The tag"),
         ("a.yaml", "- &a {prompt: *a}\n", "nests too deeply, or holds itself"),

@@ -226,6 +226,10 @@ def test_a_newer_or_damaged_result_is_refused(quiz, capitals, tmp_path, caplog):
     with closing(sqlite3.connect(result.path)) as db:
         db.execute("PRAGMA user_version = 2")
     result.path.with_stem("0").write_text("no database" * 100)
-    assert list_results() == [] and "newer format 2" in caplog.text and "0.sqlite cannot be used" in caplog.text
+    assert (
+        list_results() == []
+        and "newer tokenglass (schema 2)" in caplog.text
+        and "0.sqlite cannot be used" in caplog.text
+    )
     with pytest.raises(tg.InputError, match="no result named"):
         find_result("../*")

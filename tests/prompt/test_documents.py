@@ -34,7 +34,7 @@ def test_bad_folders_are_refused(folder, tmp_path, monkeypatch):
     with pytest.raises(tg.InputError, match="given 2 times"):
         tg.read_documents([folder, folder / "b.TXT"])
     (folder / "photo.md").write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR")
-    with pytest.raises(tg.InputError, match=r"photo\.md .* looks binary"):
+    with pytest.raises(tg.InputError, match=r"photo\.md, line 1: This is not UTF-8"):
         tg.read_documents([folder])
     monkeypatch.setattr(documents, "MOST_FILES", 2)
     with pytest.raises(tg.InputError, match="limit of 2"):

@@ -36,7 +36,7 @@ def test_however_a_file_was_saved_it_is_the_same_data(tmp_path, name, text):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ('{"messages": [', "line 3 is not one JSON object"),
+        ('{"messages": [', "line 3: It is cut off or not valid JSON"),
         ("[1]", "line 3 is not one JSON object"),
         ('{"question": "x"}', "line 3: It has no list of messages"),
         ('{"messages": [{"role": "robot", "content": "x"}]}', "line 3: Message 1 needs a role"),

@@ -1,10 +1,11 @@
 """Fitting a request to a model's window, with the model itself writing any summary."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+
+from cachetools import LRUCache
 
 from tokenglass.api.model import Model
 from tokenglass.api.prepared import PreparedRequest
@@ -26,7 +27,7 @@ class Fitter:
     def __init__(self, model: Model, answer: Callable[[PreparedRequest], Run] | None = None) -> None:
         """`answer` runs the order for a summary."""
         self._model, self._answer = model, answer or (lambda prepared: model.start(prepared).run)
-        self._written: OrderedDict[str, tuple[str, str]] = OrderedDict()
+        self._written = LRUCache[str, tuple[str, str]](REMEMBERED)
         self._lock = threading.Lock()
 
     def budget(self, settings: Mapping[str, Any], reserve: int | None = None) -> Budget:
@@ -86,7 +87,4 @@ class Fitter:
             known = (run.reply.content if run.reply else run.text).strip(), run.id
         with self._lock:
             self._written[key] = known
-            self._written.move_to_end(key)
-            while len(self._written) > REMEMBERED:
-                self._written.popitem(last=False)
         return known

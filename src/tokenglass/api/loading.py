@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
@@ -10,6 +11,7 @@ from tokenglass.api.load_plan import LoadPlan, Variant, default_settings, identi
 from tokenglass.api.model import Model
 from tokenglass.api.names import model_name, table_path
 from tokenglass.base.errors import InputError, ModelError
+from tokenglass.base.validate import Range, boolean, check_fields
 from tokenglass.checkpoints.defaults import unapplied_settings
 from tokenglass.checkpoints.finding import AnyCheckpoint, find_checkpoint
 from tokenglass.checkpoints.hashes import hash_of
@@ -26,35 +28,20 @@ from tokenglass.models.weights import load_weights
 from tokenglass.runs.record import Identity, Numerics, hash_of_text
 from tokenglass.sampling.settings import checked
 
-LIMITS = {
-    "threads": (1, 1024),
-    "chunk_size": (1, 8192),
-    "page_size": (1, 8192),
-    "prefix_cache_bytes": (0, UNLIMITED),
-    "cache_limit_bytes": (1, UNLIMITED),
-}
-
 
 @dataclass(frozen=True)
 class Tuning:
-    """These change speed and memory, and never a result."""
+    """The options of `load` that change speed and memory, and never a result."""
 
-    threads: int
-    chunk_size: int
-    page_size: int
-    prefix_cache_bytes: int
-    cache_limit_bytes: int
-    speculate: bool
+    threads: Annotated[int, Range(1, 1024)]
+    chunk_size: Annotated[int, Range(1, 8192)]
+    page_size: Annotated[int, Range(1, 8192)]
+    prefix_cache_bytes: Annotated[int, Range(0, UNLIMITED)]
+    cache_limit_bytes: Annotated[int, Range(1, UNLIMITED)]
+    speculate: Annotated[bool, boolean]
 
     def engine(self, network: Network) -> Engine:
         return Engine(network, self.prefix_cache_bytes, self.cache_limit_bytes, speculate=self.speculate)
-
-    def __post_init__(self) -> None:
-        for name, (low, high) in LIMITS.items():
-            if type(value := getattr(self, name)) is not int or not low <= value <= high:
-                raise InputError(f"{name} cannot be {value!r:.80}. Give a whole number from {low} to {high}.")
-        if not isinstance(self.speculate, bool):
-            raise InputError(f"speculate cannot be {self.speculate!r:.80}. Give True or False.")
 
 
 def load(
@@ -78,7 +65,7 @@ def load(
     name = model_name(name)
     threads = default_threads() if threads is None else threads
     limit = UNLIMITED if cache_limit_bytes is None else cache_limit_bytes
-    tuning = Tuning(threads, chunk_size, page_size, prefix_cache_bytes, limit, speculate)
+    check_fields(tuning := Tuning(threads, chunk_size, page_size, prefix_cache_bytes, limit, speculate))
     variant = Variant(quantize, cache_type, None if adapter is None else os.fspath(adapter), rotary)
     asked = checked({"context": context})
     try:

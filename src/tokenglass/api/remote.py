@@ -13,6 +13,7 @@ from tokenglass.api.remote_stream import RemoteStream
 from tokenglass.api.requests import Messages, chat_request, raw_request
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.notices import announce
+from tokenglass.base.validate import whole
 from tokenglass.remote import outgoing, refusals
 from tokenglass.remote.call import EndpointCall
 from tokenglass.remote.endpoint import Endpoint, endpoint_at
@@ -21,7 +22,7 @@ from tokenglass.remote.observing import Sent, request_hash, told
 from tokenglass.remote.transcript import Transcript
 from tokenglass.runs.record import Document, Identity, Prompt, Request, Run
 from tokenglass.runs.store import Store
-from tokenglass.sampling.settings import Settings, whole
+from tokenglass.sampling.settings import Settings
 from tokenglass.text.tokenizer import require_unicode
 
 if TYPE_CHECKING:

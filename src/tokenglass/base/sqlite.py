@@ -1,7 +1,8 @@
-"""SQLite files of tokenglass's own: made private to the user, and marked with what they are and which version."""
+"""SQLite files of tokenglass's own: private to the user, marked with their kind and version, and migrated."""
 
 import sqlite3
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,14 +17,20 @@ _creating = threading.Lock()
 
 @dataclass(frozen=True)
 class Schema:
+    """The tables of one kind of file. Version 1 is `tables`, and each migration leads to the next version."""
+
     title: str  # what a message calls the file, ahead of its path
     application: bytes  # four letters
-    version: int
     tables: str  # statements, with semicolons between them
+    migrations: tuple[str | Callable[[sqlite3.Connection], object], ...] = ()
     error: type[TokenglassError] = TokenglassError
 
-    def is_in(self, marks: sqlite3.Cursor, path: Path) -> bool:
-        """From the result of `MARKS`. False for an empty file; one of another kind or a newer version is refused."""
+    @property
+    def version(self) -> int:
+        return 1 + len(self.migrations)
+
+    def version_in(self, marks: sqlite3.Cursor, path: Path) -> int:
+        """Read the result of `MARKS`. An empty file has version 0; one of another kind or a newer one is refused."""
         application, version, tables = marks.fetchone()
         if tables and application != int.from_bytes(self.application):
             raise self.error(f"{path} is another program's database. Move it aside, or set TOKENGLASS_HOME.")
@@ -31,14 +38,20 @@ class Schema:
             raise self.error(
                 f"{self.title} {path} was written by a newer tokenglass (schema {version}). Upgrade tokenglass."
             )
-        return bool(tables)
+        return max(1, version) if tables else 0
 
-    def create(self, db: sqlite3.Connection) -> None:
-        """Within the caller's transaction, which `executescript` would commit."""
-        for statement in self.tables.split(";"):
-            db.execute(statement)
-        db.execute(f"PRAGMA application_id = {int.from_bytes(self.application)}")
-        db.execute(f"PRAGMA user_version = {self.version}")
+    def upgrade(self, db: sqlite3.Connection, path: Path) -> None:
+        """Create or migrate the tables, within the caller's write transaction, so that a kill undoes all of it."""
+        found = self.version_in(db.execute(MARKS), path)
+        for step in (self.tables, *self.migrations)[found:]:
+            if callable(step):
+                step(db)
+            else:
+                for statement in step.split(";"):  # `executescript` would commit
+                    db.execute(statement)
+        if found < self.version:
+            db.execute(f"PRAGMA application_id = {int.from_bytes(self.application)}")
+            db.execute(f"PRAGMA user_version = {self.version}")
 
 
 def connect(path: Path, *, create: bool, timeout: float) -> sqlite3.Connection:

@@ -10,6 +10,7 @@ from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.requests import chat_request
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
+from tokenglass.base.validate import whole
 from tokenglass.chat.conversation_file import ConversationFile, now
 from tokenglass.chat.meter import Meter
 from tokenglass.chat.notes import Notes
@@ -30,7 +31,7 @@ from tokenglass.prompt.messages import Message, json_copy
 from tokenglass.prompt.retrieval.attachments import attach
 from tokenglass.prompt.tools import name_of
 from tokenglass.runs.record import Request, Run
-from tokenglass.sampling.settings import checked, whole
+from tokenglass.sampling.settings import checked
 
 Events = Generator[Event, None, None]
 

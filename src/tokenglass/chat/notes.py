@@ -13,7 +13,7 @@ from typing import Any
 
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.paths import data_folder
-from tokenglass.base.sqlite import MARKS, Schema, connect
+from tokenglass.base.sqlite import Schema, connect
 from tokenglass.runs.store import database
 
 MOST_NOTES, LONGEST_NOTE = 10_000, 10_000
@@ -23,7 +23,7 @@ TABLE = """CREATE TABLE notes (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     text TEXT NOT NULL, added TEXT NOT NULL, expires TEXT, always INTEGER NOT NULL, earlier TEXT NOT NULL
 )"""
-SCHEMA = Schema("The file of notes", b"tkgn", 1, TABLE)
+SCHEMA = Schema("The file of notes", b"tkgn", TABLE)
 COLUMNS = "id, text, added, expires, always, earlier"
 _SPAN = re.compile(r"(\d{1,5}) ?(h|d|w|hours?|days?|weeks?)")
 
@@ -174,8 +174,7 @@ class Notes:
                 db.text_factory = _text_or_bytes
                 db.execute("PRAGMA secure_delete = ON")
                 db.execute("BEGIN IMMEDIATE")  # even to read, since the schema may have to be made
-                if not SCHEMA.is_in(db.execute(MARKS), self.path):
-                    SCHEMA.create(db)
+                SCHEMA.upgrade(db, self.path)
                 yield db
         except database.FAULTS as error:
             raise TokenglassError(f"The file of notes {self.path} {database.explained(error)}.") from None

@@ -11,9 +11,9 @@ from typing import Any
 import msgspec
 
 from tokenglass.base.errors import InputError
-from tokenglass.base.files import read_json
+from tokenglass.base.files import read_json, write_whole
 from tokenglass.base.notices import announce
-from tokenglass.base.paths import data_folder, write_whole
+from tokenglass.base.paths import data_folder
 from tokenglass.prompt.budget import policy_named
 from tokenglass.prompt.history import Summary
 from tokenglass.prompt.messages import Message, as_messages

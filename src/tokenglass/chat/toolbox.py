@@ -15,12 +15,12 @@ import pydantic_core
 
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
+from tokenglass.base.validate import whole
 from tokenglass.chat.functions import TypedFunction, functions_in, typed
 from tokenglass.prompt.messages import Message
 from tokenglass.prompt.tools import Tool, as_tools, offered
 from tokenglass.runs.record import Run, ToolCall
 from tokenglass.sampling import schemas
-from tokenglass.sampling.settings import whole
 from tokenglass.text.calls import HERMES, syntax_of
 
 Approve = Callable[[str, dict[str, Any]], bool]  # is given a tool's name and its arguments

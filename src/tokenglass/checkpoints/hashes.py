@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from tokenglass.base.paths import cache_folder, write_whole
+from tokenglass.base.files import write_whole
+from tokenglass.base.paths import cache_folder
 from tokenglass.checkpoints.tensors import Tensor
 
 PIECE = 4 << 20

@@ -9,8 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tokenglass.base.errors import ModelError
+from tokenglass.base.files import write_whole
 from tokenglass.base.notices import announce
-from tokenglass.base.paths import cache_folder, write_whole
+from tokenglass.base.paths import cache_folder
 from tokenglass.checkpoints.hashes import hash_of
 
 SECONDS_TO_ANSWER = 20

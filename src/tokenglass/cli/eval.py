@@ -11,6 +11,7 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.files import replacing
 from tokenglass.cli import options
 from tokenglass.cli.sample import MANY, BatchOption, open_for_many
 from tokenglass.cli.terminal import progress_bar, tell, write_json, write_report
@@ -74,7 +75,7 @@ def _deliver(found: "Evaluation", csv: Path | None, junit: Path | None, as_json:
     for path, write in ((csv, exports.write_csv), (junit, exports.write_junit)):
         if path:
             try:
-                with exports.replacing(path) as out:
+                with replacing(path, "w", encoding="utf-8", newline="") as out:
                     write(found, out)
             except OSError as error:
                 again = "" if found.home.scratch else f" Then write it with --result {found.id} --force."

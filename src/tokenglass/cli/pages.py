@@ -5,9 +5,9 @@ import threading
 import webbrowser
 from pathlib import Path
 
-from tokenglass.base import validate
 from tokenglass.base.errors import InputError
-from tokenglass.base.paths import write_whole
+from tokenglass.base.files import write_whole
+from tokenglass.base.validate import index, whole
 from tokenglass.cli.terminal import progress_bar, tell
 from tokenglass.runs.lookup import open_run
 from tokenglass.runs.store import Store
@@ -30,10 +30,7 @@ def write_page(refs: list[str], path: Path, force: bool, model: str | None, thre
         explained = why_data(found, runs)
     page = export(runs, explained).encode()
     try:
-        if path.exists() and not path.is_file():  # a pipe or a device is written to, not replaced
-            path.write_bytes(page)
-        else:
-            write_whole(path.resolve(), page)
+        write_whole(path, page)
     except OSError as error:
         raise InputError(f"{path} cannot be written ({error.strerror}). Check its space and permissions.") from None
     tell(f"Wrote {path}. It holds the whole record, with every document and message.")
@@ -52,8 +49,8 @@ def open_page(
     runs, inspector = [open_run(ref) for ref in refs], InspectorState(None, Store(), threads=threads)
     view = f"why/{runs[0].id}/{runs[1].id}" if runs[1:] else f"runs/{runs[0].id}"
     if step is not None or layer is not None:
-        view += f"/steps/{validate.place('step', step or 0, len(runs[0].steps))}"
-        view += "" if layer is None else f"?layer={validate.whole('layer', layer, 0, 1023)}"
+        view += f"/steps/{index('step', step or 0, len(runs[0].steps))}"
+        view += "" if layer is None else f"?layer={whole('layer', layer, 0, 1023)}"
     if len({run.id for run in runs}) < len(runs) and runs[0] != runs[1]:
         raise InputError(f"Two different runs have the id {runs[0].id}. Compare them with `tokenglass why`.")
     for run in runs:

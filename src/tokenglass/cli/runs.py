@@ -130,7 +130,7 @@ def export(
       tokenglass runs export last > run.json
       tokenglass runs export --all --to backup
     """
-    from tokenglass.base.paths import write_whole
+    from tokenglass.base.files import write_whole
     from tokenglass.runs.file import to_json
 
     _either(names, everything)

@@ -86,8 +86,8 @@ def shared_options(loading: dict[str, Any]) -> dict[str, Any]:
 
 def local_cpus(copies: int, threads: int | None) -> int:
     """What a cluster on this machine is told that it has, so that so many copies of a model fit."""
+    from tokenglass.base.validate import whole
     from tokenglass.kernels.machine import default_threads
-    from tokenglass.sampling.settings import whole
 
     whole("The number of workers or replicas", copies, 1, MOST_COPIES)
     return copies * (max(1, default_threads() // copies) if threads is None else whole("threads", threads, 1, 1024))

@@ -15,10 +15,11 @@ import msgspec
 
 from tokenglass.api.requests import raw_request
 from tokenglass.base.errors import InputError
+from tokenglass.base.files import bad_line
 from tokenglass.base.notices import announce
+from tokenglass.base.validate import whole
 from tokenglass.evals import result_db
 from tokenglass.evals.cases.case import Case, Cases, read_cases, source_name
-from tokenglass.evals.cases.rows import bad_case
 from tokenglass.evals.cases.staging import SharedInputs, Staged, stage
 from tokenglass.evals.checks import Check, load_check
 from tokenglass.evals.grading import job_for, mark
@@ -28,7 +29,7 @@ from tokenglass.evals.results import Evaluation, Home, ResultRef, list_results, 
 from tokenglass.prompt.messages import json_copy
 from tokenglass.runs.record import Document, hash_of_text
 from tokenglass.runs.store.batch_writer import in_batches, keep_together
-from tokenglass.sampling.settings import checked, whole
+from tokenglass.sampling.settings import checked
 
 MOST_SAMPLES, LARGEST_BATCH, MOST_ERRORS_TOLD = 1000, 256, 10
 Progress = Callable[[int, int], None]
@@ -49,7 +50,7 @@ def _named_functions(staged: Staged, cases: Cases, allowed: bool) -> dict[str, C
                 raise InputError(f"The case asks to run the code in {name:.200}. {remedy}")
             functions[name] = load_check(name, folder)
         except InputError as error:
-            raise bad_case(source_name(cases), line, error) from None
+            raise bad_line(source_name(cases), line, error) from None
     return functions
 
 
@@ -123,10 +124,10 @@ def _work(
                 try:
                     marked = mark(key, case, done, functions(case))
                 except InputError as error:
-                    raise bad_case(source, case.line, error) from error.__cause__
+                    raise bad_line(source, case.line, error) from error.__cause__
                 save((done, marked))
                 if marked.error is not None and (errors := errors + 1) <= MOST_ERRORS_TOLD:
-                    announce(str(bad_case(source, case.line, marked.error)))
+                    announce(str(bad_line(source, case.line, marked.error)))
                 progress(count, total)
 
 
@@ -205,7 +206,7 @@ def evaluate(
             if about.kind == "exact":
                 plan = replace(plan, settings={"seed": 0} | given)  # so that a rate never moves by chance
             elif staged.choices_at is not None:
-                raise bad_case(source, staged.choices_at, "An endpoint cannot score choices. Use a local model.")
+                raise bad_line(source, staged.choices_at, "An endpoint cannot score choices. Use a local model.")
             if staged.choices_at is not None and checks:
                 announce("Cases with choices are scored, not written, so Python checks pass them by.")
             head = _head(source, about, plan, [staged.hash, [*map(_code, [*checks, *named.values()])]])

@@ -3,12 +3,7 @@
 import csv
 import json
 import re
-import secrets
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import TextIO
+from typing import IO
 from xml.sax.saxutils import escape, quoteattr
 
 import msgspec
@@ -24,26 +19,7 @@ COLUMNS = ("case", "line", "prompt", "sample", "passed", "answer", "failures", "
 _FORMULA = re.compile(r"(?:^|(?<=[;\t]))(?=[ \n\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])|(?<=\n)(?=[ \"]*[=+@])")
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[TextIO]:
-    """A file keeps its old content until the new is all written. A pipe or a device is written to, not replaced."""
-    if path.exists() and not path.is_file():
-        with path.open("w", encoding="utf-8", newline="") as out:
-            yield out
-        return
-    path = path.resolve()
-    draft = path.with_name(f".tokenglass-draft-{secrets.token_hex(4)}")
-    try:
-        with draft.open("x", encoding="utf-8", newline="") as out:
-            if path.exists():
-                shutil.copymode(path, draft)
-            yield out
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def write_json(result: Evaluation, out: TextIO) -> None:
+def write_json(result: Evaluation, out: IO[str]) -> None:
     """One case to a line, so that a result under version control gives readable diffs."""
     out.write(json.dumps(result.summary(), allow_nan=False).removesuffix("}") + ', "results": [')
     for number, case in enumerate(result.results()):
@@ -56,7 +32,7 @@ def _cell(text: str | None) -> str:
     return _FORMULA.sub("'", harmless(text or ""))
 
 
-def write_csv(result: Evaluation, out: TextIO) -> None:
+def write_csv(result: Evaluation, out: IO[str]) -> None:
     """A row for each sample. The byte-order mark tells Excel that it is UTF-8."""
     out.write("\ufeff")
     writer = csv.writer(out)
@@ -81,7 +57,7 @@ def _testcase(suite: str, name: str, outcome: str | None, message: str, detail: 
     return f"<testcase classname={quoteattr(_xml(suite))} name={quoteattr(_xml(name))}>{inner}</testcase>\n"
 
 
-def write_junit(result: Evaluation, out: TextIO) -> None:
+def write_junit(result: Evaluation, out: IO[str]) -> None:
     """A case fails if any of its samples does. A threshold is one more test."""
     head, totals, judged = result.head, result.totals, result.head.threshold is not None
     with result_db.opened(result.path) as db:

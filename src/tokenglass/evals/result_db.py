@@ -10,12 +10,9 @@ from typing import Any
 import msgspec
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.sqlite import MARKS, Schema
 
-FORMAT, APPLICATION_ID = 1, int.from_bytes(b"tkev")
-SCHEMA = f"""
-PRAGMA journal_mode = WAL;
-PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {FORMAT};
+TABLES = """
 CREATE TABLE head (head BLOB NOT NULL);
 CREATE TABLE cases (
     number INTEGER PRIMARY KEY,  -- the order in the file
@@ -24,8 +21,10 @@ CREATE TABLE cases (
     score REAL, samples INTEGER, passed INTEGER, cut INTEGER, error INTEGER
 );
 CREATE TABLE waiting (number INTEGER PRIMARY KEY, opening BLOB NOT NULL, body BLOB NOT NULL);
-CREATE INDEX waiting_in_order ON waiting (opening, number);
+CREATE INDEX waiting_in_order ON waiting (opening, number)
 """
+SCHEMA = Schema("The result", b"tkev", TABLES, error=InputError)
+FORMAT = 1  # of the result as JSON
 CUT = ("max_tokens", "context_full")
 
 
@@ -137,11 +136,15 @@ def opened(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection]:
             path.parent.mkdir(mode=0o700, exist_ok=True)
             path.touch(mode=0o600, exist_ok=False)
         with closing(_connect(path)) as db, db:
-            db.executescript(f"{SCHEMA * create} PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
-            application, version = db.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
-            if application != APPLICATION_ID:
-                raise sqlite3.DatabaseError("it is not an evaluation's result")
-            refuse_newer(version, path)
+            if create:
+                db.execute("PRAGMA journal_mode = WAL")
+            db.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
+            if not (version := SCHEMA.version_in(db.execute(MARKS), path)) and not create:
+                raise sqlite3.DatabaseError("it is empty")
+            if version < SCHEMA.version:
+                db.execute("BEGIN IMMEDIATE")
+                SCHEMA.upgrade(db, path)
+                db.commit()
             yield db
     except (sqlite3.Error, msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} cannot be used ({error}). Free some disk space, or move the file aside.") from None

@@ -12,13 +12,14 @@ from tokenglass.api.requests import raw_request
 from tokenglass.api.stream import RunFailed
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
+from tokenglass.base.validate import whole
 from tokenglass.evals.evaluate import LARGEST_BATCH
 from tokenglass.evals.jobs import MAX_TOKENS, Job, runner_for
 from tokenglass.evals.result_db import CUT
 from tokenglass.evals.tally import DistinctAnswer, Repetition, SampleFork, Samples, Tally
 from tokenglass.explain.divergence import first_divergence, whole_answer
 from tokenglass.runs.record import Document, Run
-from tokenglass.sampling.settings import checked, whole
+from tokenglass.sampling.settings import checked
 
 MOST_SAMPLES, MOST_TEMPERATURES, MOST_FORKS = 10_000, 20, 20
 

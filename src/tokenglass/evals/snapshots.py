@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenglass.base.errors import InputError, TokenglassError
-from tokenglass.base.paths import write_whole
+from tokenglass.base.files import write_whole
 from tokenglass.display.phrases import edit
 from tokenglass.explain.divergence import whole_answer
 from tokenglass.explain.why.why import why

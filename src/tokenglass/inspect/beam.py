@@ -8,10 +8,11 @@ from rich.console import RenderableType
 
 from tokenglass.api import distribution
 from tokenglass.api.model import Model
-from tokenglass.base import validate
+from tokenglass.base.validate import whole
 from tokenglass.display.drawing import chance, ending, passage, probability_bar, probability_of, sections, table, title
 from tokenglass.display.report import Report
 from tokenglass.engine.sequence import Tape, read_together
+from tokenglass.inspect.arguments import PromptLike, loaded, only, request_for
 from tokenglass.kernels.library import ieee_arithmetic
 from tokenglass.runs.record import Document, Piece, as_piece
 from tokenglass.sampling.sampler import Distribution
@@ -137,7 +138,7 @@ class _Search:
 
 def beam(
     model: Model,
-    prompt: validate.PromptLike,
+    prompt: PromptLike,
     *,
     raw: bool = False,
     system: str | None = None,
@@ -147,10 +148,10 @@ def beam(
     **settings: Any,
 ) -> Beams:
     """The best `width` continuations found, by the raw model's probability with no length penalty, and greedy's."""
-    model, width = validate.loaded(model), validate.whole("width", width, 1, WIDEST)
-    settings |= {"max_tokens": validate.whole("max_tokens", max_tokens, 1, 2**31 - 1)}
-    request = validate.request_for(model.language, prompt, raw, system, documents)
-    prepared = model.prepare(request, validate.only(settings, SETTINGS, "beam search"))
+    model, width = loaded(model), whole("width", width, 1, WIDEST)
+    settings |= {"max_tokens": whole("max_tokens", max_tokens, 1, 2**31 - 1)}
+    request = request_for(model.language, prompt, raw, system, documents)
+    prepared = model.prepare(request, only(settings, SETTINGS, "beam search"))
     search, opening = (
         _Search(model, prepared.prompt.ids, prepared.settings),
         Tape(model.engine).skim(prepared.prompt.ids[:-1]),

@@ -10,12 +10,13 @@ from rich.text import Text
 
 from tokenglass.api import distribution
 from tokenglass.api.model import Model
-from tokenglass.base import validate
 from tokenglass.base.errors import InputError, TokenglassError
+from tokenglass.base.validate import index, whole
 from tokenglass.display import drawing
 from tokenglass.display.drawing import percent, probability_bar, probability_of, title, token_text
 from tokenglass.display.report import Report
 from tokenglass.engine.task import NOT_A_NUMBER
+from tokenglass.inspect.arguments import MOST_LISTED, loaded, request_for
 from tokenglass.inspect.probe import Probe
 from tokenglass.kernels.library import ieee_arithmetic
 from tokenglass.kernels.machine import available_memory
@@ -178,14 +179,14 @@ def inside(
 
     `start=0` keeps the hidden states and attention of every position up to it. `top` counts guesses and neighbours.
     """
-    network, top = _transformer(validate.loaded(model)), validate.whole("top", top, 1, validate.MOST_LISTED)
+    network, top = _transformer(loaded(model)), whole("top", top, 1, MOST_LISTED)
     if isinstance(text, Run):
         if text.model.tokenizer != model.identity.tokenizer:
             raise InputError(f"Run {text.id} was made with another tokenizer. Give its model, or give its text.")
         text = [*text.prompt.ids, *(step.id for step in text.steps)][: network.context]
-    request = validate.request_for(model.language, text, True, None)
+    request = request_for(model.language, text, True, None)
     ids = model.prepare(request, {"context": network.context}).prompt.ids
-    position = validate.place("position", position, len(ids))
-    start = position if start is None else validate.whole("start", start, 0, position)
-    layer = None if layer is None else validate.place("layer", layer, network.architecture.layers)
+    position = index("position", position, len(ids))
+    start = position if start is None else whole("start", start, 0, position)
+    layer = None if layer is None else index("layer", layer, network.architecture.layers)
     return look_at(model, Probe(model.engine, ids), start, position, layer, top)

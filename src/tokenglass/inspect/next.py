@@ -10,10 +10,11 @@ from tokenglass.api import distribution
 from tokenglass.api.model import Model
 from tokenglass.api.requests import Schema, as_schema
 from tokenglass.api.token_names import token_id
-from tokenglass.base import validate
+from tokenglass.base.validate import whole
 from tokenglass.base.wording import counted
 from tokenglass.display.drawing import ending, percent, sections, title
 from tokenglass.display.report import Report
+from tokenglass.inspect.arguments import MOST_LISTED, PromptLike, loaded, only, request_for
 from tokenglass.kernels.library import ieee_arithmetic
 from tokenglass.runs.record import Document
 from tokenglass.sampling.sampler import apply_stages
@@ -62,12 +63,12 @@ class NextToken(Report):
 
 
 @overload
-def next_token(model: Model, prompt: validate.PromptLike, **options: Any) -> NextToken: ...
+def next_token(model: Model, prompt: PromptLike, **options: Any) -> NextToken: ...
 @overload
-def next_token(model: "RemoteModel", prompt: validate.PromptLike, **options: Any) -> "ObservedNext": ...
+def next_token(model: "RemoteModel", prompt: PromptLike, **options: Any) -> "ObservedNext": ...
 def next_token(
     model: "Model | RemoteModel",
-    prompt: validate.PromptLike,
+    prompt: PromptLike,
     *,
     raw: bool = False,
     system: str | None = None,
@@ -87,10 +88,10 @@ def next_token(
 
         request = model.request(prompt, raw=raw, system=system, documents=documents)
         return observed_next(model, request, names, top, settings | {"schema": schema})
-    model, top = validate.loaded(model), validate.whole("top", top, 1, validate.MOST_LISTED)
+    model, top = loaded(model), whole("top", top, 1, MOST_LISTED)
     named = [token_id(model, name) for name in names]
-    request = replace(validate.request_for(model.language, prompt, raw, system, documents), schema=as_schema(schema))
-    prepared = model.prepare(request, validate.only(settings, SETTINGS, "the next token's distribution"))
+    request = replace(request_for(model.language, prompt, raw, system, documents), schema=as_schema(schema))
+    prepared = model.prepare(request, only(settings, SETTINGS, "the next token's distribution"))
     ids = prepared.prompt.ids
     logits = model.logits(ids, len(ids) - 1)[0]
     about = model.identity.name, len(ids), ending(prepared.prompt.tokens)

@@ -7,8 +7,8 @@ from typing import Any
 from rich.console import Group, RenderableType
 
 from tokenglass.api.remote import RemoteModel
-from tokenglass.base import validate
 from tokenglass.base.errors import InputError
+from tokenglass.base.validate import whole
 from tokenglass.display import drawing
 from tokenglass.display.drawing import one_line, percent, probability_of
 from tokenglass.display.report import Report
@@ -71,7 +71,7 @@ def observed_next(
     """It asks at temperature 1, where it is all one whether the endpoint reports before or after the temperature."""
     for name in (name for name, value in settings.items() if value is not None):
         raise InputError(f"An endpoint does not show what {name} does to the distribution. Leave it out.")
-    asked = {"max_tokens": 1, "temperature": 1, "top_logprobs": validate.whole("top", top, 1, MOST_ALTERNATIVES)}
+    asked = {"max_tokens": 1, "temperature": 1, "top_logprobs": whole("top", top, 1, MOST_ALTERNATIVES)}
     run = model.start(replace(model.prepare(request, asked), streamed=False)).run
     if not (run.steps and run.steps[0].top):
         raise InputError(f"{model.endpoint} gave no alternatives for the next token. Use one that gives logprobs.")

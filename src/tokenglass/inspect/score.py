@@ -11,11 +11,11 @@ from tokenglass.api import distribution
 from tokenglass.api.model import Model
 from tokenglass.api.requests import raw_request
 from tokenglass.api.scoring import kl_divergence, require_same_vocabulary, top_token
-from tokenglass.base import validate
 from tokenglass.base.errors import ContextLengthError, InputError
 from tokenglass.base.notices import announce
 from tokenglass.display.drawing import ending
 from tokenglass.engine.sequence import Tape
+from tokenglass.inspect.arguments import PromptLike, loaded, request_for
 from tokenglass.inspect.scores import ReferenceComparison, ScoredText, ScoredToken, Scores
 from tokenglass.kernels.elementary import exp
 from tokenglass.kernels.library import ieee_arithmetic
@@ -58,7 +58,7 @@ def _plan_raw(model: Model, texts: Sequence[str], after: str) -> _Plan:
 
 def _plan_chat(model: Model, texts: Sequence[str], after: Any, system: str | None) -> _Plan:
     """The prompt's ids are those of a run. An answer is cut in its place, where it gains no dummy space."""
-    prompt = model.prepare(validate.request_for(model.language, after, False, system), {}).prompt
+    prompt = model.prepare(request_for(model.language, after, False, system), {}).prompt
     encode, tails = model.tokenizer.encode, []
     before = encode(prompt.text).ids
     for text in texts:
@@ -156,7 +156,7 @@ def score(
     model: Model,
     text: str | Sequence[str],
     *,
-    after: validate.PromptLike | None = None,
+    after: PromptLike | None = None,
     chat: bool = False,
     system: str | None = None,
     against: Model | None = None,
@@ -168,7 +168,7 @@ def score(
     `after` is an opening that is read and not scored; with `chat` it is the question, and the texts are answers.
     `against` is a reference model with the same vocabulary. `progress(done, total)` counts scored tokens.
     """
-    models = [validate.loaded(one) for one in ([model] if against is None else [model, against])]
+    models = [loaded(one) for one in ([model] if against is None else [model, against])]
     texts = [text] if isinstance(text, str) else text
     if (
         not isinstance(texts, list | tuple)

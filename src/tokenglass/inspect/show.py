@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-from tokenglass.base import validate
 from tokenglass.base.errors import InputError
+from tokenglass.base.validate import index, whole
+from tokenglass.inspect.arguments import MOST_LISTED
 from tokenglass.inspect.overview import overview
 from tokenglass.runs.lookup import RunRef, is_own, open_run
 
@@ -51,10 +52,10 @@ def show(
     _refuse("It lists the steps of the whole run; leave it out.", steps=steps or None)
     if step is not None:
         _refuse("Give a step or a position, not both.", position=position)
-        step = validate.place("step", step, len(record.steps))
+        step = index("step", step, len(record.steps))
     if position is not None:
-        position = validate.place("position", position, len(record.prompt.ids) + len(record.steps))
-    top = validate.whole("top", (5 if inside else 8) if top is None else top, 1, validate.MOST_LISTED)
+        position = index("position", position, len(record.prompt.ids) + len(record.steps))
+    top = whole("top", (5 if inside else 8) if top is None else top, 1, MOST_LISTED)
 
     from tokenglass.api.recorded_model import model_for
     from tokenglass.inspect.inside import inside as look_inside

@@ -11,13 +11,13 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from tokenglass.api.names import load_language, model_name
-from tokenglass.base import validate
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
 from tokenglass.base.wording import counted
 from tokenglass.checkpoints.folder import Language
 from tokenglass.display.drawing import one_line, sections, table, title
 from tokenglass.display.report import Report
+from tokenglass.inspect.arguments import PromptLike, request_for
 from tokenglass.prompt.assembly import assemble
 from tokenglass.runs.record import Piece, Prompt, as_piece
 from tokenglass.text.tokenizer import Span, Tokenizer
@@ -147,7 +147,7 @@ def _offsets(prompt: Prompt, tokenizer: Tokenizer, add_special: bool, chat: bool
 
 def tokenize_with(name: str, language: Language, text: Any, chat: bool, system: str | None) -> Tokenization:
     tokenizer = language.tokenizer
-    assembled = assemble(validate.request_for(language, text, not chat, system), tokenizer)
+    assembled = assemble(request_for(language, text, not chat, system), tokenizer)
     for notice in assembled.notices:
         announce(f"{name}: {notice}")
     prompt, controls = assembled.prompt, set(tokenizer.controls.values())
@@ -163,7 +163,7 @@ def tokenize_with(name: str, language: Language, text: Any, chat: bool, system: 
 
 def tokens(
     model: "ModelLike | Sequence[ModelLike]",
-    text: validate.PromptLike,
+    text: PromptLike,
     *,
     chat: bool = False,
     system: str | None = None,

@@ -10,8 +10,8 @@ from pydantic import Field
 from tokenglass.api.model import Model
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.base.errors import InputError
-from tokenglass.base.validate import request_for
 from tokenglass.explain.why.experiments import Progress
+from tokenglass.inspect.arguments import request_for
 from tokenglass.inspector.responses import PREFIX, Body, StateOf, answer, reported
 from tokenglass.inspector.state import InspectorState
 from tokenglass.inspector.steps import written

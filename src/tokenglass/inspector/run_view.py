@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tokenglass.api.model import Model
-from tokenglass.base import validate
+from tokenglass.base.validate import index
 from tokenglass.inspect.inside import Inside, look_at
 from tokenglass.inspect.probe import Probe
 from tokenglass.inspect.step import StepView, recorded_step
@@ -31,7 +31,7 @@ class RunView:
         self._looking = threading.Lock()
 
     def _position(self, step: int) -> int:
-        return len(self._run.prompt.ids) - 1 + validate.place("step", step, len(self._run.steps))
+        return len(self._run.prompt.ids) - 1 + index("step", step, len(self._run.steps))
 
     def reach(self, step: int, progress: Callable[[int, int], object]) -> None:
         self._probe.reach(self._position(step), progress)
@@ -78,6 +78,6 @@ def summary(inside: Inside) -> dict[str, Any]:
 
 def attention(inside: Inside, layer: int, head: int | None) -> list[float]:
     """With no head, the mean of the layer's heads."""
-    heads: Floats = inside.attention[validate.place("layer", layer, len(inside.attention)), :, -1]
-    weights: list[float] = (heads.mean(0) if head is None else heads[validate.place("head", head, len(heads))]).tolist()
+    heads: Floats = inside.attention[index("layer", layer, len(inside.attention)), :, -1]
+    weights: list[float] = (heads.mean(0) if head is None else heads[index("head", head, len(heads))]).tolist()
     return weights

@@ -1,10 +1,11 @@
 """What the inspector has at hand: runs, the models that it may compute with, and the run that is being studied."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Generic, TypeVar
+
+from cachetools import LRUCache
 
 from tokenglass.api.model import Model
 from tokenglass.api.names import load_language
@@ -26,15 +27,13 @@ class Recent(Generic[T]):
     """The few things that were used last. They take much memory, so all go once none has been used for a while."""
 
     def __init__(self, most: int) -> None:
-        self._most, self._items, self._lock = most, OrderedDict[str, T](), threading.Lock()
+        self._items, self._lock = LRUCache[str, T](most), threading.Lock()
         self._timer: threading.Timer | None = None
         self._used = False
 
     def get(self, key: str, make: Callable[[], T]) -> T:
         with self._lock:
-            self._items[key] = item = self._items.pop(key) if key in self._items else make()
-            while len(self._items) > self._most:
-                self._items.popitem(last=False)
+            self._items[key] = item = self._items[key] if key in self._items else make()
             self._used = True
             if self._timer is None:
                 self._watch()

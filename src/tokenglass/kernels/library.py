@@ -15,8 +15,9 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from tokenglass.base.errors import TokenglassError
+from tokenglass.base.files import write_whole
 from tokenglass.base.notices import announce
-from tokenglass.base.paths import cache_folder, write_whole
+from tokenglass.base.paths import cache_folder
 from tokenglass.kernels.blocks import BLOCKS
 from tokenglass.kernels.target import target
 

@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 from tokenglass.base.errors import InputError
-from tokenglass.sampling.settings import whole
+from tokenglass.base.validate import whole
 
 POLICIES = ("error", "trim", "summarise")
 USUAL_RESERVE, LONGEST_SUMMARY = 1024, 256

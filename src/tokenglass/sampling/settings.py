@@ -3,116 +3,65 @@
 import difflib
 import math
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from numbers import Integral, Real
-from typing import Any
+from typing import Annotated, Any
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.validate import Range, boolean, checks_of, invalid, real, whole
 
 BAN = -1e30  # stands for a bias of minus infinity, which JSON cannot write
 MOST_STOPS, LONGEST_STOP, MOST_ALTERNATIVES = 64, 1024, 100
 
 
-@dataclass(frozen=True)
-class Settings:
-    temperature: float = 1.0
-    top_k: int = 0
-    top_p: float = 1.0
-    min_p: float = 0.0
-    seed: int = 0
-    logit_bias: dict[int, float] = field(default_factory=dict)
-    repetition_penalty: float = 1.0
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-    penalty_window: int = 0
-    max_tokens: int | None = None
-    stop: tuple[str, ...] = ()
-    stop_ids: tuple[int, ...] = ()
-    end_ids: tuple[int, ...] = ()
-    ignore_eos: bool = False
-    context: int = 1
-    top_logprobs: int = 5
-
-
-Check = Callable[[str, Any], Any]
-
-
-def _wrong(name: str, value: Any, expected: str) -> InputError:
-    return InputError(f"{name} cannot be {value!r:.80}. Give {expected}.")
-
-
-def real(name: str, value: Any, low: float, high: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or value < low or not value <= high:
-        raise _wrong(name, value, f"a number from {low:g} to {high:g}")
-    return float(value) + 0.0  # -0.0 becomes 0.0
-
-
-def _number(low: float, high: float) -> Check:
-    return lambda name, value: real(name, value, low, high)
-
-
-def whole(name: str, value: Any, low: int, high: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise _wrong(name, value, f"a whole number from {low} to {high}")
-    return int(value)
-
-
-def _whole(low: int, high: int = 2**31 - 1) -> Check:
-    return lambda name, value: whole(name, value, low, high)
-
-
-def _flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise _wrong(name, value, "True or False")
-    return value
-
-
 def _ids(name: str, value: Any) -> tuple[int, ...]:
     if not isinstance(value, Iterable) or isinstance(value, str):
-        raise _wrong(name, value, "a list of token ids")
-    return tuple(sorted({_whole(0)(f"An id in {name}", token) for token in value}))
+        raise invalid(name, value, "a list of token ids")
+    return tuple(sorted({whole(f"An id in {name}", token, 0) for token in value}))
 
 
 def _bias(name: str, value: Any) -> dict[int, float]:
     if not isinstance(value, Mapping):
-        raise _wrong(name, value, "a mapping from token id to bias")
+        raise invalid(name, value, "a mapping from token id to bias")
     biases = {}
     for key, bias in value.items():
         digits = isinstance(key, str) and len(key) <= 12 and key.isdecimal()
-        token = _whole(0)(f"An id in {name}", int(key) if digits else key)
-        biases[token] = BAN if bias == -math.inf else _number(BAN, -BAN)(f"The bias of id {token}", bias)
+        token = whole(f"An id in {name}", int(key) if digits else key, 0)
+        biases[token] = BAN if bias == -math.inf else real(f"The bias of id {token}", bias, BAN, -BAN)
     return dict(sorted(biases.items()))
 
 
 def _stops(name: str, value: Any) -> tuple[str, ...]:
     stops = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
     if len(stops) > MOST_STOPS or not all(isinstance(s, str) and 0 < len(s) <= LONGEST_STOP for s in stops):
-        raise _wrong(name, value, f"up to {MOST_STOPS} strings of 1 to {LONGEST_STOP} characters")
+        raise invalid(name, value, f"up to {MOST_STOPS} strings of 1 to {LONGEST_STOP} characters")
     if any("\ud800" <= character <= "\udfff" for stop in stops for character in stop):
-        raise _wrong(name, value, "valid Unicode text")
+        raise invalid(name, value, "valid Unicode text")
     return stops
 
 
-CHECKS: dict[str, Check] = {
-    "temperature": _number(0, 1e6),
-    "top_k": _whole(0),
-    "top_p": _number(0, 1),
-    "min_p": _number(0, 1),
-    "seed": _whole(-(2**63), 2**64 - 1),
-    "logit_bias": _bias,
-    "repetition_penalty": _number(1e-6, 1e6),
-    "presence_penalty": _number(-1e6, 1e6),
-    "frequency_penalty": _number(-1e6, 1e6),
-    "penalty_window": _whole(0),
-    "max_tokens": _whole(0),
-    "stop": _stops,
-    "stop_ids": _ids,
-    "end_ids": _ids,
-    "ignore_eos": _flag,
-    "context": _whole(1),
-    "top_logprobs": _whole(0, MOST_ALTERNATIVES),
-}
+@dataclass(frozen=True)
+class Settings:
+    temperature: Annotated[float, Range(0, 1e6)] = 1.0
+    top_k: Annotated[int, Range(0)] = 0
+    top_p: Annotated[float, Range(0, 1.0)] = 1.0
+    min_p: Annotated[float, Range(0, 1.0)] = 0.0
+    seed: Annotated[int, Range(-(2**63), 2**64 - 1)] = 0
+    logit_bias: Annotated[dict[int, float], _bias] = field(default_factory=dict)
+    repetition_penalty: Annotated[float, Range(1e-6, 1e6)] = 1.0
+    presence_penalty: Annotated[float, Range(-1e6, 1e6)] = 0.0
+    frequency_penalty: Annotated[float, Range(-1e6, 1e6)] = 0.0
+    penalty_window: Annotated[int, Range(0)] = 0
+    max_tokens: Annotated[int | None, Range(0)] = None
+    stop: Annotated[tuple[str, ...], _stops] = ()
+    stop_ids: Annotated[tuple[int, ...], _ids] = ()
+    end_ids: Annotated[tuple[int, ...], _ids] = ()
+    ignore_eos: Annotated[bool, boolean] = False
+    context: Annotated[int, Range(1)] = 1
+    top_logprobs: Annotated[int, Range(0, MOST_ALTERNATIVES)] = 5
+
+
+CHECKS = checks_of(Settings)
 
 
 def checked(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from tokenglass.base.addresses import is_loopback
 from tokenglass.base.errors import InputError
-from tokenglass.sampling.settings import whole
+from tokenglass.base.validate import whole
 
 BODY_LIMIT = 8 << 20
 DEEPEST_BODY = 64

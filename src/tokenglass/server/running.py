@@ -16,7 +16,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from tokenglass.base.errors import InputError, TokenglassError
-from tokenglass.sampling.settings import whole
+from tokenglass.base.validate import whole
 from tokenglass.server.log import log
 from tokenglass.server.service import Service
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import tokenizers
+from cachetools import LRUCache
 
-MOST_CHARACTERS = 1 << 19  # in each of two generations
+MOST_CHARACTERS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -38,33 +39,25 @@ def can_cut_at_controls(backend: tokenizers.Tokenizer) -> bool:
 
 
 class Segments:
-    """When the newer generation is full it becomes the older, so what is still in use survives."""
+    """Encodes a text piece by piece, and keeps the pieces that were used last."""
 
     def __init__(self, backend: tokenizers.Tokenizer) -> None:
-        self._backend, self._lock, self._held = backend, threading.Lock(), 0
-        self._newer: dict[str, Encoding] = {}
-        self._older: dict[str, Encoding] = {}
+        self._backend, self._lock = backend, threading.Lock()
+        self._kept = LRUCache[str, Encoding](MOST_CHARACTERS, lambda piece: 1 + max(piece.ends, default=0))
 
     def encode(self, text: str, cuts: Sequence[int]) -> Encoding:
         starts = [0, *cuts]
         segments = [text[start:end] for start, end in zip(starts, [*cuts, len(text)], strict=True)]
-        known = {s: found for s in segments if (found := self._newer.get(s) or self._older.get(s))}
+        with self._lock:
+            known = {segment: self._kept[segment] for segment in segments if segment in self._kept}
         fresh = list(set(segments) - known.keys())
         encoded = self._backend.encode_batch(fresh, add_special_tokens=False)
         known |= dict(zip(fresh, map(encoding_of, encoded), strict=True))
-        self._keep(known)
+        with self._lock:
+            self._kept.update((segment, known[segment]) for segment in fresh if len(segment) < MOST_CHARACTERS)
         placed = [(start, known[segment]) for start, segment in zip(starts, segments, strict=True)]
         return Encoding(
             [token for _, piece in placed for token in piece.ids],
             [start + at for start, piece in placed for at in piece.starts],
             [start + at for start, piece in placed for at in piece.ends],
         )
-
-    def _keep(self, known: dict[str, Encoding]) -> None:
-        with self._lock:
-            for segment, found in known.items():
-                if segment not in self._newer and len(segment) <= MOST_CHARACTERS:
-                    if self._held + len(segment) > MOST_CHARACTERS:
-                        self._newer, self._older, self._held = {}, self._newer, 0
-                    self._newer[segment] = found
-                    self._held += len(segment)

@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 from rich.console import RenderableType
 
-from tokenglass.base import validate
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
+from tokenglass.base.validate import whole
 from tokenglass.base.wording import counted
 from tokenglass.display.drawing import one_line, sections, table, title, token_text
 from tokenglass.display.report import Report
+from tokenglass.inspect.arguments import MOST_LISTED
 from tokenglass.runs.record import Piece, as_piece
 from tokenglass.text.tokenizer import Tokenizer
 from tokenglass.train.corpus import Files, read_corpus
@@ -81,7 +82,7 @@ def train_bpe(
     files: Files, out: str | os.PathLike[str], *, vocab_size: int = VOCAB_SIZE, top: int = 20, force: bool = False
 ) -> TrainedBpe:
     """Learn a byte-level BPE tokenizer and save it as tokenizer.json in the folder `out`. `top` merges are printed."""
-    top, folder = validate.whole("top", top, 0, validate.MOST_LISTED), Path(out)
+    top, folder = whole("top", top, 0, MOST_LISTED), Path(out)
     if folder.suffix.lower() == ".json" and folder.name != "tokenizer.json":
         raise InputError(
             f"The tokenizer is saved as tokenizer.json in a folder. Give one, such as {folder.with_suffix('')}."

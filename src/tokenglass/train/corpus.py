@@ -12,10 +12,10 @@ from typing import Any
 import xxhash
 
 from tokenglass.base.errors import InputError
-from tokenglass.base.files import parse_json, read_text
+from tokenglass.base.files import json_lines, parse_json, read_text
 from tokenglass.base.notices import announce
+from tokenglass.base.validate import real
 from tokenglass.prompt.messages import Message, as_messages, json_copy
-from tokenglass.sampling.settings import real
 from tokenglass.text.tokenizer import require_unicode
 
 SIZE_LIMIT = 512 << 20
@@ -68,11 +68,9 @@ def _fields_learned(data: dict[str, Any]) -> set[str]:
     return {"prompt", "completion", "tools"} if {"prompt", "completion"} <= data.keys() else data.keys() & {"text"}
 
 
-def _entry(line: str, place: str, unused: set[str]) -> str | Chat:
-    try:
-        data = parse_json(line, place)
-    except InputError:
-        raise InputError(f"{place} is not one JSON object. Write each line as {SHAPES}.") from None
+def _entry(data: Any, place: str, unused: set[str]) -> str | Chat:
+    if not isinstance(data, dict):
+        raise InputError(f"{place} is not one JSON object. Write each line as {SHAPES}.")
     others = data.keys() - _fields_learned(data) - unused
     if _fields_learned(data) and others and len(unused) < MOST_UNUSED:
         unused |= others
@@ -116,9 +114,8 @@ def _opens_as_json_lines(text: str) -> bool:
 
 def _entries(path: Path, text: str, lines: bool) -> Iterator[str | Chat]:
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or _opens_as_json_lines(text):
-        unmarked = (line.lstrip("\ufeff") for line in text.split("\n"))  # joined files keep their byte-order marks
         unused = set[str]()
-        yield from (_entry(line, f"{path}, line {n}", unused) for n, line in enumerate(unmarked, 1) if line.strip())
+        yield from (_entry(data, f"{path}, line {n}", unused) for n, data in json_lines(text.split("\n"), path))
     else:
         if path.suffix.lower() in (".csv", ".tsv"):
             announce(f"{path} is learned as plain text, header and all. For questions and answers, use JSON Lines.")

@@ -8,9 +8,9 @@ from typing import TypeVar
 import msgspec
 
 from tokenglass.base.errors import InputError
-from tokenglass.base.files import read_json
+from tokenglass.base.files import read_json, write_whole
 from tokenglass.base.notices import announce
-from tokenglass.base.paths import data_folder, write_whole
+from tokenglass.base.paths import data_folder
 from tokenglass.checkpoints.hashes import hash_of
 
 FORMAT = 1

@@ -13,8 +13,8 @@ from typing import Any
 import msgspec
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.files import write_whole
 from tokenglass.base.notices import announce
-from tokenglass.base.paths import write_whole
 from tokenglass.checkpoints.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, INDEX, WEIGHTS, Language
 from tokenglass.engine.interrupts import interrupts_deferred
 from tokenglass.train.curve import CURVE

@@ -14,9 +14,9 @@ from tokenglass.api.names import load_language
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import JSON_LIMIT, read_text
 from tokenglass.base.notices import announce
+from tokenglass.base.validate import whole
 from tokenglass.checkpoints.folder import Language
 from tokenglass.checkpoints.sources import local_path
-from tokenglass.sampling.settings import whole
 from tokenglass.text.pieces import BYTE_SYMBOLS
 from tokenglass.text.tokenizer import Tokenizer
 from tokenglass.train.encoding import BARE, blocks, byte_level, chunks_of, word_level

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Group, RenderableType
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.validate import real, whole
 from tokenglass.base.wording import counted
-from tokenglass.chat.bill.simulation import MOST_TOKENS, POLICIES, Prices, TurnBill, Workload, amount, simulate, total
+from tokenglass.chat.bill.simulation import MOST_TOKENS, POLICIES, Prices, TurnBill, Workload, simulate, total
 from tokenglass.chat.bill.transcripts import read_transcript
 from tokenglass.chat.bill.workloads import as_recorded, measured, planned
 from tokenglass.chat.saved import NAME, SavedConversation, conversations_folder, read_conversation
@@ -19,7 +20,6 @@ from tokenglass.display.report import Report
 from tokenglass.prompt.budget import Budget, budget_for, summary_allowance
 from tokenglass.runs.record import Request
 from tokenglass.runs.store import Store
-from tokenglass.sampling.settings import whole
 
 if TYPE_CHECKING:
     from tokenglass.inspect.tokens import ModelLike
@@ -184,7 +184,7 @@ def bill(
         work, counter = _measure(held, own, model)
         remarks.append(f"Tokens are counted as {counter} counts them.")
     if seconds_between is not None:
-        pause = amount("seconds_between", seconds_between)
+        pause = real("seconds_between", seconds_between, 0, 1e9)
         work = replace(work, turns=tuple(replace(turn, pause=pause) for turn in work.turns))
     elif cache_lifetime is not None and not isinstance(held, SavedConversation):
         raise InputError("The cache's lifetime matters only against the time between turns. Give --seconds-between.")

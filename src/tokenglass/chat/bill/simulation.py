@@ -3,21 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from numbers import Real
-from typing import Any
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.validate import real, whole
 from tokenglass.prompt.budget import Budget, turns_to_drop
-from tokenglass.sampling.settings import whole
 
 POLICIES = ("keep-all", "trim", "summarise")
 MOST_TURNS, MOST_TOKENS = 10_000, 10**9
-
-
-def amount(name: str, value: Any, high: float = 1e9, example: str = "") -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or value < 0 or not value <= high:
-        raise InputError(f"{name} cannot be {value!r:.80}. Give a number from 0 to {high:,.0f}{example}.")
-    return float(value)
 
 
 @dataclass(frozen=True)
@@ -35,9 +27,9 @@ class Prices:
         optional = {"input_price": self.input, "output_price": self.output, "cache_lifetime": self.cache_lifetime}
         for name, value in optional.items():
             if value is not None:
-                amount(name, value)
-        amount("cache_discount", self.cache_discount, 1, ", such as 0.9 for 90% off")
-        amount("cache_write_surcharge", self.cache_write_surcharge, 10, ", such as 0.25 for 25% more")
+                real(name, value, 0, 1e9)
+        real("cache_discount", self.cache_discount, 0, 1, ", such as 0.9 for 90% off")
+        real("cache_write_surcharge", self.cache_write_surcharge, 0, 10, ", such as 0.25 for 25% more")
         whole("cache_min_prefix", self.cache_min_prefix, 0, MOST_TOKENS)
         if self.input is None and (self.output is not None or self.cache_discount or self.cache_write_surcharge):
             raise InputError("A cost needs the input price too. Give it for a million tokens, as in --input-price 3.")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenglass.base.errors import InputError
-from tokenglass.base.files import parse_json, read_text
+from tokenglass.base.files import json_lines, parse_json, read_text
 
 
 def _is_json_lines(text: str) -> bool:
@@ -24,7 +24,6 @@ def read_transcript(path: Path) -> dict[str, Any]:
     if text.lstrip().startswith("["):
         return parse_json(f'{{"messages":{text}}}', str(path))
     if _is_json_lines(text):
-        numbered = enumerate(text.split("\n"), 1)
-        return {"messages": [parse_json(line, f"Line {n} of {path}") for n, line in numbered if line.strip()]}
+        return {"messages": [message for _, message in json_lines(text.split("\n"), path)]}
     data = parse_json(text, str(path))
     return {"messages": [data]} if "role" in data else data

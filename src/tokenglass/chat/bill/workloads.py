@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.validate import whole
 from tokenglass.chat.bill.simulation import MOST_TOKENS, MOST_TURNS, RequestSize, TurnSize, Workload
 from tokenglass.chat.saved import SavedConversation
 from tokenglass.engine.prefixes import common_length
@@ -11,7 +12,6 @@ from tokenglass.prompt.assembly import assemble
 from tokenglass.prompt.history import PINNED, Summary, Turn, split_turns, texts_of
 from tokenglass.prompt.messages import Message
 from tokenglass.runs.record import Document, Request
-from tokenglass.sampling.settings import whole
 from tokenglass.text.tokenizer import Tokenizer
 
 _A, _B = ({"role": "user", "content": text} for text in "ab")

@@ -1,11 +1,9 @@
 """Where the chat's turns come from: a line editor, or the lines of a pipe."""
 
-import codecs
-import re
+import io
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import count
-from typing import BinaryIO
+from typing import cast
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
@@ -15,23 +13,15 @@ from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 
-from tokenglass.base.errors import InputError
-from tokenglass.base.files import TEXT_LIMIT, decode
+from tokenglass.base.files import read_lines
 
 FENCE = '"""'
-_WIDE = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
-def piped_lines(stream: BinaryIO) -> Iterator[str]:
-    """Each line is handed on as it comes, so another program can hold the conversation."""
-    for number in count(1):
-        if not (data := stream.readline(TEXT_LIMIT + 1)):
-            return
-        if number == 1 and data.startswith(_WIDE):  # its line ends are not single bytes
-            data += stream.read(TEXT_LIMIT + 1)
-        if len(data) > TEXT_LIMIT:
-            raise InputError(f"Line {number} of standard input is larger than the limit of {TEXT_LIMIT >> 20} MiB.")
-        yield from filter(str.strip, re.split("[\r\n]", decode(data, f"Line {number} of standard input")))
+def piped_lines() -> Iterator[str]:
+    """Yield each line of stdin as it comes, so that another program can hold the conversation."""
+    lines = read_lines(cast("io.BufferedIOBase", sys.stdin.buffer), "Standard input")
+    return filter(str.strip, (line.removeprefix("\ufeff").rstrip("\r\n") for line in lines))
 
 
 def _is_open(text: str) -> bool:

@@ -111,7 +111,7 @@ def hold(chat: Conversation, *, ask: bool, as_json: bool) -> None:
             chat.approve = _Consent(session.keyboard) if ask else None
             _greet(session)
             _at_terminal(session, session.keyboard, as_json)
-        for line in piped_lines(sys.stdin.buffer):
+        for line in piped_lines():
             _take(session, line, as_json)
     except (EOFError, typer.Exit):
         pass

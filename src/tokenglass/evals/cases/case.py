@@ -10,18 +10,10 @@ from string import ascii_uppercase
 from typing import Any
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.files import bad_line
 from tokenglass.base.notices import announce
 from tokenglass.evals import patterns
-from tokenglass.evals.cases.rows import (
-    DECODER,
-    Bare,
-    Row,
-    bad_case,
-    field_name,
-    plainly_more_rows,
-    read_rows,
-    unique_keys,
-)
+from tokenglass.evals.cases.rows import DECODER, Bare, Row, field_name, plainly_more_rows, read_rows, unique_keys
 from tokenglass.prompt.messages import as_messages, json_copy
 from tokenglass.sampling.settings import CHECKS as SETTINGS
 from tokenglass.sampling.settings import checked
@@ -207,10 +199,10 @@ def read_cases(cases: Cases, *, checked_elsewhere: bool = False) -> Iterator[Cas
         try:
             case = _case(line, row, checked_elsewhere)
         except (InputError, RecursionError) as error:
-            raise bad_case(source, line, error if isinstance(error, InputError) else "It nests too deeply.") from None
+            raise bad_line(source, line, error if isinstance(error, InputError) else "It nests too deeply.") from None
         if not (checked_elsewhere or case.python) and len(unused) < 20 and (new := sorted(case.extra.keys() - unused)):
             unused.update(new)
-            announce(str(bad_case(source, line, f"Not a check or a setting, and so not used: {', '.join(new):.200}.")))
+            announce(str(bad_line(source, line, f"Not a check or a setting, and so not used: {', '.join(new):.200}.")))
         yield case
     if not count:
         raise InputError(f"There are no cases in {source}. Add one, with a prompt and a check such as contains.")

@@ -1,22 +1,29 @@
 """A file of cases as rows of fields, each with its line. JSON Lines and CSV are read a line at a time."""
 
 import csv
-import io
 import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, tee
 from pathlib import Path
 from typing import Any
 
 from tokenglass.base.errors import InputError
-from tokenglass.base.files import JSON_LIMIT, TEXT_LIMIT, decode, read_text
+from tokenglass.base.files import (
+    JSON_LIMIT,
+    TEXT_LIMIT,
+    bad_line,
+    json_fault,
+    json_lines,
+    read_lines,
+    read_text,
+    reading,
+)
 from tokenglass.base.notices import announce
 
 Row = tuple[int, Any]
 TITLE_LINES = 20  # how far down a table's header may be
-_UNDECODED = re.compile("[\ud800-\udfff]")
 _BETWEEN_CASES = re.compile(r"[\s,]*")
 
 
@@ -24,36 +31,13 @@ class Bare(str):
     """A value that was written without quotes. Its field decides whether 1.10 or `no` is text."""
 
 
-def bad_case(source: str, line: int, cause: object) -> InputError:
-    return InputError(f"{source}, line {line}: {cause}")
-
-
 def field_name(written: object) -> str:
     return re.sub(r"[\s-]+", "_", str(written).replace("\ufeff", "").strip().lower())
 
 
 def lines_of(path: Path) -> Iterator[str]:
-    number = 0
-    try:
-        with path.open("rb") as stream:
-            opening = stream.peek(8)[:8]
-            if opening.startswith((b"PK\x03\x04", b"%PDF-")):
-                decode(opening, str(path))  # which says what kind of file it is
-            encoding = json.detect_encoding(opening)
-            text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")
-            while line := text.readline(TEXT_LIMIT + 1):
-                number += 1
-                if len(line) > TEXT_LIMIT:
-                    raise bad_case(str(path), number, f"It is longer than the limit of {TEXT_LIMIT:,} characters.")
-                if "\0" in line:
-                    raise bad_case(str(path), number, "It holds a NUL byte. Remove that, or save the file as UTF-8.")
-                if _UNDECODED.search(line):
-                    raise UnicodeError
-                yield line
-    except UnicodeError:
-        raise bad_case(str(path), max(number, 1), "This is not UTF-8 text. Save the file as UTF-8.") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    with reading(path) as stream:
+        yield from read_lines(stream, str(path))
 
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -68,25 +52,12 @@ def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 DECODER = json.JSONDecoder(object_pairs_hook=unique_keys, parse_float=Bare, parse_int=Bare, parse_constant=Bare)
 
 
-def _json_fault(error: Exception) -> str:
-    if isinstance(error, json.JSONDecodeError):
-        return f"It is cut off or not valid JSON ({error.msg.removesuffix(' at')}, column {error.colno}). Mend it."
-    return str(error) if isinstance(error, InputError) else "It nests too deeply. Flatten it."
-
-
-def json_lines(path: Path) -> Iterator[Row]:
-    begun = False
-    for number, line in enumerate(lines_of(path), 1):
-        if not (line := line.lstrip("\ufeff").rstrip()):  # files that were joined keep their byte-order marks
-            continue
-        if not begun and (line.lstrip().startswith("[") or line.strip() == "{"):
-            yield from json_values(path)
-            return
-        begun = True
-        try:
-            yield number, DECODER.decode(line)
-        except (ValueError, RecursionError) as error:
-            raise bad_case(str(path), number, _json_fault(error)) from None
+def _json_rows(path: Path) -> Iterator[Row]:
+    """Read JSON Lines, or a list or indented objects that were saved under that suffix."""
+    lines, ahead = tee(lines_of(path))
+    first = next((text for line in ahead if (text := line.lstrip("\ufeff").strip())), "")
+    del ahead  # or every line would be kept for it
+    yield from json_values(path) if first.startswith("[") or first == "{" else json_lines(lines, path, DECODER)
 
 
 def json_values(path: Path) -> Iterator[Row]:
@@ -94,14 +65,14 @@ def json_values(path: Path) -> Iterator[Row]:
     text = read_text(path, JSON_LIMIT).rstrip()
     listed = text.lstrip().startswith("[")
     if listed and not text.endswith("]"):
-        raise bad_case(str(path), text.count("\n") + 1, "The list of cases does not end with ]. Mend it.")
+        raise bad_line(str(path), text.count("\n") + 1, "The list of cases does not end with ]. Mend it.")
     place, end, line, counted = text.index("[") + 1 if listed else 0, len(text) - listed, 1, 0
     while (gap := _BETWEEN_CASES.match(text, place)) and gap.end() < end:
         line, counted = line + text.count("\n", counted, gap.end()), gap.end()
         try:
             value, place = DECODER.raw_decode(text, gap.end())
         except (ValueError, RecursionError) as error:
-            raise bad_case(str(path), getattr(error, "lineno", line), _json_fault(error)) from None
+            raise bad_line(str(path), getattr(error, "lineno", line), json_fault(error)) from None
         yield line, value
 
 
@@ -133,28 +104,28 @@ def table_rows(path: Path) -> Iterator[Row]:
                 return
         except csv.Error as error:
             cause = f"Its quotes do not match ({error}). Close the cell's quotes, and double any quote inside it."
-            raise bad_case(source, line, cause) from None
+            raise bad_line(source, line, cause) from None
         if [field_name(cell) for cell in cells] == names:  # tables that were joined
             continue
         filled = [(names[n] if n < len(names) else "", Bare(cell)) for n, cell in enumerate(cells) if cell.strip()]
         if stray := next((cell for name, cell in filled if not name), None):
             remedy = f"Name its column, or put quotes round a cell that holds {separator!r}."
-            raise bad_case(source, line, f"The cell {stray[:40]!r} is under no heading. {remedy}")
+            raise bad_line(source, line, f"The cell {stray[:40]!r} is under no heading. {remedy}")
         if not warned and any(cell != cell.strip() or "\r" in cell for _, cell in filled):
             warned = True
             cause = "A cell has white space at an end, or a carriage return. Cells are used exactly as written."
-            announce(str(bad_case(source, line, cause)))
+            announce(str(bad_line(source, line, cause)))
         try:
             if filled:
                 yield line, unique_keys(filled)
         except InputError as error:
-            raise bad_case(source, line, error) from None
+            raise bad_line(source, line, error) from None
 
 
 def read_rows(path: Path) -> Iterator[Row]:
     match path.suffix.lower():
         case ".jsonl" | ".ndjson":
-            return json_lines(path)
+            return _json_rows(path)
         case ".json":
             return json_values(path)
         case ".csv" | ".tsv":

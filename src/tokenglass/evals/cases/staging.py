@@ -10,9 +10,9 @@ from typing import Any
 
 import msgspec
 
+from tokenglass.base.files import bad_line
 from tokenglass.base.notices import announce
 from tokenglass.evals.cases.case import Case
-from tokenglass.evals.cases.rows import bad_case
 from tokenglass.runs.record import Document, hash_of_text
 
 BLOCK, MOST_BLOCKS = 32, 2048  # characters
@@ -49,7 +49,7 @@ def _key(db: Connection, case: Case, source: str) -> str:
     db.execute(query, [name, case.line])
     line, times = db.execute("SELECT line, times FROM seen WHERE name = ?", [name]).fetchone()
     if times > 1 and case.id is not None:
-        raise bad_case(source, case.line, f"The id {case.id!r:.80} is on line {line} too. Give each case its own.")
+        raise bad_line(source, case.line, f"The id {case.id!r:.80} is on line {line} too. Give each case its own.")
     return name if times == 1 else f"{name} {times}"
 
 
@@ -59,13 +59,13 @@ def stage(db: Connection, cases: Iterable[Case], source: str, raw: bool) -> Stag
     for number, case in enumerate(cases):
         if raw and (case.system is not None or case.tools or not isinstance(case.prompt, str)):
             cause = "Messages, a system prompt and tools need the chat template, which raw switches off."
-            raise bad_case(source, case.line, cause)
+            raise bad_line(source, case.line, cause)
         if case.python is not None:
             functions.setdefault(case.python, case.line)
         if case.choices and choices_at is None:
             choices_at = case.line
             if raw and not case.question[-1].isspace() and case.choices[0][0].isalnum():
-                announce(str(bad_case(source, case.line, "A choice follows a raw prompt with no space put between.")))
+                announce(str(bad_line(source, case.line, "A choice follows a raw prompt with no space put between.")))
         body = msgspec.json.encode(case)
         content.update(body)
         db.execute("INSERT INTO cases (number, key) VALUES (?, ?)", [number, _key(db, case, source)])

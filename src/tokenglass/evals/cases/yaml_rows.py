@@ -8,7 +8,8 @@ from typing import Any
 import yaml
 
 from tokenglass.base.errors import InputError
-from tokenglass.evals.cases.rows import Bare, Row, bad_case, field_name, lines_of, unique_keys
+from tokenglass.base.files import bad_line
+from tokenglass.evals.cases.rows import Bare, Row, field_name, lines_of, unique_keys
 
 MOST_VALUES = 100_000  # in one case, with its aliases written out
 STANDARD = "tag:yaml.org,2002:"
@@ -76,14 +77,14 @@ def yaml_rows(path: Path) -> Iterator[Row]:
             try:
                 row = _value(node, count())
             except InputError as error:
-                raise bad_case(str(path), line, error) from None
+                raise bad_line(str(path), line, error) from None
             if row is not None:
                 yield line, row
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else line
         remedy = "Indent with spaces, and put quotes round text that holds a colon or #."
-        raise bad_case(str(path), line, f"This is not valid YAML ({error.problem}). {remedy}") from None
+        raise bad_line(str(path), line, f"This is not valid YAML ({error.problem}). {remedy}") from None
     except yaml.YAMLError:
         raise InputError(f"{path} holds a control character below line {line}. Write it as an escape.") from None
     except RecursionError:
-        raise bad_case(str(path), line, "A case nests too deeply, or holds itself. Flatten it.") from None
+        raise bad_line(str(path), line, "A case nests too deeply, or holds itself. Flatten it.") from None

@@ -44,7 +44,7 @@ class StoreError(TokenglassError):
     """The store cannot be read or written."""
 
 
-SCHEMA = Schema("The store", b"tkgl", 1, TABLES, StoreError)
+SCHEMA = Schema("The store", b"tkgl", TABLES, error=StoreError)
 
 
 def _code(error: Exception) -> int:
@@ -63,17 +63,12 @@ def _patiently(db: sqlite3.Connection, statement: str) -> sqlite3.Cursor:
             time.sleep(0.005)
 
 
-def _is_set_up(db: sqlite3.Connection, path: Path) -> bool:
-    return SCHEMA.is_in(_patiently(db, MARKS), path)
-
-
 def _set_up(db: sqlite3.Connection, path: Path) -> None:
     _patiently(db, "PRAGMA page_size = 2048")  # a short run is a few kB, and would leave much of a larger page empty
     _patiently(db, "PRAGMA auto_vacuum = FULL")  # the file shrinks as runs go
     _patiently(db, "PRAGMA journal_mode = WAL")
     _patiently(db, "BEGIN IMMEDIATE")
-    if not _is_set_up(db, path):  # another process may have won the race
-        SCHEMA.create(db)
+    SCHEMA.upgrade(db, path)  # it looks again: another process may have won the race
     _patiently(db, "COMMIT")
 
 
@@ -82,7 +77,7 @@ def _open(path: Path, create: bool, alone: bool = False) -> sqlite3.Connection:
     try:
         if alone:
             db.execute("PRAGMA locking_mode = EXCLUSIVE")
-        if not _is_set_up(db, path):
+        if SCHEMA.version_in(_patiently(db, MARKS), path) < SCHEMA.version:
             _set_up(db, path)
         for pragma in ("synchronous = FULL", "secure_delete = ON", "temp_store = MEMORY"):
             _patiently(db, f"PRAGMA {pragma}")

@@ -3,28 +3,15 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Annotated, Any
 
 from tokenglass.base.errors import InputError
-from tokenglass.sampling.settings import real, whole
+from tokenglass.base.validate import Range, checks_of
 
 CONTEXT, LONGEST_CONTEXT = 256, 4096  # of a new model, unless it is given
 MOST_STEPS = 1000  # unless they are given
 LAST_RATE = 0.05  # of the highest
 
-WHOLE = {
-    "rank": (1, 1024),
-    "layers": (1, 256),
-    "width": (2, 16384),
-    "heads": (1, 256),
-    "context": (2, 1 << 20),
-    "batch_size": (1, 65536),
-    "steps": (1, 1_000_000),
-    "warmup": (0, 1_000_000),
-    "seed": (0, 2**63 - 1),
-    "vocab_size": (4, 1 << 22),
-}
-REAL = {"learning_rate": (1e-12, 1e30), "weight_decay": (0, 100), "clip": (1e-12, 1e30), "held_out": (0, 0.5)}
 FOR_A_NEW_MODEL = ("tokenizer", "vocab_size", "layers", "width", "heads")
 
 
@@ -33,22 +20,22 @@ class TrainingConfig:
     """A zero in context, batch_size or steps, and None elsewhere, is settled once the data is known."""
 
     method: str  # scratch, full or lora
-    rank: int | None = None
+    rank: Annotated[int | None, Range(1, 1024)] = None
     tokenizer: str | None = None
-    vocab_size: int | None = None
-    layers: int | None = None
-    width: int | None = None
-    heads: int | None = None
+    vocab_size: Annotated[int | None, Range(4, 1 << 22)] = None
+    layers: Annotated[int | None, Range(1, 256)] = None
+    width: Annotated[int | None, Range(2, 16384)] = None
+    heads: Annotated[int | None, Range(1, 256)] = None
     lines: bool = False
-    held_out: float | None = None
-    context: int = 0
-    batch_size: int = 0
-    steps: int = 0
-    warmup: int | None = None
-    learning_rate: float
-    weight_decay: float = 0.0
-    clip: float = 1.0
-    seed: int = 0
+    held_out: Annotated[float | None, Range(0, 0.5)] = None
+    context: Annotated[int, Range(2, 1 << 20)] = 0
+    batch_size: Annotated[int, Range(1, 65536)] = 0
+    steps: Annotated[int, Range(1, 1_000_000)] = 0
+    warmup: Annotated[int | None, Range(0, 1_000_000)] = None
+    learning_rate: Annotated[float, Range(1e-12, 1e30)]
+    weight_decay: Annotated[float, Range(0, 100.0)] = 0.0
+    clip: Annotated[float, Range(1e-12, 1e30)] = 1.0
+    seed: Annotated[int, Range(0, 2**63 - 1)] = 0
 
     def rate_at(self, step: int) -> float:
         """Up in a straight line, then down along a cosine. Steps count from 1."""
@@ -78,10 +65,8 @@ def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in given.items():
         if name not in names:
             raise InputError(f"There is no training setting {name!r:.80}. Use one of {', '.join(names)}.")
-        if name in WHOLE:
-            given[name] = whole(name, value, *WHOLE[name])
-        elif name in REAL:
-            given[name] = real(name, value, *REAL[name])
+        if check := checks_of(TrainingConfig).get(name):
+            given[name] = check(name, value)
         else:
             given[name] = bool(value) if name == "lines" else str(value)
     return given

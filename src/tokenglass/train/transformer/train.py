@@ -10,12 +10,12 @@ from rich.console import RenderableType
 
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
+from tokenglass.base.validate import whole
 from tokenglass.checkpoints.sources import local_path
 from tokenglass.display.facts import facts
 from tokenglass.display.report import Report
 from tokenglass.kernels.machine import default_threads
 from tokenglass.runs.record import Identity
-from tokenglass.sampling.settings import whole
 from tokenglass.train.corpus import Files
 from tokenglass.train.curve import Check, Curve, Point
 from tokenglass.train.measures import HeldOut
