@@ -101,7 +101,7 @@ def test_a_cap_that_would_delete_runs_needs_yes(cli):
 def test_a_listing_shows_control_sequences_as_text(cli, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     run = tg.open_run(SAMPLE)
-    tg.Store().keep(replace(run, text="\x1b[2J[b]\n\u202e", model=replace(run.model, name="\x07")))
+    tg.Store().keep(replace(run, text="\x1b[2J[b]\n\u202e", model=replace(run.model, name="\x07"), trusted=True))
     row = cli("runs")[1].splitlines()[1]
     assert row.endswith("\\x1b[2J[b] \\u202e")
     assert row.isprintable()

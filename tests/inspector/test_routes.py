@@ -17,7 +17,6 @@ from hypothesis import strategies as st
 import tokenglass as tg
 from inspector.world import printed
 from tokenglass.inspect import probe
-from tokenglass.inspector import state as desks
 from tokenglass.inspector.records import diff
 from tokenglass.runs.file import to_json
 from tokenglass.server.options import Options
@@ -173,7 +172,7 @@ def test_leaving_the_page_ends_its_work(http, alone, endless):
 
 def test_a_model_is_loaded_only_when_asked(world, http, alone, tmp_path, monkeypatch):
     loads, elsewhere = [], replace(world.after.model, name="someone/model", revision="a" * 40)
-    monkeypatch.setattr(desks, "model_for", lambda run, **_: loads.append(run.model.name) or world.table)
+    monkeypatch.setattr("tokenglass.api.pool.model_for", lambda run, **_: loads.append(run.model.name) or world.table)
     for run in (world.before, world.after):
         (tmp_path / "run.json").write_text(to_json(replace(run, model=elsewhere)))
         tg.Store(tmp_path / "alone").import_file(tmp_path / "run.json")

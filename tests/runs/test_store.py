@@ -13,11 +13,10 @@ from hypothesis import given, reject
 from hypothesis import strategies as st
 
 import tokenglass as tg
-from tokenglass.runs.lookup import is_own
 from tokenglass.runs.store import database
 
 SAMPLES = Path(__file__).parents[1] / "samples"
-RUN = replace(tg.open_run(SAMPLES / "run-1.json"))  # a copy, which counts as made here
+RUN = replace(tg.open_run(SAMPLES / "run-1.json"), trusted=True)  # as if it had been made here
 
 
 @pytest.fixture
@@ -88,11 +87,10 @@ def test_imports_files_and_their_branches_are_not_own(store):
     for run in (numbered(1), numbered(2, parent=f"{1:012x}"), numbered(3, parent=RUN.id), RUN):
         store.keep(run)
     refs = [RUN, f"{1:012x}", f"{2:012x}", f"{3:012x}", RUN.id, SAMPLES / "run-1.json"]
-    assert [is_own(ref) for ref in refs] == [True, True, True, False, False, False]
-    assert [is_own(tg.open_run(ref)) for ref in refs] == [True, True, True, False, False, False]
+    assert [tg.open_run(ref).trusted for ref in refs] == [True, True, True, False, False, False]
     store.delete(RUN.id)
     store.keep(tg.open_run(refs[-1]))
-    assert not is_own(RUN.id)
+    assert not tg.open_run(RUN.id).trusted
 
 
 def test_an_import_never_replaces_a_run(store):

@@ -22,6 +22,7 @@ from tokenglass.prompt.assembly import assemble
 from tokenglass.prompt.overlong import refuse_overlong
 from tokenglass.prompt.replies import reply_of
 from tokenglass.runs.record import Document, Identity, Numerics, Request, Reuse, Run, Timing, Usage, Withheld, digest_of
+from tokenglass.runs.versions import stamped
 from tokenglass.sampling.sampler import StageTrace
 from tokenglass.sampling.settings import Settings, resolve
 
@@ -213,6 +214,7 @@ class Model:
                 reuse=Reuse(g.match_ended, prompt.part_at(g.cached), g.recomputed) if g.match_ended else None,
                 timing=Timing(started, round(g.opened - g.began, 6), round(g.ended - g.opened, 6)),
             )
+            run = stamped(run)
             if self.on_run:
                 self.on_run(run)
             return run

@@ -1,67 +1,68 @@
-"""The models at hand for experiments, found by their hashes and put together as a mix asks."""
+"""Loaded models, found by the hashes that runs record."""
 
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tokenglass.api.model import Model
-from tokenglass.api.recorded_model import ModelRef, load_for, mismatches
+from tokenglass.api.recorded_model import ModelRef, load_for, mismatches, model_for
 from tokenglass.base.errors import InputError, ModelError
-from tokenglass.display.phrases import listed
+from tokenglass.base.wording import listed
 from tokenglass.runs.record import Identity, Numerics, Run
 
 
 class ModelPool:
-    def __init__(
-        self, runs: Sequence[Run], own: Sequence[bool], given: Sequence["ModelRef"], threads: int | None
-    ) -> None:
-        self._runs, self._own, self._threads = runs, own, threads
+    """Holds up to `most` models, and lets the earliest go. Threads may share `find` and `load`."""
+
+    def __init__(self, threads: int | None = None, most: int = 1000) -> None:
+        self.models: list[Model] = []  # replaced, never changed
+        self.threads, self._most, self._loading = threads, most, threading.Lock()
         self._tried: dict[tuple[Identity, Numerics, bool], Model | InputError] = {}
-        self._joined: dict[tuple[Identity, Numerics], Model] = {}
-        self._loaded = [self._given(ref) for ref in given]
-        for identity in (model.identity for model in self._loaded):
-            if all(identity.weights != r.model.weights and identity.tokenizer != r.model.tokenizer for r in runs):
-                raise ModelError(f"{identity.name} has the weights or tokenizer of neither run. Give one that has.")
+        self._combined: dict[tuple[Identity, Numerics], Model] = {}
 
-    def _given(self, ref: "ModelRef") -> Model:
-        """Loaded as one of the runs was, by preference the one that names it."""
-        first = int(self._runs[1].model.name == ref)
-        try:
-            return load_for(self._runs[first], ref, threads=self._threads, trusted=self._own[first])
-        except InputError:
-            return load_for(self._runs[1 - first], ref, threads=self._threads, trusted=self._own[1 - first])
+    def add(self, model: Model) -> Model:
+        self.models = [*self.models, model][-self._most :]
+        return model
 
-    def model(self, identity: Identity, numerics: Numerics) -> Model:
-        """The weights and the tokenizer may come from two models. Raises ModelError if either is out of reach."""
-        if (identity, numerics) not in self._joined:
-            wanted = replace(self._runs[0], model=identity, numerics=numerics)
-            engine = self._find(wanted, "weights", lambda location: location != "tokenizer").engine
-            language = self._find(wanted, "tokenizer", lambda location: location == "tokenizer").language
+    def find(self, run: Run) -> Model | None:
+        return next((model for model in self.models if made(model, run)), None)
+
+    def load(self, run: Run) -> Model:
+        """Return the model that made a run, loading it if need be."""
+        with self._loading:
+            return self.find(run) or self.add(model_for(run, threads=self.threads))
+
+    def combined(self, runs: Sequence[Run], identity: Identity, numerics: Numerics) -> Model:
+        """Return a model whose weights and tokenizer may be those of different runs, or raise ModelError."""
+        if (identity, numerics) not in self._combined:
+            wanted = replace(runs[0], model=identity, numerics=numerics)
+            engine, language = (
+                self._having("weights", wanted, runs).engine,
+                self._having("tokenizer", wanted, runs).language,
+            )
             defaults = {"model": {"context": engine.network.context}}
-            self._joined[identity, numerics] = Model(engine, language, identity, numerics, defaults)
-        return self._joined[identity, numerics]
+            self._combined[identity, numerics] = Model(engine, language, identity, numerics, defaults)
+        return self._combined[identity, numerics]
 
-    def _find(self, wanted: Run, part: str, counts: Callable[[str], bool]) -> Model:
+    def _having(self, part: str, wanted: Run, runs: Sequence[Run]) -> Model:
         reason = "no model here has it"
-        for model in self._candidates(wanted, part):
+        for model in self._candidates(part, wanted, runs):
             if isinstance(model, InputError):
                 reason = str(model).rstrip(".")
-            elif wrong := [m for m in mismatches(wanted, model.identity, model.numerics) if counts(m.location)]:
-                reason = f"{model.identity.name} differs in its {listed(map(str, wrong))}"
-            else:
+                continue
+            found = mismatches(wanted, model.identity, model.numerics)
+            if not (wrong := [m for m in found if (m.location == "tokenizer") == (part == "tokenizer")]):
                 return model
+            reason = f"{model.identity.name} differs in its {listed(map(str, wrong))}"
         sides = [
-            side
-            for side, run in zip("AB", self._runs, strict=True)
-            if getattr(run.model, part) == getattr(wanted.model, part)
+            s for s, run in zip("AB", runs, strict=True) if getattr(run.model, part) == getattr(wanted.model, part)
         ]
         raise ModelError(f"Not at hand: the {part} of {listed(sides)}. {reason}.")
 
-    def _candidates(self, wanted: Run, part: str) -> Iterator[Model | InputError]:
-        """What is loaded, then each place that held this part, loaded with the numerics that are wanted."""
-        yield from (loaded := list(self._loaded))
-        places = [(model.identity, True) for model in loaded] + [
-            (run.model, own) for run, own in zip(self._runs, self._own, strict=True)
-        ]
+    def _candidates(self, part: str, wanted: Run, runs: Sequence[Run]) -> Iterator[Model | InputError]:
+        """Yield what is loaded, then load each place that held this part, with the numerics that are wanted."""
+        yield from (loaded := self.models)
+        places = [(model.identity, True) for model in loaded] + [(run.model, run.trusted) for run in runs]
         own_adapter = any(trusted and place.adapter_name == wanted.model.adapter_name for place, trusted in places)
         for place, trusted in places:
             if getattr(place, part) != getattr(wanted.model, part):
@@ -69,15 +70,27 @@ class ModelPool:
             identity = replace(wanted.model, name=place.name, revision=place.revision)
             key = replace(identity, tokenizer="", template=None), wanted.numerics, trusted
             if key not in self._tried:
+                run = replace(wanted, model=identity, trusted=trusted and own_adapter)
                 try:
-                    model = load_for(
-                        replace(wanted, model=identity),
-                        place.name if trusted else None,
-                        threads=self._threads,
-                        trusted=trusted and own_adapter,
-                    )
-                    self._loaded.append(model)
-                    self._tried[key] = model
+                    self._tried[key] = self.add(load_for(run, place.name if trusted else None, threads=self.threads))
                 except InputError as error:
                     self._tried[key] = error
             yield self._tried[key]
+
+
+def made(model: Model, run: Run) -> bool:
+    return run.kind == "exact" and not mismatches(run, model.identity, model.numerics)
+
+
+def pool_for(runs: Sequence[Run], given: Sequence["ModelRef"], threads: int | None) -> ModelPool:
+    """Start a pool for two runs. Each model given is loaded as one of them was, by preference the one that names it."""
+    pool = ModelPool(threads)
+    for ref in given:
+        first = int(runs[1].model.name == ref)
+        try:
+            identity = pool.add(load_for(runs[first], ref, threads=threads)).identity
+        except InputError:
+            identity = pool.add(load_for(runs[1 - first], ref, threads=threads)).identity
+        if all(identity.weights != run.model.weights and identity.tokenizer != run.model.tokenizer for run in runs):
+            raise ModelError(f"{identity.name} has the weights or tokenizer of neither run. Give one that has.")
+    return pool

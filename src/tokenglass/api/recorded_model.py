@@ -79,10 +79,10 @@ def _recorded_place(run: Run, trusted: bool) -> tuple[str, str | None]:
     )
 
 
-def _adapter_place(run: Run, trusted: bool) -> str | None:
+def _adapter_place(run: Run) -> str | None:
     """An adapter at a stranger's path is looked for by its hash, among the user's own recent runs."""
     name, store = run.model.adapter_name, Store()
-    if name is None or trusted or (HUB_NAME.fullmatch(name) and not local_path(name)):
+    if name is None or run.trusted or (HUB_NAME.fullmatch(name) and not local_path(name)):
         return name
     for entry in store.runs(limit=RECENT):
         if store.is_own(entry.id) and (own := store.get(entry.id).model).adapter == run.model.adapter:
@@ -100,9 +100,7 @@ def quantized_at_load(numerics: Numerics) -> str | None:
     return numerics.quantization if numerics.quantization in QUANTISATIONS else None
 
 
-def load_for(
-    run: Run, model: "ModelRef | None" = None, *, threads: int | None = None, trusted: bool = False
-) -> "Model":
+def load_for(run: Run, model: "ModelRef | None" = None, *, threads: int | None = None) -> "Model":
     """The model given, or else the one that the run names, whatever its files hold by now."""
     from tokenglass.api.loading import load
     from tokenglass.api.model import Model
@@ -113,7 +111,7 @@ def load_for(
     if model is not None and not isinstance(model, str | os.PathLike):
         raise InputError(f"model cannot be {model!r:.80}. Give a loaded model, a hub name or a path.")
     if model is None:
-        name, revision = _recorded_place(run, trusted)
+        name, revision = _recorded_place(run, run.trusted)
     else:
         name = os.fspath(model)
         name, revision = _recorded_place(run, True) if name == run.model.name else (name, None)
@@ -123,7 +121,7 @@ def load_for(
         revision=revision,
         cache_type=run.numerics.cache,
         rotary=run.numerics.rotary,
-        adapter=_adapter_place(run, trusted),
+        adapter=_adapter_place(run),
         threads=threads,
     )
     try:
@@ -132,11 +130,9 @@ def load_for(
         return load_as_recorded()
 
 
-def model_for(
-    run: Run, model: "ModelRef | None" = None, *, threads: int | None = None, trusted: bool = False
-) -> "Model":
-    """The very model that made a run. `trusted` says that the run is the user's own, so its paths may be opened."""
-    loaded = load_for(run, model, threads=threads, trusted=trusted)
+def model_for(run: Run, model: "ModelRef | None" = None, *, threads: int | None = None) -> "Model":
+    """Load the very model that made a run, or check that the one given is that model."""
+    loaded = load_for(run, model, threads=threads)
     if found := mismatches(run, loaded.identity, loaded.numerics):
         raise ModelError(
             f"{loaded.identity.name} is not the model that made run {run.id}: it has other "

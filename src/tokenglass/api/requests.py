@@ -1,15 +1,18 @@
 """From the arguments of `chat` and `complete` to a request."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import astuple
 from datetime import datetime
 from numbers import Integral
 from typing import Any
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.validate import whole
 from tokenglass.checkpoints.folder import Language
 from tokenglass.prompt.messages import as_messages, json_copy
 from tokenglass.prompt.tools import as_tools
-from tokenglass.runs.record import Document, Request, Withheld
+from tokenglass.runs.record import KINDS, Document, Request, Withheld
+from tokenglass.runs.versions import with_turn
 from tokenglass.text.tokenizer import require_unicode
 
 Messages = str | Sequence[Mapping[str, Any]]
@@ -28,11 +31,16 @@ def _documents(documents: Sequence[Document], noun: str = "document") -> tuple[D
 
 def _left_out(given: Sequence[Withheld]) -> tuple[Withheld, ...]:
     if not isinstance(given, list | tuple) or not all(
-        isinstance(item, Withheld) and all(isinstance(text, str) for text in vars(item).values()) for item in given
+        isinstance(item, Withheld) and all(isinstance(text, str) for text in astuple(item)[:4]) for item in given
     ):
         raise InputError("left_out must be a list of tokenglass.Withheld(source, name, text, reason), all strings.")
-    require_unicode("".join(text for item in given for text in vars(item).values()))
-    return tuple(given)
+    for item in given:
+        require_unicode("".join(astuple(item)[:4]))
+        if (item.turn, item.kind) != (None, None) and not (item.kind in KINDS and whole("turn", item.turn, 1)):
+            raise InputError(
+                f"The kind of {item.name!r:.80} cannot be {item.kind!r:.80}. Give one of {', '.join(KINDS)}."
+            )
+    return tuple(map(with_turn, given))
 
 
 def as_schema(schema: Schema | None) -> dict[str, Any] | None:

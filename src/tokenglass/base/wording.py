@@ -1,6 +1,6 @@
 """Counts, lists and times, as messages word them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 
@@ -19,3 +19,14 @@ def local_time(moment: str, form: str = "%Y-%m-%d %H:%M") -> str:
         return format(datetime.fromisoformat(moment).astimezone(), form)
     except (ValueError, OverflowError, OSError):  # Windows has no local time before 1970
         return moment
+
+
+def listed(words: Iterable[str], last: str = "and", most: int = 5) -> str:
+    items = list(words)
+    if len(items) > most:
+        items[most - 1 :] = [f"{len(items) - most + 1} more"]
+    return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def capital(sentence: str) -> str:
+    return sentence[:1].upper() + sentence[1:]

@@ -42,7 +42,6 @@ def open_page(
     """The model is loaded once the page needs it. A run from a file is held in memory, and not imported."""
     from tokenglass.api.recorded_model import load_for, model_for
     from tokenglass.inspector.state import InspectorState
-    from tokenglass.runs.trust import is_foreign
     from tokenglass.server.app import create_app
     from tokenglass.server.running import listen, serve
 
@@ -59,7 +58,7 @@ def open_page(
     with listen("127.0.0.1", port) as listener:
         if model is not None:
             load = load_for if runs[1:] else model_for  # of two runs, it need be the model of one alone
-            inspector.add(load(runs[0], model, threads=threads, trusted=not is_foreign(runs[0])))
+            inspector.pool.add(load(runs[0], model, threads=threads))
         app = create_app(None, store=inspector.store)
         app.state.inspector = inspector
 

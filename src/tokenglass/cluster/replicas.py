@@ -22,7 +22,6 @@ from tokenglass.evals.jobs import LocalRunner, ModelSummary
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
 from tokenglass.runs.store.listing import Entry
-from tokenglass.runs.trust import mark_foreign
 from tokenglass.server.app import create_app
 from tokenglass.server.options import Options
 from tokenglass.server.running import listen, url_of
@@ -79,7 +78,7 @@ class _RemoteStore(Store):
 
     def get(self, ref: Run | str) -> Run:
         run: Run = self._call("get", ref)
-        return run if self.is_own(run.id) else mark_foreign(run)
+        return run
 
     def is_own(self, ref: Run | str) -> bool:
         return bool(self._call("is_own", ref))

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from difflib import SequenceMatcher
 from os.path import commonprefix
 from typing import Any
@@ -71,17 +71,6 @@ def edits(before: str, after: str) -> str:
         return edit(before, after)
     shown = [_one_edit(*pair) for pair in found[:SHOWN_EDITS]]
     return f"{len(found)} edits: {'; '.join(shown)}" + "; …" * (len(found) > SHOWN_EDITS)
-
-
-def listed(words: Iterable[str], last: str = "and", most: int = 5) -> str:
-    items = list(words)
-    if len(items) > most:
-        items[most - 1 :] = [f"{len(items) - most + 1} more"]
-    return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else "".join(items)
-
-
-def capital(sentence: str) -> str:
-    return sentence[:1].upper() + sentence[1:]
 
 
 def times(log_ratio: float) -> str:

@@ -29,6 +29,7 @@ from tokenglass.evals.results import Evaluation, Home, ResultRef, list_results, 
 from tokenglass.prompt.messages import json_copy
 from tokenglass.runs.record import Document, hash_of_text
 from tokenglass.runs.store.batch_writer import in_batches, keep_together
+from tokenglass.runs.versions import written_fields
 from tokenglass.sampling.settings import checked
 
 MOST_SAMPLES, LARGEST_BATCH, MOST_ERRORS_TOLD = 1000, 256, 10
@@ -71,7 +72,7 @@ def _head(source: str, about: ModelSummary, plan: SharedInputs, decisive: list[A
         kind=about.kind,
         samples_per_case=plan.samples,
         settings=shown | plan.settings,
-        fingerprint=hash_of_text(msgspec.json.encode([about.decisive, plan, decisive]).decode()),
+        fingerprint=hash_of_text(msgspec.json.encode([about.decisive, written_fields(plan), decisive]).decode()),
     )
 
 

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Protocol, runtime_checkable
 
@@ -18,6 +18,7 @@ from tokenglass.engine.generation import Generation
 from tokenglass.engine.prefixes import common_length
 from tokenglass.kernels.machine import available_memory
 from tokenglass.runs.record import Document, Run
+from tokenglass.runs.versions import written_fields
 
 MAX_TOKENS = 256  # unless stated: among many answers, one will ramble to the end of the context
 REQUESTS_AT_ONCE, MOST_FAILURES_IN_A_ROW = 4, 5
@@ -79,8 +80,12 @@ class LocalRunner:
 
     def describe(self) -> ModelSummary:
         model = self.model
-        settings = asdict(model.resolve({"seed": 0})[0])
-        decisive = {"model": asdict(model.identity), "numerics": asdict(model.numerics), "settings": settings}
+        settings = written_fields(model.resolve({"seed": 0})[0])
+        decisive = {
+            "model": written_fields(model.identity),
+            "numerics": written_fields(model.numerics),
+            "settings": settings,
+        }
         return ModelSummary(model.identity.name, "exact", decisive, settings["temperature"])
 
     def answer(self, jobs: Iterable[Job], count: int, batch: int | None) -> Generator[JobResult, None, None]:

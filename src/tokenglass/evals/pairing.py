@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tokenglass.base.errors import InputError, TokenglassError
+from tokenglass.base.wording import listed
 from tokenglass.display.drawing import percent
-from tokenglass.display.phrases import listed, quoted
+from tokenglass.display.phrases import quoted
 from tokenglass.evals import result_db
 from tokenglass.evals.rates import difference_interval, sign_test
 from tokenglass.evals.result_db import CaseResult, Cause, Flip, Paired

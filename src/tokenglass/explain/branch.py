@@ -8,7 +8,7 @@ from tokenglass.api.recorded_model import ModelRef, model_for
 from tokenglass.api.recorded_request import forced_steps, prepare_again, without_origins
 from tokenglass.api.token_names import token_id
 from tokenglass.base.errors import InputError
-from tokenglass.runs.lookup import RunRef, is_own, open_run
+from tokenglass.runs.lookup import RunRef, open_run
 from tokenglass.runs.record import Run
 from tokenglass.sampling.settings import checked
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def start_branch(
     run: RunRef, step: int, token: str | int, model: "ModelRef | None", max_tokens: int | None, threads: int | None
 ) -> "Stream":
-    parent, own = open_run(run), is_own(run)
+    parent = open_run(run)
     if not parent.steps:
         raise InputError(f"Run {parent.id} has no steps, so there is nowhere to branch. Use another run.")
     if isinstance(step, bool) or not isinstance(step, Integral) or not 0 <= step < len(parent.steps):
@@ -27,9 +27,9 @@ def start_branch(
     limit = checked({"max_tokens": max_tokens})
     if limit and limit["max_tokens"] <= step:
         raise InputError(f"max_tokens of {max_tokens} ends the answer before step {step}. Give {step + 1} or more.")
-    loaded = model_for(parent, model, threads=threads, trusted=own)
+    loaded = model_for(parent, model, threads=threads)
     chosen = token_id(loaded, token)
-    request = parent.request if own else without_origins(parent.request)
+    request = parent.request if parent.trusted else without_origins(parent.request)
     sources = parent.setting_sources | dict.fromkeys(limit, "request")
     prepared = prepare_again(loaded, request, replace(parent.settings, **limit), sources)
     if prepared.prompt.ids != parent.prompt.ids:

@@ -11,10 +11,10 @@ from rich.text import Text
 from tokenglass.api.recorded_model import Mismatch, ModelRef, load_for, mismatches
 from tokenglass.api.recorded_request import at_most, forced_steps, prepare_again, unrecorded, was_cut_short
 from tokenglass.base.errors import InputError
-from tokenglass.base.wording import counted
-from tokenglass.display.phrases import capital, edit, listed
+from tokenglass.base.wording import capital, counted, listed
+from tokenglass.display.phrases import edit
 from tokenglass.display.report import Report
-from tokenglass.runs.lookup import RunRef, is_own, open_run, was_edited
+from tokenglass.runs.lookup import RunRef, open_run, was_edited
 from tokenglass.runs.record import Run
 from tokenglass.text.visible import harmless
 
@@ -148,7 +148,7 @@ def replay(run: RunRef, model: "ModelRef | None" = None, *, threads: int | None 
     record, edited = open_run(run, allow_edited=True), was_edited(run)
     if record.exchange and model is None and threads is None:
         return _play_back(record, edited, record.exchange.endpoint)
-    loaded = load_for(record, model, threads=threads, trusted=is_own(run))
+    loaded = load_for(record, model, threads=threads)
     other = mismatches(record, loaded.identity, loaded.numerics)
     difference, refusal, verified = None, None, 0
     try:

@@ -6,8 +6,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tokenglass.base.wording import counted
-from tokenglass.display import drawing, phrases
+from tokenglass.base.wording import counted, listed
+from tokenglass.display import drawing
 from tokenglass.display.drawing import Coloured, chance, one_line, percent, probability_of, title, token_text
 from tokenglass.inspect import circumstances
 from tokenglass.inspect.overview import STOPS, Overview
@@ -66,7 +66,7 @@ def _answer(view: Overview) -> RenderableType:
     ]
     forced = ", ".join(f"{n} ({visible(step.token)})" for n, step in enumerate(view.steps) if step.forced)
     lines = [f"Forced steps: {forced}"] * bool(forced)
-    if steps := phrases.listed(map(str, view.overruled), most=12):
+    if steps := listed(map(str, view.overruled), most=12):
         lines.append(f"Steps at which the grammar removed the model's best token: {steps}")
     return Group(heading, *plain, *passage * bool(view.steps), *lines)
 

@@ -6,7 +6,7 @@ from tokenglass.base.errors import InputError
 from tokenglass.base.validate import index, whole
 from tokenglass.inspect.arguments import MOST_LISTED
 from tokenglass.inspect.overview import overview
-from tokenglass.runs.lookup import RunRef, is_own, open_run
+from tokenglass.runs.lookup import RunRef, open_run
 
 if TYPE_CHECKING:
     from tokenglass.api.recorded_model import ModelRef
@@ -61,7 +61,7 @@ def show(
     from tokenglass.inspect.inside import inside as look_inside
     from tokenglass.inspect.step import recorded_step
 
-    loaded = model_for(record, model, threads=threads, trusted=is_own(run))
+    loaded = model_for(record, model, threads=threads)
     if step is not None and not inside:
         return recorded_step(loaded, record, step, top)
     position = len(record.prompt.ids) - 1 + (step or 0) if position is None else position

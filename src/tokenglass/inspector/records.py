@@ -12,7 +12,6 @@ from tokenglass.inspect import circumstances
 from tokenglass.inspect.overview import STOPS, overview
 from tokenglass.runs.record import Run
 from tokenglass.runs.store.rows import question_of
-from tokenglass.runs.trust import is_foreign
 
 SLIDERS = ("temperature", "top_k", "top_p", "min_p")
 _SENTENCE_END = re.compile(r"(?<=\n)|(?<=\. )")
@@ -35,7 +34,7 @@ def run_data(run: Run) -> dict[str, Any]:
         "endpoint": run.exchange and run.exchange.endpoint,
         "model": run.model.name,
         "numerics": run.numerics,
-        "foreign": is_foreign(run),
+        "foreign": not run.trusted,
         "question": question_of(run)[:200],
         "settings": settings,
         "sampler": {name: getattr(run.settings, name) for name in SLIDERS},

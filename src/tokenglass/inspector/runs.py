@@ -18,7 +18,6 @@ from tokenglass.inspector.state import InspectorState
 from tokenglass.runs.record import Run, piece_bytes
 from tokenglass.runs.store.listing import PREVIEW, Entry
 from tokenglass.runs.store.rows import question_of
-from tokenglass.runs.trust import is_foreign
 
 MOST_LISTED, MOST_RELATIVES, MOST_LIVE = 1000, 100, 32
 router = APIRouter(prefix=PREFIX)
@@ -46,7 +45,7 @@ def _entry(run: Run, experiment: bool) -> Entry:
     return Entry(
         *(run.id, run.parent, run.timing.started, run.model.name, *texts, len(run.steps), run.stop_reason),
         pinned=False,
-        imported=is_foreign(run),
+        imported=not run.trusted,
         experiment=experiment,
     )
 

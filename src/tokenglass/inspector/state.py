@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Generic, TypeVar
 
@@ -9,13 +10,13 @@ from cachetools import LRUCache
 
 from tokenglass.api.model import Model
 from tokenglass.api.names import load_language
-from tokenglass.api.recorded_model import mismatches, model_for, require_exact
+from tokenglass.api.pool import ModelPool, made
+from tokenglass.api.recorded_model import require_exact
 from tokenglass.base.errors import InputError
 from tokenglass.inspector.run_view import RunView
 from tokenglass.inspector.walk import Walk
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
-from tokenglass.runs.trust import is_foreign, mark_foreign
 from tokenglass.server.log import announcing
 
 MOST_HELD, MOST_MODELS, MOST_WALKS, IDLE_SECONDS = 500, 2, 4, 900
@@ -60,15 +61,14 @@ class Recent(Generic[T]):
 
 class InspectorState:
     def __init__(self, served: Model | None, store: Store, *, record: bool = True, threads: int | None = None) -> None:
-        self.served, self.store, self.record, self.threads = served, store, record, threads
+        self.served, self.store, self.record, self.pool = served, store, record, ModelPool(threads, MOST_MODELS)
         self.held: dict[str, Run] = {}  # runs that are in no store; replaced, never changed, so any thread may read it
         self.experiments: dict[str, set[str]] = {}  # those of them that `why` made, each with the runs it is about
         self.walks = Recent[Walk](MOST_WALKS)
         self.language = lru_cache(4)(load_language)
         self.offered: set[str] = set()  # the tokenizers that the page may ask for
         self._runs, self._views = Recent[Run](8), Recent[RunView](2)
-        self._others: list[Model] = []
-        self._loading, self._holding = threading.Lock(), threading.Lock()
+        self._holding = threading.Lock()
 
     def run(self, name: str) -> Run:
         """A name from a request is never taken for a file."""
@@ -99,7 +99,7 @@ class InspectorState:
         with announcing(True):
             stored = self.record and self.store.keep(run, experiment=bool(about))
         if not stored:
-            self.hold(mark_foreign(run) if run.parent and is_foreign(self.run(run.parent)) else run, about)
+            self.hold(replace(run, trusted=not run.parent or self.run(run.parent).trusted), about)
 
     def delete(self, names: list[str]) -> list[str]:
         stored = [name for name in names if name not in self.held]
@@ -115,18 +115,14 @@ class InspectorState:
 
     @property
     def models(self) -> list[Model]:
-        return [*filter(None, [self.served]), *self._others]
-
-    def add(self, model: Model) -> None:
-        self._others = [*self._others, model][-MOST_MODELS:]
+        return [*filter(None, [self.served]), *self.pool.models]
 
     def loaded_for(self, run: Run) -> Model | None:
-        fitting = (model for model in self.models if not mismatches(run, model.identity, model.numerics))
-        return next(fitting, None) if run.kind == "exact" else None
+        return self.served if self.served and made(self.served, run) else self.pool.find(run)
 
     def must_ask(self, run: Run) -> bool:
         """A stranger's model is never loaded unasked, and nor is any beside one that clients are being served."""
-        return self.loaded_for(run) is None and (self.served is not None or is_foreign(run))
+        return self.loaded_for(run) is None and (self.served is not None or not run.trusted)
 
     def model(self, run: Run, *, asked: bool = False) -> Model:
         require_exact(run)
@@ -134,10 +130,8 @@ class InspectorState:
             return loaded
         if self.must_ask(run) and not asked:
             raise InputError(f"Run {run.id} was made by {run.model.name}, which is not loaded. Ask for it to be.")
-        with self._loading, announcing(True):
-            if (loaded := self.loaded_for(run)) is None:
-                self.add(loaded := model_for(run, threads=self.threads, trusted=not is_foreign(run)))
-            return loaded
+        with announcing(True):
+            return self.pool.load(run)
 
     def view_of(self, name: str) -> RunView:
         model = self.model(run := self.run(name))

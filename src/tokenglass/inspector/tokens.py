@@ -24,7 +24,7 @@ class TokenizeText(Body):
 def _in_use(inspector: InspectorState) -> list[str]:
     """The models that are loaded, and those of the user's own recent runs."""
     latest = {entry.model: entry.id for entry in reversed(inspector.store.runs(limit=RECENT)) if not entry.imported}
-    own = [name for name, run in latest.items() if inspector.store.is_own(run) and inspector.run(run).kind == "exact"]
+    own = [name for name, run in latest.items() if inspector.run(run).trusted and inspector.run(run).kind == "exact"]
     return list(dict.fromkeys([*(model.identity.name for model in inspector.models), *reversed(own)]))
 
 

@@ -55,7 +55,7 @@ def _explain(inspector: InspectorState, question: WhyBody, progress: Progress) -
     options: dict[str, Any] = {"focus": question.focus, "narrow": question.narrow, "budget": question.budget}
     models = _models(inspector, needed, progress)
     report = why(
-        *runs, model=models or None, threads=inspector.threads if needed else None, progress=progress, **options
+        *runs, model=models or None, threads=inspector.pool.threads if needed else None, progress=progress, **options
     )
     if question.export:
         return {"page": export(runs, why_data(report, runs))}

@@ -2,13 +2,12 @@
 
 import json
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import TEXT_LIMIT
-from tokenglass.prompt.history import SUMMARY_REQUEST
 from tokenglass.prompt.layout import QUESTION, TOOLS, Label, Layout, Outgoing, Texts, attachments, layouts
 from tokenglass.prompt.messages import Message
 from tokenglass.prompt.rendering import Rendered, render_layout
@@ -60,7 +59,7 @@ def _stretches(texts: Texts, start: int, low: int, high: int) -> Iterator[PartSp
         start += len(text)
 
 
-def label_messages(messages: Sequence[Message]) -> list[Label]:
+def label_messages(messages: Sequence[Message], summaries: Collection[int] = ()) -> list[Label]:
     """Each message's source and name. The question is the last message from the user."""
     question = max((n for n, message in enumerate(messages) if message["role"] == "user"), default=None)
     labels = []
@@ -68,8 +67,7 @@ def label_messages(messages: Sequence[Message]) -> list[Label]:
         role = "system" if message["role"] == "developer" else message["role"]
         source = role if role in ("system", "tool") or n == question else "history"
         alone = n == question or (n == 0 and role == "system")
-        summary = role == "assistant" and n > 0 and messages[n - 1]["content"] == SUMMARY_REQUEST
-        labels.append((source, role if alone else "summary" if summary else f"message {n + 1} ({role})"))
+        labels.append((source, role if alone else "summary" if n in summaries else f"message {n + 1} ({role})"))
     return labels
 
 
@@ -105,7 +103,7 @@ def _chat(request: Request, messages: Sequence[Message], tokenizer: Tokenizer) -
     check_tools(request.tools, request.tool_choice)
     if request.prefill and (len(messages) < 2 or messages[-1]["role"] != "assistant" or "tool_calls" in messages[-1]):
         raise InputError("A prefill is the assistant's unfinished text, after another message. End with such a one.")
-    labels = label_messages(messages)
+    labels = label_messages(messages, request.summaries)
     layout, rendered = _rendered(request, labels, tokenizer)
     text, notices = rendered.text, layout.notices
     located = zip(layout.messages, rendered.spans, strict=True)
@@ -166,10 +164,14 @@ def _from_ids(ids: Sequence[int], tokenizer: Tokenizer) -> Prompt:
     return Prompt(text, tuple(ids), tuple(as_piece(tokenizer.piece(n)) for n in ids), (part,))
 
 
-def _left_out(request: Request) -> tuple[LeftOut, ...]:
+def all_withheld(request: Request) -> tuple[Withheld, ...]:
+    """Return what the application left out, then the tools that `tool_choice` withdraws."""
     tools = request.tools if request.tool_choice == "none" else ()
-    withdrawn = (Withheld("tool", name_of(tool), json.dumps(tool), "tool_choice is none") for tool in tools)
-    return tuple(LeftOut(w.source, w.name, hash_of_text(w.text), w.reason) for w in (*request.left_out, *withdrawn))
+    return (*request.left_out, *(Withheld("tool", name_of(t), json.dumps(t), "tool_choice is none") for t in tools))
+
+
+def hashed(items: Sequence[Withheld]) -> tuple[LeftOut, ...]:
+    return tuple(LeftOut(item.source, item.name, hash_of_text(item.text), item.reason) for item in items)
 
 
 def assemble(request: Request, tokenizer: Tokenizer) -> Assembled:
@@ -201,4 +203,6 @@ def assemble(request: Request, tokenizer: Tokenizer) -> Assembled:
         notices += (f"The model does not know the words {words}, and reads each as one unknown token.",)
     pieces = {n: as_piece(tokenizer.piece(n)) for n in set(encoding.ids)}
     tokens, parts = tuple(map(pieces.__getitem__, encoding.ids)), _parts(text, encoding, written.stretches)
-    return Assembled(Prompt(text, tuple(encoding.ids), tokens, parts, _left_out(request)), notices, written.expected)
+    return Assembled(
+        Prompt(text, tuple(encoding.ids), tokens, parts, hashed(all_withheld(request))), notices, written.expected
+    )

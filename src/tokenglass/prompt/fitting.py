@@ -49,11 +49,12 @@ def without_turns(request: Request, turns: Sequence[Turn], cut: int, summary: Su
     if not cut:
         return request
     messages, start = request.messages or (), turns[cut].start
-    pinned = (message for message in messages[:start] if message["role"] in PINNED)
+    pinned = [message for message in messages[:start] if message["role"] in PINNED]
     return replace(
         request,
         messages=(*pinned, *(summary.messages if summary else ()), *messages[start:]),
         left_out=(*withheld(turns[:cut], SUMMARISED if summary else TRIMMED), *request.left_out),
+        summaries=(len(pinned) + 1,) if summary else (),
     )
 
 

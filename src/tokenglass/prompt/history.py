@@ -1,7 +1,6 @@
 """A list of messages as turns, which are kept or left out whole, and the summary that can stand in for some."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, pairwise
@@ -12,7 +11,6 @@ from tokenglass.runs.record import Request, Withheld
 
 PINNED = ("system", "developer")
 SUMMARY_REQUEST = "Summarise our conversation so far."
-_NAME = re.compile(r"turn ([0-9]{1,9}) \((user|assistant|call|tool)(?: [0-9]+)?\)")
 
 
 @dataclass(frozen=True)
@@ -75,26 +73,22 @@ def texts_of(turn: Turn) -> Iterator[tuple[str, str]]:
 
 
 def withheld(turns: Iterable[Turn], reason: str) -> Iterator[Withheld]:
-    """Named turn 3 (user), turn 3 (call), turn 3 (tool), turn 3 (tool 2) and so on."""
+    """Record each text of some turns as left out, under a name such as "turn 3 (tool 2)"."""
     for turn in turns:
         seen: dict[str, int] = {}
         for kind, text in texts_of(turn):
             seen[kind] = times = seen.get(kind, 0) + 1
             name = f"turn {turn.number} ({kind}{f' {times}' if times > 1 else ''})"
-            yield Withheld("tool" if kind == "tool" else "history", name, text, reason)
+            yield Withheld("tool" if kind == "tool" else "history", name, text, reason, turn.number, kind)
 
 
 def withheld_turns(left_out: Iterable[Withheld]) -> dict[int, list[Withheld]]:
-    """What `withheld` made, by the number of its turn."""
+    """Group what was left out of a history by turn."""
     turns: dict[int, list[Withheld]] = {}
     for item in left_out:
-        if item.source in ("history", "tool") and (match := _NAME.fullmatch(item.name)):
-            turns.setdefault(int(match[1]), []).append(item)
+        if item.turn:
+            turns.setdefault(item.turn, []).append(item)
     return turns
-
-
-def kind_of(item: Withheld) -> str | None:
-    return match[2] if (match := _NAME.fullmatch(item.name)) else None
 
 
 def _calls(text: str) -> list[dict[str, Any]] | None:
@@ -110,7 +104,7 @@ def restored(items: Iterable[Withheld]) -> list[Message]:
     messages: list[Message] = []
     waiting: list[dict[str, Any]] = []
     for item in items:
-        kind = kind_of(item)
+        kind = item.kind
         if kind == "call" and (calls := _calls(item.text)):
             if not messages or messages[-1]["role"] != "assistant" or "tool_calls" in messages[-1]:
                 messages.append({"role": "assistant", "content": ""})
@@ -126,32 +120,30 @@ def restored(items: Iterable[Withheld]) -> list[Message]:
 class EarlierTurn:
     """An earlier turn that a request sent or left out, or its summary."""
 
-    name: str  # turn 3, or summary
+    number: int | None  # None for the summary
     messages: tuple[Message, ...]
     reason: str | None = None  # why it was left out
 
     @property
+    def name(self) -> str:
+        return f"turn {self.number}" if self.number else "summary"
+
+    @property
     def text(self) -> str:
         """The user's words lead. Of a summary, the request for it is no part."""
-        said = self.messages[self.name == "summary" :]
+        said = self.messages if self.number else self.messages[1:]
         return "\n".join(text for _, text in texts_of(Turn(0, 0, said)))
-
-
-def has_summary(messages: Sequence[Message], place: int) -> bool:
-    """Whether the request for a summary stands at this place, with the summary after it."""
-    roles = [message["role"] for message in messages[place : place + 2]]
-    return roles == ["user", "assistant"] and messages[place]["content"] == SUMMARY_REQUEST
 
 
 def earlier_turns(request: Request) -> tuple[range, list[EarlierTurn]]:
     """The places of the messages that hold earlier turns, and the whole history, with what was left out leading."""
     messages, missing = request.messages or (), withheld_turns(request.left_out)
     starts = [turn.start for turn in split_turns(messages)] or [0]
-    found = [EarlierTurn(f"turn {n}", tuple(restored(items)), items[0].reason) for n, items in sorted(missing.items())]
+    found = [EarlierTurn(n, tuple(restored(items)), items[0].reason) for n, items in sorted(missing.items())]
     numbers = count(max(missing, default=0) + 1)
     for start, stop in pairwise(starts):
-        is_summary = bool(missing) and start == starts[0] and has_summary(messages, start)
-        found.append(EarlierTurn("summary" if is_summary else f"turn {next(numbers)}", messages[start:stop]))
+        is_summary = bool(missing) and start == starts[0] and start + 1 in request.summaries
+        found.append(EarlierTurn(None if is_summary else next(numbers), messages[start:stop]))
     return range(starts[0], starts[-1]), found
 
 

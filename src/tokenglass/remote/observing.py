@@ -15,6 +15,7 @@ from tokenglass.remote.keys import MASK, Keys
 from tokenglass.remote.outgoing import prompt_of
 from tokenglass.remote.transcript import ReceivedChoice, Transcript
 from tokenglass.runs.record import Exchange, Identity, Reply, Request, Run, Step, Timing, Usage, piece_bytes
+from tokenglass.runs.versions import stamped
 
 NO_LOGPROBS = "The endpoint gave no logprobs, so the run has a text and no steps."
 NO_FINISH = "The endpoint did not say why the answer ended, so it may be incomplete."
@@ -138,4 +139,4 @@ def observe(
         exchange=exchange,
     )
     reply = answer.reply and msgspec.convert(keys.hidden_in_data(msgspec.to_builtins(answer.reply)), Reply)
-    return replace(run, reply=reply)
+    return stamped(replace(run, reply=reply))

@@ -6,10 +6,10 @@ from typing import Any
 
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import TEXT_LIMIT
-from tokenglass.prompt.assembly import label_messages, with_attachments
+from tokenglass.prompt.assembly import hashed, label_messages, with_attachments
 from tokenglass.prompt.messages import Message
 from tokenglass.remote.endpoint import CHAT, COMPLETIONS, OPENAI, OPENROUTER
-from tokenglass.runs.record import LeftOut, Part, Prompt, Request, hash_of_text
+from tokenglass.runs.record import Part, Prompt, Request, hash_of_text
 from tokenglass.sampling.settings import BAN, Settings, checked
 
 STANDARD = ("temperature", "top_p", "seed", "logit_bias", "presence_penalty", "frequency_penalty", "max_tokens", "stop")
@@ -30,7 +30,7 @@ def _contents(request: Request) -> list[list[Passage]]:
     """The pieces of each message, or of the one raw text."""
     if request.messages is None:
         return [_pieces(request, request.text or "", ("user", "user"))]
-    labels = label_messages(request.messages)
+    labels = label_messages(request.messages, request.summaries)
     if (request.documents or request.notes) and ("user", "user") not in labels:
         raise InputError("Documents and notes are sent with a user's message, and there is none. Add one.")
     return [_pieces(request, m["content"], label) for m, label in zip(request.messages, labels, strict=True)]
@@ -44,8 +44,7 @@ def prompt_of(request: Request) -> Prompt:
         parts.append(Part(source, name, hash_of_text(text), (0, 0), (start, start := start + len(text))))
     if start > TEXT_LIMIT:
         raise InputError(f"The prompt is longer than the limit of {TEXT_LIMIT:,} characters. Shorten it.")
-    left_out = tuple(LeftOut(w.source, w.name, hash_of_text(w.text), w.reason) for w in request.left_out)
-    return Prompt("".join(text for *_, text in pieces), (), (), tuple(parts), left_out)
+    return Prompt("".join(text for *_, text in pieces), (), (), tuple(parts), hashed(request.left_out))
 
 
 def _on_the_wire(message: Message, content: str) -> Message:

@@ -7,8 +7,9 @@ from datetime import datetime
 from typing import Any
 
 from tokenglass.base.errors import InputError
-from tokenglass.runs.file import SINCE_FORMAT_2
-from tokenglass.runs.record import Exchange, Piece, Request, Run, Step, digest_of, hash_of_text
+from tokenglass.base.validate import Range, checks_of
+from tokenglass.runs.record import KINDS, Request, Run, digest_of, hash_of_text, records_in
+from tokenglass.runs.versions import lowest_format
 from tokenglass.sampling.settings import checked
 
 ID = re.compile("[0-9a-f]{12}")
@@ -33,14 +34,6 @@ def not_json(value: Any, where: str = "", depth: int = 0) -> str | None:
     return None
 
 
-def _are_ids(ids: Iterable[int | None]) -> bool:
-    return all(token is None or 0 <= token < 2**31 for token in ids)
-
-
-def _are_pieces(pieces: Iterable[Piece]) -> bool:
-    return all(isinstance(piece, str) or all(0 <= byte < 256 for byte in piece) for piece in pieces)
-
-
 def _is_date(text: str) -> bool:
     try:
         return 1 < datetime.fromisoformat(text).year < 9999  # in any time zone
@@ -59,8 +52,11 @@ def _request_faults(request: Request) -> Iterator[str]:
         calls = message.get("tool_calls", [])
         if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
             yield f"request.messages[{n}].tool_calls is not a list of calls"
-    if not _are_ids(request.ids or ()):
-        yield "request.ids holds an id that is out of range"
+    if not all(0 < n < len(request.messages or ()) for n in request.summaries):
+        yield "request.summaries is out of range"
+    for n, item in enumerate(request.left_out):
+        if item.kind not in (KINDS if item.turn else (None,)):
+            yield f"request.left_out[{n}].kind is out of range"
     if request.date is not None and not _is_date(request.date):
         yield "request.date is not a date"
 
@@ -77,44 +73,33 @@ def _addition_faults(run: Run) -> Iterator[str]:
         yield "request holds tools or a prefill, and no messages"
     for key in ("documents", "notes"):
         for n, document in enumerate(getattr(request, key)):
-            if document.lines and not 1 <= document.lines[0] <= document.lines[1] < 2**31:
+            if document.lines and document.lines[0] > document.lines[1]:
                 yield f"request.{key}[{n}].lines is out of range"
     for n, tool in enumerate(request.tools if exact else ()):
         if not _is_named(tool):
             yield f"request.tools[{n}] is not a function with a name"
     if exact and request.tool_choice not in (None, "auto", "none", "required") and not _is_named(request.tool_choice):
         yield "request.tool_choice is not auto, none, required or a function with a name"
-    if run.reuse and not _are_ids([run.reuse.recomputed_tokens]):
-        yield "reuse.recomputed_tokens is out of range"
-    if run.format == 1 and _uses_format_2(run):
-        yield "it is of format 1, and holds keys of a later one"
+    if lowest_format(run) > run.format:
+        yield f"it is of format {run.format}, and holds keys of a later one"
 
 
-def _uses_format_2(run: Run) -> bool:
-    holders = run, run.request, *run.request.documents
-    return any(getattr(holder, key, value) != value for holder in holders for key, value in SINCE_FORMAT_2.items())
+def dotted(path: Iterable[str | int]) -> str:
+    """Write a path as in steps[3].logprob."""
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key:.40}" for key in path).lstrip(".")
 
 
-def _exchange_ranges(exchange: Exchange) -> dict[str, bool]:
-    return {
-        "exchange.endpoint": exchange.endpoint.startswith(("http://", "https://")) and exchange.endpoint.isprintable(),
-        "exchange.request_hash": bool(re.fullmatch("[0-9a-f]{64}", exchange.request_hash)),
-        "exchange.status": exchange.status is None or 100 <= exchange.status < 1000,
-        "exchange.attempts": 1 <= exchange.attempts < 2**31,
-    }
+def _within(value: Any, limits: Range) -> bool:
+    if isinstance(value, dict | tuple):
+        return all(_within(item, limits) for item in (value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, int | float) or limits.low <= value <= limits.high
 
 
-def _step_ranges(step: Step, exact: bool) -> dict[str, bool]:
-    return {
-        "id": _are_ids([step.id]),
-        "token": _are_pieces([step.token]),
-        "logprob": (step.forced or not exact) if step.logprob is None else step.logprob <= 0,
-        "top": all(_are_ids([other.id]) and _are_pieces([other.token]) and other.logprob <= 0 for other in step.top),
-        "kept": _are_ids(step.kept.values()),
-        "probability": step.probability is None or 0 <= step.probability <= 1,
-        "draw": step.draw is None or 0 <= step.draw < 1,
-        "interval": step.interval is None or 0 <= step.interval[0] <= step.interval[1] <= 1,
-    }
+def _range_faults(run: Run) -> Iterator[str]:
+    for path, record in records_in(run):
+        for name, limits in checks_of(record.__class__).items():
+            if isinstance(limits, Range) and not _within(getattr(record, name), limits):
+                yield f"{dotted((*path, name))} is out of range"
 
 
 def _unseen(run: Run) -> Iterator[tuple[str, Any]]:
@@ -148,19 +133,21 @@ def faults(run: Run) -> Iterator[str]:
         yield f"in settings, {str(error).partition('. Give')[0]}"
     if len(prompt.ids) != len(prompt.tokens):
         yield "prompt.ids and prompt.tokens differ in length"
-    ranges = {
-        "choice": _are_ids([run.choice]),
-        "prompt.ids": bool(prompt.ids) == exact and _are_ids(prompt.ids),
-        "prompt.tokens": _are_pieces(prompt.tokens),
-        "prompt.parts": all(_are_ids([*part.tokens, *part.characters]) for part in prompt.parts),
+    yield from _range_faults(run)
+    sound = {
+        "prompt.ids": bool(prompt.ids) == exact,
         "overruled": all(0 <= step < len(run.steps) for step in run.overruled),
-        "usage": _are_ids(vars(run.usage).values()),
-        "timing": _is_date(timing.started) and min(timing.prompt_seconds, timing.generation_seconds) >= 0,
-    } | (_exchange_ranges(run.exchange) if run.exchange else {})
-    yield from (f"{name} is out of range" for name, within in ranges.items() if not within)
+        "timing": _is_date(timing.started),
+    }
+    if exchange := run.exchange:
+        sound["exchange.endpoint"] = (
+            exchange.endpoint.startswith(("http://", "https://")) and exchange.endpoint.isprintable()
+        )
+        sound["exchange.request_hash"] = bool(re.fullmatch("[0-9a-f]{64}", exchange.request_hash))
     for n, step in enumerate(run.steps):
-        ranges = _step_ranges(step, exact)
-        yield from (f"steps[{n}].{name} is out of range" for name, within in ranges.items() if not within)
+        sound[f"steps[{n}].logprob"] = step.logprob is not None or step.forced or not exact
+        sound[f"steps[{n}].interval"] = step.interval is None or step.interval[0] <= step.interval[1]
+    yield from (f"{name} is out of range" for name, holds in sound.items() if not holds)
 
 
 def _cover(spans: list[tuple[int, int]], length: int) -> bool:

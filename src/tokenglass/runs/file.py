@@ -4,20 +4,8 @@ import hashlib
 import json
 from typing import Any
 
-import msgspec
-
 from tokenglass.runs.record import Run
-
-# Each with the value that a run of format 1 takes for it.
-SINCE_FORMAT_2: dict[str, Any] = dict.fromkeys(("reply", "reuse", "exchange", "tool_choice", "schema", "lines")) | {
-    "overruled": (),
-    "notes": (),
-    "left_out": (),
-    "tools": (),
-    "parallel_tool_calls": True,
-    "prefill": False,
-    "documents_first": False,
-}
+from tokenglass.runs.versions import written_fields
 
 
 def _plain(value: Any) -> Any:
@@ -34,19 +22,8 @@ def checksum_of(data: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
-def _as_format_1(data: dict[str, Any]) -> None:
-    """A run keeps the format that it was made in, so the release that made it can still read it."""
-    request = data["request"]
-    for holder in (data, request, *request["documents"]):
-        for key in holder.keys() & SINCE_FORMAT_2:
-            if holder[key] == SINCE_FORMAT_2[key]:
-                del holder[key]
-
-
 def to_data(run: Run) -> dict[str, Any]:
-    data: dict[str, Any] = msgspec.to_builtins(run, str_keys=True)
-    if run.format == 1:
-        _as_format_1(data)
+    data = written_fields(run, run.format)
     return data | {"checksum": checksum_of(data)}
 
 

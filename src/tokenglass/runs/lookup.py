@@ -8,7 +8,6 @@ from tokenglass.runs.reading import read_run_file
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
 from tokenglass.runs.store.listing import PREFIX
-from tokenglass.runs.trust import is_foreign
 
 RunRef = Run | str | os.PathLike[str]
 
@@ -38,10 +37,3 @@ def was_edited(ref: RunRef) -> bool:
     if isinstance(ref, Run) or not isinstance(place := _place(ref), Path):
         return False
     return read_run_file(place, allow_edited=True).edit is not None
-
-
-def is_own(ref: RunRef) -> bool:
-    """Whether the paths that a run names may be opened unasked: not if it is a run file, or was imported."""
-    if isinstance(ref, Run):
-        return not is_foreign(ref)
-    return isinstance(place := _place(ref), str) and Store().is_own(place)

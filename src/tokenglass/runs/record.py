@@ -2,15 +2,18 @@
 
 import hashlib
 import html
+import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
+from tokenglass.base.validate import Range
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.visible import harmless
 
-FORMAT = 2
+KINDS = ("user", "assistant", "call", "tool")  # of the texts in a turn
+FORMAT = 3  # the newest. A run has the lowest format that holds it, from 2 up
 
 # None in an observed run, and never in an exact one. Like typeshed's MaybeNone, it spares code for exact runs a check.
 if TYPE_CHECKING:
@@ -19,7 +22,12 @@ else:
     Unseen = None
 
 # A token's text, or its bytes as numbers where it holds part of a character.
-Piece = str | tuple[int, ...]
+Piece = Annotated[str | tuple[int, ...], Range(0, 255)]
+
+
+def since(version: int, default: Any, *, compare: bool = True) -> Any:
+    """Declare a field that a later format added. From format 3 on, it is written only when it is not its default."""
+    return field(default=default, compare=compare, metadata={"since": version})
 
 
 def as_piece(data: bytes) -> Piece:
@@ -64,7 +72,7 @@ class Document:
     name: str
     text: str
     origin: str | None = None  # the file it was read from
-    lines: tuple[int, int] | None = None  # first and last, from 1, if it is a passage of that file
+    lines: Annotated[tuple[int, int] | None, Range(1)] = since(2, None)  # first and last, if it is a passage
 
 
 @dataclass(frozen=True)
@@ -75,6 +83,8 @@ class Withheld:
     name: str
     text: str
     reason: str
+    turn: Annotated[int | None, Range(1)] = since(3, None, compare=False)  # of a conversation, if it is part of one
+    kind: str | None = since(3, None, compare=False)  # within that turn; one of KINDS
 
 
 @dataclass(frozen=True)
@@ -83,19 +93,20 @@ class Request:
 
     messages: tuple[dict[str, Any], ...] | None = None
     text: str | None = None
-    ids: tuple[int, ...] | None = None
+    ids: Annotated[tuple[int, ...] | None, Range(0)] = None
     documents: tuple[Document, ...] = ()
     template: str | None = None
     variables: dict[str, Any] = field(default_factory=dict)
     date: str | None = None  # what the template was told is now
-    notes: tuple[Document, ...] = ()
-    left_out: tuple[Withheld, ...] = ()
-    tools: tuple[dict[str, Any], ...] = ()  # in OpenAI's form
-    tool_choice: str | dict[str, Any] | None = None  # likewise
-    parallel_tool_calls: bool = True
-    schema: dict[str, Any] | None = None  # the answer is JSON that follows it
-    prefill: bool = False  # the last message is the assistant's, and the answer continues it
-    documents_first: bool = False  # they go with the first message from the user, not the last
+    notes: tuple[Document, ...] = since(2, ())
+    left_out: tuple[Withheld, ...] = since(2, ())
+    tools: tuple[dict[str, Any], ...] = since(2, ())  # in OpenAI's form
+    tool_choice: str | dict[str, Any] | None = since(2, None)  # likewise
+    parallel_tool_calls: bool = since(2, True)
+    schema: dict[str, Any] | None = since(2, None)  # the answer is JSON that follows it
+    prefill: bool = since(2, False)  # the last message is the assistant's, and the answer continues it
+    documents_first: bool = since(2, False)  # they go with the first message from the user, not the last
+    summaries: tuple[int, ...] = since(3, ())  # the indices of the messages that stand in for earlier turns
 
 
 @dataclass(frozen=True)
@@ -103,8 +114,8 @@ class Part:
     source: str  # template, system, history, document, note, tool or user
     name: str
     hash: str
-    tokens: tuple[int, int]
-    characters: tuple[int, int]
+    tokens: Annotated[tuple[int, int], Range(0)]
+    characters: Annotated[tuple[int, int], Range(0)]
 
 
 @dataclass(frozen=True)
@@ -120,8 +131,8 @@ class Prompt:
     """In an observed run, the texts that were sent, with no ids or tokens: the endpoint applies its own template."""
 
     text: str
-    ids: tuple[int, ...]
-    tokens: tuple[Piece, ...]
+    ids: Annotated[tuple[int, ...], Range(0)]
+    tokens: Annotated[tuple[Piece, ...], Range(0, 255)]
     parts: tuple[Part, ...]
     left_out: tuple[LeftOut, ...] = ()
 
@@ -131,30 +142,30 @@ class Prompt:
 
 @dataclass(frozen=True, slots=True)
 class Alternative:
-    id: int | Unseen
+    id: Annotated[int | Unseen, Range(0)]
     token: Piece
-    logprob: float
+    logprob: Annotated[float, Range(-math.inf, 0)]
 
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    id: int | Unseen
+    id: Annotated[int | Unseen, Range(0)]
     token: Piece
-    logprob: float | None  # the raw model's; None for a forced token that it rules out, or if an endpoint gave none
+    logprob: Annotated[float | None, Range(-math.inf, 0)]  # the raw model's; None if it rules the token out, or unknown
     top: tuple[Alternative, ...]
-    kept: dict[str, int]  # how many tokens were left after each stage that was on
-    probability: float | Unseen  # after the stages
-    draw: float | Unseen
-    interval: tuple[float, float] | None
+    kept: Annotated[dict[str, int], Range(0)]  # how many tokens were left after each stage that was on
+    probability: Annotated[float | Unseen, Range(0, 1.0)]  # after the stages
+    draw: Annotated[float | Unseen, Range(0, 1 - 2**-53)]
+    interval: Annotated[tuple[float, float] | None, Range(0, 1.0)]
     logits_hash: str | Unseen
     forced: bool
 
 
 @dataclass(frozen=True)
 class Usage:
-    prompt_tokens: int | Unseen
-    cached_tokens: int | Unseen
-    completion_tokens: int | Unseen
+    prompt_tokens: Annotated[int | Unseen, Range(0)]
+    cached_tokens: Annotated[int | Unseen, Range(0)]
+    completion_tokens: Annotated[int | Unseen, Range(0)]
 
 
 @dataclass(frozen=True)
@@ -163,7 +174,7 @@ class Reuse:
 
     ended: str  # whole_prompt, differs, new_text, evicted or off
     part: str | None  # the name of the prompt's part that holds the next token
-    recomputed_tokens: int  # computed a second time, after giving way to other runs
+    recomputed_tokens: Annotated[int, Range(0)]  # computed a second time, after giving way to other runs
 
 
 @dataclass(frozen=True)
@@ -185,8 +196,8 @@ class Reply:
 @dataclass(frozen=True)
 class Timing:
     started: str
-    prompt_seconds: float  # until the opening token was chosen
-    generation_seconds: float  # from then on
+    prompt_seconds: Annotated[float, Range(0, math.inf)]  # until the opening token was chosen
+    generation_seconds: Annotated[float, Range(0, math.inf)]  # from then on
 
 
 @dataclass(frozen=True)
@@ -197,8 +208,8 @@ class Exchange:
     route: str  # chat/completions or completions
     request_hash: str  # of the two above and the whole body; playback finds a reply by it
     parameters: dict[str, Any]  # the body as sent, less its messages or prompt
-    status: int | None = None  # None if no reply began
-    attempts: int = 1
+    status: Annotated[int | None, Range(100, 999)] = None  # None if no reply began
+    attempts: Annotated[int, Range(1)] = 1
     served_model: str | None = None  # these four are the endpoint's own words
     provider: str | None = None
     fingerprint: str | None = None
@@ -208,10 +219,10 @@ class Exchange:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Run:
-    format: int = FORMAT
+    format: int = 2
     id: str
     kind: str = "exact"  # or observed: an endpoint wrote it, and `exchange` is set
-    choice: int = 0
+    choice: Annotated[int, Range(0)] = 0
     parent: str | None = None
     numerics: Numerics | Unseen
     model: Identity
@@ -221,16 +232,18 @@ class Run:
     prompt: Prompt
     steps: tuple[Step, ...]
     text: str
-    reply: Reply | None = None  # None if the text holds neither reasoning nor a tool call
-    overruled: tuple[int, ...] = ()  # the steps at which the grammar mask removed the best token
+    reply: Reply | None = since(2, None)  # None if the text holds neither reasoning nor a tool call
+    overruled: tuple[int, ...] = since(2, ())  # the steps at which the grammar mask removed the best token
     stop_reason: str
     stop_detail: str | None = None  # the stop string that matched, or what the error was
     notices: tuple[str, ...] = ()
     digest: str | Unseen
     usage: Usage
-    reuse: Reuse | None = None
+    reuse: Reuse | None = since(2, None)
     timing: Timing
-    exchange: Exchange | None = None
+    exchange: Exchange | None = since(2, None)
+    # Whether the paths that it names may be opened unasked. It is never written, so no file can claim it.
+    trusted: bool = field(default=True, compare=False)
 
     def __str__(self) -> str:
         return self.text
@@ -251,3 +264,14 @@ def digest_of(prompt_ids: Sequence[int], steps: Sequence[Step]) -> str:
     for step in steps:
         digest.update(step.logits_hash.encode() + struct.pack("<q", step.id))
     return digest.hexdigest()
+
+
+def records_in(record: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[str | int, ...], Any]]:
+    """Yield a record and each one inside it, with the keys that lead there."""
+    yield path, record
+    for name in record.__dataclass_fields__:
+        if hasattr(value := getattr(record, name), "__dataclass_fields__"):
+            yield from records_in(value, (*path, name))
+        elif type(value) is tuple and value and hasattr(value[0], "__dataclass_fields__"):
+            for n, item in enumerate(value):
+                yield from records_in(item, (*path, name, n))

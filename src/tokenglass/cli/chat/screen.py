@@ -87,7 +87,7 @@ def context_view(run: Run, meter: Meter) -> RenderableType:
     reserve = min(meter.reserve, window - len(prompt.ids))
     shares = tokens_by_source(prompt) | {"kept for the reply": reserve, "free": window - len(prompt.ids) - reserve}
     rows = [(name, f"{tokens:,}", drawing.probability_bar(tokens / window, 20)) for name, tokens in shares.items()]
-    missing = describe_left_out(prompt.left_out)
+    missing = describe_left_out(run.request)
     return drawing.sections(
         Group(drawing.title(f"As sent for run {run.id}"), parts),
         Group(drawing.title(f"The window of {window:,} tokens"), grid(rows, right=(1,))),

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from tokenglass.api.recorded_model import ModelRef, model_for
 from tokenglass.api.recorded_request import at_most, prepare_again, unrecorded, without_origins
 from tokenglass.base.errors import InputError
-from tokenglass.base.wording import counted
-from tokenglass.display.phrases import listed, quoted
+from tokenglass.base.wording import counted, listed
+from tokenglass.display.phrases import quoted
 from tokenglass.explain.why.attribution import MATTERS, Attribution, Omission, verdict_on, verdict_on_missing
 from tokenglass.explain.why.experiments import Progress
 from tokenglass.explain.why.omission import Missing, Passage, missing_parts, passages, with_text, without
@@ -105,7 +105,7 @@ def _narrow(scale: _Ablations, passage: Passage) -> list[Omission]:
 
 
 def _remarks(run: Run, steps: range, missing: Sequence[Omission]) -> list[str]:
-    remarks = [f"Not sent: {names} ({reason})." for names, reason in describe_left_out(run.prompt.left_out)]
+    remarks = [f"Not sent: {names} ({reason})." for names, reason in describe_left_out(run.request)]
     if untried := [omission.name for omission in missing if not omission.run and not omission.problem]:
         remarks.append(f"The budget did not reach to putting back {listed(untried)}. Raise it with --budget.")
     if overruled := sum(step in steps for step in run.overruled):
@@ -118,7 +118,6 @@ def _remarks(run: Run, steps: range, missing: Sequence[Omission]) -> list[str]:
 
 def attribute(
     run: Run,
-    own: bool,
     model: "ModelRef | None",
     focus: str | None,
     narrow: str | None,
@@ -140,7 +139,7 @@ def attribute(
             f"The prompt of run {run.id} is one sentence at most, so nothing can be left out. Use a longer one."
         )
     steps = range(len(run.steps)) if focus is None else steps_spelling(focus, run)
-    scale = _Ablations(run, unrecorded(model_for(run, model, threads=threads, trusted=own)), steps, budget, progress)
+    scale = _Ablations(run, unrecorded(model_for(run, model, threads=threads)), steps, budget, progress)
     missing = scale.put_back(missing_parts(run.request), max(budget // 2, budget - len(parts) - BLOCKS))
     weighed = scale.weigh([(part, None) for part in parts if not bare])
     ranked = sorted(zip(parts, weighed, strict=False), key=lambda pair: -pair[1].weight)

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from tokenglass.api.recorded_model import ModelRef
 from tokenglass.base.errors import InputError, TokenglassError
-from tokenglass.display.phrases import listed, quoted
+from tokenglass.base.wording import listed
+from tokenglass.display.phrases import quoted
 from tokenglass.explain.why.changes import DRAWS, Change, find_changes, why_idle
 from tokenglass.explain.why.comparison import Comparison, Fork, Question
 from tokenglass.explain.why.experiments import Progress, Score, Trials, score_answers, score_change
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 
 def compare(
     runs: tuple[Run, Run],
-    own: Sequence[bool],
     models: Sequence[ModelRef],
     focus: str | None,
     budget: int,
@@ -35,11 +35,11 @@ def compare(
 ) -> Comparison:
     @cache
     def pool() -> "ModelPool":
-        from tokenglass.api.pool import ModelPool
+        from tokenglass.api.pool import pool_for
 
-        return ModelPool(runs, own, models, threads)
+        return pool_for(runs, models, threads)
 
-    found = _experiment(runs, own, pool, focus, budget, progress)
+    found = _experiment(runs, pool, focus, budget, progress)
     coarser = len({(run.numerics.quantization, run.numerics.cache) for run in runs}) > 1
     if found.fork is None and (focus or (models and not coarser)):
         found = replace(found, notes=("There is no fork to experiment on, so any model or focus given is unused.",))
@@ -61,7 +61,6 @@ def _with_cost(found: Comparison, pool: "ModelPool") -> Comparison:
 
 def _experiment(
     runs: tuple[Run, Run],
-    own: Sequence[bool],
     pool: Callable[[], "ModelPool"],
     focus: str | None,
     budget: int,
@@ -69,7 +68,7 @@ def _experiment(
 ) -> Comparison:
     (a, b), run_pair = runs, pair_runs(*runs)
     changes = find_changes(run_pair)
-    changed = (*changes.values(), *unsent_changes(run_pair), *stale_files(runs, own))
+    changed = (*changes.values(), *unsent_changes(run_pair), *stale_files(runs))
     fork, focused = first_fork(a, b), None if focus is None else focus_on(focus, a, b)
     remark = f"Both answers say {quoted(focus)}." if focus and not focused else ""
     if fork is None:

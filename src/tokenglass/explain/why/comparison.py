@@ -10,8 +10,9 @@ import msgspec
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from tokenglass.base.wording import listed
 from tokenglass.display.drawing import percent, probability_bar, probability_of, token_text
-from tokenglass.display.phrases import escaped, finite, listed, quoted, signed
+from tokenglass.display.phrases import escaped, finite, quoted, signed
 from tokenglass.display.report import Report
 from tokenglass.display.tables import grid, line, section
 from tokenglass.explain.why.changes import Change

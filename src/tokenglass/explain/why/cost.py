@@ -28,7 +28,7 @@ def _shapes(model: Model) -> object:
 
 def measure_cost(runs: tuple[Run, Run], pool: ModelPool) -> Cost | None:
     """Both models read the same ids. Raises InputError if one is not at hand, or they are plainly two models."""
-    models = [pool.model(run.model, run.numerics) for run in runs]
+    models = [pool.combined(runs, run.model, run.numerics) for run in runs]
     require_same_vocabulary(*models)
     if _shapes(models[0]) != _shapes(models[1]) or runs[0].model.adapter != runs[1].model.adapter:
         raise InputError("The models differ in shape or adapter too. Compare two quantisations of one model.")

@@ -20,7 +20,7 @@ Inputs = dict[Key, Any]  # a key that one run lacks stands for something that it
 WEIGHTS, TOKENIZER, TEMPLATE = ("weights", None), ("model", "tokenizer"), ("template", None)
 PREFILL, WHOLE_REQUEST, CHOICE = ("prefill", None), ("whole request", None), ("choice", None)
 LISTED = {"document": "documents", "note": "notes", "tool": "tools"}  # each has an order, which is an input too
-TAKEN_APART = ("messages", "text", "ids", "template", "variables", "left_out", "prefill", *LISTED.values())
+TAKEN_APART = ("messages", "text", "ids", "template", "variables", "left_out", "prefill", "summaries", *LISTED.values())
 SUMMARY = -1  # its slot among the turns
 
 
@@ -58,8 +58,8 @@ def _add_turns(run_pair: RunPair) -> list[range]:
     Returns, for each run, the places of the messages that are thus accounted for.
     """
     places, histories = zip(*(earlier_turns(run.request) for run in run_pair.runs), strict=True)
-    turns = [[turn for turn in history if turn.name != "summary"] for history in histories]
-    a, b = (next((turn for turn in history if turn.name == "summary"), None) for history in histories)
+    turns = [[turn for turn in history if turn.number] for history in histories]
+    a, b = (next((turn for turn in history if not turn.number), None) for history in histories)
     run_pair.turns["turn", SUMMARY] = a, b
     for slot, pair in enumerate(alignment.align_alike(*([turn.text for turn in own] for own in turns))):
         a, b = (None if place is None else own[place] for own, place in zip(turns, pair, strict=True))
@@ -77,7 +77,9 @@ def _add_messages(run_pair: RunPair) -> None:
     for request, own, taken in zip(requests, run_pair.inputs, in_turns, strict=True):
         messages = messages_of(request)
         own |= {PREFILL: messages[-1]} if request.prefill else {}
-        labelled = list(zip(messages, label_messages(messages), strict=True))[: len(messages) - request.prefill]
+        labelled = list(zip(messages, label_messages(messages, request.summaries), strict=True))[
+            : len(messages) - request.prefill
+        ]
         rest.append([(message, name) for n, (message, (_, name)) in enumerate(labelled) if n not in taken])
     for slot, pair in enumerate(alignment.align_messages(*([message for message, _ in own] for own in rest))):
         for side, place in enumerate(pair):
@@ -169,6 +171,7 @@ def _request(inputs: Inputs) -> Request:
     request = Request(
         messages=tuple(messages),
         prefill=PREFILL in inputs,
+        summaries=(opening + 1,) if ("turn", SUMMARY) in inputs else (),
         **listed,
         template=template,
         variables=variables[0] if variables else _of_kind(inputs, "variable"),

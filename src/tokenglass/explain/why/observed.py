@@ -10,8 +10,9 @@ from rich.text import Text
 
 from tokenglass.api.recorded_request import was_cut_short
 from tokenglass.base.errors import InputError
+from tokenglass.base.wording import listed
 from tokenglass.display.drawing import percent, probability_bar, probability_of, token_text
-from tokenglass.display.phrases import edits, listed, quoted
+from tokenglass.display.phrases import edits, quoted
 from tokenglass.display.tables import grid, line, section
 from tokenglass.explain.divergence import Divergence, first_divergence
 from tokenglass.explain.why.changes import Change
@@ -60,8 +61,8 @@ def _inputs(run: Run) -> dict[tuple[str, str], Any]:
     found["template", "route"] = "raw text" if request.messages is None else "chat"
     messages = request.messages or ()
     opening = int(bool(messages) and messages[0]["role"] in ("system", "developer"))  # it shifts no other's number
-    for part in (messages[:opening], messages[opening:]):
-        for message, (_, name) in zip(part, label_messages(part), strict=True):
+    for part, summaries in ((messages[:opening], []), (messages[opening:], [n - opening for n in request.summaries])):
+        for message, (_, name) in zip(part, label_messages(part, summaries), strict=True):
             found["context", name] = message["content"] if len(message) == 2 else message
     found |= {("context", "prompt"): request.text, ("context", "prompt ids"): request.ids}
     attached = [*request.documents, *request.notes]

@@ -7,8 +7,7 @@ from typing import Any
 
 from tokenglass.explain.why.alignment import messages_of
 from tokenglass.prompt.assembly import label_messages
-from tokenglass.prompt.history import earlier_turns, has_summary
-from tokenglass.prompt.messages import Message
+from tokenglass.prompt.history import EarlierTurn, earlier_turns
 from tokenglass.prompt.tools import name_of, offered
 from tokenglass.runs.record import Document, Request
 
@@ -45,10 +44,12 @@ class Passage:
 
 def _messages(request: Request) -> list[Passage]:
     messages, found = messages_of(request), []
-    for n, (message, (source, name)) in enumerate(zip(messages, label_messages(messages), strict=True)):
+    for n, (message, (source, name)) in enumerate(
+        zip(messages, label_messages(messages, request.summaries), strict=True)
+    ):
         if request.prefill and n == len(messages) - 1:
             name = "prefill"
-        if message["content"] and not (source == "history" and has_summary(messages, n)):
+        if message["content"] and n + 1 not in request.summaries:
             found.append(Passage(source, name, message["content"], "messages", n))
     return found
 
@@ -93,22 +94,22 @@ class Missing:
     name: str
     text: str
     reason: str
-    messages: tuple[Message, ...] = ()  # of a turn
+    turn: EarlierTurn | None = None
 
     def put_back(self, request: Request) -> Request:
         """A turn comes back ahead of those that were sent, and after any summary."""
-        own = (self.name, f"{self.name} (")
-        rest = tuple(item for item in request.left_out if item.name != own[0] and not item.name.startswith(own[1]))
-        if self.source == "note":
+        if self.turn is None:
+            rest = tuple(item for item in request.left_out if (item.source, item.name) != (self.source, self.name))
             return replace(request, notes=(*request.notes, Document(self.name, self.text)), left_out=rest)
-        messages, (places, _) = request.messages or (), earlier_turns(request)
-        at = places.start + 2 * has_summary(messages, places.start)
-        return replace(request, messages=(*messages[:at], *self.messages, *messages[at:]), left_out=rest)
+        rest = tuple(item for item in request.left_out if item.turn != self.turn.number)
+        messages, at = request.messages or (), earlier_turns(request)[0].start
+        at += 2 if at + 1 in request.summaries else 0
+        return replace(request, messages=(*messages[:at], *self.turn.messages, *messages[at:]), left_out=rest)
 
 
 def missing_parts(request: Request) -> list[Missing]:
     """Turns and notes alternate, so that a budget reaches both. The oldest turn leads, as instructions tend to."""
     history = earlier_turns(request)[1] if request.messages else ()
-    turns = [Missing("history", turn.name, turn.text, turn.reason, turn.messages) for turn in history if turn.reason]
+    turns = [Missing("history", turn.name, turn.text, turn.reason, turn) for turn in history if turn.reason]
     notes = [Missing("note", w.name, w.text, w.reason) for w in reversed(request.left_out) if w.source == "note"]
     return [part for part in chain.from_iterable(zip_longest(turns, notes)) if part]

@@ -28,7 +28,7 @@ class ExperimentRunner:
     def _prepared(self, from_b: Collection[Key]) -> tuple[Mix, Model, PreparedRequest]:
         if (key := frozenset(from_b)) not in self._requests:
             mixed = mix(self.run_pair, key)
-            model = self._pool.model(mixed.model, mixed.numerics)
+            model = self._pool.combined(self.run_pair.runs, mixed.model, mixed.numerics)
             context = model.context if mixed.overfull else min(mixed.settings.context, model.context)
             settings = replace(mixed.settings, context=context)
             prepared = prepare_again(model, without_origins(mixed.request), settings, mixed.setting_sources, quiet=True)

@@ -2,19 +2,20 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import read_text
-from tokenglass.display.phrases import edit, listed
+from tokenglass.base.wording import listed
+from tokenglass.display.phrases import edit
 from tokenglass.explain.why.changes import Change, text_change
 from tokenglass.explain.why.inputs import RunPair
+from tokenglass.prompt.assembly import all_withheld
 from tokenglass.prompt.retrieval.chunking import text_now
-from tokenglass.runs.record import Document, LeftOut, Request, Run, Withheld
+from tokenglass.runs.record import Document, Request, Run, Withheld
 
 _STRETCH = re.compile(r"(.*?)(?::([0-9]{1,9})(?:#([0-9]{1,9}))?[^:]*)?", re.DOTALL)  # file, line, piece of that line
-_TURN = re.compile(r"(turn [0-9]+) \(.*")
 
 
 def _unsent(location: str, name: str, a: str | None, b: str | None, reason: str) -> Change:
@@ -33,7 +34,7 @@ def _others(requests: Sequence[Request]) -> Iterator[Change]:
     """Notes, and whatever else an application names as left out."""
     sent = {("note", note.name) for request in requests for note in request.notes}
     a, b = (
-        {(w.source, w.name): w for w in request.left_out if w.source != "document" and not _TURN.fullmatch(w.name)}
+        {(w.source, w.name): w for w in request.left_out if w.source != "document" and not w.turn}
         for request in requests
     )
     for key, item in (a | b).items():
@@ -71,10 +72,10 @@ def unsent_changes(run_pair: RunPair) -> Iterator[Change]:
     yield from (*_others(requests), *_turns(run_pair), *_documents(requests))
 
 
-def stale_files(runs: Sequence[Run], own: Sequence[bool]) -> Iterator[Change]:
+def stale_files(runs: Sequence[Run]) -> Iterator[Change]:
     """Files that hold neither run's text by now. Only the user's own runs may name a file to open."""
     sent = {(d.origin, d.text) for run in runs for d in run.request.documents}
-    trusted = (d for run, is_own in zip(runs, own, strict=True) if is_own for d in run.request.documents)
+    trusted = (d for run in runs if run.trusted for d in run.request.documents)
     for (origin, _), document in {(d.origin, d.lines): d for d in trusted}.items():
         if origin is None:
             continue
@@ -90,9 +91,9 @@ def stale_files(runs: Sequence[Run], own: Sequence[bool]) -> Iterator[Change]:
         yield Change("external_data", document.name, False, detail, f"the file {document.name}")
 
 
-def describe_left_out(left_out: Iterable[LeftOut]) -> list[tuple[str, str]]:
+def describe_left_out(request: Request) -> list[tuple[str, str]]:
     """For each reason, some of the names. The messages of a turn go under that turn."""
     names: defaultdict[str, dict[str, None]] = defaultdict(dict)
-    for item in left_out:
-        names[item.reason][match[1] if (match := _TURN.fullmatch(item.name)) else item.name] = None
+    for item in all_withheld(request):
+        names[item.reason][f"turn {item.turn}" if item.turn else item.name] = None
     return [(listed(group, most=6), reason) for reason, group in names.items()]

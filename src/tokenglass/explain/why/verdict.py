@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 
 from tokenglass.api.recorded_request import was_cut_short
-from tokenglass.base.wording import counted
+from tokenglass.base.wording import capital, counted, listed
 from tokenglass.display.drawing import percent
-from tokenglass.display.phrases import capital, listed, quoted, times
+from tokenglass.display.phrases import quoted, times
 from tokenglass.explain.why.changes import DRAWS, Change
 from tokenglass.explain.why.experiments import Score, Trials
 from tokenglass.explain.why.inputs import Key

@@ -10,7 +10,7 @@ from tokenglass.explain.why.attribution import Attribution
 from tokenglass.explain.why.compare import compare
 from tokenglass.explain.why.comparison import Comparison
 from tokenglass.explain.why.experiments import Progress
-from tokenglass.runs.lookup import RunRef, is_own, open_run
+from tokenglass.runs.lookup import RunRef, open_run
 
 BUDGET, LARGEST_BUDGET = 64, 100_000
 
@@ -50,7 +50,7 @@ def why(
         raise InputError(f"focus cannot be {focus!r:.80}. Give some words of an answer.")
     models: list[Any] = list(model) if isinstance(model, list | tuple) else [] if model is None else [model]
     refs = [run] if other is None else [run, other]
-    runs, own = [open_run(ref) for ref in refs], [is_own(ref) for ref in refs]
+    runs = [open_run(ref) for ref in refs]
     if any(record.kind == "observed" for record in runs):
         from tokenglass.explain.why.observed import compare_observed
 
@@ -63,7 +63,7 @@ def why(
     if other is None:
         if len(models) > 1:
             raise InputError("One run was made by one model. Give one model, or a second run.")
-        return attribute(runs[0], own[0], models[0] if models else None, focus, narrow, budget, threads, progress)
+        return attribute(runs[0], models[0] if models else None, focus, narrow, budget, threads, progress)
     if narrow is not None:
         raise InputError("narrow cuts a part of one run into sentences. Give one run, or leave narrow out.")
-    return compare((runs[0], runs[1]), own, models, focus, budget, threads, progress)
+    return compare((runs[0], runs[1]), models, focus, budget, threads, progress)

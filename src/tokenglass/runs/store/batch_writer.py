@@ -9,7 +9,6 @@ from tokenglass.base.errors import TokenglassError
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import database, rows
 from tokenglass.runs.store.store import Store
-from tokenglass.runs.trust import is_foreign
 
 MOST_HELD, SECONDS = 64, 1.0
 T = TypeVar("T")
@@ -43,7 +42,7 @@ def keep_together(store: Store, runs: Sequence[Run]) -> None:
     try:
         with database.connected(store.path, create=True) as db, database.transaction(db, write=True):
             for run in runs[:-1]:
-                rows.insert(db, run, imported=is_foreign(run))
+                rows.insert(db, run)
         left = runs[-1:]
     except TokenglassError:
         left = runs

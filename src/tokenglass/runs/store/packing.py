@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
 
-import msgspec
-
 from tokenglass.runs.record import Run
+from tokenglass.runs.versions import written_fields
 
 SHARED_FROM = 64  # characters or tokens of a prompt; below that, a pointer saves too little
 SETUP = ("numerics", "model", "settings", "setting_sources")  # the seed apart, most runs repeat these
@@ -48,7 +47,7 @@ def _stitched(text: str, shared: dict[str, int]) -> list[str | int]:
 
 def pack(run: Run, share: Callable[[Content, bool], int]) -> bytes:
     """`share(content, searched)` keeps a content and returns its number."""
-    data: dict[str, Any] = msgspec.to_builtins(run, str_keys=True)
+    data = written_fields(run, run.format)
     request, prompt, long = data["request"], data["prompt"], {}
     for holder, key in _texts(data):
         text, holder[key] = holder[key], share(holder[key], True)

@@ -2,6 +2,7 @@
 
 import hashlib
 import zlib
+from dataclasses import replace
 from sqlite3 import Connection
 
 from tokenglass.base.errors import InputError
@@ -9,6 +10,7 @@ from tokenglass.runs.reading import from_data
 from tokenglass.runs.record import Run
 from tokenglass.runs.store.database import StoreError
 from tokenglass.runs.store.packing import Content, pack, unpack
+from tokenglass.runs.versions import upgraded
 
 # A label is a content that is never read. Its users are the runs that it labels, so they need no table of their own.
 OBSERVED = b"observed"
@@ -47,7 +49,7 @@ def observed(db: Connection, mark: str, choice: int) -> list[str]:
     return [name for (name,) in db.execute(query, [_hash(_label(mark, choice))])]
 
 
-def insert(db: Connection, run: Run, *, experiment: bool = False, imported: bool = False) -> bool:
+def insert(db: Connection, run: Run, *, experiment: bool = False) -> bool:
     """False if the very same run is there already."""
     if found := db.execute("SELECT number FROM runs WHERE id = ?", [run.id]).fetchone():
         if fetch(db, found[0]) != run:
@@ -72,8 +74,8 @@ def insert(db: Connection, run: Run, *, experiment: bool = False, imported: bool
         "steps": len(run.steps),
         "stop_reason": run.stop_reason,
         "experiment": experiment,
-        "imported": imported,
-        "own": not imported and (run.parent is None or own_parent is not None),
+        "imported": not run.trusted,
+        "own": run.trusted and (run.parent is None or own_parent is not None),
     }
     number = db.execute(f"INSERT INTO runs ({', '.join(row)}) VALUES (:{', :'.join(row)})", row).lastrowid
     db.execute("INSERT INTO records VALUES (?, ?)", [number, pack(run, share)])
@@ -93,13 +95,13 @@ def fetch(db: Connection, number: int) -> Run:
             raise ValueError("a text does not match its hash")
         return found if isinstance(found, str) else bytes(found)
 
-    query = "SELECT id, record FROM runs LEFT JOIN records ON run = number WHERE number = ?"
-    name, record = db.execute(query, [number]).fetchone()
+    query = "SELECT id, own, record FROM runs LEFT JOIN records ON run = number WHERE number = ?"
+    name, own, record = db.execute(query, [number]).fetchone()
     try:
         data = unpack(record, content)
     except (zlib.error, ValueError, TypeError, KeyError):
         raise StoreError(f"The stored run {name} is damaged. Remove it with `tokenglass runs delete {name}`.") from None
-    return from_data(data, f"The stored run {name}")
+    return upgraded(replace(from_data(data, f"The stored run {name}"), trusted=bool(own)))
 
 
 def remove(db: Connection, number: int) -> int:

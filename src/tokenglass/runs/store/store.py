@@ -13,7 +13,6 @@ from tokenglass.base.paths import data_folder
 from tokenglass.runs.reading import read_run_file
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import cap, database, listing, rows
-from tokenglass.runs.trust import is_foreign, mark_foreign
 
 
 @dataclass(frozen=True)
@@ -32,10 +31,6 @@ def _number(db: Connection, ref: Run | str) -> int:
 
 def _id(db: Connection, number: int) -> str:
     return str(db.execute("SELECT id FROM runs WHERE number = ?", [number]).fetchone()[0])
-
-
-def _is_own(db: Connection, number: int) -> bool:
-    return bool(db.execute("SELECT own FROM runs WHERE number = ?", [number]).fetchone()[0])
 
 
 class Store:
@@ -64,13 +59,12 @@ class Store:
 
     def get(self, ref: Run | str) -> Run:
         with self._transaction() as db:
-            run = rows.fetch(db, number := _number(db, ref))
-            return run if _is_own(db, number) else mark_foreign(run)
+            return rows.fetch(db, _number(db, ref))
 
     def is_own(self, ref: Run | str) -> bool:
         """False for an imported run, and for a branch of a run that was not recorded here."""
         with self._transaction() as db:
-            return _is_own(db, _number(db, ref))
+            return bool(db.execute("SELECT own FROM runs WHERE number = ?", [_number(db, ref)]).fetchone()[0])
 
     def runs(
         self,
@@ -142,7 +136,7 @@ class Store:
         try:
             with database.connected(self.path, create=True) as db:
                 with database.transaction(db, write=True):
-                    rows.insert(db, run, experiment=experiment, imported=is_foreign(run))
+                    rows.insert(db, run, experiment=experiment)
                 committed = True
                 _trim(db)
         except database.StoreError as error:
