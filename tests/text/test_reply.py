@@ -5,8 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tokenglass.prompt.replies import reply_of
-from tokenglass.text.calls import GRANITE, HERMES, LLAMA, MISTRAL, MISTRAL_NAMED, write_calls
 from tokenglass.text.reply import Expected, ReplyReader
+from tokenglass.text.tool_formats.granite import GRANITE
+from tokenglass.text.tool_formats.hermes import HERMES
+from tokenglass.text.tool_formats.llama import LLAMA
+from tokenglass.text.tool_formats.mistral import MISTRAL, MISTRAL_NAMED
 
 SYNTAXES = [HERMES, LLAMA, MISTRAL, MISTRAL_NAMED, GRANITE]
 
@@ -102,7 +105,7 @@ TEXTS = st.lists(st.sampled_from([*AWKWARD, *'{}[]",: \n\\fé']), max_size=14).m
 
 @given(st.sampled_from(SYNTAXES), st.lists(st.dictionaries(TEXTS, TEXTS, max_size=2), min_size=1, max_size=2))
 def test_calls_read_back_as_they_were_written(syntax, each):
-    found = deltas(write_calls(syntax, [("tide-2", arguments) for arguments in each]), Expected(syntax))
+    found = deltas(syntax.write([("tide-2", arguments) for arguments in each]), Expected(syntax))
     assert (reply := reply_of(found)).content == ""
     assert [(call.name, json.loads(call.arguments)) for call in reply.tool_calls] == [("tide-2", a) for a in each]
 

@@ -7,12 +7,13 @@ from tokenglass.prompt.assembly import Assembled
 from tokenglass.prompt.messages import called_name
 from tokenglass.prompt.tools import name_of, offered
 from tokenglass.runs.record import Prompt, Request, hash_of_text
-from tokenglass.sampling.grammar import CallableTool, Rules
+from tokenglass.sampling.grammar import Rules
 from tokenglass.sampling.mask import Grammar, Mask, compile_rules
 from tokenglass.sampling.settings import Settings
-from tokenglass.text.calls import END_THINK, HERMES, THINK
 from tokenglass.text.reply import Expected, ReplyReader
 from tokenglass.text.tokenizer import Tokenizer
+from tokenglass.text.tool_formats import FALLBACK
+from tokenglass.text.tool_formats.syntax import END_THINK, THINK, CallableTool
 
 NO_ARGUMENTS = {"properties": {}, "additionalProperties": False}
 
@@ -49,5 +50,5 @@ def grammar_for(request: Request, assembled: Assembled, tokenizer: Tokenizer, wi
         return None
     has_thought = assembled.prompt.text.rstrip().endswith(END_THINK)
     thinks = THINK in expected.opening or ("think>" in (request.template or "") and not has_thought)
-    rules = Rules(request.schema, tuple(functions), expected.syntax or HERMES, required, many, thinks)
+    rules = Rules(request.schema, tuple(functions), expected.syntax or FALLBACK, required, many, thinks)
     return compile_rules(rules, expected.opening, tokenizer, width)

@@ -21,7 +21,7 @@ from tokenglass.prompt.tools import Tool, as_tools, offered
 from tokenglass.runs.record import Run, ToolCall
 from tokenglass.sampling import schemas
 from tokenglass.sampling.settings import whole
-from tokenglass.text.calls import HERMES, syntax_of
+from tokenglass.text.tool_formats import FALLBACK, syntax_of
 
 Approve = Callable[[str, dict[str, Any]], bool]  # is given a tool's name and its arguments
 MOST_STEPS, MOST_FAULTS = 1000, 5
@@ -119,7 +119,7 @@ def _sameness(call: ToolCall) -> tuple[str, str]:
 def _began_a_call(run: Run) -> bool:
     """An opener that is still in the content led to no call that the reader could make out."""
     content = run.reply.content if run.reply else run.text
-    openers = (HERMES.opener, (syntax_of(run.request.template) or HERMES).opener)
+    openers = (FALLBACK.opener, (syntax_of(run.request.template) or FALLBACK).opener)
     return run.kind == "exact" and any(opener in content for opener in openers)
 
 

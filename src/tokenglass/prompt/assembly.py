@@ -15,10 +15,11 @@ from tokenglass.prompt.rendering import Rendered, render_layout
 from tokenglass.prompt.tools import Tool, check_tools, name_of
 from tokenglass.runs.record import LeftOut, Part, Prompt, Request, Withheld, as_piece, hash_of_text
 from tokenglass.text import template
-from tokenglass.text.calls import SPACE, THINK
 from tokenglass.text.reply import Expected
+from tokenglass.text.scanner import SPACE
 from tokenglass.text.segments import Encoding
 from tokenglass.text.tokenizer import Span, Tokenizer
+from tokenglass.text.tool_formats.syntax import THINK
 
 UNTRUSTED = ("tool", "document", "note")
 EPOCH = "1970-01-01T00:00:00"

@@ -8,8 +8,8 @@ from tokenglass.base.errors import InputError
 from tokenglass.prompt.messages import Message, called_function, called_name
 from tokenglass.prompt.tools import Tool, offered
 from tokenglass.runs.record import Document, Request
-from tokenglass.text.calls import END_RESULT, HERMES, RESULT, Syntax, syntax_of, write_calls
-from tokenglass.text.reply import ID_LENGTH, call_id
+from tokenglass.text.tool_formats import END_RESULT, FALLBACK, RESULT, syntax_of
+from tokenglass.text.tool_formats.syntax import Syntax
 
 Label = tuple[str, str]  # a part's source and name
 Texts = tuple[tuple[Label | None, str], ...]  # they join to a content; None labels what only holds the rest together
@@ -20,18 +20,17 @@ TOOL_PROMPT = """You can call these tools:
 {tools}
 </tools>
 To call a tool, write:
-<tool_call>
-{{"name": "tool name", "arguments": {{"argument": "value"}}}}
-</tool_call>
+{example}
 Its result comes back in <tool_response>. Use the result to answer. If you need no tool, answer directly."""
+EXAMPLE_CALL = FALLBACK.write([("tool name", {"argument": "value"})])
 
 TOOLS_NOTICE = (
     "The chat template cannot write these tools, so they are described in the prompt within <tools>, "
-    "with calls in <tool_call> and results in <tool_response>."
+    f"with calls in {FALLBACK.opener} and results in <tool_response>."
 )
 HISTORY_NOTICE = (
     "The chat template cannot write these tool calls and results, so they are written into the messages "
-    "within <tool_call> and <tool_response>."
+    f"within {FALLBACK.opener} and <tool_response>."
 )
 CALLS_NOTICE = "The chat template cannot write these tool calls, so they are written into the assistant's messages."
 SYSTEM_NOTICE = "The chat template cannot place the system prompt here, so it goes ahead of the user's message."
@@ -86,23 +85,10 @@ def _attached(request: Request, labels: Sequence[Label]) -> list[Outgoing]:
     return messages
 
 
-def _with_short_ids(sent: Outgoing) -> Outgoing:
-    """Other providers' ids of calls, made acceptable to Mistral's templates."""
-
-    def short(holder: Message, key: str) -> Message:
-        given = str(holder.get(key))
-        return holder if len(given) == ID_LENGTH and given.isalnum() else holder | {key: call_id(given)}
-
-    message = sent.message
-    if calls := message.get("tool_calls"):
-        message = message | {"tool_calls": [short(call, "id") for call in calls]}
-    return replace(sent, message=short(message, "tool_call_id") if message["role"] == "tool" else message)
-
-
 def _with_calls_written(sent: Outgoing, syntax: Syntax) -> Outgoing:
     if not (calls := sent.message.get("tool_calls")):
         return sent
-    written = write_calls(syntax, [(called_name(c) or "", called_function(c).get("arguments", {})) for c in calls])
+    written = syntax.write([(called_name(c) or "", called_function(c).get("arguments", {})) for c in calls])
     message = {key: value for key, value in sent.message.items() if key != "tool_calls"}
     return Outgoing(sent.number, message | {"content": f"{message['content']}\n{written}".lstrip("\n")}, sent.label)
 
@@ -131,7 +117,7 @@ def _with_results_written(messages: Sequence[Outgoing]) -> Iterator[Outgoing]:
 
 def _with_tools_described(messages: Sequence[Outgoing], tools: Sequence[Tool]) -> list[Outgoing]:
     shown = ({key: v for key, v in tool["function"].items() if key != "strict" and v is not None} for tool in tools)
-    text = TOOL_PROMPT.format(tools="\n".join(json.dumps(function, ensure_ascii=False) for function in shown))
+    text = TOOL_PROMPT.format(tools="\n".join(json.dumps(f, ensure_ascii=False) for f in shown), example=EXAMPLE_CALL)
     if messages[0].message["role"] in ("system", "developer"):
         return [messages[0].holding((*messages[0].labelled, (None, "\n\n"), (TOOLS, text))), *messages[1:]]
     return [Outgoing(1, {"role": "system", "content": text}, TOOLS), *messages]
@@ -157,13 +143,14 @@ def layouts(request: Request, labels: Sequence[Label]) -> Iterator[Layout]:
         yield Layout(messages)
     if own and (tools or history):
         told = own if tools else None
-        shortened = list(map(_with_short_ids, messages)) if own.opener == "[TOOL_CALLS]" else messages
-        yield from _and_without_system(Layout(shortened, tools, told))
+        adapted = [replace(sent, message=own.adapt(sent.message)) for sent in messages]
+        yield from _and_without_system(Layout(adapted, tools, told))
         if history:
-            yield Layout([_with_calls_written(sent, own) for sent in shortened], tools, told, (CALLS_NOTICE,))
+            yield Layout([_with_calls_written(sent, own) for sent in adapted], tools, told, (CALLS_NOTICE,))
     if tools or history:
-        messages = list(_with_results_written([_with_calls_written(sent, HERMES) for sent in messages]))
+        messages = list(_with_results_written([_with_calls_written(sent, FALLBACK) for sent in messages]))
         if tools:
-            yield from _and_without_system(Layout(_with_tools_described(messages, tools), (), HERMES, (TOOLS_NOTICE,)))
+            described = _with_tools_described(messages, tools)
+            yield from _and_without_system(Layout(described, (), FALLBACK, (TOOLS_NOTICE,)))
         else:
             yield Layout(messages, notices=(HISTORY_NOTICE,))

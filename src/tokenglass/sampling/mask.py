@@ -13,8 +13,8 @@ from tokenglass.base.notices import announce
 from tokenglass.sampling import schemas
 from tokenglass.sampling.grammar import Rules, lark
 from tokenglass.sampling.settings import Settings
-from tokenglass.text.calls import MARKERS
 from tokenglass.text.tokenizer import Tokenizer
+from tokenglass.text.tool_formats import MARKERS
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer

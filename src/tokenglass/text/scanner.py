@@ -8,26 +8,26 @@ import json
 from collections.abc import Callable, Generator
 from typing import TypeVar
 
-from tokenglass.text.calls import SPACE
-from tokenglass.text.tokenizer import require_unicode
-
+SPACE = " \t\r\n"
 T = TypeVar("T")
 Waiting = Generator[None, None, T]
 
 
 def unquoted(raw: str) -> str | None:
-    """What a JSON string says. None for anything else."""
+    """Decode a JSON string. None for anything else."""
     try:
         text: str = json.loads(raw if raw.startswith('"') else "")
-        require_unicode(text)
+        text.encode()  # fails on a lone surrogate
     except ValueError:
         return None
     return text
 
 
 class Scanner:
-    def __init__(self, text: str = "") -> None:
+    def __init__(self, text: str, emit: Callable[[str, str], None]) -> None:
         self.text, self.at, self.ended = text, 0, False
+        self.emit = emit  # takes "name", which starts a call, or "arguments", and some text
+        self.answer_start = 0  # after any reasoning
 
     def peek(self) -> Waiting[str]:
         """The next character, or nothing at the end."""
@@ -36,8 +36,8 @@ class Scanner:
         return self.text[self.at : self.at + 1]
 
     def sees(self, marker: str) -> Waiting[bool]:
-        while (ahead := self.text[self.at : self.at + len(marker)]) != marker:
-            if self.ended or not marker.startswith(ahead):
+        while (upcoming := self.text[self.at : self.at + len(marker)]) != marker:
+            if self.ended or not marker.startswith(upcoming):
                 return False
             yield
         return bool(marker)
@@ -47,7 +47,7 @@ class Scanner:
             self.at += 1
 
     def take(self, marker: str, after: str = SPACE) -> Waiting[bool]:
-        """Pass any of the characters in `after`, and the marker. If it is not there, stay."""
+        """Consume any of the characters in `after`, then the marker. If it is not there, consume nothing."""
         start = self.at
         yield from self.skip(after)
         found = yield from self.sees(marker)
@@ -61,8 +61,8 @@ class Scanner:
             self.at += 1
         return self.text[start : self.at]
 
-    def value(self, closer: str = "", passing: Callable[[str], None] = lambda _: None) -> Waiting[str]:
-        """One JSON value as it is written, valid or not. Outside a string, `closer` cuts it short."""
+    def value(self, closer: str = "", on_character: Callable[[str], None] = lambda _: None) -> Waiting[str]:
+        """Consume one JSON value as it is written, valid or not. Outside a string, `closer` cuts it short."""
         yield from self.skip()
         start, depth, quoted, escaped = self.at, 0, False, False
         while character := (yield from self.peek()):
@@ -73,7 +73,7 @@ class Scanner:
             else:
                 quoted, depth = character == '"', depth + (character in "{[") - (character in "}]")
             self.at += 1
-            passing(character)
+            on_character(character)
             if not (quoted or depth) and character in '"}]':
                 break
         return self.text[start : self.at]

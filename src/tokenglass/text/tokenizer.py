@@ -9,9 +9,9 @@ from functools import cached_property
 import tokenizers
 
 from tokenglass.base.errors import InputError, ModelError
-from tokenglass.text.calls import MARKERS
 from tokenglass.text.pieces import BYTE_SYMBOLS, spelling_of
 from tokenglass.text.segments import Encoding, Segments, can_cut_at_controls, encoding_of
+from tokenglass.text.tool_formats import MARKERS
 
 Span = tuple[int, int]
 MOST_COUNTS = 1 << 16

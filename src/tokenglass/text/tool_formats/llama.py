@@ -1,0 +1,24 @@
+"""Llama 3: {"name": "f", "parameters": {}} at the start of the answer, with or without <|python_tag|>."""
+
+from tokenglass.text.scanner import Scanner, Waiting
+from tokenglass.text.tool_formats import syntax
+
+OPENER, KEY = "<|python_tag|>", "parameters"
+
+
+def _read(scan: Scanner) -> Waiting[bool]:
+    if scan.at > scan.answer_start:
+        return False
+    yield from scan.take(OPENER)
+    return (yield from syntax.read_objects(scan, strict=True))
+
+
+def _grammar(tools: syntax.Tools, many: bool) -> syntax.CallGrammar:
+    opener, quoted = syntax.literal(OPENER), syntax.quoted
+    typed = f'{quoted("type")} SPACE ":" SPACE {quoted("function")} SPACE "," SPACE'
+    head = f'HEAD: SPACE ({opener} SPACE)? "{{" SPACE ({typed})? {quoted("name")}'
+    free = [head, syntax.free_rule("HEAD"), "head[lazy]: HEAD", "answer: FREE | head named"]
+    return syntax.CallGrammar(f"({opener} block | call)", free, syntax.object_rules(tools, many, "call", KEY))
+
+
+LLAMA = syntax.Syntax(OPENER, lambda calls: "\n".join(syntax.write_objects(calls, KEY)), _read, _grammar)
