@@ -15,9 +15,9 @@ from tokenglass.checkpoints.tensors import Tensor
 from tokenglass.kernels.blocks import BLOCKS
 from tokenglass.kernels.pages import PageShape
 from tokenglass.models.architecture import Architecture
-from tokenglass.models.families import Family, identify
+from tokenglass.models.families import identify
+from tokenglass.models.families.llama import Family
 from tokenglass.models.lora import check_adapter
-from tokenglass.models.names import gguf_naming
 from tokenglass.models.ngram_file import is_ngram
 from tokenglass.models.weight_map import Key, WeightMap, map_weights, parameter_count
 from tokenglass.models.weights import QUANTISATIONS, kinds_in_memory, require_memory
@@ -104,7 +104,7 @@ def plan_load(checkpoint: AnyCheckpoint, variant: Variant, context: int | None =
     if adapter:
         check_adapter(adapter.adapter_config)
     family, architecture = _architecture(checkpoint.config, variant.rotary, context)
-    naming = gguf_naming(checkpoint.config["model_type"]) if isinstance(checkpoint, GgufCheckpoint) else family.naming
+    naming = family.gguf if isinstance(checkpoint, GgufCheckpoint) else family.naming
     if checkpoint.source.revision and isinstance(checkpoint, Checkpoint):
         require_memory(int(LEAST_BYTES[variant.quantize] * parameter_count(naming, architecture)))
     stated = default_settings(checkpoint)

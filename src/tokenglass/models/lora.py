@@ -10,8 +10,7 @@ from tokenglass.checkpoints.tensors import Tensor
 from tokenglass.kernels.matrix import Matrix
 from tokenglass.models.architecture import Architecture
 from tokenglass.models.config import Config
-from tokenglass.models.names import Naming
-from tokenglass.models.weight_map import Key, Stored, check_tensor, places
+from tokenglass.models.weight_map import Key, Naming, Stored, check_tensor, places
 from tokenglass.models.weights import load_matrices
 
 # Settings of PEFT that change the mathematics at inference, and must be off.

@@ -9,9 +9,21 @@ from tokenglass.checkpoints.hashes import hash_of_tensor
 from tokenglass.checkpoints.tensors import Tensor
 from tokenglass.kernels.blocks import FLOAT_BYTES, KINDS
 from tokenglass.models.architecture import Architecture
-from tokenglass.models.names import Naming
 
 Key = tuple[str, int | None]  # a role and its layer
+
+
+@dataclass(frozen=True)
+class Naming:
+    """What a checkpoint calls the tensor that fills each role."""
+
+    names: Mapping[str, str]  # role to tensor, with {} for the layer; roles that share a tensor are stacked in it
+    prefixes: tuple[str, ...] = ("model.", "")  # any of these may stand before a name
+    transposed: bool = False  # the layers' matrices are stored [inputs, outputs]
+    paired: bool = False  # query and key rows are ordered for rotating neighbours, not halves
+    norm_offset: float = 0  # to be added to the stored weights of norms
+    not_weights: tuple[str, ...] = ("rotary_emb.inv_freq",)  # endings of tensors that follow from the config
+    not_text: tuple[str, ...] = ()  # beginnings of tensors that read images
 
 
 @dataclass(frozen=True)
