@@ -158,7 +158,7 @@ def test_the_server_answers_with_it(counts):
 
 def test_counting_needs_no_extra_and_the_transformer_says_how_to_get_it(write, tmp_path):
     code = (
-        "import sys; sys.modules.update(dict.fromkeys(['torch', 'transformers', 'safetensors', 'peft']))\n"
+        "import sys; sys.modules.update(dict.fromkeys(['torch', 'transformers', 'peft']))\n"
         "from tokenglass.cli.main import invoke\n"
         "print([invoke(['train', kind, sys.argv[1], '--out', sys.argv[1] + kind]) for kind in sys.argv[2:]])"
     )
@@ -166,6 +166,11 @@ def test_counting_needs_no_extra_and_the_transformer_says_how_to_get_it(write, t
     done = subprocess.run(arguments, capture_output=True, encoding="utf-8", check=True)
     assert done.stdout.endswith("[0, 0, 2]\n")
     assert "pip install '.[train]'" in done.stderr
+
+
+def test_the_weights_are_as_readable_as_the_config(counts):
+    folder = Path(counts())
+    assert (folder / "model.safetensors").stat().st_mode == (folder / "config.json").stat().st_mode
 
 
 def test_the_sample_of_format_1_gives_the_same_bits():

@@ -1,6 +1,6 @@
 """A count model's folder: config.json, a tokenizer, and its levels as integer tensors in a safetensors file."""
 
-import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,21 +23,21 @@ def is_ngram(checkpoint: AnyCheckpoint) -> bool:
 
 
 def write_levels(path: Path, levels: Sequence[Level]) -> None:
-    """Written here because the safetensors library comes with the train extra, which counting does without."""
-    header, arrays, end = {}, [], 0
-    for part, (kind, layout) in TYPES.items():
-        for n, level in enumerate(levels, 1):
-            arrays.append(array := np.ascontiguousarray(getattr(level, part), layout))
-            header[f"{n}-grams.{part}"] = {
-                "dtype": kind,
-                "shape": [len(array)],
-                "data_offsets": [end, end + array.nbytes],
-            }
-            end += array.nbytes
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    with path.open("wb") as file:
-        file.writelines([len(text).to_bytes(8, "little"), text, *(array.data for array in arrays)])
+    from safetensors.numpy import save_file
+
+    arrays = {
+        f"{n}-grams.{part}": np.ascontiguousarray(getattr(level, part), layout)
+        for part, (_, layout) in TYPES.items()
+        for n, level in enumerate(levels, 1)
+    }
+    path.touch()
+    mode = path.stat().st_mode
+    try:
+        save_file(arrays, path)
+    except Exception as error:  # the library's own kind, for a full disk too
+        cause = re.search(r"I/O error: (.*) \(os error (\d+)\)", str(error))
+        raise (OSError(int(cause[2]), cause[1]) if cause else error) from None
+    path.chmod(mode)  # the library's file is private to its owner
 
 
 def _damaged(name: str, cause: str) -> ModelError:

@@ -25,7 +25,7 @@ from tokenglass.train.transformer.examples import Windows
 from tokenglass.train.transformer.job import Place, TrainingJob, new_job, resumed_job
 from tokenglass.train.transformer.step_report import StepReport
 
-EXTRA = ("torch", "transformers", "safetensors", "peft")
+EXTRA = ("torch", "transformers", "peft")
 FEWEST_TOKENS, FEW_TOKENS = 64, 20_000  # of running text, for a new model
 METHODS = {"scratch": "from scratch", "full": "in full, from", "lora": "by LoRA, from"}
 
