@@ -11,7 +11,7 @@ AnyCheckpoint = Checkpoint | GgufCheckpoint
 
 
 def find_checkpoint(name: str, revision: str | None = None) -> AnyCheckpoint:
-    """A folder, a GGUF file, owner/model, owner/model:QUANT, or ollama:model:tag."""
+    """Find the checkpoint for a folder, a GGUF file, owner/model, owner/model:QUANT, or ollama:model:tag."""
     path, (repository, colon, tag) = local_path(name), name.partition(":")
     if path and path.is_file() and path.suffix.lower() not in (".json", ".safetensors") and not revision:
         return GgufCheckpoint(FolderSource(path.parent), path.name, str(path))

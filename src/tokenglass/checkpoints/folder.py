@@ -92,7 +92,7 @@ class Checkpoint:
 
     @cached_property
     def end_ids(self) -> frozenset[int]:
-        """The tokenizer, the config and the generation config may each name different ones; all of them count."""
+        """Every end token that the tokenizer, the config or the generation config names; they may differ."""
         spelled = self.language.special_tokens.get("eos_token")
         found = [self.language.tokenizer.id_of(spelled) if spelled else None]
         for settings in (self.config, self.generation_config):

@@ -1,4 +1,4 @@
-"""Content hashes. Those of weights are remembered, since they take as long as reading the model twice."""
+"""Content hashes. Those of weights are cached, since they take as long as reading the model twice."""
 
 import hashlib
 import json
@@ -27,18 +27,18 @@ def hash_of_tensor(tensor: Tensor) -> str:
 
 
 def hash_of_weights(tensors: Collection[Tensor], threads: int) -> str:
-    """Covers each tensor's name, type, shape and bytes, but not how they are sharded or ordered."""
+    """Hash each tensor's name, type, shape and bytes, but not how they are sharded or ordered."""
     stats = {str(path.resolve()): path.stat() for path in {tensor.path for tensor in tensors}}
     stamps = {path: (s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for path, s in stats.items()}
     settled = all(abs(time.time() - s.st_ctime) > SETTLED_SECONDS for s in stats.values())
-    note = cache_folder() / "hashes" / hash_of([stamps, sorted(tensor.name for tensor in tensors)])
+    cached = cache_folder() / "hashes" / hash_of([stamps, sorted(tensor.name for tensor in tensors)])
     with suppress(OSError, ValueError):
-        digest, check = note.read_text().split()
+        digest, check = cached.read_text().split()
         if check == hash_of(digest):
             return digest
     with ThreadPoolExecutor(threads) as pool:
         digest = hash_of(dict(zip((t.name for t in tensors), pool.map(hash_of_tensor, tensors), strict=True)))
     if settled:
         with suppress(OSError):  # the next load hashes again, and no more is lost
-            write_whole(note, f"{digest} {hash_of(digest)}".encode())
+            write_whole(cached, f"{digest} {hash_of(digest)}".encode())
     return digest

@@ -21,7 +21,7 @@ class HubUnreachableError(ModelError):
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _as_model_errors(name: str) -> Iterator[None]:
     from huggingface_hub import errors
 
     try:
@@ -48,7 +48,7 @@ def _explained(name: str) -> Iterator[None]:
 class HubSource:
     def __init__(self, name: str, revision: str | None) -> None:
         self.name = name
-        self.revision, self.files = self._remembered(revision) or self._listed(revision)
+        self.revision, self.files = self._saved_listing(revision) or self._fetch_listing(revision)
 
     def has(self, file: str) -> bool:
         return file in self.files
@@ -59,17 +59,17 @@ class HubSource:
         from huggingface_hub import hf_hub_download
 
         announce(f"Downloading {file} of {self.name}")
-        with _explained(self.name):
+        with _as_model_errors(self.name):
             return Path(hf_hub_download(self.name, file, revision=self.revision))
 
     @property
     def _folder(self) -> Path:
-        """The hub cache's documented layout. Asking the library would cost a fifth of a second in imports."""
+        """The repository's folder, by the cache's documented layout. Asking the library costs 0.2 s in imports."""
         from huggingface_hub.constants import HF_HUB_CACHE
 
         return Path(HF_HUB_CACHE) / f"models--{self.name.replace('/', '--')}"
 
-    def _note(self, revision: str | None) -> Path:
+    def _listing_path(self, revision: str | None) -> Path:
         return cache_folder() / "hub" / f"{hash_of([str(self._folder), revision or 'main'])}.json"
 
     def _cached_commit(self, revision: str | None) -> str | None:
@@ -77,20 +77,20 @@ class HubSource:
             return (self._folder / "refs" / (revision or "main")).read_text().strip()
         return revision
 
-    def _remembered(self, revision: str | None) -> tuple[str, list[str]] | None:
-        """The listing holds while its snapshot is cached. Another tool that updates the model outdates it."""
+    def _saved_listing(self, revision: str | None) -> tuple[str, list[str]] | None:
+        """The saved commit and file list, if its snapshot is still cached and no other tool has updated the model."""
         with suppress(OSError, ValueError, TypeError):
-            commit, files, reference = json.loads(self._note(revision).read_bytes())
+            commit, files, reference = json.loads(self._listing_path(revision).read_bytes())
             if (self._folder / "snapshots" / commit).is_dir() and self._cached_commit(revision) in (commit, reference):
                 return commit, files
         return None
 
-    def _listed(self, revision: str | None) -> tuple[str, list[str]]:
+    def _fetch_listing(self, revision: str | None) -> tuple[str, list[str]]:
         from huggingface_hub import model_info
 
         cached = self._cached_commit(revision)
         try:
-            with _explained(self.name):
+            with _as_model_errors(self.name):
                 info = model_info(self.name, revision=revision, timeout=SECONDS_TO_ANSWER)
         except HubUnreachableError:
             snapshots = [path for path in (self._folder / "snapshots").glob("*") if cached in (None, path.name)]
@@ -100,6 +100,6 @@ class HubSource:
             return snapshots[0].name, [path.relative_to(snapshots[0]).as_posix() for path in snapshots[0].rglob("*")]
         commit, files = str(info.sha), [sibling.rfilename for sibling in info.siblings or []]
         with suppress(OSError):  # the next load asks again, and no more is lost
-            write_whole(self._note(revision), json.dumps([commit, files, cached]).encode())
-            write_whole(self._note(commit), json.dumps([commit, files, commit]).encode())
+            write_whole(self._listing_path(revision), json.dumps([commit, files, cached]).encode())
+            write_whole(self._listing_path(commit), json.dumps([commit, files, commit]).encode())
         return commit, files

@@ -34,13 +34,13 @@ def _scan() -> "HFCacheInfo | None":
 
 
 def _files(repository: "CachedRepoInfo") -> dict[str, Path]:
-    """By their names in the repository. The newest revision's win."""
+    """The cached files by their names in the repository. The newest revision's win."""
     revisions = sorted(repository.revisions, key=lambda revision: revision.last_modified)
     return {f.file_path.relative_to(r.snapshot_path).as_posix(): f.file_path for r in revisions for f in r.files}
 
 
-def _parts(files: dict[str, Path], opening: str) -> list[Path]:
-    return [path for name, path in files.items() if PART.sub("", name) == PART.sub("", opening)]
+def _parts(files: dict[str, Path], file: str) -> list[Path]:
+    return [path for name, path in files.items() if PART.sub("", name) == PART.sub("", file)]
 
 
 def _in_repository(repository: "CachedRepoInfo") -> Iterator[Installed]:

@@ -31,7 +31,7 @@ def _entries(manifest: dict[str, Any], key: str) -> list[dict[str, Any]]:
 
 
 def _weights(root: Path, path: Path, *, nested: bool = False) -> Iterator[Path]:
-    """A manifest lists layers, or other manifests that do."""
+    """Yield the weight files of a manifest, which lists layers, or other manifests that do."""
     try:
         manifest = read_json(path, MANIFEST_LIMIT)
     except InputError:
@@ -43,7 +43,7 @@ def _weights(root: Path, path: Path, *, nested: bool = False) -> Iterator[Path]:
 
 
 def ollama_models() -> dict[str, Path]:
-    """From a name like llama3.2:1b or someone/model:latest to its GGUF file."""
+    """Map each name, like llama3.2:1b or someone/model:latest, to its GGUF file."""
     found: dict[str, Path] = {}
     for root in _roots():
         for path in sorted(root.glob("manifests*/*/*/*/*")) if os.access(root, os.R_OK | os.X_OK) else ():

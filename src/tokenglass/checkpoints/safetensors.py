@@ -34,9 +34,9 @@ def _header(path: Path) -> tuple[dict[str, Any], int, os.stat_result]:
     try:
         stat = path.stat()
         with path.open("rb") as file:
-            opening = file.read(8)
-            length = int.from_bytes(opening, "little")
-            if opening == b"version ":
+            prefix = file.read(8)
+            length = int.from_bytes(prefix, "little")
+            if prefix == b"version ":
                 raise ModelError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder.")
             if length > HEADER_LIMIT:
                 raise _damaged(path, f"its header claims {length:,} bytes")

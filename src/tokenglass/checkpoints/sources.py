@@ -21,7 +21,7 @@ class Source(Protocol):
     def has(self, file: str) -> bool: ...
 
     def fetch(self, file: str) -> Path:
-        """The file's place on this machine, once it has been downloaded if need be."""
+        """Return the file's local path, downloading it if need be."""
 
 
 @dataclass(frozen=True)

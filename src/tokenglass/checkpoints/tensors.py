@@ -34,7 +34,7 @@ class Tensor:
     stat: os.stat_result | None = field(default=None, compare=False)  # of the file, when its header was read
 
     def _replaced(self, now: os.stat_result) -> bool:
-        """Training puts a new file of the same layout in its place. Some file systems change inodes without cause."""
+        """Whether the file was replaced, as in training. A new inode is not enough: some file systems change them."""
         return bool(self.stat and self.stat.st_ino != now.st_ino and self.stat.st_mtime_ns != now.st_mtime_ns)
 
     def read(self, start: int, size: int) -> NDArray[np.uint8]:

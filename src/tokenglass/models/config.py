@@ -54,7 +54,7 @@ class Config:
         return Config(value)
 
     def among(self, key: str, supported: Collection[Any], default: Any = None) -> Any:
-        """For a key that changes the mathematics: any value that is not handled is refused."""
+        """Return a key's value, refusing any that is not supported. For keys that change the mathematics."""
         value = self.get(key, default)
         if value not in list(supported):
             handled = ", ".join(str(choice) for choice in supported if choice is not None)

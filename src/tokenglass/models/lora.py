@@ -45,7 +45,7 @@ def check_adapter(values: Mapping[str, Any]) -> None:
 def load_adapter(
     values: Mapping[str, Any], tensors: Mapping[str, Tensor], naming: Naming, architecture: Architecture, threads: int
 ) -> dict[Key, LowRank]:
-    """`naming` is the family's own, whatever file the base model came from."""
+    """Load each adapted role's matrices. `naming` is the family's own, whatever file the base model came from."""
     config, a, b = Config(values), dict[Key, Stored](), dict[Key, Stored]()
     for place in places(naming, architecture):
         for stem in (f"base_model.model.{prefix}{place.name}" for prefix in naming.prefixes):

@@ -36,7 +36,7 @@ class NgramConfig(msgspec.Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class Level:
-    """Every n-gram of one length. Its key is (the place of its opening n - 1 tokens in the level before) * V + token.
+    """Every n-gram of one length. Its key is (the index of its first n - 1 tokens in the level before) * V + token.
 
     The keys are sorted, so the followers of a context lie side by side. Level 0 lists every token.
     """
@@ -75,14 +75,14 @@ def logs(x: Doubles) -> Doubles:
 
 
 class Ngram:
-    """Sums are of integers and all else is elementwise, so every machine gives the same bits."""
+    """The count model. Sums are of integers and all else is elementwise, so every machine gives the same bits."""
 
     def __init__(self, config: NgramConfig, levels: Sequence[Level], *, capacity: int = 1, slots: int = 1) -> None:
         self.config, self.levels = config, levels
         self.vocabulary, self.context, self.capacity = config.vocab_size, config.context, capacity
         self.page_shape = PageShape(0, 1, 1, slots)
         self._never = [] if config.bos_token_id in (None, config.eos_token_id) else [config.bos_token_id]
-        self._alone = lru_cache(maxsize=256)(self._weigh)  # short contexts have the most followers, and recur most
+        self._cached_evidence = lru_cache(maxsize=256)(self._evidence_of)  # short contexts recur, with most followers
 
     def followers(self, context: Sequence[int]) -> tuple[Integers, Integers]:
         """The tokens that followed a context, and their counts."""
@@ -98,7 +98,7 @@ class Ngram:
         return level.keys[span][seen] - place * width, level.counts[span][seen].astype(np.int64)
 
     def context_at(self, ids: Sequence[int], stop: int) -> tuple[int, ...]:
-        """In running text a prompt may start anywhere, so the BOS ahead of it says nothing."""
+        """The context that ends at `stop`. It omits BOS in running text, where a prompt may start anywhere."""
         skipped = not self.config.lines and stop > 1 and ids[0] == self.config.bos_token_id
         return tuple(ids[max(int(skipped), stop - self.config.order + 1) : stop])
 
@@ -113,16 +113,16 @@ class Ngram:
             return (counts - np.array(discounts)[kinds]) / total, (once + twice + more) / total
         return counts / total, 0.0
 
-    def _weigh(self, context: tuple[int, ...]) -> Evidence:
+    def _evidence_of(self, context: tuple[int, ...]) -> Evidence:
         followers, counts = self.followers(context)
         shares, passed = self._smoothed(counts, len(context)) if len(counts) else (np.zeros(0), 1.0)
         return Evidence(context, followers, counts, shares, passed)
 
     def evidence(self, context: tuple[int, ...]) -> tuple[list[Evidence], float]:
-        """From the longest context down, and then the probability that is left to share evenly."""
+        """Return each context's evidence, longest first, and the probability that is left to share evenly."""
         found, left = [], 1.0
         for start in range(len(context) + 1):
-            found.append(replace(self._alone(context[start:]), offered=left))
+            found.append(replace(self._cached_evidence(context[start:]), offered=left))
             left *= found[-1].passed
             if not left or self.config.smoothing == "none":
                 return found, 0.0

@@ -66,7 +66,7 @@ def _config(checkpoint: AnyCheckpoint) -> NgramConfig:
     except (msgspec.ValidationError, UnicodeError) as error:
         raise _damaged(name, f"in config.json, {error}") from None
     sound = [all(0 <= d <= most for most, d in enumerate(three, 1)) for three in config.discounts]
-    if sound != [True] * config.order * (config.smoothing == "kneser-ney"):
+    if sound != ([True] * config.order if config.smoothing == "kneser-ney" else []):
         raise _damaged(name, "its discounts do not fit its order and smoothing")
     if config.vocab_size < 2 or (config.bos_token_id or 0) not in range(config.vocab_size):
         raise _damaged(name, "its vocab_size is too small")

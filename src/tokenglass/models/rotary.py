@@ -22,7 +22,7 @@ class Rotary:
     factors: str | None = None  # short or long, in a model that has one set for short texts and one for long
     reach: int | None = None  # the positions that the short ones are meant for
 
-    def turns(self, position: int) -> Floats:
+    def rope(self, position: int) -> Floats:
         """[2 * pairs]: the cosines, then the sines."""
         row: Floats = _block(self.frequencies, position // BLOCK)[position % BLOCK]
         return row if self.magnitude == 1 else row * f32(self.magnitude)
@@ -35,7 +35,7 @@ def _block(frequencies: tuple[float, ...], number: int) -> Floats:
 
 
 def _llama3(frequencies: Floats, settings: Config) -> Floats:
-    """Long waves slow down by the factor, short ones stay, and those between blend."""
+    """Apply Llama 3's scaling: low frequencies are divided by the factor, high ones stay, and those between blend."""
     factor, original = settings.number("factor"), settings.count("original_max_position_embeddings")
     low, high = settings.number("low_freq_factor"), settings.number("high_freq_factor")
     if high <= low:
@@ -48,7 +48,7 @@ def _llama3(frequencies: Floats, settings: Config) -> Floats:
 
 
 def _longrope(waves: Floats, settings: Config) -> Rotary:
-    """transformers switches factors as a text grows, which would change earlier logits. Here, loading does."""
+    """Apply the LongRoPE factors chosen at load. Switching later, as transformers does, would change earlier logits."""
     factors, original = (
         settings.get("rotary_factors", "short"),
         settings.count("original_max_position_embeddings", low=2),
@@ -60,7 +60,7 @@ def _longrope(waves: Floats, settings: Config) -> Rotary:
 
 
 def rotary_settings(config: Config) -> Config:
-    """transformers 4 wrote `rope_theta` and `rope_scaling`; 5 writes `rope_parameters`. The inner value wins."""
+    """Merge transformers 4's `rope_theta` and `rope_scaling`, or 5's `rope_parameters`. The inner value wins."""
     inner = config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
     original = "original_max_position_embeddings"  # ... except for this one
     outer = {original: config.get(original)} if config.get(original) else {}
@@ -68,7 +68,7 @@ def rotary_settings(config: Config) -> Config:
 
 
 def read_rotary(settings: Config, head_size: int, *, partial: bool = False) -> Rotary:
-    """With `partial`, a family may turn some of a head's features and leave the rest."""
+    """Compute the frequencies that the settings describe. With `partial`, some of a head's features may not rotate."""
     kind = settings.among("rope_type", ("default", "linear", "llama3", "longrope", "su", "divided"), "default")
     share = settings.number("partial_rotary_factor", 1) if partial else settings.among("partial_rotary_factor", (1,), 1)
     rotated = settings.count("rotary_dim", int(head_size * share), head_size)

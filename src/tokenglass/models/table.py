@@ -51,7 +51,7 @@ class _Matcher:
 
 
 def _bytes(text: str) -> bytes:
-    """`<0xC3>` stands for one byte, so that a token can hold part of a character."""
+    """Encode text, with `<0xC3>` standing for one byte, so that a token can hold part of a character."""
     return b"".join(bytes.fromhex(part) if n % 2 else part.encode() for n, part in enumerate(BYTE_TOKEN.split(text)))
 
 
@@ -82,7 +82,7 @@ def read_table(path: Path) -> TableFile:
 
 
 def table_language(table: TableFile) -> Language:
-    """Text is cut into the fewest tokens. Single bytes follow the vocabulary, so any prompt can be written."""
+    """Build a tokenizer that uses the fewest tokens. Single bytes follow the vocabulary, so any prompt encodes."""
     controls = [token for token in table.vocabulary if token == table.end or token in table.control]
     scores = {
         token if token in controls else "".join(BYTE_SYMBOLS[b] for b in _bytes(token)): -1e6
@@ -101,7 +101,7 @@ def table_language(table: TableFile) -> Language:
 
 
 class Table:
-    """The earliest rule that matches the context answers. If none does, nothing can follow."""
+    """The table model: the first rule that matches the context gives the logits. If none does, nothing can follow."""
 
     def __init__(self, table: TableFile, tokenizer: Tokenizer, *, context: int, capacity: int, slots: int) -> None:
         self.vocabulary, self.context, self.capacity = len(tokenizer.ids), context, capacity

@@ -121,7 +121,7 @@ class Transformer:
         self._program.batch.load(feeds)
         positions = [position for feed in feeds for position in range(feed.start, feed.stop)]
         for rotary, turns in self._rope.items():
-            turns.values[: len(positions)] = [rotary.turns(position) for position in positions]
+            turns.values[: len(positions)] = [rotary.rope(position) for position in positions]
         return len(positions)
 
     def forward(self, feeds: Sequence[Feed]) -> Logits:

@@ -71,7 +71,7 @@ def places(naming: Naming, architecture: Architecture) -> Iterator[Place]:
 
 
 def parameter_count(naming: Naming, architecture: Architecture) -> int:
-    """Without biases, and without a head that is tied."""
+    """Count the weights, without biases or a tied head."""
     return sum(math.prod(p.shape) for p in places(naming, architecture) if p.key[0] != "head" or not architecture.tied)
 
 
@@ -94,7 +94,7 @@ def map_weights(naming: Naming, architecture: Architecture, tensors: Mapping[str
     for place in places(naming, architecture):
         role, layer = place.key
         parts = [("weight", found.weights, place.shape), ("bias", found.biases, place.shape[:1])]
-        for suffix, into, shape in parts[: 1 + (role in architecture.biased)]:
+        for suffix, into, shape in parts if role in architecture.biased else parts[:1]:
             tensor = _find(naming, tensors, name := f"{place.name}.{suffix}")
             if tensor is None and role == "head" and architecture.tied:
                 continue
@@ -121,5 +121,5 @@ def map_weights(naming: Naming, architecture: Architecture, tensors: Mapping[str
 
 
 def _same_content(a: Tensor, b: Tensor) -> bool:
-    opening = min(a.size, b.size, 4096)
-    return a.read(0, opening).tobytes() == b.read(0, opening).tobytes() and hash_of_tensor(a) == hash_of_tensor(b)
+    size = min(a.size, b.size, 4096)
+    return a.read(0, size).tobytes() == b.read(0, size).tobytes() and hash_of_tensor(a) == hash_of_tensor(b)

@@ -1,4 +1,4 @@
-"""From the tensors of a plan to packed weights in memory, a slab at a time."""
+"""Reading mapped tensors into packed weights in memory, a slab at a time."""
 
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -38,7 +38,7 @@ def require_memory(size: int) -> None:
 
 
 def kinds_in_memory(found: WeightMap, quantize: str | None) -> dict[Key, str]:
-    """The embedding and the head suffer most from 4 bits, so they keep 8. A row must be whole blocks."""
+    """Choose each matrix's type. The embedding and head suffer most from 4 bits, so keep 8. Rows are whole blocks."""
     matrices = {key: stored for key, stored in found.weights.items() if len(stored.shape) == 2}
     kinds = {key: stored.tensor.kind for key, stored in matrices.items()}
     if quantize is None:
@@ -60,7 +60,7 @@ def bytes_in_memory(found: WeightMap, kinds: Mapping[Key, str]) -> int:
 
 
 def _unpaired(rows: NDArray[Any], head_size: int) -> NDArray[Any]:
-    """Rows 0 1 2 3 of a head become 0 2 1 3: neighbours part into halves."""
+    """Reorder each head's rows from rotary pairs to halves: 0 1 2 3 become 0 2 1 3."""
     return (
         rows.reshape(-1, head_size // 2, 2, *rows.shape[1:]).swapaxes(1, 2).reshape(rows.shape) if head_size else rows
     )

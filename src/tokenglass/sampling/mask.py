@@ -51,18 +51,18 @@ class Grammar:
     notices: tuple[str, ...]
 
 
-def compile_rules(rules: Rules, opening: str, tokenizer: Tokenizer, width: int) -> Grammar:
-    """`opening` is the part of the answer that the prompt holds already."""
+def compile_rules(rules: Rules, prefix: str, tokenizer: Tokenizer, width: int) -> Grammar:
+    """Compile the grammar and consume `prefix`, the part of the answer that the prompt holds already."""
     from llguidance import LLMatcher, LLParserLimits
 
     rules, limits = schemas.checked(rules), LLParserLimits(verbose_errors=False)
     matcher = LLMatcher(_vocabulary(tokenizer, width), lark(rules), log_level=0, limits=limits)
-    openings = matcher.compute_logit_bias()[width : width + 256]  # some faults show no sooner
+    first_bytes = matcher.compute_logit_bias()[width : width + 256]  # some faults show no sooner
     if matcher.is_error():
         schemas.refuse(rules, matcher.get_error())
-    if not any(openings[ord(" ") + 1 :]):
+    if not any(first_bytes[ord(" ") + 1 :]):
         schemas.refuse(rules, "no value can begin, as when a $ref leads back to itself")
-    data = opening.encode()
+    data = prefix.encode()
     if (taken := matcher.try_consume_tokens([width + byte for byte in data])) < len(data):
         place = data[taken:].decode(errors="ignore")
         raise InputError(f"The prefill breaks the schema or the tool choice at {place!r:.40}. Change or remove it.")
@@ -72,7 +72,7 @@ def compile_rules(rules: Rules, opening: str, tokenizer: Tokenizer, width: int) 
 
 
 class Mask:
-    """One answer's place in a grammar. It depends on the tokens written and on nothing else.
+    """One answer's state in a grammar. It depends on the tokens written and on nothing else.
 
     A forced token may break the grammar. No answer could satisfy it after that, so the mask is then lifted.
     """
@@ -87,7 +87,7 @@ class Mask:
             self._follow(token)
 
     def allowed(self) -> NDArray[np.bool_] | None:
-        """A place for every id. A token that ends the answer is allowed where the answer is whole."""
+        """Return a flag for each id, or None once lifted. End tokens are allowed where the answer is complete."""
         if self.notices:
             return None
         allowed = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8, self._width).astype(np.bool_)
@@ -100,7 +100,7 @@ class Mask:
             announce(self.notices[0])
 
     def _follow(self, token: int) -> bool:
-        """True if this token lifts the mask."""
+        """Consume a token. True if it lifts the mask."""
         step, self._steps = self._steps, self._steps + 1
         if self.notices:
             return False
@@ -111,7 +111,7 @@ class Mask:
 
     @property
     def closed(self) -> bool:
-        """The answer is whole, and nothing can be added."""
+        """Whether the answer is complete and nothing can be added."""
         return not self.notices and self._matcher.is_stopped() and not self._matcher.is_error()
 
     @property

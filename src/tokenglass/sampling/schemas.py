@@ -21,13 +21,13 @@ BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "defi
 IN_LISTS = ("allOf", "anyOf", "oneOf", "prefixItems", "items")
 ALONE = ("items", "additionalItems", "additionalProperties")
 # Keywords that restrict nothing by themselves.
-QUIET = {"title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly", "discriminator", "id"}
-QUIET |= {"$schema", "$id", "$anchor", "$comment", "$defs", "definitions", "contentEncoding", "contentMediaType"}
+INERT = {"title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly", "discriminator", "id"}
+INERT |= {"$schema", "$id", "$anchor", "$comment", "$defs", "definitions", "contentEncoding", "contentMediaType"}
 Schema = dict[str, Any]
 
 
 def read_schema(path: Path) -> Schema:
-    """The file may also hold OpenAI's `response_format`. Taken for a schema, that would allow anything, or nothing."""
+    """Read a schema, unwrapping OpenAI's `response_format`, which as a schema would allow anything or nothing."""
     data = read_json(path, TEXT_LIMIT)
     for wrapper in ("response_format", "json_schema", "schema"):
         if isinstance(data.get(wrapper), dict):
@@ -36,7 +36,7 @@ def read_schema(path: Path) -> Schema:
 
 
 def _subschemas(schema: Any, path: str = "#") -> Iterator[tuple[str, Schema]]:
-    """Each with its JSON pointer, the inner ones leading."""
+    """Yield each subschema with its JSON pointer, inner ones first."""
     if not isinstance(schema, dict):
         return
     for keyword, value in schema.items():
@@ -61,8 +61,8 @@ def _is_inexact(value: Any) -> bool:
     return isinstance(value, int) and abs(value) > EXACT
 
 
-def _unheld(schema: Schema) -> Iterator[tuple[str, str]]:
-    """Keywords that llguidance would take and not hold to, or look elsewhere to settle."""
+def _unenforced(schema: Schema) -> Iterator[tuple[str, str]]:
+    """Yield each keyword that llguidance would accept but not enforce, or resolve elsewhere, with the cause."""
     if not schema.get("$ref", "#").startswith("#"):
         yield "$ref", f"points outside the schema, to {schema['$ref']!r:.100}, and nothing is fetched"
     closed = schema.get("additionalProperties") is False and "patternProperties" not in schema
@@ -74,7 +74,7 @@ def _unheld(schema: Schema) -> Iterator[tuple[str, str]]:
 
 
 def _enforceable(given: Schema, what: str, remedy: str) -> Schema:
-    """A copy that allows nothing more than `given`. A bound at the end of int64 is common, and moves inwards."""
+    """Return an enforceable copy that allows nothing more. A bound at the end of int64 is common, and moves inwards."""
     from jsonschema import Draft7Validator, Draft202012Validator
     from jsonschema.exceptions import best_match
 
@@ -90,7 +90,7 @@ def _enforceable(given: Schema, what: str, remedy: str) -> Schema:
         for keyword, side in BOUNDS.items():
             if _is_inexact(inner.get(keyword)) and side * inner[keyword] > 0:
                 inner[keyword] = side * EXACT
-        for keyword, cause in _unheld(inner):
+        for keyword, cause in _unenforced(inner):
             raise _refusal(what, keyword, place, cause, remedy)
     return schema
 
@@ -108,22 +108,22 @@ def _fault(schema: Schema) -> str:
     return cause_of(LLMatcher.validate_grammar(lark(Rules(schema))))
 
 
-def _detached(value: Any) -> Any:
-    """Without references, which lead nowhere once a subschema stands alone."""
+def _without_refs(value: Any) -> Any:
+    """Copy without references, which lead nowhere once a subschema stands alone."""
     if isinstance(value, dict):
-        return {key: _detached(item) for key, item in value.items() if key != "$ref" or not isinstance(item, str)}
-    return [_detached(item) for item in value] if isinstance(value, list) else value
+        return {key: _without_refs(item) for key, item in value.items() if key != "$ref" or not isinstance(item, str)}
+    return [_without_refs(item) for item in value] if isinstance(value, list) else value
 
 
 def _require_compiles(schema: Schema, what: str, remedy: str) -> Schema:
-    """llguidance gives no path, so each subschema is tried alone, and then without each of its keywords."""
+    """Raise if it does not compile. llguidance gives no path, so subschemas are tried alone, less each keyword."""
     if not (fault := _fault(schema)):
         return schema
     suspects = sorted(_subschemas(schema), key=lambda found: not any(f'"{key}"' in fault for key in found[1]))
     for path, inner in islice(suspects, MOST_TRIED):
         if "$ref" in inner and f"'{inner['$ref'][1:]}'" in fault:
             raise _refusal(what, "$ref", path, f"leads nowhere ({fault})", remedy)
-        if _fault(alone := _detached(inner)) != fault:
+        if _fault(alone := _without_refs(inner)) != fault:
             continue
         blamed = [key for key in alone if _fault({k: v for k, v in alone.items() if k != key}) != fault]
         keyword = next((key for key in blamed if key != "type"), next(iter(blamed), "a keyword"))
@@ -137,7 +137,7 @@ def require_enforceable(schema: Schema, what: str, remedy: str) -> None:
 
 
 def _each_schema(rules: Rules, change: Callable[[Schema, str, str], Schema]) -> Rules:
-    """`change` is also given what a message calls the schema, and the remedy for a fault in it."""
+    """Apply `change` to each schema, with what a message calls it and the remedy for a fault in it."""
     loosen = 'Change that, or give the tool "strict": false to leave its arguments free.'
     functions = (
         replace(f, schema=f.schema and change(f.schema, f"The schema of the tool {f.name}", loosen))
@@ -154,10 +154,10 @@ def checked(rules: Rules) -> Rules:
 
 
 def notices(rules: Rules) -> tuple[str, ...]:
-    """JSON Schema has unknown keywords passed over, and a misspelt one would go unnoticed."""
+    """Warn of unknown keywords: JSON Schema ignores them, so a misspelt one would go unnoticed."""
     from jsonschema import Draft7Validator, Draft202012Validator
 
-    known = {*QUIET, *Draft7Validator.VALIDATORS, *Draft202012Validator.VALIDATORS}
+    known = {*INERT, *Draft7Validator.VALIDATORS, *Draft202012Validator.VALIDATORS}
     found = (inner for schema in (rules.schema, *(f.schema for f in rules.functions)) for inner in _subschemas(schema))
     unknown = (
         f"{key!r:.40} at {path:.80}" for path, inner in found for key in inner if key not in known and key[:2] != "x-"
@@ -167,6 +167,6 @@ def notices(rules: Rules) -> tuple[str, ...]:
 
 
 def refuse(rules: Rules, message: str) -> NoReturn:
-    """For rules that llguidance has turned down with this message."""
+    """Raise the most specific error for rules that llguidance has rejected with this message."""
     _each_schema(rules, _require_compiles)
     raise InputError(f"The schema cannot be enforced: {cause_of(message)}. Simplify it.")

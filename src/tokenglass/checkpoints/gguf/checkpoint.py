@@ -20,7 +20,7 @@ SAMPLING["penalty_repeat"] = "repetition_penalty"
 
 
 def choose_file(files: list[str], quantisation: str, name: str) -> str:
-    """The file whose name ends in the quantisation: model-Q4_K_M.gguf, or the opening part of a split one."""
+    """The file whose name ends in the quantisation: model-Q4_K_M.gguf, or the first part of a split one."""
     whole = {PART.sub("", file): file for file in sorted(files, reverse=True) if file.lower().endswith(".gguf")}
     stems = {PurePosixPath(key).stem.upper(): file for key, file in whole.items() if "mmproj" not in key.lower()}
     ending = re.compile(rf"(^|[-.]){re.escape(quantisation.upper().removesuffix('.GGUF'))}$")
@@ -54,7 +54,7 @@ class GgufCheckpoint:
 
     @property
     def config_hash(self) -> str:
-        """Over the file's own keys, and the rotary factors that it keeps as tensors."""
+        """Hash the file's own keys, and the rotary factors that it keeps as tensors."""
         own = {k: v for k, v in self._parts[0].metadata.items() if k.startswith(f"{self.config['model_type']}.")}
         return hash_of(
             [own, [t.floats().tolist() for name, t in sorted(self.tensors.items()) if name.startswith("rope_")]]
@@ -62,7 +62,7 @@ class GgufCheckpoint:
 
     @cached_property
     def generation_config(self) -> dict[str, Any]:
-        """The file holds 0.6 as a float32; seven digits give 0.6 back."""
+        """The file's sampling settings, rounded to seven digits so that a float32 0.6 is 0.6 again."""
         stated = {ours: self._parts[0].metadata.get(f"general.sampling.{theirs}") for theirs, ours in SAMPLING.items()}
         return {name: float(f"{v:.7g}") if isinstance(v, float) else v for name, v in stated.items() if v is not None}
 

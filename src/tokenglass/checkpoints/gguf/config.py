@@ -67,7 +67,7 @@ def _rotary(own: dict[str, Any], tensors: Mapping[str, Tensor]) -> dict[str, Any
 
 
 def config_of(metadata: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> dict[str, Any]:
-    """Any key of the architecture that is switched on and not understood may change the mathematics, and is refused."""
+    """Build the config. An unknown key of the architecture that is on may change the mathematics, and is refused."""
     kind = metadata.get("general.architecture")
     if kind not in ARCHITECTURES:
         raise ModelError(

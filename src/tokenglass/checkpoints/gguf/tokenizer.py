@@ -15,13 +15,13 @@ NORMAL, UNKNOWN, CONTROL, USER_DEFINED = 1, 2, 3, 4
 END_SPELLINGS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>", "<|endoftext|>")
 
 # The file names its way of splitting words and does not store it. These are the models' own patterns.
-_SHORTENED = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _LEAD, _UPPER, _LOWER = r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 
 
 def _words(digits: str) -> str:
-    return rf"{_SHORTENED}|{_LEAD}\p{{L}}+|\p{{N}}{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
+    return rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|\p{{N}}{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
 
 
 def _cased_words(ending: str, digits: str) -> str:
@@ -35,7 +35,7 @@ PATTERNS = {
     **dict.fromkeys(("gpt-2", *DIGITS_APART)),
     **dict.fromkeys(("llama-bpe", "llama3", "llama-v3", "smaug-bpe", "dbrx"), _words("{1,3}")),
     **dict.fromkeys(("qwen2", "deepseek-r1-qwen"), _words("")),
-    "gpt-4o": _cased_words(f"{_SHORTENED}?", "{1,3}"),
+    "gpt-4o": _cased_words(f"{_CONTRACTION}?", "{1,3}"),
     "tekken": _cased_words("", ""),
 }
 
@@ -92,7 +92,7 @@ def _byte_level(v: Vocabulary) -> dict[str, Any]:
 
 
 def _sentencepiece(v: Vocabulary) -> dict[str, Any]:
-    """SentencePiece joins the neighbours that make the best-scoring token, so any cut into two tokens is a merge."""
+    """Restate SentencePiece as BPE. It joins neighbours by best score, so any cut of a token into two is a merge."""
     known = {token: n for n, token in enumerate(v.tokens) if v.token_type[n] == NORMAL and len(token) <= 256}
     scores = v.scores or [0.0] * len(v.tokens)
     merges = [
@@ -111,7 +111,7 @@ def _sentencepiece(v: Vocabulary) -> dict[str, Any]:
     }
 
 
-def _wrapping(v: Vocabulary) -> dict[str, Any]:
+def _post_processor(v: Vocabulary) -> dict[str, Any]:
     add_bos = v.model == "llama" or v.pre in WHOLE_WORDS if v.add_bos_token is None else v.add_bos_token
     ids = {"bos": v.bos_token_id if add_bos else None, "eos": v.eos_token_id if v.add_eos_token else None}
     special = {name: {"id": name, "ids": [n], "tokens": [v.spelling(n)]} for name, n in ids.items() if v.spelling(n)}
@@ -142,7 +142,7 @@ def language_of(v: Vocabulary, metadata: Mapping[str, Any]) -> Language:
         if token and (v.token_type[n] in (UNKNOWN, CONTROL, USER_DEFINED) or n in ends)
     ]
     parts |= {"model": {"type": "BPE", "vocab": ids, **parts["model"]}, "added_tokens": added}
-    tokenizer = Tokenizer(json.dumps(parts | {"post_processor": _wrapping(v)}), "The GGUF file's vocabulary")
+    tokenizer = Tokenizer(json.dumps(parts | {"post_processor": _post_processor(v)}), "The GGUF file's vocabulary")
     tokenizer.hash = hash_of(
         [v.model, v.pre, v.tokens, v.token_type, v.scores, v.merges, v.add_bos_token, v.add_space_prefix]
     )

@@ -18,5 +18,5 @@ def _read(config: Config) -> Architecture:
     )
 
 
-DEFAULTS = {"num_key_value_heads": 4, "max_position_embeddings": 32768, "rope_theta": 2e6, "tie_word_embeddings": True}
-SMOLLM3 = Family(_read, DEFAULTS)
+_DEFAULTS = {"num_key_value_heads": 4, "max_position_embeddings": 32768, "rope_theta": 2e6, "tie_word_embeddings": True}
+SMOLLM3 = Family(_read, _DEFAULTS)
