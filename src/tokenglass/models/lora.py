@@ -10,8 +10,7 @@ from tokenglass.checkpoints.tensors import Tensor
 from tokenglass.kernels.matrix import Matrix
 from tokenglass.models.architecture import Architecture
 from tokenglass.models.config import Config
-from tokenglass.models.names import Naming
-from tokenglass.models.weight_map import Key, Stored, check_tensor, places
+from tokenglass.models.weight_map import Key, Naming, Stored, check_tensor, places
 from tokenglass.models.weights import load_matrices
 
 # Settings of PEFT that change the mathematics at inference, and must be off.
@@ -46,7 +45,7 @@ def check_adapter(values: Mapping[str, Any]) -> None:
 def load_adapter(
     values: Mapping[str, Any], tensors: Mapping[str, Tensor], naming: Naming, architecture: Architecture, threads: int
 ) -> dict[Key, LowRank]:
-    """`naming` is the family's own, whatever file the base model came from."""
+    """Load each adapted role's matrices. `naming` is the family's own, whatever file the base model came from."""
     config, a, b = Config(values), dict[Key, Stored](), dict[Key, Stored]()
     for place in places(naming, architecture):
         for stem in (f"base_model.model.{prefix}{place.name}" for prefix in naming.prefixes):

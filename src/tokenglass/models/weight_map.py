@@ -9,9 +9,21 @@ from tokenglass.checkpoints.hashes import hash_of_tensor
 from tokenglass.checkpoints.tensors import Tensor
 from tokenglass.kernels.blocks import FLOAT_BYTES, KINDS
 from tokenglass.models.architecture import Architecture
-from tokenglass.models.names import Naming
 
 Key = tuple[str, int | None]  # a role and its layer
+
+
+@dataclass(frozen=True)
+class Naming:
+    """What a checkpoint calls the tensor that fills each role."""
+
+    names: Mapping[str, str]  # role to tensor, with {} for the layer; roles that share a tensor are stacked in it
+    prefixes: tuple[str, ...] = ("model.", "")  # any of these may stand before a name
+    transposed: bool = False  # the layers' matrices are stored [inputs, outputs]
+    paired: bool = False  # query and key rows are ordered for rotating neighbours, not halves
+    norm_offset: float = 0  # to be added to the stored weights of norms
+    not_weights: tuple[str, ...] = ("rotary_emb.inv_freq",)  # endings of tensors that follow from the config
+    not_text: tuple[str, ...] = ()  # beginnings of tensors that read images
 
 
 @dataclass(frozen=True)
@@ -59,7 +71,7 @@ def places(naming: Naming, architecture: Architecture) -> Iterator[Place]:
 
 
 def parameter_count(naming: Naming, architecture: Architecture) -> int:
-    """Without biases, and without a head that is tied."""
+    """Count the weights, without biases or a tied head."""
     return sum(math.prod(p.shape) for p in places(naming, architecture) if p.key[0] != "head" or not architecture.tied)
 
 
@@ -82,7 +94,7 @@ def map_weights(naming: Naming, architecture: Architecture, tensors: Mapping[str
     for place in places(naming, architecture):
         role, layer = place.key
         parts = [("weight", found.weights, place.shape), ("bias", found.biases, place.shape[:1])]
-        for suffix, into, shape in parts[: 1 + (role in architecture.biased)]:
+        for suffix, into, shape in parts if role in architecture.biased else parts[:1]:
             tensor = _find(naming, tensors, name := f"{place.name}.{suffix}")
             if tensor is None and role == "head" and architecture.tied:
                 continue
@@ -109,5 +121,5 @@ def map_weights(naming: Naming, architecture: Architecture, tensors: Mapping[str
 
 
 def _same_content(a: Tensor, b: Tensor) -> bool:
-    opening = min(a.size, b.size, 4096)
-    return a.read(0, opening).tobytes() == b.read(0, opening).tobytes() and hash_of_tensor(a) == hash_of_tensor(b)
+    size = min(a.size, b.size, 4096)
+    return a.read(0, size).tobytes() == b.read(0, size).tobytes() and hash_of_tensor(a) == hash_of_tensor(b)
