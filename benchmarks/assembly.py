@@ -9,7 +9,7 @@ import statistics
 import time
 
 from tokenglass.api.names import load_language
-from tokenglass.api.requests import chat_request
+from tokenglass.api.requests import build_request
 from tokenglass.checkpoints.folder import Language
 from tokenglass.prompt.budget import budget_for
 from tokenglass.prompt.fitting import fit
@@ -30,8 +30,8 @@ def history(turns: int, words: int) -> list[dict[str, str]]:
 def measure(language: Language, turns: int, words: int, window: int) -> tuple[float, float, int]:
     """Seconds for a history that was never seen, as on resuming; for its next turn; and the tokens of that prompt."""
     tokenizer, messages, seconds = Tokenizer(language.tokenizer.source), history(turns, words), []
-    fit(chat_request(language, "Compile the template."), tokenizer, budget_for(window), "trim")
-    for request in (chat_request(language, messages[:-2]), chat_request(language, messages)):
+    fit(build_request(language, "Compile the template."), tokenizer, budget_for(window), "trim")
+    for request in (build_request(language, messages[:-2]), build_request(language, messages)):
         start = time.perf_counter()
         fitted = fit(request, tokenizer, budget_for(window), "trim")
         seconds.append(time.perf_counter() - start)

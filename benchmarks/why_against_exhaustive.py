@@ -13,7 +13,7 @@ from itertools import combinations
 from typing import Any
 
 import tokenglass as tg
-from tokenglass.api.requests import chat_request
+from tokenglass.api.requests import build_request
 
 MODEL, STEPS = "HuggingFaceTB/SmolLM2-135M-Instruct", 12
 Inputs = dict[str, Any]
@@ -35,7 +35,7 @@ def answer(model: tg.Model, inputs: Inputs, opening: list[int] | None = None) ->
     documents = [tg.Document(name, inputs[name]) for name in ("car", "age", "home")]
     settings = {name: inputs[name] for name in ("temperature", "top_k", "repetition_penalty", "seed")}
     settings["max_tokens"] = STEPS if opening is None else len(opening) + 1
-    order = model.prepare(chat_request(model.language, inputs["user"], inputs["system"], documents), settings)
+    order = model.prepare(build_request(model.language, inputs["user"], inputs["system"], documents), settings)
     return model.start(order, forced=dict(enumerate(opening or [])), draft=opening or []).run
 
 

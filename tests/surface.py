@@ -20,6 +20,7 @@ import typer
 
 import tokenglass as tg
 from tokenglass.cli.main import application, invoke
+from tokenglass.inspector.app import with_inspector
 from tokenglass.server.app import create_app
 
 STORY = Path(__file__).parent.parent / "examples" / "tutorial" / "story.txt"
@@ -229,7 +230,7 @@ def surface(folder):
         cases = [{"prompt": "Greet me.", "contains": "Hello"}, {"prompt": "Toss.", "choices": ["Heads.", "Tails."]}]
         Path("cases.jsonl").write_text("\n".join(map(json.dumps, [cases[0], cases[1] | {"answer": "Heads."}])))
         items = {*_exports(), *_commands("tokenglass", typer.main.get_command(application()))}
-        items.update(_routes(create_app(tg.load("talker.json")).routes))
+        items.update(_routes(with_inspector(create_app(tg.load("talker.json"))).routes))
         for call, result in _results(mock.url).items():
             items.update(_attributes(call, result))
         return items | set(_json_keys(mock.url))

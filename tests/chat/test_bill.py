@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tokenglass as tg
-from tokenglass.api.requests import chat_request
+from tokenglass.api.requests import build_request
 from tokenglass.chat.saved import read_conversation, write_conversation
 from tokenglass.prompt.budget import Budget
 from tokenglass.prompt.fitting import fit
@@ -84,7 +84,7 @@ def test_the_counts_are_those_of_the_prompts_that_a_chat_would_send(table, polic
         return Summary(str(turns[-1].number % 10) * most, turns[-1].number)
 
     for end in range(2, len(MESSAGES), 2):
-        request = chat_request(model.language, MESSAGES[:end])
+        request = build_request(model.language, MESSAGES[:end])
         how = policy.replace("keep-all", "error")
         fitted = fit(request, model.tokenizer, Budget(context, 20), how, summarise=summarise, summary=summary)
         sent.append(len(fitted.prompt.ids))

@@ -245,7 +245,7 @@ def test_the_sample_of_format_1_resumes(model):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "has format 2, and this release reads 1. Upgrade"),
+        ({"format": 3}, "has format 3, and this release reads up to 2. Upgrade"),
         ({"turns": [{"messages": []}]}, "is damaged"),
         ({"turns": [{"messages": [{"role": "user"}]}]}, "is damaged"),
         ({"turns": [{"messages": [{"role": "user", "content": "a"}], "summary": {"text": "", "turns": 5}}]}, "covers"),

@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 
 import tokenglass as tg
-from tokenglass.api.requests import chat_request
+from tokenglass.api.requests import build_request
 from tokenglass.chat.note_selection import choose_notes
 
 
@@ -21,7 +21,7 @@ def ask(llama):
 
     def asked(question):
         chosen = choose_notes(tg.Notes().all(), question)
-        request = replace(chat_request(llama.language, question), notes=chosen.sent, left_out=chosen.left_out)
+        request = replace(build_request(llama.language, question), notes=chosen.sent, left_out=chosen.left_out)
         run = llama.start(llama.prepare(request, {"max_tokens": 2})).run
         assert tg.Store().keep(run)
         return run.id

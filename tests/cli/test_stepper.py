@@ -6,8 +6,8 @@ import pytest
 import tiny
 
 import tokenglass as tg
-from tokenglass.api.requests import raw_request
-from tokenglass.cli.stepper import walk
+from tokenglass.api.requests import build_request
+from tokenglass.cli.stepper import step_through
 
 RULES = [{"next": {"a": 0.6, " b": 0.3, "7": 0.1}}]
 
@@ -16,7 +16,7 @@ RULES = [{"next": {"a": 0.6, " b": 0.3, "7": 0.1}}]
 def typing(monkeypatch):
     def walked(model, lines, **settings):
         monkeypatch.setattr(sys, "stdin", io.StringIO(lines))
-        return walk(model, model.prepare(raw_request(">"), settings))
+        return step_through(model, model.prepare(build_request(None, ">", raw=True), settings))
 
     return walked
 
@@ -61,7 +61,7 @@ def test_ctrl_c_keeps_the_steps(table, monkeypatch):
 
     monkeypatch.setattr(sys, "stdin", Keyboard("\n\n"))
     model = table(RULES)
-    run = walk(model, model.prepare(raw_request(">"), {}))
+    run = step_through(model, model.prepare(build_request(None, ">", raw=True), {}))
     assert (len(run.steps), run.stop_reason, model.engine.tasks) == (2, "cancelled", [])
 
 

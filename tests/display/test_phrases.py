@@ -23,7 +23,7 @@ def test_why_lists_every_edit_of_one_message(llama):
     [
         ("a\nb\nc\nd", "b\nc\nnew\nd", '2 edits: removed "a"; added "new"'),
         ("a\nb\nc", "a \nb\nC", r'2 edits: "a\n" → "a \n"; "c" → "C"'),
-        ("a\nb\nc", "a\n\nb\nC", r'2 edits: added "\n"; "c" → "C"'),
+        ("a\nb\nc", "a\n\nb\nC", r'2 edits: "a\n" → "a\n\n"; "c" → "C"'),
         ("a\nb\nc", "a\nB\nc", r'"a\nb\nc" → "a\nB\nc"'),
     ],
 )

@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import tokenglass as tg
 from inspector.world import fill, settled
+from tokenglass.inspector.app import with_inspector
 from tokenglass.server.app import create_app
 from tokenglass.server.running import in_background
 
@@ -26,7 +27,7 @@ def world(tmp_path_factory, llama_folder):
         patch.setenv("TOKENGLASS_HOME", str(folder / "home"))
         model = tg.load(llama_folder, threads=1)
         made = fill(folder, model)
-        app = create_app(model)
+        app = with_inspector(create_app(model))
     with in_background(app) as url:
         yield SimpleNamespace(**made, url=url, model=model, home=folder / "home")
 
@@ -39,7 +40,9 @@ def shared_home(private_home, world, monkeypatch):
 @pytest.fixture
 def alone(tmp_path):
     """`with alone(model, options) as url` is a server with an empty store of its own."""
-    return lambda model, options=None: in_background(create_app(model, options, store=tg.Store(tmp_path / "alone")))
+    return lambda model, options=None: in_background(
+        with_inspector(create_app(model, options, store=tg.Store(tmp_path / "alone")))
+    )
 
 
 @pytest.fixture

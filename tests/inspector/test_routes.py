@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import tokenglass as tg
 from inspector.world import printed
-from tokenglass.inspect import probe
+from tokenglass.engine.scheduler import BACKGROUND_ROWS
 from tokenglass.inspector.records import diff
 from tokenglass.runs.file import to_json
 from tokenglass.server.options import Options
@@ -78,7 +78,7 @@ def test_an_error_that_quotes_half_a_character_arrives(world, http):
 
 
 def test_the_playground_keeps_to_the_context_that_the_cache_holds(http, alone, llama_folder):
-    page = tg.load(llama_folder, page_size=8, threads=1).engine.cache.shape.bytes
+    page = tg.load(llama_folder, page_size=8, threads=1, speculate=False).engine.cache.shape.bytes
     with alone(tg.load(llama_folder, page_size=8, threads=1, cache_limit_bytes=2 * page)) as url:
         asking = {"prompt": "Hi", "raw": True, "settings": {"max_tokens": 30, "ignore_eos": True, "seed": 1}}
         walk, taken = outcome(http.post(f"{url}/inspector/walks", json=asking))["result"]["walk"], []
@@ -129,8 +129,8 @@ def test_a_step_under_a_grammar(world, http):
     assert found["overruled"] == run.steps[0].top[0].id
 
 
-def test_a_probe_gives_way_and_starts_from_the_cache(llama_folder, monkeypatch):
-    model, ids = tg.load(llama_folder, page_size=8, threads=1), [n % 250 for n in range(300)]
+def test_reading_a_run_again_gives_way_and_starts_from_the_cache(llama_folder, monkeypatch):
+    model, ids = tg.load(llama_folder, page_size=8, threads=1, speculate=False), [n % 250 for n in range(300)]
     expected, forward, rows = model.logits(ids[:100], 40), model.engine.network.forward, []
 
     def counting(feeds):
@@ -138,19 +138,21 @@ def test_a_probe_gives_way_and_starts_from_the_cache(llama_folder, monkeypatch):
         return forward(feeds)
 
     monkeypatch.setattr(model.engine.network, "forward", counting)
-    looking = probe.Probe(model.engine, ids)
-    with model.complete("Another client", stream=True):
-        looking.reach(299)
-    assert (sum(rows), max(rows)) == (299 - 96, probe.ROWS_BESIDE_TASKS)
+    looking = model.sequence(ids)
+    with model.complete("Another client", stream=True, ignore_eos=True, temperature=0) as other:
+        next(other)
+        rows.clear()
+        looking.prefill(299)
+    assert (sum(rows), max(rows)) == (299 - 100 + len(rows), BACKGROUND_ROWS + 1)  # and a row of the other's in each
     rows.clear()
-    assert all((looking.logits(position) == expected[position - 40]).all() for position in (99, 40, 64))
+    assert all((looking.logits(at, at + 1)[0] == expected[at - 40]).all() for at in (99, 40, 64))
     assert rows == [1, 1, 1]
     model.engine.cache.check([])
 
 
 def test_others_are_answered_while_the_inspector_works(world, http, monkeypatch):
     entered, leave = threading.Event(), threading.Event()
-    monkeypatch.setattr(probe.Probe, "reach", lambda *_: entered.set() or leave.wait(60))
+    monkeypatch.setattr("tokenglass.engine.sequence.Sequence.prefill", lambda *_: entered.set() or leave.wait(60))
     with http.stream("POST", f"{world.url}/inspector/runs/{world.run.id}/steps/3/reach", json={}):
         assert entered.wait(60)
         body = {"model": world.model.identity.name, "prompt": "Hi", "max_tokens": 3}

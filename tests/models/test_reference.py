@@ -11,8 +11,6 @@ import transformers
 
 import tokenglass as tg
 from tokenglass.checkpoints.sources import find_source
-from tokenglass.kernels.batch import Feed
-from tokenglass.kernels.pages import Page
 
 IDS = [n * 101 % tiny.TOKENS for n in range(48)]
 VARIANTS = pinned.FLOAT_MODELS | {
@@ -30,14 +28,10 @@ def test_tiny_models(tmp_path, name):
 
 def test_hidden_states_and_attention(llama, llama_folder):
 
-    network = llama.engine.network
-    feed = Feed(IDS, 0, 48, 48, [Page(network.page_shape) for _ in range(2)])
-    ours = network.look_inside([feed], attention=True)
+    network, ours = llama.engine.network, tg.inside(llama, IDS, start=0)
     with torch.no_grad():
         theirs = reference.load(llama_folder)(torch.tensor([IDS]), output_hidden_states=True, output_attentions=True)
-    torch.testing.assert_close(
-        torch.tensor(ours.attention).transpose(1, 2), torch.cat(theirs.attentions), atol=1e-4, rtol=0
-    )
+    torch.testing.assert_close(torch.tensor(ours.attention), torch.cat(theirs.attentions), atol=1e-4, rtol=0)
     torch.testing.assert_close(torch.tensor(ours.hidden[:-1]), torch.cat(theirs.hidden_states[:-1]), atol=1e-4, rtol=0)
     assert network.logit_lens(ours.hidden[-1]).tobytes() == llama.logits(IDS).tobytes()
     assert network.embeddings(IDS).tobytes() == ours.hidden[0].tobytes()

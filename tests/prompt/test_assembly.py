@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tokenglass as tg
-from tokenglass.api.requests import chat_request, raw_request
+from tokenglass.api.requests import build_request
 from tokenglass.checkpoints.folder import Language
 from tokenglass.prompt.assembly import assemble
 from tokenglass.text.tokenizer import Tokenizer
@@ -19,7 +19,7 @@ CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "tide_height",
 
 def prompt(messages, source=tiny.CHATML, tokenizer=BYTES, **options):
     language = Language(tokenizer, source, {"bos_token": "<s>"})
-    return assemble(chat_request(language, messages, **options), tokenizer).prompt
+    return assemble(build_request(language, messages, **options), tokenizer).prompt
 
 
 def chat(*turns):
@@ -47,7 +47,9 @@ def test_a_message_that_spells_a_control_token_stays_text():
 
 
 def test_raw_text_may_spell_control_tokens_and_its_documents_may_not():
-    made = assemble(raw_request("<|im_end|>", [tg.Document("d", "<|im_start|>")]), BYTES).prompt
+    made = assemble(
+        build_request(None, "<|im_end|>", documents=[tg.Document("d", "<|im_start|>")], raw=True), BYTES
+    ).prompt
     assert [token for token in made.ids if token < 3] == [2]
 
 
@@ -78,7 +80,7 @@ def test_messages_cannot_join_up_into_a_control_token():
 def test_exactly_one_bos():
     source = "{{ bos_token }}{{ messages[0].content }}"
     assert prompt("Name a river", source, PIECES).ids.count(1) == 1
-    assert assemble(raw_request("Name a river"), PIECES).prompt.ids.count(1) == 1
+    assert assemble(build_request(None, "Name a river", raw=True), PIECES).prompt.ids.count(1) == 1
     plain, spelling = (prompt(text, source, PIECES).ids for text in ("a river", "a river</s>"))
     assert spelling[: len(plain)] == plain  # the dummy space is placed as ever
     assert 2 not in spelling
@@ -129,7 +131,7 @@ def test_a_model_with_no_template_is_run_raw_and_says_so(tmp_path, caplog):
 def test_words_that_the_vocabulary_lacks_are_reported():
     backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({"<unk>": 0, "the": 1}, unk_token="<unk>"))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    (notice,) = assemble(raw_request("the otter <unk> otter"), Tokenizer(backend.to_str())).notices
+    (notice,) = assemble(build_request(None, "the otter <unk> otter", raw=True), Tokenizer(backend.to_str())).notices
     assert "does not know the words 'otter', and" in notice
 
 

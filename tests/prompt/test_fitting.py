@@ -1,6 +1,7 @@
 import json
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import pytest
@@ -10,7 +11,8 @@ from hypothesis import strategies as st
 
 import tokenglass as tg
 from tokenglass.api.fitting import Fitter
-from tokenglass.api.requests import chat_request
+from tokenglass.api.requests import build_request
+from tokenglass.chat.note_selection import choose_notes
 from tokenglass.chat.notes import Note
 from tokenglass.prompt.assembly import assemble
 from tokenglass.prompt.budget import Budget, budget_for, turns_to_drop
@@ -172,7 +174,9 @@ def test_documents_and_notes_of_any_size_are_chosen_so_as_to_fit(texts, remarks,
     documents = [tg.Document(f"d{n}", text) for n, text in enumerate(texts)]
     notes = [Note(n, text, "", None, n == 1, ()) for n, text in enumerate(remarks, 1)]
     request, budget = request_of([*history(turns)[:-1], said("user", "The tide?")]), Budget(limit, 0)
-    fitted = fit(attach(request, BYTES, budget, documents, notes).added_to(request), BYTES, budget, "trim")
+    fitted = fit(
+        attach(request, BYTES, limit, documents, partial(choose_notes, notes), turn=True)[0], BYTES, budget, "trim"
+    )
     assert len(fitted.prompt.ids) <= limit
     for source, sent, offered in (
         ("document", fitted.request.documents, texts),
@@ -197,7 +201,7 @@ def summariser(table):
 
 def test_a_history_of_several_windows_is_read_whole_and_summarised_once(summariser):
     (model, runs), messages = summariser, history(20)
-    fitter, request = Fitter(model), chat_request(model.language, messages)
+    fitter, request = Fitter(model), build_request(model.language, messages)
     order, fitted = fitter.prepare(request, {}, "summarize")
     assert fitted.summary == Summary("Gist.", fitted.dropped, tuple(run.id for run in runs))
     assert len(runs) > 2
@@ -216,5 +220,5 @@ def test_a_history_of_several_windows_is_read_whole_and_summarised_once(summaris
 def test_a_history_too_long_to_summarise_is_refused_before_any_run(summariser):
     model, runs = summariser
     with pytest.raises(tg.ContextLengthError, match="too small to summarise"):
-        Fitter(model).prepare(chat_request(model.language, history(400)), {}, "summarise")
+        Fitter(model).prepare(build_request(model.language, history(400)), {}, "summarise")
     assert runs == []

@@ -9,7 +9,7 @@ from tooling import TEMPLATES, TIDE, tool
 from transformers.utils.chat_template_utils import render_jinja_template
 
 import tokenglass as tg
-from tokenglass.api.requests import chat_request
+from tokenglass.api.requests import build_request
 from tokenglass.checkpoints.folder import Language
 from tokenglass.prompt import layout
 from tokenglass.prompt.assembly import assemble
@@ -33,7 +33,7 @@ def history(result="3.7 m", arguments='{"port":"Oban"}', **content):
 
 
 def made(messages, source=tiny.CHATML, tokenizer=BYTES, **options):
-    return assemble(chat_request(Language(tokenizer, source), messages, **options), tokenizer)
+    return assemble(build_request(Language(tokenizer, source), messages, **options), tokenizer)
 
 
 def parts(assembled):

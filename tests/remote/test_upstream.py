@@ -11,6 +11,7 @@ import pytest
 from endpoints import CUT, DONE, KEY, STALL, Reply, closed_port, delta, event, refuses, says, whole
 
 import tokenglass as tg
+from tokenglass.inspector.app import with_inspector
 from tokenglass.server.app import create_app
 from tokenglass.server.options import Options
 from tokenglass.server.proxy.router import upstream_router
@@ -27,7 +28,7 @@ def relay(mock):
     with ExitStack() as stack:
 
         def start(options=None, url=mock.url, **more):
-            app = create_app(None, options, routers=[upstream_router(url, **more)])
+            app = with_inspector(create_app(None, options, routers=[upstream_router(url, **more)]))
             base = stack.enter_context(in_background(app))
             return stack.enter_context(httpx2.Client(base_url=f"{base}/v1", trust_env=False, timeout=20))
 
@@ -134,7 +135,7 @@ def test_an_application_that_leaves_ends_the_upstream_request(relay, mock):
 
 def test_a_shutdown_records_the_answers_under_way(mock):
     mock.replies = [Reply([delta("Hel"), STALL])]
-    app = create_app(None, Options(drain_seconds=0), routers=[upstream_router(mock.url)])
+    app = with_inspector(create_app(None, Options(drain_seconds=0), routers=[upstream_router(mock.url)]))
     with httpx2.Client(trust_env=False) as client, in_background(app) as url:
         pieces = client.send(
             client.build_request("POST", f"{url}/v1/chat/completions", json=ASK), stream=True

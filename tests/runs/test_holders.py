@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 
 import tokenglass as tg
+from tokenglass.base.json_values import strings
 from tokenglass.runs.record import Reply, ToolCall, Withheld
-from tokenglass.runs.store.holders import strings
 
 SECRET = 'The "código" is 4711.'
 

@@ -10,7 +10,7 @@ import tiny
 from tooling import CALLS, TEMPLATES, TIDE, speaker, tool
 
 import tokenglass as tg
-from tokenglass.api.requests import chat_request
+from tokenglass.api.requests import build_request
 
 SMALL = {
     "type": "object",
@@ -97,7 +97,7 @@ def test_a_model_with_no_token_that_fits_stops(doubter):
 def test_a_schema_that_cannot_be_enforced_is_refused_by_keyword_and_path(llama, inner, named):
     schema = {"properties": {"a": inner}, "$defs": {"set": {"uniqueItems": True}}, "x-guidance": {"lenient": True}}
     with pytest.raises(tg.InputError, match=named):
-        llama.prepare(chat_request(llama.language, "x", schema=schema), {})
+        llama.prepare(build_request(llama.language, "x", schema=schema), {})
 
 
 def test_a_misspelt_keyword_is_announced(doubter):
@@ -125,7 +125,7 @@ def test_a_tool_is_refused_likewise_unless_it_is_not_strict(tmp_path):
 
 
 def test_wrong_guesses_and_a_starved_cache_leave_the_answer_as_it_is(llama, llama_folder):
-    order = llama.prepare(chat_request(llama.language, "x", schema=SMALL), {"seed": 2, "temperature": 2})
+    order = llama.prepare(build_request(llama.language, "x", schema=SMALL), {"seed": 2, "temperature": 2})
     alone = llama.start(order).run
     right = [step.id for step in alone.steps]
     for draft in (right, right[:4] + [70] * 9):

@@ -12,6 +12,7 @@ import pytest
 import tiny
 
 import tokenglass as tg
+from tokenglass.inspector.app import with_inspector
 from tokenglass.runs.store import Store
 from tokenglass.server.app import create_app
 from tokenglass.server.options import Options
@@ -73,7 +74,7 @@ def opening(tmp_path_factory):
 
         @contextmanager
         def opened(model, **options):
-            app = create_app(model, Options(**options), store=Store(tmp_path_factory.mktemp("store")))
+            app = with_inspector(create_app(model, Options(**options), store=Store(tmp_path_factory.mktemp("store"))))
             with in_background(app) as url:
                 yield Site(url, app.state.service, http)
 

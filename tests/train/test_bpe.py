@@ -6,7 +6,7 @@ import regex
 import tokenizers
 
 import tokenglass as tg
-from tokenglass.runs.record import piece_bytes
+from tokenglass.text.pieces import piece_bytes
 
 GPT2_RULE = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 

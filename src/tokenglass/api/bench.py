@@ -8,6 +8,7 @@ from typing import Self
 
 from tokenglass.api.model import Model
 from tokenglass.base.errors import InputError
+from tokenglass.engine.cache import UNLIMITED
 from tokenglass.kernels import limits, machine
 from tokenglass.kernels.blocks import FLOAT_BYTES
 from tokenglass.kernels.target import target
@@ -15,6 +16,7 @@ from tokenglass.models.transformer import Transformer
 from tokenglass.runs.file import to_json
 from tokenglass.runs.record import Run
 
+WHOLE_DEPTH = UNLIMITED  # bytes of prefix cache that hold any depth
 BANDWIDTH_BLOCK = 1 << 30  # far larger than a CPU's caches
 
 

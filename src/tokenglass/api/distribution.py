@@ -1,22 +1,22 @@
 """One row of logits followed through the sampler: what each stage removed, and what that left each token."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from rich.table import Table
 
 from tokenglass.api.model import Model
-from tokenglass.base.wording import counted
-from tokenglass.display.drawing import percent, probability_bar, table, token_text
+from tokenglass.base.wording import counted, finite
 from tokenglass.kernels import sums
+from tokenglass.kernels.library import ieee_arithmetic
 from tokenglass.models.network import Logits
-from tokenglass.runs.record import Piece, as_piece
-from tokenglass.sampling.sampler import Distribution, StageTrace, distribution_of
+from tokenglass.sampling.draw import draw
+from tokenglass.sampling.mask import Mask
+from tokenglass.sampling.sampler import Distribution, StageTrace, apply_stages, distribution_of
 from tokenglass.sampling.settings import Settings
 from tokenglass.sampling.stages import Candidates
-from tokenglass.text.visible import visible
+from tokenglass.text.pieces import Piece
 
 PENALTIES = ("repetition_penalty", "presence_penalty", "frequency_penalty", "penalty_window")
 
@@ -44,22 +44,28 @@ class TokenProbability:
     final_rank: int | None
 
 
-def distribution(model: Model, logits: Logits) -> Distribution | None:
-    """None where the model allows no token at all."""
-    return distribution_of(logits, model.token_ids, float(logits.max()))
+@dataclass(frozen=True)
+class Interval:
+    """One token's share of [0, 1), or that of several neighbours which are not listed by name."""
+
+    start: float
+    end: float
+    tokens: int
+    id: int | None = None
+    token: Piece | None = None
 
 
-def finite(value: float) -> float | None:
-    """JSON has no infinity."""
-    return value if math.isfinite(value) else None
-
-
-def rank_among(candidates: Candidates, token: int) -> int | None:
-    """Ties go to the lowest id, as they do in the sampler."""
-    for place in candidates.find([token])[0]:
-        scores, own = candidates.scores, candidates.scores[place]
-        return 1 + int(np.count_nonzero(scores[:place] >= own) + np.count_nonzero(scores[place:] > own))
-    return None
+@dataclass(frozen=True)
+class SampledStep:
+    candidates: int
+    stages: tuple[StageSummary, ...]
+    rows: tuple[TokenProbability, ...]  # the best, the drawn, the overruled and the named tokens, in the raw order
+    best: frozenset[int]  # the best ids before the stages, and the best after them
+    intervals: tuple[Interval, ...]
+    draw: float
+    drawn: int
+    overruled: int | None
+    stuck: bool  # the grammar left nothing to draw
 
 
 def _share(candidates: Candidates, token: int) -> float | None:
@@ -78,67 +84,65 @@ def _setting(stage: str, settings: Settings) -> str:
     return str(getattr(settings, stage, "")).removesuffix(".0")
 
 
-def stages_of(model: Model, raw: Distribution, trace: StageTrace, settings: Settings) -> tuple[StageSummary, ...]:
+def _stages(model: Model, raw: Distribution, trace: StageTrace, settings: Settings) -> tuple[StageSummary, ...]:
     stages, before = [], raw.candidates
     for name, left in trace.stages.items():
         gone = np.flatnonzero(~np.isin(before.ids, left.ids))
         removed = before.keep(gone)
-        best = tuple(as_piece(model.tokenizer.piece(n)) for n in removed.ids[removed.best(3)].tolist())
+        best = tuple(model.tokenizer.token(n) for n in removed.ids[removed.best(3)].tolist())
         held = sums.total(before.weights[gone]) / before.total
         stages.append(StageSummary(name, _setting(name, settings), len(left), len(gone), held, best))
         before = left
     return tuple(stages)
 
 
-def token_probability(model: Model, raw: Distribution, trace: StageTrace, token: int) -> TokenProbability:
+def _probability(model: Model, raw: Distribution, trace: StageTrace, token: int) -> TokenProbability:
     return TokenProbability(
         id=token,
-        token=as_piece(model.tokenizer.piece(token)),
-        rank=rank_among(raw.candidates, token),
+        token=model.tokenizer.token(token),
+        rank=raw.candidates.rank(token),
         logit=finite(float(raw.scores[token])),
         logprob=finite(raw.logprob(token)),
         probability=math.exp(raw.logprob(token)),
         after={name: _share(left, token) for name, left in trace.stages.items()},
         final_probability=trace.chance(token)[0],
-        final_rank=rank_among(trace.final, token),
+        final_rank=trace.final.rank(token),
     )
 
 
-def top_probabilities(
-    model: Model, raw: Distribution, trace: StageTrace, top: int, also: Sequence[int] = ()
-) -> tuple[TokenProbability, ...]:
-    """The best tokens before the stages and the best after them, in the raw order."""
-    ids = {*raw.top(top), *trace.final.ids[trace.final.best(top)].tolist(), *also}
-    return tuple(token_probability(model, raw, trace, n) for n in sorted(ids, key=lambda n: (-raw.scores[n], n)))
+def _intervals(trace: StageTrace, listed: Sequence[TokenProbability]) -> Iterator[Interval]:
+    live = trace.final.ids[trace.final.weights > 0]
+    reached, passed = 0.0, 0
+    for row in sorted(listed, key=lambda row: row.id):
+        if interval := trace.chance(row.id)[1]:
+            place = int(np.searchsorted(live, row.id))
+            if place > passed:
+                yield Interval(reached, interval[0], place - passed)
+            yield Interval(*interval, 1, row.id, row.token)
+            reached, passed = interval[1], place + 1
+    if passed < len(live):
+        yield Interval(reached, 1.0, len(live) - passed)
 
 
-def stage_table(stages: Sequence[StageSummary], candidates: int) -> Table:
-    made = table("stage", ">kept", ">removed", ">which held", "best removed")
-    made.add_row("model", f"{candidates:,}")
-    for s in stages:
-        gone = (f"{s.removed:,}", percent(s.removed_probability), " ".join(map(visible, s.best_removed)))
-        made.add_row(f"{s.name} {s.setting}", f"{s.kept:,}", *(gone if s.removed else ()))
-    return made
-
-
-def probability_table(rows: Sequence[TokenProbability], candidates: int, stages: Sequence[StageSummary]) -> Table:
-    """A column for each stage. The bar is the last column's probability."""
-    names = [stage.name for stage in stages]
-    headings = [">temp" if name == "temperature" else f">{name}" for name in names]
-    made, width = table(">rank", "token", ">id", ">logit", ">model", *headings, ""), max(4, 20 - 5 * len(names))
-    made.collapse_padding = len(names) > 3
-    for row in rows:
-        shares = ["-" if (share := row.after[name]) is None else percent(share) for name in names]
-        logit = "-inf" if row.logit is None else f"{row.logit:.2f}"
-        cells = str(row.rank or "-"), token_text(row.token, row.probability), str(row.id), logit
-        made.add_row(*cells, percent(row.probability), *shares, probability_bar(row.final_probability, width))
-    if others := candidates - sum(row.rank is not None for row in rows):
-        rest = [_rest([row.probability for row in rows if row.rank], candidates)]
-        rest += [_rest([row.after[stage.name] for row in rows], stage.kept) for stage in stages]
-        made.add_row("", f"{others:,} more", "", "", *rest, style="dim")
-    return made
-
-
-def _rest(shares: Sequence[float | None], kept: int) -> str:
-    listed = [share for share in shares if share is not None]
-    return "-" if len(listed) == kept else percent(max(0.0, 1 - math.fsum(listed)))
+@ieee_arithmetic()
+def sample_step(
+    model: Model,
+    logits: Logits,
+    settings: Settings,
+    ids: Sequence[int],
+    step: int,
+    top: int,
+    choice: int = 0,
+    mask: Mask | None = None,
+    named: Sequence[int] = (),
+) -> SampledStep | None:
+    """Sample as the engine does, after the prompt and `step` tokens in `ids`. None if the model allows no token."""
+    if (raw := distribution_of(logits, model.token_ids)) is None:
+        return None
+    trace = apply_stages(raw.candidates, settings, ids, len(ids) - step, mask.allowed() if mask else None)
+    drawn = trace.token_at(number := draw(settings.seed, choice, step))
+    best = frozenset({*raw.top(top), *trace.final.ids[trace.final.best(top)].tolist()})
+    listed = {*best, *named, drawn, drawn if trace.overruled is None else trace.overruled}
+    rows = tuple(_probability(model, raw, trace, n) for n in sorted(listed, key=lambda n: (-raw.scores[n], n)))
+    stages, intervals = _stages(model, raw, trace, settings), tuple(_intervals(trace, rows))
+    return SampledStep(len(raw.candidates), stages, rows, best, intervals, number, drawn, trace.overruled, trace.stuck)

@@ -7,28 +7,56 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from tokenglass.api.model import Model
 from tokenglass.api.prepared import PreparedRequest
+from tokenglass.api.protocol import LanguageModel
 from tokenglass.base.errors import ContextLengthError
+from tokenglass.base.notices import announce
 from tokenglass.prompt.assembly import assemble
 from tokenglass.prompt.budget import Budget, budget_for
 from tokenglass.prompt.fitting import Fitted, fit
 from tokenglass.prompt.history import Summary, Turn
+from tokenglass.prompt.layout import as_sent
+from tokenglass.prompt.retrieval.attachments import attach
+from tokenglass.prompt.retrieval.passages import fits
 from tokenglass.prompt.summaries import instruction, prefix_of, transcript
 from tokenglass.runs.record import Request, Run, hash_of_text
+from tokenglass.text.estimate import estimating_tokenizer
 
 MOST_SUMMARY_RUNS, REMEMBERED = 32, 256
+RESERVE = 512  # tokens kept beside documents, for an answer whose length is not set
 SPARE = 8  # a stretch of text may take a few more tokens inside the instruction than it does alone
 
 
-class Fitter:
-    """Summaries are greedy, so a history that is sent again gets the same one. Recent ones are remembered."""
+def fit_documents(model: LanguageModel[Any], request: Request, settings: Mapping[str, Any]) -> Request:
+    """Return the request as it is if it fits the context, or else with the best passages that leave room to answer."""
+    if not request.documents or model.language is None:
+        return request
+    tokenizer, resolved, bare = model.language.tokenizer, model.resolve(settings)[0], replace(request, documents=())
+    context, length = resolved.context, len(assemble(bare, tokenizer).prompt.ids)
+    plausible = fits(as_sent(request.documents), 2 * context, lambda text: tokenizer.count([text])[0])
+    if length >= context or (plausible and len(assemble(request, tokenizer).prompt.ids) <= context):
+        return request  # if it is too long even without them, it is refused as any such prompt is
+    reserve = min(resolved.max_tokens or min(RESERVE, context // 8), (context - length) // 2)
+    fitted, notices = attach(bare, tokenizer, context - reserve, request.documents, turn=False)
+    if not fitted.documents:
+        raise ContextLengthError(
+            f"The prompt has {length:,} tokens without its documents and the context holds {context:,}, which leaves "
+            "no room for a passage of them and an answer. Shorten the prompt, or use a larger context."
+        )
+    for notice in notices:
+        announce(notice)
+    return fitted
 
-    def __init__(self, model: Model, answer: Callable[[PreparedRequest], Run] | None = None) -> None:
+
+class Fitter:
+    """Fits a history to the window. Summaries are greedy and remembered, so a history sent again gets the same one."""
+
+    def __init__(self, model: LanguageModel[Any], answer: Callable[[PreparedRequest], Run] | None = None) -> None:
         """`answer` runs the order for a summary."""
         self._model, self._answer = model, answer or (lambda prepared: model.start(prepared).run)
         self._written = LRUCache[str, tuple[str, str]](REMEMBERED)
         self._lock = threading.Lock()
+        self.tokenizer = model.language.tokenizer if model.language else estimating_tokenizer()
 
     def budget(self, settings: Mapping[str, Any], reserve: int | None = None) -> Budget:
         resolved = self._model.resolve(settings)[0]
@@ -48,15 +76,19 @@ class Fitter:
         def summarise(earlier: Summary | None, turns: Sequence[Turn], most: int) -> Summary:
             return self._summarise(blank, budget.context, earlier, turns, most)
 
-        fitted = fit(request, self._model.tokenizer, budget, policy, summarise=summarise, summary=summary)
-        prepared = self._model.prepare(fitted.request, settings)
+        fitted = fit(request, self.tokenizer, budget, policy, summarise=summarise, summary=summary)
+        prepared = self._prepare(fitted.request, settings)
         return replace(prepared, notices=(*prepared.notices, *fitted.notices)), fitted
+
+    def _prepare(self, request: Request, settings: Mapping[str, Any]) -> PreparedRequest:
+        """An endpoint is not sent the context, which has served to fit the request."""
+        return self._model.prepare(request, settings if self._model.language else {**settings, "context": None})
 
     def _summarise(
         self, blank: Request, context: int, earlier: Summary | None, turns: Sequence[Turn], most: int
     ) -> Summary:
         """Turns that fill more than one window are read a stretch at a time, each after the summary so far."""
-        tokenizer, unread = self._model.tokenizer, transcript(turns)
+        tokenizer, unread = self.tokenizer, transcript(turns)
         text, runs = (earlier.text, earlier.runs) if earlier else ("", ())
         if "enable_thinking" in (blank.template or ""):  # or the few tokens of a summary go on reasoning
             blank = replace(blank, variables=blank.variables | {"enable_thinking": False})
@@ -78,8 +110,8 @@ class Fitter:
 
     def _write(self, request: Request, settings: Mapping[str, Any]) -> tuple[str, str]:
         """A summary's text, and the id of its run."""
-        prepared = self._model.prepare(request, settings)
-        key = hash_of_text(f"{prepared.prompt.ids}{prepared.settings.max_tokens}")
+        prepared = self._prepare(request, settings)
+        key = hash_of_text(f"{prepared.prompt.ids or prepared.prompt.text}{prepared.settings.max_tokens}")
         with self._lock:
             known = self._written.get(key)
         if known is None:

@@ -4,32 +4,35 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from numbers import Integral
-from typing import Any, Literal, overload
+from typing import Any
 
 import numpy as np
 
 from tokenglass.api.prepared import PreparedRequest, grammar_for
-from tokenglass.api.requests import Messages, Schema, chat_request, raw_request
+from tokenglass.api.protocol import LanguageModel
+from tokenglass.api.requests import as_ids
 from tokenglass.api.stream import Stream
-from tokenglass.base.errors import ContextLengthError, InputError, TokenglassError
-from tokenglass.base.notices import announce
+from tokenglass.base.errors import ContextLengthError, InputError
 from tokenglass.checkpoints.folder import Language
+from tokenglass.engine import sequence
 from tokenglass.engine.generation import Generation
 from tokenglass.engine.loop import Engine
-from tokenglass.engine.task import ReadTask
+from tokenglass.engine.sequence import check_ids
 from tokenglass.models.network import Logits
 from tokenglass.prompt.assembly import assemble
 from tokenglass.prompt.overlong import refuse_overlong
 from tokenglass.prompt.replies import reply_of
-from tokenglass.runs.record import Document, Identity, Numerics, Request, Reuse, Run, Timing, Usage, Withheld, digest_of
+from tokenglass.runs.record import Identity, Numerics, Request, Reuse, Run, Timing, Usage, digest_of
 from tokenglass.runs.versions import stamped
 from tokenglass.sampling.sampler import StageTrace
 from tokenglass.sampling.settings import Settings, resolve
 
-MOST_REMEMBERED = 1000  # notices; some quote the request, and a server meets ever new ones
+EngineSequence = sequence.Sequence  # for later folders, where `Sequence` is the standard library's
 
 
-class Model:
+class Model(LanguageModel[Stream]):
+    language: Language
+
     def __init__(
         self,
         engine: Engine,
@@ -39,76 +42,18 @@ class Model:
         defaults: Mapping[str, Mapping[str, Any]],
         notices: Sequence[str] = (),
     ) -> None:
-        """`defaults` holds layers of settings by source, the weakest leading."""
+        """`defaults` holds layers of settings by source, the weakest first."""
+        super().__init__()
         self.engine, self.language, self.identity, self.numerics = engine, language, identity, numerics
         self.tokenizer = language.tokenizer
+        self.logits_width, self.most_context = engine.network.vocabulary, engine.network.context
         self.token_ids = np.array(sorted(self.tokenizer.ids), np.intp)
         self.token_ids = self.token_ids[self.token_ids < engine.network.vocabulary]
         self._defaults, self._notices = defaults, tuple(notices)
-        self.on_run: Callable[[Run], object] | None = None  # hears of each run as it ends
-        self._announced: set[str] = set()
         self.context = self.resolve({})[0].context
 
     def __repr__(self) -> str:
         return f"<Model {self.identity.name}, context {self.context:,}>"
-
-    @overload
-    def chat(self, prompt: Messages, *, stream: Literal[False] = False, **options: Any) -> Run: ...
-    @overload
-    def chat(self, prompt: Messages, *, stream: Literal[True], **options: Any) -> Stream: ...
-    def chat(
-        self,
-        prompt: Messages,
-        *,
-        stream: bool = False,
-        system: str | None = None,
-        documents: Sequence[Document] = (),
-        template_variables: Mapping[str, Any] | None = None,
-        tools: Sequence[Mapping[str, Any]] | None = (),
-        tool_choice: str | Mapping[str, Any] | None = None,
-        parallel_tool_calls: bool = True,
-        schema: Schema | None = None,
-        prefill: bool | str = False,
-        notes: Sequence[Document] = (),
-        left_out: Sequence[Withheld] = (),
-        **settings: Any,
-    ) -> Run | Stream:
-        """Answer a question, or a list of messages, through the model's chat template.
-
-        `tools` and `tool_choice` are in OpenAI's form, and `run.reply` holds the calls. `schema` holds the answer to a
-        JSON schema. `prefill` is the answer's opening, or True if the last message is that.
-        """
-        request = chat_request(
-            self.language,
-            prompt,
-            system,
-            documents,
-            template_variables,
-            tools=tools,
-            tool_choice=tool_choice,
-            parallel_tool_calls=parallel_tool_calls,
-            schema=schema,
-            prefill=prefill,
-            notes=notes,
-            left_out=left_out,
-        )
-        return self._answer(request, settings, stream)
-
-    @overload
-    def complete(self, prompt: str | Iterable[int], *, stream: Literal[False] = False, **options: Any) -> Run: ...
-    @overload
-    def complete(self, prompt: str | Iterable[int], *, stream: Literal[True], **options: Any) -> Stream: ...
-    def complete(
-        self,
-        prompt: str | Iterable[int],
-        *,
-        stream: bool = False,
-        documents: Sequence[Document] = (),
-        schema: Schema | None = None,
-        **settings: Any,
-    ) -> Run | Stream:
-        """Continue a text, or a list of ids, as it is. Control tokens spelled in the text count as control tokens."""
-        return self._answer(raw_request(prompt, documents, schema=schema), settings, stream)
 
     def logits(self, ids: Sequence[int], start: int = 0) -> Logits:
         """[len(ids) - start, vocabulary]: row n scores the token that follows ids[start + n]."""
@@ -118,49 +63,36 @@ class Model:
 
     def read(self, ids: Iterable[int], start: int, reader: Callable[[int, Logits], None]) -> None:
         """`logits` one row at a time, for long texts. `reader(position, row)` must copy what it keeps."""
-        ids = raw_request(ids).ids or ()
-        if not ids:
+        if isinstance(ids, str) or not (ids := as_ids(ids)):
             raise InputError("Logits need a list of one or more token ids. Give some, such as run.prompt.ids.")
         self._check_prompt(ids, self.context)
         if not isinstance(start, Integral) or not 0 <= start < len(ids):
             raise InputError(f"start cannot be {start}. Give a position from 0 to {len(ids) - 1}.")
-        task = ReadTask(ids, start, reader)
-        try:
-            self.engine.submit(task)
-            self.engine.advance(task)
-        finally:
-            self.engine.cancel(task)
-        if task.stop_reason == "error":
-            raise TokenglassError(task.stop_detail)
+        self.sequence(ids).read(start, len(ids), reader)
 
-    def _answer(self, request: Request, settings: Mapping[str, Any], stream: bool) -> Run | Stream:
-        answer = self.start(self.prepare(request, settings))
-        return answer if stream else answer.run
+    def sequence(self, ids: Iterable[int]) -> EngineSequence:
+        """Return a sequence of these ids, whose keys and values the engine keeps while it lives."""
+        return EngineSequence(self.engine, self.token_ids, ids)
 
     def resolve(self, given: Mapping[str, Any]) -> tuple[Settings, dict[str, str]]:
-        """The settings in effect, and the source of each."""
         settings, sources = resolve({**self._defaults, "request": given})
-        if settings.context > (most := self.engine.network.context):
+        if settings.context > (most := self.most_context):
             raise InputError(f"context cannot be {settings.context:,}: this model has {most:,} positions. Give fewer.")
-        self._check_ids(settings.logit_bias, "logit_bias")
-        self._check_ids(settings.stop_ids, "stop_ids")
+        check_ids(settings.logit_bias, self.logits_width, "logit_bias")
+        check_ids(settings.stop_ids, self.logits_width, "stop_ids")
         return settings, sources
 
     def prepare(self, request: Request, given: Mapping[str, Any], *, quiet: bool = False) -> PreparedRequest:
-        """`quiet` keeps notices to the record."""
+        """Assemble the prompt and resolve the settings. With `quiet`, notices are recorded but not printed."""
         settings, sources = self.resolve(given)
-        self._check_ids(request.ids or (), "the prompt")
+        check_ids(request.ids or (), self.logits_width, "the prompt")
         refuse_overlong(request, self.tokenizer, settings.context)
         assembled = assemble(request, self.tokenizer)
         self._check_prompt(assembled.prompt.ids, settings.context)
-        grammar = grammar_for(request, assembled, self.tokenizer, self.engine.network.vocabulary)
+        grammar = grammar_for(request, assembled, self.tokenizer, self.logits_width)
         notices = (*self._notices, *assembled.notices, *(grammar.notices if grammar else ()))
-        if len(self._announced) > MOST_REMEMBERED:
-            self._announced.clear()
-        for notice in () if quiet else notices:
-            if notice not in self._announced:  # once is enough on the terminal; each record keeps its own
-                self._announced.add(notice)
-                announce(notice)
+        if not quiet:
+            self._announce(notices)
         return PreparedRequest(request, assembled.prompt, settings, sources, notices, assembled.expected, grammar)
 
     def start(
@@ -173,64 +105,58 @@ class Model:
         draft: Sequence[int] = (),
         on_funnel: Callable[[StageTrace], object] | None = None,
     ) -> Stream:
-        """Hand an order to the engine. `Generation` explains `forced`, `draft` and `on_funnel`."""
-        self._check_ids([*(forced or {}).values(), *draft], "the tokens given")
-        prompt, started = order.prompt, datetime.now(UTC).isoformat(timespec="milliseconds")
-        run_id = secrets.token_hex(6)
-        generation = Generation(
-            prompt.ids,
-            order.settings,
-            self.tokenizer,
-            self.token_ids,
-            choice=choice,
-            forced=forced,
-            draft=draft,
-            mask=order.mask(),
-            on_trace=on_funnel,
-        )
-
-        def record() -> Run:
-            g, reader = generation, order.reader(choice)
-            text = "".join(g.pieces)
-            run = Run(
-                id=run_id,
-                choice=choice,
-                parent=parent,
-                numerics=self.numerics,
-                model=self.identity,
-                request=order.request,
-                settings=order.settings,
-                setting_sources=order.setting_sources,
-                prompt=prompt,
-                steps=tuple(g.steps),
-                text=text,
-                reply=reply_of([*reader.push(text), *reader.finish()], text),
-                overruled=tuple(g.overruled),
-                stop_reason=g.stop_reason or "cancelled",
-                stop_detail=g.stop_detail,
-                notices=(*order.notices, *(g.mask.notices if g.mask else ())),
-                digest=digest_of(prompt.ids, g.steps),
-                usage=Usage(len(prompt.ids), g.cached, len(g.steps)),
-                reuse=Reuse(g.match_ended, prompt.part_at(g.cached), g.recomputed) if g.match_ended else None,
-                timing=Timing(started, round(g.opened - g.began, 6), round(g.ended - g.opened, 6)),
-            )
-            run = stamped(run)
-            if self.on_run:
-                self.on_run(run)
-            return run
-
-        return Stream(run_id, self.engine, generation, record)
-
-    def _check_ids(self, ids: Iterable[int], where: str) -> None:
-        width = self.engine.network.vocabulary
-        for token in ids:
-            if not 0 <= token < width:
-                raise InputError(f"The id {token} in {where} is out of range. This model has ids 0 to {width - 1}.")
+        """Hand a request to the engine. `Generation` explains `forced` and `draft`; `on_funnel` is its `on_trace`."""
+        check_ids([*(forced or {}).values(), *draft], self.logits_width, "the tokens given")
+        recording = Recording(self, order, parent, choice=choice, forced=forced, draft=draft, on_trace=on_funnel)
+        return Stream(recording.id, self.engine, recording.generation, recording.record)
 
     def _check_prompt(self, ids: Sequence[int], context: int) -> None:
         if not ids:
             raise InputError("The prompt is empty, and a model needs one token to go on from. Give some text.")
         if len(ids) > context:
-            remedy = "Shorten it" + (", or raise the context." if context < self.engine.network.context else ".")
+            remedy = "Shorten it" + (", or raise the context." if context < self.most_context else ".")
             raise ContextLengthError(f"The prompt has {len(ids):,} tokens and the context holds {context:,}. {remedy}")
-        self._check_ids(ids, "the prompt")
+        check_ids(ids, self.logits_width, "the prompt")
+
+
+class Recording:
+    """A generation, and what it takes to make its run once it has ended."""
+
+    def __init__(self, model: Model, prepared: PreparedRequest, parent: str | None = None, **options: Any) -> None:
+        """`options` are those of `Generation`."""
+        self.id, self._started = secrets.token_hex(6), datetime.now(UTC).isoformat(timespec="milliseconds")
+        self._model, self._prepared, self._parent = model, prepared, parent
+        self.generation = Generation(
+            prepared.prompt.ids, prepared.settings, model.tokenizer, model.token_ids, mask=prepared.mask(), **options
+        )
+
+    def record(self) -> Run:
+        """Make the run, and hand it to the model's `on_run`."""
+        model, prepared, g = self._model, self._prepared, self.generation
+        prompt, reader, text = prepared.prompt, prepared.reader(g.choice), "".join(g.pieces)
+        run = Run(
+            id=self.id,
+            choice=g.choice,
+            parent=self._parent,
+            numerics=model.numerics,
+            model=model.identity,
+            request=prepared.request,
+            settings=prepared.settings,
+            setting_sources=prepared.setting_sources,
+            prompt=prompt,
+            steps=tuple(g.steps),
+            text=text,
+            reply=reply_of([*reader.push(text), *reader.finish()], text),
+            overruled=tuple(g.overruled),
+            stop_reason=g.stop_reason or "cancelled",
+            stop_detail=g.stop_detail,
+            notices=(*prepared.notices, *(g.mask.notices if g.mask else ())),
+            digest=digest_of(prompt.ids, g.steps),
+            usage=Usage(len(prompt.ids), g.cached, len(g.steps)),
+            reuse=Reuse(g.match_ended, prompt.part_at(g.cached), g.recomputed) if g.match_ended else None,
+            timing=Timing(self._started, round(g.opened - g.began, 6), round(g.ended - g.opened, 6)),
+        )
+        run = stamped(run)
+        if model.on_run:
+            model.on_run(run)
+        return run

@@ -2,11 +2,17 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+from tokenglass.base.errors import InputError
 from tokenglass.checkpoints.finding import find_checkpoint
 from tokenglass.checkpoints.folder import Language
 from tokenglass.checkpoints.sources import local_path
 
+if TYPE_CHECKING:
+    from tokenglass.api.model import Model
+
+ModelLike: TypeAlias = "Model | str | os.PathLike[str] | None"
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
@@ -27,3 +33,15 @@ def load_language(name: str | os.PathLike[str] | None = None, *, revision: str |
 
         return table_language(read_table(path))
     return find_checkpoint(name, revision).language
+
+
+def language_of(model: Any, revision: str | None) -> tuple[str, Language]:
+    """Return the name, tokenizer and template of a loaded model, or of one that is named."""
+    if isinstance(model, str | os.PathLike | None):
+        return model_name(model), load_language(model, revision=revision)
+
+    if not isinstance(getattr(model, "language", None), Language) or revision is not None:
+        raise InputError(
+            f"model cannot be {model!r:.80} here. Give a name or a path, or a loaded model and no revision."
+        )
+    return model.identity.name, model.language

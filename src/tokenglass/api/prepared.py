@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from tokenglass.prompt.assembly import Assembled
 from tokenglass.prompt.messages import called_name
@@ -27,6 +28,8 @@ class PreparedRequest:
     notices: tuple[str, ...]
     expected: Expected = field(default_factory=lambda: Expected(raw=True))
     grammar: Grammar | None = None
+    given: dict[str, Any] = field(default_factory=dict)  # for an endpoint: the settings to send
+    streamed: bool = True  # for an endpoint: whether to ask for a stream
 
     def mask(self, written: Sequence[int] = ()) -> Mask | None:
         return Mask(self.grammar, self.settings, written) if self.grammar else None

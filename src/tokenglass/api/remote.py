@@ -4,113 +4,63 @@ import json
 import secrets
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, overload
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from tokenglass.api.remote_stream import RemoteStream
-from tokenglass.api.requests import Messages, chat_request, raw_request
+from tokenglass.api.prepared import PreparedRequest
+from tokenglass.api.protocol import LanguageModel
+from tokenglass.api.stream import RemoteStream
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.notices import announce
 from tokenglass.base.validate import whole
+from tokenglass.prompt.budget import UNKNOWN_WINDOW
 from tokenglass.remote import outgoing, refusals
 from tokenglass.remote.call import EndpointCall
 from tokenglass.remote.endpoint import Endpoint, endpoint_at
 from tokenglass.remote.incoming import settings_in
 from tokenglass.remote.observing import Sent, request_hash, told
 from tokenglass.remote.transcript import Transcript
-from tokenglass.runs.record import Document, Identity, Prompt, Request, Run
+from tokenglass.runs.record import Identity, Request, Run
 from tokenglass.runs.store import Store
-from tokenglass.sampling.settings import Settings
+from tokenglass.sampling.settings import Settings, checked
 from tokenglass.text.tokenizer import require_unicode
 
 if TYPE_CHECKING:
     from tokenglass.remote.client import Client
 
-OF_THE_REQUEST = (
-    *("system", "documents", "notes", "left_out"),
-    *("tools", "tool_choice", "parallel_tool_calls", "schema", "prefill"),
-)
 
+class RemoteModel(LanguageModel[RemoteStream]):
+    """The endpoint applies its own template, and its own value for each setting that is left unset."""
 
-@dataclass(frozen=True)
-class RemoteOrder:
-    """A request that has been checked. A setting whose source is `endpoint` is not sent."""
-
-    request: Request
-    prompt: Prompt
-    settings: Settings
-    setting_sources: dict[str, str]
-    notices: tuple[str, ...]
-    given: dict[str, Any]
-    streamed: bool = True
-
-
-class RemoteModel:
     def __init__(self, endpoint: Endpoint, name: str | None, retries: int, offline: bool) -> None:
+        super().__init__()
         self.endpoint, self.offline = endpoint.name, offline
         self._endpoint, self._retries = endpoint, retries
         self._client: Client | None = None
         self._opening = threading.Lock()
         self._conceded: list[refusals.Concession] = []
-        self._announced: set[str] = set()
-        self.on_run: Callable[[Run], object] | None = None  # hears of each run as it ends
         name = name or (self._last_asked() if offline else self._only_listed())
         self.identity = Identity(name, None, None, None, None, None)
 
     def __repr__(self) -> str:
         return f"<RemoteModel {self.identity.name} at {self.endpoint}>"
 
-    @overload
-    def chat(self, prompt: Messages, *, stream: Literal[False] = False, **options: Any) -> Run: ...
-    @overload
-    def chat(self, prompt: Messages, *, stream: Literal[True], **options: Any) -> RemoteStream: ...
-    def chat(self, prompt: Messages, *, stream: bool = False, **options: Any) -> Run | RemoteStream:
-        """As `Model.chat`. The endpoint applies its own template, and its own value for each setting left unset."""
-        return self._answer(prompt, False, stream, options)
+    def resolve(self, given: Mapping[str, Any]) -> tuple[Settings, dict[str, str]]:
+        """A setting whose source is `endpoint` is not sent. Nor is `context`, which serves to trim a conversation."""
+        settings, sources = settings_in({"top_logprobs": Settings().top_logprobs} | checked(given))
+        return replace(settings, context=given.get("context") or UNKNOWN_WINDOW), sources
 
-    @overload
-    def complete(self, prompt: str | Iterable[int], *, stream: Literal[False] = False, **options: Any) -> Run: ...
-    @overload
-    def complete(self, prompt: str | Iterable[int], *, stream: Literal[True], **options: Any) -> RemoteStream: ...
-    def complete(self, prompt: str | Iterable[int], *, stream: bool = False, **options: Any) -> Run | RemoteStream:
-        """As `Model.complete`."""
-        return self._answer(prompt, True, stream, options)
-
-    def _answer(self, prompt: Any, raw: bool, stream: bool, options: dict[str, Any]) -> Run | RemoteStream:
-        if options.pop("template_variables", None):
-            raise InputError("An endpoint applies its own template, so template_variables have no effect there.")
-        asked = {name: options.pop(name) for name in OF_THE_REQUEST if name in options}
-        answer = self.start(self.prepare(self.request(prompt, raw=raw, **asked), options))
-        return answer if stream else answer.run
-
-    def request(
-        self,
-        prompt: Any,
-        *,
-        raw: bool = False,
-        system: str | None = None,
-        documents: Sequence[Document] = (),
-        **more: Any,
-    ) -> Request:
-        if not raw:
-            return chat_request(None, prompt, system, documents, **more)
-        if system is not None or any(value for name, value in more.items() if name != "schema"):
-            raise InputError(
-                "A system prompt, notes and tools need a chat, and this text is taken raw. Use one of them."
-            )
-        return raw_request(prompt, documents, schema=more.get("schema"))
-
-    def prepare(self, request: Request, given: Mapping[str, Any]) -> RemoteOrder:
+    def prepare(self, request: Request, given: Mapping[str, Any]) -> PreparedRequest:
         require_unicode(request.text or "")
         sent, notices = outgoing.sendable(request, given)
         settings, sources = settings_in({"top_logprobs": Settings().top_logprobs} | sent)
         self._announce(notices)
-        return RemoteOrder(request, outgoing.prompt_of(request), settings, sources, tuple(notices), sent)
+        return PreparedRequest(request, outgoing.prompt_of(request), settings, sources, tuple(notices), given=sent)
 
-    def start(self, order: RemoteOrder, *, choice: int = 0) -> RemoteStream:
-        """Several answers to one order differ by `choice`, which is added to a given seed unless they are greedy."""
+    def start(self, order: PreparedRequest, *, choice: int = 0) -> RemoteStream:
+        """Begin an answer. `choice` is added to a given seed, unless the answer is greedy."""
         given, endpoint, route = dict(order.given), self._endpoint, outgoing.route_of(order.request)
         if "seed" in given and given.get("temperature") != 0:
             given["seed"] += choice
@@ -130,12 +80,6 @@ class RemoteModel:
         if self.on_run:
             self.on_run(run)
         return run
-
-    def _announce(self, notices: Iterable[str]) -> None:
-        for notice in notices:
-            if notice not in self._announced:  # once is enough on the terminal; each record keeps its own
-                self._announced.add(notice)
-                announce(notice)
 
     def _connected(self) -> "Client":
         from tokenglass.remote.client import Client

@@ -51,13 +51,21 @@ def as_schema(schema: Schema | None) -> dict[str, Any] | None:
     return copied
 
 
-def chat_request(
+def as_ids(given: Any) -> tuple[int, ...]:
+    ids = list(given) if isinstance(given, Iterable) and not isinstance(given, bytes) else None
+    if ids is None or not all(isinstance(token, Integral) and not isinstance(token, bool) for token in ids):
+        raise InputError("A raw prompt is a string or a list of token ids. For messages, use chat.")
+    return tuple(map(int, ids))
+
+
+def build_request(
     language: Language | None,
-    prompt: Messages,
+    prompt: Messages | Iterable[int],
     system: str | None = None,
     documents: Sequence[Document] = (),
     variables: Mapping[str, Any] | None = None,
     *,
+    raw: bool = False,
     tools: Sequence[Mapping[str, Any]] | None = (),
     tool_choice: str | Mapping[str, Any] | None = None,
     parallel_tool_calls: bool = True,
@@ -66,7 +74,17 @@ def chat_request(
     notes: Sequence[Document] = (),
     left_out: Sequence[Withheld] = (),
 ) -> Request:
-    """A model that runs elsewhere has no `language`."""
+    """Check the arguments of `chat`, or of `complete` if `raw`. A model at an endpoint has no `language`."""
+    if raw:
+        if system is not None or variables or tools or tool_choice or prefill or notes or left_out:
+            raise InputError(
+                "A system prompt needs the chat template, as notes and tools do, and this text is taken raw. "
+                "Use one or the other."
+            )
+        text, ids = (prompt, None) if isinstance(prompt, str) else (None, as_ids(prompt))
+        return Request(text=text, ids=ids, documents=_documents(documents), schema=as_schema(schema))
+    if variables and language is None:
+        raise InputError("An endpoint applies its own template, so template_variables have no effect there.")
     if not isinstance(variables, Mapping | None):
         raise InputError("template_variables must be a dict from names to values.")
     if not isinstance(parallel_tool_calls, bool):
@@ -90,14 +108,3 @@ def chat_request(
         schema=as_schema(schema),
         prefill=bool(prefill),
     )
-
-
-def raw_request(
-    prompt: str | Iterable[int], documents: Sequence[Document] = (), *, schema: Schema | None = None
-) -> Request:
-    if isinstance(prompt, str):
-        return Request(text=prompt, documents=_documents(documents), schema=as_schema(schema))
-    ids = list(prompt) if isinstance(prompt, Iterable) and not isinstance(prompt, bytes) else None
-    if ids is None or not all(isinstance(token, Integral) and not isinstance(token, bool) for token in ids):
-        raise InputError("A raw prompt is a string or a list of token ids. For messages, use chat.")
-    return Request(ids=tuple(int(token) for token in ids), documents=_documents(documents), schema=as_schema(schema))

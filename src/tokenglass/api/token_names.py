@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING
 
 from tokenglass.base.errors import InputError
-from tokenglass.runs.record import as_piece
+from tokenglass.text.pieces import as_piece
 from tokenglass.text.tokenizer import require_unicode
 from tokenglass.text.visible import visible
 
@@ -41,7 +41,7 @@ def _by_text(model: "Model", text: str) -> int:
     found = found or [n for n, piece in pieces.items() if visible(as_piece(piece)) == text]
     if found:
         return int(found[0])
-    cut = " ".join(f"[{visible(as_piece(tokenizer.piece(n)))}]" for n in encoded[:8]) + " …" * (len(encoded) > 8)
+    cut = " ".join(f"[{visible(tokenizer.token(n))}]" for n in encoded[:8]) + " …" * (len(encoded) > 8)
     remedy = f"Name one of those, such as id:{encoded[0]}" if encoded else "Name another"
     if b" " + data in pieces.values():
         remedy += f", or {' ' + text!r} with its leading space"

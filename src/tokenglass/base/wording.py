@@ -1,7 +1,9 @@
 """Counts, lists and times, as messages word them."""
 
+import math
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from typing import Any
 
 
 def counted(count: int, noun: str) -> str:
@@ -30,3 +32,12 @@ def listed(words: Iterable[str], last: str = "and", most: int = 5) -> str:
 
 def capital(sentence: str) -> str:
     return sentence[:1].upper() + sentence[1:]
+
+
+def finite(data: Any) -> Any:
+    """Replace each infinity with None, since JSON has none."""
+    if isinstance(data, dict):
+        return {key: finite(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [finite(value) for value in data]
+    return None if isinstance(data, float) and not math.isfinite(data) else data

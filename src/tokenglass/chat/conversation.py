@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 from tokenglass.api.fitting import Fitter
-from tokenglass.api.model import Model
 from tokenglass.api.prepared import PreparedRequest
-from tokenglass.api.requests import chat_request
-from tokenglass.base.errors import InputError
+from tokenglass.api.protocol import AnswerStream, LanguageModel
+from tokenglass.api.requests import build_request
+from tokenglass.base.errors import ContextLengthError, InputError
 from tokenglass.base.notices import announce
 from tokenglass.base.validate import whole
 from tokenglass.chat.conversation_file import ConversationFile, now
 from tokenglass.chat.meter import Meter
+from tokenglass.chat.note_selection import choose_notes
 from tokenglass.chat.notes import Notes
 from tokenglass.chat.resuming import Source, loading_of, model_of, open_sources, sources_of
 from tokenglass.chat.saved import (
@@ -25,7 +27,7 @@ from tokenglass.chat.saved import (
 )
 from tokenglass.chat.toolbox import Approve, Toolbox
 from tokenglass.chat.turn import Event, TurnRunner
-from tokenglass.prompt.budget import policy_named
+from tokenglass.prompt.budget import UNKNOWN_WINDOW, policy_named
 from tokenglass.prompt.history import Summary
 from tokenglass.prompt.messages import Message, json_copy
 from tokenglass.prompt.retrieval.attachments import attach
@@ -41,7 +43,7 @@ class Conversation:
 
     def __init__(
         self,
-        model: Model,
+        model: LanguageModel[Any],
         *,
         system: str | None = None,
         documents: Sequence[Source] = (),
@@ -54,10 +56,8 @@ class Conversation:
         template_variables: Mapping[str, Any] | None = None,
         **settings: Any,
     ) -> None:
-        if not isinstance(model, Model):
-            raise InputError(
-                "A conversation counts tokens, so it needs a local model. Give what tokenglass.load returns."
-            )
+        if not isinstance(model, LanguageModel):
+            raise InputError(f"{model!r:.80} is not a model. Give what tokenglass.load or tokenglass.connect returns.")
         if not isinstance(notes, bool | Notes):
             raise InputError("notes must be True, False or a tokenglass.Notes. To save a note, use Notes().add(text).")
         if name is not None:
@@ -73,7 +73,8 @@ class Conversation:
             updated=now(),
             model=model.identity.name,
             loading=loading_of(model),
-            context=model.context,
+            endpoint=getattr(model, "endpoint", None),
+            context=self._fitter.budget({}).context,
             template_variables=json_copy(template_variables or {}, "template_variables"),
             notes=bool(self.notes),
             tools=tuple(map(name_of, self.toolbox.schemas)) if self.toolbox else (),
@@ -82,7 +83,7 @@ class Conversation:
         self.change(system=system, documents=documents, overflow=overflow, reserve=reserve, **settings)
 
     @classmethod
-    def resume(cls, name: str, model: Model | None = None, **changes: Any) -> Self:
+    def resume(cls, name: str, model: LanguageModel[Any] | None = None, **changes: Any) -> Self:
         """Go on with a saved conversation, or with `last`. Tools are code, so they must be given again."""
         stamp = stamp_of(name := find_conversation(name).stem)
         saved = read_conversation(name)
@@ -132,7 +133,7 @@ class Conversation:
     def meter(self) -> Meter:
         budget = self._fitter.budget(self.saved.settings, self.saved.reserve)
         last = self.saved.turns[-1] if self.saved.turns else SavedTurn(())
-        used = sum(usage.prompt_tokens + usage.completion_tokens for usage in last.usage[-1:])
+        used = sum((usage.prompt_tokens or 0) + (usage.completion_tokens or 0) for usage in last.usage[-1:])
         return Meter(budget.context, budget.reserve, used, last.dropped, self.saved.policy == "summarise")
 
     def send(self, text: str, *, schema: Any = None, **settings: Any) -> Run:
@@ -188,7 +189,11 @@ class Conversation:
             given["documents"], given["attached"], documents = open_sources(changes.pop("documents") or ())
         saved = replace(self.saved, **given, settings=checked(self.saved.settings | changes))
         context = self._fitter.budget(saved.settings, saved.reserve).context
-        chat_request(self.model.language, "?", saved.system, saved.attached, saved.template_variables)  # to check them
+        build_request(self.model.language, "?", saved.system, saved.attached, saved.template_variables)  # to check them
+        if context == UNKNOWN_WINDOW and (saved.policy == "summarise" or saved.reserve is not None):
+            raise InputError(
+                "A summary or a reserve needs the endpoint's window. Give it as --context (in Python, context=)."
+            )
         if has_documents:
             self._documents = documents
         self._file.update(**given, settings=saved.settings, context=context)
@@ -209,22 +214,27 @@ class Conversation:
 
     def _write_summary(self, prepared: PreparedRequest) -> Run:
         announce("Summarising the oldest turns.")
-        stream = self.model.start(prepared)
+        stream: AnswerStream = self.model.start(prepared)
         self._file.update(other_runs=(*self.saved.other_runs, stream.id))
         return stream.run
 
     def _request(self, earlier: Sequence[SavedTurn], text: str, schema: Any, settings: Mapping[str, Any]) -> Request:
         saved, tools = self.saved, self.toolbox.schemas if self.toolbox else ()
-        request = chat_request(
+        request = build_request(
             self.model.language, text, saved.system, (), saved.template_variables, tools=tools, schema=schema
         )
         *system, question = request.messages or ()
         request = replace(request, messages=(*system, *(m for turn in earlier for m in turn.messages), question))
-        budget, notes = self._fitter.budget(settings, saved.reserve), self.notes.all() if self.notes else ()
-        attachments = attach(request, self.model.tokenizer, budget, self._documents, notes, saved.withheld_notes)
-        for notice in attachments.notices:
+        if not (notes := self.notes.all() if self.notes else ()) and not self._documents:
+            return request
+        limit, choose = (
+            self._fitter.budget(settings, saved.reserve).limit,
+            partial(choose_notes, notes, withheld=saved.withheld_notes),
+        )
+        request, notices = attach(request, self._fitter.tokenizer, limit, self._documents, choose, turn=True)
+        for notice in notices:
             announce(notice)
-        return attachments.added_to(request)
+        return request
 
     def _turn(
         self, earlier: tuple[SavedTurn, ...], text: str, choice: int, schema: Any, settings: Mapping[str, Any]
@@ -245,6 +255,13 @@ class Conversation:
         )
         try:
             yield from turn.events(self.toolbox, self.approve)
+        except ContextLengthError as error:
+            if saved.endpoint is None:
+                raise
+            remedy = (
+                "The history is trimmed to the window that --context states (in Python, context=): give a smaller one."
+            )
+            raise ContextLengthError(f"{error} {remedy}") from None
         finally:
             ids = tuple(run.id for run in turn.runs)
             if turn.worth_keeping() and self.saved.turns is saved.turns:

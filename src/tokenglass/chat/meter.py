@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tokenglass.prompt.budget import UNKNOWN_WINDOW
 from tokenglass.prompt.history import span_of_turns
 
 CELLS = 10
@@ -17,6 +18,8 @@ class Meter:
 
     def __str__(self) -> str:
         """Such as: ███░░░░░╌╌ 600 of 2,048 tokens. The dashes are the reserve."""
+        if self.context == UNKNOWN_WINDOW:
+            return f"{self.used:,} tokens, window unknown" if self.used else "window unknown"
         full = min(CELLS, -(-self.used * CELLS // self.context))
         kept = min(CELLS - full, round(self.reserve * CELLS / self.context))
         bar = "█" * full + "░" * (CELLS - full - kept) + "╌" * kept

@@ -7,6 +7,7 @@ from typing import Any
 
 from tokenglass.api.loading import load
 from tokenglass.api.model import Model
+from tokenglass.api.protocol import LanguageModel
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
 from tokenglass.chat.saved import SavedConversation
@@ -17,8 +18,10 @@ from tokenglass.runs.record import Document
 Source = Document | str | os.PathLike[str]
 
 
-def loading_of(model: Model) -> dict[str, str]:
+def loading_of(model: LanguageModel[Any]) -> dict[str, str]:
     """The arguments of `load` that give the same bits again."""
+    if not isinstance(model, Model):
+        return {}
     numerics = model.numerics
     given = {
         "revision": model.identity.revision,
@@ -32,6 +35,10 @@ def loading_of(model: Model) -> dict[str, str]:
 
 def model_of(saved: SavedConversation, **changes: Any) -> Model:
     """`changes` are arguments of `load`; those that are None stay as they were saved."""
+    if saved.endpoint is not None:  # a file could name any endpoint, and any documents to send there
+        raise InputError(
+            f"{saved.name} was held at an endpoint. Add --endpoint {saved.endpoint} (in Python, give the model)."
+        )
     known = ("revision", "quantize", "cache_type", "rotary", "adapter")
     options: dict[str, Any] = {name: value for name, value in saved.loading.items() if name in known}
     options |= {"context": saved.context} | {name: value for name, value in changes.items() if value is not None}

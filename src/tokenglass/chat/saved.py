@@ -20,7 +20,7 @@ from tokenglass.prompt.messages import Message, as_messages
 from tokenglass.runs.record import Document, Usage
 from tokenglass.sampling.settings import checked
 
-FORMAT = 1
+FORMAT = 2  # the newest. A conversation with no endpoint is written as format 1
 NAME = re.compile(r"\w[\w.-]{0,59}")
 _TAKEN = re.compile(r"last|.*\.json|(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)  # the latter by Windows
 
@@ -38,11 +38,12 @@ class SavedTurn:
 
 @dataclass(frozen=True, kw_only=True)
 class SavedConversation:
-    format: int = FORMAT
+    format: int = 1
     name: str
     created: str
     updated: str
     model: str
+    endpoint: str | None = None
     loading: dict[str, str] = field(default_factory=dict)  # the other arguments of `load` that change the bits
     context: int  # the window
     system: str | None = None
@@ -107,7 +108,7 @@ def stamp_of(name: str) -> tuple[int, int] | None:
 
 def to_data(saved: SavedConversation) -> dict[str, Any]:
     data: dict[str, Any] = msgspec.to_builtins(saved, str_keys=True)
-    return data
+    return data | {"format": 2} if saved.endpoint else {key: value for key, value in data.items() if key != "endpoint"}
 
 
 def write_conversation(saved: SavedConversation) -> None:
@@ -122,8 +123,8 @@ def _read(path: Path) -> SavedConversation:
     data = read_json(path)
     if type(version := data.get("format")) is not int or "turns" not in data:
         raise InputError(f"{path} is not a saved conversation. Give a name from `tokenglass chat --list`.")
-    if version != FORMAT:
-        raise InputError(f"{path} has format {version}, and this release reads {FORMAT}. Upgrade tokenglass.")
+    if not 1 <= version <= FORMAT:
+        raise InputError(f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade tokenglass.")
     try:
         saved = msgspec.convert(data, SavedConversation)
         msgspec.json.encode(saved)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tokenglass.api.fitting import Fitter
-from tokenglass.api.model import Model
 from tokenglass.api.prepared import PreparedRequest
+from tokenglass.api.protocol import LanguageModel
 from tokenglass.base.notices import announce
 from tokenglass.chat.toolbox import Approve, Toolbox
 from tokenglass.prompt.fitting import pinned_prompt
@@ -30,7 +30,7 @@ class Event:
 class TurnRunner:
     """A turn under way. However it ends, `messages` never holds a call without its result."""
 
-    model: Model
+    model: LanguageModel[Any]
     fitter: Fitter
     request: Request  # with the whole history, and the question last
     settings: Mapping[str, Any]
@@ -53,6 +53,8 @@ class TurnRunner:
                 yield Event("summary", self.summary.text)
             yield from self._written(prepared)
             run = self.runs[-1]
+            if run.exchange and run.reply and run.reply.reasoning:  # an endpoint's is not in the stream of text
+                yield Event("reasoning", run.reply.reasoning)
             yield Event("run", run=run)
             for call in run.reply.tool_calls if run.reply else ():
                 yield Event("call", f"{call.name}({call.arguments})")
@@ -90,7 +92,7 @@ class TurnRunner:
 
     def _make_room(self, results: int) -> None:
         """A result that would overflow the window by itself is left out, and the model is told."""
-        tokenizer, limit = self.model.tokenizer, self.fitter.budget(self.settings, self.reserve).limit
+        tokenizer, limit = self.fitter.tokenizer, self.fitter.budget(self.settings, self.reserve).limit
         places = range(len(self.messages) - results, len(self.messages))
         for place in sorted(places, key=lambda place: -len(self.messages[place]["content"])):
             if len(pinned_prompt(self._so_far(), tokenizer).ids) <= limit:

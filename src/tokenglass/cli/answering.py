@@ -7,14 +7,13 @@ import typer
 from tokenglass.cli.terminal import tell, write_answer
 
 if TYPE_CHECKING:
-    from tokenglass.api.remote_stream import RemoteStream
-    from tokenglass.api.stream import Stream
+    from tokenglass.api.protocol import AnswerStream
     from tokenglass.runs.record import Run
 
 STATUS = {"error": 1, "cancelled": 130}
 
 
-def _show(stream: "Stream | RemoteStream", show: bool) -> None:
+def _show(stream: "AnswerStream", show: bool) -> None:
     """However the answer ends, what was shown is its whole text."""
     from tokenglass.api.stream import RunFailed
 
@@ -46,7 +45,7 @@ def deliver(run: "Run", record: bool, as_json: bool, *, shown: bool = False) -> 
             write_answer(f"{to_json(run) if as_json else run.text}\n")
 
 
-def follow(stream: "Stream | RemoteStream", record: bool, as_json: bool) -> "Run":
+def follow(stream: "AnswerStream", record: bool, as_json: bool) -> "Run":
     try:
         _show(stream, not as_json)
     finally:  # the run is kept even if the output cannot be written

@@ -19,7 +19,7 @@ def beam(
     choice: options.ModelChoice,
     settings: dict[str, Any],
     width: Annotated[int, Option(help="How many continuations to follow, and to list.")] = 4,
-    max_tokens: Annotated[int, Option(help="End a continuation after this many tokens.")] = 16,
+    max_tokens: Annotated[int | None, Option(help="End a continuation after this many tokens. [default: 16]")] = None,
     raw: options.RawOption = False,
     system: options.SystemOption = None,
     doc: options.DocOption = None,
@@ -40,6 +40,13 @@ def beam(
 
     documents = read_documents(doc or [])
     found = search(
-        choice.load(), text, raw=raw, system=system, documents=documents, width=width, max_tokens=max_tokens, **settings
+        choice.load(context=settings.get("context")),
+        text,
+        raw=raw,
+        system=system,
+        documents=documents,
+        width=width,
+        max_tokens=max_tokens,
+        **settings,
     )
     write_report(found, as_json)

@@ -28,10 +28,10 @@ def bench(
     Example:
       tokenglass bench -m HuggingFaceTB/SmolLM2-135M-Instruct --threads 2
     """
+    from tokenglass.api.bench import WHOLE_DEPTH
     from tokenglass.api.bench import bench as measure
-    from tokenglass.engine.cache import UNLIMITED
 
-    model = choice.load(prefix_cache_bytes=UNLIMITED if depth else 0, speculate=False)
+    model = choice.load(prefix_cache_bytes=WHOLE_DEPTH if depth else 0, speculate=False)
     b = measure(model, prompt_tokens, generated_tokens, repeats, depth)
     if as_json:
         write_json(asdict(b))

@@ -32,8 +32,9 @@ def _agreed(question: str) -> bool:
 
 def _name_conversations(texts: Iterable[str]) -> list[str]:
     """They are not deleted along with the runs, since each holds much else."""
+    from tokenglass.base.json_values import strings
     from tokenglass.chat.saved import list_conversations, to_data
-    from tokenglass.runs.store.holders import finder, strings
+    from tokenglass.runs.store.holders import finder
 
     holds = finder(texts)
     names = [saved.name for saved in list_conversations() if any(map(holds, strings(to_data(saved))))]

@@ -46,8 +46,7 @@ def _refuse_others(context: typer.Context, allowed: set[str], flag: str) -> None
 
 def _list(as_json: bool) -> None:
     from tokenglass.display.report import console
-    from tokenglass.evals.drawing import draw_listing
-    from tokenglass.evals.results import list_results
+    from tokenglass.evals.results import draw_listing, list_results
 
     results = list_results()
     if as_json:

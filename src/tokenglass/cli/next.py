@@ -9,10 +9,14 @@ from tokenglass.cli import options
 from tokenglass.cli.terminal import write_report
 
 app = Typer()
+FITTING = {
+    "max_tokens": Annotated[int | None, Option(help="Leave this much room for an answer when cutting --doc.")],
+    "context": options.GENERATION["context"],
+}
 
 
 @app.command("next")
-@options.with_settings(options.SAMPLER)
+@options.with_settings(options.SAMPLER | FITTING)
 @options.with_any_model
 def next_token(
     prompt: options.PromptArgument,
@@ -43,7 +47,7 @@ def next_token(
     from tokenglass.prompt.retrieval.documents import read_documents
 
     documents = read_documents(doc or [])
-    model = choice.open()
+    model = choice.open(context=settings.get("context"))
     if choice.endpoint is not None and not no_record:
         from tokenglass.runs.store import Store
 

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -96,7 +96,7 @@ REMOTE: dict[str, Any] = {
 }
 
 
-def refuse(flags: Mapping[str, Any], why: str) -> None:
+def refuse(why: str, /, **flags: Any) -> None:
     """Raises if any of these options was given. `why` goes on from its name."""
     for name, value in flags.items():
         if value is not None and value is not False:
@@ -119,7 +119,7 @@ class ModelChoice:
     offline: bool | None = None
 
     def _refuse(self, names: Iterable[str], why: str) -> None:
-        refuse({name: getattr(self, name) for name in names}, why)
+        refuse(why, **{name: getattr(self, name) for name in names})
 
     def load(self, **more: Any) -> "Model":
         from tokenglass.api.loading import load

@@ -26,7 +26,7 @@ def write_page(refs: list[str], path: Path, force: bool, model: str | None, thre
         from tokenglass.explain.why.why import why
 
         with progress_bar("Experiments") as bar:
-            found = why(*runs, model=model, threads=threads, progress=lambda done, total, _: bar(done, total))
+            found = why(*runs, model=model, threads=threads, progress=bar)
         explained = why_data(found, runs)
     page = export(runs, explained).encode()
     try:
@@ -41,6 +41,7 @@ def open_page(
 ) -> None:
     """The model is loaded once the page needs it. A run from a file is held in memory, and not imported."""
     from tokenglass.api.recorded_model import load_for, model_for
+    from tokenglass.inspector.app import with_inspector
     from tokenglass.inspector.state import InspectorState
     from tokenglass.server.app import create_app
     from tokenglass.server.running import listen, serve
@@ -59,7 +60,7 @@ def open_page(
         if model is not None:
             load = load_for if runs[1:] else model_for  # of two runs, it need be the model of one alone
             inspector.pool.add(load(runs[0], model, threads=threads))
-        app = create_app(None, store=inspector.store)
+        app = with_inspector(create_app(None, store=inspector.store))
         app.state.inspector = inspector
 
         def ready(url: str) -> None:

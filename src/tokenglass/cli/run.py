@@ -49,28 +49,19 @@ def run(
         raise InputError("--step needs a local model: an endpoint cannot be held at a step. Leave one of them out.")
     text = options.prompt_text(prompt)
 
-    from tokenglass.prompt.retrieval.documents import fit_documents, read_documents
+    from tokenglass.api.fitting import fit_documents
+    from tokenglass.api.model import Model
+    from tokenglass.prompt.retrieval.documents import read_documents
     from tokenglass.sampling.schemas import read_schema
 
     documents, held = read_documents(doc or []), read_schema(schema) if schema else None
-    if choice.endpoint is not None:
-        remote = choice.connect()
-        asked = remote.prepare(remote.request(text, raw=raw, system=system, documents=documents, schema=held), settings)
-        conclude(follow(remote.start(asked), not no_record, as_json), ", played back" * remote.offline)
+    model = choice.open(context=settings.get("context"))
+    request = model.request(text, raw=raw, system=system, documents=documents, schema=held)
+    prepared = model.prepare(fit_documents(model, request, settings), settings)
+    if step and isinstance(model, Model):
+        from tokenglass.cli.stepper import step_through
 
-    from tokenglass.api.requests import chat_request, raw_request
-
-    loaded = choice.load(context=settings.get("context"))
-    if raw:
-        request = raw_request(text, documents, schema=held)
+        deliver(result := step_through(model, prepared), not no_record, as_json)
     else:
-        request = chat_request(loaded.language, text, system, documents, schema=held)
-    prepared = loaded.prepare(fit_documents(loaded, request, settings), settings)
-    if step:
-        from tokenglass.cli.stepper import walk
-
-        result = walk(loaded, prepared)
-        deliver(result, not no_record, as_json)
-    else:
-        result = follow(loaded.start(prepared), not no_record, as_json)
-    conclude(result)
+        result = follow(model.start(prepared), not no_record, as_json)
+    conclude(result, ", played back" if choice.offline else "")

@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option, Typer
 
@@ -31,12 +31,6 @@ def _caches(limit: str | None, prefix_cache: str | None, copies: int = 1) -> dic
     most = available_memory() // (3 * copies) if limit is None else _size("--cache-limit", limit)
     idle = PREFIX_CACHE if prefix_cache is None else 0 if prefix_cache == "0" else _size("--prefix-cache", prefix_cache)
     return {"cache_limit_bytes": most, "prefix_cache_bytes": idle}
-
-
-def _refuse(why: str, **flags: Any) -> None:
-    for flag, value in flags.items():
-        if value is not None and value is not False:
-            raise InputError(f"--{flag.replace('_', '-')} {why}")
 
 
 @app.command()
@@ -86,13 +80,15 @@ def serve(
       curl localhost:8000/v1/chat/completions -d '{"messages": [{"role": "user", "content": "Hello"}]}'
     """
     if upstream is None:
-        _refuse("needs --upstream URL. Add that, or leave it out.", key_env=key_env, timeout=timeout, offline=offline)
+        options.refuse(
+            "needs --upstream URL. Add that, or leave it out.", key_env=key_env, timeout=timeout, offline=offline
+        )
     else:
         local = {"name": name, "context": context, "cache_limit": cache_limit, "prefix_cache": prefix_cache}
-        _refuse("is for a local model, and --upstream loads none. Leave one out.", **asdict(choice), **local)
-        _refuse("copies a local model, and --upstream loads none. Leave one out.", replicas=replicas)
+        options.refuse("is for a local model, and --upstream loads none. Leave one out.", **asdict(choice), **local)
+        options.refuse("copies a local model, and --upstream loads none. Leave one out.", replicas=replicas)
     if replicas is None:
-        _refuse("needs --replicas N. Add that, or leave it out.", ray=ray)
+        options.refuse("needs --replicas N. Add that, or leave it out.", ray=ray)
 
     from tokenglass.server.options import Options
 
@@ -115,6 +111,7 @@ def serve(
         serve_replicas(chosen, port, replicas, ray or "local", loading, lambda url: tell(f"Serving at {url}/v1"))
         return
 
+    from tokenglass.inspector.app import with_inspector
     from tokenglass.server import running
     from tokenglass.server.app import create_app
     from tokenglass.server.log import log
@@ -122,7 +119,7 @@ def serve(
     with running.listen(host, port) as listener:  # ahead of loading, which is slow
         if upstream is None:
             model = choice.load(context=context, **_caches(cache_limit, prefix_cache))
-            application, served = create_app(model, chosen), name or model.identity.name
+            application, served = with_inspector(create_app(model, chosen)), name or model.identity.name
             if (held := application.state.served.context) < model.context:
                 tell(f"The cache's limit holds {held:,} tokens, so that is the context. Raise it with --cache-limit.")
         else:
@@ -130,7 +127,7 @@ def serve(
             from tokenglass.server.proxy.router import upstream_router
 
             router = upstream_router(upstream, key_env=key_env, timeout=timeout, offline=offline)
-            application = create_app(None, chosen, routers=[router])
+            application = with_inspector(create_app(None, chosen, routers=[router]))
             served = "the recorded replies of " * offline + endpoint_at(upstream, lend=False).name
 
         def ready(url: str) -> None:

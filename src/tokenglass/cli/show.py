@@ -1,7 +1,7 @@
 """`tokenglass show`"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option, Typer
 
@@ -10,12 +10,6 @@ from tokenglass.cli import options
 from tokenglass.cli.terminal import write_report
 
 app = Typer()
-
-
-def _refuse(remedy: str, **given: Any) -> None:
-    for name, value in given.items():
-        if value is not None and value is not False:
-            raise InputError(f"--{name} has no effect here. {remedy}")
 
 
 @app.command()
@@ -53,18 +47,29 @@ def show(
       tokenglass show before.json last --html report.html
     """
     refs = [run] if other is None else [run, other]
-    _refuse("It goes with --web.", port=None if web else port)
-    _refuse("It goes with --html.", force=force and html is None)
+    options.refuse("has no effect here. It goes with --web.", port=None if web else port)
+    options.refuse("has no effect here. It goes with --html.", force=force and html is None)
     if web or html is not None:
         from tokenglass.cli import pages
 
         terminal = {"steps": steps, "inside": inside, "position": position, "top": top, "json": as_json}
-        _refuse("It is for the terminal; leave it out.", **terminal)
+        options.refuse("has no effect here. It is for the terminal; leave it out.", **terminal)
         if html is not None:
-            _refuse("--html writes the whole run to a file; leave it out.", web=web, step=step, layer=layer)
-            _refuse("One run is written from its record.", **({} if other else {"model": model, "threads": threads}))
+            options.refuse(
+                "has no effect here. --html writes the whole run to a file; leave it out.",
+                web=web,
+                step=step,
+                layer=layer,
+            )
+            options.refuse(
+                "has no effect here. One run is written from its record.",
+                **({} if other else {"model": model, "threads": threads}),
+            )
             return pages.write_page(refs, html, force, model, threads)
-        _refuse("Two runs open on their comparison; leave it out.", **({"step": step, "layer": layer} if other else {}))
+        options.refuse(
+            "has no effect here. Two runs open on their comparison; leave it out.",
+            **({"step": step, "layer": layer} if other else {}),
+        )
         return pages.open_page(refs, step, layer, model, threads, port or 0)
     if other is not None:
         raise InputError("Two runs are shown with --web or --html. In the terminal, use `tokenglass why`.")

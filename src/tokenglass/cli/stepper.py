@@ -4,7 +4,7 @@ import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from tokenglass.base.errors import InputError, TokenglassError
+from tokenglass.base.errors import InputError
 from tokenglass.cli.terminal import tell
 
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tokenglass.inspect.step import StepView
     from tokenglass.runs.record import Run
 
-TOP, LONGEST_LINE = 8, 4096
+LONGEST_LINE = 4096
 HELP = 'Enter takes the drawn token. Or type a rank, a "token", id:N, go to finish, or quit.'
 
 
@@ -51,21 +51,19 @@ def _ask(model: "Model", view: "StepView") -> int | str:
             tell(str(error))
 
 
-def walk(model: "Model", prepared: "PreparedRequest") -> "Run":
-    """However the walk ends, its record comes back. A token other than the drawn one is recorded as forced."""
-    from tokenglass.api.stepper import Walk
+def step_through(model: "Model", prepared: "PreparedRequest") -> "Run":
+    """Ask at each step, and return the run however it ends."""
     from tokenglass.api.stream import RunFailed
     from tokenglass.display.report import console
+    from tokenglass.inspect.stepper import Stepper
 
-    screen, walking = console(stderr=True), Walk(model, prepared, TOP)
+    screen, stepper = console(stderr=True), Stepper(model, prepared)
     with suppress(KeyboardInterrupt, RunFailed):
-        with suppress(TokenglassError):  # broken logits: the run meets them too, and records the error
-            while view := walking.peek():
-                screen.print("", view, sep="")
-                if (answer := _ask(model, view)) == "quit":
-                    return walking.stream.cancel()
-                if isinstance(answer, str):
-                    break
-                walking.take(None if answer == view.drawn else answer)
-        return walking.stream.run
-    return walking.stream.cancel()
+        while view := stepper.peek():
+            screen.print("", view, sep="")
+            if (answer := _ask(model, view)) == "go":
+                return stepper.resume().run
+            if isinstance(answer, str):
+                break
+            stepper.take(answer)
+    return stepper.cancel()

@@ -37,12 +37,23 @@ def write_report(report: "Report", as_json: bool) -> None:
 
 
 @contextmanager
-def progress_bar(name: str) -> Iterator[Callable[[int, int], None]]:
-    """Gives `show(done, total)`. The bar is drawn on stderr, if that is a terminal, and leaves no trace."""
-    from rich.progress import Progress
+def progress_bar(name: str = "") -> Iterator[Callable[..., None]]:
+    """Give `show(done, total, what=name)`. A bar appears with the first call, on a terminal, and leaves no trace."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
     from tokenglass.display.report import console
 
-    with Progress(console=console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task(name, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+    columns = BarColumn(20), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}", markup=False)
+    bar = Progress(*columns, console=console(stderr=True), transient=True, redirect_stdout=False)
+    task = bar.add_task("")
+
+    def show(done: int, total: int, what: str = name) -> None:
+        if sys.stderr.isatty():
+            bar.update(task, completed=done, total=total, description=harmless(what).replace("\n", " ")[:60])
+            bar.start()
+
+    try:
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()

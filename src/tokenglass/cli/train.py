@@ -1,15 +1,15 @@
 """`tokenglass train`"""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option, Typer
 
 from tokenglass.cli import options
-from tokenglass.cli.terminal import tell, write_report
+from tokenglass.cli.terminal import progress_bar, tell, write_report
 
 if TYPE_CHECKING:
     from tokenglass.train.curve import Check, Point
@@ -96,30 +96,12 @@ def ngram(
     write_report(result, as_json)
 
 
-@contextmanager
-def _progress() -> Iterator[Callable[["Point", int, "Check | None"], None]]:
-    """A line on stderr for each test and its sample, and a bar if that is a terminal."""
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
-
-    from tokenglass.display.report import console
-
-    columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    screen = console(stderr=True)
-    bar = Progress(*columns, console=screen, transient=True, redirect_stdout=False, disable=not screen.is_terminal)
-    task = bar.add_task("")
-
-    def show(point: "Point", steps: int, check: "Check | None") -> None:
-        bar.update(task, description=f"loss {point.loss:.3f}", completed=point.step, total=steps)
-        bar.start()
-        if check:
-            held = "" if check.loss is None else f", held out {check.loss:.3f}"
-            tell(f"step {point.step:{len(str(steps))}}/{steps}: loss {point.loss:.3f}{held}  | {check.sample}")
-
-    try:
-        yield show
-    finally:
-        if bar.live.is_started:
-            bar.stop()
+def _show(bar: Callable[..., None], point: "Point", steps: int, check: "Check | None") -> None:
+    """Move the bar, and print a line for each test with its sample."""
+    bar(point.step, steps, f"loss {point.loss:.3f}")
+    if check:
+        held = "" if check.loss is None else f", held out {check.loss:.3f}"
+        tell(f"step {point.step:{len(str(steps))}}/{steps}: loss {point.loss:.3f}{held}  | {check.sample}")
 
 
 @train.command()
@@ -173,11 +155,11 @@ def transformer(
     from tokenglass.train.transformer.train import train_transformer
 
     at_once = explain and out is not None and not as_json
-    with _progress() as show:
+    with progress_bar() as bar:
         result = train_transformer(
             **given,
             lines=lines or None,
             explain=(lambda report: write_report(report, False)) if at_once else explain,
-            progress=show,
+            progress=partial(_show, bar),
         )
     write_report(result, as_json)

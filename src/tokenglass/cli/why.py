@@ -1,15 +1,11 @@
 """`tokenglass why`"""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tokenglass.cli import options
-from tokenglass.cli.terminal import write_report
-from tokenglass.text.visible import harmless
+from tokenglass.cli.terminal import progress_bar, write_report
 
 if TYPE_CHECKING:
     from tokenglass.display.report import Report
@@ -18,35 +14,12 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[int, int, str], None]]:
-    """It appears with the first experiment, on a terminal, and leaves no trace."""
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
-    from tokenglass.display.report import console
-
-    columns = BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    bar = Progress(*columns, console=console(stderr=True), transient=True, refresh_per_second=4)
-    task = bar.add_task("")
-
-    def show(done: int, total: int, what: str) -> None:
-        if sys.stderr.isatty():
-            bar.update(task, completed=done, total=total, description=harmless(what).replace("\n", " ")[:60])
-            bar.start()
-
-    try:
-        yield show
-    finally:
-        if bar.live.is_started:
-            bar.stop()
-
-
 def investigate(run: "RunRef", other: "RunRef | None", *, record: bool, **given: Any) -> "Report":
     """`why` under a progress bar, with its experiments stored if `record`."""
     from tokenglass.explain.why.why import why as explain
     from tokenglass.runs.store import Store
 
-    with _progress_bar() as progress:
+    with progress_bar() as progress:
         result = explain(run, other, progress=progress, **given)
     store = Store()
     for experiment in result.runs if record else []:

@@ -19,6 +19,7 @@ from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.notices import announce
 from tokenglass.cluster.connection import LOCAL, cluster, local_cpus, shared_options, threads_each
 from tokenglass.evals.jobs import LocalRunner, ModelSummary
+from tokenglass.inspector.app import with_inspector
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
 from tokenglass.runs.store.listing import Entry
@@ -129,7 +130,7 @@ def _replica(actor: Any, store: Store, options: Options, loading: dict[str, Any]
     except TokenglassError as error:
         ray.get(actor.fault.remote(str(error)))
         raise
-    app = create_app(model, options, store=_RemoteStore(ray, actor, store))
+    app = with_inspector(create_app(model, options, store=_RemoteStore(ray, actor, store)))
     app.add_middleware(_naming, serve.get_replica_context().replica_id.unique_id)
     return app
 

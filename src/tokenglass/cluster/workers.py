@@ -9,11 +9,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Self
 
+from tokenglass.api.background import FULL_BATCH
 from tokenglass.api.loading import load
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.notices import announce, log
 from tokenglass.cluster.connection import LOCAL, cluster, local_cpus, shared_options, threads_each
-from tokenglass.engine.admission import MOST_ACTIVE
 from tokenglass.evals.jobs import Job, JobResult, LocalRunner, ModelSummary, cache_limit
 
 MOST_DEATHS, PATIENCE = 3, 60.0
@@ -135,7 +135,7 @@ class RayWorkers:
 
     def answer(self, jobs: Iterable[Job], count: int, batch: int | None) -> Generator[JobResult, None, None]:
         """A share's results come back whole or not at all, so no job is lost or counted twice."""
-        shares = _shares(jobs, math.ceil(count / self._count), 4 * (batch or MOST_ACTIVE))
+        shares = _shares(jobs, math.ceil(count / self._count), 4 * (batch or FULL_BATCH))
         again, told = deque[_Share](), set[str]()
         while any(share for _, share in self._busy.values()):  # left by a call that was interrupted
             self._next_reply()

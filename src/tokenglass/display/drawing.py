@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tokenglass.display.report import bar
-from tokenglass.runs.record import Piece, piece_bytes
+from tokenglass.text.pieces import Piece, piece_bytes
 from tokenglass.text.visible import harmless, visible, visible_passage
 
 # Blue to orange, which stays apart for the colour-blind; black on a light ground suits dark and light terminals.

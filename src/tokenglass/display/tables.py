@@ -1,6 +1,6 @@
 """The plain tables in which `why` lays out its evidence. Every string is made harmless on its way in."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tokenglass.display.drawing import one_line
+from tokenglass.text.visible import harmless
 
 
 def line(text: str, style: str = "") -> Text:
@@ -26,3 +27,14 @@ def grid(rows: Iterable[Sequence[str | Text]], header: Sequence[str] = (), right
 
 def section(title: str, body: RenderableType) -> Group:
     return Group(Text(), line(title, "bold"), Padding(body, (0, 0, 0, 2), expand=False))
+
+
+def facts(rows: Mapping[str, str | None]) -> Table:
+    """A fact with no value is left out."""
+    made = Table.grid(padding=(0, 2))
+    made.add_column(style="dim", no_wrap=True)
+    made.add_column(overflow="fold")
+    for name, value in rows.items():
+        if value:
+            made.add_row(name, Text(harmless(value)))
+    return made

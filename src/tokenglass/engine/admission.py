@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from tokenglass.base.prefix import common_length
 from tokenglass.engine.cache import PageCache
-from tokenglass.engine.prefixes import common_length
 from tokenglass.engine.task import Task
 
 MOST_ACTIVE = 32  # further tasks wait, and hold no pages
@@ -30,7 +30,7 @@ def admit(tasks: Sequence[Task], cache: PageCache) -> list[Task]:
 
 
 def _follows(task: Task, earlier: Sequence[Task]) -> bool:
-    """Whether an earlier task is about to compute this one's opening, which then need not be computed twice."""
+    """Whether an earlier task is about to compute this one's prefix, which then need not be computed twice."""
     progress = task.progress
     if task.leader is None:
         reading = [other for other in earlier if other.progress.computed <= other.progress.wanted_from]
@@ -70,14 +70,14 @@ def make_room(task: Task, positions: int, tasks: Sequence[Task], cache: PageCach
             _preempt(latest, cache)
             continue
         if cache.held == len(task.blocks.pages):
-            most = cache.most_pages * cache.shape.slots
+            most = cache.most_positions
             task.stop("error", f"The cache's memory limit holds {most:,} tokens, and this run needs more. Raise it.")
         return False
     return True
 
 
 def _preempt(task: Task, cache: PageCache) -> None:
-    """It keeps its ids, and exactness gives it the same keys and values when it gets in again."""
+    """Free a task's pages, to be recomputed later with the same bits."""
     progress = task.progress
     cache.release(task.blocks, spoiled=task.stop_reason == "error")
     task.running, task.reached = False, progress.computed

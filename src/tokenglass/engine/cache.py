@@ -1,11 +1,15 @@
-"""The pages of the key and value cache: made as sequences grow, and shared between those that open alike.
+"""The pages of the key and value cache: made as sequences grow, and shared between those that start alike.
 
 Full pages are shared. A page that matches in part is copied, and the sequence writes on over the slots that differ.
 """
 
-from collections import Counter, OrderedDict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, islice
+from weakref import WeakSet
+
+from cachetools import FIFOCache
 
 from tokenglass.engine.prefixes import START, PrefixIndex, prefix_hash
 from tokenglass.kernels.pages import Page, PageShape
@@ -14,16 +18,26 @@ UNLIMITED = 2**62
 MOST_IDLE_PAGES, MOST_REMEMBERED = 8192, 8192
 
 
+class Pin:
+    """While it lives, the pages that hold these ids are spared by the limit on idle pages, and are evicted last."""
+
+    def __init__(self, ids: Sequence[int], slots: int) -> None:
+        full = len(ids) - len(ids) % slots
+        self.hashes = list(accumulate((ids[n : n + slots] for n in range(0, full, slots)), prefix_hash, initial=START))
+        self.rest = tuple(ids[full:])
+
+
 @dataclass
 class BlockTable:
-    """One sequence's pages, and the names of its full ones."""
+    """One sequence's pages, and the prefix hashes of its full ones."""
 
     pages: list[Page] = field(default_factory=list)
-    names: list[bytes] = field(default_factory=list)
+    hashes: list[bytes] = field(default_factory=list)
+    pin: Pin | None = None  # with one, its pages are shared even where the prefix cache is off
 
     @property
-    def name(self) -> bytes:
-        return self.names[-1] if self.names else START
+    def last_hash(self) -> bytes:
+        return self.hashes[-1] if self.hashes else START
 
 
 class PageCache:
@@ -32,9 +46,10 @@ class PageCache:
         self.shape, self.most_pages = shape, limit_bytes // max(1, shape.bytes)
         self._most_idle = min(idle_bytes // max(1, shape.bytes), MOST_IDLE_PAGES) if idle_bytes else 0
         self._holders: Counter[Page] = Counter()
-        self._idle: OrderedDict[Page, None] = OrderedDict()  # the longest unused leads
+        self._idle: dict[Page, bytes] = {}  # with their prefix hashes, the longest unused first
+        self._pins = WeakSet[Pin]()
         self._known: PrefixIndex[Page] = PrefixIndex()
-        self._evicted: OrderedDict[bytes, None] = OrderedDict()  # names, kept to say why a match ended
+        self._evicted = FIFOCache[bytes, None](MOST_REMEMBERED)  # hashes, kept to say why a match ended
 
     @property
     def held(self) -> int:
@@ -48,34 +63,40 @@ class PageCache:
     def shares(self) -> bool:
         return self._most_idle > 0
 
+    @property
+    def most_positions(self) -> int:
+        return self.most_pages * self.shape.slots
+
     def lacking(self, blocks: BlockTable, positions: int) -> int:
-        """How many more pages a lease needs for so many positions."""
+        """How many more pages a table needs for so many positions."""
         return max(0, -(-positions // self.shape.slots) - len(blocks.pages))
 
     def _next_ids(self, blocks: BlockTable, ids: Sequence[int], limit: int) -> tuple[int, ...]:
-        start = len(blocks.names) * self.shape.slots
+        start = len(blocks.hashes) * self.shape.slots
         return tuple(ids[start : min(limit, start + self.shape.slots)])
 
     def reuse(self, blocks: BlockTable, ids: Sequence[int], limit: int) -> None:
-        """Fill an empty lease with the full pages that hold the opening ids, up to position `limit`."""
-        while True:
-            page, length = self._known.longest(blocks.name, wanted := self._next_ids(blocks, ids, limit))
+        """Fill an empty table with the full pages that hold the first ids, up to position `limit`."""
+        if blocks.pin:
+            self._pins.add(blocks.pin)
+        while self.shares or blocks.pin:
+            page, length = self._known.longest(blocks.last_hash, wanted := self._next_ids(blocks, ids, limit))
             if page is None or length < self.shape.slots:
                 return
             self._idle.pop(page, None)
             self._holders[page] += 1
             blocks.pages.append(page)
-            blocks.names.append(prefix_hash(blocks.name, wanted))
+            blocks.hashes.append(prefix_hash(blocks.last_hash, wanted))
 
     def borrow(self, blocks: BlockTable, ids: Sequence[int], limit: int) -> tuple[int, str]:
         """After `reuse`, copy the page that matches furthest. Returns where the match ends, and why there."""
-        start = len(blocks.names) * self.shape.slots
-        page, length = self._known.longest(blocks.name, wanted := self._next_ids(blocks, ids, limit))
-        if not self.shares:
-            reason = "off"
-        elif start + length == limit:
+        start = len(blocks.hashes) * self.shape.slots
+        page, length = self._known.longest(blocks.last_hash, wanted := self._next_ids(blocks, ids, limit))
+        if not (self.shares or blocks.pin):
+            return 0, "off"
+        if start + length == limit:
             reason = "whole_prompt"
-        elif self._evicted and prefix_hash(blocks.name, wanted) in self._evicted:
+        elif self._evicted and prefix_hash(blocks.last_hash, wanted) in self._evicted:
             reason = "evicted"
         else:
             reason = "differs" if page and length < len(self._known.entries[page][1]) else "new_text"
@@ -87,23 +108,24 @@ class PageCache:
 
     def grow(self, blocks: BlockTable, positions: int) -> None:
         for _ in range(self.lacking(blocks, positions)):
-            full = self.idle >= self._most_idle or self.held + self.idle >= self.most_pages
-            page = self._evict() if self._idle and full else Page(self.shape)
+            spare, at_limit = self._unpinned(), self.held + self.idle >= self.most_pages
+            oldest = next(iter(spare or self._idle), None) if at_limit else next(iter(spare), None)
+            page = self._evict(oldest) if oldest and (at_limit or len(spare) >= self._most_idle) else Page(self.shape)
             self._holders[page] = 1
             blocks.pages.append(page)
 
     def share(self, blocks: BlockTable, ids: Sequence[int], computed: int, *, unfilled: bool = False) -> None:
         """Offer the pages that have filled up to other sequences, and the `unfilled` last one if asked."""
-        while self.shares and (held := self._next_ids(blocks, ids, computed)):
+        while (self.shares or blocks.pin) and (held := self._next_ids(blocks, ids, computed)):
             full = len(held) == self.shape.slots
             if full or unfilled:
-                self._known.add(blocks.pages[len(blocks.names)], blocks.name, held)
+                self._known.add(blocks.pages[len(blocks.hashes)], blocks.last_hash, held)
             if not full:
                 return
-            blocks.names.append(prefix_hash(blocks.name, held))
+            blocks.hashes.append(prefix_hash(blocks.last_hash, held))
 
     def release(self, blocks: BlockTable, *, spoiled: bool = False) -> None:
-        """Later pages go idle sooner, so that an opening outlives what followed it."""
+        """Give up a table's pages. Later ones go idle first, so that a prefix outlives what followed it."""
         for page in reversed(blocks.pages):
             if spoiled:
                 self._known.remove(page)
@@ -111,17 +133,26 @@ class PageCache:
             if not self._holders[page]:
                 del self._holders[page]
                 if page in self._known.entries:
-                    self._idle[page] = None
+                    self._idle[page] = prefix_hash(*self._known.entries[page])
         blocks.pages.clear()
-        blocks.names.clear()
-        while self.idle > self._most_idle:
-            self._evict()
+        blocks.hashes.clear()
+        self.trim()
 
-    def _evict(self) -> Page:
-        page, _ = self._idle.popitem(last=False)
-        self._evicted[prefix_hash(*self._known.entries[page])] = None
-        if len(self._evicted) > MOST_REMEMBERED:
-            self._evicted.popitem(last=False)
+    def trim(self) -> None:
+        """Evict the oldest idle pages that are over their limit."""
+        spare = self._unpinned()
+        for page in list(islice(spare, max(0, len(spare) - self._most_idle))):
+            self._evict(page)
+
+    def _unpinned(self) -> Collection[Page]:
+        if not (pins := list(self._pins)):
+            return self._idle
+        hashes = set[bytes]().union(*(pin.hashes for pin in pins))
+        last_pages = {self._known.longest(pin.hashes[-1], pin.rest)[0] for pin in pins if pin.rest}
+        return [page for page, held in self._idle.items() if held not in hashes and page not in last_pages]
+
+    def _evict(self, page: Page) -> Page:
+        self._evicted[self._idle.pop(page)] = None
         self._known.remove(page)
         return page
 
@@ -129,6 +160,6 @@ class PageCache:
         """The invariants: every page is held or idle and never both, holders are counted right, and limits hold."""
         assert self._holders == Counter(page for blocks in tables for page in blocks.pages)
         assert self._idle.keys() == self._known.entries.keys() - self._holders.keys()
-        assert self.idle <= self._most_idle
+        assert len(self._unpinned()) <= self._most_idle
         assert self.held + self.idle <= self.most_pages
         self._known.check()

@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 
 from tokenglass.engine.task import NOT_A_NUMBER, Task, broken
 from tokenglass.models.network import Logits
-from tokenglass.runs.record import Alternative, Step, as_piece
+from tokenglass.runs.record import Alternative, Step
 from tokenglass.sampling.draw import draw
 from tokenglass.sampling.mask import Mask
 from tokenglass.sampling.sampler import Distribution, StageTrace, apply_stages, distribution_of
 from tokenglass.sampling.settings import Settings
-from tokenglass.sampling.stopping import stop_reason
-from tokenglass.text.decoder import StreamDecoder
+from tokenglass.sampling.stopping import StopRules
 from tokenglass.text.tokenizer import Tokenizer
 
 
@@ -24,7 +23,7 @@ class Generation(Task):
     """`forced` maps a step to the token that it must take.
 
     `draft` is a guess at the answer. While it holds, many steps share one pass; it never changes the result.
-    `on_funnel` hears of each step's stages, just before the step is added to `steps`.
+    `on_trace` hears of each step's stages, just before the step is added to `steps`.
     """
 
     def __init__(
@@ -45,10 +44,10 @@ class Generation(Task):
         self.steps: list[Step] = []
         self.mask, self._on_trace = mask, on_trace
         self.overruled: list[int] = []  # the steps at which the mask removed the best token
-        self.pieces: list[str] = []  # of text; they join to the answer
+        self._rules = StopRules(prompt, settings, tokenizer)
+        self.pieces = self._rules.pieces  # of text; they join to the answer
         self.began = self.opened = self.ended = time.perf_counter()
-        self._prompt_length, self._tokenizer, self._token_ids = len(prompt), tokenizer, token_ids
-        self._decoder = StreamDecoder(settings.stop, drop_leading_space=tokenizer.drops_leading_space(prompt))
+        self.prompt_length, self._tokenizer, self._token_ids = len(prompt), tokenizer, token_ids
         if settings.max_tokens == 0:
             self.stop("max_tokens")
 
@@ -66,7 +65,7 @@ class Generation(Task):
         if mask and mask.failure:
             self.stop("error", f"Step {len(self.steps)} failed. {mask.failure}")
             return False
-        trace = apply_stages(raw.candidates, settings, ids[: position + 1], self._prompt_length, allowed)
+        trace = apply_stages(raw.candidates, settings, ids[: position + 1], self.prompt_length, allowed)
         if (trace.all_banned or trace.stuck) and len(self.steps) not in self.forced:
             fate = "is banned" if trace.all_banned else "is banned or breaks the grammar"
             self.stop("no_continuation", f"Every token that the model allows here {fate}.")
@@ -81,15 +80,11 @@ class Generation(Task):
         if mask:
             mask.advance(step.id)
         self.steps.append(step)
-        if step.id not in settings.end_ids and step.id not in settings.stop_ids:
-            self._write(self._decoder.push(self._tokenizer.piece(step.id)))
-
-        matched = self._decoder.stopped_by
-        reason = stop_reason(step.id, matched is not None, len(self.steps), self._prompt_length, settings)
+        reason = self._rules.push(step.id)
         if mask and mask.closed and reason not in ("end_token", "stop_string"):
             reason = "grammar_end"
         if reason:
-            self.stop(reason, matched)
+            self.stop(reason, self._rules.stop_string)
             return False
         if ids[position + 1 : position + 2] == [step.id]:
             return True
@@ -97,16 +92,16 @@ class Generation(Task):
         return False
 
     def _choose(self, raw: Distribution, trace: StageTrace, logits: Logits) -> Step:
-        number, piece = len(self.steps), self._tokenizer.piece
+        number, piece = len(self.steps), self._tokenizer.token
         drawn = draw(self.settings.seed, self.choice, number)
         token = self.forced[number] if number in self.forced else trace.token_at(drawn)
         probability, interval = trace.chance(token)
         logprob = raw.logprob(token)
         return Step(
             id=token,
-            token=as_piece(piece(token)),
+            token=piece(token),
             logprob=logprob if logprob > -math.inf else None,
-            top=tuple(Alternative(n, as_piece(piece(n)), raw.logprob(n)) for n in raw.top(self.settings.top_logprobs)),
+            top=tuple(Alternative(n, piece(n), raw.logprob(n)) for n in raw.top(self.settings.top_logprobs)),
             kept={"model": len(raw.candidates)} | {name: len(left) for name, left in trace.stages.items()},
             probability=probability,
             draw=drawn,
@@ -119,15 +114,11 @@ class Generation(Task):
     def room(self) -> int:
         most = self.settings.context
         if self.settings.max_tokens is not None:
-            most = min(most, self._prompt_length + self.settings.max_tokens - 1)
+            most = min(most, self.prompt_length + self.settings.max_tokens - 1)
         return most - len(self.progress.ids)
 
-    def _write(self, text: str) -> None:
-        if text:
-            self.pieces.append(text)
-
     def stop(self, reason: str, detail: str | None = None) -> None:
-        self._write(self._decoder.finish())
+        self._rules.finish()
         self.ended = time.perf_counter()
         if not self.steps:
             self.opened = self.ended

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from tokenglass.base.interrupts import interrupts_deferred
 from tokenglass.engine.admission import admit, make_room, out_of_memory
 from tokenglass.engine.cache import UNLIMITED, PageCache
-from tokenglass.engine.interrupts import interrupts_deferred
 from tokenglass.engine.scheduler import schedule
 from tokenglass.engine.task import Task
 from tokenglass.kernels.batch import Feed
@@ -71,6 +71,15 @@ class Engine:
             finally:
                 self._sweep()
 
+    def trim(self) -> None:
+        """Free the pages that a pin no longer keeps. It never waits: a pass that is under way will do the same."""
+        with interrupts_deferred():
+            if self._lock.acquire(blocking=False):
+                try:
+                    self.cache.trim()
+                finally:
+                    self._lock.release()
+
     def _step(self) -> None:
         tasks = self.tasks
         active = admit(tasks, self.cache)
@@ -99,7 +108,7 @@ class Engine:
         except MemoryError:
             task.stop("error", out_of_memory(stop))
             return None
-        return Feed(progress.ids, progress.computed, stop, progress.wanted(stop), task.blocks.pages)
+        return Feed(progress.ids, progress.computed, stop, progress.wanted(stop), task.blocks.pages, task.capture)
 
     def _hand_over(self, task: Task, feed: Feed, rows: Sequence[Logits]) -> None:
         progress = task.progress
@@ -115,7 +124,7 @@ class Engine:
         self.cache.share(task.blocks, progress.ids, progress.computed, unfilled=feed.start <= progress.wanted_from)
         if rows and not task.stop_reason:
             if self.speculate and progress.left == 1 and len(self.tasks) <= MOST_DRAFTING:
-                most = self.cache.most_pages * self.cache.shape.slots - len(progress.ids)
+                most = self.cache.most_positions - len(progress.ids)
                 progress.ids += task.drafter.draft(progress.ids, min(task.room, most))
             task.wake()
 
@@ -128,7 +137,7 @@ class Engine:
                 if task.running:
                     self.cache.share(task.blocks, task.progress.ids, task.progress.computed, unfilled=True)
                 self.cache.release(task.blocks, spoiled=task.stop_reason == "error")
-                task.running, task.leader = False, None
+                task.running, task.leader, task.blocks.pin = False, None, None
                 stopped.add(task)
         if stopped:
             with self._listing:

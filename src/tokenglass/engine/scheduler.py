@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 SHORT = 12  # rows: a token and its guesses, or the end of a prompt
 ROWS_BESIDE_WRITERS = 72  # a longer pass would stall their streams
+BACKGROUND_ROWS = 16
 
 
 @dataclass
@@ -12,6 +13,7 @@ class Progress:
     ids: list[int]
     wanted_from: int  # logits are needed at this position and all later ones
     computed: int = 0  # positions whose keys and values are in the cache
+    background: bool = False  # no answer waits on it, so beside writers it gets few rows
 
     @property
     def left(self) -> int:
@@ -36,6 +38,8 @@ def schedule(sequences: Sequence[Progress], rows: int, logit_rows: int) -> list[
     def give(n: int, most: int) -> None:
         nonlocal rows, logit_rows
         sequence, before = sequences[n], stops[n]
+        if writers and sequence.background:
+            most = min(most, sequence.computed + BACKGROUND_ROWS - before)
         stops[n] = min(len(sequence.ids), before + most, max(before, sequence.wanted_from) + logit_rows)
         rows -= stops[n] - before
         logit_rows -= sequence.wanted(stops[n]) - sequence.wanted(before)

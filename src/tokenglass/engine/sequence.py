@@ -1,67 +1,111 @@
-"""A sequence that is computed on pages of its own, so that it can be paused, forked and looked into.
+"""A list of ids whose keys and values the engine keeps, to be extended, forked, rewound, scored and looked into.
 
-Exactness makes its logits those of the engine's loop. The engine's tasks and cache are left as they are.
+Each operation is an ordinary task, so it shares passes with other requests and keeps to the cache's limit. In between,
+a pin keeps its pages in the prefix cache. If the limit takes them, they are recomputed with the same bits.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+import weakref
+from collections import abc
+from copy import copy
+from typing import Self
 
-from tokenglass.base.errors import TokenglassError
-from tokenglass.engine.loop import LOGIT_ROWS, Engine
-from tokenglass.engine.task import NOT_A_NUMBER, broken
-from tokenglass.kernels.batch import Feed
-from tokenglass.kernels.pages import Page
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenglass.base.errors import ContextLengthError, InputError, TokenglassError
+from tokenglass.engine.cache import Pin
+from tokenglass.engine.loop import Engine
+from tokenglass.engine.task import ReadTask, ScoreTask, Task
+from tokenglass.kernels.batch import Activations
 from tokenglass.models.network import Logits
+from tokenglass.sampling.sampler import TokenScore
+
+Reader = abc.Callable[[int, Logits], None]  # is given a position and the logits that follow it; copies what it keeps
+OnProgress = abc.Callable[[int, int], object]  # is given the positions computed and their total; may raise to stop
 
 
-@dataclass
-class Tape:
-    engine: Engine
-    ids: list[int] = field(default_factory=list)
-    pages: list[Page] = field(default_factory=list)
+def check_ids(ids: abc.Iterable[int], width: int, where: str) -> None:
+    for token in ids:
+        if not 0 <= token < width:
+            raise InputError(f"The id {token} in {where} is out of range. This model has ids 0 to {width - 1}.")
 
-    def feed(self, ids: Sequence[int], wanted: int) -> Feed:
-        """Append the ids. The caller computes the feed."""
-        start, shape = len(self.ids), self.engine.network.page_shape
-        self.ids += ids
-        while len(self.pages) * shape.slots < len(self.ids):
-            self.pages.append(Page(shape))
-        return Feed(self.ids, start, len(self.ids), wanted, self.pages)
 
-    def skim(self, ids: Sequence[int]) -> "Tape":
-        """Append ids whose logits nobody wants."""
-        size = self.engine.network.capacity
-        for start in range(0, len(ids), size):
-            with self.engine.exclusive():
-                self.engine.network.forward([self.feed(ids[start : start + size], 0)])
+class Sequence:
+    """Nothing is computed until a result is asked for. Threads may share one whose ids no longer change."""
+
+    def __init__(self, engine: Engine, token_ids: NDArray[np.intp], ids: abc.Iterable[int]) -> None:
+        self.ids, self._engine, self._token_ids = tuple(ids), engine, token_ids
+        self._pin: Pin | None = None
+
+    def extend(self, ids: abc.Iterable[int]) -> Self:
+        self.ids += tuple(ids)
         return self
 
-    def read(self, ids: Sequence[int]) -> Iterator[Logits]:
-        """Append ids, and yield the logits that follow each. A few rows are held at a time."""
-        size = min(self.engine.network.capacity, LOGIT_ROWS)
-        for start in range(0, len(ids), size):
-            chunk = ids[start : start + size]
-            yield from _forward(self.engine, [self.feed(chunk, len(chunk))])
+    def rewind(self, length: int) -> Self:
+        """Keep the first `length` ids."""
+        self.ids = self.ids[:length]
+        return self
 
-    def fork(self) -> "Tape":
-        """Full pages never change, so they are shared. A page that is still filling is copied."""
-        shape, pages = self.engine.network.page_shape, list(self.pages)
-        if len(self.ids) % shape.slots:
-            pages[-1] = Page(shape)
-            pages[-1].data[:] = self.pages[-1].data
-        return Tape(self.engine, list(self.ids), pages)
+    def fork(self) -> Self:
+        """Return a copy that goes its own way, and shares the pages of what they have in common."""
+        return copy(self)
+
+    def read(self, start: int, stop: int, reader: Reader, progress: OnProgress | None = None) -> Task:
+        """Hand `reader` the logits that follow each of ids[start:stop]. Returns the finished task."""
+        _run([(self, task := ReadTask(self.ids[:stop], start, reader))], progress)
+        return task
+
+    def prefill(self, stop: int, progress: OnProgress | None = None) -> None:
+        """Compute the first `stop` positions ahead of their use. If `progress` raises, the work so far is kept."""
+        task = ReadTask(self.ids[:stop], stop - 1, lambda position, logits: None)
+        task.progress.background = True
+        _run([(self, task)], progress)
+
+    def logits(self, start: int, stop: int) -> list[Logits]:
+        """Return the logits that follow each of ids[start:stop]."""
+        rows: list[Logits] = []
+        self.read(start, stop, lambda _, row: rows.append(row.copy()))
+        return rows
+
+    def score(
+        self, continuation: abc.Iterable[int], top: int = 0, progress: OnProgress | None = None
+    ) -> list[TokenScore]:
+        """Score ids as if they followed this sequence, which stays as it is. `top` is the alternatives to list."""
+        task = ScoreTask((*self.ids, *continuation), len(self.ids), self._token_ids, top)
+        _run([(self, task)], progress)
+        return task.scores
+
+    def capture(self, activations: Activations, stop: int) -> None:
+        """Fill in a transformer's activations for the positions from `activations.start` to `stop`."""
+        task = ReadTask(self.ids[:stop], activations.start, lambda position, logits: None)
+        task.capture = activations
+        _run([(self, task)])
 
 
-def _forward(engine: Engine, feeds: Sequence[Feed]) -> Logits:
-    with engine.exclusive():
-        rows = engine.network.forward(feeds).copy()
-    if broken(float(rows.max())):
-        raise TokenglassError(NOT_A_NUMBER)
-    return rows
+def read_last(sequences: abc.Sequence[Sequence], readers: abc.Iterable[Reader]) -> None:
+    """Hand each reader the logits that follow its sequence. They are computed in shared passes."""
+    _run([(s, ReadTask(s.ids, len(s.ids) - 1, reader)) for s, reader in zip(sequences, readers, strict=True)])
 
 
-def read_together(engine: Engine, steps: Sequence[tuple[Tape, int]]) -> Iterator[Logits]:
-    """Append one id to each tape, in shared passes, and yield the logits that follow each."""
-    size = min(engine.network.capacity, LOGIT_ROWS)
-    for start in range(0, len(steps), size):
-        yield from _forward(engine, [tape.feed([token], 1) for tape, token in steps[start : start + size]])
+def _run(work: abc.Sequence[tuple[Sequence, Task]], progress: OnProgress | None = None) -> None:
+    engine = work[0][0]._engine
+    network, older_pins = engine.network, [sequence._pin for sequence, _ in work]
+    try:
+        for sequence, task in work:
+            check_ids(ids := task.progress.ids, network.vocabulary, "the text")
+            if len(ids) > network.context:
+                raise ContextLengthError(f"The text has {len(ids):,} tokens and the model holds {network.context:,}.")
+            sequence._pin = task.blocks.pin = Pin(sequence.ids, engine.cache.shape.slots)
+            weakref.finalize(sequence._pin, engine.trim).atexit = False
+            engine.submit(task)
+        for _, task in work:
+            while progress and not task.stop_reason:
+                progress(task.progress.computed, len(task.progress.ids))
+                engine.turn()
+            engine.advance(task)
+            if task.stop_reason == "error":
+                raise TokenglassError(task.stop_detail)
+    finally:
+        for _, task in work:
+            engine.cancel(task)
+        older_pins.clear()  # they kept the pages until the new pins took over

@@ -2,10 +2,15 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tokenglass.engine.cache import BlockTable
 from tokenglass.engine.scheduler import Progress
 from tokenglass.engine.speculation import NgramDrafter
+from tokenglass.kernels.batch import Activations
 from tokenglass.models.network import Logits
+from tokenglass.sampling.sampler import TokenScore, distribution_of, score_token
 
 NOT_A_NUMBER = "The model's logits hold NaN or infinity. Its weights are probably damaged: get a fresh copy."
 
@@ -19,6 +24,7 @@ class Task:
     def __init__(self, ids: Sequence[int], wanted_from: int) -> None:
         self.progress = Progress(list(ids), wanted_from)
         self.blocks = BlockTable()
+        self.capture: Activations | None = None  # filled in for the positions whose logits it wants
         self.running = False  # it has been let in, and may hold pages
         self.leader: tuple[Task, int] | None = None  # an earlier task, and how many opening ids it will compute for us
         self.drafter = NgramDrafter()
@@ -60,3 +66,17 @@ class ReadTask(Task):
         if position + 1 == len(self.progress.ids):
             self.stop("done")
         return True
+
+
+class ScoreTask(ReadTask):
+    """Scores each of ids[start:] given those before it. `scores` grows as passes run."""
+
+    def __init__(self, ids: Sequence[int], start: int, token_ids: NDArray[np.intp], top: int = 0) -> None:
+        scores = self.scores = list[TokenScore]()
+
+        def read(position: int, logits: Logits) -> None:
+            scores.append(score_token(distribution_of(logits, token_ids), ids[position + 1], top))
+
+        super().__init__(ids[:-1], start - 1, read)
+        if start == len(ids):
+            self.stop("done")

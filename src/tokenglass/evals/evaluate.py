@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from tokenglass.api.requests import raw_request
+from tokenglass.api.requests import build_request
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import bad_line
 from tokenglass.base.notices import announce
@@ -190,7 +190,10 @@ def evaluate(
         raise InputError("A system prompt needs the chat template, which raw switches off. Use one or the other.")
     if not isinstance(checks, list | tuple) or not all(map(callable, checks)):
         raise InputError("checks must be a list of functions, each taking a run and a case.")
-    given, documents = {"max_tokens": MAX_TOKENS} | checked(settings), raw_request("", documents).documents
+    given, documents = (
+        {"max_tokens": MAX_TOKENS} | checked(settings),
+        build_request(None, "", documents=documents, raw=True).documents,
+    )
     json_copy([system, *(document.text for document in documents)], "The system prompt")
     plan = SharedInputs(raw, system, documents, given, whole("n", n, 1, MOST_SAMPLES))
     earlier, source = None if against is None else open_result(against), source_name(cases)

@@ -10,8 +10,7 @@ import msgspec
 
 from tokenglass.display.drawing import percent
 from tokenglass.evals import result_db
-from tokenglass.evals.drawing import rate_line
-from tokenglass.evals.results import Evaluation
+from tokenglass.evals.results import Evaluation, rate_line
 from tokenglass.text.visible import harmless
 
 COLUMNS = ("case", "line", "prompt", "sample", "passed", "answer", "failures", "stop_reason", "run", "digest", "error")

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Protocol, runtime_checkable
 
+from tokenglass.api.background import FULL_BATCH, abandon, wait_for_any
+from tokenglass.api.fitting import fit_documents
 from tokenglass.api.model import Model
 from tokenglass.api.prepared import PreparedRequest
+from tokenglass.api.protocol import LanguageModel
 from tokenglass.api.remote import RemoteModel
-from tokenglass.api.requests import chat_request, raw_request
+from tokenglass.api.scoring import continuations, start_forced
 from tokenglass.api.stream import RunFailed, Stream
 from tokenglass.base.errors import ContextLengthError, InputError, TokenglassError
-from tokenglass.engine.admission import MOST_ACTIVE
-from tokenglass.engine.generation import Generation
-from tokenglass.engine.prefixes import common_length
 from tokenglass.kernels.machine import available_memory
 from tokenglass.runs.record import Document, Run
 from tokenglass.runs.versions import written_fields
@@ -69,6 +69,11 @@ def cache_limit() -> int:
     return max(available_memory() // 3, 1 << 28)
 
 
+def _prepare(model: LanguageModel[Any], job: Job) -> PreparedRequest:
+    request = model.request(job.prompt, raw=job.raw, system=job.system, documents=job.documents, **job.asking)
+    return model.prepare(fit_documents(model, request, job.settings), job.settings)
+
+
 def _done(number: int, runs: Iterable[Run]) -> JobResult:
     runs = tuple(runs)
     return JobResult(number, runs, next((run.stop_detail for run in runs if run.stop_reason == "error"), None))
@@ -90,63 +95,51 @@ class LocalRunner:
 
     def answer(self, jobs: Iterable[Job], count: int, batch: int | None) -> Generator[JobResult, None, None]:
         """A run starts as soon as another ends, so the batch stays full however the answers differ in length."""
-        starts, active = self._starts(jobs), dict[Generation, Stream]()
+        starts, active = self._starts(jobs), set[Stream]()
         begun: dict[int, list[Stream]] = {}
         sizes: dict[int, int] = {}
         try:
             while True:
-                while len(active) < (batch or MOST_ACTIVE) and (start := next(starts, None)):
+                while len(active) < (batch or FULL_BATCH) and (start := next(starts, None)):
                     job, stream = start
                     if isinstance(stream, InputError):
                         yield JobResult(job.number, (), str(stream))
                     else:
-                        active[stream.watch(lambda: None)], sizes[job.number] = stream, job.size
+                        active.add(stream)
+                        sizes[job.number] = job.size
                         begun.setdefault(job.number, []).append(stream)
                 if not active:
                     return
-                while not any(generation.stop_reason for generation in active):
-                    self.model.engine.turn()
-                active = {generation: stream for generation, stream in active.items() if not generation.stop_reason}
-                busy = set(active.values())
+                active -= wait_for_any(self.model, active)
                 for number in [
-                    n for n, streams in begun.items() if len(streams) == sizes[n] and busy.isdisjoint(streams)
+                    n for n, streams in begun.items() if len(streams) == sizes[n] and active.isdisjoint(streams)
                 ]:
                     del sizes[number]
                     yield _done(number, (stream.cancel() for stream in begun.pop(number)))
         finally:
-            for generation in active:
-                self.model.engine.cancel(generation)
+            for stream in active:
+                abandon(self.model, stream)
 
     def _starts(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Stream | InputError]]:
         model = self.model
         for job in jobs:
             try:
-                if job.raw:
-                    request = raw_request(job.prompt, job.documents, **job.asking)
-                else:
-                    request = chat_request(model.language, job.prompt, job.system, job.documents, **job.asking)
-                prepared = model.prepare(request, job.settings)
+                prepared = _prepare(model, job)
                 forced = self._forced(prepared, job) if job.scored else []
             except InputError as error:
                 yield job, error
                 continue
             for one, ids in forced:
-                yield job, model.start(one, forced=dict(enumerate(ids)), draft=ids)
+                yield job, start_forced(model, one, ids)
             for choice in () if forced else job.samples:
                 yield job, model.start(prepared, choice=choice)
 
     def _forced(self, prepared: PreparedRequest, job: Job) -> list[tuple[PreparedRequest, list[int]]]:
         """Each text is cut into tokens in its place, as `score` does. Its run then holds its log-probabilities."""
-        model, prompt, request = self.model, prepared.prompt, prepared.request
-        before = model.tokenizer.encode(prompt.text).ids
-        wholes = [model.tokenizer.encode(prompt.text + text).ids for text in job.scored]
-        shared = min(common_length(before, whole) for whole in wholes)
-        tails = [whole[shared:] for whole in wholes]
-        if shared < len(before) and job.raw:  # the prompt's end joins a text in one token
-            request = raw_request(prompt.ids[: shared - len(before)])
-        elif shared < len(before):
-            apart = (model.tokenizer.encode(text).ids for text in job.scored)
-            tails = [w[len(before) :] if w[: len(before)] == before else a for w, a in zip(wholes, apart, strict=True)]
+        model, request = self.model, prepared.request
+        prefix, tails = continuations(model, prepared.prompt, job.scored, raw=job.raw)
+        if len(prefix) < len(prepared.prompt.ids):
+            request = model.request(prefix, raw=True)
         if not all(tails):
             raise InputError("A choice has no tokens in this model's vocabulary. Spell it another way.")
         plain = {"temperature": 0, "seed": 0, "ignore_eos": True, "context": prepared.settings.context}
@@ -189,9 +182,8 @@ class RemoteRunner:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _ask(self, job: Job, choice: int) -> Run:
-        request = self.model.request(job.prompt, raw=job.raw, system=job.system, documents=job.documents, **job.asking)
         try:
-            return self.model.start(self.model.prepare(request, job.settings), choice=choice).run
+            return self.model.start(_prepare(self.model, job), choice=choice).run
         except RunFailed as failure:
             return failure.run
 

@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
-from tokenglass.api.requests import raw_request
+from tokenglass.api.requests import build_request
 from tokenglass.api.stream import RunFailed
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
@@ -104,7 +104,7 @@ def sample(
     if raw and system is not None:
         raise InputError("A system prompt needs the chat template, which raw switches off. Use one or the other.")
     runner, given = runner_for(model), {"max_tokens": MAX_TOKENS} | checked(settings)
-    about, documents = runner.describe(), raw_request("", documents).documents
+    about, documents = runner.describe(), build_request(None, "", documents=documents, raw=True).documents
     if about.kind == "exact":
         given.setdefault("seed", secrets.randbits(32))
 

@@ -1,10 +1,11 @@
 """Where two answers part, and how near the tie was, from their records alone."""
 
 from dataclasses import dataclass
-from os.path import commonprefix
 
+from tokenglass.base.prefix import common_length
 from tokenglass.display.phrases import quoted
-from tokenglass.runs.record import Piece, Run, Step
+from tokenglass.runs.record import Run, Step
+from tokenglass.text.pieces import Piece
 
 SHOWN = 30  # characters
 
@@ -44,12 +45,12 @@ def first_divergence(a: Run, b: Run) -> Divergence | None:
     texts = whole_answer(a), whole_answer(b)
     if texts[0] == texts[1]:
         return None
-    shared = commonprefix(texts)  # noqa: RUF071
+    shared = texts[0][: common_length(*texts)]
     tokens = [[step.token for step in run.steps] for run in (a, b)]
     if not all(tokens) or tokens[0] == tokens[1] or (a.kind, a.model.name) != (b.kind, b.model.name):
         own = [text[len(shared) :][:SHOWN] for text in texts]
         return Divergence(None, shared, (own[0], own[1]), (None, None))
-    number = next((n for n, (x, y) in enumerate(zip(*tokens, strict=False)) if x != y), min(map(len, tokens)))
+    number = common_length(*tokens)
     first, second = (run.steps[number] if number < len(run.steps) else None for run in (a, b))
     taken = first.token if first else "", second.token if second else ""
     return Divergence(number, shared, taken, (_gap(first, taken[1]), _gap(second, taken[0])))

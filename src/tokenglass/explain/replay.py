@@ -98,7 +98,7 @@ def _recompute(run: Run, model: "Model") -> Run:
 
     prepared = prepare_again(model, run.request, run.settings, run.setting_sources)
     prepared = replace(prepared, settings=at_most(run.settings, len(run.steps) + (not was_cut_short(run))))
-    draft = list(takewhile(range(model.engine.network.vocabulary).__contains__, (step.id for step in run.steps)))
+    draft = list(takewhile(range(model.logits_width).__contains__, (step.id for step in run.steps)))
     stream, written = model.start(prepared, choice=run.choice, forced=forced_steps(run), draft=draft), 0
     with suppress(RunFailed):
         for piece in stream:

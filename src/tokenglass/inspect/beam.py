@@ -1,24 +1,22 @@
 """Beam search: the most probable whole continuations, which the most probable token at each step may miss."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rich.console import RenderableType
 
-from tokenglass.api import distribution
-from tokenglass.api.model import Model
+from tokenglass.api.fitting import fit_documents
+from tokenglass.api.model import EngineSequence, Model
+from tokenglass.api.prepared import PreparedRequest
+from tokenglass.api.scoring import best_next
 from tokenglass.base.validate import whole
 from tokenglass.display.drawing import chance, ending, passage, probability_bar, probability_of, sections, table, title
 from tokenglass.display.report import Report
-from tokenglass.engine.sequence import Tape, read_together
-from tokenglass.inspect.arguments import PromptLike, loaded, only, request_for
-from tokenglass.kernels.library import ieee_arithmetic
-from tokenglass.runs.record import Document, Piece, as_piece
-from tokenglass.sampling.sampler import Distribution
-from tokenglass.sampling.settings import Settings
-from tokenglass.sampling.stopping import stop_reason
-from tokenglass.text.decoder import StreamDecoder
+from tokenglass.inspect.arguments import PromptLike, loaded, only
+from tokenglass.runs.record import Document
+from tokenglass.sampling.stopping import StopRules
+from tokenglass.text.pieces import Piece
 
 WIDEST, MAX_TOKENS = 64, 16
 SETTINGS = ("max_tokens", "stop", "stop_ids", "ignore_eos", "context")
@@ -68,72 +66,52 @@ class Beams(Report):
 
 @dataclass(frozen=True)
 class _Path:
-    tape: Tape  # holds all but the newest token
+    sequence: EngineSequence  # the prompt, then `ids`
     ids: tuple[int, ...] = ()
     logprobs: tuple[float, ...] = ()
     logprob: float = 0.0
 
-    @property
-    def order(self) -> tuple[float, tuple[int, ...]]:
-        return -self.logprob, self.ids
+    def then(self, token: int, logprob: float) -> "_Path":
+        return _Path(
+            self.sequence.fork().extend([token]), (*self.ids, token), (*self.logprobs, logprob), self.logprob + logprob
+        )
 
 
-@dataclass(frozen=True)
-class _Search:
-    model: Model
-    prompt: Sequence[int]
-    settings: Settings
+def _finished(model: Model, prepared: PreparedRequest, path: _Path, reason: str | None = None) -> Continuation | None:
+    """Return the path as a continuation if a run with its tokens would have stopped, or if there is a `reason`."""
+    rules, stopped = StopRules(prepared.prompt.ids, prepared.settings, model.tokenizer), None
+    for token in path.ids:
+        stopped = rules.push(token)
+    if not (reason := reason or stopped):
+        return None
+    rules.finish()
+    tokens = tuple(map(model.tokenizer.token, path.ids))
+    sums = path.logprobs, path.logprob, probability_of(path.logprob)
+    return Continuation("".join(rules.pieces), path.ids, tokens, *sums, reason)
 
-    def _finished(self, path: _Path, reason: str | None = None) -> Continuation | None:
-        """The stop rules and the text are those of a run."""
-        s, tokenizer = self.settings, self.model.tokenizer
-        decoder = StreamDecoder(s.stop, drop_leading_space=tokenizer.drops_leading_space(self.prompt))
-        text = "".join(decoder.push(tokenizer.piece(n)) for n in path.ids if n not in (*s.end_ids, *s.stop_ids))
-        matched = decoder.stopped_by is not None
-        if not (reason := reason or stop_reason(path.ids[-1], matched, len(path.ids), len(self.prompt), s)):
-            return None
-        tokens = tuple(as_piece(tokenizer.piece(n)) for n in path.ids)
-        sums = path.logprobs, path.logprob, probability_of(path.logprob)
-        return Continuation(text + decoder.finish(), path.ids, tokens, *sums, reason)
 
-    def _children(self, path: _Path, raw: Distribution, width: int) -> Iterator[_Path]:
-        for token in raw.top(2 * width + len(self.settings.end_ids)):  # enough to refill the beam as paths end
-            logprob = raw.logprob(token)
-            yield _Path(path.tape, (*path.ids, token), (*path.logprobs, logprob), path.logprob + logprob)
-
-    def run(self, opening: Tape, width: int) -> list[Continuation]:
-        live, done = [_Path(opening)], list[Continuation]()
-        # A path's probability can only fall, so the search is over once `width` finished texts lead every live one.
-        while live and not (len(done) == width and done[-1].logprob >= live[0].logprob):
-            live = [_Path(path.tape.fork(), path.ids, path.logprobs, path.logprob) for path in live]
-            rows = read_together(self.model.engine, [(path.tape, (path.ids or self.prompt)[-1]) for path in live])
-            children: list[_Path] = []
-            for path, logits in zip(live, rows, strict=True):
-                with ieee_arithmetic():
-                    if raw := distribution.distribution(self.model, logits):
-                        children += self._children(path, raw, width)
-                    else:
-                        done += filter(None, [self._finished(path, "no_continuation")])
-            live = []
-            for child in sorted(children, key=lambda path: path.order):
-                if len(live) == width:
-                    break
-                if finished := self._finished(child):
-                    done.append(finished)
-                else:
-                    live.append(child)
-            done = sorted(done, key=lambda found: (-found.logprob, found.ids))[:width]
-        return done
-
-    def greedy(self, opening: Tape) -> Continuation:
-        path = _Path(opening.fork())
-        while True:
-            (logits,) = path.tape.read([(path.ids or self.prompt)[-1]])
-            with ieee_arithmetic():
-                raw = distribution.distribution(self.model, logits)
-                path = next(self._children(path, raw, 1)) if raw else path
-            if finished := self._finished(path, None if raw else "no_continuation"):
-                return finished
+def _search(
+    model: Model, prepared: PreparedRequest, prompt: EngineSequence, width: int, count: int
+) -> list[Continuation]:
+    """Follow `width` paths, trying the `count` best tokens after each."""
+    live, done = [_Path(prompt)], list[Continuation]()
+    # A path's probability can only fall, so the search is over once `width` finished texts lead every live one.
+    while live and not (len(done) == width and done[-1].logprob >= live[0].logprob):
+        children: list[_Path] = []
+        for path, best in zip(live, best_next(model, [path.sequence for path in live], count), strict=True):
+            children += [path.then(token, logprob) for token, logprob in best]
+            if not best:
+                done += filter(None, [_finished(model, prepared, path, "no_continuation")])
+        live = []
+        for child in sorted(children, key=lambda path: (-path.logprob, path.ids)):
+            if len(live) == width:
+                break
+            if finished := _finished(model, prepared, child):
+                done.append(finished)
+            else:
+                live.append(child)
+        done = sorted(done, key=lambda found: (-found.logprob, found.ids))[:width]
+    return done
 
 
 def beam(
@@ -144,17 +122,18 @@ def beam(
     system: str | None = None,
     documents: Sequence[Document] = (),
     width: int = 4,
-    max_tokens: int = MAX_TOKENS,
+    max_tokens: int | None = None,
     **settings: Any,
 ) -> Beams:
     """The best `width` continuations found, by the raw model's probability with no length penalty, and greedy's."""
     model, width = loaded(model), whole("width", width, 1, WIDEST)
-    settings |= {"max_tokens": whole("max_tokens", max_tokens, 1, 2**31 - 1)}
-    request = request_for(model.language, prompt, raw, system, documents)
-    prepared = model.prepare(request, only(settings, SETTINGS, "beam search"))
-    search, opening = (
-        _Search(model, prepared.prompt.ids, prepared.settings),
-        Tape(model.engine).skim(prepared.prompt.ids[:-1]),
-    )
-    found = tuple(search.run(opening, width))
-    return Beams(model.identity.name, ending(prepared.prompt.tokens), width, search.greedy(opening), found)
+    limit = {} if max_tokens is None else {"max_tokens": whole("max_tokens", max_tokens, 1)}
+    given = only(settings | limit, SETTINGS, "beam search")
+    request = fit_documents(model, model.request(prompt, raw=raw, system=system, documents=documents), given)
+    prepared = model.prepare(request, {"max_tokens": MAX_TOKENS} | given)
+    sequence, enough = (
+        model.sequence(prepared.prompt.ids),
+        2 * width + len(prepared.settings.end_ids),
+    )  # to refill the beam
+    found, (greedy,) = _search(model, prepared, sequence, width, enough), _search(model, prepared, sequence, 1, 1)
+    return Beams(model.identity.name, ending(prepared.prompt.tokens), width, greedy, tuple(found))

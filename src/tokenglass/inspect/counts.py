@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from rich.console import Group, RenderableType
 
+from tokenglass.api.internals import count_model
 from tokenglass.api.model import Model
 from tokenglass.base.wording import counted
 from tokenglass.display.drawing import ending, percent, table, token_text
-from tokenglass.models.ngram import Evidence, Ngram
-from tokenglass.runs.record import Piece, as_piece
+from tokenglass.models.ngram import Evidence
+from tokenglass.text.pieces import Piece
 
 RULES = {
     "none": "A token's probability is its share of the times that the context was seen.",
@@ -67,12 +68,9 @@ def _count(evidence: Evidence, token: int) -> int:
 
 def counts_behind(model: Model, ids: Sequence[int], tokens: Sequence[int]) -> Counts | None:
     """How `tokens` got their probability of following `ids`. None unless the model is a count model."""
-    if not isinstance(network := model.engine.network, Ngram):
+    if (network := count_model(model)) is None:
         return None
-
-    def piece(token: int) -> Piece:
-        return as_piece(model.tokenizer.piece(token))
-
+    piece = model.tokenizer.token
     context = network.context_at(ids, len(ids))
     (found, left), row = network.evidence(context), network.probabilities(context)
     return Counts(

@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from rich.console import RenderableType
 from rich.filesize import decimal
 
-from tokenglass.api.load_plan import Variant, plan_load
+from tokenglass.api.load_plan import Variant, identity_of, plan_load
 from tokenglass.api.names import table_path
 from tokenglass.base.errors import InputError
-from tokenglass.checkpoints.finding import find_checkpoint
-from tokenglass.display.facts import facts
+from tokenglass.checkpoints.finding import AnyCheckpoint, find_checkpoint
 from tokenglass.display.report import Report
-from tokenglass.inspect.count_description import CountDescription, describe_counts
+from tokenglass.display.tables import facts
 from tokenglass.kernels.machine import default_threads
-from tokenglass.models.ngram_file import is_ngram
+from tokenglass.models.ngram_file import is_ngram, read_ngram
 from tokenglass.models.weights import bytes_in_memory
 from tokenglass.runs.record import Identity, Numerics
 
@@ -61,6 +60,45 @@ class TransformerDescription(Report):
             "template hash": self.model.template or "none: prompts are run raw",
         }
         return facts(rows)
+
+
+@dataclass(frozen=True, repr=False)
+class CountDescription(Report):
+    model: Identity
+    family: str
+    order: int
+    smoothing: str
+    vocabulary: int
+    ngrams: tuple[int, ...]  # how many different ones, by length
+    context: int
+    weight_bytes: int
+
+    def __rich__(self) -> RenderableType:
+        return facts(
+            {
+                "model": self.model.name,
+                "family": f"count model of order {self.order}; smoothing: {self.smoothing}",
+                "vocabulary": f"{self.vocabulary:,}",
+                "counts": ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(self.ngrams, 1)),
+                "context": f"{self.context:,}, of which it looks at the last {self.order - 1}",
+                "memory": decimal(self.weight_bytes),
+                **{f"{part} hash": getattr(self.model, part) for part in ("weights", "config", "tokenizer")},
+            }
+        )
+
+
+def describe_counts(checkpoint: AnyCheckpoint) -> CountDescription:
+    (config, levels), tensors = read_ngram(checkpoint), checkpoint.tensors.values()
+    return CountDescription(
+        model=identity_of(checkpoint, tensors, 1),
+        family=config.model_type,
+        order=config.order,
+        smoothing=config.smoothing,
+        vocabulary=config.vocab_size,
+        ngrams=tuple(int((level.counts > 0).sum()) for level in levels),
+        context=config.context,
+        weight_bytes=sum(tensor.size for tensor in tensors),
+    )
 
 
 def describe(name: str, revision: str | None, variant: Variant) -> TransformerDescription | CountDescription:

@@ -8,21 +8,17 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tokenglass.api import distribution
-from tokenglass.api.model import Model
-from tokenglass.base.errors import InputError, TokenglassError
+from tokenglass.api.internals import capture, embeddings, logit_lens, transformer_of
+from tokenglass.api.model import EngineSequence, Model
+from tokenglass.base.errors import InputError
 from tokenglass.base.validate import index, whole
 from tokenglass.display import drawing
 from tokenglass.display.drawing import percent, probability_bar, probability_of, title, token_text
 from tokenglass.display.report import Report
-from tokenglass.engine.task import NOT_A_NUMBER
-from tokenglass.inspect.arguments import MOST_LISTED, loaded, request_for
-from tokenglass.inspect.probe import Probe
-from tokenglass.kernels.library import ieee_arithmetic
-from tokenglass.kernels.machine import available_memory
+from tokenglass.inspect.arguments import MOST_LISTED, loaded
 from tokenglass.kernels.program import Floats
-from tokenglass.models.transformer import Transformer
-from tokenglass.runs.record import Piece, Run, as_piece
+from tokenglass.runs.record import Run
+from tokenglass.text.pieces import Piece
 from tokenglass.text.visible import visible
 
 SLAB, LOOKED_AT = 2048, 3
@@ -100,70 +96,28 @@ def _opening(values: Floats) -> str:
     return " ".join(f"{value:.3f}" for value in values[:6]) + f" … ({len(values):,} numbers)"
 
 
-def _neighbours(model: Model, network: Transformer, token: int, count: int) -> tuple[Floats, tuple[Neighbour, ...]]:
-    with model.engine.exclusive():
-        row = network.embeddings([token])[0].copy()
+def _neighbours(model: Model, token: int, count: int) -> tuple[Floats, tuple[Neighbour, ...]]:
+    row = embeddings(model, [token])[0]
     own, others = row.astype(np.float64), model.token_ids[model.token_ids != token]
     cosines = np.zeros(len(others))
     for start in range(0, len(others), SLAB):
-        with model.engine.exclusive():
-            slab = network.embeddings(others[start : start + SLAB].tolist()).astype(np.float64)
+        slab = embeddings(model, others[start : start + SLAB].tolist()).astype(np.float64)
         lengths = np.sqrt(np.einsum("nw,nw->n", slab, slab) * np.einsum("w,w", own, own))
         usable = np.isfinite(lengths) & (lengths > 0)
         np.divide(np.einsum("nw,w->n", slab, own), lengths, out=cosines[start : start + SLAB], where=usable)
     best = np.argsort(-cosines, kind="stable")[:count]
-    pieces = (as_piece(model.tokenizer.piece(int(n))) for n in others[best])
+    pieces = (model.tokenizer.token(int(n)) for n in others[best])
     return row, tuple(map(Neighbour, others[best].tolist(), pieces, cosines[best].tolist()))
 
 
-def _states(probe: Probe, network: Transformer, start: int, stop: int) -> tuple[Floats, Floats]:
-    a, rows = network.architecture, stop - start
-    if (size := 4 * rows * ((a.layers + 1) * a.width + a.layers * a.heads * stop)) > available_memory() // 3:
-        raise InputError(
-            f"The states and attention of {rows:,} positions take {size / 1e9:.1f} GB. Give a later start."
-        )
-    hidden = np.empty((a.layers + 1, rows, a.width), np.float32)
-    attention = np.zeros((a.layers, a.heads, rows, stop), np.float32)
-    for at in range(start, stop, network.capacity):
-        end = min(stop, at + network.capacity)
-        with probe.passing(at, end) as feed:
-            seen = network.look_inside([feed], attention=True)
-        assert seen.attention is not None
-        hidden[:, at - start : end - start] = seen.hidden
-        attention[:, :, at - start : end - start, :end] = seen.attention.transpose(0, 2, 1, 3)
-    return hidden, attention
-
-
-def _lens_tokens(model: Model, network: Transformer, states: Floats, count: int) -> tuple[tuple[LensToken, ...], ...]:
-    with model.engine.exclusive():
-        logits = network.logit_lens(states)
-    guesses = []
-    for row in logits:
-        with ieee_arithmetic():
-            if not np.isfinite(row).all() or (raw := distribution.distribution(model, row)) is None:
-                raise TokenglassError(NOT_A_NUMBER)
-            best = [(n, probability_of(raw.logprob(n))) for n in raw.top(count)]
-        guesses.append(tuple(LensToken(n, as_piece(model.tokenizer.piece(n)), probability) for n, probability in best))
-    return tuple(guesses)
-
-
-def _transformer(model: Model) -> Transformer:
-    if not isinstance(network := model.engine.network, Transformer):
-        raise InputError(
-            f"{model.identity.name} is not a transformer, so it has no layers to look into. Use one that is."
-        )
-    return network
-
-
-def look_at(model: Model, probe: Probe, start: int, position: int, layer: int | None, top: int) -> Inside:
-    network, ids = _transformer(model), tuple(probe.ids[: position + 1])
-    hidden, attention = _states(probe, network, start, position + 1)
-    guesses = _lens_tokens(model, network, hidden[:, -1], top)
-    embedding, neighbours = _neighbours(model, network, ids[-1], top)
-    tokens = tuple(as_piece(model.tokenizer.piece(n)) for n in ids)
-    return Inside(
-        model.identity.name, ids, tokens, start, position, layer, embedding, neighbours, hidden, attention, guesses
+def look_at(model: Model, sequence: EngineSequence, start: int, position: int, layer: int | None, top: int) -> Inside:
+    ids, seen = sequence.ids[: position + 1], capture(model, sequence, start, position + 1)
+    guesses = tuple(
+        tuple(LensToken(n, model.tokenizer.token(n), probability_of(logprob)) for n, logprob in best)
+        for best in logit_lens(model, seen.hidden[:, -1], top)
     )
+    about = model.identity.name, ids, tuple(map(model.tokenizer.token, ids)), start, position, layer
+    return Inside(*about, *_neighbours(model, ids[-1], top), seen.hidden, seen.attention, guesses)
 
 
 def inside(
@@ -179,14 +133,14 @@ def inside(
 
     `start=0` keeps the hidden states and attention of every position up to it. `top` counts guesses and neighbours.
     """
-    network, top = _transformer(loaded(model)), whole("top", top, 1, MOST_LISTED)
+    layers, top = transformer_of(loaded(model)).architecture.layers, whole("top", top, 1, MOST_LISTED)
     if isinstance(text, Run):
         if text.model.tokenizer != model.identity.tokenizer:
             raise InputError(f"Run {text.id} was made with another tokenizer. Give its model, or give its text.")
-        text = [*text.prompt.ids, *(step.id for step in text.steps)][: network.context]
-    request = request_for(model.language, text, True, None)
-    ids = model.prepare(request, {"context": network.context}).prompt.ids
+        text = [*text.prompt.ids, *(step.id for step in text.steps)][: model.most_context]
+    request = model.request(text, raw=True)
+    ids = model.prepare(request, {"context": model.most_context}).prompt.ids
     position = index("position", position, len(ids))
     start = position if start is None else whole("start", start, 0, position)
-    layer = None if layer is None else index("layer", layer, network.architecture.layers)
-    return look_at(model, Probe(model.engine, ids), start, position, layer, top)
+    layer = None if layer is None else index("layer", layer, layers)
+    return look_at(model, model.sequence(ids), start, position, layer, top)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tokenglass.runs.record import Piece, Run, piece_bytes
+from tokenglass.runs.record import Run
+from tokenglass.text.pieces import Piece, piece_bytes
 from tokenglass.text.visible import visible_passage
 
 FEWEST_REPEATED = 8  # tokens that say again what was said

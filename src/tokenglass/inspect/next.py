@@ -1,30 +1,31 @@
 """What the model would write next."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, overload
 
 from rich.console import Group, RenderableType
 
-from tokenglass.api import distribution
+from tokenglass.api.distribution import PENALTIES, StageSummary, TokenProbability, sample_step
+from tokenglass.api.fitting import fit_documents
 from tokenglass.api.model import Model
-from tokenglass.api.requests import Schema, as_schema
+from tokenglass.api.requests import Schema
 from tokenglass.api.token_names import token_id
 from tokenglass.base.validate import whole
 from tokenglass.base.wording import counted
 from tokenglass.display.drawing import ending, percent, sections, title
 from tokenglass.display.report import Report
-from tokenglass.inspect.arguments import MOST_LISTED, PromptLike, loaded, only, request_for
-from tokenglass.kernels.library import ieee_arithmetic
+from tokenglass.inspect.arguments import MOST_LISTED, PromptLike, loaded, only
+from tokenglass.inspect.step import probability_table, stage_table
 from tokenglass.runs.record import Document
-from tokenglass.sampling.sampler import apply_stages
 from tokenglass.text.visible import visible
 
 if TYPE_CHECKING:
     from tokenglass.api.remote import RemoteModel
     from tokenglass.inspect.observed_next import ObservedNext
 
-SETTINGS = ("temperature", "top_k", "top_p", "min_p", "logit_bias", *distribution.PENALTIES)
+SETTINGS = ("temperature", "top_k", "top_p", "min_p", "logit_bias", *PENALTIES)
+FITTING = ("max_tokens", "context")  # they decide which passages of a long document are sent
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,12 +34,12 @@ class NextToken(Report):
     prompt_tokens: int
     follows: str  # the prompt's last few tokens, as they are shown
     candidates: int
-    stages: tuple[distribution.StageSummary, ...] = ()
+    stages: tuple[StageSummary, ...] = ()
     from_model: tuple[str, ...] = ()  # the settings that came from generation_config.json
-    top: tuple[distribution.TokenProbability, ...] = ()
-    named: tuple[distribution.TokenProbability, ...] = ()
+    top: tuple[TokenProbability, ...] = ()
+    named: tuple[TokenProbability, ...] = ()
 
-    def _sentence(self, row: distribution.TokenProbability) -> str:
+    def _sentence(self, row: TokenProbability) -> str:
         if row.rank is None:
             return f"{visible(row.token)} is ruled out by the model."
         said = f"{visible(row.token)} has {percent(row.probability)}, rank {row.rank:,} of {self.candidates:,}"
@@ -55,8 +56,8 @@ class NextToken(Report):
         rows = sorted({row.id: row for row in (*self.top, *self.named)}.values(), key=lambda r: r.rank or float("inf"))
         return sections(
             heading,
-            distribution.probability_table(rows, self.candidates, self.stages),
-            distribution.stage_table(self.stages, self.candidates) if self.stages else None,
+            probability_table(rows, self.candidates, self.stages),
+            stage_table(self.stages, self.candidates) if self.stages else None,
             f"From the model's generation_config.json: {', '.join(self.from_model)}." if self.from_model else None,
             Group(*map(self._sentence, self.named)) if self.named else None,
         )
@@ -89,22 +90,24 @@ def next_token(
         request = model.request(prompt, raw=raw, system=system, documents=documents)
         return observed_next(model, request, names, top, settings | {"schema": schema})
     model, top = loaded(model), whole("top", top, 1, MOST_LISTED)
-    named = [token_id(model, name) for name in names]
-    request = replace(request_for(model.language, prompt, raw, system, documents), schema=as_schema(schema))
-    prepared = model.prepare(request, only(settings, SETTINGS, "the next token's distribution"))
+    named, given = (
+        [token_id(model, name) for name in names],
+        only(settings, SETTINGS + FITTING, "the next token's distribution"),
+    )
+    request = model.request(prompt, raw=raw, system=system, documents=documents, schema=schema)
+    prepared = model.prepare(fit_documents(model, request, given), given)
     ids = prepared.prompt.ids
-    logits = model.logits(ids, len(ids) - 1)[0]
     about = model.identity.name, len(ids), ending(prepared.prompt.tokens)
-    with ieee_arithmetic():
-        found, mask = distribution.distribution(model, logits), prepared.mask()
-        allowed = mask.allowed() if mask else None
-        if found is None or (trace := apply_stages(found.candidates, prepared.settings, ids, len(ids), allowed)).stuck:
-            return NextToken(*about, candidates=0)
-        return NextToken(
-            *about,
-            candidates=len(found.candidates),
-            stages=distribution.stages_of(model, found, trace, prepared.settings),
-            from_model=tuple(name for name in SETTINGS if prepared.setting_sources[name] == "generation_config"),
-            top=distribution.top_probabilities(model, found, trace, top),
-            named=tuple(distribution.token_probability(model, found, trace, token) for token in named),
-        )
+    step = sample_step(
+        model, model.logits(ids, len(ids) - 1)[0], prepared.settings, ids, 0, top, 0, prepared.mask(), named
+    )
+    if step is None or step.stuck:
+        return NextToken(*about, candidates=0)
+    return NextToken(
+        *about,
+        candidates=step.candidates,
+        stages=step.stages,
+        from_model=tuple(name for name in SETTINGS if prepared.setting_sources[name] == "generation_config"),
+        top=tuple(row for row in step.rows if row.id in step.best),
+        named=tuple(row for token in named for row in step.rows if row.id == token),
+    )

@@ -12,8 +12,9 @@ from tokenglass.base.validate import whole
 from tokenglass.display import drawing
 from tokenglass.display.drawing import one_line, percent, probability_of
 from tokenglass.display.report import Report
-from tokenglass.runs.record import Piece, Request
+from tokenglass.runs.record import Request
 from tokenglass.sampling.settings import MOST_ALTERNATIVES
+from tokenglass.text.pieces import Piece
 from tokenglass.text.visible import visible
 
 

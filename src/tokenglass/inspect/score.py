@@ -2,131 +2,110 @@
 
 import math
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import repeat, takewhile
+from functools import partial
+from itertools import zip_longest
 from typing import Any
 
-from tokenglass.api import distribution
-from tokenglass.api.model import Model
-from tokenglass.api.requests import raw_request
-from tokenglass.api.scoring import kl_divergence, require_same_vocabulary, top_token
+from tokenglass.api.model import EngineSequence, Model
+from tokenglass.api.scoring import continuations, require_same_vocabulary, score_against
 from tokenglass.base.errors import ContextLengthError, InputError
 from tokenglass.base.notices import announce
+from tokenglass.base.wording import finite
 from tokenglass.display.drawing import ending
-from tokenglass.engine.sequence import Tape
-from tokenglass.inspect.arguments import PromptLike, loaded, request_for
+from tokenglass.inspect.arguments import PromptLike, loaded
 from tokenglass.inspect.scores import ReferenceComparison, ScoredText, ScoredToken, Scores
 from tokenglass.kernels.elementary import exp
-from tokenglass.kernels.library import ieee_arithmetic
-from tokenglass.models.network import Logits
 from tokenglass.prompt.assembly import assemble
-from tokenglass.runs.record import Piece, as_piece
+from tokenglass.sampling.sampler import TokenScore
 
 MOST_TEXTS = 1000
+Windows = Sequence[tuple[Sequence[int], Sequence[int]]]
 
 
 @dataclass(frozen=True)
 class _Plan:
-    """Each text is scored after the same `opening`."""
+    """Each text is scored after the same `prefix`."""
 
-    opening: list[int]
+    prefix: list[int]
     texts: list[list[int]]
     given: int = 0  # 1 where a text's own opening token cannot be scored
 
 
-def _raw_ids(model: Model, text: str) -> list[int]:
-    assembled = assemble(raw_request(text), model.tokenizer)
-    for notice in assembled.notices:
+def _plan(model: Model, texts: Sequence[str], after: Any, chat: bool, system: str | None) -> _Plan:
+    """Cut the texts into tokens as the model would meet them. With no prefix, BOS serves if there is one."""
+    if chat:
+        return _Plan(
+            *continuations(model, model.prepare(model.request(after, system=system), {}).prompt, texts, raw=False)
+        )
+    assembled = [assemble(model.request((after or "") + text, raw=True), model.tokenizer) for text in ("", *texts)]
+    for notice in dict.fromkeys(notice for one in assembled for notice in one.notices):
         announce(notice)
-    return list(assembled.prompt.ids)
+    prefix, tails = continuations(model, prompt := assembled[0].prompt, texts, raw=True)
+    if after and (rest := prompt.tokens[len(prefix) :]):
+        announce(
+            f"The opening's end, {ending(rest)}, joins a text in one token, so it is scored as part of every text."
+        )
+    return _Plan(prefix, tails, given=int(not prefix))
 
 
-def _shared(rows: Sequence[Sequence[int]]) -> int:
-    return sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*rows, strict=False)))
+def _windows(prefix: Sequence[int], ids: Sequence[int], context: int) -> Windows:
+    """Split a text into windows, each with the ids that it reads after the prefix and those that it then scores.
 
-
-def _plan_raw(model: Model, texts: Sequence[str], after: str) -> _Plan:
-    """Opening and text are cut as one, as the model would meet them. With no opening, BOS serves if there is one."""
-    opening, wholes = _raw_ids(model, after), [_raw_ids(model, after + text) for text in texts]
-    start = _shared([opening, *wholes])
-    if after and start < len(opening):
-        rest = ending([as_piece(model.tokenizer.piece(n)) for n in opening[start:]])
-        announce(f"The opening's end, {rest}, joins a text in one token, so it is scored as part of every text.")
-    return _Plan(opening[:start], [whole[start:] for whole in wholes], given=int(start == 0))
-
-
-def _plan_chat(model: Model, texts: Sequence[str], after: Any, system: str | None) -> _Plan:
-    """The prompt's ids are those of a run. An answer is cut in its place, where it gains no dummy space."""
-    prompt = model.prepare(request_for(model.language, after, False, system), {}).prompt
-    encode, tails = model.tokenizer.encode, []
-    before = encode(prompt.text).ids
-    for text in texts:
-        whole = encode(prompt.text + text).ids
-        tails.append(whole[len(before) :] if whole[: len(before)] == before else encode(text).ids)
-    return _Plan(list(prompt.ids), tails)
-
-
-def _windows(opening: Sequence[int], ids: Sequence[int], context: int) -> list[tuple[list[int], int]]:
-    """What each window feeds, and how many of its rows go unused.
-
-    A window opens with the last token of the one before, so every token is scored once. BOS opens every window.
+    A window starts with the last token of the one before, so every token is scored once. BOS starts every window.
     """
-    lead, windows = list(opening[-1:]), []
-    room = context - len(opening)
-    for start in range(0, max(1, len(ids) - 1), max(1, room)):
-        windows.append(([*lead, *ids[start : min(start + room, len(ids) - 1)]], len(lead) if start else 0))
+    room, windows = max(1, context - len(prefix)), []
+    for start in range(0, max(1, len(ids) - 1), room):
+        read = 1 if start or not prefix else 0
+        windows.append((ids[start : start + read], ids[start + read : start + 1 + min(room, context - len(prefix))]))
     return windows
 
 
-def _rows(opening: Tape, windows: Sequence[tuple[list[int], int]]) -> Iterator[Logits]:
-    for fed, unused in windows:
-        yield from opening.fork().skim(fed[:unused]).read(fed[unused:])
+def _perplexity(scores: Sequence[TokenScore]) -> float | None:
+    perplexity = float(exp(min(710.0, -math.fsum(s.logprob for s in scores) / len(scores))))
+    return perplexity if math.isfinite(perplexity) else None
 
 
-def _perplexity(logprobs: Sequence[float]) -> float | None:
-    return distribution.finite(float(exp(min(710.0, -math.fsum(logprobs) / len(logprobs)))))
-
-
-def _score_one(
-    models: Sequence[Model], rows: Sequence[Iterator[Logits]], text: str, ids: Sequence[int], tick: Callable[[], None]
+def _score_text(
+    models: Sequence[Model],
+    prefixes: Sequence[EngineSequence],
+    text: str,
+    windows: Windows,
+    tick: Callable[[int], None],
 ) -> ScoredText:
-    """The two models advance together, so a few rows of each are held at a time."""
-    model, scored, changes = models[0], [], 0
-    own, reference, divergences = list[float](), list[float](), list[float]()
+    """`tick` is told how many of the text's tokens are scored."""
+    scores, reference, divergences = list[TokenScore](), list[TokenScore](), list[float]()
 
-    def piece(token: int) -> Piece:
-        return as_piece(model.tokenizer.piece(token))
+    def count(offset: int, computed: int, total: int) -> None:
+        tick(max(len(scores), offset + computed))
 
-    for token, logits, other_logits in zip(ids, rows[0], rows[1] if rows[1:] else repeat(None), strict=False):
-        with ieee_arithmetic():
-            raw, kl = distribution.distribution(model, logits), None
-            own.append(raw.logprob(token) if raw else -math.inf)
-            if other_logits is not None:
-                other = distribution.distribution(models[1], other_logits)
-                reference.append(other.logprob(token) if other else -math.inf)
-                divergences.append(kl_divergence(other, raw))
-                changes, kl = changes + (top_token(other) != top_token(raw)), distribution.finite(divergences[-1])
-        rank, best = distribution.rank_among(raw.candidates, token) if raw else None, top_token(raw)
-        scored.append(
-            ScoredToken(
-                token, piece(token), distribution.finite(own[-1]), rank, None if best is None else piece(best), kl
-            )
-        )
-        tick()
-
+    for read, ids in windows:
+        sequences = [prefix.fork().extend(read) if read else prefix for prefix in prefixes]
+        if len(models) == 1:
+            scores += sequences[0].score(ids, 1, partial(count, len(scores) + 1 - len(sequences[0].ids)))
+        else:
+            for own, other, divergence in score_against(models, sequences, ids):
+                scores.append(own)
+                reference.append(other)
+                divergences.append(divergence)
+                tick(len(scores))
+    tick(len(scores))
+    piece = models[0].tokenizer.token
+    tokens = tuple(
+        ScoredToken(s.id, piece(s.id), finite(s.logprob), s.rank, None if s.best is None else piece(s.best), finite(kl))
+        for s, kl in zip_longest(scores, divergences)
+    )
     comparison = None
-    if divergences:
-        summary = map(
-            distribution.finite, (math.fsum(divergences) / len(ids), statistics.median(divergences), max(divergences))
-        )
+    if reference:
+        summary = finite([math.fsum(divergences) / len(scores), statistics.median(divergences), max(divergences)])
+        changes = sum(own.best != other.best for own, other in zip(scores, reference, strict=True))
         mean, median, most = summary
         comparison = ReferenceComparison(
-            models[1].identity.name, _perplexity(reference), mean, median, most, changes, changes / len(ids)
+            models[1].identity.name, _perplexity(reference), mean, median, most, changes, changes / len(scores)
         )
-    return ScoredText(
-        text, (), tuple(scored), distribution.finite(math.fsum(own)), _perplexity(own), 1, against=comparison
-    )
+    logprob = finite(math.fsum(s.logprob for s in scores))
+    return ScoredText(text, (), tokens, logprob, _perplexity(scores), len(windows), against=comparison)
 
 
 def _with_shares(texts: Sequence[ScoredText]) -> tuple[ScoredText, ...]:
@@ -139,13 +118,13 @@ def _with_shares(texts: Sequence[ScoredText]) -> tuple[ScoredText, ...]:
 
 
 def _check(plan: _Plan, models: Sequence[Model], context: int, windowed: bool) -> None:
-    width = min(model.engine.network.vocabulary for model in models)
+    width = min(model.logits_width for model in models)
     for ids in plan.texts:
         if len(ids) <= plan.given:
             raise InputError("A text has no token that follows another, so there is nothing to score. Give more of it.")
-        if (highest := max([*plan.opening, *ids])) >= width:
+        if (highest := max([*plan.prefix, *ids])) >= width:
             raise InputError(f"The text has the token id {highest}, and the model has ids 0 to {width - 1}. Remove it.")
-        if (length := len(plan.opening) + (1 if windowed else len(ids) - 1)) > context:
+        if (length := len(plan.prefix) + (1 if windowed else len(ids) - 1)) > context:
             raise ContextLengthError(
                 f"The opening and a text need {length:,} positions and the context holds {context:,}. "
                 "Shorten them, or score the whole as one text."
@@ -185,23 +164,18 @@ def score(
     if any("\r" in one for one in texts):
         announce("The text has carriage returns, as Windows line ends do. They are scored like any other character.")
     context = min(one.resolve({"context": context})[0].context for one in models)
-    plan = _plan_chat(model, texts, after, system) if chat else _plan_raw(model, texts, str(after or ""))
+    plan = _plan(model, texts, after, chat, system)
     _check(plan, models, context, windowed=not after)
+    total, results = sum(len(ids) - plan.given for ids in plan.texts), list[ScoredText]()
 
-    total, done, results = sum(len(ids) - plan.given for ids in plan.texts), 0, []
-
-    def tick() -> None:
-        nonlocal done
-        done += 1
+    def tick(done: int) -> None:
         if progress:
-            progress(done, total)
+            progress(earlier + done, total)
 
-    openings = [Tape(one.engine).skim(plan.opening[:-1]) for one in models]
+    prefixes, earlier = [one.sequence(plan.prefix) for one in models], 0
     for one_text, ids in zip(texts, plan.texts, strict=True):
-        windows = _windows(plan.opening, ids, context)
-        rows = [_rows(opening, windows) for opening in openings]
-        scored = _score_one(models, rows, one_text, ids[plan.given :], tick)
-        given = tuple(as_piece(model.tokenizer.piece(n)) for n in ids[: plan.given])
-        results.append(replace(scored, given=given, windows=len(windows)))
-    follows = ending([as_piece(model.tokenizer.piece(n)) for n in plan.opening]) if after else None
+        scored = _score_text(models, prefixes, one_text, _windows(plan.prefix, ids, context), tick)
+        results.append(replace(scored, given=tuple(map(model.tokenizer.token, ids[: plan.given]))))
+        earlier += len(scored.tokens)
+    follows = ending([model.tokenizer.token(n) for n in plan.prefix]) if after else None
     return Scores(model.identity.name, follows, context, _with_shares(results))

@@ -9,7 +9,7 @@ from tokenglass.base.wording import counted
 from tokenglass.display import drawing
 from tokenglass.display.drawing import Coloured, one_line, percent, probability_bar, probability_of, title
 from tokenglass.display.report import Report
-from tokenglass.runs.record import Piece
+from tokenglass.text.pieces import Piece
 from tokenglass.text.visible import visible
 
 MOST_ROWS, MOST_COLOURED, WORST = 60, 400, 10

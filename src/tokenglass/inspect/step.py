@@ -1,39 +1,57 @@
 """One step, laid open: the logits, each stage, the intervals and the draw."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import xxhash
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from tokenglass.api import distribution
+from tokenglass.api.distribution import Interval, StageSummary, TokenProbability, sample_step
 from tokenglass.api.model import Model
 from tokenglass.api.recorded_request import prepare_again
 from tokenglass.base.errors import TokenglassError
 from tokenglass.display.drawing import ending, one_line, percent, probability_bar, sections, table, title, token_text
 from tokenglass.display.report import Report
 from tokenglass.inspect.counts import Counts, counts_behind
-from tokenglass.kernels.library import ieee_arithmetic
 from tokenglass.models.network import Logits
-from tokenglass.runs.record import Piece, Run, as_piece
-from tokenglass.sampling.draw import draw
+from tokenglass.runs.record import Run
 from tokenglass.sampling.mask import Mask
-from tokenglass.sampling.sampler import StageTrace, apply_stages
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.visible import visible
 
 
-@dataclass(frozen=True)
-class Interval:
-    """One token's share of [0, 1), or that of several neighbours which are not listed by name."""
+def stage_table(stages: Sequence[StageSummary], candidates: int) -> Table:
+    made = table("stage", ">kept", ">removed", ">which held", "best removed")
+    made.add_row("model", f"{candidates:,}")
+    for s in stages:
+        gone = (f"{s.removed:,}", percent(s.removed_probability), " ".join(map(visible, s.best_removed)))
+        made.add_row(f"{s.name} {s.setting}", f"{s.kept:,}", *(gone if s.removed else ()))
+    return made
 
-    start: float
-    end: float
-    tokens: int
-    id: int | None = None
-    token: Piece | None = None
+
+def probability_table(rows: Sequence[TokenProbability], candidates: int, stages: Sequence[StageSummary]) -> Table:
+    """A column for each stage. The bar is the last column's probability."""
+    names = [stage.name for stage in stages]
+    headings = [">temp" if name == "temperature" else f">{name}" for name in names]
+    made, width = table(">rank", "token", ">id", ">logit", ">model", *headings, ""), max(4, 20 - 5 * len(names))
+    made.collapse_padding = len(names) > 3
+    for row in rows:
+        shares = ["-" if (share := row.after[name]) is None else percent(share) for name in names]
+        logit = "-inf" if row.logit is None else f"{row.logit:.2f}"
+        cells = str(row.rank or "-"), token_text(row.token, row.probability), str(row.id), logit
+        made.add_row(*cells, percent(row.probability), *shares, probability_bar(row.final_probability, width))
+    if others := candidates - sum(row.rank is not None for row in rows):
+        rest = [_rest([row.probability for row in rows if row.rank], candidates)]
+        rest += [_rest([row.after[stage.name] for row in rows], stage.kept) for stage in stages]
+        made.add_row("", f"{others:,} more", "", "", *rest, style="dim")
+    return made
+
+
+def _rest(shares: Sequence[float | None], kept: int) -> str:
+    listed = [share for share in shares if share is not None]
+    return "-" if len(listed) == kept else percent(max(0.0, 1 - math.fsum(listed)))
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,8 +60,8 @@ class StepView(Report):
     step: int
     follows: str  # the last few tokens, as they are shown
     candidates: int
-    stages: tuple[distribution.StageSummary, ...]
-    top: tuple[distribution.TokenProbability, ...]
+    stages: tuple[StageSummary, ...]
+    top: tuple[TokenProbability, ...]
     intervals: tuple[Interval, ...]
     draw: float
     drawn: int
@@ -78,25 +96,11 @@ class StepView(Report):
         return sections(
             title(f"Step {self.step}{of_run}, after {self.follows}"),
             self.counts,
-            distribution.probability_table(self.top, self.candidates, self.stages),
-            distribution.stage_table(self.stages, self.candidates) if self.stages else "No stage is switched on.",
+            probability_table(self.top, self.candidates, self.stages),
+            stage_table(self.stages, self.candidates) if self.stages else "No stage is switched on.",
             None if alone else Group("What is left shares out 0 to 1, in order of id:", self._interval_table()),
             title(outcome),
         )
-
-
-def _intervals(trace: StageTrace, listed: Sequence[distribution.TokenProbability]) -> Iterator[Interval]:
-    live = trace.final.ids[trace.final.weights > 0]
-    reached, passed = 0.0, 0
-    for row in sorted(listed, key=lambda row: row.id):
-        if interval := trace.chance(row.id)[1]:
-            place = int(np.searchsorted(live, row.id))
-            if place > passed:
-                yield Interval(reached, interval[0], place - passed)
-            yield Interval(*interval, 1, row.id, row.token)
-            reached, passed = interval[1], place + 1
-    if passed < len(live):
-        yield Interval(reached, 1.0, len(live) - passed)
 
 
 def explain_step(
@@ -111,22 +115,13 @@ def explain_step(
     forced: int | None = None,
     mask: Mask | None = None,
 ) -> StepView | None:
-    """`ids` is the prompt and the `step` tokens written so far. None where nothing can follow them."""
-    with ieee_arithmetic():
-        if (raw := distribution.distribution(model, logits)) is None:
-            return None
-        trace = apply_stages(raw.candidates, settings, ids, len(ids) - step, mask.allowed() if mask else None)
-        if trace.stuck and forced is None:
-            return None
-        number = draw(settings.seed, choice, step)
-        drawn = trace.token_at(number)
-        rows = distribution.top_probabilities(
-            model, raw, trace, top, [n for n in (drawn, forced, trace.overruled) if n is not None]
-        )
-        stages, intervals = distribution.stages_of(model, raw, trace, settings), tuple(_intervals(trace, rows))
-    follows = ending([as_piece(model.tokenizer.piece(n)) for n in ids[-16:]])
-    outcome = number, drawn, forced, trace.overruled, counts_behind(model, ids, [row.id for row in rows])
-    return StepView(None, step, follows, len(raw.candidates), stages, rows, intervals, *outcome)
+    """Explain the step that follows `ids`, which are the prompt and `step` tokens. None where nothing can follow."""
+    s = sample_step(model, logits, settings, ids, step, top, choice, mask, () if forced is None else [forced])
+    if s is None or (s.stuck and forced is None):
+        return None
+    follows = ending([model.tokenizer.token(n) for n in ids[-16:]])
+    outcome = s.draw, s.drawn, forced, s.overruled, counts_behind(model, ids, [row.id for row in s.rows])
+    return StepView(None, step, follows, s.candidates, s.stages, s.rows, s.intervals, *outcome)
 
 
 def mask_at(model: Model, run: Run, number: int) -> Mask | None:

@@ -1,34 +1,32 @@
 """How tokenizers cut a text. It needs no weights and no kernel."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import regex
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from tokenglass.api.names import load_language, model_name
+from tokenglass.api.names import ModelLike, language_of
+from tokenglass.api.requests import build_request
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
+from tokenglass.base.prefix import common_length
 from tokenglass.base.wording import counted
 from tokenglass.checkpoints.folder import Language
 from tokenglass.display.drawing import one_line, sections, table, title
 from tokenglass.display.report import Report
-from tokenglass.inspect.arguments import PromptLike, request_for
+from tokenglass.inspect.arguments import PromptLike
 from tokenglass.prompt.assembly import assemble
-from tokenglass.runs.record import Piece, Prompt, as_piece
+from tokenglass.runs.record import Prompt
+from tokenglass.text.pieces import Piece
 from tokenglass.text.tokenizer import Span, Tokenizer
 from tokenglass.text.visible import visible, visible_passage
 
-if TYPE_CHECKING:
-    from tokenglass.api.model import Model
-
 MOST_CHARACTERS, MOST_ROWS = 1 << 20, 500
 SHADES = ("black on color(153)", "black on color(229)", "black on color(157)", "black on color(218)")
-ModelLike: TypeAlias = "Model | str | os.PathLike[str] | None"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +63,7 @@ class Tokenization:
 def _round_trip(cut: Tokenization) -> str:
     if cut.round_trip:
         return "The text survives a round trip."
-    at = len(os.path.commonprefix([cut.text, cut.decoded]))  # noqa: RUF071
+    at = common_length(cut.text, cut.decoded)
     was, now = (ascii(text[at : at + 12]) for text in (cut.text, cut.decoded))
     return f"The text does not survive a round trip: at code point {at:,}, {was} comes back as {now}."
 
@@ -120,19 +118,6 @@ class Tokens(Report):
         return self._alone(self.tokenizers[0]) if len(self.tokenizers) == 1 else sections(self._side_by_side())
 
 
-def language_of(model: Any, revision: str | None) -> tuple[str, Language]:
-    if isinstance(model, str | os.PathLike | None):
-        return model_name(model), load_language(model, revision=revision)
-
-    from tokenglass.api.model import Model
-
-    if not isinstance(model, Model) or revision is not None:
-        raise InputError(
-            f"model cannot be {model!r:.80} here. Give a name or a path, or a loaded model and no revision."
-        )
-    return model.identity.name, model.language
-
-
 def _offsets(prompt: Prompt, tokenizer: Tokenizer, add_special: bool, chat: bool) -> list[Span]:
     """The prompt keeps no offsets, so its text is encoded again as `assemble` encoded it."""
     plain = [part.characters for part in prompt.parts if chat and part.source != "template"]
@@ -147,7 +132,7 @@ def _offsets(prompt: Prompt, tokenizer: Tokenizer, add_special: bool, chat: bool
 
 def tokenize_with(name: str, language: Language, text: Any, chat: bool, system: str | None) -> Tokenization:
     tokenizer = language.tokenizer
-    assembled = assemble(request_for(language, text, not chat, system), tokenizer)
+    assembled = assemble(build_request(language, text, system, raw=not chat), tokenizer)
     for notice in assembled.notices:
         announce(f"{name}: {notice}")
     prompt, controls = assembled.prompt, set(tokenizer.controls.values())
@@ -155,7 +140,7 @@ def tokenize_with(name: str, language: Language, text: Any, chat: bool, system: 
     found = []
     for n, span in zip(prompt.ids, offsets, strict=True):
         kind = "text" if n not in controls else "added" if span[0] == span[1] else "control"
-        found.append(Token(n, as_piece(tokenizer.piece(n)), tokenizer.piece(n).hex(" "), span, kind))
+        found.append(Token(n, tokenizer.token(n), tokenizer.piece(n).hex(" "), span, kind))
     decoded = tokenizer.decode([token.id for token in found if token.kind != "added"])
     counts = TextCounts(len(regex.findall(r"\X", prompt.text)), len(prompt.text), len(prompt.text.encode()), len(found))
     return Tokenization(name, prompt.text, tuple(found), counts, decoded == prompt.text, decoded)

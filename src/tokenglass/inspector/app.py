@@ -2,7 +2,7 @@
 
 from pathlib import PurePosixPath
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, FastAPI, Response
 
 from tokenglass.inspector import playground, runs, saved, steps, tokens, why
 from tokenglass.inspector.assets import KINDS, POLICY, assets
@@ -26,3 +26,8 @@ async def asset(name: str) -> Response:
     if name not in assets():
         raise ApiError(404, "The inspector has no such file. Open the page at /.")
     return Response(assets()[name], media_type=KINDS[PurePosixPath(name).suffix], headers=HEADERS)
+
+
+def with_inspector(app: FastAPI) -> FastAPI:
+    app.include_router(router)
+    return app

@@ -7,15 +7,16 @@ from typing import Any, NoReturn
 from fastapi import APIRouter, Response
 from pydantic import Field
 
+from tokenglass.api.fitting import fit_documents
 from tokenglass.api.model import Model
 from tokenglass.api.prepared import PreparedRequest
+from tokenglass.api.token_names import token_id
 from tokenglass.base.errors import InputError
 from tokenglass.explain.why.experiments import Progress
-from tokenglass.inspect.arguments import request_for
+from tokenglass.inspect.stepper import Stepper
 from tokenglass.inspector.responses import PREFIX, Body, StateOf, answer, reported
 from tokenglass.inspector.state import InspectorState
 from tokenglass.inspector.steps import written
-from tokenglass.inspector.walk import Walk
 from tokenglass.prompt.messages import Message
 from tokenglass.prompt.replies import reply_message
 from tokenglass.runs.record import Document, Run
@@ -52,9 +53,9 @@ def _prepare(inspector: InspectorState, asking: PromptBody) -> tuple[Model, Prep
         raise InputError("No model is loaded here. Start the page with `tokenglass serve -m MODEL`.")
     documents = [Document(name, text) for name, text in asking.documents.items()]
     prompt = _chat_after(inspector.run(asking.after), asking) if asking.after else asking.prompt
-    request = request_for(model.language, prompt, asking.raw, asking.system, documents)
+    request = model.request(prompt, raw=asking.raw, system=asking.system, documents=documents)
     imposed = imposed_settings(model)
-    prepared = model.prepare(request, asking.settings | imposed)
+    prepared = model.prepare(fit_documents(model, request, settings := asking.settings | imposed), settings)
     return model, replace(prepared, setting_sources=prepared.setting_sources | dict.fromkeys(imposed, "server"))
 
 
@@ -75,20 +76,25 @@ async def generate(inspector: StateOf, service: ServiceOf, asking: PromptBody) -
 async def begin(inspector: StateOf, service: ServiceOf, asking: PromptBody) -> Response:
     def work(progress: Progress) -> dict[str, Any]:
         model, prepared = _prepare(inspector, asking)
-        walk = inspector.walks.get(name := secrets.token_hex(8), lambda: Walk(model, prepared))
-        walk.probe.reach(len(prepared.prompt.ids) - 1, lambda done, total: progress(done, total, "Reading the prompt"))
+        stepper = inspector.steppers.get(name := secrets.token_hex(8), lambda: Stepper(model, prepared))
+        coming = stepper.peek(lambda done, total: progress(done, total, "Reading the prompt"))
         about = {"seed": str(prepared.settings.seed), "tokens": prepared.prompt.tokens, "notices": prepared.notices}
-        return {"walk": name, **about, **walk.begin()}
+        return {"walk": name, **about, "written": [], "coming": coming}
 
     return reported(service, work)
 
 
 @router.post("/walks/{name}/take")
 async def take(inspector: StateOf, service: ServiceOf, name: str, taking: TakeBody) -> Response:
-    return reported(service, lambda _: inspector.walks.get(name, _lapsed).take(taking.token))
+    def work(progress: Progress) -> dict[str, Any]:
+        stepper = inspector.steppers.get(name, _lapsed)
+        written = stepper.take(None if taking.token is None else token_id(stepper.model, taking.token))
+        return {"written": written, "coming": stepper.peek()}
+
+    return reported(service, work)
 
 
 @router.post("/walks/{name}/finish")
 def finish(inspector: StateOf, name: str) -> Response:
-    inspector.keep(run := inspector.walks.get(name, _lapsed).finish())
+    inspector.keep(run := inspector.steppers.get(name, _lapsed).cancel())
     return answer({"id": run.id, "stop_reason": run.stop_reason, "stop_detail": run.stop_detail})

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
 from typing import Any
 
 from tokenglass.display.drawing import chance
@@ -12,9 +11,9 @@ from tokenglass.inspect import circumstances
 from tokenglass.inspect.overview import STOPS, overview
 from tokenglass.runs.record import Run
 from tokenglass.runs.store.rows import question_of
+from tokenglass.text.sentences import aligned, sentences
 
 SLIDERS = ("temperature", "top_k", "top_p", "min_p")
-_SENTENCE_END = re.compile(r"(?<=\n)|(?<=\. )")
 MOST_WORDS = 3000  # in a changed stretch that is compared word by word, which takes quadratic time
 
 
@@ -48,9 +47,9 @@ def run_data(run: Run) -> dict[str, Any]:
 
 
 def _edits(a: Sequence[str], b: Sequence[str], by_word: bool) -> Iterator[tuple[str, str]]:
-    for kind, a_start, a_stop, b_start, b_stop in SequenceMatcher(None, a, b, autojunk=not by_word).get_opcodes():
-        old, new = "".join(a[a_start:a_stop]), "".join(b[b_start:b_stop])
-        if kind == "equal":
+    for pair in aligned(a, b, autojunk=not by_word):
+        old, new = map("".join, pair)
+        if old == new:
             yield "same", old
             continue
         words = [] if by_word else [re.findall(r" ?\w+|\W", text) for text in (old, new)]
@@ -64,7 +63,7 @@ def _edits(a: Sequence[str], b: Sequence[str], by_word: bool) -> Iterator[tuple[
 def diff(a: str, b: str) -> list[list[str]]:
     """[kind, text] pairs: `same` and `removed` join to A, and `same` and `added` to B."""
     merged: list[list[str]] = []
-    for kind, text in _edits(_SENTENCE_END.split(a), _SENTENCE_END.split(b), by_word=False):
+    for kind, text in _edits(sentences(a), sentences(b), by_word=False):
         if merged and merged[-1][0] == kind:
             merged[-1][1] += text
         elif text:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tokenglass.api.internals import require_cache_memory
 from tokenglass.api.model import Model
 from tokenglass.base.validate import index
 from tokenglass.inspect.inside import Inside, look_at
-from tokenglass.inspect.probe import Probe
 from tokenglass.inspect.step import StepView, recorded_step
 from tokenglass.kernels.program import Floats
 from tokenglass.models.network import Logits
@@ -25,7 +25,7 @@ TOP, GUESSES, DRAWS = 8, 5, 100  # the first two as in `show`
 class RunView:
     def __init__(self, model: Model, run: Run) -> None:
         self._model, self._run = model, run
-        self._probe = Probe(model.engine, [*run.prompt.ids, *(step.id for step in run.steps)])
+        self._sequence = model.sequence([*run.prompt.ids, *(step.id for step in run.steps)])
         self._logits: tuple[int, Logits] | None = None
         self._inside: Inside | None = None
         self._looking = threading.Lock()
@@ -34,13 +34,14 @@ class RunView:
         return len(self._run.prompt.ids) - 1 + index("step", step, len(self._run.steps))
 
     def reach(self, step: int, progress: Callable[[int, int], object]) -> None:
-        self._probe.reach(self._position(step), progress)
+        require_cache_memory(self._model, position := self._position(step))
+        self._sequence.prefill(position + 1, progress)
 
     def step(self, number: int, changes: Mapping[str, Any]) -> StepView:
         """As it was recorded, or as it would have been with some settings changed."""
         position, known, run = self._position(number), self._logits, self._run
         if known is None or known[0] != position:
-            known = self._logits = position, self._probe.logits(position)
+            known = self._logits = position, self._sequence.logits(position, position + 1)[0]
         settings = replace(run.settings, **given) if (given := checked(changes)) else None
         with announcing(False):  # a grammar is found by preparing the request again
             return recorded_step(self._model, run, number % len(run.steps), TOP, logits=known[1], settings=settings)
@@ -51,7 +52,7 @@ class RunView:
         with self._looking:
             starting()
             if self._inside is None or self._inside.position != position:
-                self._inside = look_at(self._model, self._probe, position, position, None, GUESSES)
+                self._inside = look_at(self._model, self._sequence, position, position, None, GUESSES)
             return self._inside
 
 

@@ -8,16 +8,17 @@ from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from tokenglass import __version__
+from tokenglass.api.background import live_generations
 from tokenglass.api.recorded_request import forced_steps
 from tokenglass.base.errors import InputError
-from tokenglass.engine.generation import Generation
 from tokenglass.inspector.export import export
 from tokenglass.inspector.records import SLIDERS, run_data
 from tokenglass.inspector.responses import PREFIX, PRIVATE, Body, StateOf, answer
 from tokenglass.inspector.state import InspectorState
-from tokenglass.runs.record import Run, piece_bytes
+from tokenglass.runs.record import Run
 from tokenglass.runs.store.listing import PREVIEW, Entry
 from tokenglass.runs.store.rows import question_of
+from tokenglass.text.pieces import piece_bytes
 
 MOST_LISTED, MOST_RELATIVES, MOST_LIVE = 1000, 100, 32
 router = APIRouter(prefix=PREFIX)
@@ -52,11 +53,11 @@ def _entry(run: Run, experiment: bool) -> Entry:
 
 def _being_written(inspector: InspectorState) -> list[dict[str, Any]]:
     """A server that records nothing shows nobody's text."""
-    tasks = [task for model in inspector.models for task in model.engine.tasks if isinstance(task, Generation)]
+    tasks = [task for model in inspector.models for task in live_generations(model)]
     return [
         {
-            "read": min(task.progress.computed, task.progress.wanted_from + 1),
-            "prompt_tokens": task.progress.wanted_from + 1,
+            "read": min(task.progress.computed, task.prompt_length),
+            "prompt_tokens": task.prompt_length,
             "steps": len(task.steps),
             "text": "".join(task.pieces[-40:]) if inspector.record else "",
         }

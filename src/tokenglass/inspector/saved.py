@@ -40,9 +40,9 @@ def conversation(name: str) -> Response:
             "answer": turn.messages[-1]["content"][:PREVIEW] if turn.messages[1:] else "",
             "runs": turn.runs,
             "dropped": turn.dropped,
-            "sent": sum(usage.prompt_tokens for usage in turn.usage),
-            "cached": sum(usage.cached_tokens for usage in turn.usage),
-            "output": sum(usage.completion_tokens for usage in turn.usage),
+            "sent": sum(usage.prompt_tokens or 0 for usage in turn.usage),
+            "cached": sum(usage.cached_tokens or 0 for usage in turn.usage),
+            "output": sum(usage.completion_tokens or 0 for usage in turn.usage),
         }
         for turn in saved.turns
     ]

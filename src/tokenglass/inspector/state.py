@@ -13,13 +13,13 @@ from tokenglass.api.names import load_language
 from tokenglass.api.pool import ModelPool, made
 from tokenglass.api.recorded_model import require_exact
 from tokenglass.base.errors import InputError
+from tokenglass.inspect.stepper import Stepper
 from tokenglass.inspector.run_view import RunView
-from tokenglass.inspector.walk import Walk
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
 from tokenglass.server.log import announcing
 
-MOST_HELD, MOST_MODELS, MOST_WALKS, IDLE_SECONDS = 500, 2, 4, 900
+MOST_HELD, MOST_MODELS, MOST_STEPPERS, IDLE_SECONDS = 500, 2, 4, 900
 ID_LENGTH = 12
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ class InspectorState:
         self.served, self.store, self.record, self.pool = served, store, record, ModelPool(threads, MOST_MODELS)
         self.held: dict[str, Run] = {}  # runs that are in no store; replaced, never changed, so any thread may read it
         self.experiments: dict[str, set[str]] = {}  # those of them that `why` made, each with the runs it is about
-        self.walks = Recent[Walk](MOST_WALKS)
+        self.steppers = Recent[Stepper](MOST_STEPPERS)
         self.language = lru_cache(4)(load_language)
         self.offered: set[str] = set()  # the tokenizers that the page may ask for
         self._runs, self._views = Recent[Run](8), Recent[RunView](2)

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Response
 
+from tokenglass.api.internals import architecture_of, count_model
 from tokenglass.api.stream import Stream
 from tokenglass.explain.branch import start_branch
 from tokenglass.explain.why.experiments import Progress
@@ -11,8 +12,6 @@ from tokenglass.inspect.counts import RULES
 from tokenglass.inspector import run_view
 from tokenglass.inspector.responses import PREFIX, Body, StateOf, answer, reported
 from tokenglass.inspector.state import InspectorState
-from tokenglass.models.ngram import Ngram
-from tokenglass.models.transformer import Transformer
 from tokenglass.server.service import ServiceOf
 
 router = APIRouter(prefix=PREFIX + "/runs/{name}/steps/{step}")
@@ -55,9 +54,9 @@ async def reach(inspector: StateOf, service: ServiceOf, name: str, step: int, bo
             progress(0, 0, f"Loading {run.model.name}")
         model = inspector.model(run, asked=body.load)
         inspector.view_of(name).reach(step, lambda done, total: progress(done, total, "Reading the context again"))
-        if isinstance(network := model.engine.network, Ngram):
+        if network := count_model(model):
             return {"layers": False, "rule": RULES[network.config.smoothing]}
-        return {"layers": isinstance(network, Transformer)}
+        return {"layers": architecture_of(model) is not None}
 
     return reported(service, work)
 

@@ -4,11 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenglass.kernels import layout
 from tokenglass.kernels.pages import Page, PageShape
 
 ALL_ROWS, WANTED_ROWS, BUNDLES, ONE = range(4)  # what an operation's jobs are counted by
+
+
+@dataclass(frozen=True, eq=False)
+class Activations:
+    """Buffers for what passes compute on their way, with a row for each position from `start` on."""
+
+    start: int
+    hidden: NDArray[np.float32]  # [layers + 1, rows, width]: the embedding, then the state after each layer
+    attention: NDArray[np.float32]  # [layers, heads, rows, positions]
 
 
 @dataclass(frozen=True)
@@ -20,6 +30,7 @@ class Feed:
     stop: int
     wanted: int
     pages: Sequence[Page]
+    capture: Activations | None = None  # filled in for the wanted rows
 
 
 class Batch:

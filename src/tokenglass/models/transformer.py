@@ -1,7 +1,7 @@
 """The transformer's forward pass."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -14,14 +14,6 @@ from tokenglass.models.lora import LowRank
 from tokenglass.models.network import Logits
 from tokenglass.models.weight_map import Key
 from tokenglass.models.weights import Weights
-
-
-@dataclass(frozen=True)
-class Insides:
-    """What a pass computed on its way, for the rows that were fed."""
-
-    hidden: Floats  # [layers + 1, rows, width]: the embedding, then the state after each layer
-    attention: Floats | None  # [layers, rows, heads, positions]
 
 
 class Transformer:
@@ -117,16 +109,18 @@ class Transformer:
                 if (role, layer) in self.weights.biases:
                     self._program.add(self.weights.biases[role, layer], y)
 
-    def _load(self, feeds: Sequence[Feed]) -> int:
+    def _load(self, feeds: Sequence[Feed]) -> None:
         self._program.batch.load(feeds)
         positions = [position for feed in feeds for position in range(feed.start, feed.stop)]
         for rotary, turns in self._rope.items():
             turns.values[: len(positions)] = [rotary.rope(position) for position in positions]
-        return len(positions)
 
     def forward(self, feeds: Sequence[Feed]) -> Logits:
         self._load(feeds)
-        self._program.run(self.pool)
+        if any(feed.capture for feed in feeds):
+            self._run_capturing(feeds)
+        else:
+            self._program.run(self.pool)
         return self._logits.values[: sum(feed.wanted for feed in feeds)]
 
     def embeddings(self, ids: Sequence[int]) -> Floats:
@@ -144,17 +138,20 @@ class Transformer:
             logits[start : start + len(rows)] = self._logits.values[: len(rows)]
         return logits
 
-    def look_inside(self, feeds: Sequence[Feed], *, attention: bool) -> Insides:
-        """The same pass, paused after each layer. Every row must be wanted."""
-        rows, hidden, weights = self._load(feeds), [], []
-        if rows != sum(feed.wanted for feed in feeds):
-            raise ValueError("looking inside needs every row")
-        for start, stop in zip([0, *self._marks], self._marks, strict=False):
-            if attention and start:
-                with self._program.watching_attention() as seen:
-                    self._program.run(self.pool, start, stop)
-                weights.append(seen)
-            else:
+    def _run_capturing(self, feeds: Sequence[Feed]) -> None:
+        """Run the same pass, paused after the embedding and each layer to copy out what the feeds capture."""
+        ends = list(accumulate(feed.stop - feed.start for feed in feeds))
+        wanted_ends = list(accumulate(feed.wanted for feed in feeds))  # the last layer keeps these rows alone
+        for layer, (start, stop) in enumerate(pairwise([0, *self._marks]), -1):
+            with self._program.watching_attention() as weights:
                 self._program.run(self.pool, start, stop)
-            hidden.append(self._hidden.values[:rows].copy())
-        return Insides(np.stack(hidden), np.stack(weights) if attention else None)
+            for feed, end, wanted_end in zip(feeds, ends, wanted_ends, strict=True):
+                if (out := feed.capture) and (n := feed.wanted):
+                    rows = slice(feed.stop - n - out.start, feed.stop - out.start)
+                    last = wanted_end if stop == self._marks[-1] else end
+                    out.hidden[layer + 1, rows] = self._hidden.values[last - n : last]
+                    if layer >= 0:
+                        out.attention[layer, :, rows, : feed.stop] = weights[end - n : end, :, : feed.stop].swapaxes(
+                            0, 1
+                        )
+        self._program.run(self.pool, self._marks[-1])

@@ -12,7 +12,7 @@ from tokenglass.prompt.layout import QUESTION, TOOLS, Label, Layout, Outgoing, T
 from tokenglass.prompt.messages import Message
 from tokenglass.prompt.rendering import Rendered, render_layout
 from tokenglass.prompt.tools import Tool, check_tools, name_of
-from tokenglass.runs.record import LeftOut, Part, Prompt, Request, Withheld, as_piece, hash_of_text
+from tokenglass.runs.record import LeftOut, Part, Prompt, Request, Withheld, hash_of_text
 from tokenglass.text import template
 from tokenglass.text.reply import Expected
 from tokenglass.text.scanner import SPACE
@@ -162,7 +162,7 @@ def _parts(text: str, encoding: Encoding, stretches: Sequence[PartSpan]) -> tupl
 def _from_ids(ids: Sequence[int], tokenizer: Tokenizer) -> Prompt:
     text = tokenizer.decode(ids)
     part = Part("user", "user", hash_of_text(text), (0, len(ids)), (0, len(text)))
-    return Prompt(text, tuple(ids), tuple(as_piece(tokenizer.piece(n)) for n in ids), (part,))
+    return Prompt(text, tuple(ids), tuple(map(tokenizer.token, ids)), (part,))
 
 
 def all_withheld(request: Request) -> tuple[Withheld, ...]:
@@ -202,7 +202,7 @@ def assemble(request: Request, tokenizer: Tokenizer) -> Assembled:
     if unknown := tokenizer.unknown_words(text, encoding):
         words = ", ".join(f"{word!r:.40}" for word in unknown[:8])
         notices += (f"The model does not know the words {words}, and reads each as one unknown token.",)
-    pieces = {n: as_piece(tokenizer.piece(n)) for n in set(encoding.ids)}
+    pieces = {n: tokenizer.token(n) for n in set(encoding.ids)}
     tokens, parts = tuple(map(pieces.__getitem__, encoding.ids)), _parts(text, encoding, written.stretches)
     return Assembled(
         Prompt(text, tuple(encoding.ids), tokens, parts, hashed(all_withheld(request))), notices, written.expected

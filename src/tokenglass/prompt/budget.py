@@ -11,6 +11,7 @@ from tokenglass.base.validate import whole
 
 POLICIES = ("error", "trim", "summarise")
 USUAL_RESERVE, LONGEST_SUMMARY = 1024, 256
+UNKNOWN_WINDOW = 2**31 - 1  # an endpoint's, unless the user states it
 
 
 def policy_named(name: Any) -> str:

@@ -71,7 +71,7 @@ def as_sent(documents: Sequence[Document] = (), notes: Sequence[Document] = ()) 
     return "".join(text for _, text in attachments(documents, notes))
 
 
-def _attached(request: Request, labels: Sequence[Label]) -> list[Outgoing]:
+def attached(request: Request, labels: Sequence[Label]) -> list[Outgoing]:
     messages = [Outgoing(n, m, labels[n - 1]) for n, m in enumerate(request.messages or (), 1)]
     if "developer" not in (request.template or ""):
         for n in (n for n, m in enumerate(messages) if m.message["role"] == "developer"):
@@ -137,7 +137,7 @@ def has_tool_history(request: Request) -> bool:
 
 def layouts(request: Request, labels: Sequence[Label]) -> Iterator[Layout]:
     """Ways to send the messages, from the template's own to the fallback. The earliest that loses nothing is taken."""
-    messages = _attached(request, labels)[: -1 if request.prefill else None]
+    messages = attached(request, labels)[: -1 if request.prefill else None]
     tools, own, history = offered(request), syntax_of(request.template), has_tool_history(request)
     if not tools:
         yield Layout(messages)

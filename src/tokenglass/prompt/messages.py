@@ -1,10 +1,11 @@
 """Chat messages, checked and brought to one form."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tokenglass.base.errors import InputError
+from tokenglass.runs.record import Request
 from tokenglass.text.tokenizer import require_unicode
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
@@ -72,9 +73,14 @@ def called_name(call: Any) -> str | None:
     return name if isinstance(name, str) else None
 
 
-def as_messages(prompt: str | Sequence[Mapping[str, Any]], system: str | None = None) -> tuple[Message, ...]:
+def as_messages(prompt: str | Iterable[Any], system: str | None = None) -> tuple[Message, ...]:
     given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
     if not isinstance(given, Sequence) or not 0 < len(given) <= MOST_MESSAGES:
         raise InputError(f"A chat needs a string, or a list of 1 to {MOST_MESSAGES:,} messages.")
     opening = [] if system is None else [_checked({"role": "system", "content": system}, "The system prompt")]
     return (*opening, *(_checked(message, f"Message {n}") for n, message in enumerate(given, 1)))
+
+
+def messages_of(request: Request) -> tuple[Message, ...]:
+    """A raw text counts as one message from the user."""
+    return ({"role": "user", "content": request.text or ""},) if request.messages is None else request.messages

@@ -1,12 +1,12 @@
 """Messages and tools through a chat template, keeping track of where the text of each went."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
-from typing import Any
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.json_values import map_strings, strings
+from tokenglass.base.prefix import common_length
 from tokenglass.prompt.layout import Layout
 from tokenglass.prompt.messages import Message, called_function, called_name
 from tokenglass.prompt.tools import Tool, name_of
@@ -23,22 +23,6 @@ class Rendered:
     spans: list[Span | None]  # of each message's content, without its outer white space; None if it has no text
     tools: Span | None
     spelled: list[Span]  # places where a message or a tool, in any field, spells a control token
-
-
-def _strings(values: Any) -> Iterator[str]:
-    for value in values:
-        if isinstance(value, str):
-            yield value
-        elif isinstance(value, dict | list):
-            yield from _strings([*value, *value.values()] if isinstance(value, dict) else value)
-
-
-def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {change(key): _map_strings(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_map_strings(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
 
 
 def _attempt(render: Render, messages: Sequence[Message]) -> str:
@@ -101,8 +85,8 @@ def _spans_by_gaps(
 
 
 def _difference(text: str, other: str) -> Span:
-    start = len(commonprefix([text, other]))  # noqa: RUF071
-    return start, len(text) - len(commonprefix([text[start:][::-1], other[start:][::-1]]))  # noqa: RUF071
+    start = common_length(text, other)
+    return start, len(text) - common_length(text[start:][::-1], other[start:][::-1])
 
 
 def _content_spans(
@@ -160,7 +144,7 @@ def _tools_span(
 def render_layout(render: RenderWithTools, layout: Layout, tokenizer: Tokenizer, around: str) -> Rendered:
     """`around` is all the other text that the template may write. Whatever it would leave out is an error."""
     messages, tools = [sent.message for sent in layout.messages], list(layout.tools)
-    given = "\0".join(_strings([messages, tools]))
+    given = "\0".join(strings([messages, tools], keys=True))
     spare = unused_characters(around + given)
     marks = next(spare) + next(spare)
     stand_ins = {head: next(spare) for head in sorted({given[start] for start, _ in tokenizer.control_spans(given)})}
@@ -175,7 +159,7 @@ def render_layout(render: RenderWithTools, layout: Layout, tokenizer: Tokenizer,
         return "".join(characters)
 
     if stand_ins:
-        messages, tools = _map_strings([messages, tools], disguise)
+        messages, tools = map_strings([messages, tools], disguise)
 
     def with_tools(changed: Sequence[Message]) -> str:
         return render(changed, tools)

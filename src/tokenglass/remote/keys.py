@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
+from tokenglass.base.json_values import map_strings
+
 MASK = "[key]"
 STRETCH = 16  # this much of a key is hidden as the key is
 SHORTEST = 8  # a shorter one is a placeholder such as "none", and hiding it in answers would mangle words
@@ -57,11 +59,7 @@ class Keys:
         return text
 
     def hidden_in_data(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {self.hidden_in_data(key): self.hidden_in_data(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return type(value)(map(self.hidden_in_data, value))
-        return self.hidden(value) if isinstance(value, str) else value
+        return map_strings(value, self.hidden)
 
     def release(self, text: str) -> tuple[str, str]:
         """Of a text that is still arriving: what may be shown, and the end that could yet turn out to be a key."""

@@ -14,8 +14,9 @@ from tokenglass.remote.incoming import settings_in
 from tokenglass.remote.keys import MASK, Keys
 from tokenglass.remote.outgoing import prompt_of
 from tokenglass.remote.transcript import ReceivedChoice, Transcript
-from tokenglass.runs.record import Exchange, Identity, Reply, Request, Run, Step, Timing, Usage, piece_bytes
+from tokenglass.runs.record import Exchange, Identity, Reply, Request, Run, Step, Timing, Usage
 from tokenglass.runs.versions import stamped
+from tokenglass.text.pieces import piece_bytes
 
 NO_LOGPROBS = "The endpoint gave no logprobs, so the run has a text and no steps."
 NO_FINISH = "The endpoint did not say why the answer ended, so it may be incomplete."

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import TEXT_LIMIT
-from tokenglass.prompt.assembly import hashed, label_messages, with_attachments
-from tokenglass.prompt.messages import Message
+from tokenglass.prompt.assembly import hashed, label_messages
+from tokenglass.prompt.layout import attached
+from tokenglass.prompt.messages import Message, messages_of
 from tokenglass.remote.endpoint import CHAT, COMPLETIONS, OPENAI, OPENROUTER
 from tokenglass.runs.record import Part, Prompt, Request, hash_of_text
 from tokenglass.sampling.settings import BAN, Settings, checked
@@ -18,22 +20,17 @@ SENT = (*STANDARD, *EXTENSIONS, "top_logprobs")
 Passage = tuple[str, str, str]  # a part's source, name and text
 
 
-def _pieces(request: Request, text: str, label: tuple[str, str]) -> list[Passage]:
-    if label != ("user", "user"):
-        return [(*label, text)]
-    text, stretches = with_attachments(request, text)
-    ends = [*(stretch.start for stretch in stretches[1:]), len(text)]
-    return [(s.source, s.name, text[s.start : end]) for s, end in zip(stretches, ends, strict=True)]
-
-
 def _contents(request: Request) -> list[list[Passage]]:
-    """The pieces of each message, or of the one raw text."""
-    if request.messages is None:
-        return [_pieces(request, request.text or "", ("user", "user"))]
-    labels = label_messages(request.messages, request.summaries)
-    if (request.documents or request.notes) and ("user", "user") not in labels:
-        raise InputError("Documents and notes are sent with a user's message, and there is none. Add one.")
-    return [_pieces(request, m["content"], label) for m, label in zip(request.messages, labels, strict=True)]
+    """Return the pieces of each message, or of the one raw text. Blank lines go with the piece before them."""
+    messages = messages_of(request)
+    contents: list[list[Passage]] = []
+    for sent in attached(replace(request, messages=messages), label_messages(messages, request.summaries)):
+        pieces: list[Passage] = []
+        for label, text in sent.labelled:
+            source, name, before = (*label, "") if label else pieces.pop()
+            pieces.append((source, name, before + text))
+        contents.append(pieces)
+    return contents
 
 
 def prompt_of(request: Request) -> Prompt:

@@ -8,7 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from tokenglass.runs.record import Alternative, Piece, Step, as_piece
+from tokenglass.runs.record import Alternative, Step
+from tokenglass.text.pieces import Piece, as_piece
 
 UNMEASURED = -9999  # OpenAI's mark for a token outside its best 20
 

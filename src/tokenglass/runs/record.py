@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from tokenglass.base.validate import Range
 from tokenglass.sampling.settings import Settings
+from tokenglass.text.pieces import Piece
 from tokenglass.text.visible import harmless
 
 KINDS = ("user", "assistant", "call", "tool")  # of the texts in a turn
@@ -21,24 +22,10 @@ if TYPE_CHECKING:
 else:
     Unseen = None
 
-# A token's text, or its bytes as numbers where it holds part of a character.
-Piece = Annotated[str | tuple[int, ...], Range(0, 255)]
-
 
 def since(version: int, default: Any, *, compare: bool = True) -> Any:
     """Declare a field that a later format added. From format 3 on, it is written only when it is not its default."""
     return field(default=default, compare=compare, metadata={"since": version})
-
-
-def as_piece(data: bytes) -> Piece:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return tuple(data)
-
-
-def piece_bytes(piece: Piece) -> bytes:
-    return piece.encode() if isinstance(piece, str) else bytes(piece)
 
 
 def hash_of_text(text: str) -> str:

@@ -40,10 +40,38 @@ class Distribution:
         return [int(token) for token in self.candidates.ids[self.candidates.best(count)]]
 
 
-def distribution_of(logits: NDArray[np.float32], token_ids: NDArray[np.intp], best: float) -> Distribution | None:
-    """None where the model allows no token at all. `best` is the largest logit."""
+def distribution_of(
+    logits: NDArray[np.float32], token_ids: NDArray[np.intp], best: float | None = None
+) -> Distribution | None:
+    """Return the distribution, or None where the model allows no token at all. `best` is the largest logit."""
+    best = float(logits.max()) if best is None else best
     raw = Distribution(logits, token_ids, best) if best > -math.inf else None
     return raw if raw and len(raw.candidates) else None
+
+
+Top = tuple[tuple[int, float], ...]  # ids with their log-probabilities, the best first
+
+
+def top_logprobs(raw: Distribution | None, count: int) -> Top:
+    return tuple((token, raw.logprob(token)) for token in raw.top(count)) if raw else ()
+
+
+@dataclass(frozen=True, slots=True)
+class TokenScore:
+    id: int
+    logprob: float  # minus infinity if the model rules the token out
+    rank: int | None  # from 1
+    top: Top
+
+    @property
+    def best(self) -> int | None:
+        return self.top[0][0] if self.top else None
+
+
+def score_token(raw: Distribution | None, token: int, top: int) -> TokenScore:
+    if raw is None or token >= len(raw.scores):
+        return TokenScore(token, -math.inf, None, top_logprobs(raw, top))
+    return TokenScore(token, raw.logprob(token), raw.candidates.rank(token), top_logprobs(raw, top))
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,13 @@ class Candidates:
         """The places of the `count` highest scores, best to worst. Ties go to the lowest id."""
         return sums.best_places(self.scores, min(count, len(self)))
 
+    def rank(self, token: int) -> int | None:
+        """A token's rank from 1, or None if it is out of play. Ties go to the lowest id."""
+        for place in self.find([token])[0]:
+            scores, own = self.scores, self.scores[place]
+            return 1 + int(np.count_nonzero(scores[:place] >= own) + np.count_nonzero(scores[place:] > own))
+        return None
+
     def find(self, ids: Sequence[int]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
         """The places of those of `ids` that are still in play, and which those are."""
         places = np.minimum(np.searchsorted(self.ids, ids), len(self) - 1)

@@ -1,21 +1,48 @@
-"""The stop rules, in their order of precedence."""
+"""The stop rules, and the text that a run's tokens spell until one of them applies."""
+
+from collections.abc import Sequence
 
 from tokenglass.sampling.settings import Settings
+from tokenglass.text.decoder import StreamDecoder
+from tokenglass.text.tokenizer import Tokenizer
 
 
-def is_end(token: int, settings: Settings) -> bool:
-    """`ignore_eos` switches off the model's end ids and leaves the user's stop ids on."""
-    return token in settings.stop_ids or (token in settings.end_ids and not settings.ignore_eos)
+def is_text(token: int, settings: Settings) -> bool:
+    """End ids and stop ids are recorded as steps, and are no part of the text."""
+    return token not in settings.end_ids and token not in settings.stop_ids
 
 
-def stop_reason(token: int, matched_stop: bool, written: int, prompt_length: int, settings: Settings) -> str | None:
-    """A context of C positions predicts a token from its last one. That token is kept, but never fed back."""
-    if is_end(token, settings):
-        return "end_token"
-    if matched_stop:
-        return "stop_string"
-    if written == settings.max_tokens:
-        return "max_tokens"
-    if prompt_length + written > settings.context:
-        return "context_full"
-    return None
+class StopRules:
+    """Follows one answer token by token. `pieces` join to its text."""
+
+    def __init__(self, prompt: Sequence[int], settings: Settings, tokenizer: Tokenizer) -> None:
+        self.pieces: list[str] = []
+        self._settings, self._tokenizer, self._prompt_length, self._written = settings, tokenizer, len(prompt), 0
+        self._decoder = StreamDecoder(settings.stop, drop_leading_space=tokenizer.drops_leading_space(prompt))
+
+    @property
+    def stop_string(self) -> str | None:
+        return self._decoder.stopped_by
+
+    def push(self, token: int) -> str | None:
+        """Take the next token, and return the reason to stop, if there is one. The rules are in order of precedence."""
+        s, self._written = self._settings, self._written + 1
+        if is_text(token, s):
+            self._write(self._decoder.push(self._tokenizer.piece(token)))
+        if token in s.stop_ids or (token in s.end_ids and not s.ignore_eos):
+            return "end_token"
+        if self.stop_string is not None:
+            return "stop_string"
+        if self._written == s.max_tokens:
+            return "max_tokens"
+        if self._prompt_length + self._written > s.context:  # the last position's token is kept, but never fed back
+            return "context_full"
+        return None
+
+    def finish(self) -> None:
+        """Write the text that was held back."""
+        self._write(self._decoder.finish())
+
+    def _write(self, text: str) -> None:
+        if text:
+            self.pieces.append(text)

@@ -8,7 +8,6 @@ from fastapi_offline import FastAPIOffline
 
 from tokenglass import __version__
 from tokenglass.api.model import Model
-from tokenglass.inspector import app as inspector
 from tokenglass.runs.store import Store
 from tokenglass.server import status
 from tokenglass.server.errors import answer_errors
@@ -44,7 +43,7 @@ def create_app(
     if model:
         app.state.served = ServedModel(model, service.name)
         routers = (*routers, chat.router, completions.router, models.router, prompts.router)
-    for router in (*routers, status.router, inspector.router):
+    for router in (*routers, status.router):
         app.include_router(router)
     answer_errors(app)
     describe(app, needs_key=options.api_key is not None)

@@ -1,17 +1,16 @@
 """What Prometheus is told. The names are vLLM's where it has one, with `tokenglass_` for its `vllm:`."""
 
-from collections.abc import Callable
-
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from tokenglass.engine.loop import Engine
+from tokenglass.api.background import gauges
+from tokenglass.api.model import Model
 from tokenglass.runs.record import Run
 
 SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600)
 
 
 class Metrics:
-    def __init__(self, name: str, engine: Engine | None) -> None:
+    def __init__(self, name: str, model: Model | None) -> None:
         self.registry, self._name = CollectorRegistry(), name
         ProcessCollector(registry=self.registry)
         self.responses = self._counter("http_responses", "Responses. 499: the client left.", "route", "status")
@@ -27,8 +26,10 @@ class Metrics:
         self._decoding = self._seconds("request_decode_time", "From a run's opening token to its last.")
         self._pace = self._seconds("request_time_per_output_token", "A run's mean time between tokens.")
         self.between_tokens = self._seconds("inter_token_latency", "Between the passes that give a run tokens.")
-        if engine:
-            self._watch(engine)
+        for gauge, meaning, read in gauges(model) if model else ():
+            Gauge(gauge, meaning, ["model_name"], namespace="tokenglass", registry=self.registry).labels(
+                name
+            ).set_function(read)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(name, meaning, labels, namespace="tokenglass", registry=self.registry)
@@ -39,19 +40,6 @@ class Metrics:
     def _seconds(self, name: str, meaning: str) -> Histogram:
         made = Histogram(f"tokenglass_{name}_seconds", meaning, ["model_name"], registry=self.registry, buckets=SECONDS)
         return made.labels(self._name)
-
-    def _watch(self, engine: Engine) -> None:
-        def gauge(name: str, meaning: str, read: Callable[[], float]) -> None:
-            made = Gauge(name, meaning, ["model_name"], namespace="tokenglass", registry=self.registry)
-            made.labels(self._name).set_function(read)
-
-        cache = engine.cache
-        gauge("num_requests_running", "Runs being computed.", lambda: sum(task.running for task in engine.tasks))
-        gauge("num_requests_waiting", "Runs that wait.", lambda: sum(not task.running for task in engine.tasks))
-        gauge("kv_cache_usage_perc", "The share of pages held, 0 to 1.", lambda: cache.held / max(1, cache.most_pages))
-        gauge("kv_cache_pages_held", "Pages that runs hold.", lambda: cache.held)
-        gauge("kv_cache_pages_idle", "Pages kept for their prefixes.", lambda: cache.idle)
-        gauge("kv_cache_pages_limit", "The most pages, held and idle.", lambda: cache.most_pages)
 
     def count(self, run: Run, finish: str, waited: float) -> None:
         """`waited` is the time from the request's arrival until the engine had it."""

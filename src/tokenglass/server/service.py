@@ -9,8 +9,8 @@ from typing import Annotated, TypeVar
 from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 
+from tokenglass.api.background import driving
 from tokenglass.api.model import Model
-from tokenglass.engine.driver import Driver
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
 from tokenglass.server.errors import ApiError
@@ -32,7 +32,7 @@ class Service:
     def __init__(self, model: Model | None, store: Store, options: Options) -> None:
         self.model, self.store, self.options = model, store, options
         self.name = options.name or (model.identity.name if model else "")
-        self.metrics = Metrics(self.name, model.engine if model else None)
+        self.metrics = Metrics(self.name, model)
         self.queued = 0
         self.draining = False
         self.interruptions: set[Callable[[], object]] = set()  # each ends one request early
@@ -42,7 +42,7 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """The engine turns meanwhile. When it ends, every run is in the store."""
-        with Driver(self.model.engine) if self.model else nullcontext():
+        with driving(self.model) if self.model else nullcontext():
             try:
                 yield
             finally:

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from tokenglass.base.errors import ModelError
+from tokenglass.base.validate import Range
 
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _SHIFTED = [byte for byte in range(256) if byte not in _PRINTABLE]
@@ -58,3 +59,18 @@ def spelling_of(decoder: dict[str, Any] | None) -> Spelling:
                 f"The tokenizer's {kind} decoder is not supported. Use a byte-level, SentencePiece or word-level one."
             )
     return Spelling("ByteLevel" in kinds, "ByteFallback" in kinds, tuple(replacements), dummy_space=dummy_space)
+
+
+# A token's text, or its bytes as numbers where it holds part of a character.
+Piece = Annotated[str | tuple[int, ...], Range(0, 255)]
+
+
+def as_piece(data: bytes) -> Piece:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return tuple(data)
+
+
+def piece_bytes(piece: Piece) -> bytes:
+    return piece.encode() if isinstance(piece, str) else bytes(piece)

@@ -9,7 +9,7 @@ from functools import cached_property
 import tokenizers
 
 from tokenglass.base.errors import InputError, ModelError
-from tokenglass.text.pieces import BYTE_SYMBOLS, spelling_of
+from tokenglass.text.pieces import BYTE_SYMBOLS, Piece, as_piece, spelling_of
 from tokenglass.text.segments import Encoding, Segments, can_cut_at_controls, encoding_of
 from tokenglass.text.tool_formats import MARKERS
 
@@ -92,6 +92,10 @@ class Tokenizer:
                 token = self._backend.id_to_token(token_id)
                 self._pieces[token_id] = b"" if token is None else self.spelling.piece(token)
         return self._pieces[token_id]
+
+    def token(self, token_id: int) -> Piece:
+        """A token as records hold it."""
+        return as_piece(self.piece(token_id))
 
     def drops_leading_space(self, before: Sequence[int]) -> bool:
         """Whether a space that follows these ids is the tokenizer's dummy and no part of the text."""

@@ -15,7 +15,7 @@ from tokenglass.base.wording import counted
 from tokenglass.display.drawing import one_line, sections, table, title, token_text
 from tokenglass.display.report import Report
 from tokenglass.inspect.arguments import MOST_LISTED
-from tokenglass.runs.record import Piece, as_piece
+from tokenglass.text.pieces import Piece
 from tokenglass.text.tokenizer import Tokenizer
 from tokenglass.train.corpus import Files, read_corpus
 from tokenglass.train.encoding import Encoder, Ids
@@ -74,7 +74,7 @@ def _merges(pairs: Sequence[Pair], tokenizer: Tokenizer, ids: Ids) -> Iterator[M
             made[part] += made[token]
     tokens = len(ids) + sum(times)
     for triple, used in zip(triples, times, strict=True):
-        left, right, joined = (as_piece(tokenizer.piece(n)) for n in triple)
+        left, right, joined = (tokenizer.token(n) for n in triple)
         yield Merge(triple[2], left, right, joined, used, tokens := tokens - used)
 
 

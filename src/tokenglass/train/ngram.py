@@ -11,8 +11,8 @@ from rich.console import RenderableType
 from tokenglass.base.errors import InputError
 from tokenglass.base.validate import whole
 from tokenglass.checkpoints.folder import WEIGHTS
-from tokenglass.display.facts import facts
 from tokenglass.display.report import Report
+from tokenglass.display.tables import facts
 from tokenglass.models.ngram import HIGHEST_ORDER, Ngram, NgramConfig, Smoothing
 from tokenglass.models.ngram_file import write_levels
 from tokenglass.train.corpus import Corpus, Files, hold_out, read_corpus

@@ -14,9 +14,9 @@ import msgspec
 
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import write_whole
+from tokenglass.base.interrupts import interrupts_deferred
 from tokenglass.base.notices import announce
 from tokenglass.checkpoints.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, INDEX, WEIGHTS, Language
-from tokenglass.engine.interrupts import interrupts_deferred
 from tokenglass.train.curve import CURVE
 
 PROVENANCE, STATE, HELD_OUT = "training.json", "training/state.safetensors", "training/held-out.txt"

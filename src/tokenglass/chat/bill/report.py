@@ -4,10 +4,12 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.console import Group, RenderableType
 
+from tokenglass.api.names import ModelLike, language_of
+from tokenglass.api.requests import build_request
 from tokenglass.base.errors import InputError
 from tokenglass.base.validate import real, whole
 from tokenglass.base.wording import counted
@@ -15,14 +17,12 @@ from tokenglass.chat.bill.simulation import MOST_TOKENS, POLICIES, Prices, TurnB
 from tokenglass.chat.bill.transcripts import read_transcript
 from tokenglass.chat.bill.workloads import as_recorded, measured, planned
 from tokenglass.chat.saved import NAME, SavedConversation, conversations_folder, read_conversation
+from tokenglass.checkpoints.sources import local_path
 from tokenglass.display.drawing import one_line, sections, table, title
 from tokenglass.display.report import Report
-from tokenglass.prompt.budget import Budget, budget_for, summary_allowance
+from tokenglass.prompt.budget import UNKNOWN_WINDOW, Budget, budget_for, summary_allowance
 from tokenglass.runs.record import Request
 from tokenglass.runs.store import Store
-
-if TYPE_CHECKING:
-    from tokenglass.inspect.tokens import ModelLike
 
 MOST_ROWS = 30
 Source = str | os.PathLike[str] | Sequence[Mapping[str, Any]]
@@ -98,23 +98,25 @@ def _latest_request(saved: SavedConversation) -> Request:
 
 
 def _measure(held: SavedConversation | Mapping[str, Any], own: bool, model: "ModelLike") -> tuple[Workload, str]:
-    from tokenglass.api.requests import chat_request
-    from tokenglass.checkpoints.sources import local_path
-    from tokenglass.inspect.tokens import language_of
-
     revision = None
+    if model is None and isinstance(held, SavedConversation) and held.endpoint:
+        raise InputError(
+            f"{held.name} was held at an endpoint, whose tokenizer cannot be seen. Name a like one with -m."
+        )
     if model is None and isinstance(held, SavedConversation):
         if not own and local_path(held.model):
             raise InputError(f"The file names a path, {held.model}, which is not opened unasked. Give it as the model.")
         model, revision = held.model, held.loading.get("revision")
     name, language = language_of(model, revision)
     if not isinstance(held, SavedConversation):
-        request = chat_request(language, held["messages"], tools=held.get("tools"))
+        request = build_request(language, held["messages"], tools=held.get("tools"))
         return measured(request, language.tokenizer), name
     if not held.turns:
         raise InputError(f"The conversation {held.name} has no turn yet, so there is nothing to bill.")
     latest = _latest_request(held)
-    request = chat_request(language, held.messages, None, latest.documents * latest.documents_first, tools=latest.tools)
+    request = build_request(
+        language, held.messages, None, latest.documents * latest.documents_first, tools=latest.tools
+    )
     return as_recorded(measured(request, language.tokenizer), held, language.tokenizer), name
 
 
@@ -189,10 +191,11 @@ def bill(
     elif cache_lifetime is not None and not isinstance(held, SavedConversation):
         raise InputError("The cache's lifetime matters only against the time between turns. Give --seconds-between.")
     if isinstance(held, SavedConversation):
-        context = held.context if context is None else whole("context", context, 1, MOST_TOKENS)
+        known = None if held.context == UNKNOWN_WINDOW else held.context
+        context = known if context is None else whole("context", context, 1, MOST_TOKENS)
         if reserve is None:
             kept = held.reserve if context == held.context else None
-            reserve = budget_for(context, held.settings.get("max_tokens"), kept).reserve
+            reserve = budget_for(context or UNKNOWN_WINDOW, held.settings.get("max_tokens"), kept).reserve
     elif reserve is None:
         reserve = max((call.output for turn in work.turns for call in turn.calls), default=0)
     budget = _budget(work, context, reserve)

@@ -4,10 +4,10 @@ from dataclasses import replace
 from datetime import datetime
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.prefix import common_length
 from tokenglass.base.validate import whole
 from tokenglass.chat.bill.simulation import MOST_TOKENS, MOST_TURNS, RequestSize, TurnSize, Workload
 from tokenglass.chat.saved import SavedConversation
-from tokenglass.engine.prefixes import common_length
 from tokenglass.prompt.assembly import assemble
 from tokenglass.prompt.history import PINNED, Summary, Turn, split_turns, texts_of
 from tokenglass.prompt.messages import Message
@@ -77,7 +77,7 @@ def as_recorded(work: Workload, saved: SavedConversation, tokenizer: Tokenizer) 
     sizes, attaches = [], bool(saved.documents or saved.attached or saved.notes or saved.tools)
     for n, (size, turn) in enumerate(zip(work.turns, saved.turns, strict=True)):
         size = replace(size, pause=_pause(saved.turns[n - 1].started, turn.started) if n else 0.0)
-        if size.calls and len(turn.usage) == len(size.calls):
+        if size.calls and len(turn.usage) == len(size.calls) and not saved.endpoint:
             calls = (replace(c, output=u.completion_tokens) for c, u in zip(size.calls, turn.usage, strict=True))
             known = work.opening + sum(s.tokens for s in work.turns[turn.dropped : n]) + size.calls[-1].tokens
             if turn.summary and turn.dropped:

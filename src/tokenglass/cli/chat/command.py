@@ -1,7 +1,7 @@
 """`tokenglass chat`"""
 
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,10 +18,6 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-def _alone(flag: str, others: dict[str, Any]) -> None:
-    options.refuse(others, f"has no effect with {flag}. Leave it out.")
-
-
 def _open(
     choice: options.ModelChoice, resume: str | None, name: str | None, record: bool, given: dict[str, Any]
 ) -> "Conversation":
@@ -32,9 +28,14 @@ def _open(
     loading = {"context": given.get("context"), "record": record}
     if resume is None:
         name = (name or fresh_name()) if record else None
-        return Conversation(choice.load(**loading), name=name, notes=given.pop("notes", True), **given)
-    saved, chosen = read_conversation(find_conversation(resume).stem), asdict(choice)
-    model = choice.load(**loading) if chosen.pop("model") else model_of(saved, **chosen, **loading)
+        return Conversation(choice.open(**loading), name=name, notes=given.pop("notes", True), **given)
+    saved = read_conversation(find_conversation(resume).stem)
+    if saved.endpoint and choice.endpoint:
+        choice = replace(choice, model=choice.model or saved.model)
+    if choice.model or any(getattr(choice, name) for name in options.REMOTE):
+        model = choice.open(**loading)
+    else:
+        model = model_of(saved, **{name: getattr(choice, name) for name in list(options.LOADING)[1:]}, **loading)
     conversation = Conversation.resume(saved.name, model, **given)
     if name:
         conversation.save(name)
@@ -42,7 +43,7 @@ def _open(
 
 
 @app.command()
-@options.with_model
+@options.with_any_model
 @options.with_settings(options.GENERATION)
 def chat(
     *,
@@ -89,17 +90,17 @@ def chat(
         others = given | asdict(choice) | {"doc": doc or None, "tools": tools, "max_steps": max_steps, "name": name}
         others |= {"resume": resume, "no_record": no_record}
         if delete is None:
-            _alone("--list", others | {"yes": yes, "keep_runs": keep_runs})
+            options.refuse("has no effect with --list. Leave it out.", **others, yes=yes, keep_runs=keep_runs)
             return list_all(as_json)
-        _alone("--delete", others | {"list": listing})
+        options.refuse("has no effect with --delete. Leave it out.", **others, list=listing)
         return delete_one(delete, yes, keep_runs, as_json)
-    _alone("a chat", {"keep_runs": keep_runs})
+    options.refuse("has no effect with a chat. Leave it out.", keep_runs=keep_runs)
     if tools is None:
-        _alone("no --tools", {"max_steps": max_steps})
+        options.refuse("has no effect with no --tools. Leave it out.", max_steps=max_steps)
     elif not yes and not sys.stdin.isatty():
         raise InputError("The chat asks before it runs a tool, and there is no terminal to ask on. Add --yes.")
     if no_record:
-        _alone("--no-record", {"name": name, "resume": resume})
+        options.refuse("has no effect with --no-record. Leave it out.", name=name, resume=resume)
 
     from tokenglass.chat.saved import require_free
     from tokenglass.chat.toolbox import Toolbox

@@ -68,7 +68,9 @@ class Screen:
 
 def status_line(run: Run, meter: Meter) -> str:
     usage, withheld = run.usage, sum(item.source == "note" for item in run.request.left_out)
-    facts = [f"{usage.prompt_tokens:,} in ({usage.cached_tokens:,} cached), {usage.completion_tokens:,} out"]
+    cached = "" if usage.cached_tokens is None else f" ({usage.cached_tokens:,} cached)"
+    known = None not in (usage.prompt_tokens, usage.completion_tokens)
+    facts = [f"{usage.prompt_tokens:,} in{cached}, {usage.completion_tokens:,} out" if known else "no counts given"]
     facts += [f"stopped by {run.stop_reason}"] * (run.stop_reason not in NATURAL_ENDS)
     facts += [f"{counted(withheld, 'note')} left out"] * bool(withheld)
     return f"[run {run.id}: {', '.join(facts)} | {meter}]"
@@ -77,12 +79,13 @@ def status_line(run: Run, meter: Meter) -> str:
 def context_view(run: Run, meter: Meter) -> RenderableType:
     """The prompt of a run, part by part; then who took how much of the window; then what was left out."""
     prompt, window = run.prompt, run.settings.context
-    parts = drawing.table("part", ">tokens", "text")
+    parts = drawing.table("part", ">characters" if run.exchange else ">tokens", "text")
     for part in prompt.parts:
         text = visible_passage(prompt.text[slice(*part.characters)]).removesuffix("\n")
         own = part.source != "template"
         name = Text(drawing.one_line(part.name), "cyan" if own else "dim")
-        parts.add_row(name, f"{part.tokens[1] - part.tokens[0]:,}", Text(text, "" if own else "dim"))
+        start, end = part.characters if run.exchange else part.tokens
+        parts.add_row(name, f"{end - start:,}", Text(text, "" if own else "dim"))
     parts.columns[0].max_width = 22
     reserve = min(meter.reserve, window - len(prompt.ids))
     shares = tokens_by_source(prompt) | {"kept for the reply": reserve, "free": window - len(prompt.ids) - reserve}
@@ -90,6 +93,6 @@ def context_view(run: Run, meter: Meter) -> RenderableType:
     missing = describe_left_out(run.request)
     return drawing.sections(
         Group(drawing.title(f"As sent for run {run.id}"), parts),
-        Group(drawing.title(f"The window of {window:,} tokens"), grid(rows, right=(1,))),
+        None if run.exchange else Group(drawing.title(f"The window of {window:,} tokens"), grid(rows, right=(1,))),
         Group(drawing.title("Left out"), grid(missing)) if missing else "Nothing was left out.",
     )

@@ -16,6 +16,7 @@ from tokenglass.cli.chat.screen import Screen, aside, status_line
 from tokenglass.cli.chat.slash import COMMANDS, ChatSession, obey, show_history
 from tokenglass.cli.terminal import tell, write_answer
 from tokenglass.display.drawing import one_line
+from tokenglass.prompt.budget import UNKNOWN_WINDOW
 
 _COMMAND = re.compile(r"/([a-z?]+)(?:\s+(.*))?", re.DOTALL | re.IGNORECASE)
 RECALLED = 2  # turns that are shown again on resuming
@@ -92,7 +93,12 @@ def _at_terminal(session: ChatSession, keyboard: Keyboard, as_json: bool) -> Non
 def _greet(session: ChatSession) -> None:
     chat = session.chat
     tools = f" Tools: {', '.join(chat.saved.tools)}." * bool(chat.saved.tools)
-    aside(f"{chat.saved.model}, with a window of {chat.meter.context:,} tokens.{tools}")
+    window = f"with a window of {chat.meter.context:,} tokens"
+    if chat.saved.endpoint and chat.meter.context == UNKNOWN_WINDOW:
+        window = f"at {chat.saved.endpoint}. All of the history is sent, unless --context states the window"
+    elif chat.saved.endpoint:
+        window = f"at {chat.saved.endpoint}, {window}, by an estimate of their number"
+    aside(f"{chat.saved.model}, {window}.{tools}")
     if chat.saved.documents:
         aside(f"Documents: {', '.join(chat.saved.documents)}")
     if chat.saved.turns:
@@ -117,4 +123,5 @@ def hold(chat: Conversation, *, ask: bool, as_json: bool) -> None:
         pass
     finally:
         if chat.name and chat.saved.turns:
-            aside(f"To go on: tokenglass chat --resume {chat.name}")
+            endpoint = f" --endpoint {chat.saved.endpoint}" if chat.saved.endpoint else ""
+            aside(f"To go on: tokenglass chat --resume {chat.name}{endpoint}")

@@ -75,7 +75,11 @@ def _undo(session: ChatSession, _: str) -> None:
 
 def _why(session: ChatSession, focus: str, earlier: Run | None = None) -> None:
     runs, model = (earlier, session.latest()) if earlier else (session.latest(), None), session.chat.model
-    draw(investigate(*runs, record=model.on_run is not None, model=model, focus=focus or None))
+    draw(
+        investigate(
+            *runs, record=model.on_run is not None, model=model if model.language else None, focus=focus or None
+        )
+    )
 
 
 def _compare(session: ChatSession, focus: str) -> None:

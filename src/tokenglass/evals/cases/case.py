@@ -4,7 +4,9 @@ import difflib
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
@@ -13,7 +15,7 @@ from tokenglass.base.errors import InputError
 from tokenglass.base.files import bad_line
 from tokenglass.base.notices import announce
 from tokenglass.evals import patterns
-from tokenglass.evals.cases.rows import DECODER, Bare, Row, field_name, plainly_more_rows, read_rows, unique_keys
+from tokenglass.evals.cases.rows import DECODER, Bare, Row, field_name, json_rows, json_values, table_rows, unique_keys
 from tokenglass.prompt.messages import as_messages, json_copy
 from tokenglass.sampling.settings import CHECKS as SETTINGS
 from tokenglass.sampling.settings import checked
@@ -206,3 +208,28 @@ def read_cases(cases: Cases, *, checked_elsewhere: bool = False) -> Iterator[Cas
         yield case
     if not count:
         raise InputError(f"There are no cases in {source}. Add one, with a prompt and a check such as contains.")
+
+
+def read_rows(path: Path) -> Iterator[Row]:
+    match path.suffix.lower():
+        case ".jsonl" | ".ndjson":
+            return json_rows(path)
+        case ".json":
+            return json_values(path)
+        case ".csv" | ".tsv":
+            return table_rows(path)
+        case ".yaml" | ".yml":
+            from tokenglass.evals.cases.yaml_rows import yaml_rows
+
+            return yaml_rows(path)
+    raise InputError(f"{path} does not end in .jsonl, .json, .csv, .tsv or .yaml. Save the cases as one of those.")
+
+
+def plainly_more_rows(path: Path, most: int) -> bool:
+    """A quick look, which checks no row. It says no for a pipe, which is read once, and for YAML, which is slow."""
+    breaks = 0
+    with suppress(OSError):  # the reader says what is wrong
+        if path.suffix.lower() not in (".yaml", ".yml") and path.is_file():
+            with path.open("rb") as stream:
+                breaks = sum(block.count(b"\n") for block in iter(lambda: stream.read(1 << 20), b""))
+    return breaks >= most and any(islice(read_rows(path), most, None))

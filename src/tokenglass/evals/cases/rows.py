@@ -4,7 +4,6 @@ import csv
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import chain, islice, tee
 from pathlib import Path
 from typing import Any
@@ -52,7 +51,7 @@ def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 DECODER = json.JSONDecoder(object_pairs_hook=unique_keys, parse_float=Bare, parse_int=Bare, parse_constant=Bare)
 
 
-def _json_rows(path: Path) -> Iterator[Row]:
+def json_rows(path: Path) -> Iterator[Row]:
     """Read JSON Lines, or a list or indented objects that were saved under that suffix."""
     lines, ahead = tee(lines_of(path))
     first = next((text for line in ahead if (text := line.lstrip("\ufeff").strip())), "")
@@ -120,28 +119,3 @@ def table_rows(path: Path) -> Iterator[Row]:
                 yield line, unique_keys(filled)
         except InputError as error:
             raise bad_line(source, line, error) from None
-
-
-def read_rows(path: Path) -> Iterator[Row]:
-    match path.suffix.lower():
-        case ".jsonl" | ".ndjson":
-            return _json_rows(path)
-        case ".json":
-            return json_values(path)
-        case ".csv" | ".tsv":
-            return table_rows(path)
-        case ".yaml" | ".yml":
-            from tokenglass.evals.cases.yaml_rows import yaml_rows
-
-            return yaml_rows(path)
-    raise InputError(f"{path} does not end in .jsonl, .json, .csv, .tsv or .yaml. Save the cases as one of those.")
-
-
-def plainly_more_rows(path: Path, most: int) -> bool:
-    """A quick look, which checks no row. It says no for a pipe, which is read once, and for YAML, which is slow."""
-    breaks = 0
-    with suppress(OSError):  # the reader says what is wrong
-        if path.suffix.lower() not in (".yaml", ".yml") and path.is_file():
-            with path.open("rb") as stream:
-                breaks = sum(block.count(b"\n") for block in iter(lambda: stream.read(1 << 20), b""))
-    return breaks >= most and any(islice(read_rows(path), most, None))

@@ -8,14 +8,9 @@ from itertools import zip_longest
 
 from tokenglass.prompt.assembly import label_messages
 from tokenglass.prompt.messages import Message
-from tokenglass.runs.record import Document, Request
+from tokenglass.runs.record import Document
 
 Pair = tuple[int | None, int | None]  # places in the two lists; None where one has no counterpart
-
-
-def messages_of(request: Request) -> tuple[Message, ...]:
-    """A raw text counts as one message from the user."""
-    return ({"role": "user", "content": request.text or ""},) if request.messages is None else request.messages
 
 
 def _by_likeness(keys: Sequence[Sequence[Hashable]], a: range, b: range) -> list[Pair]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from tokenglass.api.recorded_model import ModelRef, model_for
 from tokenglass.api.recorded_request import at_most, prepare_again, unrecorded, without_origins
+from tokenglass.api.scoring import start_forced
 from tokenglass.base.errors import InputError
 from tokenglass.base.wording import counted, listed
 from tokenglass.display.phrases import quoted
@@ -64,7 +65,7 @@ class _Ablations:
             return replace(omission, problem="The budget ran out. Raise it with --budget.")
         self.progress(self.done, total, what)
         self.done, self.left = self.done + 1, self.left - 1
-        context = self.model.engine.network.context if omission.reason else self.run.settings.context
+        context = self.model.most_context if omission.reason else self.run.settings.context
         try:
             return self._measured(omission, self._forced(changed(), context))
         except InputError as error:
@@ -75,7 +76,7 @@ class _Ablations:
         run, ids = self.run, [step.id for step in self.run.steps[: self.steps.stop]]
         settings = replace(at_most(run.settings, len(ids)), context=context)
         prepared = prepare_again(self.model, request, settings, run.setting_sources)
-        again = self.model.start(prepared, choice=run.choice, parent=run.id, forced=dict(enumerate(ids)), draft=ids).run
+        again = start_forced(self.model, prepared, ids, choice=run.choice, parent=run.id).run
         if len(again.steps) < len(ids) and again.stop_reason != "no_continuation":
             raise InputError(f"The answer then ends early, as {again.stop_reason}.")
         return again

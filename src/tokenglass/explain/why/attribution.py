@@ -8,9 +8,9 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from tokenglass.base.wording import capital, listed
+from tokenglass.base.wording import capital, finite, listed
 from tokenglass.display.drawing import percent, probability_bar
-from tokenglass.display.phrases import finite, quoted, signed, times
+from tokenglass.display.phrases import quoted, signed, times
 from tokenglass.display.report import Report
 from tokenglass.display.tables import grid, line, section
 from tokenglass.explain.why.omission import phrase_for

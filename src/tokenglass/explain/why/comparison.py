@@ -3,21 +3,22 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from os.path import commonprefix
 from typing import Any
 
 import msgspec
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from tokenglass.base.wording import listed
+from tokenglass.base.prefix import common_length
+from tokenglass.base.wording import finite, listed
 from tokenglass.display.drawing import percent, probability_bar, probability_of, token_text
-from tokenglass.display.phrases import escaped, finite, quoted, signed
+from tokenglass.display.phrases import escaped, quoted, signed
 from tokenglass.display.report import Report
 from tokenglass.display.tables import grid, line, section
 from tokenglass.explain.why.changes import Change
 from tokenglass.explain.why.experiments import Experiment, Pair, Score
-from tokenglass.runs.record import Alternative, Run, Step, piece_bytes
+from tokenglass.runs.record import Alternative, Run, Step
+from tokenglass.text.pieces import piece_bytes
 from tokenglass.text.visible import visible
 
 SHOWN_TOKENS, SHOWN_EXPERIMENTS, SHOWN_UNSENT = 4, 16, 6
@@ -112,7 +113,7 @@ class Comparison(Report):
 
     def _answer(self, run: Run) -> Text:
         """The end of what the answers share, then what this one has of its own."""
-        shared = len(commonprefix([self.a.text, self.b.text]))  # noqa: RUF071
+        shared = common_length(self.a.text, self.b.text)
         start, stop = (max(0, shared - 60), shared + 140) if self.fork else (0, 200)
         opening, own = run.text[start : min(shared, stop)], run.text[shared:stop]
         text = Text.assemble('"', "…" * bool(start), escaped(opening), (escaped(own), "bold yellow"))

@@ -7,10 +7,11 @@ from typing import Any
 from tokenglass.api.recorded_model import NOT_COMPUTED_WITH, quantized_at_load
 from tokenglass.api.recorded_request import forced_steps
 from tokenglass.explain.why import alignment
-from tokenglass.explain.why.alignment import Pair, merged_order, messages_of
+from tokenglass.explain.why.alignment import Pair, merged_order
 from tokenglass.explain.why.omission import tool_name
 from tokenglass.prompt.assembly import label_messages
 from tokenglass.prompt.history import PINNED, EarlierTurn, earlier_turns, withheld_turns
+from tokenglass.prompt.messages import messages_of
 from tokenglass.runs.record import Document, Identity, Numerics, Request, Run, hash_of_text
 from tokenglass.sampling.settings import Settings
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 from typing import Any
 
-from tokenglass.explain.why.alignment import messages_of
 from tokenglass.prompt.assembly import label_messages
 from tokenglass.prompt.history import EarlierTurn, earlier_turns
+from tokenglass.prompt.messages import messages_of
 from tokenglass.prompt.tools import name_of, offered
 from tokenglass.runs.record import Document, Request
 

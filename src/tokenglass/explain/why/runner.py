@@ -1,7 +1,7 @@
 """Running and scoring mixes of two runs' inputs. Nothing is computed twice."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 
 from tokenglass.api.model import Model
@@ -11,9 +11,8 @@ from tokenglass.api.recorded_request import at_most, prepare_again, without_orig
 from tokenglass.base.errors import InputError
 from tokenglass.explain.why.inputs import Key, Mix, RunPair, mix
 from tokenglass.explain.why.target import TargetSpan
-from tokenglass.models.network import Logits
-from tokenglass.runs.record import Run, piece_bytes
-from tokenglass.sampling.sampler import Distribution
+from tokenglass.runs.record import Run
+from tokenglass.text.pieces import piece_bytes
 
 
 class ExperimentRunner:
@@ -22,7 +21,7 @@ class ExperimentRunner:
     def __init__(self, run_pair: RunPair, pool: ModelPool) -> None:
         self.run_pair, self._pool = run_pair, pool
         self._requests: dict[frozenset[Key], tuple[Mix, Model, PreparedRequest]] = {}
-        self._logprobs: dict[tuple[Model, tuple[int, ...], int], float] = {}
+        self._logprobs: dict[tuple[Model, tuple[int, ...], tuple[int, ...]], float] = {}
         self._vocabularies: dict[str, dict[bytes, int]] = {}
 
     def _prepared(self, from_b: Collection[Key]) -> tuple[Mix, Model, PreparedRequest]:
@@ -73,21 +72,7 @@ class ExperimentRunner:
             if stop is not None:
                 raise
             answer = model.tokenizer.encode(run.text, plain=[(0, len(run.text))]).ids
-        key = model, (*prepared.prompt.ids, *answer), len(prepared.prompt.ids) + start
+        key = model, (*prepared.prompt.ids, *answer[:start]), tuple(answer[start:])
         if key not in self._logprobs:
-            self._logprobs[key] = _logprob(*key)
+            self._logprobs[key] = math.fsum(score.logprob for score in model.sequence(key[1]).score(key[2]))
         return self._logprobs[key]
-
-
-def _logprob(model: Model, ids: Sequence[int], start: int) -> float:
-    """Of ids[start:], after those before them."""
-    found: list[float] = []
-
-    def read(position: int, logits: Logits) -> None:
-        token = ids[position + 1]
-        possible = token < len(logits) and logits[token] > -math.inf
-        found.append(Distribution(logits, model.token_ids).logprob(token) if possible else -math.inf)
-
-    if start < len(ids):
-        model.read(ids[:-1], start - 1, read)
-    return math.fsum(found)

@@ -6,8 +6,10 @@ from itertools import accumulate
 
 from tokenglass.api.recorded_request import was_cut_short
 from tokenglass.base.errors import InputError
+from tokenglass.base.prefix import common_length
 from tokenglass.display.phrases import quoted
-from tokenglass.runs.record import Run, piece_bytes
+from tokenglass.runs.record import Run
+from tokenglass.text.pieces import piece_bytes
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ def first_fork(a: Run, b: Run) -> TargetSpan | None:
     """None if the answers are the same as far as both were allowed to go."""
     in_a, in_b = _spelled(a), _spelled(b)
     shorter = min(len(in_a), len(in_b))
-    step = next((n for n in range(shorter) if in_a[n] != in_b[n]), shorter)
+    step = common_length(in_a, in_b)
     if step == shorter:
         if any(was_cut_short(run) and len(run.steps) == step for run in (a, b)):
             return None

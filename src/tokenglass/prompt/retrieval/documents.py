@@ -2,23 +2,18 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from tokenglass.base.errors import ContextLengthError, InputError
+from tokenglass.base.errors import InputError
 from tokenglass.base.files import TEXT_LIMIT, read_text
 from tokenglass.base.notices import announce
 from tokenglass.base.wording import some_of
-from tokenglass.runs.record import Document, Request
-
-if TYPE_CHECKING:
-    from tokenglass.api.model import Model
+from tokenglass.runs.record import Document
 
 SUFFIXES = (".txt", ".text", ".md", ".markdown", ".mdx", ".rst")  # of the files that are taken from a folder
 MOST_FILES, MOST_ENTRIES = 10_000, 200_000
-RESERVE = 512  # tokens kept for an answer whose length is not set
 
 
 def _path(path: str | os.PathLike[str]) -> Path:
@@ -80,39 +75,3 @@ def read_documents(paths: Sequence[str | os.PathLike[str]]) -> list[Document]:
             raise InputError(f"The documents are longer than the limit of {TEXT_LIMIT:,} characters. Give fewer.")
         documents.append(replace(document, name=name if names[name] == 1 else path.as_posix()))
     return documents
-
-
-def fit_documents(model: "Model", request: Request, settings: Mapping[str, Any]) -> Request:
-    """The request as it is if it fits the context, or else with the best passages that leave room for an answer."""
-    from tokenglass.prompt.assembly import assemble
-    from tokenglass.prompt.layout import as_sent
-    from tokenglass.prompt.retrieval.passages import choose_documents, describe, fits
-
-    def length(request: Request) -> int:
-        return len(assemble(request, model.tokenizer).prompt.ids)
-
-    def count(text: str) -> int:
-        return len(model.tokenizer.encode(text).ids)
-
-    if not request.documents:
-        return request
-    resolved = model.resolve(settings)[0]
-    context, bare = resolved.context, length(replace(request, documents=()))
-    if bare >= context:
-        return request  # to be refused as any prompt that is too long
-    if fits(as_sent(request.documents), 2 * context, count) and length(request) <= context:
-        return request
-    most = context - min(resolved.max_tokens or min(RESERVE, context // 8), (context - bare) // 2)
-    asked = [m["content"] for m in request.messages or () if m["role"] == "user"]
-    question, room = asked[-1] if asked else request.text or "", most - bare
-    while (chosen := choose_documents(request.documents, question, room, count)).sent:
-        fitted = replace(request, documents=chosen.sent, left_out=request.left_out + chosen.left_out)
-        if (excess := length(fitted) - most) <= 0:  # tokens counted apart can differ from the same text's in one piece
-            if notice := describe(chosen):
-                announce(notice)
-            return fitted
-        room -= max(excess, room // 50)
-    raise ContextLengthError(
-        f"The prompt has {bare:,} tokens without its documents and the context holds {context:,}, which leaves no room "
-        "for a passage of them and an answer. Shorten the prompt, or use a larger context."
-    )

@@ -3,12 +3,13 @@
 import json
 import re
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.json_values import strings
 from tokenglass.base.notices import announce
 from tokenglass.runs.store import database
 from tokenglass.runs.store.packing import Content, unpack
@@ -51,16 +52,6 @@ def finder(texts: Iterable[str]) -> Callable[[str], bool]:
         return any(spelling in plain and whole_words(spelling).search(plain) for spelling in spellings)
 
     return holds
-
-
-def strings(value: Any) -> Iterator[str]:
-    """In no order. It does not recurse: from Python 3.12 on, JSON can be read that nests deeper than a function may."""
-    waiting = [value]
-    while waiting:
-        if isinstance(value := waiting.pop(), str):
-            yield value
-        elif isinstance(value, dict | list | tuple):
-            waiting += value.values() if isinstance(value, dict) else value
 
 
 def _places(data: dict[str, Any], holds: Callable[[str], bool]) -> tuple[str, ...]:

@@ -8,10 +8,12 @@ from typing import Protocol
 from tokenglass.api.model import Model
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.kernels.elementary import log
-from tokenglass.runs.record import Run, piece_bytes
-from tokenglass.sampling.sampler import StageTrace
-from tokenglass.server.openai.logprobs import Offsets, Scored, Top, final_top, raw_logprobs
+from tokenglass.runs.record import Run
+from tokenglass.sampling.sampler import StageTrace, Top
+from tokenglass.sampling.stopping import is_text
+from tokenglass.server.openai.logprobs import Offsets, Scored, final_top, raw_logprobs
 from tokenglass.server.openai.responses import Choice
+from tokenglass.text.pieces import piece_bytes
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class LiveChoice:
                 odds = log(step.probability), self._final_tops[self._steps]
             else:
                 odds = raw_logprobs(step, logprobs.alternatives)
-            written = step.id not in settings.end_ids and step.id not in settings.stop_ids
+            written = is_text(step.id, settings)
             offset = self._offsets.of(piece_bytes(step.token) if written else b"")
             self._held.append(Scored(step.id, *odds, offset, written))
             self._steps += 1

@@ -10,13 +10,14 @@ import msgspec
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
-from tokenglass.engine.task import Task
+from tokenglass.api.background import Pending, submit_scoring
 from tokenglass.runs.record import Run
+from tokenglass.sampling.sampler import TokenScore
 from tokenglass.server.errors import ApiError, api_error_for
 from tokenglass.server.log import log_failure
 from tokenglass.server.openai.choice import Formatter, LiveChoice, finish_reason
 from tokenglass.server.openai.envelope import Envelope, usage_of
-from tokenglass.server.openai.logprobs import PromptScoring
+from tokenglass.server.openai.logprobs import echoed
 from tokenglass.server.openai.plan import CancelScope, ResponsePlan
 from tokenglass.server.service import Service, shutting_down
 
@@ -104,38 +105,40 @@ class GenerationResponse(Response):
         response = Response(await asyncio.to_thread(body), 200, envelope.headers, "application/json")
         return await response(scope, receive, send)
 
-    async def _score_prompts(self, plan: ResponsePlan) -> list[PromptScoring]:
+    async def _score_prompts(self, plan: ResponsePlan) -> list[list[TokenScore]]:
         """Ahead of the answers, which then find their prompts in the prefix cache."""
         if not (plan.echo and (logprobs := plan.logprobs)):
             return []
-        model = plan.model
-        tasks = await asyncio.to_thread(lambda: [PromptScoring(model, o, logprobs.alternatives) for o in plan.prompts])
-        for task in tasks:
+        tasks: list[Pending] = []
+
+        def watch(task: Pending) -> None:
+            tasks.append(task)
             self._cancel_scope.adopt(task)
             task.wake = self._waker(task, each_token=False, timed=False)
-            model.engine.submit(task)
+
+        scores = [submit_scoring(plan.model, p.prompt.ids, logprobs.alternatives, watch) for p in plan.prompts]
         while not all(task.stop_reason for task in tasks):
             await self._next_move()
         self._cancel_scope.check()
         if failed := next((task for task in tasks if task.stop_reason == "error"), None):
             raise ApiError(500, failed.stop_detail or "", "run_failed")
-        return tasks
+        return scores
 
-    def _start(self, plan: ResponsePlan, scorings: Sequence[PromptScoring]) -> list[Formatter]:
+    def _start(self, plan: ResponsePlan, scorings: Sequence[Sequence[TokenScore]]) -> list[Formatter]:
         formatters: list[Formatter] = []
         self._started = time.perf_counter()
         for number, prepared in enumerate(plan.prompts):
-            echoed = scorings[number].scored if scorings else () if plan.echo else None
+            prompt = echoed(prepared, scorings[number], plan.model.tokenizer) if scorings else () if plan.echo else None
             for choice in range(plan.n):
                 self._cancel_scope.check()
                 self._answers.append(answer := LiveChoice(plan.model, prepared, choice, plan.logprobs))
                 self._cancel_scope.adopt(answer.generation)
                 answer.stream.watch(self._waker(answer.generation, each_token=plan.stream, timed=True))
-                formatters.append(plan.formatter(answer, len(formatters), echoed))
+                formatters.append(plan.formatter(answer, len(formatters), prompt))
         self._wake()  # an answer may have moved before it was watched
         return formatters
 
-    def _waker(self, task: Task, *, each_token: bool, timed: bool) -> Callable[[], None]:
+    def _waker(self, task: Pending, *, each_token: bool, timed: bool) -> Callable[[], None]:
         last, between_tokens = 0.0, self._service.metrics.between_tokens
 
         def wake() -> None:

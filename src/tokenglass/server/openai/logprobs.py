@@ -5,19 +5,15 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tokenglass.api.model import Model
 from tokenglass.api.prepared import PreparedRequest
-from tokenglass.engine.task import ReadTask
 from tokenglass.kernels.elementary import log
-from tokenglass.models.network import Logits
-from tokenglass.runs.record import Step, as_piece
-from tokenglass.sampling.sampler import StageTrace, distribution_of
+from tokenglass.runs.record import Step
+from tokenglass.sampling.sampler import StageTrace, TokenScore, Top
 from tokenglass.server.openai.responses import ChatLogprobs, CompletionLogprobs, TopLogprob
+from tokenglass.text.pieces import as_piece
 from tokenglass.text.tokenizer import Tokenizer
 
 FLOOR = -9999.0  # OpenAI's stand-in, here for a prompt's token that the model rules out
-
-Top = tuple[tuple[int, float], ...]  # ids with their log-probabilities, best first
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,22 +63,14 @@ def _prompt_offsets(prepared: PreparedRequest, tokenizer: Tokenizer) -> Iterator
         reached = max(reached, end)
 
 
-class PromptScoring(ReadTask):
-    """Scores each token of a prompt given those before it. The prefix cache holds no logits, so all are computed."""
-
-    def __init__(self, model: Model, prepared: PreparedRequest, count: int) -> None:
-        self._ids, self._token_ids, self._count = prepared.prompt.ids, model.token_ids, count
-        self._offsets = list(_prompt_offsets(prepared, model.tokenizer))
-        self.scored = [Scored(self._ids[0], None, (), 0)]
-        super().__init__(self._ids[:-1], 0, self._score)
-        if len(self._ids) == 1:
-            self.stop("done")
-
-    def _score(self, position: int, logits: Logits) -> None:
-        token, raw = self._ids[position + 1], distribution_of(logits, self._token_ids, float(logits.max()))
-        logprob = raw.logprob(token) if raw else -math.inf
-        top = tuple((n, raw.logprob(n)) for n in raw.top(self._count)) if raw else ()
-        self.scored.append(Scored(token, logprob if logprob > -math.inf else FLOOR, top, self._offsets[position + 1]))
+def echoed(prepared: PreparedRequest, scores: Sequence[TokenScore], tokenizer: Tokenizer) -> list[Scored]:
+    """Place the scores of a prompt's tokens in its text. The first token has none."""
+    offsets = list(_prompt_offsets(prepared, tokenizer))[1:]
+    rest = (
+        Scored(s.id, s.logprob if s.logprob > -math.inf else FLOOR, s.top, at)
+        for s, at in zip(scores, offsets, strict=True)
+    )
+    return [Scored(prepared.prompt.ids[0], None, (), 0), *rest]
 
 
 def _spelled(data: bytes) -> str:

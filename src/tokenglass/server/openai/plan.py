@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tokenglass.api.background import Pending
 from tokenglass.api.model import Model
 from tokenglass.api.prepared import PreparedRequest
-from tokenglass.engine.task import Task
 from tokenglass.runs.record import Run
 from tokenglass.server.openai.choice import Formatter, LogprobOptions
 from tokenglass.server.openai.requests import Sampling
@@ -48,10 +48,10 @@ class CancelScope:
 
     def __init__(self) -> None:
         self.summaries: list[Run] = []  # not yet recorded
-        self._tasks: list[Task] = []
+        self._tasks: list[Pending] = []
         self._cause: Exception | None = None
 
-    def adopt(self, task: Task) -> None:
+    def adopt(self, task: Pending) -> None:
         self._tasks.append(task)
         if self._cause:
             task.abandoned = True

@@ -8,7 +8,6 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
 from tokenglass.base.errors import InputError
-from tokenglass.runs.record import as_piece
 from tokenglass.server.body import fields_of, json_object
 from tokenglass.server.openai.envelope import remarks
 from tokenglass.server.openai.openapi import described
@@ -36,7 +35,7 @@ async def _answered(request: Request, service: Service, work: Work) -> Response:
 def _tokens(served: ServedModel, ids: Sequence[int], noted: Remarks) -> TokenizeResponse:
     return {
         "tokens": list(ids),
-        "pieces": [as_piece(served.model.tokenizer.piece(token)) for token in ids],
+        "pieces": [served.model.tokenizer.token(token) for token in ids],
         "count": len(ids),
         "max_model_len": served.context,
         "tokenglass": noted,

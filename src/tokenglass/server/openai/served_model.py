@@ -10,10 +10,11 @@ from typing import Annotated, Any
 
 import fastapi
 
+from tokenglass.api.background import usable_context
 from tokenglass.api.fitting import Fitter
 from tokenglass.api.model import Model
 from tokenglass.api.prepared import PreparedRequest
-from tokenglass.api.requests import chat_request, raw_request
+from tokenglass.api.requests import build_request
 from tokenglass.base.errors import ContextLengthError, InputError
 from tokenglass.runs.record import Run
 from tokenglass.sampling.settings import Settings, checked
@@ -74,18 +75,14 @@ def _prompts(body: CompletionBody) -> list[Any]:
 
 
 def imposed_settings(model: Model) -> dict[str, int]:
-    """No more context than the cache holds, so that any run fits alone."""
-    held = model.engine.cache.most_pages * model.engine.cache.shape.slots
-    return {"context": held} if held < model.context else {}
+    return {"context": context} if (context := usable_context(model)) < model.context else {}
 
 
 class ServedModel:
     def __init__(self, model: Model, name: str) -> None:
         self.model, self.name, self.since = model, name, int(time.time())
         self._imposed = imposed_settings(model)
-        self.context, page = self._imposed.get("context", model.context), model.engine.cache.shape.bytes
-        if not self.context:
-            raise InputError(f"The cache's limit is less than one page, of {page:,} bytes. Raise it.")
+        self.context = usable_context(model)
         self._fitter = Fitter(model, self._summary)
 
     def chat(self, body: ChatBody, cancel_scope: CancelScope) -> PreparedRequest:
@@ -99,7 +96,7 @@ class ServedModel:
         variables = dict(body.chat_template_kwargs or {})
         if body.add_generation_prompt is False and not prefill:
             variables["add_generation_prompt"] = False
-        request = chat_request(
+        request = build_request(
             self.model.language,
             [message.model_dump(exclude_unset=True) for message in body.messages],
             variables=variables,
@@ -135,7 +132,9 @@ class ServedModel:
                     self._refuse_endless(len(prompt))
                 elif len(prompt) > self.context:
                     raise ContextLengthError(f"The prompt has {len(prompt):,} tokens. Shorten it.")
-                prompts.append(self._noted(self.model.prepare(raw_request(prompt, schema=schema), settings), body))
+                prompts.append(
+                    self._noted(self.model.prepare(self.model.request(prompt, raw=True, schema=schema), settings), body)
+                )
         return prompts
 
     @cached_property

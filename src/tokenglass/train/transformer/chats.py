@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tokenglass.api.requests import chat_request
+from tokenglass.api.requests import build_request
 from tokenglass.base.errors import InputError
+from tokenglass.base.prefix import common_length
 from tokenglass.checkpoints.folder import Language
-from tokenglass.engine.prefixes import common_length
 from tokenglass.prompt.assembly import assemble
 from tokenglass.train.corpus import Chat, is_learned
 from tokenglass.train.transformer.examples import Example
@@ -21,7 +21,7 @@ class ChatFormat:
     date: str  # what a template is told is now: fixed, so that a resumed training sees the same ids
 
     def _ids(self, chat: Chat, length: int, asking: bool) -> tuple[int, ...]:
-        request = chat_request(self.language, chat.messages[:length], tools=chat.tools)
+        request = build_request(self.language, chat.messages[:length], tools=chat.tools)
         variables = request.variables | {"add_generation_prompt": asking}
         request = replace(request, variables=variables, date=self.date)
         return assemble(request, self.language.tokenizer).prompt.ids

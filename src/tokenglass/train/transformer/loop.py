@@ -10,9 +10,8 @@ import numpy as np
 import torch
 
 from tokenglass.base.errors import TokenglassError
+from tokenglass.base.interrupts import interrupts_deferred
 from tokenglass.base.notices import announce
-from tokenglass.engine.interrupts import interrupts_deferred
-from tokenglass.runs.record import as_piece
 from tokenglass.train.curve import Check, Curve, Point, write_curve
 from tokenglass.train.measures import HeldOut, held_out_result
 from tokenglass.train.output import Output
@@ -91,7 +90,7 @@ class TrainingLoop:
             examples=len(batch),
             targets=len(before),
             ids=ids,
-            tokens=tuple(as_piece(job.encoder.tokenizer.piece(n)) for n in ids),
+            tokens=tuple(map(job.encoder.tokenizer.token, ids)),
             unlearned=len(shown.targets) - len(places),
             pairs=tuple(Pair(ids[:at], ids[at], before[n], after[n]) for n, at in enumerate(places[:MOST_PAIRS])),
             vocabulary=trainer.model.config.vocab_size,

@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from tokenglass.base.wording import counted
 from tokenglass.display.drawing import ending, one_line, percent, sections, table, title, token_text
 from tokenglass.display.report import Report
-from tokenglass.runs.record import Piece
+from tokenglass.text.pieces import Piece
 
 MOST_PAIRS, MOST_TENSORS = 12, 12
 

@@ -12,8 +12,8 @@ from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
 from tokenglass.base.validate import whole
 from tokenglass.checkpoints.sources import local_path
-from tokenglass.display.facts import facts
 from tokenglass.display.report import Report
+from tokenglass.display.tables import facts
 from tokenglass.kernels.machine import default_threads
 from tokenglass.runs.record import Identity
 from tokenglass.train.corpus import Files

@@ -1,0 +1,138 @@
+"""What a local model and one at an endpoint have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, Literal, Protocol, TypeVar, overload
+
+from tokenglass.api.prepared import PreparedRequest
+from tokenglass.api.requests import Messages, Schema, build_request
+from tokenglass.base.notices import announce
+from tokenglass.checkpoints.folder import Language
+from tokenglass.runs.record import Document, Identity, Request, Run, Withheld
+from tokenglass.sampling.settings import Settings
+
+MOST_REMEMBERED = 1000  # notices; some quote the request, and a server meets ever new ones
+_OF_A_CHAT = ("system", "notes", "left_out", "tools", "tool_choice", "parallel_tool_calls", "prefill")
+
+
+class AnswerStream(Protocol):
+    id: str
+
+    def __iter__(self) -> Iterator[str]: ...
+
+    @property
+    def run(self) -> Run: ...
+
+    def cancel(self) -> Run: ...
+
+
+S = TypeVar("S", bound=AnswerStream, covariant=True)
+
+
+class LanguageModel(ABC, Generic[S]):
+    """Every answer takes three calls: `request`, `prepare` and `start`."""
+
+    identity: Identity
+    language: Language | None = None  # the tokenizer and template; an endpoint's cannot be seen
+
+    def __init__(self) -> None:
+        self.on_run: Callable[[Run], object] | None = None  # is called with each run as it ends
+        self._announced: set[str] = set()
+
+    def request(
+        self,
+        prompt: Any,
+        *,
+        raw: bool = False,
+        system: str | None = None,
+        documents: Sequence[Document] = (),
+        **more: Any,
+    ) -> Request:
+        """Build the request that `chat` would make, or `complete` if `raw`."""
+        return build_request(self.language, prompt, system, documents, raw=raw, **more)
+
+    @abstractmethod
+    def resolve(self, given: Mapping[str, Any]) -> tuple[Settings, dict[str, str]]:
+        """Return the settings in effect, and the source of each."""
+
+    @abstractmethod
+    def prepare(self, request: Request, given: Mapping[str, Any]) -> PreparedRequest:
+        """Check a request, assemble its prompt and resolve the settings that were `given`."""
+
+    @abstractmethod
+    def start(self, order: PreparedRequest, *, choice: int = 0) -> S:
+        """Begin an answer. Answers to one request differ by `choice`."""
+
+    @overload
+    def chat(self, prompt: Messages, *, stream: Literal[False] = False, **options: Any) -> Run: ...
+    @overload
+    def chat(self, prompt: Messages, *, stream: Literal[True], **options: Any) -> S: ...
+    def chat(
+        self,
+        prompt: Messages,
+        *,
+        stream: bool = False,
+        system: str | None = None,
+        documents: Sequence[Document] = (),
+        template_variables: Mapping[str, Any] | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = (),
+        tool_choice: str | Mapping[str, Any] | None = None,
+        parallel_tool_calls: bool = True,
+        schema: Schema | None = None,
+        prefill: bool | str = False,
+        notes: Sequence[Document] = (),
+        left_out: Sequence[Withheld] = (),
+        **settings: Any,
+    ) -> Run | S:
+        """Answer a question, or a list of messages, through the chat template.
+
+        `tools` and `tool_choice` are in OpenAI's form, and `run.reply` holds the calls. `schema` holds the answer to a
+        JSON schema. `prefill` is the start of the answer, or True if the last message is that.
+        """
+        request = build_request(
+            self.language,
+            prompt,
+            system,
+            documents,
+            template_variables,
+            tools=tools,
+            tool_choice=tool_choice,
+            parallel_tool_calls=parallel_tool_calls,
+            schema=schema,
+            prefill=prefill,
+            notes=notes,
+            left_out=left_out,
+        )
+        return self._answer(request, settings, stream)
+
+    @overload
+    def complete(self, prompt: str | Iterable[int], *, stream: Literal[False] = False, **options: Any) -> Run: ...
+    @overload
+    def complete(self, prompt: str | Iterable[int], *, stream: Literal[True], **options: Any) -> S: ...
+    def complete(
+        self,
+        prompt: str | Iterable[int],
+        *,
+        stream: bool = False,
+        documents: Sequence[Document] = (),
+        schema: Schema | None = None,
+        **settings: Any,
+    ) -> Run | S:
+        """Continue a text, or a list of ids, as it is. Control tokens spelled in the text count as control tokens."""
+        of_a_chat = {name: settings.pop(name) for name in _OF_A_CHAT if name in settings}  # to be refused by name
+        variables = settings.pop("template_variables", None)
+        request = self.request(prompt, raw=True, documents=documents, schema=schema, variables=variables, **of_a_chat)
+        return self._answer(request, settings, stream)
+
+    def _answer(self, request: Request, settings: Mapping[str, Any], stream: bool) -> Run | S:
+        answer = self.start(self.prepare(request, settings))
+        return answer if stream else answer.run
+
+    def _announce(self, notices: Iterable[str]) -> None:
+        """Print each notice once. Every record keeps its own."""
+        if len(self._announced) > MOST_REMEMBERED:
+            self._announced.clear()
+        for notice in notices:
+            if notice not in self._announced:
+                self._announced.add(notice)
+                announce(notice)
