@@ -36,6 +36,10 @@ def test_json_detect_encoding_still_names_each_codec(encoding, marked):
         assert list(files.read_lines(stream, "it")) == ["Größe\r\n", "北京\r", "cat 🐈\n", "\n", "end"]
 
 
+def test_a_cr_that_ends_a_chunk_still_ends_its_line():
+    assert list(files.read_lines(Trickle(b"last\rline"), "it")) == ["last\r", "line"]
+
+
 @pytest.mark.parametrize("text", ["", "a", "é", "北京", "\n"])
 def test_a_short_text_is_utf_8(text):
     assert files.read_stream(io.BytesIO(text.encode()), "it") == text

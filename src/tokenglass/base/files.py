@@ -64,7 +64,8 @@ def read_lines(stream: io.BufferedIOBase, name: str) -> Iterator[str]:
     """Yield each line with its LF, CR or CRLF, as soon as it has arrived."""
     rest, number = "", 0
     for text in _decoded(iter(lambda: stream.read1(1 << 20), b""), name):
-        lines = io.StringIO(rest + text, newline="").readlines() if "\n" in text or "\r" in text else [rest + text]
+        has_break = "\n" in text or "\r" in text or rest.endswith("\r")
+        lines = io.StringIO(rest + text, newline="").readlines() if has_break else [rest + text]
         if len(lines[0]) > TEXT_LIMIT:
             raise bad_line(name, number + 1, f"It is longer than the limit of {TEXT_LIMIT:,} characters. Shorten it.")
         rest = "" if lines[-1].endswith("\n") else lines.pop()
