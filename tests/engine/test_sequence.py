@@ -104,6 +104,20 @@ def test_an_id_out_of_range_fails_no_other_request(llama):
         assert beside.run.stop_reason != "error"
 
 
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda sequence: sequence.logits(3, 3),
+        lambda sequence: sequence.logits(-1, 3),
+        lambda sequence: sequence.prefill(5),
+        lambda sequence: sequence.rewind(0).score([1, 2]),
+    ],
+)
+def test_a_position_outside_the_ids_is_refused(llama, ask):
+    with pytest.raises(tg.InputError, match="no position"):
+        ask(llama.sequence([1, 2, 3]))
+
+
 def test_a_capture_is_the_same_alone_and_in_a_shared_pass(llama, llama_folder):
     alone = tg.inside(llama, IDS, start=30)
     model, _ = loaded(llama_folder, chunk_size=23)

@@ -95,6 +95,8 @@ def _run(work: abc.Sequence[tuple[Sequence, Task]], progress: OnProgress | None 
             check_ids(ids := task.progress.ids, network.vocabulary, "the text")
             if len(ids) > network.context:
                 raise ContextLengthError(f"The text has {len(ids):,} tokens and the model holds {network.context:,}.")
+            if not task.stop_reason and not 0 <= (start := task.progress.wanted_from) < len(ids):
+                raise InputError(f"There is no position {start} among {len(ids):,} ids, so no logits follow it.")
             sequence._pin = task.blocks.pin = Pin(sequence.ids, engine.cache.shape.slots)
             weakref.finalize(sequence._pin, engine.trim).atexit = False
             engine.submit(task)
