@@ -4,22 +4,26 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 
-def strings(value: Any, *, keys: bool = False) -> Iterator[str]:
-    """Yield each string, in no order. It does not recurse, since JSON can nest deeper than a function may."""
+def leaves(value: Any, *, keys: bool = False) -> Iterator[Any]:
+    """Yield each scalar, in no order. It does not recurse, since JSON can nest deeper than a function may."""
     waiting = [value]
     while waiting:
-        if isinstance(value := waiting.pop(), str):
-            yield value
-        elif isinstance(value, dict):
+        if isinstance(value := waiting.pop(), dict):
             waiting += [*value, *value.values()] if keys else value.values()
         elif isinstance(value, list | tuple):
             waiting += value
+        else:
+            yield value
 
 
-def map_strings(value: Any, change: Callable[[str], str]) -> Any:
-    """Return a copy with each string changed, keys included."""
+def strings(value: Any, *, keys: bool = False) -> Iterator[str]:
+    return (leaf for leaf in leaves(value, keys=keys) if isinstance(leaf, str))
+
+
+def map_leaves(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """Return a copy with each scalar of one type changed, keys included."""
     if isinstance(value, dict):
-        return {map_strings(key, change): map_strings(item, change) for key, item in value.items()}
+        return {map_leaves(key, kind, change): map_leaves(item, kind, change) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(map_strings(item, change) for item in value)
-    return change(value) if isinstance(value, str) else value
+        return type(value)(map_leaves(item, kind, change) for item in value)
+    return change(value) if isinstance(value, kind) else value

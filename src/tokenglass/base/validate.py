@@ -1,5 +1,6 @@
 """Checking values from outside against their ranges, which a dataclass declares on its fields."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -8,6 +9,7 @@ from typing import Any, get_type_hints
 
 from tokenglass.base.errors import InputError
 
+SURROGATE = re.compile("[\ud800-\udfff]")  # text that holds one is not valid Unicode
 Check = Callable[[str, Any], Any]  # takes a name and a value, and returns the value in its plain form, or raises
 
 

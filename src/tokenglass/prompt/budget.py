@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-from tokenglass.base.errors import InputError
-from tokenglass.base.validate import whole
+from tokenglass.base.validate import invalid, whole
 
 POLICIES = ("error", "trim", "summarise")
 USUAL_RESERVE, LONGEST_SUMMARY = 1024, 256
@@ -17,7 +16,7 @@ UNKNOWN_WINDOW = 2**31 - 1  # an endpoint's, unless the user states it
 def policy_named(name: Any) -> str:
     policy = "summarise" if name == "summarize" else name
     if policy not in POLICIES:
-        raise InputError(f"The overflow policy cannot be {name!r:.80}. Give error, trim or summarise.")
+        raise invalid("The overflow policy", name, "error, trim or summarise")
     return str(policy)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tokenglass.base.errors import InputError
-from tokenglass.base.json_values import map_strings, strings
+from tokenglass.base.json_values import map_leaves, strings
 from tokenglass.base.prefix import common_length
 from tokenglass.prompt.layout import Layout
 from tokenglass.prompt.messages import Message, called_function, called_name
@@ -159,7 +159,7 @@ def render_layout(render: RenderWithTools, layout: Layout, tokenizer: Tokenizer,
         return "".join(characters)
 
     if stand_ins:
-        messages, tools = map_strings([messages, tools], disguise)
+        messages, tools = map_leaves([messages, tools], str, disguise)
 
     def with_tools(changed: Sequence[Message]) -> str:
         return render(changed, tools)

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.validate import invalid
 from tokenglass.prompt.messages import called_name, json_copy
 from tokenglass.runs.record import Request
 
 MOST_TOOLS = 512
-CHOICES = ("auto", "none", "required")
+NAMED = '{"type": "function", "function": {"name": ...}}'
 NAME = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 Tool = dict[str, Any]
 
@@ -18,7 +19,7 @@ Tool = dict[str, Any]
 def _check_tool(tool: Any, number: int) -> None:
     function = tool.get("function") if isinstance(tool, dict) and tool.get("type") == "function" else None
     if not isinstance(function, dict):
-        raise InputError(f'Tool {number} is not a function. Give {{"type": "function", "function": {{"name": ...}}}}.')
+        raise InputError(f"Tool {number} is not a function. Give {NAMED}.")
     if not isinstance(name := function.get("name"), str) or not NAME.fullmatch(name):
         raise InputError(f"Tool {number} cannot be named {name!r:.80}. Use 1 to 128 letters, digits and _ - . :")
     kinds = {"description": (str, "text"), "parameters": (dict, "a JSON schema"), "strict": (bool, "true or false")}
@@ -40,8 +41,7 @@ def check_tools(tools: Sequence[Any], choice: Any) -> None:
     if choice in (None, "auto", "none"):
         return
     if choice != "required" and called_name(choice) is None:
-        named = '{"type": "function", "function": {"name": ...}}'
-        raise InputError(f"tool_choice cannot be {choice!r:.80}. Give {', '.join(CHOICES)} or {named}.")
+        raise invalid("tool_choice", choice, f"auto, none, required or {NAMED}")
     if not tools:
         raise InputError("tool_choice asks for a call, and there are no tools. Give some, or leave tool_choice out.")
     if (name := called_name(choice)) is not None and name not in names:
@@ -57,8 +57,7 @@ def as_tools(tools: Sequence[Mapping[str, Any]] | None, choice: Any) -> tuple[To
 
 
 def name_of(tool: Tool) -> str:
-    name: str = tool["function"]["name"]
-    return name
+    return str(tool["function"]["name"])
 
 
 def offered(request: Request) -> tuple[Tool, ...]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
-from tokenglass.base.json_values import map_strings
+from tokenglass.base.json_values import map_leaves
 
 MASK = "[key]"
 STRETCH = 16  # this much of a key is hidden as the key is
@@ -59,7 +59,7 @@ class Keys:
         return text
 
     def hidden_in_data(self, value: Any) -> Any:
-        return map_strings(value, self.hidden)
+        return map_leaves(value, str, self.hidden)
 
     def release(self, text: str) -> tuple[str, str]:
         """Of a text that is still arriving: what may be shown, and the end that could yet turn out to be a key."""

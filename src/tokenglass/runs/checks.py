@@ -7,20 +7,20 @@ from datetime import datetime
 from typing import Any
 
 from tokenglass.base.errors import InputError
-from tokenglass.base.validate import Range, checks_of
+from tokenglass.base.json_values import leaves
+from tokenglass.base.validate import SURROGATE, Range, checks_of
 from tokenglass.runs.record import KINDS, Request, Run, digest_of, hash_of_text, records_in
 from tokenglass.runs.versions import lowest_format
 from tokenglass.sampling.settings import checked
 
 ID = re.compile("[0-9a-f]{12}")
 DEEPEST = 70  # the deepest message that a chat accepts, inside the record
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def not_json(value: Any, where: str = "", depth: int = 0) -> str | None:
     """Python's parser lets through some things that strict JSON, UTF-8 or a recursive reader cannot hold."""
     if isinstance(value, str):
-        return f"{where} is not valid Unicode" if not value.isascii() and _SURROGATE.search(value) else None
+        return f"{where} is not valid Unicode" if not value.isascii() and SURROGATE.search(value) else None
     if isinstance(value, float):
         return None if math.isfinite(value) else f"{where} is not a finite number"
     if not isinstance(value, dict | list):
@@ -89,16 +89,11 @@ def dotted(path: Iterable[str | int]) -> str:
     return "".join(f"[{key}]" if isinstance(key, int) else f".{key:.40}" for key in path).lstrip(".")
 
 
-def _within(value: Any, limits: Range) -> bool:
-    if isinstance(value, dict | tuple):
-        return all(_within(item, limits) for item in (value.values() if isinstance(value, dict) else value))
-    return not isinstance(value, int | float) or limits.low <= value <= limits.high
-
-
 def _range_faults(run: Run) -> Iterator[str]:
     for path, record in records_in(run):
         for name, limits in checks_of(record.__class__).items():
-            if isinstance(limits, Range) and not _within(getattr(record, name), limits):
+            numbers = (leaf for leaf in leaves(getattr(record, name)) if isinstance(leaf, int | float))
+            if isinstance(limits, Range) and not all(limits.low <= n <= limits.high for n in numbers):
                 yield f"{dotted((*path, name))} is out of range"
 
 
@@ -112,17 +107,13 @@ def _unseen(run: Run) -> Iterator[tuple[str, Any]]:
         yield from ((f"steps[{n}].top[{m}].id", other.id) for m, other in enumerate(step.top))
 
 
-def _kind_faults(run: Run) -> Iterator[str]:
-    if (run.kind == "observed") != (run.exchange is not None):
-        yield "exchange must be set in an observed run, and in no other"
-    if run.kind != "observed":
-        yield from (f"{name} is null, and the run is not observed" for name, value in _unseen(run) if value is None)
-
-
 def faults(run: Run) -> Iterator[str]:
     """Values that no run can have."""
     prompt, timing, exact = run.prompt, run.timing, run.kind != "observed"
-    yield from _kind_faults(run)
+    if exact == (run.exchange is not None):
+        yield "exchange must be set in an observed run, and in no other"
+    if exact:
+        yield from (f"{name} is null, and the run is not observed" for name, value in _unseen(run) if value is None)
     if not ID.fullmatch(run.id) or not ID.fullmatch(run.id if run.parent is None else run.parent):
         yield "id and parent must be 12 hex digits"
     yield from _request_faults(run.request)
@@ -140,9 +131,8 @@ def faults(run: Run) -> Iterator[str]:
         "timing": _is_date(timing.started),
     }
     if exchange := run.exchange:
-        sound["exchange.endpoint"] = (
-            exchange.endpoint.startswith(("http://", "https://")) and exchange.endpoint.isprintable()
-        )
+        url = exchange.endpoint
+        sound["exchange.endpoint"] = url.startswith(("http://", "https://")) and url.isprintable()
         sound["exchange.request_hash"] = bool(re.fullmatch("[0-9a-f]{64}", exchange.request_hash))
     for n, step in enumerate(run.steps):
         sound[f"steps[{n}].logprob"] = step.logprob is not None or step.forced or not exact

@@ -4,21 +4,14 @@ import hashlib
 import json
 from typing import Any
 
+from tokenglass.base.json_values import map_leaves
 from tokenglass.runs.record import Run
 from tokenglass.runs.versions import written_fields
 
 
-def _plain(value: Any) -> Any:
-    """JSON tools write 1.0 as 1, so the checksum does too."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
 def checksum_of(data: dict[str, Any]) -> str:
-    content = _plain({key: value for key, value in data.items() if key != "checksum"})
+    content = {key: value for key, value in data.items() if key != "checksum"}
+    content = map_leaves(content, float, lambda x: int(x) if x.is_integer() else x)  # JSON tools write 1.0 as 1
     return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 

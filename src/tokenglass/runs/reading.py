@@ -15,13 +15,15 @@ from tokenglass.runs.file import checksum_of
 from tokenglass.runs.record import FORMAT, Run, records_in
 from tokenglass.runs.versions import upgraded
 
-FRESH_COPY = "Get a fresh copy."
-
 
 @dataclass(frozen=True)
 class RunFile:
     run: Run
     edit: str | None  # what shows that the file was edited
+
+
+def _malformed(name: str, cause: str) -> InputError:
+    return InputError(f"{name} is not a valid run file: {cause}. Get a fresh copy.")
 
 
 def _refuse_newer(data: dict[str, Any], name: str) -> None:
@@ -40,7 +42,7 @@ def from_data(data: dict[str, Any], name: str) -> Run:
         run = msgspec.convert(data, Run, str_keys=True)
     except (msgspec.ValidationError, OverflowError) as error:
         cause = str(error).replace("`", "").replace(" | null", "").replace(" - at $.", " at ")
-        raise InputError(f"{name} is not a valid run file: {cause[:1].lower()}{cause[1:200]}. {FRESH_COPY}") from None
+        raise _malformed(name, cause[:1].lower() + cause[1:200]) from None
     for path, record in records_in(run):
         known = record.__dataclass_fields__.keys() - {"trusted"}
         if unknown := [key for key in reduce(getitem, path, data) if key not in known]:  # type: ignore[arg-type]
@@ -63,12 +65,12 @@ def read_run_file(path: Path, *, allow_edited: bool = False) -> RunFile:
     if len(data.keys() & {"request", "steps", "digest", "checksum"}) < 2:
         raise InputError(f"{name} is JSON, but not a run file. Write one with `tokenglass run --json`.")
     if type(data.get("format")) is not int or data["format"] < 1:
-        raise InputError(f"{name} is not a valid run file: format must be a whole number from 1. {FRESH_COPY}")
+        raise _malformed(name, "format must be a whole number from 1")
     if fault := not_json(data):
-        raise InputError(f"{name} is not a valid run file: {fault}. {FRESH_COPY}")
+        raise _malformed(name, fault)
     run = from_data(data, name)
     if fault := next(faults(run), None):
-        raise InputError(f"{name} is not a valid run file: {fault}. {FRESH_COPY}")
+        raise _malformed(name, fault)
     edit = next(contradictions(run), None)
     if data.get("checksum") != checksum_of(data):
         edit = "its checksum does not match" if "checksum" in data else "its checksum is missing"

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import TEXT_LIMIT, read_json
+from tokenglass.base.json_values import leaves
 from tokenglass.sampling.grammar import Rules, lark
 
 LONGEST = 1 << 20  # characters, for all the schemas of a request
@@ -56,9 +57,7 @@ def _refusal(what: str, keyword: str, path: str, cause: str, remedy: str) -> Inp
 
 
 def _is_inexact(value: Any) -> bool:
-    if isinstance(value, dict | list):
-        return any(map(_is_inexact, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, int) and abs(value) > EXACT
+    return any(isinstance(leaf, int) and abs(leaf) > EXACT for leaf in leaves(value))
 
 
 def _unenforced(schema: Schema) -> Iterator[tuple[str, str]]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from tokenglass.base.errors import InputError
-from tokenglass.base.validate import Range, boolean, checks_of, invalid, real, whole
+from tokenglass.base.validate import SURROGATE, Range, boolean, checks_of, invalid, real, whole
 
 BAN = -1e30  # stands for a bias of minus infinity, which JSON cannot write
 MOST_STOPS, LONGEST_STOP, MOST_ALTERNATIVES = 64, 1024, 100
@@ -35,7 +35,7 @@ def _stops(name: str, value: Any) -> tuple[str, ...]:
     stops = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
     if len(stops) > MOST_STOPS or not all(isinstance(s, str) and 0 < len(s) <= LONGEST_STOP for s in stops):
         raise invalid(name, value, f"up to {MOST_STOPS} strings of 1 to {LONGEST_STOP} characters")
-    if any("\ud800" <= character <= "\udfff" for stop in stops for character in stop):
+    if any(map(SURROGATE.search, stops)):
         raise invalid(name, value, "valid Unicode text")
     return stops
 

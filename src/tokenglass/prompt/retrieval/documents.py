@@ -9,6 +9,7 @@ from pathlib import Path
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import TEXT_LIMIT, read_text
 from tokenglass.base.notices import announce
+from tokenglass.base.validate import SURROGATE
 from tokenglass.base.wording import some_of
 from tokenglass.runs.record import Document
 
@@ -25,7 +26,7 @@ def _path(path: str | os.PathLike[str]) -> Path:
 def read_document(path: str | os.PathLike[str]) -> Document:
     """A text file under its file name. A byte-order mark is dropped; nothing else changes, line ends included."""
     file = _path(path).absolute()
-    if any("\ud800" <= character <= "\udfff" for character in str(file)):
+    if SURROGATE.search(str(file)):
         raise InputError(f"The path {str(file)!a} is not valid Unicode, so it cannot be recorded. Rename it.")
     return Document(file.name, read_text(Path(path)), str(file) if file.is_file() else None)  # a pipe has no origin
 

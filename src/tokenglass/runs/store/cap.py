@@ -3,7 +3,7 @@
 import re
 from sqlite3 import Connection
 
-from tokenglass.base.errors import InputError
+from tokenglass.base.validate import invalid
 from tokenglass.runs.store import rows
 from tokenglass.runs.store.database import transaction
 
@@ -22,7 +22,7 @@ def parse_cap(given: int | str) -> int:
     if isinstance(given, str) and (match := _SIZE.fullmatch(given.strip())):
         size = round(float(match[1]) * (1024 if match[3] else 1000) ** ("kmgt".index(match[2].lower()) + 1))
     if type(size) is not int or not LEAST_CAP <= size <= MOST_CAP:
-        raise InputError(f"The cap cannot be {given!r:.80}. Give a size of 1MB or more, such as 500MB or 2GB.")
+        raise invalid("The cap", given, "a size of 1MB or more, such as 500MB or 2GB")
     return size
 
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import zlib
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,7 +11,7 @@ from tokenglass.base.errors import InputError
 from tokenglass.base.json_values import strings
 from tokenglass.base.notices import announce
 from tokenglass.runs.store import database
-from tokenglass.runs.store.packing import Content, unpack
+from tokenglass.runs.store.packing import DAMAGE, Content, unpack
 from tokenglass.runs.store.store import Store
 
 _IN_REQUEST = {"messages": "messages", "documents": "documents", "notes": "notes", "left_out": "left out"}
@@ -84,7 +83,7 @@ def holders(store: Store, texts: str | Iterable[str], ids: Collection[str] = ())
         for name, started, pinned, experiment, record in db.execute(f"{query} ORDER BY number DESC"):
             try:
                 where = _places(unpack(record, content), holds)
-            except (zlib.error, ValueError, TypeError, KeyError):
+            except DAMAGE:
                 announce(f"The damaged run {name} was not searched. Erase it with `tokenglass runs delete {name}`.")
                 where = ()
             if where or name in ids:

@@ -11,6 +11,7 @@ from tokenglass.runs.versions import written_fields
 
 SHARED_FROM = 64  # characters or tokens of a prompt; below that, a pointer saves too little
 SETUP = ("numerics", "model", "settings", "setting_sources")  # the seed apart, most runs repeat these
+DAMAGE = (zlib.error, ValueError, TypeError, KeyError)  # what `unpack` may raise
 Content = str | bytes
 
 

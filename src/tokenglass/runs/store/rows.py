@@ -1,7 +1,6 @@
 """One run into, and out of, the store's tables. Every function works inside its caller's transaction."""
 
 import hashlib
-import zlib
 from dataclasses import replace
 from sqlite3 import Connection
 
@@ -9,7 +8,7 @@ from tokenglass.base.errors import InputError
 from tokenglass.runs.reading import from_data
 from tokenglass.runs.record import Run
 from tokenglass.runs.store.database import StoreError
-from tokenglass.runs.store.packing import Content, pack, unpack
+from tokenglass.runs.store.packing import DAMAGE, Content, pack, unpack
 from tokenglass.runs.versions import upgraded
 
 # A label is a content that is never read. Its users are the runs that it labels, so they need no table of their own.
@@ -99,7 +98,7 @@ def fetch(db: Connection, number: int) -> Run:
     name, own, record = db.execute(query, [number]).fetchone()
     try:
         data = unpack(record, content)
-    except (zlib.error, ValueError, TypeError, KeyError):
+    except DAMAGE:
         raise StoreError(f"The stored run {name} is damaged. Remove it with `tokenglass runs delete {name}`.") from None
     return upgraded(replace(from_data(data, f"The stored run {name}"), trusted=bool(own)))
 
