@@ -13,8 +13,8 @@ import tiny
 from fastapi.testclient import TestClient
 
 import tokenglass as tg
-from tokenglass.kernels.elementary import log
-from tokenglass.models.ngram import Level, logs
+from tokenglass.kernels.elementary import log, logs
+from tokenglass.models.ngram import Level
 from tokenglass.models.ngram_file import write_levels
 
 SAMPLE = Path(__file__).parents[1] / "samples/ngram-1"

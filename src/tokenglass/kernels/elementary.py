@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Doubles = NDArray[np.float64]
 
-LOG2_E = 1.4426950408889634
+LOG2_E, SQRT_HALF = 1.4426950408889634, 0.7071067811865476
 LN2_HIGH, LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # the high part times an exponent is exact
 HALF_PI_HIGH, HALF_PI_LOW = 1.5707963267341256, 6.077100506506192e-11
 EXP_FLOOR = -708.0  # exp is 0 below this, and never a denormal
@@ -42,12 +42,22 @@ def log(x: float) -> float:
     if x == 0:
         return -math.inf
     m, exponent = math.frexp(x)
-    if m < 0.7071067811865476:
+    if m < SQRT_HALF:
         m, exponent = 2 * m, exponent - 1
     s, series = (m - 1) / (m + 1), 0.0
     for term in _ATANH_TERMS:
         series = series * (s * s) + term
     return exponent * LN2_HIGH + (exponent * LN2_LOW + 2 * s * series)
+
+
+def logs(x: Doubles) -> Doubles:
+    """`log` of many positive numbers at once, with the same bits."""
+    m, exponent = np.frexp(x)
+    low = m < SQRT_HALF
+    m, exponent = np.where(low, 2 * m, m), exponent - low
+    s = (m - 1) / (m + 1)
+    result: Doubles = exponent * LN2_HIGH + (exponent * LN2_LOW + 2 * s * _polynomial(_ATANH_TERMS, s * s))
+    return result
 
 
 def cos_and_sin(angles: ArrayLike) -> tuple[Doubles, Doubles]:

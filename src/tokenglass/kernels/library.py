@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -63,12 +63,10 @@ def _compile(unit: str) -> bytes:
 def _object_code(unit: str) -> bytes:
     """A cache file is the SHA-256 of the code, then the code: a damaged one is rebuilt, never run."""
     path = cache_folder() / "kernels" / f"{cache_key()}-{unit}.bin"
-    try:
+    with suppress(OSError):
         stored = path.read_bytes()
-    except OSError:
-        stored = b""
-    if hashlib.sha256(stored[32:]).digest() == stored[:32]:
-        return stored[32:]
+        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+            return stored[32:]
     code = _compile(unit)
     try:
         write_whole(path, hashlib.sha256(code).digest() + code)

@@ -32,6 +32,9 @@ class Buffer:
         self.values: Floats = allocate(4 * rows * self.stride).view(np.float32).reshape(rows, -1)[:, :width]
 
 
+Argument = int | NDArray[Any] | Buffer  # a kernel gets a buffer as its address and its stride
+
+
 def _bits(value: float) -> int:
     return int(np.float32(value).view(np.int32))
 
@@ -51,7 +54,7 @@ class Program:
         self._operations: list[list[int]] = []
         self._splits: list[tuple[int, int, int]] = []  # jobs = across * ceil(counts[counted] / per job)
         self._table: tuple[NDArray[np.int64], NDArray[np.int64]] | None = None
-        self._arrays: list[NDArray[Any]] = []
+        self._alive: list[Argument] = []  # what the table points at
         self._temporaries: dict[tuple[str, int], Buffer] = {}
         self._rows = ALL_ROWS
         self._together_from: int | None = None
@@ -82,7 +85,7 @@ class Program:
         if table.outputs < (self.batch.context if by_position else self.batch.vocabulary):
             raise ValueError(f"{table} has too few rows")
         index = self.batch.rows[:, layout.POSITION if by_position else layout.TOKEN]
-        self._append(f"look_up_{table.kind}", (self._rows, 1, 1), index, y.values, y.stride, table.data, table.depth)
+        self._append(f"look_up_{table.kind}", (self._rows, 1, 1), index, y, table.data, table.depth)
 
     def linear(self, x: Buffer, *products: tuple[Matrix, Buffer]) -> None:
         """y = x @ w for each pair (w, y). Matrices of blocks share one quantised copy of x."""
@@ -91,43 +94,43 @@ class Program:
             _same(x.width % GROUP, 0)
             self.scratch = max(self.scratch, x.width // GROUP * SPREAD * target().panel * 4)
             lines = self.temporary("quantised", x.width // GROUP * LINE)
-            self._rowwise("quantise", x.values, x.stride, lines.values, lines.stride, x.width)
+            self._rowwise("quantise", x, lines, x.width)
         with self.together():
             for w, y in products:
                 _same(x.width, w.depth)
                 _same(y.width, w.outputs)
                 given = lines if w.kind in BLOCKS else x
                 split = self._rows, layout.JOB_ROWS, -(-w.panels // layout.JOB_PANELS)
-                arguments = given.values, given.stride, y.values, y.stride, w.data, w.panel_bytes, w.panels, w.depth
+                arguments = given, y, w.data, w.panel_bytes, w.panels, w.depth
                 self._append(f"linear_{w.kind}", split, self._count(), *arguments)
 
     def scale(self, x: Buffer, factor: float) -> None:
         if factor != 1:
-            self._rowwise("scale", x.values, x.stride, x.width, _bits(factor))
+            self._rowwise("scale", x, x.width, _bits(factor))
 
     def add(self, x: Buffer | Floats, y: Buffer) -> None:
         """y += x, where x is a buffer or one row for all."""
         if isinstance(x, Buffer):
             _same(x.width, y.width)
-            self._rowwise("add", x.values, x.stride, y.values, y.stride, y.width)
+            self._rowwise("add", x, y, y.width)
         else:
-            self._rowwise("add", self._vector(x, y.width), 0, y.values, y.stride, y.width)
+            self._rowwise("add", self._vector(x, y.width), 0, y, y.width)
 
     def normalise(self, x: Buffer, weight: Floats, y: Buffer, epsilon: float, *, centre: bool) -> None:
         """A weight narrower than the row normalises each piece of that width, such as a head, by itself."""
         _same(x.width, y.width)
         _same(x.width % len(weight), 0)
         shape = self._vector(weight, len(weight)), len(weight), x.width // len(weight)
-        self._rowwise("normalise", x.values, x.stride, y.values, y.stride, *shape, _bits(epsilon), centre)
+        self._rowwise("normalise", x, y, *shape, _bits(epsilon), centre)
 
     def activate(self, function: str, x: Buffer, times: Buffer | None) -> None:
         _same(x.width, (times or x).width)
-        self._rowwise(function, x.values, x.stride, (times or x).values, x.width, times is not None)
+        self._rowwise(function, x, (times or x).values, x.width, times is not None)
 
     def rotate(self, x: Buffer, turns: Buffer) -> None:
         size = self.batch.shape.size
         _same(x.width % size, turns.width % 2, max(0, turns.width - size), 0)
-        self._rowwise("rotate", x.values, x.stride, turns.values, turns.stride, x.width // size, size, turns.width // 2)
+        self._rowwise("rotate", x, turns, x.width // size, size, turns.width // 2)
 
     def attend(self, layer: int, q: Buffer, k: Buffer, v: Buffer, y: Buffer, scale: float, window: int | None) -> None:
         """Add k and v to the cache; then y = each query's mix of the values that it can see."""
@@ -148,7 +151,7 @@ class Program:
         self._rows = WANTED_ROWS
         with self.together():
             for x in buffers:
-                self._append("keep", (ONE, 1, 1), self._count(), self.batch.wanted, x.values, x.stride, x.width)
+                self._append("keep", (ONE, 1, 1), self._count(), self.batch.wanted, x, x.width)
 
     def run(self, pool: ThreadPool, start: int = 0, stop: int | None = None) -> None:
         """Run operations `start` to `stop` on the batch as last loaded."""
@@ -181,20 +184,21 @@ class Program:
             raise ValueError(f"a row of {width} values is needed, not shape {values.shape}")
         return np.ascontiguousarray(values, np.float32)
 
-    def _rowwise(self, kernel: str, *arguments: int | NDArray[Any]) -> None:
+    def _rowwise(self, kernel: str, *arguments: Argument) -> None:
         self._append(kernel, (self._rows, layout.SMALL_JOB_ROWS, 1), self._count(), *arguments)
 
-    def _append(self, kernel: str, split: tuple[int, int, int], *arguments: int | NDArray[Any]) -> None:
-        self._arrays += [argument for argument in arguments if isinstance(argument, np.ndarray)]
+    def _append(self, kernel: str, split: tuple[int, int, int], *arguments: Argument) -> None:
+        self._alive += arguments
         beside = self._together_from is not None and len(self) > self._together_from
         self._operations.append(operation(kernel, 0, arguments, beside=beside))
         self._splits.append(split)
         self._table = None
 
 
-def operation(kernel: str, jobs: int, arguments: Sequence[int | NDArray[Any]], *, beside: bool = False) -> list[int]:
+def operation(kernel: str, jobs: int, arguments: Sequence[Argument], *, beside: bool = False) -> list[int]:
     """One row of a program's table. The caller keeps the arrays alive."""
-    words = [a.ctypes.data if isinstance(a, np.ndarray) else a for a in arguments]
+    flat = (part for a in arguments for part in ((a.values, a.stride) if isinstance(a, Buffer) else (a,)))
+    words = [a.ctypes.data if isinstance(a, np.ndarray) else a for a in flat]
     return [address(kernel), jobs, beside, *words, *[0] * (layout.MOST_ARGUMENTS - len(words))]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenglass.kernels.batch import Feed
-from tokenglass.kernels.elementary import LN2_HIGH, LN2_LOW, Doubles
+from tokenglass.kernels.elementary import Doubles, logs
 from tokenglass.kernels.pages import PageShape
 from tokenglass.models.config import SIZE_LIMIT
 from tokenglass.models.network import Logits
@@ -59,19 +59,6 @@ class Evidence:
     @property
     def weight(self) -> float:
         return self.offered * (1 - self.passed)
-
-
-def logs(x: Doubles) -> Doubles:
-    """`elementary.log` of many positive numbers at once, with the same bits."""
-    m, exponent = np.frexp(x)
-    low = m < 0.7071067811865476
-    m, exponent = np.where(low, 2 * m, m), exponent - low
-    s, series = (m - 1) / (m + 1), np.zeros_like(x)
-    square = s * s
-    for n in range(11, -1, -1):
-        series = series * square + 1 / (2 * n + 1)
-    result: Doubles = exponent * LN2_HIGH + (exponent * LN2_LOW + 2 * s * series)
-    return result
 
 
 class Ngram:

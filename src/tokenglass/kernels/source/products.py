@@ -34,9 +34,8 @@ def define_linear(kind: str, tall: Any, wide: Any, most_rows: int, streams: int,
             w, y, panels = w + streams * w_stride, y + streams * PANEL, panels - streams
         r = bulk(scratch, rows, panels, x, x_stride, w, w_stride, y, y_stride, depth)
         for tiles_left in range((rows - r + most_rows - 1) // most_rows, 0, -1):
-            height = (
-                rows - r + tiles_left - 1
-            ) // tiles_left  # 8 rows go as 4 and 4: a tile of 2 waits on its own sums
+            # 8 rows go as 4 and 4: a tile of 2 waits on its own sums.
+            height = (rows - r + tiles_left - 1) // tiles_left
             for p in range(panels):
                 out = y + (r * y_stride + p * PANEL)
                 tall(height, x + r * x_stride, x_stride, w + p * w_stride, 0, out, y_stride, depth)

@@ -5,23 +5,7 @@ finishes a stage opens the next. No thread has to arrive anywhere, so one that t
 the others up for the job in its hands at most.
 """
 
-from tokenglass.kernels.layout import (
-    ARGUMENTS,
-    BESIDE,
-    CLAIMED,
-    FINISHED,
-    FUNCTION,
-    JOBS,
-    LENGTH,
-    NEXT_STAGE,
-    OPERATION,
-    PROGRAM,
-    READY,
-    RUNNING,
-    STAGE,
-    STAGE_BASE,
-    YIELD,
-)
+from tokenglass.kernels import layout
 from tokenglass.kernels.source.language import (
     IEEE_MODE,
     Ints,
@@ -44,33 +28,36 @@ SPINS_BEFORE_SLEEP = 131072  # a few milliseconds: more than the gap between two
 
 @inner
 def open_stage(pool: Ints) -> None:
-    program, jobs = ints(pool[PROGRAM]), 0
-    at = pool[NEXT_STAGE]
-    pool[STAGE] = at
-    while at < pool[LENGTH] and (jobs == 0 or program[at * OPERATION + BESIDE]):
-        jobs += program[at * OPERATION + JOBS]
+    program, jobs = ints(pool[layout.PROGRAM]), 0
+    at = pool[layout.NEXT_STAGE]
+    pool[layout.STAGE] = at
+    while at < pool[layout.LENGTH] and (jobs == 0 or program[at * layout.OPERATION + layout.BESIDE]):
+        jobs += program[at * layout.OPERATION + layout.JOBS]
         at += 1
-    pool[NEXT_STAGE], pool[STAGE_BASE] = at, pool[READY]
+    pool[layout.NEXT_STAGE], pool[layout.STAGE_BASE] = at, pool[layout.READY]
     if jobs:
-        atomic_write(pool + READY, pool[READY] + jobs)
+        atomic_write(pool + layout.READY, pool[layout.READY] + jobs)
     else:
-        atomic_write(pool + RUNNING, 0)
+        atomic_write(pool + layout.RUNNING, 0)
 
 
 @inner
 def take_job(pool: Ints, scratch: int) -> bool:
     """A thread reads the program only while it holds a job, so the program cannot be freed under it."""
-    number = atomic_read(pool + CLAIMED)
-    ready = atomic_read(pool + READY)
+    number = atomic_read(pool + layout.CLAIMED)
+    ready = atomic_read(pool + layout.READY)
     if number >= ready:
         return False
-    if atomic_replace(pool + CLAIMED, number, number + 1):
-        operation, job = ints(pool[PROGRAM]) + pool[STAGE] * OPERATION, number - pool[STAGE_BASE]
-        while job >= operation[JOBS]:
-            job -= operation[JOBS]
-            operation = operation + OPERATION
-        call_job(operation[FUNCTION], job, scratch, operation + ARGUMENTS)
-        if atomic_add(pool + FINISHED, 1) + 1 == ready:
+    if atomic_replace(pool + layout.CLAIMED, number, number + 1):
+        operation, job = (
+            ints(pool[layout.PROGRAM]) + pool[layout.STAGE] * layout.OPERATION,
+            number - pool[layout.STAGE_BASE],
+        )
+        while job >= operation[layout.JOBS]:
+            job -= operation[layout.JOBS]
+            operation = operation + layout.OPERATION
+        call_job(operation[layout.FUNCTION], job, scratch, operation + layout.ARGUMENTS)
+        if atomic_add(pool + layout.FINISHED, 1) + 1 == ready:
             open_stage(pool)
     return True
 
@@ -82,10 +69,10 @@ def work(pool: Ints, scratch: int, leader: int) -> int:
     if leader:
         open_stage(pool)
     spins = 0
-    while atomic_read(pool + RUNNING) or (not leader and spins < SPINS_BEFORE_SLEEP):
+    while atomic_read(pool + layout.RUNNING) or (not leader and spins < SPINS_BEFORE_SLEEP):
         spins = 0 if take_job(pool, scratch) else spins + 1
         if spins >= SPINS_BEFORE_YIELD and spins % 128 == 0:
-            call_at(pool[YIELD])
+            call_at(pool[layout.YIELD])
         elif spins:
             pause(0)
     swap_float_mode(mode)
