@@ -36,7 +36,7 @@ class Checkpoint:
 
     def _require(self, file: str, remedy: str) -> None:
         if not self.source.has(file):
-            raise ModelError(f"{self.source.name} has no {file}. {remedy}")
+            raise ModelError(f"{self.name} has no {file}. {remedy}")
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -87,7 +87,7 @@ class Checkpoint:
             named = (entry for entry in template if isinstance(entry, dict) and entry.get("name") == "default")
             template = next(named, {}).get("template", template)
         if template is not None and not isinstance(template, str):
-            raise ModelError(f"{self.source.name} has no chat template named default. Mend tokenizer_config.json.")
+            raise ModelError(f"{self.name} has no chat template named default. Mend tokenizer_config.json.")
         return template or None
 
     @cached_property
@@ -99,7 +99,7 @@ class Checkpoint:
             stated = settings.get("eos_token_id")
             found += stated if isinstance(stated, list) else [stated]
         if not all(token is None or type(token) is int for token in found):
-            raise ModelError(f"eos_token_id of {self.source.name} is not an id or a list of ids. Mend its config.")
+            raise ModelError(f"eos_token_id of {self.name} is not an id or a list of ids. Mend its config.")
         return frozenset(token for token in found if token is not None)
 
     @cached_property
@@ -109,9 +109,7 @@ class Checkpoint:
             return read_tensors(self.source.fetch(WEIGHTS))
         places = self._json(INDEX).get("weight_map")
         if not isinstance(places, dict) or not all(map(_is_plain_name, places.values())):
-            raise ModelError(
-                f"{INDEX} of {self.source.name} does not map tensors to files beside it. Get a fresh copy."
-            )
+            raise ModelError(f"{INDEX} of {self.name} does not map tensors to files beside it. Get a fresh copy.")
         shards = sorted(set(places.values()))
         for shard in shards:
             self._require(shard, f"{INDEX} lists it: download it too.")

@@ -12,7 +12,7 @@ from tokenglass.checkpoints import ollama
 from tokenglass.checkpoints.gguf.checkpoint import PART, choose_file
 
 if TYPE_CHECKING:
-    from huggingface_hub import CachedRepoInfo, HFCacheInfo
+    from huggingface_hub import CachedRepoInfo
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,13 @@ class Installed:
     path: str
 
 
-def _scan() -> "HFCacheInfo | None":
+def _repositories() -> list["CachedRepoInfo"]:
     from huggingface_hub import errors, scan_cache_dir
 
     try:
-        return scan_cache_dir()
+        return [repository for repository in scan_cache_dir().repos if repository.repo_type == "model"]
     except errors.CacheNotFound:
-        return None
+        return []
 
 
 def _files(repository: "CachedRepoInfo") -> dict[str, Path]:
@@ -60,12 +60,8 @@ def _in_repository(repository: "CachedRepoInfo") -> Iterator[Installed]:
             yield Installed(f"{name}:{tag}", "gguf", None, sum(path.stat().st_size for path in parts), str(parts[0]))
 
 
-def _repositories(cache: "HFCacheInfo | None") -> list["CachedRepoInfo"]:
-    return [repository for repository in cache.repos if repository.repo_type == "model"] if cache else []
-
-
 def installed() -> list[Installed]:
-    found = [model for repository in _repositories(_scan()) for model in _in_repository(repository)]
+    found = [model for repository in _repositories() for model in _in_repository(repository)]
     for name, path in ollama.ollama_models().items():
         if path.is_file():
             found.append(Installed(ollama.PREFIX + name, "gguf", None, path.stat().st_size, str(path)))
@@ -77,9 +73,8 @@ def remove(name: str) -> int:
     repository_name, _, tag = name.partition(":")
     if tag and "/" not in repository_name:
         raise ModelError(f"{name} belongs to Ollama. Remove it with `ollama rm`.")
-    cache = _scan()
-    repository = next((r for r in _repositories(cache) if r.repo_id == repository_name), None)
-    if cache is None or repository is None:
+    repository = next((r for r in _repositories() if r.repo_id == repository_name), None)
+    if repository is None:
         raise ModelError(
             f"{name} is not in the Hugging Face cache. See `tokenglass models`; folders are never removed."
         )
@@ -93,9 +88,7 @@ def remove(name: str) -> int:
     files = _files(repository)
     blobs = {path.resolve() for path in _parts(files, choose_file(list(files), tag, repository_name))}
     freed = sum(blob.stat().st_size for blob in blobs)
-    for path in [
-        *(f.file_path for r in repository.revisions for f in r.files if f.file_path.resolve() in blobs),
-        *blobs,
-    ]:
+    links = [f.file_path for r in repository.revisions for f in r.files if f.file_path.resolve() in blobs]
+    for path in (*links, *blobs):
         path.unlink(missing_ok=True)
     return freed

@@ -3,25 +3,11 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from tokenglass.base.errors import ModelError
 from tokenglass.checkpoints.hub import HubSource
 
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
-
-
-class Source(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def revision(self) -> str | None: ...
-
-    def has(self, file: str) -> bool: ...
-
-    def fetch(self, file: str) -> Path:
-        """Return the file's local path, downloading it if need be."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +24,9 @@ class FolderSource:
 
     def fetch(self, file: str) -> Path:
         return self.folder / file
+
+
+Source = FolderSource | HubSource  # `fetch` returns a file's local path, and downloads it if need be
 
 
 def local_path(name: str) -> Path | None:

@@ -54,10 +54,8 @@ def load_adapter(
                 rank = max(1, down.shape[0]) if down.shape else 1
                 check_tensor(down, (rank, place.shape[1]))
                 check_tensor(up, (place.outputs, rank))
-                a[place.key], b[place.key] = (
-                    Stored(down, 0, down.shape),
-                    Stored(up, place.first, (place.shape[0], rank)),
-                )
+                a[place.key] = Stored(down, 0, down.shape)
+                b[place.key] = Stored(up, place.first, (place.shape[0], rank))
     spare = sorted(tensors.keys() - {stored.tensor.name for stored in (*a.values(), *b.values())})
     if spare or not a:
         cause = f"no place for its tensor {spare[0]}" if spare else "nothing to take from it"

@@ -49,10 +49,8 @@ def _llama3(frequencies: Floats, settings: Config) -> Floats:
 
 def _longrope(waves: Floats, settings: Config) -> Rotary:
     """Apply the LongRoPE factors chosen at load. Switching later, as transformers does, would change earlier logits."""
-    factors, original = (
-        settings.get("rotary_factors", "short"),
-        settings.count("original_max_position_embeddings", low=2),
-    )
+    factors = settings.get("rotary_factors", "short")
+    original = settings.count("original_max_position_embeddings", low=2)
     stretch = settings.number("factor", settings.count("max_position_embeddings") / original)
     magnitude = settings.number("attention_factor", math.sqrt(1 + log(stretch) / log(original)) if stretch > 1 else 1)
     frequencies = f32(1) / (np.array(settings.numbers(f"{factors}_factor", len(waves)), f32) * waves)

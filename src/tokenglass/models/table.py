@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -43,13 +42,6 @@ class TableFile(msgspec.Struct, forbid_unknown_fields=True):
     description: str = ""
 
 
-@dataclass(frozen=True)
-class _Matcher:
-    after: bytes
-    contains: list[bytes]
-    logits: dict[int, float]
-
-
 def _bytes(text: str) -> bytes:
     """Encode text, with `<0xC3>` standing for one byte, so that a token can hold part of a character."""
     return b"".join(bytes.fromhex(part) if n % 2 else part.encode() for n, part in enumerate(BYTE_TOKEN.split(text)))
@@ -84,12 +76,8 @@ def read_table(path: Path) -> TableFile:
 def table_language(table: TableFile) -> Language:
     """Build a tokenizer that uses the fewest tokens. Single bytes follow the vocabulary, so any prompt encodes."""
     controls = [token for token in table.vocabulary if token == table.end or token in table.control]
-    scores = {
-        token if token in controls else "".join(BYTE_SYMBOLS[b] for b in _bytes(token)): -1e6
-        if token in controls
-        else -1.0
-        for token in table.vocabulary
-    }
+    spelled = (t if t in controls else "".join(BYTE_SYMBOLS[b] for b in _bytes(t)) for t in table.vocabulary)
+    scores = {piece: -1e6 if t in controls else -1.0 for piece, t in zip(spelled, table.vocabulary, strict=True)}
     scores |= {symbol: -1.0 for _, symbol in sorted(BYTE_SYMBOLS.items()) if symbol not in scores}
     backend = tokenizers.Tokenizer(tokenizers.models.Unigram(list(scores.items())))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
@@ -109,7 +97,7 @@ class Table:
         self._tokenizer = tokenizer
         ids = {token: n for n, token in enumerate(table.vocabulary)}
         self._rules = [
-            _Matcher(
+            (
                 _bytes(rule.after),
                 [_bytes(text) for text in ([rule.contains] if isinstance(rule.contains, str) else rule.contains)],
                 {ids[token]: log(probability) for token, probability in rule.next.items()},
@@ -122,8 +110,8 @@ class Table:
         logits = np.full((len(contexts), self.vocabulary), -np.inf, np.float32)
         for row, ids in zip(logits, contexts, strict=True):
             text = b"".join(map(self._tokenizer.piece, ids))
-            for rule in self._rules:
-                if text.endswith(rule.after) and all(part in text for part in rule.contains):
-                    row[list(rule.logits)] = list(rule.logits.values())
+            for after, contains, logprobs in self._rules:
+                if text.endswith(after) and all(part in text for part in contains):
+                    row[list(logprobs)] = list(logprobs.values())
                     break
         return logits

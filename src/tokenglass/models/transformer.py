@@ -151,7 +151,6 @@ class Transformer:
                     last = wanted_end if stop == self._marks[-1] else end
                     out.hidden[layer + 1, rows] = self._hidden.values[last - n : last]
                     if layer >= 0:
-                        out.attention[layer, :, rows, : feed.stop] = weights[end - n : end, :, : feed.stop].swapaxes(
-                            0, 1
-                        )
+                        own = weights[end - n : end, :, : feed.stop]
+                        out.attention[layer, :, rows, : feed.stop] = own.swapaxes(0, 1)
         self._program.run(self.pool, self._marks[-1])

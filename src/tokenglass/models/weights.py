@@ -54,16 +54,15 @@ def kinds_in_memory(found: WeightMap, quantize: str | None) -> dict[Key, str]:
 
 
 def bytes_in_memory(found: WeightMap, kinds: Mapping[Key, str]) -> int:
-    return sum(
-        found.weights[key].shape[0] * row_bytes(kind, found.weights[key].shape[1]) for key, kind in kinds.items()
-    )
+    shapes = {key: found.weights[key].shape for key in kinds}
+    return sum(outputs * row_bytes(kinds[key], depth) for key, (outputs, depth) in shapes.items())
 
 
 def _unpaired(rows: NDArray[Any], head_size: int) -> NDArray[Any]:
     """Reorder each head's rows from rotary pairs to halves: 0 1 2 3 become 0 2 1 3."""
-    return (
-        rows.reshape(-1, head_size // 2, 2, *rows.shape[1:]).swapaxes(1, 2).reshape(rows.shape) if head_size else rows
-    )
+    if not head_size:
+        return rows
+    return rows.reshape(-1, head_size // 2, 2, *rows.shape[1:]).swapaxes(1, 2).reshape(rows.shape)
 
 
 def _slabs(stored: Stored) -> Iterator[tuple[int, int]]:

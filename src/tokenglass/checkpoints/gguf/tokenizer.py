@@ -13,6 +13,7 @@ from tokenglass.text.tokenizer import Tokenizer
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED = 1, 2, 3, 4
 END_SPELLINGS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>", "<|endoftext|>")
+KEEP_SPACE = ("<unk>", "<s>", "<|endoftext|>")  # Phi-3's other added tokens take in the spaces that follow
 
 # The file names its way of splitting words and does not store it. These are the models' own patterns.
 _CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -133,11 +134,7 @@ def language_of(v: Vocabulary, metadata: Mapping[str, Any]) -> Language:
     eats_space = v.model == "llama" and metadata.get("general.architecture") == "phi3"
     added = [
         {"id": n, "content": token, "special": v.token_type[n] != USER_DEFINED or n in ends, "normalized": False}
-        | {
-            "single_word": False,
-            "lstrip": False,
-            "rstrip": eats_space and token not in ("<unk>", "<s>", "<|endoftext|>"),
-        }
+        | {"single_word": False, "lstrip": False, "rstrip": eats_space and token not in KEEP_SPACE}
         for token, n in ids.items()
         if token and (v.token_type[n] in (UNKNOWN, CONTROL, USER_DEFINED) or n in ends)
     ]

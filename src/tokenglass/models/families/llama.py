@@ -12,38 +12,23 @@ from tokenglass.models.weight_map import Naming
 
 ACTIVATIONS = {"silu": "silu", "swish": "silu", "gelu_new": "gelu", "gelu_pytorch_tanh": "gelu", "gelu_fast": "gelu"}
 QKV = ("query", "key", "value")
-NAMES = {
-    "embedding": "embed_tokens",
-    "attention_norm": "layers.{}.input_layernorm",
-    "query": "layers.{}.self_attn.q_proj",
-    "key": "layers.{}.self_attn.k_proj",
-    "value": "layers.{}.self_attn.v_proj",
-    "query_norm": "layers.{}.self_attn.q_norm",
-    "key_norm": "layers.{}.self_attn.k_norm",
-    "output": "layers.{}.self_attn.o_proj",
-    "mlp_norm": "layers.{}.post_attention_layernorm",
-    "gate": "layers.{}.mlp.gate_proj",
-    "up": "layers.{}.mlp.up_proj",
-    "down": "layers.{}.mlp.down_proj",
-    "final_norm": "norm",
-    "head": "lm_head",
+_TENSORS = {  # each role's name in transformers, and in GGUF
+    "embedding": ("embed_tokens", "token_embd"),
+    "attention_norm": ("layers.{}.input_layernorm", "blk.{}.attn_norm"),
+    "query": ("layers.{}.self_attn.q_proj", "blk.{}.attn_q"),
+    "key": ("layers.{}.self_attn.k_proj", "blk.{}.attn_k"),
+    "value": ("layers.{}.self_attn.v_proj", "blk.{}.attn_v"),
+    "query_norm": ("layers.{}.self_attn.q_norm", "blk.{}.attn_q_norm"),
+    "key_norm": ("layers.{}.self_attn.k_norm", "blk.{}.attn_k_norm"),
+    "output": ("layers.{}.self_attn.o_proj", "blk.{}.attn_output"),
+    "mlp_norm": ("layers.{}.post_attention_layernorm", "blk.{}.ffn_norm"),
+    "gate": ("layers.{}.mlp.gate_proj", "blk.{}.ffn_gate"),
+    "up": ("layers.{}.mlp.up_proj", "blk.{}.ffn_up"),
+    "down": ("layers.{}.mlp.down_proj", "blk.{}.ffn_down"),
+    "final_norm": ("norm", "output_norm"),
+    "head": ("lm_head", "output"),
 }
-_GGUF_NAMES = {
-    "embedding": "token_embd",
-    "attention_norm": "blk.{}.attn_norm",
-    "query": "blk.{}.attn_q",
-    "key": "blk.{}.attn_k",
-    "value": "blk.{}.attn_v",
-    "query_norm": "blk.{}.attn_q_norm",
-    "key_norm": "blk.{}.attn_k_norm",
-    "output": "blk.{}.attn_output",
-    "mlp_norm": "blk.{}.ffn_norm",
-    "gate": "blk.{}.ffn_gate",
-    "up": "blk.{}.ffn_up",
-    "down": "blk.{}.ffn_down",
-    "final_norm": "output_norm",
-    "head": "output",
-}
+NAMES, _GGUF_NAMES = ({role: names[n] for role, names in _TENSORS.items()} for n in (0, 1))
 
 
 def gguf_naming(changed: dict[str, str], *, paired: bool = False) -> Naming:
