@@ -90,10 +90,10 @@ class PageCache:
 
     def borrow(self, blocks: BlockTable, ids: Sequence[int], limit: int) -> tuple[int, str]:
         """After `reuse`, copy the page that matches furthest. Returns where the match ends, and why there."""
-        start = len(blocks.hashes) * self.shape.slots
-        page, length = self._known.longest(blocks.last_hash, wanted := self._next_ids(blocks, ids, limit))
         if not (self.shares or blocks.pin):
             return 0, "off"
+        start = len(blocks.hashes) * self.shape.slots
+        page, length = self._known.longest(blocks.last_hash, wanted := self._next_ids(blocks, ids, limit))
         if start + length == limit:
             reason = "whole_prompt"
         elif self._evicted and prefix_hash(blocks.last_hash, wanted) in self._evicted:

@@ -1,9 +1,9 @@
 """A thread that runs an engine's passes, for callers that watch their tasks and cannot wait on them."""
 
-import logging
 import threading
 from typing import Self
 
+from tokenglass.base.notices import log
 from tokenglass.engine.loop import Engine
 
 
@@ -29,4 +29,4 @@ class Driver:
                 try:
                     self._engine.turn()
                 except Exception:  # the tasks of that pass have been failed, and the rest must go on
-                    logging.getLogger("tokenglass").exception("A pass failed.")
+                    log.exception("A pass failed.")

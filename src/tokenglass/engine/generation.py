@@ -4,9 +4,7 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-import numpy as np
 import xxhash
-from numpy.typing import NDArray
 
 from tokenglass.engine.task import NOT_A_NUMBER, Task, broken
 from tokenglass.models.network import Logits
@@ -15,6 +13,7 @@ from tokenglass.sampling.draw import draw
 from tokenglass.sampling.mask import Mask
 from tokenglass.sampling.sampler import Distribution, StageTrace, apply_stages, distribution_of
 from tokenglass.sampling.settings import Settings
+from tokenglass.sampling.stages import Indices
 from tokenglass.sampling.stopping import StopRules
 from tokenglass.text.tokenizer import Tokenizer
 
@@ -31,7 +30,7 @@ class Generation(Task):
         prompt: Sequence[int],
         settings: Settings,
         tokenizer: Tokenizer,
-        token_ids: NDArray[np.intp],
+        token_ids: Indices,
         *,
         choice: int = 0,
         forced: Mapping[int, int] | None = None,

@@ -84,9 +84,8 @@ class Engine:
         tasks = self.tasks
         active = admit(tasks, self.cache)
         stops = schedule([task.progress for task in active], self.network.capacity, LOGIT_ROWS)
-        fed = [
-            (task, feed) for task, stop in zip(active, stops, strict=True) if (feed := self._feed(task, stop, tasks))
-        ]
+        feeds = ((task, self._feed(task, stop, tasks)) for task, stop in zip(active, stops, strict=True))
+        fed = [(task, feed) for task, feed in feeds if feed]
         if not fed:
             return
         try:

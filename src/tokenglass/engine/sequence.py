@@ -9,18 +9,15 @@ from collections import abc
 from copy import copy
 from typing import Self
 
-import numpy as np
-from numpy.typing import NDArray
-
 from tokenglass.base.errors import ContextLengthError, InputError, TokenglassError
 from tokenglass.engine.cache import Pin
 from tokenglass.engine.loop import Engine
-from tokenglass.engine.task import ReadTask, ScoreTask, Task
+from tokenglass.engine.task import Reader, ReadTask, ScoreTask, Task
 from tokenglass.kernels.batch import Activations
 from tokenglass.models.network import Logits
 from tokenglass.sampling.sampler import TokenScore
+from tokenglass.sampling.stages import Indices
 
-Reader = abc.Callable[[int, Logits], None]  # is given a position and the logits that follow it; copies what it keeps
 OnProgress = abc.Callable[[int, int], object]  # is given the positions computed and their total; may raise to stop
 
 
@@ -33,7 +30,7 @@ def check_ids(ids: abc.Iterable[int], width: int, where: str) -> None:
 class Sequence:
     """Nothing is computed until a result is asked for. Threads may share one whose ids no longer change."""
 
-    def __init__(self, engine: Engine, token_ids: NDArray[np.intp], ids: abc.Iterable[int]) -> None:
+    def __init__(self, engine: Engine, token_ids: Indices, ids: abc.Iterable[int]) -> None:
         self.ids, self._engine, self._token_ids = tuple(ids), engine, token_ids
         self._pin: Pin | None = None
 
@@ -57,7 +54,7 @@ class Sequence:
 
     def prefill(self, stop: int, progress: OnProgress | None = None) -> None:
         """Compute the first `stop` positions ahead of their use. If `progress` raises, the work so far is kept."""
-        task = ReadTask(self.ids[:stop], stop - 1, lambda position, logits: None)
+        task = ReadTask(self.ids[:stop], stop - 1)
         task.progress.background = True
         _run([(self, task)], progress)
 
@@ -77,7 +74,7 @@ class Sequence:
 
     def capture(self, activations: Activations, stop: int) -> None:
         """Fill in a transformer's activations for the positions from `activations.start` to `stop`."""
-        task = ReadTask(self.ids[:stop], activations.start, lambda position, logits: None)
+        task = ReadTask(self.ids[:stop], activations.start)
         task.capture = activations
         _run([(self, task)])
 

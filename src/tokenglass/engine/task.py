@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
 from tokenglass.engine.cache import BlockTable
 from tokenglass.engine.scheduler import Progress
 from tokenglass.engine.speculation import NgramDrafter
 from tokenglass.kernels.batch import Activations
 from tokenglass.models.network import Logits
 from tokenglass.sampling.sampler import TokenScore, distribution_of, score_token
+from tokenglass.sampling.stages import Indices
 
+Reader = Callable[[int, Logits], None]  # is given a position and the logits that follow it; copies what it keeps
 NOT_A_NUMBER = "The model's logits hold NaN or infinity. Its weights are probably damaged: get a fresh copy."
 
 
@@ -52,9 +51,9 @@ class Task:
 
 
 class ReadTask(Task):
-    """Hands the logits at each position from `start` on to `reader`, which must copy what it keeps."""
+    """Hands the logits at each position from `start` on to `reader`."""
 
-    def __init__(self, ids: Sequence[int], start: int, reader: Callable[[int, Logits], None]) -> None:
+    def __init__(self, ids: Sequence[int], start: int, reader: Reader = lambda *_: None) -> None:
         super().__init__(ids, start)
         self._reader = reader
 
@@ -71,7 +70,7 @@ class ReadTask(Task):
 class ScoreTask(ReadTask):
     """Scores each of ids[start:] given those before it. `scores` grows as passes run."""
 
-    def __init__(self, ids: Sequence[int], start: int, token_ids: NDArray[np.intp], top: int = 0) -> None:
+    def __init__(self, ids: Sequence[int], start: int, token_ids: Indices, top: int = 0) -> None:
         scores = self.scores = list[TokenScore]()
 
         def read(position: int, logits: Logits) -> None:

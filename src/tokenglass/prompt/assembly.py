@@ -3,7 +3,7 @@
 import json
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import accumulate
 
 from tokenglass.base.errors import InputError
@@ -21,6 +21,7 @@ from tokenglass.text.tokenizer import Span, Tokenizer
 from tokenglass.text.tool_formats.syntax import THINK
 
 UNTRUSTED = ("tool", "document", "note")
+RAW = Expected(raw=True)
 EPOCH = "1970-01-01T00:00:00"
 
 
@@ -38,7 +39,7 @@ class PartSpan:
 class Assembled:
     prompt: Prompt
     notices: tuple[str, ...] = ()
-    expected: Expected = field(default_factory=lambda: Expected(raw=True))
+    expected: Expected = RAW
 
 
 @dataclass(frozen=True)
@@ -124,15 +125,11 @@ def _chat(request: Request, messages: Sequence[Message], tokenizer: Tokenizer) -
     return PromptText(text, stretches, plain, Expected(layout.syntax, opening), notices)
 
 
-def with_attachments(request: Request, question: str) -> tuple[str, list[PartSpan]]:
-    texts = (*attachments(request.documents, request.notes), (QUESTION, question))
-    text = "".join(text for _, text in texts)
-    return text, list(_stretches(texts, 0, 0, len(text)))
-
-
 def _raw(request: Request) -> PromptText:
-    text, stretches = with_attachments(request, request.text or "")
-    return PromptText(text, stretches, [(s.start, s.end) for s in stretches[:-1]], Expected(raw=True))
+    texts = (*attachments(request.documents, request.notes), (QUESTION, request.text or ""))
+    text = "".join(text for _, text in texts)
+    stretches = list(_stretches(texts, 0, 0, len(text)))
+    return PromptText(text, stretches, [(s.start, s.end) for s in stretches[:-1]], RAW)
 
 
 def _rising(places: list[int]) -> list[int]:
@@ -204,6 +201,5 @@ def assemble(request: Request, tokenizer: Tokenizer) -> Assembled:
         notices += (f"The model does not know the words {words}, and reads each as one unknown token.",)
     pieces = {n: tokenizer.token(n) for n in set(encoding.ids)}
     tokens, parts = tuple(map(pieces.__getitem__, encoding.ids)), _parts(text, encoding, written.stretches)
-    return Assembled(
-        Prompt(text, tuple(encoding.ids), tokens, parts, hashed(all_withheld(request))), notices, written.expected
-    )
+    prompt = Prompt(text, tuple(encoding.ids), tokens, parts, hashed(all_withheld(request)))
+    return Assembled(prompt, notices, written.expected)

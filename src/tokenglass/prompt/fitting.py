@@ -5,18 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tokenglass.base.errors import ContextLengthError
+from tokenglass.prompt import history
 from tokenglass.prompt.assembly import assemble
 from tokenglass.prompt.budget import Budget, policy_named, summary_allowance, turns_to_drop
-from tokenglass.prompt.history import (
-    PINNED,
-    SUMMARY_REQUEST,
-    Summary,
-    Turn,
-    span_of_turns,
-    split_turns,
-    texts_of,
-    withheld,
-)
+from tokenglass.prompt.history import Summary, Turn, split_turns
 from tokenglass.prompt.overlong import refuse_overlong
 from tokenglass.runs.record import Prompt, Request, Withheld
 from tokenglass.text.tokenizer import Tokenizer
@@ -45,15 +37,15 @@ def tokens_by_source(prompt: Prompt) -> dict[str, int]:
     return dict(counts)
 
 
-def without_turns(request: Request, turns: Sequence[Turn], cut: int, summary: Summary | None = None) -> Request:
+def without_turns(request: Request, turns: Sequence[Turn], cut: int, summary: Summary | None) -> Request:
     if not cut:
         return request
     messages, start = request.messages or (), turns[cut].start
-    pinned = [message for message in messages[:start] if message["role"] in PINNED]
+    pinned = [message for message in messages[:start] if message["role"] in history.PINNED]
     return replace(
         request,
         messages=(*pinned, *(summary.messages if summary else ()), *messages[start:]),
-        left_out=(*withheld(turns[:cut], SUMMARISED if summary else TRIMMED), *request.left_out),
+        left_out=(*history.withheld(turns[:cut], SUMMARISED if summary else TRIMMED), *request.left_out),
         summaries=(len(pinned) + 1,) if summary else (),
     )
 
@@ -63,7 +55,8 @@ def pinned_prompt(request: Request, tokenizer: Tokenizer) -> Prompt:
     messages = request.messages or ()
     if len(turns := split_turns(messages)) > 1:
         start = turns[-1].start
-        request = replace(request, messages=(*(m for m in messages[:start] if m["role"] in PINNED), *messages[start:]))
+        pinned = [message for message in messages[:start] if message["role"] in history.PINNED]
+        request = replace(request, messages=(*pinned, *messages[start:]))
     return assemble(request, tokenizer).prompt
 
 
@@ -86,12 +79,12 @@ def _framing(request: Request, tokenizer: Tokenizer) -> int:
 
 def _sizes(turns: Sequence[Turn], tokenizer: Tokenizer, framing: int) -> list[int]:
     """Near enough to choose a cut by. Whether the cut suffices is then counted exactly."""
-    counts = tokenizer.count(["".join(text for _, text in texts_of(turn)) for turn in turns])
+    counts = tokenizer.count(["".join(text for _, text in history.texts_of(turn)) for turn in turns])
     return [count + framing * len(turn.messages) for turn, count in zip(turns, counts, strict=True)]
 
 
 def _notice(cut: int, summary: Summary | None, budget: Budget) -> str:
-    which = span_of_turns(1, cut).capitalize()
+    which = history.span_of_turns(1, cut).capitalize()
     fate = "replaced by a summary" if summary else "left out"
     return f"{which} {'was' if cut == 1 else 'were'} {fate}, to fit the window of {budget.context:,} tokens."
 
@@ -135,7 +128,7 @@ def fit(
     sizes = _sizes(turns[first:], tokenizer, framing)
     room = budget.limit - len(pinned.ids) + sizes[-1]
     if policy == "summarise":
-        room -= allowance + 2 * framing + tokenizer.count([SUMMARY_REQUEST])[0]
+        room -= allowance + 2 * framing + tokenizer.count([history.SUMMARY_REQUEST])[0]
     while tried is None or (len(tried.prompt.ids) > budget.limit and cut < len(turns) - 1):
         if tried:
             room = min(room, sum(sizes[cut - first :]) - (len(tried.prompt.ids) - budget.limit))

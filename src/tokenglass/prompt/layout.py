@@ -131,14 +131,11 @@ def _and_without_system(layout: Layout) -> Iterator[Layout]:
         yield replace(layout, messages=[folded, *rest], notices=(*layout.notices, SYSTEM_NOTICE))
 
 
-def has_tool_history(request: Request) -> bool:
-    return any(message["role"] == "tool" or message.get("tool_calls") for message in request.messages or ())
-
-
 def layouts(request: Request, labels: Sequence[Label]) -> Iterator[Layout]:
     """Ways to send the messages, from the template's own to the fallback. The earliest that loses nothing is taken."""
     messages = attached(request, labels)[: -1 if request.prefill else None]
-    tools, own, history = offered(request), syntax_of(request.template), has_tool_history(request)
+    tools, own = offered(request), syntax_of(request.template)
+    history = any(message["role"] == "tool" or message.get("tool_calls") for message in request.messages or ())
     if not tools:
         yield Layout(messages)
     if own and (tools or history):

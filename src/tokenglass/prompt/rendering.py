@@ -43,10 +43,8 @@ def _spans_by_marks(
         core = content.strip()
         return content.replace(core, f"{opening}{key};{core}{closing}", 1) if core else content
 
-    other = _attempt(
-        render, [m | {"content": marked(key, m["content"])} for key, m in zip(keys, messages, strict=True)]
-    )
-    pieces = re.split(f"({opening}\\d+;|{closing})", other)
+    changed = [m | {"content": marked(key, m["content"])} for key, m in zip(keys, messages, strict=True)]
+    pieces = re.split(f"({opening}\\d+;|{closing})", _attempt(render, changed))
     if "".join(pieces[::2]) != text:  # the template looks into the content, and the marks misled it
         return {}
     spans: dict[int, list[Span]] = {}

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -28,10 +28,8 @@ class _Addressed(httpx2.BaseTransport):
         kept = PLAIN_HEADERS + ("openai-organization", "openai-project") * (endpoint.host == OPENAI)
         headers = {name: request.headers[name] for name in kept if name in request.headers}
         headers |= {"authorization": endpoint.authorization} if endpoint.authorization else {}
-        url = endpoint.url(request.url.path.lstrip("/"))
-        real = httpx2.Request(
-            request.method, url, headers=headers, content=request.read(), extensions=request.extensions
-        )
+        url, content = endpoint.url(request.url.path.lstrip("/")), request.read()
+        real = httpx2.Request(request.method, url, headers=headers, content=content, extensions=request.extensions)
         try:
             reply = self._inner.handle_request(real)
         except httpx2.TimeoutException as error:  # in this form it is not retried: the endpoint may be at work on it
@@ -63,7 +61,7 @@ class Client:
 
     def listen(
         self, route: str, body: Mapping[str, Any] | None, heard: Transcript, on_retry: Callable[[str], object]
-    ) -> Generator[None, None, None]:
+    ) -> Iterator[None]:
         """Feed the reply to `heard`, and pause after each piece. Without a body, the request is a GET."""
 
         def waiting(event: openai.RetryEvent) -> None:
@@ -87,7 +85,7 @@ class Client:
             cause = error.__cause__ if isinstance(error, openai.APIConnectionError) else error
             heard.fail(explained(cause or error, self._endpoint))
 
-    def _pieces(self, reply: httpx2.Response, heard: Transcript) -> Generator[None, None, None]:
+    def _pieces(self, reply: httpx2.Response, heard: Transcript) -> Iterator[None]:
         for data in reply.iter_bytes():
             heard.feed(data)
             if heard.fault or heard.done:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from tokenglass.base.errors import InputError
@@ -41,15 +40,16 @@ def _as_text(message: Any, notices: list[str]) -> Any:
 def _chat(body: Mapping[str, Any], notices: list[str]) -> Request:
     if not isinstance(messages := body.get("messages"), list):
         raise InputError("It has no list of messages.")
-    request = Request(messages=as_messages([_as_text(message, notices) for message in messages]))
+    schema = None
     match body.get("response_format"):
-        case {"json_schema": {"schema": dict(schema)}}:
-            request = replace(request, schema=schema)
+        case {"json_schema": {"schema": dict(given)}}:
+            schema = given
         case {"type": "json_object"}:
-            request = replace(request, schema={"type": "object"})
+            schema = {"type": "object"}
     tools, choice = body.get("tools"), body.get("tool_choice")
-    return replace(
-        request,
+    return Request(
+        messages=as_messages([_as_text(message, notices) for message in messages]),
+        schema=schema,
         tools=tuple(tool for tool in tools if isinstance(tool, dict)) if isinstance(tools, list) else (),
         tool_choice=choice if isinstance(choice, str | dict) else None,
         parallel_tool_calls=body.get("parallel_tool_calls") is not False,

@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -93,9 +93,8 @@ def _exchange(sent: Sent, heard: Transcript, answer: ReceivedChoice, playable: b
 def _is_playable(heard: Transcript, keys: Keys) -> bool:
     answers = heard.answers.values()
     finished = all(a.finish_reason != "error" and (a.finish_reason or heard.done) for a in answers)
-    return (
-        bool(answers) and finished and not (heard.fault and heard.done) and not any(_echoes(a, keys) for a in answers)
-    )
+    echoed = (_echoes(answer, keys) for answer in answers)
+    return bool(answers) and finished and not (heard.fault and heard.done) and not any(echoed)
 
 
 def observe(
@@ -109,7 +108,7 @@ def observe(
     hidden, echoed = keys.hidden_in_data(given), _echoes(answer, keys)
     if hidden != given:
         request = msgspec.convert(hidden, Request)
-    wanted = sent.body.get("logprobs") is not None and sent.body.get("logprobs") is not False
+    wanted = (logprobs := sent.body.get("logprobs")) is not None and logprobs is not False
     notices = {
         NO_LOGPROBS: wanted and not answer.steps and bool(answer.pieces or answer.reply),
         NO_FINISH: reason == "endpoint" and detail is None,
@@ -131,6 +130,7 @@ def observe(
         prompt=prompt_of(request),
         steps=() if echoed else tuple(answer.steps),
         text=keys.hidden(answer.text),
+        reply=answer.reply and msgspec.convert(keys.hidden_in_data(msgspec.to_builtins(answer.reply)), Reply),
         stop_reason=reason,
         stop_detail=detail and told(detail, keys),
         notices=(*sent.notices, *(notice for notice, holds in notices.items() if holds)),
@@ -139,5 +139,4 @@ def observe(
         timing=Timing(heard.started, round(opened - heard.began, 6), round(ended - opened, 6)),
         exchange=exchange,
     )
-    reply = answer.reply and msgspec.convert(keys.hidden_in_data(msgspec.to_builtins(answer.reply)), Reply)
-    return stamped(replace(run, reply=reply))
+    return stamped(run)

@@ -9,10 +9,11 @@ from tokenglass.base.errors import InputError
 from tokenglass.base.files import TEXT_LIMIT
 from tokenglass.prompt.assembly import hashed, label_messages
 from tokenglass.prompt.layout import attached
-from tokenglass.prompt.messages import Message, messages_of
+from tokenglass.prompt.messages import Message, called_function, messages_of
 from tokenglass.remote.endpoint import CHAT, COMPLETIONS, OPENAI, OPENROUTER
 from tokenglass.runs.record import Part, Prompt, Request, hash_of_text
 from tokenglass.sampling.settings import BAN, Settings, checked
+from tokenglass.text.tool_formats.syntax import write_arguments
 
 STANDARD = ("temperature", "top_p", "seed", "logit_bias", "presence_penalty", "frequency_penalty", "max_tokens", "stop")
 EXTENSIONS = ("top_k", "min_p", "repetition_penalty", "ignore_eos")
@@ -46,9 +47,8 @@ def prompt_of(request: Request) -> Prompt:
 
 def _on_the_wire(message: Message, content: str) -> Message:
     def call(given: dict[str, Any]) -> dict[str, Any]:
-        function = given.get("function", given)
-        arguments = function.get("arguments", {})
-        arguments = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+        function = called_function(given)
+        arguments = write_arguments(function.get("arguments", {}))
         outer = given if "function" in given else {}
         return {"type": "function", **outer, "function": {"name": function["name"], "arguments": arguments}}
 

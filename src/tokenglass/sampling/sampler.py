@@ -12,7 +12,7 @@ from tokenglass.kernels.elementary import Doubles, log
 from tokenglass.sampling import stages
 from tokenglass.sampling.draw import edges_of, land
 from tokenglass.sampling.settings import BAN, Settings
-from tokenglass.sampling.stages import Candidates
+from tokenglass.sampling.stages import Candidates, Indices
 
 EARLY = 16_384  # common tokens have low ids, so most draws land among this many and need no later edge
 
@@ -20,7 +20,7 @@ EARLY = 16_384  # common tokens have low ids, so most draws land among this many
 class Distribution:
     """The model's own next-token distribution, before any setting touches it."""
 
-    def __init__(self, logits: NDArray[np.float32], token_ids: NDArray[np.intp], best: float | None = None) -> None:
+    def __init__(self, logits: NDArray[np.float32], token_ids: Indices, best: float | None = None) -> None:
         """`token_ids` ascend, and are the ids that have a token. `logits` has no NaN and something finite."""
         self.scores = logits.astype(np.float64)
         complete = len(token_ids) == len(logits)
@@ -40,9 +40,7 @@ class Distribution:
         return [int(token) for token in self.candidates.ids[self.candidates.best(count)]]
 
 
-def distribution_of(
-    logits: NDArray[np.float32], token_ids: NDArray[np.intp], best: float | None = None
-) -> Distribution | None:
+def distribution_of(logits: NDArray[np.float32], token_ids: Indices, best: float | None = None) -> Distribution | None:
     """Return the distribution, or None where the model allows no token at all. `best` is the largest logit."""
     best = float(logits.max()) if best is None else best
     raw = Distribution(logits, token_ids, best) if best > -math.inf else None

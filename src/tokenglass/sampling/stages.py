@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from tokenglass.kernels import sums
 from tokenglass.kernels.elementary import Doubles
 
+Indices = NDArray[np.intp]  # token ids, or places among the candidates
+
 
 @dataclass(frozen=True)
 class Candidates:
-    ids: NDArray[np.intp]  # ascending
+    ids: Indices  # ascending
     scores: Doubles
     known_best: float | None = None  # saves looking through the scores
 
@@ -42,10 +44,10 @@ class Candidates:
     def probabilities(self) -> Doubles:
         return self.weights / self.total
 
-    def keep(self, places: NDArray[np.intp]) -> "Candidates":
+    def keep(self, places: Indices) -> "Candidates":
         return self if len(places) == len(self) else Candidates(self.ids[places], self.scores[places])
 
-    def best(self, count: int) -> NDArray[np.intp]:
+    def best(self, count: int) -> Indices:
         """The places of the `count` highest scores, best to worst. Ties go to the lowest id."""
         return sums.best_places(self.scores, min(count, len(self)))
 
@@ -56,7 +58,7 @@ class Candidates:
             return 1 + int(np.count_nonzero(scores[:place] >= own) + np.count_nonzero(scores[place:] > own))
         return None
 
-    def find(self, ids: Sequence[int]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+    def find(self, ids: Sequence[int]) -> tuple[Indices, NDArray[np.bool_]]:
         """The places of those of `ids` that are still in play, and which those are."""
         places = np.minimum(np.searchsorted(self.ids, ids), len(self) - 1)
         present = self.ids[places] == ids

@@ -16,6 +16,7 @@ from tokenglass.text.tool_formats import MARKERS
 Span = tuple[int, int]
 MOST_COUNTS = 1 << 16
 LONG, MANY = 4000, 64  # characters; control tokens
+_UNENCODABLE = "The tokenizer cannot encode this text ({}). Use words that it knows."
 _MARKER = re.compile("|".join(map(re.escape, sorted(MARKERS))))
 
 
@@ -81,8 +82,7 @@ class Tokenizer:
 
     def id_of(self, token: str) -> int | None:
         """The id of a token as the vocabulary spells it."""
-        found: int | None = self._backend.token_to_id(token)
-        return found
+        return self._backend.token_to_id(token)
 
     def piece(self, token_id: int) -> bytes:
         if token_id not in self._pieces:
@@ -159,7 +159,7 @@ class Tokenizer:
             else:
                 encoding = self._encode_with_aliases(text, add_special, meant)
         except Exception as error:
-            raise InputError(f"The tokenizer cannot encode this text ({error}). Use words that it knows.") from None
+            raise InputError(_UNENCODABLE.format(error)) from None
         if len(meant) < len(spelled):
             self._refuse_forgery(text, encoding, set(spelled) - set(meant))
         return encoding
@@ -174,7 +174,7 @@ class Tokenizer:
             counts.update(zip(map(hash, fresh), map(len, encoded), strict=True))
             return [counts[hash(text)] for text in texts]
         except Exception as error:
-            raise InputError(f"The tokenizer cannot encode this text ({error}). Use words that it knows.") from None
+            raise InputError(_UNENCODABLE.format(error)) from None
 
     def _encode_with_aliases(self, text: str, add_special: bool, meant: list[Span]) -> Encoding:
         """A second tokenizer treats control spellings as text, and knows each control token under an alias.

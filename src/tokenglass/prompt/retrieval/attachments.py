@@ -15,10 +15,7 @@ MOST_FOR_PASSAGES = 2048  # tokens; passages change with each question, so the m
 RECENT_QUESTIONS = 3  # a note stays relevant for this many turns, so that a follow-up keeps it
 SHORT_QUESTION = 5  # words; below that, as in "And for children?", the question before it helps to find passages
 
-
-ChooseNotes = Callable[
-    [str, int, Count], Selection
-]  # is given the question, the room in tokens, and a way to count them
+ChooseNotes = Callable[[str, int, Count], Selection]  # is given the question, the room in tokens and a counter
 
 
 def _for_a_turn(documents: Sequence[Document], question: str, free: int, spare: int, count: Count) -> Selection:
@@ -60,11 +57,10 @@ def attach(
     while True:
         notes = choose_notes(" ".join(asked[-RECENT_QUESTIONS:]), room // 2, count) if choose_notes else Selection()
         left = max(0, room - sum(count(as_sent(notes=[note])) for note in notes.sent))
-        chosen = (
-            _for_a_turn(documents, question, left, spare, count)
-            if turn
-            else choose_documents(documents, question, left, count)
-        )
+        if turn:
+            chosen = _for_a_turn(documents, question, left, spare, count)
+        else:
+            chosen = choose_documents(documents, question, left, count)
         fitted = replace(
             request,
             notes=(*request.notes, *notes.sent),

@@ -78,12 +78,11 @@ def choose_documents(documents: Sequence[Document], question: str, room: int, co
     cuts = [list(split_passages(document, size)) for document in documents]
     passages = [passage for own in cuts for passage in own]
     scores = matches((f"{d.name} {p.text}" for d, own in zip(documents, cuts, strict=True) for p in own), question)
-    reasons = _reasons(passages, scores, room, count)
-    left_out: list[Withheld] = []
-    remaining = iter(reasons)
+    reasons, sent, left_out = iter(_reasons(passages, scores, room, count)), [], list[Withheld]()
     for document, own in zip(documents, cuts, strict=True):
-        left_out += _left_out(document, [(passage, next(remaining)) for passage in own])
-    sent = (passage for passage, reason in zip(passages, reasons, strict=True) if reason is None)
+        judged = [(passage, next(reasons)) for passage in own]
+        sent += [passage for passage, reason in judged if reason is None]
+        left_out += _left_out(document, judged)
     return Selection(tuple(sent), tuple(left_out))
 
 

@@ -11,11 +11,10 @@ from tokenglass.base.errors import InputError
 from tokenglass.base.json_values import strings
 from tokenglass.base.notices import announce
 from tokenglass.runs.store import database
-from tokenglass.runs.store.packing import DAMAGE, Content, unpack
+from tokenglass.runs.store.packing import DAMAGE, unpack
 from tokenglass.runs.store.store import Store
 
 _IN_REQUEST = {"messages": "messages", "documents": "documents", "notes": "notes", "left_out": "left out"}
-_IN_ANSWER = ("text", "reply")
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ def _places(data: dict[str, Any], holds: Callable[[str], bool]) -> tuple[str, ..
     for place in ("documents", "notes", "left out"):  # their other strings are tokenglass's own labels
         fields[place] = [[item["text"], item.get("origin")] for item in fields[place] or ()]
     fields["messages"] = [{key: m[key] for key in m if key != "role"} for m in fields["messages"] or ()]
-    fields["answer"] = [written, *(data.pop(key, None) for key in _IN_ANSWER)]
+    fields["answer"] = [written, data.pop("text", None), data.pop("reply", None)]
     named = tuple(place for place, value in fields.items() if any(map(holds, strings(value))))
     others = {"prompt": prompt["text"], "elsewhere": [request, data]}  # the prompt repeats most of the above
     return named or tuple(place for place, value in others.items() if any(map(holds, strings(value))))[:1]
@@ -75,9 +74,8 @@ def holders(store: Store, texts: str | Iterable[str], ids: Collection[str] = ())
     with database.connected(store.path) as db, database.transaction(db, write=False):
 
         @lru_cache(4096)
-        def content(number: int) -> Content:
-            kept: Content = db.execute("SELECT content FROM contents WHERE number = ?", [number]).fetchone()[0]
-            return kept
+        def content(number: int) -> Any:
+            return db.execute("SELECT content FROM contents WHERE number = ?", [number]).fetchone()[0]
 
         query = "SELECT id, started, pinned, experiment, record FROM runs LEFT JOIN records ON run = number"
         for name, started, pinned, experiment, record in db.execute(f"{query} ORDER BY number DESC"):

@@ -105,9 +105,8 @@ def fetch(db: Connection, number: int) -> Run:
 
 def remove(db: Connection, number: int) -> int:
     """Also removes the contents that no other run uses. Returns about how many bytes that frees."""
-    freed: int = db.execute("SELECT coalesce(sum(length(record)), 0) FROM records WHERE run = ?", [number]).fetchone()[
-        0
-    ]
+    query = "SELECT coalesce(sum(length(record)), 0) FROM records WHERE run = ?"
+    freed: int = db.execute(query, [number]).fetchone()[0]
     unshared = """SELECT number, content FROM contents WHERE number IN (SELECT content FROM uses WHERE run = :run)
         AND NOT EXISTS (SELECT 1 FROM uses WHERE uses.content = number AND run != :run)"""
     for key, content in db.execute(unshared, {"run": number}).fetchall():
