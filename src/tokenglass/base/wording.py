@@ -7,7 +7,7 @@ from typing import Any
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def some_of(names: Sequence[str], most: int) -> str:

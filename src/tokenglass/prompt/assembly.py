@@ -113,10 +113,10 @@ def _chat(request: Request, messages: Sequence[Message], tokenizer: Tokenizer) -
     stretches += [PartSpan(*TOOLS, *rendered.tools)] if rendered.tools else []
     plain = [*rendered.spelled, *filter(None, rendered.spans)]
     closing = text[max((stretch.end for stretch in stretches), default=0) :]
-    opening = THINK * closing.rstrip(SPACE).endswith(THINK)
+    opening = THINK if closing.rstrip(SPACE).endswith(THINK) else ""
     if request.template is None:
         notices += ("This model has no chat template, so the text is run raw: the model continues it.",)
-        text += "\n\n" * request.prefill
+        text += "\n\n" if request.prefill else ""
     if request.prefill:  # it follows the generation prompt, just where the model would have written it
         prefill = messages[-1]["content"]
         stretches.append(PartSpan(*labels[-1], len(text), len(text) + len(prefill)))

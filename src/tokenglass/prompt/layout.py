@@ -95,24 +95,23 @@ def _with_calls_written(sent: Outgoing, syntax: Syntax) -> Outgoing:
 
 def _with_results_written(messages: Sequence[Outgoing]) -> Iterator[Outgoing]:
     """Results become the user's words. Neighbours share one message, since many templates want roles to alternate."""
-    gathered: list[Outgoing] = []
+    results: list[Outgoing] = []
 
-    def joined() -> Outgoing:
+    def joined(gathered: Sequence[Outgoing]) -> Outgoing:
         texts = tuple(text for sent in gathered for text in ((None, "\n"), *sent.labelled))[1:]
         return replace(gathered[0], message={"role": "user"}).holding(texts)
 
     for sent in messages:
         role = sent.message["role"]
         if role == "tool":
-            gathered.append(sent.holding(((None, f"{RESULT}\n"), *sent.labelled, (None, f"\n{END_RESULT}"))))
-        elif gathered:
-            gathered += [sent] * (role == "user")
-            yield from (joined(), *[sent] * (role != "user"))
-            gathered = []
+            results.append(sent.holding(((None, f"{RESULT}\n"), *sent.labelled, (None, f"\n{END_RESULT}"))))
+        elif results:
+            yield from [joined([*results, sent])] if role == "user" else [joined(results), sent]
+            results = []
         else:
             yield sent
-    if gathered:
-        yield joined()
+    if results:
+        yield joined(results)
 
 
 def _with_tools_described(messages: Sequence[Outgoing], tools: Sequence[Tool]) -> list[Outgoing]:

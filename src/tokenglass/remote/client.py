@@ -25,7 +25,7 @@ class _Addressed(httpx2.BaseTransport):
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         endpoint = self._endpoint
-        kept = PLAIN_HEADERS + ("openai-organization", "openai-project") * (endpoint.host == OPENAI)
+        kept = (*PLAIN_HEADERS, "openai-organization", "openai-project") if endpoint.host == OPENAI else PLAIN_HEADERS
         headers = {name: request.headers[name] for name in kept if name in request.headers}
         headers |= {"authorization": endpoint.authorization} if endpoint.authorization else {}
         url, content = endpoint.url(request.url.path.lstrip("/")), request.read()

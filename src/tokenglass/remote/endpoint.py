@@ -35,7 +35,7 @@ class Endpoint:
 
     def url(self, route: str, query: str = "") -> str:
         query = "&".join(filter(None, (self.query, query)))
-        return f"{self.base}/{route}" + f"?{query}" * bool(query)
+        return f"{self.base}/{route}" + (f"?{query}" if query else "")
 
     def proxy(self) -> str | None:
         """The one that the environment names for this host."""

@@ -32,7 +32,8 @@ def _as_text(message: Any, notices: list[str]) -> Any:
         return message
     content = message.get("content") or ""
     if isinstance(content, list) and all(isinstance(part, dict) for part in content):
-        notices += [NOT_TEXT] * (NOT_TEXT not in notices and not all("text" in part for part in content))
+        if NOT_TEXT not in notices and not all("text" in part for part in content):
+            notices.append(NOT_TEXT)
         content = [part if "text" in part else {"text": f"[{part.get('type')}]"} for part in content]
     return message | {"content": content} | ({"role": "tool"} if message.get("role") == "function" else {})
 

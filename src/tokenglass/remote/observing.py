@@ -42,7 +42,7 @@ def request_hash(endpoint: str, route: str, body: Mapping[str, Any]) -> str:
 def told(fault: str, keys: Keys) -> str:
     """The key is hidden before the text is cut, or its start could survive."""
     text = keys.hidden_in_error(fault[: 100 * LONGEST_FAULT])
-    return text[:LONGEST_FAULT] + "…" * (len(text) > LONGEST_FAULT)
+    return text[:LONGEST_FAULT] + "…" if len(text) > LONGEST_FAULT else text
 
 
 def _spelled(steps: list[Step]) -> str:

@@ -64,8 +64,10 @@ def _asked(request: Request) -> Iterator[tuple[str, Any]]:
         yield "messages", list(map(_on_the_wire, request.messages, texts))
     if request.tools:
         yield "tools", list(request.tools)
-        yield from [("tool_choice", request.tool_choice)] * (request.tool_choice is not None)
-        yield from [("parallel_tool_calls", False)] * (not request.parallel_tool_calls)
+        if request.tool_choice is not None:
+            yield "tool_choice", request.tool_choice
+        if not request.parallel_tool_calls:
+            yield "parallel_tool_calls", False
     if request.schema == {"type": "object"}:
         yield "response_format", {"type": "json_object"}
     elif request.schema is not None:

@@ -103,10 +103,9 @@ class Transcript:
     def close(self) -> None:
         """No more will come."""
         if self.failed:
-            remedy = " Try again later, or check the account's limits." * (self.status == 429)
-            self.fail(
-                f"The endpoint answered {self.status}: {self.complaint.rstrip('.') or 'no reason given'}.{remedy}"
-            )
+            reason = self.complaint.rstrip(".") or "no reason given"
+            remedy = " Try again later, or check the account's limits." if self.status == 429 else ""
+            self.fail(f"The endpoint answered {self.status}: {reason}.{remedy}")
         elif self._opening == "{":
             self._read(self.received, last=True)
             self.done = True
@@ -127,7 +126,7 @@ class Transcript:
 
     def _split(self, text: str, last: bool = False) -> None:
         """Lines end in CR, LF or both. A blank one ends an event, and a comment is no sign of progress."""
-        text, self._after_return = text.removeprefix("\n" * self._after_return), text.endswith("\r")
+        text, self._after_return = text.removeprefix("\n") if self._after_return else text, text.endswith("\r")
         *ends, rest = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
         for end in ends:
             name, _, value = (line := "".join([*self._line, end])).partition(":")

@@ -236,7 +236,7 @@ class Run:
         return self.text
 
     def __repr__(self) -> str:
-        observed = ", observed" * (self.kind == "observed")
+        observed = ", observed" if self.kind == "observed" else ""
         return f"<Run {self.id}: {self.text!r:.200}, {len(self.steps)} steps, {self.stop_reason}{observed}>"
 
     def _repr_html_(self) -> str:

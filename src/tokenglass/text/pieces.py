@@ -31,7 +31,7 @@ class Spelling:
             return bytes.fromhex(byte[1])
         for old, new in self.replacements:
             token = token.replace(old, new)
-        return (" " * self.spaced + token).encode()
+        return (f" {token}" if self.spaced else token).encode()
 
 
 def _steps(decoder: dict[str, Any]) -> Iterator[dict[str, Any]]:

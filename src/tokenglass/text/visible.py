@@ -37,6 +37,6 @@ def visible_passage(text: str, *, opens: bool = True, closes: bool = True) -> st
 
     A piece from the middle of a passage neither `opens` nor `closes` it.
     """
-    padded = "x" * (not opens) + _spelled_out(text) + "x" * (not closes)
-    marked = _EASILY_MISSED.sub(lambda match: "·" * len(match[0]), padded)
-    return marked[not opens : len(marked) - (not closes)].replace("\t", "→").replace("\n", "↵\n")
+    before, after = "" if opens else "x", "" if closes else "x"
+    marked = _EASILY_MISSED.sub(lambda match: "·" * len(match[0]), before + _spelled_out(text) + after)
+    return marked[len(before) : len(marked) - len(after)].replace("\t", "→").replace("\n", "↵\n")
