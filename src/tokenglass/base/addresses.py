@@ -4,7 +4,7 @@ import ipaddress
 
 
 def is_loopback(host: str) -> bool:
-    """By its spelling alone: what a name resolves to is up to whoever owns the name."""
+    """Judge a host by its spelling alone, since its owner decides what a name resolves to."""
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:

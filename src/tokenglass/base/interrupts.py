@@ -1,4 +1,4 @@
-"""Ctrl-C waits for the end of a pass, so that it always finds the engine and the record whole."""
+"""Deferring Ctrl-C to the end of a pass, so that it finds the engine and the record whole."""
 
 import signal
 import threading

@@ -6,5 +6,5 @@ log = logging.getLogger("tokenglass")
 
 
 def announce(message: str) -> None:
-    """With logging unconfigured, Python prints a warning's bare message on stderr."""
+    """Log a warning, which Python prints bare on stderr if logging is unconfigured."""
     log.warning("%s", message)

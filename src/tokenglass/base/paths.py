@@ -12,6 +12,6 @@ def cache_folder() -> Path:
 
 
 def data_folder() -> Path:
-    """The store: what cannot be made again."""
+    """The folder of the store, which cannot be made again."""
     given = os.environ.get("TOKENGLASS_HOME")
     return Path(given or platformdirs.user_data_dir("tokenglass", appauthor=False)).expanduser()

@@ -19,7 +19,7 @@ _creating = threading.Lock()
 class Schema:
     """The tables of one kind of file. Version 1 is `tables`, and each migration leads to the next version."""
 
-    title: str  # what a message calls the file, ahead of its path
+    title: str  # what a message calls the file, before its path
     application: bytes  # four letters
     tables: str  # statements, with semicolons between them
     migrations: tuple[str | Callable[[sqlite3.Connection], object], ...] = ()
@@ -55,7 +55,7 @@ class Schema:
 
 
 def connect(path: Path, *, create: bool, timeout: float) -> sqlite3.Connection:
-    """Without `create`, a file that does not exist opens as an empty database in memory."""
+    """Open a file. Without `create`, a missing one opens as an empty database in memory."""
     with _creating:
         if create:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

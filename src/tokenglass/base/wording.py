@@ -11,7 +11,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def some_of(names: Sequence[str], most: int) -> str:
-    """Such as: a, b, c and 4 more."""
+    """Join names, as in: a, b, c and 4 more."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 

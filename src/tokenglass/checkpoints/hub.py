@@ -1,6 +1,6 @@
 """A repository on the Hugging Face hub, pinned to one commit and fetched file by file.
 
-The commit's list of files is kept, so that once the files are cached no question needs the network.
+The commit's list of files is kept, so that once the files are cached no load needs the network.
 """
 
 import json

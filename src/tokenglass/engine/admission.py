@@ -1,4 +1,4 @@
-"""Who holds pages. Tasks get in by order of arrival, and under memory pressure the latest gives way."""
+"""Which tasks hold pages. They get in as they arrived, and under memory pressure the latest gives way."""
 
 from collections.abc import Sequence
 

@@ -19,7 +19,7 @@ MOST_IDLE_PAGES, MOST_REMEMBERED = 8192, 8192
 
 
 class Pin:
-    """While it lives, the pages that hold these ids are spared by the limit on idle pages, and are evicted last."""
+    """Spares the pages of these ids from the limit on idle pages while it lives. They are evicted last."""
 
     def __init__(self, ids: Sequence[int], slots: int) -> None:
         full = len(ids) - len(ids) % slots
@@ -42,8 +42,7 @@ class BlockTable:
 
 class PageCache:
     def __init__(self, shape: PageShape, idle_bytes: int, limit_bytes: int = UNLIMITED) -> None:
-        """`limit_bytes` is for all pages, held or idle."""
-        self.shape, self.most_pages = shape, limit_bytes // max(1, shape.bytes)
+        self.shape, self.most_pages = shape, limit_bytes // max(1, shape.bytes)  # held or idle
         self._most_idle = min(idle_bytes // max(1, shape.bytes), MOST_IDLE_PAGES) if idle_bytes else 0
         self._holders: Counter[Page] = Counter()
         self._idle: dict[Page, bytes] = {}  # with their prefix hashes, the longest unused first
@@ -157,7 +156,7 @@ class PageCache:
         return page
 
     def check(self, tables: Sequence[BlockTable]) -> None:
-        """The invariants: every page is held or idle and never both, holders are counted right, and limits hold."""
+        """Assert that every page is held or idle and never both, holders are counted right, and limits hold."""
         assert self._holders == Counter(page for blocks in tables for page in blocks.pages)
         assert self._idle.keys() == self._known.entries.keys() - self._holders.keys()
         assert len(self._unpinned()) <= self._most_idle

@@ -19,10 +19,10 @@ from tokenglass.text.tokenizer import Tokenizer
 
 
 class Generation(Task):
-    """`forced` maps a step to the token that it must take.
+    """The task of writing one answer. `forced` maps a step to the token that it must take.
 
-    `draft` is a guess at the answer. While it holds, many steps share one pass; it never changes the result.
-    `on_trace` hears of each step's stages, just before the step is added to `steps`.
+    `draft` predicts the answer. While it is right, many steps share one pass; it never changes the result.
+    `on_trace` gets each step's stages, just before the step joins `steps`.
     """
 
     def __init__(

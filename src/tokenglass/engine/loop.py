@@ -14,11 +14,11 @@ from tokenglass.kernels.library import ieee_arithmetic
 from tokenglass.models.network import Logits, Network
 
 LOGIT_ROWS = 48
-MOST_DRAFTING = 2  # with more tasks in a pass, arithmetic is the limit and a guess costs what it would save
+MOST_DRAFTING = 2  # with more tasks in a pass, arithmetic is the limit and a draft costs what it would save
 
 
 class Engine:
-    """It has no thread of its own: whoever waits for a task drives all of them, unless a `Driver` does."""
+    """Runs tasks. It has no thread: whoever waits for a task drives all of them, unless a `Driver` does."""
 
     def __init__(
         self, network: Network, idle_bytes: int, limit_bytes: int = UNLIMITED, *, speculate: bool = True
@@ -31,7 +31,7 @@ class Engine:
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        """The network and the cache belong to this thread meanwhile."""
+        """Hold the network and the cache for this thread."""
         with self._turnstile:  # a waiter holds it, so the thread that ran the last pass cannot jump the queue
             self._lock.acquire()
         try:
@@ -41,7 +41,7 @@ class Engine:
             self._lock.release()
 
     def submit(self, task: Task) -> None:
-        """Never waits for a pass."""
+        """Queue a task without waiting for a pass."""
         if not task.stop_reason:
             with self._listing:
                 self.tasks = [*self.tasks, task]
@@ -62,7 +62,7 @@ class Engine:
             raise failure
 
     def turn(self, needed: Callable[[], bool] = lambda: True) -> None:
-        """One pass."""
+        """Run one pass."""
         with self.exclusive():
             self._sweep()
             try:
@@ -115,7 +115,7 @@ class Engine:
         try:
             for position, row in enumerate(rows, feed.stop - feed.wanted):
                 if not task.accept(position, row) or task.stop_reason:
-                    progress.computed = position + 1  # the later rows followed a wrong guess
+                    progress.computed = position + 1  # the later rows followed a rejected draft
                     break
         except Exception as error:  # one task's fault is no other's
             task.failure = error

@@ -28,7 +28,7 @@ class PrefixIndex(Generic[P]):
         self._after: dict[bytes, list[Ids]] = {}  # sorted, so the longest match is a neighbour
 
     def add(self, page: P, parent: bytes, ids: Ids) -> None:
-        """Replaces what the page was known to hold. Nothing is added where another page holds as much."""
+        """Record what a page now holds, unless another page holds as much."""
         self.remove(page)
         if self.longest(parent, ids)[1] < len(ids):
             self.entries[page], self._pages[parent, ids] = (parent, ids), page

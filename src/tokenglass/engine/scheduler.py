@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-SHORT = 12  # rows: a token and its guesses, or the end of a prompt
+SHORT = 12  # rows: a token and its draft, or the end of a prompt
 ROWS_BESIDE_WRITERS = 72  # a longer pass would stall their streams
 BACKGROUND_ROWS = 16
 
@@ -30,7 +30,7 @@ class Progress:
 def schedule(sequences: Sequence[Progress], rows: int, logit_rows: int) -> list[int]:
     """How far each sequence gets.
 
-    Those that are writing go ahead of prompts. The oldest prompt gets half of what is left, so that it never starves,
+    Those that are writing go before prompts. The oldest prompt gets half of what is left, so that it never starves,
     and the rest goes to the shortest, so that a long prompt keeps no short one waiting.
     """
     stops = [sequence.computed for sequence in sequences]

@@ -28,7 +28,7 @@ def check_ids(ids: abc.Iterable[int], width: int, where: str) -> None:
 
 
 class Sequence:
-    """Nothing is computed until a result is asked for. Threads may share one whose ids no longer change."""
+    """Ids that are computed only when a result is asked for. Threads may share one whose ids no longer change."""
 
     def __init__(self, engine: Engine, token_ids: Indices, ids: abc.Iterable[int]) -> None:
         self.ids, self._engine, self._token_ids = tuple(ids), engine, token_ids
@@ -39,7 +39,6 @@ class Sequence:
         return self
 
     def rewind(self, length: int) -> Self:
-        """Keep the first `length` ids."""
         self.ids = self.ids[:length]
         return self
 
@@ -53,7 +52,7 @@ class Sequence:
         return task
 
     def prefill(self, stop: int, progress: OnProgress | None = None) -> None:
-        """Compute the first `stop` positions ahead of their use. If `progress` raises, the work so far is kept."""
+        """Compute the first `stop` positions in the background. If `progress` raises, the work so far is kept."""
         task = ReadTask(self.ids[:stop], stop - 1)
         task.progress.background = True
         _run([(self, task)], progress)

@@ -1,13 +1,13 @@
-"""Guessing the next ids by finding the latest ones earlier in the text.
+"""Drafting the next ids by finding the latest ones earlier in the text.
 
-A guess rides along in the next pass and is kept if the draw picks the same token, so it never changes a result.
+A draft joins the next pass and is kept if the draw picks the same token, so it never changes a result.
 """
 
 from collections.abc import Sequence
 
 KEY = 3  # ids that are looked up
 MOST_DRAFTED = 11
-# In passes of one row. A wrong guess must be paid for out of what right ones saved, or out of the allowance.
+# In passes of one row. Rejected drafts may cost only what accepted ones saved, plus the allowance.
 COST_OF_A_ROW, ALLOWANCE_PER_PASS, MOST_SAVED = 0.25, 0.015, 8.0
 
 
@@ -21,7 +21,7 @@ class NgramDrafter:
         self._credit = 0.0
 
     def draft(self, ids: Sequence[int], room: int) -> list[int]:
-        """`ids` are the settled ones, and grow from call to call."""
+        """Propose up to `room` ids. `ids` are the accepted ones, and grow from call to call."""
         if self._seen:
             self._credit += min(len(ids) - self._seen - 1, self._drafted) - COST_OF_A_ROW * self._drafted
         self._credit = min(self._credit + ALLOWANCE_PER_PASS, MOST_SAVED)

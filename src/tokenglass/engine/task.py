@@ -15,7 +15,7 @@ NOT_A_NUMBER = "The model's logits hold NaN or infinity. Its weights are probabl
 
 
 def broken(best_logit: float) -> bool:
-    """One NaN anywhere makes the maximum NaN."""
+    """Whether the logits hold infinity or NaN. One NaN makes the maximum NaN."""
     return not best_logit < float("inf")
 
 
@@ -25,7 +25,7 @@ class Task:
         self.blocks = BlockTable()
         self.capture: Activations | None = None  # filled in for the positions whose logits it wants
         self.running = False  # it has been let in, and may hold pages
-        self.leader: tuple[Task, int] | None = None  # an earlier task, and how many opening ids it will compute for us
+        self.leader: tuple[Task, int] | None = None  # an earlier task, and how many first ids it will compute for us
         self.drafter = NgramDrafter()
         self.cached = 0  # positions that came from the prefix cache
         self.match_ended: str | None = None  # why no more did
@@ -39,7 +39,7 @@ class Task:
 
     @property
     def room(self) -> int:
-        """How many guessed ids may follow those that it has."""
+        """How many drafted ids may follow those that it has."""
         return 0
 
     def accept(self, position: int, logits: Logits) -> bool:

@@ -41,7 +41,7 @@ class Batch:
         self.rows = np.zeros((capacity, layout.ROW), np.int64)
         self.wanted = np.zeros(capacity, np.int64)
         self.bundles = np.zeros((capacity, layout.BUNDLE), np.int64)
-        self.probe = np.zeros(2, np.int64)
+        self.capture = np.zeros(2, np.int64)
         self._in_use: list[object] = []  # what `rows` points at must stay alive
 
     def load(self, feeds: Sequence[Feed]) -> None:
@@ -67,7 +67,7 @@ class Batch:
         self._in_use.clear()
 
     def want(self, rows: int) -> None:
-        """No tokens, but this many rows for the operations that follow `keep_wanted`."""
+        """Load no tokens, but this many rows for the operations after `keep_wanted`."""
         if not 0 <= rows <= self.capacity:
             raise ValueError(f"a pass takes up to {self.capacity} rows, not {rows}")
         self.unload()

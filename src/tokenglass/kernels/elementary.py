@@ -13,7 +13,7 @@ LN2_HIGH, LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # the high part 
 HALF_PI_HIGH, HALF_PI_LOW = 1.5707963267341256, 6.077100506506192e-11
 EXP_FLOOR = -708.0  # exp is 0 below this, and never a denormal
 
-# Taylor coefficients, highest power leading.
+# Taylor coefficients, highest power first.
 EXP_TERMS = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
 _SIN_TERMS = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(8, -1, -1))
 _COS_TERMS = tuple((-1) ** n / math.factorial(2 * n) for n in range(8, -1, -1))
@@ -28,7 +28,7 @@ def _polynomial(terms: Sequence[float], x: Doubles) -> Doubles:
 
 
 def exp(values: ArrayLike) -> Doubles:
-    """The slow twin of the sampler's exp; it also takes positive values."""
+    """The reference for the sampler's exp; it also takes positive values."""
     x = np.asarray(values, np.float64)
     bounded = np.clip(x, EXP_FLOOR, 710.0)
     n = np.rint(bounded * LOG2_E)

@@ -5,7 +5,7 @@ FUNCTION, JOBS, BESIDE, ARGUMENTS = 0, 1, 2, 3  # BESIDE: it need not wait for t
 MOST_ARGUMENTS = 17
 OPERATION = ARGUMENTS + MOST_ARGUMENTS
 
-# What a team's threads share. Jobs are numbered on and on, across programs, so a stale claim always fails.
+# What a pool's threads share. Jobs are numbered on and on, across programs, so a stale claim always fails.
 CLAIMED, READY, RUNNING, YIELD = 0, 1, 2, 3
 PROGRAM, LENGTH, STAGE, NEXT_STAGE, STAGE_BASE = 16, 17, 18, 19, 20
 FINISHED = 32

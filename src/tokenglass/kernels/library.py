@@ -36,7 +36,7 @@ def unit_of(kernel: str) -> str:
 
 
 def cache_key(sources: Path = SOURCES) -> str:
-    """Changes with the CPU, the compiler and any edit to a kernel."""
+    """Hash the CPU, the compiler's version and the kernels' source."""
     key = hashlib.sha256(f"{target()} {llvmlite.__version__}".encode())
     for path in sorted(sources.rglob("*.py")):
         key.update(path.read_bytes())
@@ -44,7 +44,7 @@ def cache_key(sources: Path = SOURCES) -> str:
 
 
 def _compile(unit: str) -> bytes:
-    """The child keeps the compiler's memory, and the user's NUMBA_ settings, out of the result."""
+    """Compile in a child, so that the compiler's memory and the user's NUMBA_ settings stay out."""
     announce(f"Compiling the {unit} kernels for this CPU ({target().path}). This happens once, in under a minute.")
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     environment |= {
@@ -61,7 +61,7 @@ def _compile(unit: str) -> bytes:
 
 
 def _object_code(unit: str) -> bytes:
-    """A cache file is the SHA-256 of the code, then the code: a damaged one is rebuilt, never run."""
+    """Return the code, cached after its SHA-256 so that a damaged file is rebuilt, never run."""
     path = cache_folder() / "kernels" / f"{cache_key()}-{unit}.bin"
     with suppress(OSError):
         stored = path.read_bytes()

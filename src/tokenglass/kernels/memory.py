@@ -14,7 +14,7 @@ def round_up(count: int, multiple: int) -> int:
 
 
 def allocate(size: int, *, huge: bool = False) -> NDArray[np.uint8]:
-    """`huge` asks for huge pages, which suit memory that will be filled and then streamed."""
+    """Map `size` bytes. `huge` pages suit memory that will be filled and then streamed."""
     private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
     try:
         block = mmap.mmap(-1, max(1, size) + huge * HUGE_PAGE, **private)

@@ -74,7 +74,7 @@ class Program:
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """The operations inside do not depend on each other, so threads need not wait between them."""
+        """Mark the operations inside as independent, so that threads need not wait between them."""
         self._together_from = len(self)
         yield
         self._together_from = None
@@ -117,7 +117,7 @@ class Program:
             self._rowwise("add", self._vector(x, y.width), 0, y, y.width)
 
     def normalise(self, x: Buffer, weight: Floats, y: Buffer, epsilon: float, *, centre: bool) -> None:
-        """A weight narrower than the row normalises each piece of that width, such as a head, by itself."""
+        """y = norm(x) * weight. A narrower weight normalises each piece of its width, such as a head, alone."""
         _same(x.width, y.width)
         _same(x.width % len(weight), 0)
         shape = self._vector(weight, len(weight)), len(weight), x.width // len(weight)
@@ -127,10 +127,10 @@ class Program:
         _same(x.width, (times or x).width)
         self._rowwise(function, x, (times or x).values, x.width, times is not None)
 
-    def rotate(self, x: Buffer, turns: Buffer) -> None:
+    def rotate(self, x: Buffer, rope: Buffer) -> None:
         size = self.batch.shape.size
-        _same(x.width % size, turns.width % 2, max(0, turns.width - size), 0)
-        self._rowwise("rotate", x, turns, x.width // size, size, turns.width // 2)
+        _same(x.width % size, rope.width % 2, max(0, rope.width - size), 0)
+        self._rowwise("rotate", x, rope, x.width // size, size, rope.width // 2)
 
     def attend(self, layer: int, q: Buffer, k: Buffer, v: Buffer, y: Buffer, scale: float, window: int | None) -> None:
         """Add k and v to the cache; then y = each query's mix of the values that it can see."""
@@ -142,7 +142,7 @@ class Program:
         place = layer, shape.groups, shape.size, shape.slots
         self._rowwise(f"remember_{shape.kind}", batch.rows, k.values, v.values, k.stride, *place)
         tables = batch.counts[BUNDLES:], batch.bundles, batch.rows
-        manner = self._share, _bits(scale), window or batch.context, batch.probe
+        manner = self._share, _bits(scale), window or batch.context, batch.capture
         split = BUNDLES, 1, shape.groups
         self._append(f"attend_{shape.kind}", split, *tables, q.values, y.values, q.stride, *place, *manner)
 
@@ -156,7 +156,7 @@ class Program:
     def run(self, pool: ThreadPool, start: int = 0, stop: int | None = None) -> None:
         """Run operations `start` to `stop` on the batch as last loaded."""
         if len(pool.scratch) < self.scratch:
-            raise ValueError("the team has too little scratch memory for this program")
+            raise ValueError("the pool has too little scratch memory for this program")
         if self._table is None:
             self._table = np.array(self._operations, np.int64), np.array(self._splits, np.int64).T.copy()
         operations, (counted, per_job, across) = self._table
@@ -165,16 +165,16 @@ class Program:
 
     @contextmanager
     def watching_attention(self) -> Iterator[Floats]:
-        """Meanwhile each attention leaves its weights in the array given: [rows, heads, positions]."""
+        """Yield an array [rows, heads, positions] in which each attention leaves its weights."""
         batch = self.batch
         rows = batch.rows[: batch.counts[ALL_ROWS]]
         positions = int(rows[:, layout.POSITION].max()) + 1
         weights = np.zeros((len(rows), batch.shape.groups * self._share, positions), np.float32)
         try:
-            batch.probe[:] = weights.ctypes.data, positions
+            batch.capture[:] = weights.ctypes.data, positions
             yield weights
         finally:
-            batch.probe[:] = 0
+            batch.capture[:] = 0
 
     def _count(self) -> NDArray[np.int64]:
         return self.batch.counts[self._rows :]
@@ -207,7 +207,7 @@ def rows_of(matrix: Matrix, outputs: Sequence[int], pool: ThreadPool) -> Floats:
     if not all(0 <= output < matrix.outputs for output in outputs):
         raise ValueError(f"a row lies outside {matrix}")
     if len(pool.scratch) < LOOK_UP_SCRATCH:
-        raise ValueError("the team has too little scratch memory")
+        raise ValueError("the pool has too little scratch memory")
     index, y = np.repeat(np.array(outputs, np.int64), layout.ROW), np.empty((len(outputs), matrix.depth), np.float32)
     arguments = index, y, matrix.depth, matrix.data, matrix.depth
     pool.run(np.array([operation(f"look_up_{matrix.kind}", len(y), arguments)], np.int64))

@@ -94,8 +94,8 @@ def gelu(x: Floats) -> Floats:
     return x / (f32(1) + exp(x * fma(x * x, -0.0713548162726, -1.5957691216057)))
 
 
-def rotate(head: Floats, turns: Floats) -> Floats:
-    (cos, sin), pairs = np.split(turns, 2), len(turns) // 2
+def rotate(head: Floats, rope: Floats) -> Floats:
+    (cos, sin), pairs = np.split(rope, 2), len(rope) // 2
     a, b = head[:pairs], head[pairs : 2 * pairs]
     return np.concatenate([a * cos - b * sin, b * cos + a * sin, head[2 * pairs :]])
 
@@ -104,8 +104,8 @@ def attend(query: Floats, keys: Floats, values: Floats, first: int, scale: float
     """One head of one token over the keys and values that it can see, which begin at position `first`."""
     scores = linear(query[None], keys)[0]
     weights = exp((scores - scores.max()) * f32(scale))
-    mixed: Floats = chain(weights[None], values.T)[0] / total(weights, first)
-    return mixed
+    attn_out: Floats = chain(weights[None], values.T)[0] / total(weights, first)
+    return attn_out
 
 
 def running_totals(values: elementary.Doubles, divisor: float = 1.0) -> list[float]:

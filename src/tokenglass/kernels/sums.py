@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tokenglass.kernels.elementary import Doubles
 from tokenglass.kernels.library import call
 
-FEW = 128  # the best few are kept in order as they are met; for more, sorting is quicker
+FEW = 128  # the best few are kept in order as they come; for more, sorting is quicker
 
 
 def _map(kernel: str, values: Doubles, *numbers: float) -> tuple[Doubles, float]:
@@ -32,7 +32,7 @@ def temper(scores: Doubles, best: float, temperature: float) -> Doubles:
 
 
 def running_totals(values: Doubles, divisor: float = 1.0) -> Doubles:
-    """Each value is divided before it is added."""
+    """The cumulative sums of value / divisor."""
     return _map("running_totals", values, divisor)[0]
 
 

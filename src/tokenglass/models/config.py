@@ -1,4 +1,4 @@
-"""Typed, bounded access to a `config.json`, which may come from a stranger."""
+"""Typed, bounded access to a `config.json`, which is untrusted."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass

@@ -38,7 +38,7 @@ class Transformer:
         self.pool = ThreadPool(threads, p.scratch)
 
     def _write(self) -> None:
-        """The whole pass, top to bottom. It is written down here once, and runs in `forward`."""
+        """Write down the whole pass once, top to bottom. `forward` runs it."""
         a, p, h = self.architecture, self._program, self._hidden
         x, gate, up = p.buffer(a.width), p.buffer(a.inner_width), p.buffer(a.inner_width)
         q, k, v, attn_out = (p.buffer(n * a.head_size) for n in (a.heads, a.key_heads, a.key_heads, a.heads))
@@ -112,8 +112,8 @@ class Transformer:
     def _load(self, feeds: Sequence[Feed]) -> None:
         self._program.batch.load(feeds)
         positions = [position for feed in feeds for position in range(feed.start, feed.stop)]
-        for rotary, turns in self._rope.items():
-            turns.values[: len(positions)] = [rotary.rope(position) for position in positions]
+        for rotary, rope in self._rope.items():
+            rope.values[: len(positions)] = [rotary.rope(position) for position in positions]
 
     def forward(self, feeds: Sequence[Feed]) -> Logits:
         self._load(feeds)

@@ -54,7 +54,7 @@ class PromptText:
 
 
 def _stretches(texts: Texts, start: int, low: int, high: int) -> Iterator[PartSpan]:
-    """The texts run on from `start`, and what lies between `low` and `high` was kept."""
+    """Locate texts that run on from `start`, clipped to what was kept between `low` and `high`."""
     for label, text in texts:
         if label:
             yield PartSpan(*label, max(start, low), min(start + len(text), high))
@@ -113,7 +113,7 @@ def _chat(request: Request, messages: Sequence[Message], tokenizer: Tokenizer) -
     stretches += [PartSpan(*TOOLS, *rendered.tools)] if rendered.tools else []
     plain = [*rendered.spelled, *filter(None, rendered.spans)]
     closing = text[max((stretch.end for stretch in stretches), default=0) :]
-    opening = THINK if closing.rstrip(SPACE).endswith(THINK) else ""
+    prefix = THINK if closing.rstrip(SPACE).endswith(THINK) else ""
     if request.template is None:
         notices += ("This model has no chat template, so the text is run raw: the model continues it.",)
         text += "\n\n" if request.prefill else ""
@@ -121,8 +121,8 @@ def _chat(request: Request, messages: Sequence[Message], tokenizer: Tokenizer) -
         prefill = messages[-1]["content"]
         stretches.append(PartSpan(*labels[-1], len(text), len(text) + len(prefill)))
         plain.append((len(text), len(text) + len(prefill)))
-        text, opening = text + prefill, opening + prefill
-    return PromptText(text, stretches, plain, Expected(layout.syntax, opening), notices)
+        text, prefix = text + prefill, prefix + prefill
+    return PromptText(text, stretches, plain, Expected(layout.syntax, prefix), notices)
 
 
 def _raw(request: Request) -> PromptText:
@@ -137,7 +137,7 @@ def _rising(places: list[int]) -> list[int]:
 
 
 def _parts(text: str, encoding: Encoding, stretches: Sequence[PartSpan]) -> tuple[Part, ...]:
-    """The parts cover the text and the tokens without gaps. A token shared with the template is the other part's."""
+    """Cover the text and tokens with parts, without gaps. A token shared with the template is the other part's."""
     starts, ends = _rising(encoding.starts), _rising(encoding.ends)
     parts: list[Part] = []
 
@@ -173,7 +173,7 @@ def hashed(items: Sequence[Withheld]) -> tuple[LeftOut, ...]:
 
 
 def assemble(request: Request, tokenizer: Tokenizer) -> Assembled:
-    """Control tokens come from the template, or from raw text. In messages, tools and documents they stay text."""
+    """Build the prompt. Control tokens come from the template or raw text; elsewhere they stay text."""
     if request.messages is None and (request.tools or request.tool_choice or request.prefill):
         raise InputError("Tools and a prefill need messages, and this prompt is raw. Use chat.")
     if request.ids is not None:

@@ -35,7 +35,7 @@ class Budget:
 
 
 def budget_for(context: int, max_tokens: int | None = None, reserve: int | None = None) -> Budget:
-    """Unless a reserve is given it is `max_tokens`, up to half the window, or else 1,024, up to a quarter."""
+    """Reserve `reserve`, or else `max_tokens` up to half the window, or else 1,024 up to a quarter."""
     if reserve is not None:
         return Budget(context, whole("reserve", reserve, 0, context - 1))
     return Budget(context, min(USUAL_RESERVE, context // 4) if max_tokens is None else min(max_tokens, context // 2))

@@ -30,7 +30,7 @@ class Fitted:
 
 
 def tokens_by_source(prompt: Prompt) -> dict[str, int]:
-    """In the order in which each source opens. The counts add up to the prompt's length."""
+    """Count tokens by source, in order of first appearance. They add up to the prompt's length."""
     counts: Counter[str] = Counter()
     for part in prompt.parts:
         counts[SOURCES.get(part.source, part.source)] += part.tokens[1] - part.tokens[0]
@@ -51,7 +51,7 @@ def without_turns(request: Request, turns: Sequence[Turn], cut: int, summary: Su
 
 
 def pinned_prompt(request: Request, tokenizer: Tokenizer) -> Prompt:
-    """What is left with no earlier turn at all."""
+    """The prompt without any earlier turn."""
     messages = request.messages or ()
     if len(turns := split_turns(messages)) > 1:
         start = turns[-1].start
@@ -78,7 +78,7 @@ def _framing(request: Request, tokenizer: Tokenizer) -> int:
 
 
 def _sizes(turns: Sequence[Turn], tokenizer: Tokenizer, framing: int) -> list[int]:
-    """Near enough to choose a cut by. Whether the cut suffices is then counted exactly."""
+    """Estimate each turn's tokens, to choose a cut by. The result is then counted exactly."""
     counts = tokenizer.count(["".join(text for _, text in history.texts_of(turn)) for turn in turns])
     return [count + framing * len(turn.messages) for turn, count in zip(turns, counts, strict=True)]
 
@@ -98,7 +98,7 @@ def fit(
     summarise: Summarise | None = None,
     summary: Summary | None = None,
 ) -> Fitted:
-    """`summary` was made earlier for the oldest turns of this same history. It is used, and added to if need be."""
+    """Drop or summarise the oldest turns until the prompt fits. An earlier `summary` of them is used and extended."""
     policy, turns = policy_named(policy), split_turns(request.messages or ())
     if policy == "summarise" and summarise is None:
         raise TypeError("the policy summarise needs a function that writes summaries")
@@ -142,7 +142,7 @@ def fit(
 
 
 def _without_summary(bare: Fitted, summary: Summary, tokenizer: Tokenizer) -> Fitted:
-    """The pinned parts leave no room even for the summary. It is still handed back, for later turns."""
+    """Record the summary as left out, for lack of room. It is still returned, for later turns."""
     left_out = (*bare.request.left_out, Withheld("history", "summary", summary.text, TRIMMED))
     request, notices = replace(bare.request, left_out=left_out), (*bare.notices, "The summary did not fit either.")
     return Fitted(request, assemble(request, tokenizer).prompt, bare.dropped, summary, notices)

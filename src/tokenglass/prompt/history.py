@@ -18,7 +18,7 @@ class Turn:
     """A message from the user and all that answers it."""
 
     number: int  # from 1
-    start: int  # the place of its opening message in the whole list
+    start: int  # the place of its first message in the whole list
     messages: tuple[Message, ...]  # without any system message among them
 
 
@@ -31,12 +31,12 @@ class Summary:
 
     @property
     def messages(self) -> tuple[Message, Message]:
-        """An exchange suits every template, and keeps words that came from tools out of the system prompt."""
+        """The summary as an exchange, which suits every template and keeps tools' words out of the system prompt."""
         return {"role": "user", "content": SUMMARY_REQUEST}, {"role": "assistant", "content": self.text}
 
 
 def _between_call_and_result(messages: Sequence[Message]) -> list[bool]:
-    """A result belongs to the latest call with its id, or else to the latest call."""
+    """Flag the messages from a call to its result. A result answers the latest call with its id, or the latest."""
     by_id: dict[str, int] = {}
     latest, answered_until = None, {}
     for place, message in enumerate(messages):
@@ -52,7 +52,7 @@ def _between_call_and_result(messages: Sequence[Message]) -> list[bool]:
 
 
 def split_turns(messages: Sequence[Message]) -> list[Turn]:
-    """System messages are pinned, so they belong to no turn."""
+    """Group messages into turns. System messages are pinned, and belong to none."""
     groups: list[tuple[int, list[Message]]] = []
     for place, (message, inside) in enumerate(zip(messages, _between_call_and_result(messages), strict=True)):
         if message["role"] in PINNED:
@@ -83,7 +83,6 @@ def withheld(turns: Iterable[Turn], reason: str) -> Iterator[Withheld]:
 
 
 def withheld_turns(left_out: Iterable[Withheld]) -> dict[int, list[Withheld]]:
-    """Group what was left out of a history by turn."""
     turns: dict[int, list[Withheld]] = {}
     for item in left_out:
         if item.turn:
@@ -130,13 +129,13 @@ class EarlierTurn:
 
     @property
     def text(self) -> str:
-        """The user's words lead. Of a summary, the request for it is no part."""
+        """The turn's texts, the user's first. A summary's request is left out."""
         said = self.messages if self.number else self.messages[1:]
         return "\n".join(text for _, text in texts_of(Turn(0, 0, said)))
 
 
 def earlier_turns(request: Request) -> tuple[range, list[EarlierTurn]]:
-    """The places of the messages that hold earlier turns, and the whole history, with what was left out leading."""
+    """The places of the messages that hold earlier turns, and the whole history, with what was left out first."""
     messages, missing = request.messages or (), withheld_turns(request.left_out)
     starts = [turn.start for turn in split_turns(messages)] or [0]
     found = [EarlierTurn(n, tuple(restored(items)), items[0].reason) for n, items in sorted(missing.items())]

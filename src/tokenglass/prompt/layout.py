@@ -79,8 +79,8 @@ def attached(request: Request, labels: Sequence[Label]) -> list[Outgoing]:
     if request.documents or request.notes:
         if not (users := [n for n, m in enumerate(messages) if m.message["role"] == "user"]):
             raise InputError("Documents and notes are sent with a user's message, and there is none. Add one.")
-        leading = users[0 if request.documents_first else -1]
-        for n, texts in ((users[-1], attachments((), request.notes)), (leading, attachments(request.documents, ()))):
+        first = users[0 if request.documents_first else -1]
+        for n, texts in ((users[-1], attachments((), request.notes)), (first, attachments(request.documents, ()))):
             messages[n] = messages[n].holding(texts + messages[n].labelled)
     return messages
 
@@ -94,7 +94,7 @@ def _with_calls_written(sent: Outgoing, syntax: Syntax) -> Outgoing:
 
 
 def _with_results_written(messages: Sequence[Outgoing]) -> Iterator[Outgoing]:
-    """Results become the user's words. Neighbours share one message, since many templates want roles to alternate."""
+    """Turn results into the user's words. Neighbours are joined, since many templates want roles to alternate."""
     results: list[Outgoing] = []
 
     def joined(gathered: Sequence[Outgoing]) -> Outgoing:

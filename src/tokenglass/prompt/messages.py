@@ -52,7 +52,7 @@ def _checked(given: Any, name: str) -> Message:
 
 
 def _as_object(arguments: Any) -> Any:
-    """On the wire, arguments are JSON in a string, and templates want the object. Malformed ones stay as written."""
+    """Parse arguments that are JSON in a string, since templates want the object. Malformed ones stay."""
     if not isinstance(arguments, str):
         return {} if arguments is None else arguments
     try:
@@ -77,10 +77,10 @@ def as_messages(prompt: str | Iterable[Any], system: str | None = None) -> tuple
     given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
     if not isinstance(given, Sequence) or not 0 < len(given) <= MOST_MESSAGES:
         raise InputError(f"A chat needs a string, or a list of 1 to {MOST_MESSAGES:,} messages.")
-    opening = [] if system is None else [_checked({"role": "system", "content": system}, "The system prompt")]
-    return (*opening, *(_checked(message, f"Message {n}") for n, message in enumerate(given, 1)))
+    first = [] if system is None else [_checked({"role": "system", "content": system}, "The system prompt")]
+    return (*first, *(_checked(message, f"Message {n}") for n, message in enumerate(given, 1)))
 
 
 def messages_of(request: Request) -> tuple[Message, ...]:
-    """A raw text counts as one message from the user."""
+    """The messages, or a raw text as one from the user."""
     return ({"role": "user", "content": request.text or ""},) if request.messages is None else request.messages

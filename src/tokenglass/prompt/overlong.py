@@ -22,7 +22,7 @@ def _least_tokens(text: str, tokenizer: Tokenizer, enough: int) -> int:
 
 
 def refuse_overlong(request: Request, tokenizer: Tokenizer, context: int) -> None:
-    """It looks at the texts that no policy trims: a raw prompt, the system prompt and the latest message."""
+    """Check the texts that no policy trims: a raw prompt, the system prompt and the latest message."""
     messages = request.messages or ()
     kept = [*(message for message in messages[:-1] if message["role"] in PINNED), *messages[-1:]]
     for text in (request.text or "", *(message["content"].strip() for message in kept)):  # as a template may

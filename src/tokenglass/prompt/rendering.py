@@ -26,7 +26,7 @@ class Rendered:
 
 
 def _attempt(render: Render, messages: Sequence[Message]) -> str:
-    """A template may refuse marked messages, though it took the real ones."""
+    """Render, or return "": a template may refuse marked messages, though it took the real ones."""
     try:
         return render(messages)
     except InputError:
@@ -37,32 +37,32 @@ def _spans_by_marks(
     render: Render, messages: Sequence[Message], keys: Sequence[int], text: str, marks: str
 ) -> dict[int, list[Span]]:
     """Render again with each content between marks that bear its key, inside any white space that may be trimmed."""
-    opening, closing = marks[0], marks[1]
+    opener, closer = marks[0], marks[1]
 
     def marked(key: int, content: str) -> str:
         core = content.strip()
-        return content.replace(core, f"{opening}{key};{core}{closing}", 1) if core else content
+        return content.replace(core, f"{opener}{key};{core}{closer}", 1) if core else content
 
     changed = [m | {"content": marked(key, m["content"])} for key, m in zip(keys, messages, strict=True)]
-    pieces = re.split(f"({opening}\\d+;|{closing})", _attempt(render, changed))
+    pieces = re.split(f"({opener}\\d+;|{closer})", _attempt(render, changed))
     if "".join(pieces[::2]) != text:  # the template looks into the content, and the marks misled it
         return {}
     spans: dict[int, list[Span]] = {}
     at = len(pieces[0])
     for n in range(1, len(pieces), 2):
-        if pieces[n] != closing and pieces[n + 2 : n + 3] == [closing]:
+        if pieces[n] != closer and pieces[n + 2 : n + 3] == [closer]:
             spans.setdefault(int(pieces[n][1:-1]), []).append((at, at + len(pieces[n + 1])))
         at += len(pieces[n + 1])
     return spans
 
 
-def _spans_of_twins(render: Render, messages: Sequence[Message], text: str, marks: str) -> dict[int, Span]:
-    """Mistral's templates compare messages, so equal ones must stay equal when they are marked."""
-    twins: dict[tuple[str, str], list[int]] = {}
+def _spans_of_equals(render: Render, messages: Sequence[Message], text: str, marks: str) -> dict[int, Span]:
+    """Find spans with equal messages marked alike, since Mistral's templates compare them."""
+    equals: dict[tuple[str, str], list[int]] = {}
     for n, message in enumerate(messages):
-        twins.setdefault((message["role"], message["content"]), []).append(n)
-    found = _spans_by_marks(render, messages, [twins[m["role"], m["content"]][0] for m in messages], text, marks)
-    whole = (group for group in twins.values() if len(found.get(group[0], ())) == len(group))
+        equals.setdefault((message["role"], message["content"]), []).append(n)
+    found = _spans_by_marks(render, messages, [equals[m["role"], m["content"]][0] for m in messages], text, marks)
+    whole = (group for group in equals.values() if len(found.get(group[0], ())) == len(group))
     return {n: span for group in whole for n, span in zip(group, found[group[0]], strict=True)}
 
 
@@ -71,8 +71,8 @@ def _spans_by_gaps(
 ) -> dict[int, Span]:
     """For many contents that the template rewrites: replace them all at once, and find the text between them."""
     other = _attempt(render, [m | {"content": f"{mark}{n};"} if n in wanted else m for n, m in enumerate(messages)])
-    opening, *pieces = re.split(f"{mark}(\\d+);", other)
-    spans, at = {}, len(opening) if text.startswith(opening) else -1
+    prefix, *pieces = re.split(f"{mark}(\\d+);", other)
+    spans, at = {}, len(prefix) if text.startswith(prefix) else -1
     for n in range(0, len(pieces), 2):
         gap = pieces[n + 1]
         end = (text.rfind if n + 2 == len(pieces) else text.find)(gap, at)
@@ -91,7 +91,7 @@ def _content_spans(
     render: Render, messages: Sequence[Message], numbers: Sequence[int], text: str, marks: str
 ) -> list[Span | None]:
     found = {n: spans[0] for n, spans in _spans_by_marks(render, messages, range(len(messages)), text, marks).items()}
-    found = found or _spans_of_twins(render, messages, text, marks)
+    found = found or _spans_of_equals(render, messages, text, marks)
     missing = {n for n, message in enumerate(messages) if n not in found and message["content"].strip()}
     if len(missing) > FEW:
         found |= _spans_by_gaps(render, messages, missing, text, marks[0])
@@ -140,7 +140,7 @@ def _tools_span(
 
 
 def render_layout(render: RenderWithTools, layout: Layout, tokenizer: Tokenizer, around: str) -> Rendered:
-    """`around` is all the other text that the template may write. Whatever it would leave out is an error."""
+    """Render a layout; leaving anything out is an error. `around` is all else that the template may write."""
     messages, tools = [sent.message for sent in layout.messages], list(layout.tools)
     given = "\0".join(strings([messages, tools], keys=True))
     spare = unused_characters(around + given)
@@ -148,7 +148,7 @@ def render_layout(render: RenderWithTools, layout: Layout, tokenizer: Tokenizer,
     stand_ins = {head: next(spare) for head in sorted({given[start] for start, _ in tokenizer.control_spans(given)})}
 
     def disguise(text: str) -> str:
-        """A stand-in replaces the opening character of each control token, and shows later where it went."""
+        """Swap the first character of each control token for a stand-in, which shows later where it went."""
         if not (spans := tokenizer.control_spans(text)):
             return text
         characters = list(text)

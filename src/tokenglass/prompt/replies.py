@@ -8,7 +8,7 @@ from tokenglass.text.reply import Delta
 
 
 def reply_of(deltas: Sequence[Delta], text: str | None = None) -> Reply | None:
-    """None where there is nothing to tell apart. Given the answer's `text`, an empty <think> block counts too."""
+    """Join deltas into a reply, or None if all is content. Given `text`, an empty <think> block counts too."""
     arguments: dict[int | None, list[str]] = {}
     for delta in deltas:
         arguments.setdefault(delta.call, []).append(delta.arguments)

@@ -6,7 +6,7 @@ from tokenglass.prompt.history import Turn, texts_of
 from tokenglass.text.tokenizer import Tokenizer
 
 SPEAKERS = {"user": "User", "assistant": "Assistant", "call": "Tool call", "tool": "Tool result"}
-# Without the opening words, SmolLM2-360M copies the transcript.
+# Without the given first words, SmolLM2-360M copies the transcript.
 ASK = (
     'Summarise the conversation above in a few sentences, beginning with "The user". '
     "Keep instructions, names and numbers."
@@ -19,8 +19,8 @@ def transcript(turns: Iterable[Turn]) -> str:
 
 
 def instruction(earlier: str, stretch: str) -> str:
-    opening = f"Earlier: {earlier}\n" if earlier else ""
-    return f"{opening}{stretch}\n{ASK}"
+    prefix = f"Earlier: {earlier}\n" if earlier else ""
+    return f"{prefix}{stretch}\n{ASK}"
 
 
 def prefix_of(text: str, tokens: int, tokenizer: Tokenizer) -> str:

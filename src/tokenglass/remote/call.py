@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 class EndpointCall:
     def __init__(self, endpoint: Endpoint, sent: Sent, allowed: tuple[Concession, ...], made: list[Concession]) -> None:
-        """`made` is shared among the calls to one model, so that it is refused a thing once."""
+        """The calls to one model share `made`, so that it refuses each thing once."""
         self._endpoint, self._sent, self._allowed, self._made = endpoint, sent, allowed, made
         self._heard, self._ended = Transcript(), False
         for concession in allowed:
@@ -53,7 +53,7 @@ class EndpointCall:
         yield
 
     def pieces(self, client: "Client") -> Generator[str, None, None]:
-        """They join to the run's text."""
+        """Yield the run's text as it arrives."""
         held, taken = "", 0
         with closing(self._listen(client)) as listening:
             for _ in listening:

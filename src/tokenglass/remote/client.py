@@ -18,7 +18,7 @@ PLAIN_HEADERS = ("accept", "accept-encoding", "content-length", "content-type", 
 
 
 class _Addressed(httpx2.BaseTransport):
-    """The client adds what OPENAI_* variables hold to any request. Here a request gets its own endpoint's key alone."""
+    """Gives a request its own endpoint's key alone. The client adds OPENAI_* variables to any request."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint, self._inner = endpoint, httpx2.HTTPTransport(proxy=endpoint.proxy())
@@ -47,7 +47,7 @@ class _Addressed(httpx2.BaseTransport):
 
 
 class Client:
-    """Threads may share it."""
+    """A connection that threads may share."""
 
     def __init__(self, endpoint: Endpoint, retries: int) -> None:
         self._endpoint = endpoint
@@ -71,12 +71,12 @@ class Client:
         client, events = self._openai.with_options(on_retry=waiting), openai.Stream[object]
         try:
             if body is None:
-                opened = client.get(route, cast_to=object, stream=True, stream_cls=events)
+                stream = client.get(route, cast_to=object, stream=True, stream_cls=events)
             else:
                 content = json.dumps(body).encode()
-                opened = client.post(route, cast_to=object, content=content, stream=True, stream_cls=events)
-            with closing(opened.response) as reply:
-                heard.status, heard.heard = reply.status_code, time.monotonic()
+                stream = client.post(route, cast_to=object, content=content, stream=True, stream_cls=events)
+            with closing(stream.response) as reply:
+                heard.status, heard.last_data = reply.status_code, time.monotonic()
                 yield from self._pieces(reply, heard)
         except openai.APIStatusError as error:
             heard.status = error.status_code
@@ -90,8 +90,8 @@ class Client:
             heard.feed(data)
             if heard.fault or heard.done:
                 return
-            if time.monotonic() - heard.heard > self._endpoint.timeout:
+            if time.monotonic() - heard.last_data > self._endpoint.timeout:
                 raise httpx2.ReadTimeout("nothing came but signs of life")
             paused = time.monotonic()
             yield
-            heard.heard += time.monotonic() - paused  # a slow reader is not the endpoint's silence
+            heard.last_data += time.monotonic() - paused  # a slow reader is not the endpoint's silence

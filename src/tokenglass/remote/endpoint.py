@@ -38,7 +38,7 @@ class Endpoint:
         return f"{self.base}/{route}" + (f"?{query}" if query else "")
 
     def proxy(self) -> str | None:
-        """The one that the environment names for this host."""
+        """The proxy that the environment names for this host."""
         from urllib.request import getproxies, proxy_bypass
 
         if is_loopback(self.host) or proxy_bypass(self.host):
@@ -52,7 +52,7 @@ class Endpoint:
 
 
 def _parsed(url: str) -> SplitResult:
-    """No message repeats the URL, which may hold a key."""
+    """Check and split a URL. No message repeats it, since it may hold a key."""
     if not isinstance(url, str) or len(url) > LONGEST_URL or not re.fullmatch("[!-~]+", url.strip()):
         raise InputError(f"The endpoint must be a URL of at most {LONGEST_URL:,} plain characters. {_EXAMPLE}")
     with suppress(ValueError):
@@ -65,7 +65,7 @@ def _parsed(url: str) -> SplitResult:
 
 
 def _key_in(variable: str) -> str:
-    """No message repeats a name that is not set: it may be the key itself, given by mistake."""
+    """Read a key. No message repeats an unset name, which may be the key itself."""
     key = os.environ.get(variable, "").strip() if isinstance(variable, str) and variable.isidentifier() else ""
     if not key:
         raise InputError(
@@ -83,7 +83,7 @@ def secrets_in_query(query: str) -> list[str]:
 
 
 def endpoint_at(url: str, key_env: str | None = None, timeout: float | None = None, *, lend: bool = True) -> Endpoint:
-    """Without `lend`, not even a provider's own variable is read unless `key_env` names it."""
+    """Resolve a URL and its key. Without `lend`, a provider's own variable is read only if `key_env` names it."""
     parts, timeout = _parsed(url), TIMEOUT if timeout is None else timeout
     if isinstance(timeout, bool) or not isinstance(timeout, Real) or not 0 < float(timeout) <= LONGEST_TIMEOUT:
         raise InputError(f"timeout cannot be {timeout!r:.80}. Give seconds, above 0 and up to {LONGEST_TIMEOUT:,}.")

@@ -15,7 +15,7 @@ NOT_TEXT = "The request holds images, sound or files. The record names each, and
 
 
 def settings_in(body: Mapping[str, Any]) -> tuple[Settings, dict[str, str]]:
-    """What was not sent is the endpoint's to choose. The exchange's parameters hold what does not fit here."""
+    """Read settings and their sources. The endpoint chooses what is unsent; the exchange keeps what does not fit."""
     given = {name: body.get(name) for name in SENT}
     given["max_tokens"] = body.get("max_completion_tokens", given["max_tokens"])
     given["top_logprobs"] = body.get("top_logprobs", body.get("logprobs"))
@@ -62,7 +62,7 @@ def _is_ids(prompt: Any) -> bool:
 
 
 def requests_in(route: str, body: Mapping[str, Any]) -> tuple[list[Request], list[str]]:
-    """One for each prompt, and what the record should say about them."""
+    """Return a request for each prompt, and the notices."""
     notices: list[str] = []
     if route == CHAT:
         return [_chat(body, notices)], notices

@@ -52,7 +52,7 @@ class Keys:
         return "".join(pieces) + text[done:]
 
     def hidden_in_error(self, text: str) -> str:
-        """Here short keys go too."""
+        """Hide short keys too."""
         text = self.hidden(text)
         for secret in self.secrets:
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", MASK, text)
@@ -62,7 +62,7 @@ class Keys:
         return map_leaves(value, str, self.hidden)
 
     def release(self, text: str) -> tuple[str, str]:
-        """Of a text that is still arriving: what may be shown, and the end that could yet turn out to be a key."""
+        """Split a text that is still arriving into what may be shown, and the end that could yet be a key."""
         cut = max(0, len(text) - STRETCH + 1) if self._stretches else len(text)
         cut = next((start for start, end in self._spans(text) if start < cut < end), cut)
         return self.hidden(text[:cut]), text[cut:]

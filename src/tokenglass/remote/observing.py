@@ -40,7 +40,7 @@ def request_hash(endpoint: str, route: str, body: Mapping[str, Any]) -> str:
 
 
 def told(fault: str, keys: Keys) -> str:
-    """The key is hidden before the text is cut, or its start could survive."""
+    """Hide keys in a fault and then shorten it, so that no start of a key survives."""
     text = keys.hidden_in_error(fault[: 100 * LONGEST_FAULT])
     return text[:LONGEST_FAULT] + "…" if len(text) > LONGEST_FAULT else text
 
@@ -51,13 +51,13 @@ def _spelled(steps: list[Step]) -> str:
 
 
 def _echoes(answer: ReceivedChoice, keys: Keys) -> bool:
-    """A key that comes a token at a time is whole in no one place of the reply's body."""
+    """Whether the answer holds a key, which may come a token at a time."""
     said = msgspec.to_builtins(answer.reply or answer.text)
     return bool(keys.secrets) and (keys.hidden_in_data(said) != said or keys.are_in(_spelled(answer.steps)))
 
 
 def _ending(answer: ReceivedChoice, heard: Transcript, stops: bool, cancelled: bool) -> tuple[str, str | None]:
-    """An answer that the endpoint finished is whole, whatever became of the connection afterwards."""
+    """The stop reason and detail. A finished answer is whole, whatever became of the connection."""
     match answer.finish_reason:
         case "length":
             return "max_tokens", None
@@ -73,7 +73,7 @@ def _ending(answer: ReceivedChoice, heard: Transcript, stops: bool, cancelled: b
 
 
 def _usage(heard: Transcript) -> Usage:
-    """The endpoint counts all choices together."""
+    """Read the usage, in which the endpoint counts all choices together."""
     counts = heard.about.usage or wire.WireUsage()
     cached = (counts.prompt_tokens_details or wire.WireCached()).cached_tokens
     written = counts.completion_tokens if len(heard.answers) == 1 else None
@@ -118,7 +118,7 @@ def observe(
     asked = sent.body.get("model")
     name = keys.hidden(asked) if isinstance(asked, str) and asked else exchange.served_model or "unnamed"
     ended = time.monotonic()
-    opened = heard.opened if heard.answers else ended
+    first_token = heard.first_token if heard.answers else ended
     run = Run(
         id=run_id,
         kind="observed",
@@ -136,7 +136,7 @@ def observe(
         notices=(*sent.notices, *(notice for notice, holds in notices.items() if holds)),
         digest=None,
         usage=_usage(heard),
-        timing=Timing(heard.started, round(opened - heard.began, 6), round(ended - opened, 6)),
+        timing=Timing(heard.started, round(first_token - heard.began, 6), round(ended - first_token, 6)),
         exchange=exchange,
     )
     return stamped(run)

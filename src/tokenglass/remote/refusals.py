@@ -17,7 +17,7 @@ _TOO_LONG = re.compile(r"(?i)context[_ ](length|size|window)")
 
 @dataclass(frozen=True)
 class Concession:
-    """It gives up something that tokenglass added, never something that the user asked for."""
+    """A retry without something that tokenglass added, never something that the user asked for."""
 
     complaint: str  # a pattern
     change: Callable[[Body], Body]

@@ -24,8 +24,6 @@ class _ReceivedCall:
 
 @dataclass
 class ReceivedChoice:
-    """One choice, so far."""
-
     pieces: list[str] = field(default_factory=list)
     reasoning: list[str] = field(default_factory=list)
     calls: dict[int, _ReceivedCall] = field(default_factory=dict)
@@ -43,7 +41,7 @@ class ReceivedChoice:
         self.finish_reason = choice.finish_reason or self.finish_reason
 
     def _add_call(self, part: wire.WireCall, function: wire.WireFunction) -> None:
-        """A part without an index opens a call if it has a name, and else continues the last."""
+        """Add part of a call. Without an index, it starts one if it has a name, and else continues the last."""
         index = part.index if part.index is not None else max(0, len(self.calls) - (not function.name))
         call, arguments = self.calls.setdefault(index, _ReceivedCall()), function.arguments
         call.id, call.name = call.id or part.id or "", call.name or function.name or ""
@@ -61,7 +59,7 @@ class ReceivedChoice:
 
 
 class Transcript:
-    """Nothing that is fed makes it raise. What went wrong is kept in `fault`, and what came before it stays."""
+    """Parses a reply and never raises. What went wrong is kept in `fault`, and what came before it stays."""
 
     def __init__(self) -> None:
         self.answers: dict[int, ReceivedChoice] = {}
@@ -70,12 +68,12 @@ class Transcript:
         self.fault: str | None = None
         self.done = False  # the endpoint said that this is all
         self.started = datetime.now(UTC).isoformat(timespec="milliseconds")
-        self.began = self.opened = self.heard = time.monotonic()
+        self.began = self.first_token = self.last_data = time.monotonic()
         self._utf8 = codecs.getincrementaldecoder("utf-8-sig")(errors="replace")
         self._texts: list[str] = []
         self._line: list[str] = []
         self._data: list[str] = []
-        self._size, self._opening, self._after_return = 0, "", False
+        self._size, self._first, self._after_return = 0, "", False
 
     @property
     def received(self) -> str:
@@ -94,19 +92,18 @@ class Transcript:
             self.fail(f"The endpoint's reply passed the limit of {LARGEST_REPLY >> 20} MiB. Ask for fewer tokens.")
         elif text := self._utf8.decode(data):
             self._texts.append(text)
-            self._opening = self._opening or text.lstrip()[:1]
-            if self._opening != "{" and not self.failed:
+            self._first = self._first or text.lstrip()[:1]
+            if self._first != "{" and not self.failed:
                 self._split(text)
             elif text.strip():
-                self.heard = time.monotonic()
+                self.last_data = time.monotonic()
 
     def close(self) -> None:
-        """No more will come."""
         if self.failed:
             reason = self.complaint.rstrip(".") or "no reason given"
             remedy = " Try again later, or check the account's limits." if self.status == 429 else ""
             self.fail(f"The endpoint answered {self.status}: {reason}.{remedy}")
-        elif self._opening == "{":
+        elif self._first == "{":
             self._read(self.received, last=True)
             self.done = True
         else:
@@ -125,7 +122,7 @@ class Transcript:
             return wire.complaint(self.received)
 
     def _split(self, text: str, last: bool = False) -> None:
-        """Lines end in CR, LF or both. A blank one ends an event, and a comment is no sign of progress."""
+        """Read events. Lines end in CR, LF or both; a blank one ends an event, and a comment is no progress."""
         text, self._after_return = text.removeprefix("\n") if self._after_return else text, text.endswith("\r")
         *ends, rest = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
         for end in ends:
@@ -141,7 +138,7 @@ class Transcript:
     def _read(self, data: str, last: bool) -> None:
         if self.fault or self.done or not data:
             return
-        self.heard = time.monotonic()
+        self.last_data = time.monotonic()
         if data == "[DONE]":
             self.done = True
             return
@@ -156,7 +153,7 @@ class Transcript:
         for name in ("model", "provider", "system_fingerprint", "usage"):
             setattr(self.about, name, getattr(chunk, name) or getattr(self.about, name))
         silent = not any(a.pieces or a.reasoning or a.calls for a in self.answers.values())
-        self.opened = self.heard if silent else self.opened
+        self.first_token = self.last_data if silent else self.first_token
         for choice in chunk.choices or ():
             if not 0 <= (index := choice.index or 0) < MOST_CHOICES:
                 return self.fail(f"The endpoint's reply has more than {MOST_CHOICES:,} choices. Ask for fewer.")

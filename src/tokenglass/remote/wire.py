@@ -23,7 +23,7 @@ class WireToken(Struct):
 
 
 class WireLogprobs(Struct):
-    """Chats use `content`, and so do llama-server's completions. Other completions use the parallel lists."""
+    """Logprobs: in `content` for chats and llama-server, and in parallel lists for other completions."""
 
     content: list[WireToken] | None = None
     tokens: list[str] | None = None
@@ -84,7 +84,7 @@ class WireChunk(Struct):
 
 
 def valid(text: str) -> str:
-    """JSON may spell a character in two halves, and a stream may cut between them."""
+    """Join surrogate pairs, which a stream may cut in two, and replace lone ones."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 

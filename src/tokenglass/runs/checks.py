@@ -18,7 +18,7 @@ DEEPEST = 70  # the deepest message that a chat accepts, inside the record
 
 
 def not_json(value: Any, where: str = "", depth: int = 0) -> str | None:
-    """Python's parser lets through some things that strict JSON, UTF-8 or a recursive reader cannot hold."""
+    """Name what Python's parser took but strict JSON, UTF-8 or a recursive reader cannot hold."""
     if isinstance(value, str):
         return f"{where} is not valid Unicode" if not value.isascii() and SURROGATE.search(value) else None
     if isinstance(value, float):
@@ -67,7 +67,7 @@ def _is_named(holder: Any) -> bool:
 
 
 def _addition_faults(run: Run) -> Iterator[str]:
-    """In what format 2 added. An application may have sent an endpoint tools of any kind."""
+    """Check what format 2 added. An application may have sent an endpoint tools of any kind."""
     request, exact = run.request, run.kind != "observed"
     if request.messages is None and (request.tools or request.tool_choice or request.prefill):
         yield "request holds tools or a prefill, and no messages"

@@ -21,5 +21,5 @@ def to_data(run: Run) -> dict[str, Any]:
 
 
 def to_json(run: Run) -> str:
-    """ASCII throughout, so that it is safe on any terminal."""
+    """The run file, in ASCII so that it is safe on any terminal."""
     return json.dumps(to_data(run), allow_nan=False)

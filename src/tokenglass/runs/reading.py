@@ -1,4 +1,4 @@
-"""Reading a run file. It may come from a stranger, an editor or a newer tokenglass."""
+"""Reading a run file. It is untrusted, and may be edited or from a newer tokenglass."""
 
 from dataclasses import dataclass, replace
 from functools import reduce

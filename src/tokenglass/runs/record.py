@@ -115,7 +115,7 @@ class LeftOut:
 
 @dataclass(frozen=True)
 class Prompt:
-    """In an observed run, the texts that were sent, with no ids or tokens: the endpoint applies its own template."""
+    """What the model was given. An observed run has just the texts sent: the endpoint applies its own template."""
 
     text: str
     ids: Annotated[tuple[int, ...], Range(0)]
@@ -183,7 +183,7 @@ class Reply:
 @dataclass(frozen=True)
 class Timing:
     started: str
-    prompt_seconds: Annotated[float, Range(0, math.inf)]  # until the opening token was chosen
+    prompt_seconds: Annotated[float, Range(0, math.inf)]  # until the first token was chosen
     generation_seconds: Annotated[float, Range(0, math.inf)]  # from then on
 
 

@@ -9,7 +9,7 @@ from tokenglass.kernels.elementary import Doubles
 
 
 def draw(seed: int, choice: int, step: int) -> float:
-    """Uniform in [0, 1): the leading 53 bits of SHA-256 of "seed choice step"."""
+    """Uniform in [0, 1): the first 53 bits of SHA-256 of "seed choice step"."""
     digest = hashlib.sha256(f"{seed} {choice} {step}".encode()).digest()
     return (int.from_bytes(digest[:8], "big") >> 11) / 2**53
 
@@ -17,7 +17,7 @@ def draw(seed: int, choice: int, step: int) -> float:
 def edges_of(weights: Doubles, total: float = 1.0, most: int | None = None) -> Doubles:
     """Where each token's interval ends: 0.7, 0.2, 0.1 gives 0.7, 0.9, 1. A probability of 0 gets an empty one.
 
-    With `most`, just that many of the opening edges.
+    With `most`, just the first so many edges.
     """
     edges = sums.running_totals(weights[:most], total)
     last = len(weights) - 1 if weights[-1] else int(np.flatnonzero(weights)[-1])

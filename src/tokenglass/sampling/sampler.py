@@ -113,7 +113,7 @@ def apply_stages(
     prompt_length: int,
     allowed: NDArray[np.bool_] | None = None,
 ) -> StageTrace:
-    """`ids` is everything so far: the prompt, then what the model has written. `allowed` is a grammar's mask."""
+    """Run the stages that are on. `ids` is the prompt and the answer so far; `allowed` is a grammar's mask."""
     s, after, overruled, stuck = settings, {}, None, False
     if s.logit_bias:
         candidates = after["bias"] = stages.bias(candidates, s.logit_bias)

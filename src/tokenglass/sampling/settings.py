@@ -74,7 +74,7 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def resolve(layers: Mapping[str, Mapping[str, Any]]) -> tuple[Settings, dict[str, str]]:
-    """Each named layer overrides those before it. Also returns the layer that each value came from."""
+    """Merge named layers, later over earlier. Also returns the layer that each value came from."""
     values: dict[str, Any] = {"seed": secrets.randbits(32)}
     sources = dict.fromkeys(CHECKS, "default") | {"seed": "chosen"}
     for source, layer in layers.items():

@@ -80,7 +80,7 @@ def penalties(
     presence: float,
     frequency: float,
 ) -> Candidates:
-    """Repetition scales each token `seen` once, as transformers does. The others count what the model has `written`."""
+    """Scale each token `seen` once for repetition, as transformers does. The other two count those `written`."""
     scores = candidates.scores.copy()
     places, _ = candidates.find(list(set(seen)))
     scores[places] = np.where(scores[places] > 0, scores[places] / repetition, scores[places] * repetition)
@@ -91,12 +91,12 @@ def penalties(
 
 
 def grammar(candidates: Candidates, allowed: NDArray[np.bool_]) -> Candidates:
-    """`allowed` has a place for every id. Unlike the other stages, this one may remove the best token, or all."""
+    """Keep the ids that are `allowed`. Unlike the other stages, this may remove the best token, or all."""
     return candidates.keep(np.flatnonzero(allowed[candidates.ids]))
 
 
 def temperature(candidates: Candidates, value: float) -> Candidates:
-    """0 is greedy. Subtracting the best score before dividing keeps the tiniest temperature safe."""
+    """Divide the scores; 0 is greedy. Subtracting the best first keeps the tiniest temperature safe."""
     if value == 0:
         return candidates.keep(np.array([candidates.scores.argmax()]))
     return Candidates(candidates.ids, sums.temper(candidates.scores, candidates.best_score, value), known_best=0.0)

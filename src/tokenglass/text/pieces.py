@@ -22,7 +22,7 @@ class Spelling:
     byte_fallback: bool = False  # "<0x0A>" is one byte
     replacements: tuple[tuple[str, str], ...] = ()
     spaced: bool = False  # tokens are words, with a space before each
-    dummy_space: bool = False  # the space before a text's opening token is not part of the text
+    dummy_space: bool = False  # the space before a text's first token is not part of the text
 
     def piece(self, token: str) -> bytes:
         if self.byte_level and all(symbol in _SYMBOL_BYTES for symbol in token):

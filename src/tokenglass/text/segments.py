@@ -27,7 +27,7 @@ def encoding_of(encoded: tokenizers.Encoding) -> Encoding:
 
 
 def can_cut_at_controls(backend: tokenizers.Tokenizer) -> bool:
-    """Whether a text has the same tokens whole, and cut just ahead of each control token.
+    """Whether a text has the same tokens whole, and cut just before each control token.
 
     The library takes added tokens out before all else, and encodes what lies between them piece by piece.
     """

@@ -9,9 +9,9 @@ _END = re.compile(r"""(?<!^\d)(?<!^\d\d)[.!?…]["')\]”»]*\s+(?![\sa-z\d])|[\
 
 
 def sentence_spans(text: str) -> list[tuple[int, int]]:
-    """The spans cover the text. Each holds a sentence and the white space after it."""
-    opening = len(text) - len(text.lstrip())
-    ends = [match.end() for match in _END.finditer(text, opening) if match.end() < len(text)]
+    """Return spans that cover the text, each a sentence and the white space after it."""
+    start = len(text) - len(text.lstrip())
+    ends = [match.end() for match in _END.finditer(text, start) if match.end() < len(text)]
     return list(zip([0, *ends], [*ends, len(text)], strict=True)) if text.strip() else []
 
 

@@ -41,13 +41,13 @@ class _Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"*", "**", "+"})
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        """Templates ask where they are in a loop for every message, and the full check is a third of a rendering."""
+        """Allow loop counters at once: the full check would be a third of a rendering."""
         return (type(obj) is LoopContext and type(value) in (bool, int) and not attr.startswith("_")) or (
             super().is_safe_attribute(obj, attr, value)
         )
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        """One operation must not be able to fill the memory."""
+        """Refuse an operation that could fill the memory."""
         if operator == "+" and type(left) is type(right) is str and len(left) + len(right) <= LENGTH_LIMIT:
             return left + right
         sizes = [len(x) if isinstance(x, str | list | tuple) else None for x in (left, right)]
@@ -78,7 +78,7 @@ def _on_time(context: Context, value: Any) -> Any:
 
 
 def _watch_the_clock(tree: nodes.Template) -> None:
-    """The sandbox bounds each loop but not their nesting, so the time is checked ahead of every statement."""
+    """Check the time before every statement. The sandbox bounds each loop, but not their nesting."""
 
     def checked(value: nodes.Expr) -> nodes.Expr:
         return nodes.Filter(value, "on_time", [], [], None, None, lineno=1)
@@ -102,7 +102,7 @@ def _compiled(source: str) -> jinja2.Template:
 
 
 def render(source: str, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any], date: str) -> str:
-    """`date` is what the template sees as now, so that the same request always gives the same text."""
+    """Run a template. It sees `date` as now, so that the same request always gives the same text."""
     given = {"tools": None, "documents": None, "add_generation_prompt": True, **variables}
     pieces, length = [], 0
     try:

@@ -37,7 +37,7 @@ def require_unicode(text: str) -> None:
 
 
 def _encoded(backend: tokenizers.Tokenizer, text: str, add_special: bool) -> Encoding:
-    """Only the batch call lets other threads run meanwhile."""
+    """Encode a text; a long one as a batch, which lets other threads run meanwhile."""
     if len(text) < LONG:
         return encoding_of(backend.encode(text, add_special_tokens=add_special))
     return encoding_of(backend.encode_batch([text], add_special_tokens=add_special)[0])
@@ -94,7 +94,6 @@ class Tokenizer:
         return self._pieces[token_id]
 
     def token(self, token_id: int) -> Piece:
-        """A token as records hold it."""
         return as_piece(self.piece(token_id))
 
     def drops_leading_space(self, before: Sequence[int]) -> bool:
@@ -109,7 +108,7 @@ class Tokenizer:
         return [match.span() for match in self._control.finditer(text)]
 
     def lost_characters(self, text: str) -> list[str]:
-        """Some byte-level vocabularies lack a few bytes, and the library leaves those out without a word."""
+        """The characters that a byte-level vocabulary lacks a byte of, which the library silently drops."""
         if not self.spelling.byte_level:
             return []
         characters = set(text)
@@ -117,7 +116,7 @@ class Tokenizer:
         return sorted(character for character in characters if missing.intersection(character.encode()))
 
     def unknown_words(self, text: str, encoding: Encoding) -> list[str]:
-        """Those that a word-level vocabulary lacks."""
+        """The words that a word-level vocabulary lacks."""
         if not isinstance(model := self._backend.model, tokenizers.models.WordLevel):
             return []
         unknown = self.id_of(model.unk_token)
@@ -130,7 +129,7 @@ class Tokenizer:
 
     @cached_property
     def _with_markers_as_controls(self) -> "Tokenizer":
-        """Qwen has tokens for <tool_call> and its like that are not control tokens, and so match in any text."""
+        """A copy in which <tool_call> and its like are control tokens. Qwen's are not, and so match in any text."""
         if all(token.special or token.content not in MARKERS for token in self._added.values()):
             return self
         data = json.loads(self.source)
@@ -141,7 +140,7 @@ class Tokenizer:
     def encode(
         self, text: str, *, add_special: bool = False, plain: Sequence[Span] = (), sealed: Sequence[Span] = ()
     ) -> Encoding:
-        """`add_special` applies the tokenizer's rule for BOS. Inside `plain`, a control token's spelling is text.
+        """Encode, by the tokenizer's BOS rule if `add_special`. Inside `plain`, a control token's spelling is text.
 
         Inside `sealed`, so is that of a token which marks a tool call, a result or reasoning.
         """
@@ -177,7 +176,7 @@ class Tokenizer:
             raise InputError(_UNENCODABLE.format(error)) from None
 
     def _encode_with_aliases(self, text: str, add_special: bool, meant: list[Span]) -> Encoding:
-        """A second tokenizer treats control spellings as text, and knows each control token under an alias.
+        """Encode with a second tokenizer, to which control spellings are text and control tokens have aliases.
 
         The text stays in one piece, so the rules for its start and for spaces around control tokens hold as ever.
         """
@@ -202,7 +201,7 @@ class Tokenizer:
         return Encoding(ids, [place[at] for at in encoded.starts], [place[at] for at in encoded.ends])
 
     def _refuse_forgery(self, text: str, encoding: Encoding, plain: set[Span]) -> None:
-        """A word-level vocabulary has no other way to spell a control token."""
+        """Raise if plain text became a control token, as it must in a word-level vocabulary."""
         for token_id, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
             if (start, end) in plain and self.controls[text[start:end]] == token_id:
                 raise InputError(

@@ -30,7 +30,7 @@ def exp(x: Lanes) -> Lanes:
 
 @inner
 def float16_bits(x: Any) -> Any:
-    """Rounded to nearest, ties to even, in integer arithmetic, since not every CPU has an instruction for it."""
+    """Round to nearest, ties to even, in integer arithmetic, since not every CPU has an instruction for it."""
     size = float_bits(x) & 0x7FFFFFFF
     normal = (size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13
     tiny = float_bits(float_from_bits(size) + f32(0.5)) - (126 << 23)  # the addition does the rounding

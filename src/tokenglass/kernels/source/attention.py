@@ -28,7 +28,7 @@ def head_offsets(layer: int, group: int, groups: int, size: int, slots: int) -> 
 
 @inner
 def to_next_page(pages: Ints, page: int, slots: int, end: int) -> int:
-    """Pages lie anywhere in memory, so the CPU cannot guess what a tile will read next."""
+    """The distance to the next page, for prefetching: pages lie anywhere, so the CPU cannot predict it."""
     return int(pages[page + 1] - pages[page]) if (page + 1) * slots < end else 0
 
 
@@ -80,11 +80,11 @@ def _define(kind: str, cells: Any, narrow: Any) -> None:
     ) -> None:  # fmt: skip
         """scores[r, t] = queries[r] . key[t]. Pages ascend, so each overwrites what the last one's padding left."""
         for page in range(begin // slots, (end + slots - 1) // slots):
-            ahead = to_next_page(pages, page, slots, end)
+            hop = to_next_page(pages, page, slots, end)
             for slot in range(0, min(slots, end - page * slots), PANEL):
                 for r in range(0, count, ROWS):
                     panel, out = cells(pages[page]) + (keys + slot * size), scores + (r * stride + page * slots + slot)
-                    product(min(ROWS, count - r), queries + r * size, size, panel, ahead, out, stride, size)
+                    product(min(ROWS, count - r), queries + r * size, size, panel, hop, out, stride, size)
 
     @inner
     def mix(
@@ -94,22 +94,22 @@ def _define(kind: str, cells: Any, narrow: Any) -> None:
         """sums[r] += weights[r, t] * value[t] for t in [begin, end): one chain, carried from page to page."""
         while begin < end:
             page, slot = begin // slots, begin % slots
-            depth, ahead = min(slots - slot, end - begin), to_next_page(pages, page, slots, end)
+            depth, hop = min(slots - slot, end - begin), to_next_page(pages, page, slots, end)
             for feature in range(0, width, PANEL):
                 panel = cells(pages[page]) + (values + feature * slots + slot * PANEL)
                 for r in range(0, count, ROWS):
                     row, out = weights + (r * stride + begin), sums + (r * width + feature)
-                    carried_product(min(ROWS, count - r), row, stride, panel, ahead, out, width, depth)
+                    carried_product(min(ROWS, count - r), row, stride, panel, hop, out, width, depth)
             begin += depth
 
     @export(f"attend_{kind}")
     def attend(
         job: int, scratch: Floats, count: Ints, bundles: Ints, rows: Ints, q: Floats, y: Floats, q_stride: int,
-        layer: int, groups: int, size: int, slots: int, share: int, scale: int, window: int, probe: Ints,
+        layer: int, groups: int, size: int, slots: int, share: int, scale: int, window: int, capture: Ints,
     ) -> int:  # fmt: skip
         """A few consecutive tokens against one key head, for the `share` query heads that use it.
 
-        If `probe[0]` is an address, the weights are also written there, as [rows][heads][probe[1]].
+        If `capture[0]` is an address, the weights are also written there, as [rows][heads][capture[1]].
         """
         group, bundle = job // count[0], bundles + job % count[0] * BUNDLE
         first_row, tokens = bundle[FIRST_ROW], bundle[TOKENS]
@@ -152,9 +152,9 @@ def _define(kind: str, cells: Any, narrow: Any) -> None:
             source, out = sums + line * width, y + (r * q_stride + head * size)
             for j in range(size):
                 out[j] = source[j] / divisor
-            if probe[0]:
+            if capture[0]:
                 end = start + line // share + 1
-                out = floats(probe[0]) + (r * groups * share + head) * probe[1]
+                out = floats(capture[0]) + (r * groups * share + head) * capture[1]
                 for t in range(max(0, end - window), end):
                     out[t] = f32(scores[line * stride + t] / divisor)
         return 0

@@ -12,7 +12,7 @@ from numba.core import cgutils
 
 from tokenglass.kernels.blocks import BLOCKS, CORRECTIONS, GROUP, LINE, SCALE, SCALED_SUM, Block
 from tokenglass.kernels.source.language import call_llvm, i8, i16, i32, i64, instruction
-from tokenglass.kernels.source.tiles import AHEAD, by_rows
+from tokenglass.kernels.source.tiles import PREFETCH, by_rows
 from tokenglass.kernels.source.unpacking import read_spread, unpack
 from tokenglass.kernels.source.vectors import FLOATS, LANES, PANEL, WORDS, Vectors, each, f32
 from tokenglass.kernels.target import target
@@ -25,7 +25,7 @@ VNNI = LANES >= 8 and (target().has("avx512vnni") or (LANES == 8 and target().ha
 
 
 def _signed(block: Block) -> bool:
-    """Without VNNI, 8-bit codes stay signed: unsigned, a pair of products would overflow 16 bits."""
+    """Whether codes stay signed. 8-bit ones do without VNNI, or a pair of products would overflow 16 bits."""
     return block.bits == 8 and not VNNI
 
 
@@ -57,7 +57,7 @@ class Dot:
                 self._total = b.add(self._total, b.shuffle_vector(products, products, WORDS([*range(j, 4 * LANES, 4)])))
 
     def _add_pairs(self, w: Any, x: Any) -> None:
-        """Narrow codes let several pairs of products add up in 16 bits before they are widened."""
+        """Add products in 16-bit pairs. With narrow codes, several add up before they are widened."""
         b = self.b
         if _signed(self.block):
             if LANES == 8:
@@ -104,7 +104,7 @@ def _group(
         dots = [[Dot(b, block, start) for _ in halves] for start in starts]
         for n in range(piece * 8 // pieces, (piece + 1) * 8 // pieces):
             for offset in wanted[n * len(wanted) // 8 : (n + 1) * len(wanted) // 8]:
-                v.prefetch(v.at(soon, (1, offset + PANEL * block.bytes + AHEAD)))
+                v.prefetch(v.at(soon, (1, offset + PANEL * block.bytes + PREFETCH)))
                 if len(lines) == 1 and block.weights > GROUP:  # a large block is not read front to back
                     v.prefetch(v.at(soon, (1, offset)), nearest=True)
             codes = [half.codes(n) for half in halves]

@@ -60,7 +60,7 @@ class Lanes:
         return Lanes(b, b.bitcast(bits, self.value.type))
 
     def unless(self, x: "Lanes", test: str, bound: float, instead: float) -> "Lanes":
-        """NaN passes no test."""
+        """Give `instead` where `x test bound` holds, which it never does for NaN."""
         passed = self.b.fcmp_ordered(test, x.value, x._raw(bound))
         return Lanes(self.b, self.b.select(passed, self._raw(instead), self.value))
 

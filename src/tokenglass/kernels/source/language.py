@@ -37,7 +37,7 @@ def export(name: str) -> Callable[[Function], Function]:
 
 
 def inner(function: Function) -> Function:
-    """A function that kernels call."""
+    """Compile a function that kernels call."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
     return typing.cast(Function, njit(error_model="numpy", **options)(function))
 
@@ -114,7 +114,7 @@ def _call_at(builder: Any, address: Any, *arguments: Any) -> Any:
 
 
 def _call_job(builder: Any, address: Any, job: Any, scratch: Any, arguments: Any) -> Any:
-    """Every C calling convention lets a kernel declare fewer arguments than it is passed."""
+    """Call a kernel with MOST_ARGUMENTS. Every C calling convention lets it declare fewer."""
     loaded = [builder.load(builder.gep(arguments, [i64(n)])) for n in range(MOST_ARGUMENTS)]
     return _call_at(builder, address, job, scratch, *loaded)
 

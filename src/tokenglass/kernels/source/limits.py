@@ -9,7 +9,7 @@ from numba.core import cgutils
 from tokenglass.kernels.blocks import BLOCKS, GROUP
 from tokenglass.kernels.source.block_tiles import ROOMY, VNNI, Dot
 from tokenglass.kernels.source.language import Bytes, Floats, export, i64, instruction
-from tokenglass.kernels.source.tiles import AHEAD, ROWS
+from tokenglass.kernels.source.tiles import PREFETCH, ROWS
 from tokenglass.kernels.source.vectors import FLOATS, LANES, WORDS, Vectors
 
 
@@ -19,7 +19,7 @@ def _define_read(streams: int) -> None:
         with cgutils.for_range(builder, lines) as loop:
             for stream in range(streams):
                 line = v.at(data, (64 * stream, lines), (loop.index, 64))
-                v.prefetch(v.at(line, (1, AHEAD)))
+                v.prefetch(v.at(line, (1, PREFETCH)))
                 builder.store(builder.xor(builder.load(seen), v.load(line, WORDS)), seen)
         v.store(out, builder.load(seen))
 

@@ -13,9 +13,9 @@ def no_bulk(*_: Any) -> int:
 
 
 def define_linear(kind: str, tall: Any, wide: Any, most_rows: int, streams: int, bulk: Any = no_bulk) -> None:
-    """`tall` takes up to `most_rows` rows of one panel; `wide` takes one row of `streams` panels.
+    """Export a product. `tall` takes up to `most_rows` rows of one panel, and `wide` one row of `streams` panels.
 
-    `bulk` may take the opening rows of a job in a way of its own, and returns how many.
+    `bulk` may take the first rows of a job in a way of its own, and returns how many.
     """
 
     @export(f"linear_{kind}")

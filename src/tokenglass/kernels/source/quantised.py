@@ -30,7 +30,7 @@ WORTH_SPREADING = 12  # rows
 
 
 def _emit_line(b: Any, x: Any, line: Any) -> None:
-    """The largest magnitude is found on the bits, where NaN is the largest of all, so NaN reaches the scale."""
+    """Quantise one group. Its magnitudes are compared as bits, where NaN is largest, so NaN reaches the scale."""
     v, real = Vectors(b), ir.FloatType()
     reals, wholes, half = ir.VectorType(real, GROUP), ir.VectorType(i32, GROUP), ir.VectorType(i32, GROUP // 2)
     values = v.load(x, reals)
@@ -65,7 +65,7 @@ def quantise(
 
 
 def _bulk(kind: str) -> Any:
-    """AVX2's tiles are too short to pay for unpacking narrow codes, so many rows share one unpacking of each panel."""
+    """Share one unpacking of a panel among many rows: AVX2's tiles are too short to pay for unpacking narrow codes."""
     if LANES != 8 or BLOCKS[kind].bits == 8:
         return no_bulk
     spread_group, product = spread(kind), spread_tile(kind)

@@ -89,12 +89,12 @@ _define("gelu", gelu)
 
 @export("rotate")
 def rotate(
-    job: int, scratch: Floats, count: Ints, x: Floats, x_stride: int, turns: Floats, turns_stride: int,
+    job: int, scratch: Floats, count: Ints, x: Floats, x_stride: int, rope: Floats, rope_stride: int,
     heads: int, size: int, pairs: int,
 ) -> int:  # fmt: skip
-    """Turn features j and j + pairs of each head by an angle. A row of `turns` is the cosines, then the sines."""
+    """Turn features j and j + pairs of each head by an angle. A row of `rope` is the cosines, then the sines."""
     for r in rows_of(job, count):
-        cos, sin = turns + r * turns_stride, turns + (r * turns_stride + pairs)
+        cos, sin = rope + r * rope_stride, rope + (r * rope_stride + pairs)
         for head in range(heads):
             row = x + (r * x_stride + head * size)
             for j in range(pairs):

@@ -6,7 +6,7 @@ from tokenglass.kernels.source.language import Doubles, Ints, double_bits, doubl
 
 ROUNDER = 1.5 * 2**52  # adding it leaves the nearest integer in a double's low bits
 BLOCK = 32  # short enough for the CPU to add up one block while it works out the next
-SKIM = 128  # scores that are passed over together when none of them is among the best
+SPAN = 128  # scores that are passed over together when none of them is among the best
 
 
 def exp(x: Lanes) -> Lanes:
@@ -61,10 +61,10 @@ def running_totals(x: Doubles, count: int, divisor: int, y: Doubles) -> int:
 
 @export("best_places")
 def best_places(x: Doubles, count: int, wanted: int, places: Ints) -> int:
-    """The places of the `wanted` highest of x, best to worst. Of equal ones, the earlier comes ahead."""
+    """The places of the `wanted` highest of x, best to worst. Of equal ones, the earlier comes first."""
     held, floor = 0, 0.0
-    for first in range(0, count, SKIM):
-        block, size, above = x + first, min(SKIM, count - first), 0
+    for first in range(0, count, SPAN):
+        block, size, above = x + first, min(SPAN, count - first), 0
         for j in range(size):
             above += block[j] > floor
         for j in range(size if above or held < wanted else 0):

@@ -43,7 +43,7 @@ def open_stage(pool: Ints) -> None:
 
 @inner
 def take_job(pool: Ints, scratch: int) -> bool:
-    """A thread reads the program only while it holds a job, so the program cannot be freed under it."""
+    """Run one job, if any is ready. The program is read only while a job is held, so it cannot be freed."""
     number = atomic_read(pool + layout.CLAIMED)
     ready = atomic_read(pool + layout.READY)
     if number >= ready:
@@ -64,7 +64,7 @@ def take_job(pool: Ints, scratch: int) -> bool:
 
 @export("work")
 def work(pool: Ints, scratch: int, leader: int) -> int:
-    """The leader starts the program and returns at its end; the others return once they have been idle a while."""
+    """Take jobs. The leader starts the program and returns at its end; the others return once idle a while."""
     mode = swap_float_mode(IEEE_MODE)
     if leader:
         open_stage(pool)

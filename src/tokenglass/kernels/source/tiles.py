@@ -17,7 +17,7 @@ from tokenglass.kernels.source.vectors import FLOATS, LANES, PANEL, Vectors, f32
 from tokenglass.kernels.target import target
 
 ROWS = target().tile_rows
-AHEAD = 1024  # bytes between a weight being asked for and being used
+PREFETCH = 1024  # bytes between a weight being asked for and being used
 
 
 def _emit(
@@ -37,7 +37,7 @@ def _emit(
                 here = v.at(w, (panel, w_stride), (loop.index, step))
                 weights += v.load_panel(kind, here)
                 for line in range(0, step, 64):
-                    v.prefetch(v.at(here, (1, w_stride if scattered else AHEAD), (1, line)))
+                    v.prefetch(v.at(here, (1, w_stride if scattered else PREFETCH), (1, line)))
             for r in range(rows):
                 value = v.splat(v.load(v.at(x, (4 * r, x_stride), (loop.index, 4)), f32))
                 for weight, total in zip(weights, sums[r * len(weights) :], strict=False):

@@ -55,7 +55,7 @@ class Reader:
 
 
 def _small(r: Reader) -> Unpacked:
-    """Low nibbles are weights 0 to 15 and high ones the rest. Packing has moved weight 4n + j's fifth bit to 8j + n."""
+    """Unpack 32 weights, 0 to 15 from the low nibbles. Packing has moved weight 4n + j's fifth bit to 8j + n."""
     fifth = r.block.bits == 5
 
     def codes(n: int) -> Any:
@@ -68,7 +68,7 @@ def _small(r: Reader) -> Unpacked:
 
 
 def _k(r: Reader) -> Unpacked:
-    """Three words hold eight pairs of 6-bit numbers; the last four pairs borrow the top bits of the others."""
+    """Unpack Q4_K or Q5_K. Three words hold eight pairs of 6-bit numbers; the last four borrow the others' top bits."""
     b, fifth = r.b, r.block.bits == 5
     own_scale, own_minimum, shared = (b.lshr(r.word(n), r.shift(r.digit(1, 4), 8)) for n in range(3))
     early = b.icmp_unsigned("<", r.group, i64(4))
@@ -85,7 +85,7 @@ def _k(r: Reader) -> Unpacked:
 
 
 def _six(r: Reader) -> Unpacked:
-    """Each half of the block has 16 words of nibbles and 8 of bit pairs. 16 signed bytes of scale follow."""
+    """Unpack Q6_K. Each half has 16 words of nibbles and 8 of bit pairs; 16 signed bytes of scale follow."""
     b, late = r.b, r.digit(4, 2)
     pair = b.lshr(r.word(48, (r.digit(2, 4), 1)), r.shift(r.digit(1, 2), 16))
 

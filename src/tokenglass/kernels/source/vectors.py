@@ -44,7 +44,7 @@ class Vectors:
         return call_llvm(self.b, f"llvm.fma.v{LANES}f32", FLOATS, x, y, z)
 
     def prefetch(self, pointer: Any, *, nearest: bool = False) -> None:
-        """Into the second cache: from memory into the nearest one ties up the buffers that the loads need."""
+        """Fetch into L2: a fetch from memory into L1 ties up the buffers that the loads need."""
         call_llvm(self.b, "llvm.prefetch.p0", ir.VoidType(), pointer, i32(0), i32(3 if nearest else 1), i32(1))
 
     def load_float16(self, pointer: Any) -> Any:

@@ -29,7 +29,7 @@ _COMMON = frozenset(
 
 
 def _pairs(found: regex.Match[str]) -> str:
-    """A run with no spaces gives each two neighbours as a word, and each Chinese character too."""
+    """Split a run without spaces into each two neighbours, and each Chinese character too."""
     run = found[0]
     pairs = [run[n : n + 2] for n in range(len(run) - 1)]
     return f" {' '.join(pairs + _HAN.findall(run)) or run} "
@@ -40,7 +40,7 @@ def _spaced(text: str) -> str:
 
 
 def _query(question: str) -> str:
-    """Only letters and digits get through, each word in quotes, so nothing that a user writes is query syntax."""
+    """Build a query of quoted letters and digits, so that nothing a user writes is query syntax."""
     words = [word for word in dict.fromkeys(_WORD.findall(_spaced(question))) if word not in _COMMON]
     if len(words) > MOST_TERMS:  # what is asked stands before or after what was pasted
         words[MOST_TERMS // 2 : -MOST_TERMS // 2] = []
@@ -50,7 +50,7 @@ def _query(question: str) -> str:
 
 
 def matches(texts: Iterable[str], question: str) -> dict[int, float]:
-    """From the place of each text that shares a word with the question to its score, the best leading."""
+    """Map the index of each text that shares a word with the question to its score, best first."""
     if not (query := _query(question)):
         return {}
     with closing(sqlite3.connect(":memory:")) as db:

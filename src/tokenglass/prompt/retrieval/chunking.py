@@ -20,7 +20,7 @@ def _inside_line(text: str, start: int, limit: int) -> int:
 
 
 def _end(text: str, start: int, size: int, mid_line: bool) -> int:
-    """By preference before a Markdown heading, then after a paragraph, a line, a sentence or a word."""
+    """End a passage before a Markdown heading, or else after a paragraph, a line, a sentence or a word."""
     limit = min(start + size, len(text))
     limit += text[limit - 1 : limit + 1] == "\r\n"
     lines = [found.end() for found in _LINE_END.finditer(text, start, limit)]
@@ -60,14 +60,14 @@ def split_passages(document: Document, size: int) -> Iterator[Document]:
 
 
 def stretch_name(document: Document, passages: Sequence[Document]) -> str:
-    """What to call some neighbouring passages of a document together."""
+    """Name a run of neighbouring passages."""
     first, last = passages[0], passages[-1]
     if first is last or not (first.lines and last.lines):
         return first.name
     if sum(len(passage.text) for passage in passages) == len(document.text):
         return document.name
-    opening, closing = (found[0] if (found := _PIECE.search(p.name)) else "" for p in (first, last))
-    return f"{document.name}:{first.lines[0]}{opening}-{last.lines[1]}{closing}"
+    begin, end = (found[0] if (found := _PIECE.search(p.name)) else "" for p in (first, last))
+    return f"{document.name}:{first.lines[0]}{begin}-{last.lines[1]}{end}"
 
 
 def text_now(document: Document, file_text: str) -> str:

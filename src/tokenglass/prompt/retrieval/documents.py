@@ -47,7 +47,7 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def _named_files(path: Path) -> list[tuple[str, Path]]:
-    """A file of a folder is named by its path inside that folder."""
+    """List a file by its name, or the text files of a folder by their paths inside it."""
     if not path.is_dir():
         return [(path.name, path)]
     found = {file.relative_to(path).as_posix(): file for file in _walk(path)}

@@ -28,7 +28,7 @@ class Selection:
 
 
 def fits(text: str, room: int, count: Count) -> bool:
-    """Megabytes need not be counted to the end to know that they are too many."""
+    """Whether a text has at most `room` tokens. Megabytes are not counted to the end."""
     length = 8 * max(room, 1)
     while count(text[:length]) <= room:
         if length >= len(text):
@@ -38,14 +38,14 @@ def fits(text: str, room: int, count: Count) -> bool:
 
 
 def _size(text: str, room: int, count: Count) -> int:
-    """Three passages should fit, in whatever script they are written."""
+    """A passage length at which three fit, in any script."""
     sample = text[:: 1 + len(text) // 2000] if not text.isascii() else ""
     per_token = min(len(piece) / max(1, count(piece)) for piece in (text[:2000], sample) if piece)
     return max(SHORTEST, min(LONGEST, int(room / 3 * per_token)))
 
 
 def _reasons(passages: Sequence[Document], scores: dict[int, float], room: int, count: Count) -> list[str | None]:
-    """Why each passage is left out, or None. If nothing matches, as with "Sum this up", the opening ones are sent."""
+    """Why each passage is left out, or None. If nothing matches, as with "Sum this up", the first ones are sent."""
     reasons: list[str | None] = [NO_MATCH if scores else NO_ROOM] * len(passages)
     best, misses = max(scores.values(), default=0.0), 0
     for n in scores or range(len(passages)):
@@ -59,7 +59,7 @@ def _reasons(passages: Sequence[Document], scores: dict[int, float], room: int, 
 
 
 def _left_out(document: Document, judged: Sequence[tuple[Document, str | None]]) -> Iterator[Withheld]:
-    """Neighbours are recorded as one stretch, under the reason of the one that came closest to being sent."""
+    """Record left-out neighbours as one stretch, with the reason of the one closest to being sent."""
     for start in range(0, len(judged), BLOCK):
         for is_left_out, group in groupby(judged[start : start + BLOCK], lambda pair: pair[1] is not None):
             if is_left_out:
@@ -70,7 +70,7 @@ def _left_out(document: Document, judged: Sequence[tuple[Document, str | None]])
 
 
 def choose_documents(documents: Sequence[Document], question: str, room: int, count: Count) -> Selection:
-    """`room` is in tokens, headings included. What is sent keeps the order of the files."""
+    """Select what fits in `room` tokens, headings included, in the files' order."""
     whole = as_sent(documents)
     if not documents or fits(whole, room, count):
         return Selection(tuple(documents))

@@ -38,7 +38,7 @@ def in_batches(write: Callable[[list[T]], object]) -> Iterator[Callable[[T], Non
 
 
 def keep_together(store: Store, runs: Sequence[Run]) -> None:
-    """In one transaction, but for the last: `keep` also applies the cap, and says so if the store is out of order."""
+    """Write runs in one transaction. The last goes through `keep`, which applies the cap and reports faults."""
     try:
         with database.connected(store.path, create=True) as db, database.transaction(db, write=True):
             for run in runs[:-1]:

@@ -52,7 +52,7 @@ def _code(error: Exception) -> int:
 
 
 def _patiently(db: sqlite3.Connection, statement: str) -> sqlite3.Cursor:
-    """SQLite's own wait is deaf to Ctrl-C, and it does not wait at all to switch to WAL."""
+    """Execute, retrying while busy. SQLite's own wait ignores Ctrl-C, and does not cover switching to WAL."""
     deadline = time.monotonic() + PATIENCE
     while True:
         try:
@@ -106,7 +106,7 @@ def explained(error: Exception) -> str:
 
 @contextmanager
 def connected(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection]:
-    """Without `create`, a store that does not exist reads as an empty one."""
+    """Open the store, with faults as StoreError. Without `create`, a missing one reads as empty."""
     try:
         with closing(_open(path, create)) as db:
             yield db
@@ -123,5 +123,5 @@ def transaction(db: sqlite3.Connection, *, write: bool) -> Iterator[None]:
 
 
 def empty_log(db: sqlite3.Connection) -> bool:
-    """The write-ahead log holds old copies of pages. False if a reader still needs them."""
+    """Erase the old pages in the write-ahead log. False if a reader still needs them."""
     return any(not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] for _ in range(20))

@@ -31,7 +31,7 @@ def _plain(text: str) -> str:
 
 
 def finder(texts: Iterable[str]) -> Callable[[str], bool]:
-    """Letter case and white space do not count, and a text is found in JSON too, as in a tool call's arguments."""
+    """Build a search for any of the texts. It ignores case and white space, and sees through JSON's escapes."""
     spellings = {
         _plain(spelling)
         for text in texts
@@ -40,7 +40,7 @@ def finder(texts: Iterable[str]) -> Callable[[str], bool]:
     }
 
     def whole_words(spelling: str) -> re.Pattern[str]:
-        """So that "cat" is not found in "category". An escape such as \\n ends a word, though it ends in a letter."""
+        """Match "cat" but not "category". An escape such as \\n ends a word, though it ends in a letter."""
         before = r"(?:(?<![a-z0-9])|(?<=\\[nrt]))" if re.match("[a-z0-9]", spelling) else ""
         return re.compile(before + re.escape(spelling) + ("(?![a-z0-9])" if re.match("[a-z0-9]", spelling[-1]) else ""))
 

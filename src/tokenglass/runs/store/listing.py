@@ -73,7 +73,7 @@ def _holding(term: str) -> tuple[str, str]:
 def entries(
     db: Connection, search: str | None, limit: int | None, pinned: bool, experiments: bool, **equal: str | None
 ) -> list[Entry]:
-    """Newest first. `equal` gives the values that some columns must have."""
+    """List runs, newest first. `equal` gives the values that some columns must have."""
     if limit is not None and (type(limit) is not int or not 0 < limit < 2**63):
         raise InputError(f"limit cannot be {limit!r:.80}. Give a whole number from 1.")
     conditions, arguments = ["pinned" if pinned else "1", "1" if experiments or pinned else "experiment = 0"], []

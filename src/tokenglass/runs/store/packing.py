@@ -47,7 +47,7 @@ def _stitched(text: str, shared: dict[str, int]) -> list[str | int]:
 
 
 def pack(run: Run, share: Callable[[Content, bool], int]) -> bytes:
-    """`share(content, searched)` keeps a content and returns its number."""
+    """Compress a run. `share(content, searched)` keeps a content and returns its number."""
     data = written_fields(run, run.format)
     request, prompt, long = data["request"], data["prompt"], {}
     for holder, key in _texts(data):

@@ -49,7 +49,7 @@ def observed(db: Connection, mark: str, choice: int) -> list[str]:
 
 
 def insert(db: Connection, run: Run, *, experiment: bool = False) -> bool:
-    """False if the very same run is there already."""
+    """Add a run. False if the very same one is there already."""
     if found := db.execute("SELECT number FROM runs WHERE id = ?", [run.id]).fetchone():
         if fetch(db, found[0]) != run:
             raise InputError(f"The store holds a different run with the id {run.id}. Delete that one first.")
@@ -104,7 +104,7 @@ def fetch(db: Connection, number: int) -> Run:
 
 
 def remove(db: Connection, number: int) -> int:
-    """Also removes the contents that no other run uses. Returns about how many bytes that frees."""
+    """Delete a run and the contents that no other uses. Returns about the bytes freed."""
     query = "SELECT coalesce(sum(length(record)), 0) FROM records WHERE run = ?"
     freed: int = db.execute(query, [number]).fetchone()[0]
     unshared = """SELECT number, content FROM contents WHERE number IN (SELECT content FROM uses WHERE run = :run)
@@ -137,5 +137,5 @@ def experiments_on(db: Connection, numbers: list[int]) -> set[int]:
 
 
 def forget_words(db: Connection) -> None:
-    """Removing a text only marks its words as gone. This rewrites the index without them."""
+    """Rewrite the index without the words of removed texts, which are only marked as gone."""
     db.execute("INSERT INTO words (words) VALUES ('optimize')")

@@ -34,7 +34,7 @@ def _id(db: Connection, number: int) -> str:
 
 
 class Store:
-    """No connection is held between calls, so threads and processes may share it. A `ref` is an id prefix or `last`."""
+    """Stored runs. No connection is kept, so threads and processes may share it. A `ref` is an id prefix or `last`."""
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         self.path = (data_folder() if folder is None else Path(folder).expanduser()).absolute() / "store.sqlite"
@@ -43,7 +43,7 @@ class Store:
         return f"<Store {self.path}>"
 
     def keep(self, run: Run, *, experiment: bool = False) -> bool:
-        """Never raises: a failure is announced. An experiment is never `last`, and listings hide it unless asked."""
+        """Record a run, or announce why not. An experiment is never `last`, and listings hide it unless asked."""
         try:
             self._insert(run, experiment=experiment)
         except Exception as error:  # whatever went wrong, the caller must get its answer
@@ -52,7 +52,7 @@ class Store:
         return True
 
     def import_file(self, path: str | os.PathLike[str]) -> Run:
-        """Importing a run that is already there changes nothing."""
+        """Add a run file. If the run is there already, nothing changes."""
         run = read_run_file(Path(path)).run
         self._insert(run)
         return run
@@ -77,7 +77,7 @@ class Store:
         stop_reason: str | None = None,
         parent: str | None = None,
     ) -> list[listing.Entry]:
-        """Newest first. `search` keeps those whose messages, documents or answer hold all of its words."""
+        """List runs, newest first. `search` keeps those whose messages, documents or answer hold all its words."""
         with self._transaction() as db:
             return listing.entries(
                 db, search, limit, pinned, experiments, model=model, stop_reason=stop_reason, parent=parent
@@ -89,7 +89,7 @@ class Store:
             return rows.observed(db, mark, choice)
 
     def pin(self, *refs: Run | str) -> list[str]:
-        """The cap spares pinned runs. Returns their ids."""
+        """Spare runs from the cap, and return their ids."""
         return self._set_pinned(refs, True)
 
     def unpin(self, *refs: Run | str) -> list[str]:
@@ -117,7 +117,7 @@ class Store:
             return Status(str(self.path), everything - experiments, experiments, pinned, size, cap.cap_of(db))
 
     def set_cap(self, size: int | str) -> None:
-        """Bytes, or a size such as "500MB". If the store is larger, its oldest unpinned runs go now."""
+        """Set the cap in bytes, or as in "500MB". If the store is larger, its oldest unpinned runs go now."""
         size = cap.parse_cap(size)
         with database.connected(self.path, create=True) as db:
             with database.transaction(db, write=True):
