@@ -43,7 +43,7 @@ class BlockTable:
 class PageCache:
     def __init__(self, shape: PageShape, idle_bytes: int, limit_bytes: int = UNLIMITED) -> None:
         self.shape, self.most_pages = shape, limit_bytes // max(1, shape.bytes)  # held or idle
-        self._most_idle = min(idle_bytes // max(1, shape.bytes), MOST_IDLE_PAGES) if idle_bytes else 0
+        self._most_idle = min(idle_bytes // max(1, shape.bytes), MOST_IDLE_PAGES)
         self._holders: Counter[Page] = Counter()
         self._idle: dict[Page, bytes] = {}  # with their prefix hashes, the longest unused first
         self._pins = WeakSet[Pin]()

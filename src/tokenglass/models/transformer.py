@@ -109,14 +109,11 @@ class Transformer:
                 if (role, layer) in self.weights.biases:
                     self._program.add(self.weights.biases[role, layer], y)
 
-    def _load(self, feeds: Sequence[Feed]) -> None:
+    def forward(self, feeds: Sequence[Feed]) -> Logits:
         self._program.batch.load(feeds)
         positions = [position for feed in feeds for position in range(feed.start, feed.stop)]
         for rotary, rope in self._rope.items():
             rope.values[: len(positions)] = [rotary.rope(position) for position in positions]
-
-    def forward(self, feeds: Sequence[Feed]) -> Logits:
-        self._load(feeds)
         if any(feed.capture for feed in feeds):
             self._run_capturing(feeds)
         else:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
@@ -16,13 +17,12 @@ SHORTEST = 8  # a shorter one is a placeholder such as "none", and hiding it in 
 @dataclass(frozen=True)
 class Keys:
     secrets: tuple[str, ...] = field(default=(), repr=False)
-    _stretches: frozenset[str] = field(init=False, repr=False)
 
-    def __post_init__(self) -> None:
+    @cached_property
+    def _stretches(self) -> frozenset[str]:
         long = [secret for secret in self.secrets if len(secret) >= SHORTEST]
         spellings = {text for secret in long for text in (secret, quote(secret, safe=""), secret.replace("/", "\\/"))}
-        stretches = (text[n : n + STRETCH] for text in spellings for n in range(max(1, len(text) - STRETCH + 1)))
-        object.__setattr__(self, "_stretches", frozenset(stretches))
+        return frozenset(text[n : n + STRETCH] for text in spellings for n in range(max(1, len(text) - STRETCH + 1)))
 
     def adding(self, secrets: Iterable[str]) -> "Keys":
         return Keys((*self.secrets, *filter(None, secrets)))

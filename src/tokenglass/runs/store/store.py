@@ -78,10 +78,9 @@ class Store:
         parent: str | None = None,
     ) -> list[listing.Entry]:
         """List runs, newest first. `search` keeps those whose messages, documents or answer hold all its words."""
+        equal = {"model": model, "stop_reason": stop_reason, "parent": parent}
         with self._transaction() as db:
-            return listing.entries(
-                db, search, limit, pinned, experiments, model=model, stop_reason=stop_reason, parent=parent
-            )
+            return listing.entries(db, search, limit, pinned, experiments, **equal)
 
     def observed(self, mark: str, choice: int = 0) -> list[str]:
         """The ids of the whole answers that were recorded for this endpoint or request hash, oldest first."""
