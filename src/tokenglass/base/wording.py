@@ -7,11 +7,11 @@ from typing import Any
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def some_of(names: Sequence[str], most: int) -> str:
-    """Such as: a, b, c and 4 more."""
+    """Join names, as in: a, b, c and 4 more."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 

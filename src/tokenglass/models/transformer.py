@@ -38,7 +38,7 @@ class Transformer:
         self.pool = ThreadPool(threads, p.scratch)
 
     def _write(self) -> None:
-        """The whole pass, top to bottom. It is written down here once, and runs in `forward`."""
+        """Write down the whole pass once, top to bottom. `forward` runs it."""
         a, p, h = self.architecture, self._program, self._hidden
         x, gate, up = p.buffer(a.width), p.buffer(a.inner_width), p.buffer(a.inner_width)
         q, k, v, attn_out = (p.buffer(n * a.head_size) for n in (a.heads, a.key_heads, a.key_heads, a.heads))
@@ -109,14 +109,11 @@ class Transformer:
                 if (role, layer) in self.weights.biases:
                     self._program.add(self.weights.biases[role, layer], y)
 
-    def _load(self, feeds: Sequence[Feed]) -> None:
+    def forward(self, feeds: Sequence[Feed]) -> Logits:
         self._program.batch.load(feeds)
         positions = [position for feed in feeds for position in range(feed.start, feed.stop)]
-        for rotary, turns in self._rope.items():
-            turns.values[: len(positions)] = [rotary.rope(position) for position in positions]
-
-    def forward(self, feeds: Sequence[Feed]) -> Logits:
-        self._load(feeds)
+        for rotary, rope in self._rope.items():
+            rope.values[: len(positions)] = [rotary.rope(position) for position in positions]
         if any(feed.capture for feed in feeds):
             self._run_capturing(feeds)
         else:
@@ -151,7 +148,6 @@ class Transformer:
                     last = wanted_end if stop == self._marks[-1] else end
                     out.hidden[layer + 1, rows] = self._hidden.values[last - n : last]
                     if layer >= 0:
-                        out.attention[layer, :, rows, : feed.stop] = weights[end - n : end, :, : feed.stop].swapaxes(
-                            0, 1
-                        )
+                        own = weights[end - n : end, :, : feed.stop]
+                        out.attention[layer, :, rows, : feed.stop] = own.swapaxes(0, 1)
         self._program.run(self.pool, self._marks[-1])

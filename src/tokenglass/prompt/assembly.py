@@ -3,7 +3,7 @@
 import json
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import accumulate
 
 from tokenglass.base.errors import InputError
@@ -21,6 +21,7 @@ from tokenglass.text.tokenizer import Span, Tokenizer
 from tokenglass.text.tool_formats.syntax import THINK
 
 UNTRUSTED = ("tool", "document", "note")
+RAW = Expected(raw=True)
 EPOCH = "1970-01-01T00:00:00"
 
 
@@ -38,7 +39,7 @@ class PartSpan:
 class Assembled:
     prompt: Prompt
     notices: tuple[str, ...] = ()
-    expected: Expected = field(default_factory=lambda: Expected(raw=True))
+    expected: Expected = RAW
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class PromptText:
 
 
 def _stretches(texts: Texts, start: int, low: int, high: int) -> Iterator[PartSpan]:
-    """The texts run on from `start`, and what lies between `low` and `high` was kept."""
+    """Locate texts that run on from `start`, clipped to what was kept between `low` and `high`."""
     for label, text in texts:
         if label:
             yield PartSpan(*label, max(start, low), min(start + len(text), high))
@@ -112,27 +113,23 @@ def _chat(request: Request, messages: Sequence[Message], tokenizer: Tokenizer) -
     stretches += [PartSpan(*TOOLS, *rendered.tools)] if rendered.tools else []
     plain = [*rendered.spelled, *filter(None, rendered.spans)]
     closing = text[max((stretch.end for stretch in stretches), default=0) :]
-    opening = THINK * closing.rstrip(SPACE).endswith(THINK)
+    prefix = THINK if closing.rstrip(SPACE).endswith(THINK) else ""
     if request.template is None:
         notices += ("This model has no chat template, so the text is run raw: the model continues it.",)
-        text += "\n\n" * request.prefill
+        text += "\n\n" if request.prefill else ""
     if request.prefill:  # it follows the generation prompt, just where the model would have written it
         prefill = messages[-1]["content"]
         stretches.append(PartSpan(*labels[-1], len(text), len(text) + len(prefill)))
         plain.append((len(text), len(text) + len(prefill)))
-        text, opening = text + prefill, opening + prefill
-    return PromptText(text, stretches, plain, Expected(layout.syntax, opening), notices)
-
-
-def with_attachments(request: Request, question: str) -> tuple[str, list[PartSpan]]:
-    texts = (*attachments(request.documents, request.notes), (QUESTION, question))
-    text = "".join(text for _, text in texts)
-    return text, list(_stretches(texts, 0, 0, len(text)))
+        text, prefix = text + prefill, prefix + prefill
+    return PromptText(text, stretches, plain, Expected(layout.syntax, prefix), notices)
 
 
 def _raw(request: Request) -> PromptText:
-    text, stretches = with_attachments(request, request.text or "")
-    return PromptText(text, stretches, [(s.start, s.end) for s in stretches[:-1]], Expected(raw=True))
+    texts = (*attachments(request.documents, request.notes), (QUESTION, request.text or ""))
+    text = "".join(text for _, text in texts)
+    stretches = list(_stretches(texts, 0, 0, len(text)))
+    return PromptText(text, stretches, [(s.start, s.end) for s in stretches[:-1]], RAW)
 
 
 def _rising(places: list[int]) -> list[int]:
@@ -140,7 +137,7 @@ def _rising(places: list[int]) -> list[int]:
 
 
 def _parts(text: str, encoding: Encoding, stretches: Sequence[PartSpan]) -> tuple[Part, ...]:
-    """The parts cover the text and the tokens without gaps. A token shared with the template is the other part's."""
+    """Cover the text and tokens with parts, without gaps. A token shared with the template is the other part's."""
     starts, ends = _rising(encoding.starts), _rising(encoding.ends)
     parts: list[Part] = []
 
@@ -176,7 +173,7 @@ def hashed(items: Sequence[Withheld]) -> tuple[LeftOut, ...]:
 
 
 def assemble(request: Request, tokenizer: Tokenizer) -> Assembled:
-    """Control tokens come from the template, or from raw text. In messages, tools and documents they stay text."""
+    """Build the prompt. Control tokens come from the template or raw text; elsewhere they stay text."""
     if request.messages is None and (request.tools or request.tool_choice or request.prefill):
         raise InputError("Tools and a prefill need messages, and this prompt is raw. Use chat.")
     if request.ids is not None:
@@ -204,6 +201,5 @@ def assemble(request: Request, tokenizer: Tokenizer) -> Assembled:
         notices += (f"The model does not know the words {words}, and reads each as one unknown token.",)
     pieces = {n: tokenizer.token(n) for n in set(encoding.ids)}
     tokens, parts = tuple(map(pieces.__getitem__, encoding.ids)), _parts(text, encoding, written.stretches)
-    return Assembled(
-        Prompt(text, tuple(encoding.ids), tokens, parts, hashed(all_withheld(request))), notices, written.expected
-    )
+    prompt = Prompt(text, tuple(encoding.ids), tokens, parts, hashed(all_withheld(request)))
+    return Assembled(prompt, notices, written.expected)

@@ -5,18 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tokenglass.base.errors import ContextLengthError
+from tokenglass.prompt import history
 from tokenglass.prompt.assembly import assemble
 from tokenglass.prompt.budget import Budget, policy_named, summary_allowance, turns_to_drop
-from tokenglass.prompt.history import (
-    PINNED,
-    SUMMARY_REQUEST,
-    Summary,
-    Turn,
-    span_of_turns,
-    split_turns,
-    texts_of,
-    withheld,
-)
+from tokenglass.prompt.history import Summary, Turn, split_turns
 from tokenglass.prompt.overlong import refuse_overlong
 from tokenglass.runs.record import Prompt, Request, Withheld
 from tokenglass.text.tokenizer import Tokenizer
@@ -38,32 +30,33 @@ class Fitted:
 
 
 def tokens_by_source(prompt: Prompt) -> dict[str, int]:
-    """In the order in which each source opens. The counts add up to the prompt's length."""
+    """Count tokens by source, in order of first appearance. They add up to the prompt's length."""
     counts: Counter[str] = Counter()
     for part in prompt.parts:
         counts[SOURCES.get(part.source, part.source)] += part.tokens[1] - part.tokens[0]
     return dict(counts)
 
 
-def without_turns(request: Request, turns: Sequence[Turn], cut: int, summary: Summary | None = None) -> Request:
+def without_turns(request: Request, turns: Sequence[Turn], cut: int, summary: Summary | None) -> Request:
     if not cut:
         return request
     messages, start = request.messages or (), turns[cut].start
-    pinned = [message for message in messages[:start] if message["role"] in PINNED]
+    pinned = [message for message in messages[:start] if message["role"] in history.PINNED]
     return replace(
         request,
         messages=(*pinned, *(summary.messages if summary else ()), *messages[start:]),
-        left_out=(*withheld(turns[:cut], SUMMARISED if summary else TRIMMED), *request.left_out),
+        left_out=(*history.withheld(turns[:cut], SUMMARISED if summary else TRIMMED), *request.left_out),
         summaries=(len(pinned) + 1,) if summary else (),
     )
 
 
 def pinned_prompt(request: Request, tokenizer: Tokenizer) -> Prompt:
-    """What is left with no earlier turn at all."""
+    """The prompt without any earlier turn."""
     messages = request.messages or ()
     if len(turns := split_turns(messages)) > 1:
         start = turns[-1].start
-        request = replace(request, messages=(*(m for m in messages[:start] if m["role"] in PINNED), *messages[start:]))
+        pinned = [message for message in messages[:start] if message["role"] in history.PINNED]
+        request = replace(request, messages=(*pinned, *messages[start:]))
     return assemble(request, tokenizer).prompt
 
 
@@ -85,13 +78,13 @@ def _framing(request: Request, tokenizer: Tokenizer) -> int:
 
 
 def _sizes(turns: Sequence[Turn], tokenizer: Tokenizer, framing: int) -> list[int]:
-    """Near enough to choose a cut by. Whether the cut suffices is then counted exactly."""
-    counts = tokenizer.count(["".join(text for _, text in texts_of(turn)) for turn in turns])
+    """Estimate each turn's tokens, to choose a cut by. The result is then counted exactly."""
+    counts = tokenizer.count(["".join(text for _, text in history.texts_of(turn)) for turn in turns])
     return [count + framing * len(turn.messages) for turn, count in zip(turns, counts, strict=True)]
 
 
 def _notice(cut: int, summary: Summary | None, budget: Budget) -> str:
-    which = span_of_turns(1, cut).capitalize()
+    which = history.span_of_turns(1, cut).capitalize()
     fate = "replaced by a summary" if summary else "left out"
     return f"{which} {'was' if cut == 1 else 'were'} {fate}, to fit the window of {budget.context:,} tokens."
 
@@ -105,7 +98,7 @@ def fit(
     summarise: Summarise | None = None,
     summary: Summary | None = None,
 ) -> Fitted:
-    """`summary` was made earlier for the oldest turns of this same history. It is used, and added to if need be."""
+    """Drop or summarise the oldest turns until the prompt fits. An earlier `summary` of them is used and extended."""
     policy, turns = policy_named(policy), split_turns(request.messages or ())
     if policy == "summarise" and summarise is None:
         raise TypeError("the policy summarise needs a function that writes summaries")
@@ -135,7 +128,7 @@ def fit(
     sizes = _sizes(turns[first:], tokenizer, framing)
     room = budget.limit - len(pinned.ids) + sizes[-1]
     if policy == "summarise":
-        room -= allowance + 2 * framing + tokenizer.count([SUMMARY_REQUEST])[0]
+        room -= allowance + 2 * framing + tokenizer.count([history.SUMMARY_REQUEST])[0]
     while tried is None or (len(tried.prompt.ids) > budget.limit and cut < len(turns) - 1):
         if tried:
             room = min(room, sum(sizes[cut - first :]) - (len(tried.prompt.ids) - budget.limit))
@@ -149,7 +142,7 @@ def fit(
 
 
 def _without_summary(bare: Fitted, summary: Summary, tokenizer: Tokenizer) -> Fitted:
-    """The pinned parts leave no room even for the summary. It is still handed back, for later turns."""
+    """Record the summary as left out, for lack of room. It is still returned, for later turns."""
     left_out = (*bare.request.left_out, Withheld("history", "summary", summary.text, TRIMMED))
     request, notices = replace(bare.request, left_out=left_out), (*bare.notices, "The summary did not fit either.")
     return Fitted(request, assemble(request, tokenizer).prompt, bare.dropped, summary, notices)

@@ -79,8 +79,8 @@ def attached(request: Request, labels: Sequence[Label]) -> list[Outgoing]:
     if request.documents or request.notes:
         if not (users := [n for n, m in enumerate(messages) if m.message["role"] == "user"]):
             raise InputError("Documents and notes are sent with a user's message, and there is none. Add one.")
-        leading = users[0 if request.documents_first else -1]
-        for n, texts in ((users[-1], attachments((), request.notes)), (leading, attachments(request.documents, ()))):
+        first = users[0 if request.documents_first else -1]
+        for n, texts in ((users[-1], attachments((), request.notes)), (first, attachments(request.documents, ()))):
             messages[n] = messages[n].holding(texts + messages[n].labelled)
     return messages
 
@@ -94,25 +94,24 @@ def _with_calls_written(sent: Outgoing, syntax: Syntax) -> Outgoing:
 
 
 def _with_results_written(messages: Sequence[Outgoing]) -> Iterator[Outgoing]:
-    """Results become the user's words. Neighbours share one message, since many templates want roles to alternate."""
-    gathered: list[Outgoing] = []
+    """Turn results into the user's words. Neighbours are joined, since many templates want roles to alternate."""
+    results: list[Outgoing] = []
 
-    def joined() -> Outgoing:
+    def joined(gathered: Sequence[Outgoing]) -> Outgoing:
         texts = tuple(text for sent in gathered for text in ((None, "\n"), *sent.labelled))[1:]
         return replace(gathered[0], message={"role": "user"}).holding(texts)
 
     for sent in messages:
         role = sent.message["role"]
         if role == "tool":
-            gathered.append(sent.holding(((None, f"{RESULT}\n"), *sent.labelled, (None, f"\n{END_RESULT}"))))
-        elif gathered:
-            gathered += [sent] * (role == "user")
-            yield from (joined(), *[sent] * (role != "user"))
-            gathered = []
+            results.append(sent.holding(((None, f"{RESULT}\n"), *sent.labelled, (None, f"\n{END_RESULT}"))))
+        elif results:
+            yield from [joined([*results, sent])] if role == "user" else [joined(results), sent]
+            results = []
         else:
             yield sent
-    if gathered:
-        yield joined()
+    if results:
+        yield joined(results)
 
 
 def _with_tools_described(messages: Sequence[Outgoing], tools: Sequence[Tool]) -> list[Outgoing]:
@@ -131,14 +130,11 @@ def _and_without_system(layout: Layout) -> Iterator[Layout]:
         yield replace(layout, messages=[folded, *rest], notices=(*layout.notices, SYSTEM_NOTICE))
 
 
-def has_tool_history(request: Request) -> bool:
-    return any(message["role"] == "tool" or message.get("tool_calls") for message in request.messages or ())
-
-
 def layouts(request: Request, labels: Sequence[Label]) -> Iterator[Layout]:
     """Ways to send the messages, from the template's own to the fallback. The earliest that loses nothing is taken."""
     messages = attached(request, labels)[: -1 if request.prefill else None]
-    tools, own, history = offered(request), syntax_of(request.template), has_tool_history(request)
+    tools, own = offered(request), syntax_of(request.template)
+    history = any(message["role"] == "tool" or message.get("tool_calls") for message in request.messages or ())
     if not tools:
         yield Layout(messages)
     if own and (tools or history):

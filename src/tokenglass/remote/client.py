@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -18,20 +18,18 @@ PLAIN_HEADERS = ("accept", "accept-encoding", "content-length", "content-type", 
 
 
 class _Addressed(httpx2.BaseTransport):
-    """The client adds what OPENAI_* variables hold to any request. Here a request gets its own endpoint's key alone."""
+    """Gives a request its own endpoint's key alone. The client adds OPENAI_* variables to any request."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint, self._inner = endpoint, httpx2.HTTPTransport(proxy=endpoint.proxy())
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         endpoint = self._endpoint
-        kept = PLAIN_HEADERS + ("openai-organization", "openai-project") * (endpoint.host == OPENAI)
+        kept = (*PLAIN_HEADERS, "openai-organization", "openai-project") if endpoint.host == OPENAI else PLAIN_HEADERS
         headers = {name: request.headers[name] for name in kept if name in request.headers}
         headers |= {"authorization": endpoint.authorization} if endpoint.authorization else {}
-        url = endpoint.url(request.url.path.lstrip("/"))
-        real = httpx2.Request(
-            request.method, url, headers=headers, content=request.read(), extensions=request.extensions
-        )
+        url, content = endpoint.url(request.url.path.lstrip("/")), request.read()
+        real = httpx2.Request(request.method, url, headers=headers, content=content, extensions=request.extensions)
         try:
             reply = self._inner.handle_request(real)
         except httpx2.TimeoutException as error:  # in this form it is not retried: the endpoint may be at work on it
@@ -49,7 +47,7 @@ class _Addressed(httpx2.BaseTransport):
 
 
 class Client:
-    """Threads may share it."""
+    """A connection that threads may share."""
 
     def __init__(self, endpoint: Endpoint, retries: int) -> None:
         self._endpoint = endpoint
@@ -63,7 +61,7 @@ class Client:
 
     def listen(
         self, route: str, body: Mapping[str, Any] | None, heard: Transcript, on_retry: Callable[[str], object]
-    ) -> Generator[None, None, None]:
+    ) -> Iterator[None]:
         """Feed the reply to `heard`, and pause after each piece. Without a body, the request is a GET."""
 
         def waiting(event: openai.RetryEvent) -> None:
@@ -73,12 +71,12 @@ class Client:
         client, events = self._openai.with_options(on_retry=waiting), openai.Stream[object]
         try:
             if body is None:
-                opened = client.get(route, cast_to=object, stream=True, stream_cls=events)
+                stream = client.get(route, cast_to=object, stream=True, stream_cls=events)
             else:
                 content = json.dumps(body).encode()
-                opened = client.post(route, cast_to=object, content=content, stream=True, stream_cls=events)
-            with closing(opened.response) as reply:
-                heard.status, heard.heard = reply.status_code, time.monotonic()
+                stream = client.post(route, cast_to=object, content=content, stream=True, stream_cls=events)
+            with closing(stream.response) as reply:
+                heard.status, heard.last_data = reply.status_code, time.monotonic()
                 yield from self._pieces(reply, heard)
         except openai.APIStatusError as error:
             heard.status = error.status_code
@@ -87,13 +85,13 @@ class Client:
             cause = error.__cause__ if isinstance(error, openai.APIConnectionError) else error
             heard.fail(explained(cause or error, self._endpoint))
 
-    def _pieces(self, reply: httpx2.Response, heard: Transcript) -> Generator[None, None, None]:
+    def _pieces(self, reply: httpx2.Response, heard: Transcript) -> Iterator[None]:
         for data in reply.iter_bytes():
             heard.feed(data)
             if heard.fault or heard.done:
                 return
-            if time.monotonic() - heard.heard > self._endpoint.timeout:
+            if time.monotonic() - heard.last_data > self._endpoint.timeout:
                 raise httpx2.ReadTimeout("nothing came but signs of life")
             paused = time.monotonic()
             yield
-            heard.heard += time.monotonic() - paused  # a slow reader is not the endpoint's silence
+            heard.last_data += time.monotonic() - paused  # a slow reader is not the endpoint's silence

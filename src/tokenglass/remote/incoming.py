@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from tokenglass.base.errors import InputError
@@ -16,7 +15,7 @@ NOT_TEXT = "The request holds images, sound or files. The record names each, and
 
 
 def settings_in(body: Mapping[str, Any]) -> tuple[Settings, dict[str, str]]:
-    """What was not sent is the endpoint's to choose. The exchange's parameters hold what does not fit here."""
+    """Read settings and their sources. The endpoint chooses what is unsent; the exchange keeps what does not fit."""
     given = {name: body.get(name) for name in SENT}
     given["max_tokens"] = body.get("max_completion_tokens", given["max_tokens"])
     given["top_logprobs"] = body.get("top_logprobs", body.get("logprobs"))
@@ -33,7 +32,8 @@ def _as_text(message: Any, notices: list[str]) -> Any:
         return message
     content = message.get("content") or ""
     if isinstance(content, list) and all(isinstance(part, dict) for part in content):
-        notices += [NOT_TEXT] * (NOT_TEXT not in notices and not all("text" in part for part in content))
+        if NOT_TEXT not in notices and not all("text" in part for part in content):
+            notices.append(NOT_TEXT)
         content = [part if "text" in part else {"text": f"[{part.get('type')}]"} for part in content]
     return message | {"content": content} | ({"role": "tool"} if message.get("role") == "function" else {})
 
@@ -41,15 +41,16 @@ def _as_text(message: Any, notices: list[str]) -> Any:
 def _chat(body: Mapping[str, Any], notices: list[str]) -> Request:
     if not isinstance(messages := body.get("messages"), list):
         raise InputError("It has no list of messages.")
-    request = Request(messages=as_messages([_as_text(message, notices) for message in messages]))
+    schema = None
     match body.get("response_format"):
-        case {"json_schema": {"schema": dict(schema)}}:
-            request = replace(request, schema=schema)
+        case {"json_schema": {"schema": dict(given)}}:
+            schema = given
         case {"type": "json_object"}:
-            request = replace(request, schema={"type": "object"})
+            schema = {"type": "object"}
     tools, choice = body.get("tools"), body.get("tool_choice")
-    return replace(
-        request,
+    return Request(
+        messages=as_messages([_as_text(message, notices) for message in messages]),
+        schema=schema,
         tools=tuple(tool for tool in tools if isinstance(tool, dict)) if isinstance(tools, list) else (),
         tool_choice=choice if isinstance(choice, str | dict) else None,
         parallel_tool_calls=body.get("parallel_tool_calls") is not False,
@@ -61,7 +62,7 @@ def _is_ids(prompt: Any) -> bool:
 
 
 def requests_in(route: str, body: Mapping[str, Any]) -> tuple[list[Request], list[str]]:
-    """One for each prompt, and what the record should say about them."""
+    """Return a request for each prompt, and the notices."""
     notices: list[str] = []
     if route == CHAT:
         return [_chat(body, notices)], notices

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
-from tokenglass.base.json_values import map_strings
+from tokenglass.base.json_values import map_leaves
 
 MASK = "[key]"
 STRETCH = 16  # this much of a key is hidden as the key is
@@ -16,13 +17,12 @@ SHORTEST = 8  # a shorter one is a placeholder such as "none", and hiding it in 
 @dataclass(frozen=True)
 class Keys:
     secrets: tuple[str, ...] = field(default=(), repr=False)
-    _stretches: frozenset[str] = field(init=False, repr=False)
 
-    def __post_init__(self) -> None:
+    @cached_property
+    def _stretches(self) -> frozenset[str]:
         long = [secret for secret in self.secrets if len(secret) >= SHORTEST]
         spellings = {text for secret in long for text in (secret, quote(secret, safe=""), secret.replace("/", "\\/"))}
-        stretches = (text[n : n + STRETCH] for text in spellings for n in range(max(1, len(text) - STRETCH + 1)))
-        object.__setattr__(self, "_stretches", frozenset(stretches))
+        return frozenset(text[n : n + STRETCH] for text in spellings for n in range(max(1, len(text) - STRETCH + 1)))
 
     def adding(self, secrets: Iterable[str]) -> "Keys":
         return Keys((*self.secrets, *filter(None, secrets)))
@@ -52,17 +52,17 @@ class Keys:
         return "".join(pieces) + text[done:]
 
     def hidden_in_error(self, text: str) -> str:
-        """Here short keys go too."""
+        """Hide short keys too."""
         text = self.hidden(text)
         for secret in self.secrets:
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", MASK, text)
         return text
 
     def hidden_in_data(self, value: Any) -> Any:
-        return map_strings(value, self.hidden)
+        return map_leaves(value, str, self.hidden)
 
     def release(self, text: str) -> tuple[str, str]:
-        """Of a text that is still arriving: what may be shown, and the end that could yet turn out to be a key."""
+        """Split a text that is still arriving into what may be shown, and the end that could yet be a key."""
         cut = max(0, len(text) - STRETCH + 1) if self._stretches else len(text)
         cut = next((start for start, end in self._spans(text) if start < cut < end), cut)
         return self.hidden(text[:cut]), text[cut:]

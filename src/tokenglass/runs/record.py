@@ -115,7 +115,7 @@ class LeftOut:
 
 @dataclass(frozen=True)
 class Prompt:
-    """In an observed run, the texts that were sent, with no ids or tokens: the endpoint applies its own template."""
+    """What the model was given. An observed run has just the texts sent: the endpoint applies its own template."""
 
     text: str
     ids: Annotated[tuple[int, ...], Range(0)]
@@ -183,7 +183,7 @@ class Reply:
 @dataclass(frozen=True)
 class Timing:
     started: str
-    prompt_seconds: Annotated[float, Range(0, math.inf)]  # until the opening token was chosen
+    prompt_seconds: Annotated[float, Range(0, math.inf)]  # until the first token was chosen
     generation_seconds: Annotated[float, Range(0, math.inf)]  # from then on
 
 
@@ -236,7 +236,7 @@ class Run:
         return self.text
 
     def __repr__(self) -> str:
-        observed = ", observed" * (self.kind == "observed")
+        observed = ", observed" if self.kind == "observed" else ""
         return f"<Run {self.id}: {self.text!r:.200}, {len(self.steps)} steps, {self.stop_reason}{observed}>"
 
     def _repr_html_(self) -> str:

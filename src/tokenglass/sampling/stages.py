@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from tokenglass.kernels import sums
 from tokenglass.kernels.elementary import Doubles
 
+Indices = NDArray[np.intp]  # token ids, or places among the candidates
+
 
 @dataclass(frozen=True)
 class Candidates:
-    ids: NDArray[np.intp]  # ascending
+    ids: Indices  # ascending
     scores: Doubles
     known_best: float | None = None  # saves looking through the scores
 
@@ -42,10 +44,10 @@ class Candidates:
     def probabilities(self) -> Doubles:
         return self.weights / self.total
 
-    def keep(self, places: NDArray[np.intp]) -> "Candidates":
+    def keep(self, places: Indices) -> "Candidates":
         return self if len(places) == len(self) else Candidates(self.ids[places], self.scores[places])
 
-    def best(self, count: int) -> NDArray[np.intp]:
+    def best(self, count: int) -> Indices:
         """The places of the `count` highest scores, best to worst. Ties go to the lowest id."""
         return sums.best_places(self.scores, min(count, len(self)))
 
@@ -56,7 +58,7 @@ class Candidates:
             return 1 + int(np.count_nonzero(scores[:place] >= own) + np.count_nonzero(scores[place:] > own))
         return None
 
-    def find(self, ids: Sequence[int]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+    def find(self, ids: Sequence[int]) -> tuple[Indices, NDArray[np.bool_]]:
         """The places of those of `ids` that are still in play, and which those are."""
         places = np.minimum(np.searchsorted(self.ids, ids), len(self) - 1)
         present = self.ids[places] == ids
@@ -78,7 +80,7 @@ def penalties(
     presence: float,
     frequency: float,
 ) -> Candidates:
-    """Repetition scales each token `seen` once, as transformers does. The others count what the model has `written`."""
+    """Scale each token `seen` once for repetition, as transformers does. The other two count those `written`."""
     scores = candidates.scores.copy()
     places, _ = candidates.find(list(set(seen)))
     scores[places] = np.where(scores[places] > 0, scores[places] / repetition, scores[places] * repetition)
@@ -89,12 +91,12 @@ def penalties(
 
 
 def grammar(candidates: Candidates, allowed: NDArray[np.bool_]) -> Candidates:
-    """`allowed` has a place for every id. Unlike the other stages, this one may remove the best token, or all."""
+    """Keep the ids that are `allowed`. Unlike the other stages, this may remove the best token, or all."""
     return candidates.keep(np.flatnonzero(allowed[candidates.ids]))
 
 
 def temperature(candidates: Candidates, value: float) -> Candidates:
-    """0 is greedy. Subtracting the best score before dividing keeps the tiniest temperature safe."""
+    """Divide the scores; 0 is greedy. Subtracting the best first keeps the tiniest temperature safe."""
     if value == 0:
         return candidates.keep(np.array([candidates.scores.argmax()]))
     return Candidates(candidates.ids, sums.temper(candidates.scores, candidates.best_score, value), known_best=0.0)

@@ -22,7 +22,7 @@ class Spelling:
     byte_fallback: bool = False  # "<0x0A>" is one byte
     replacements: tuple[tuple[str, str], ...] = ()
     spaced: bool = False  # tokens are words, with a space before each
-    dummy_space: bool = False  # the space before a text's opening token is not part of the text
+    dummy_space: bool = False  # the space before a text's first token is not part of the text
 
     def piece(self, token: str) -> bytes:
         if self.byte_level and all(symbol in _SYMBOL_BYTES for symbol in token):
@@ -31,7 +31,7 @@ class Spelling:
             return bytes.fromhex(byte[1])
         for old, new in self.replacements:
             token = token.replace(old, new)
-        return (" " * self.spaced + token).encode()
+        return (f" {token}" if self.spaced else token).encode()
 
 
 def _steps(decoder: dict[str, Any]) -> Iterator[dict[str, Any]]:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import zlib
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,11 +11,10 @@ from tokenglass.base.errors import InputError
 from tokenglass.base.json_values import strings
 from tokenglass.base.notices import announce
 from tokenglass.runs.store import database
-from tokenglass.runs.store.packing import Content, unpack
+from tokenglass.runs.store.packing import DAMAGE, unpack
 from tokenglass.runs.store.store import Store
 
 _IN_REQUEST = {"messages": "messages", "documents": "documents", "notes": "notes", "left_out": "left out"}
-_IN_ANSWER = ("text", "reply")
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ def _plain(text: str) -> str:
 
 
 def finder(texts: Iterable[str]) -> Callable[[str], bool]:
-    """Letter case and white space do not count, and a text is found in JSON too, as in a tool call's arguments."""
+    """Build a search for any of the texts. It ignores case and white space, and sees through JSON's escapes."""
     spellings = {
         _plain(spelling)
         for text in texts
@@ -42,7 +40,7 @@ def finder(texts: Iterable[str]) -> Callable[[str], bool]:
     }
 
     def whole_words(spelling: str) -> re.Pattern[str]:
-        """So that "cat" is not found in "category". An escape such as \\n ends a word, though it ends in a letter."""
+        """Match "cat" but not "category". An escape such as \\n ends a word, though it ends in a letter."""
         before = r"(?:(?<![a-z0-9])|(?<=\\[nrt]))" if re.match("[a-z0-9]", spelling) else ""
         return re.compile(before + re.escape(spelling) + ("(?![a-z0-9])" if re.match("[a-z0-9]", spelling[-1]) else ""))
 
@@ -61,7 +59,7 @@ def _places(data: dict[str, Any], holds: Callable[[str], bool]) -> tuple[str, ..
     for place in ("documents", "notes", "left out"):  # their other strings are tokenglass's own labels
         fields[place] = [[item["text"], item.get("origin")] for item in fields[place] or ()]
     fields["messages"] = [{key: m[key] for key in m if key != "role"} for m in fields["messages"] or ()]
-    fields["answer"] = [written, *(data.pop(key, None) for key in _IN_ANSWER)]
+    fields["answer"] = [written, data.pop("text", None), data.pop("reply", None)]
     named = tuple(place for place, value in fields.items() if any(map(holds, strings(value))))
     others = {"prompt": prompt["text"], "elsewhere": [request, data]}  # the prompt repeats most of the above
     return named or tuple(place for place, value in others.items() if any(map(holds, strings(value))))[:1]
@@ -76,15 +74,14 @@ def holders(store: Store, texts: str | Iterable[str], ids: Collection[str] = ())
     with database.connected(store.path) as db, database.transaction(db, write=False):
 
         @lru_cache(4096)
-        def content(number: int) -> Content:
-            kept: Content = db.execute("SELECT content FROM contents WHERE number = ?", [number]).fetchone()[0]
-            return kept
+        def content(number: int) -> Any:
+            return db.execute("SELECT content FROM contents WHERE number = ?", [number]).fetchone()[0]
 
         query = "SELECT id, started, pinned, experiment, record FROM runs LEFT JOIN records ON run = number"
         for name, started, pinned, experiment, record in db.execute(f"{query} ORDER BY number DESC"):
             try:
                 where = _places(unpack(record, content), holds)
-            except (zlib.error, ValueError, TypeError, KeyError):
+            except DAMAGE:
                 announce(f"The damaged run {name} was not searched. Erase it with `tokenglass runs delete {name}`.")
                 where = ()
             if where or name in ids:

@@ -11,6 +11,7 @@ from tokenglass.runs.versions import written_fields
 
 SHARED_FROM = 64  # characters or tokens of a prompt; below that, a pointer saves too little
 SETUP = ("numerics", "model", "settings", "setting_sources")  # the seed apart, most runs repeat these
+DAMAGE = (zlib.error, ValueError, TypeError, KeyError)  # what `unpack` may raise
 Content = str | bytes
 
 
@@ -46,7 +47,7 @@ def _stitched(text: str, shared: dict[str, int]) -> list[str | int]:
 
 
 def pack(run: Run, share: Callable[[Content, bool], int]) -> bytes:
-    """`share(content, searched)` keeps a content and returns its number."""
+    """Compress a run. `share(content, searched)` keeps a content and returns its number."""
     data = written_fields(run, run.format)
     request, prompt, long = data["request"], data["prompt"], {}
     for holder, key in _texts(data):

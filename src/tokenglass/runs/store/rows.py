@@ -1,7 +1,6 @@
 """One run into, and out of, the store's tables. Every function works inside its caller's transaction."""
 
 import hashlib
-import zlib
 from dataclasses import replace
 from sqlite3 import Connection
 
@@ -9,7 +8,7 @@ from tokenglass.base.errors import InputError
 from tokenglass.runs.reading import from_data
 from tokenglass.runs.record import Run
 from tokenglass.runs.store.database import StoreError
-from tokenglass.runs.store.packing import Content, pack, unpack
+from tokenglass.runs.store.packing import DAMAGE, Content, pack, unpack
 from tokenglass.runs.versions import upgraded
 
 # A label is a content that is never read. Its users are the runs that it labels, so they need no table of their own.
@@ -50,7 +49,7 @@ def observed(db: Connection, mark: str, choice: int) -> list[str]:
 
 
 def insert(db: Connection, run: Run, *, experiment: bool = False) -> bool:
-    """False if the very same run is there already."""
+    """Add a run. False if the very same one is there already."""
     if found := db.execute("SELECT number FROM runs WHERE id = ?", [run.id]).fetchone():
         if fetch(db, found[0]) != run:
             raise InputError(f"The store holds a different run with the id {run.id}. Delete that one first.")
@@ -99,16 +98,15 @@ def fetch(db: Connection, number: int) -> Run:
     name, own, record = db.execute(query, [number]).fetchone()
     try:
         data = unpack(record, content)
-    except (zlib.error, ValueError, TypeError, KeyError):
+    except DAMAGE:
         raise StoreError(f"The stored run {name} is damaged. Remove it with `tokenglass runs delete {name}`.") from None
     return upgraded(replace(from_data(data, f"The stored run {name}"), trusted=bool(own)))
 
 
 def remove(db: Connection, number: int) -> int:
-    """Also removes the contents that no other run uses. Returns about how many bytes that frees."""
-    freed: int = db.execute("SELECT coalesce(sum(length(record)), 0) FROM records WHERE run = ?", [number]).fetchone()[
-        0
-    ]
+    """Delete a run and the contents that no other uses. Returns about the bytes freed."""
+    query = "SELECT coalesce(sum(length(record)), 0) FROM records WHERE run = ?"
+    freed: int = db.execute(query, [number]).fetchone()[0]
     unshared = """SELECT number, content FROM contents WHERE number IN (SELECT content FROM uses WHERE run = :run)
         AND NOT EXISTS (SELECT 1 FROM uses WHERE uses.content = number AND run != :run)"""
     for key, content in db.execute(unshared, {"run": number}).fetchall():
@@ -139,5 +137,5 @@ def experiments_on(db: Connection, numbers: list[int]) -> set[int]:
 
 
 def forget_words(db: Connection) -> None:
-    """Removing a text only marks its words as gone. This rewrites the index without them."""
+    """Rewrite the index without the words of removed texts, which are only marked as gone."""
     db.execute("INSERT INTO words (words) VALUES ('optimize')")
