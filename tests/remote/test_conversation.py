@@ -64,6 +64,13 @@ def test_a_stated_window_is_kept_to_and_is_not_sent(served, overflow):
     assert tg.open_run(run.id) == run
 
 
+def test_trimming_is_announced_once(remote, caplog):
+    chat = tg.Conversation(remote, context=300)
+    talker.fill(chat)
+    (notice,) = chat.send("One more.").notices
+    assert ("left out" in notice, caplog.messages) == (True, [notice])
+
+
 def test_what_needs_the_window_says_so(mock, remote):
     with pytest.raises(tg.InputError, match="needs the endpoint's window"):
         tg.Conversation(remote, overflow="summarise")

@@ -61,6 +61,7 @@ class RemoteModel(LanguageModel[RemoteStream]):
 
     def start(self, order: PreparedRequest, *, choice: int = 0) -> RemoteStream:
         """Begin an answer. `choice` is added to a given seed, unless the answer is greedy."""
+        self._announced.update(order.notices)  # whoever prepared it has printed these, and the run will hold them too
         given, endpoint, route = dict(order.given), self._endpoint, outgoing.route_of(order.request)
         if "seed" in given and given.get("temperature") != 0:
             given["seed"] += choice
