@@ -26,6 +26,7 @@ from tokenglass.models.table import Table, read_table, table_language
 from tokenglass.models.transformer import Transformer
 from tokenglass.models.weights import load_weights
 from tokenglass.runs.record import Identity, Numerics, hash_of_text
+from tokenglass.runs.store import Store
 from tokenglass.sampling.settings import checked
 
 
@@ -80,8 +81,6 @@ def load(
     except MemoryError:
         raise ModelError(f"{name} does not fit in memory. Use a smaller model, or free some memory.") from None
     if record:
-        from tokenglass.runs.store import Store
-
         model.on_run = Store().keep
     return model
 

@@ -119,6 +119,12 @@ class Model(LanguageModel[Stream]):
         check_ids(ids, self.logits_width, "the prompt")
 
 
+def require_loaded(model: Any) -> Model:
+    if not isinstance(model, Model):
+        raise InputError(f"{model!r:.80} is not a loaded model. Give what tokenglass.load returns.")
+    return model
+
+
 class Recording:
     """A generation, and what it takes to make its run once it has ended."""
 

@@ -82,7 +82,7 @@ def made(model: Model, run: Run) -> bool:
     return run.kind == "exact" and not mismatches(run, model.identity, model.numerics)
 
 
-def pool_for(runs: Sequence[Run], given: Sequence["ModelRef"], threads: int | None) -> ModelPool:
+def pool_for(runs: Sequence[Run], given: Sequence[ModelRef], threads: int | None) -> ModelPool:
     """Start a pool for two runs. Each model given is loaded as one of them was, by preference the one that names it."""
     pool = ModelPool(threads)
     for ref in given:

@@ -4,17 +4,17 @@ import os
 import re
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
+from tokenglass.api.loading import load
+from tokenglass.api.model import Model
 from tokenglass.base.errors import AlreadyQuantisedError, InputError, ModelError
 from tokenglass.checkpoints.sources import HUB_NAME, local_path
+from tokenglass.models.weights import QUANTISATIONS
 from tokenglass.runs.record import Identity, Numerics, Run
 from tokenglass.runs.store import Store
 
-if TYPE_CHECKING:
-    from tokenglass.api.model import Model
-
-ModelRef: TypeAlias = "Model | str | os.PathLike[str]"
+ModelRef = Model | str | os.PathLike[str]
 
 # Of the other fields of Identity, each is a hash of something that the logits depend on. A run carries its template.
 NOT_COMPUTED_WITH = ("name", "revision", "template", "adapter_name")
@@ -95,16 +95,11 @@ def _adapter_place(run: Run) -> str | None:
 
 def quantized_at_load(numerics: Numerics) -> str | None:
     """Any other quantisation came with the file."""
-    from tokenglass.models.weights import QUANTISATIONS
-
     return numerics.quantization if numerics.quantization in QUANTISATIONS else None
 
 
-def load_for(run: Run, model: "ModelRef | None" = None, *, threads: int | None = None) -> "Model":
+def load_for(run: Run, model: ModelRef | None = None, *, threads: int | None = None) -> Model:
     """The model given, or else the one that the run names, whatever its files hold by now."""
-    from tokenglass.api.loading import load
-    from tokenglass.api.model import Model
-
     require_exact(run)
     if isinstance(model, Model):
         return model
@@ -130,7 +125,7 @@ def load_for(run: Run, model: "ModelRef | None" = None, *, threads: int | None =
         return load_as_recorded()
 
 
-def model_for(run: Run, model: "ModelRef | None" = None, *, threads: int | None = None) -> "Model":
+def model_for(run: Run, model: ModelRef | None = None, *, threads: int | None = None) -> Model:
     """Load the very model that made a run, or check that the one given is that model."""
     loaded = load_for(run, model, threads=threads)
     if found := mismatches(run, loaded.identity, loaded.numerics):

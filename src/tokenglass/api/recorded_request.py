@@ -3,25 +3,22 @@
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING
 
+from tokenglass.api.model import Model
+from tokenglass.api.prepared import PreparedRequest
 from tokenglass.runs.record import Request, Run
 from tokenglass.sampling.settings import Settings
 
-if TYPE_CHECKING:
-    from tokenglass.api.model import Model
-    from tokenglass.api.prepared import PreparedRequest
-
 
 def prepare_again(
-    model: "Model", request: Request, settings: Settings, sources: Mapping[str, str], *, quiet: bool = False
-) -> "PreparedRequest":
+    model: Model, request: Request, settings: Settings, sources: Mapping[str, str], *, quiet: bool = False
+) -> PreparedRequest:
     """The request is assembled afresh and the settings are checked. None of the model's defaults gets in."""
     prepared = model.prepare(request, asdict(settings), quiet=quiet)
     return replace(prepared, settings=settings, setting_sources=dict(sources))
 
 
-def unrecorded(model: "Model") -> "Model":
+def unrecorded(model: Model) -> Model:
     """The same model, keeping checks and experiments out of the store even if it was loaded to record."""
     quiet = copy(model)
     quiet.on_run = None

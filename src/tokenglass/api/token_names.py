@@ -2,20 +2,17 @@
 
 import re
 from numbers import Integral
-from typing import TYPE_CHECKING
 
+from tokenglass.api.model import Model
 from tokenglass.base.errors import InputError
 from tokenglass.text.pieces import as_piece
 from tokenglass.text.tokenizer import require_unicode
 from tokenglass.text.visible import visible
 
-if TYPE_CHECKING:
-    from tokenglass.api.model import Model
-
 _BY_ID = re.compile(r"id:(-?[0-9]{1,18})")
 
 
-def token_id(model: "Model", name: str | int) -> int:
+def token_id(model: Model, name: str | int) -> int:
     """`" red"`, `"·red"`, `"id:2382"` and `2382` name the same token. The text `"2382"` is text."""
     if isinstance(name, str) and not _BY_ID.fullmatch(name):
         return _by_text(model, name)
@@ -27,7 +24,7 @@ def token_id(model: "Model", name: str | int) -> int:
     return number
 
 
-def _by_text(model: "Model", text: str) -> int:
+def _by_text(model: Model, text: str) -> int:
     require_unicode(text)
     if not text:
         raise InputError("An empty text names no token. Give a token's text, or its id as in id:504.")

@@ -12,15 +12,16 @@ from tokenglass.api.requests import build_request
 from tokenglass.base.errors import ContextLengthError, InputError
 from tokenglass.base.notices import announce
 from tokenglass.base.validate import whole
-from tokenglass.chat.conversation_file import ConversationFile, now
 from tokenglass.chat.meter import Meter
 from tokenglass.chat.note_selection import choose_notes
 from tokenglass.chat.notes import Notes
 from tokenglass.chat.resuming import Source, loading_of, model_of, open_sources, sources_of
 from tokenglass.chat.saved import (
+    ConversationFile,
     SavedConversation,
     SavedTurn,
     find_conversation,
+    now,
     read_conversation,
     require_free,
     stamp_of,

@@ -2,23 +2,20 @@
 
 from dataclasses import replace
 from numbers import Integral
-from typing import TYPE_CHECKING
 
 from tokenglass.api.recorded_model import ModelRef, model_for
 from tokenglass.api.recorded_request import forced_steps, prepare_again, without_origins
+from tokenglass.api.stream import Stream
 from tokenglass.api.token_names import token_id
 from tokenglass.base.errors import InputError
 from tokenglass.runs.lookup import RunRef, open_run
 from tokenglass.runs.record import Run
 from tokenglass.sampling.settings import checked
 
-if TYPE_CHECKING:
-    from tokenglass.api.stream import Stream
-
 
 def start_branch(
-    run: RunRef, step: int, token: str | int, model: "ModelRef | None", max_tokens: int | None, threads: int | None
-) -> "Stream":
+    run: RunRef, step: int, token: str | int, model: ModelRef | None, max_tokens: int | None, threads: int | None
+) -> Stream:
     parent = open_run(run)
     if not parent.steps:
         raise InputError(f"Run {parent.id} has no steps, so there is nowhere to branch. Use another run.")
@@ -43,7 +40,7 @@ def branch(
     run: RunRef,
     step: int,
     token: str | int,
-    model: "ModelRef | None" = None,
+    model: ModelRef | None = None,
     *,
     max_tokens: int | None = None,
     threads: int | None = None,

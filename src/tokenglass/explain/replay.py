@@ -4,22 +4,25 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass, replace
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.text import Text
 
+from tokenglass.api.model import Model
 from tokenglass.api.recorded_model import Mismatch, ModelRef, load_for, mismatches
 from tokenglass.api.recorded_request import at_most, forced_steps, prepare_again, unrecorded, was_cut_short
+from tokenglass.api.stream import RunFailed
 from tokenglass.base.errors import InputError
 from tokenglass.base.wording import capital, counted, listed
 from tokenglass.display.phrases import edit
 from tokenglass.display.report import Report
+from tokenglass.explain.divergence import whole_answer
+from tokenglass.remote.keys import Keys
+from tokenglass.remote.observing import Sent, observe
+from tokenglass.remote.transcript import Transcript
 from tokenglass.runs.lookup import RunRef, open_run, was_edited
 from tokenglass.runs.record import Run
 from tokenglass.text.visible import harmless
-
-if TYPE_CHECKING:
-    from tokenglass.api.model import Model
 
 LEADING = ("logits_hash", "draw", "id")  # a cause is named ahead of what follows from it
 
@@ -92,10 +95,8 @@ def _compare(run: Run, again: Run) -> Iterator[Difference]:
     yield from _differences(None, "usage", run.usage, replace(again.usage, cached_tokens=run.usage.cached_tokens))
 
 
-def _recompute(run: Run, model: "Model") -> Run:
+def _recompute(run: Run, model: Model) -> Run:
     """One step more than was recorded is allowed, so that a record which ends early shows."""
-    from tokenglass.api.stream import RunFailed
-
     prepared = prepare_again(model, run.request, run.settings, run.setting_sources)
     prepared = replace(prepared, settings=at_most(run.settings, len(run.steps) + (not was_cut_short(run))))
     draft = list(takewhile(range(model.logits_width).__contains__, (step.id for step in run.steps)))
@@ -126,10 +127,21 @@ def _verdict(run: Run, edited: bool, other: list[Mismatch], difference: Differen
     return f"Run {run.id} does not replay: {told}."
 
 
-def _play_back(run: Run, edited: bool, endpoint: str) -> Replay:
-    from tokenglass.explain.divergence import whole_answer
-    from tokenglass.explain.playback import played_back
+def played_back(run: Run) -> Run:
+    """The run as its reply's body tells it. A run that keeps no body is taken at its word."""
+    if (exchange := run.exchange) is None or exchange.received is None:
+        return run
+    heard = Transcript()
+    heard.feed(exchange.received.encode())
+    heard.close()
+    sent = Sent(exchange.endpoint, exchange.route, exchange.request_hash, exchange.parameters, Keys())
+    told = observe(sent, run.request, heard, run.id)
+    return replace(
+        run, **{name: getattr(told, name) for name in ("prompt", "steps", "text", "reply", "stop_reason", "usage")}
+    )
 
+
+def _play_back(run: Run, edited: bool, endpoint: str) -> Replay:
     difference = next(_differences(None, "run", run, played_back(run)), None)
     difference = difference and replace(difference, field=difference.field.removeprefix("run."))
     if edited or difference:
@@ -140,7 +152,7 @@ def _play_back(run: Run, edited: bool, endpoint: str) -> Replay:
     return Replay(run.id, True, verdict, False, (), 0, None, run.kind, whole_answer(run))
 
 
-def replay(run: RunRef, model: "ModelRef | None" = None, *, threads: int | None = None) -> Replay:
+def replay(run: RunRef, model: ModelRef | None = None, *, threads: int | None = None) -> Replay:
     """Compute a run again and verify every step. `model` stands in for the one that the run names.
 
     An observed run is played back from its record instead, and its endpoint is not contacted.

@@ -7,13 +7,13 @@ from typing import Any
 from rich.console import RenderableType
 
 from tokenglass.api.fitting import fit_documents
-from tokenglass.api.model import EngineSequence, Model
+from tokenglass.api.model import EngineSequence, Model, require_loaded
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.scoring import best_next
 from tokenglass.base.validate import whole
 from tokenglass.display.drawing import chance, ending, passage, probability_bar, probability_of, sections, table, title
 from tokenglass.display.report import Report
-from tokenglass.inspect.arguments import PromptLike, loaded, only
+from tokenglass.inspect.arguments import PromptLike, only
 from tokenglass.runs.record import Document
 from tokenglass.sampling.stopping import StopRules
 from tokenglass.text.pieces import Piece
@@ -126,7 +126,7 @@ def beam(
     **settings: Any,
 ) -> Beams:
     """The best `width` continuations found, by the raw model's probability with no length penalty, and greedy's."""
-    model, width = loaded(model), whole("width", width, 1, WIDEST)
+    model, width = require_loaded(model), whole("width", width, 1, WIDEST)
     limit = {} if max_tokens is None else {"max_tokens": whole("max_tokens", max_tokens, 1)}
     given = only(settings | limit, SETTINGS, "beam search")
     request = fit_documents(model, model.request(prompt, raw=raw, system=system, documents=documents), given)

@@ -9,13 +9,13 @@ from rich.table import Table
 from rich.text import Text
 
 from tokenglass.api.internals import capture, embeddings, logit_lens, transformer_of
-from tokenglass.api.model import EngineSequence, Model
+from tokenglass.api.model import EngineSequence, Model, require_loaded
 from tokenglass.base.errors import InputError
 from tokenglass.base.validate import index, whole
 from tokenglass.display import drawing
 from tokenglass.display.drawing import percent, probability_bar, probability_of, title, token_text
 from tokenglass.display.report import Report
-from tokenglass.inspect.arguments import MOST_LISTED, loaded
+from tokenglass.inspect.arguments import MOST_LISTED
 from tokenglass.kernels.program import Floats
 from tokenglass.runs.record import Run
 from tokenglass.text.pieces import Piece
@@ -133,7 +133,7 @@ def inside(
 
     `start=0` keeps the hidden states and attention of every position up to it. `top` counts guesses and neighbours.
     """
-    layers, top = transformer_of(loaded(model)).architecture.layers, whole("top", top, 1, MOST_LISTED)
+    layers, top = transformer_of(require_loaded(model)).architecture.layers, whole("top", top, 1, MOST_LISTED)
     if isinstance(text, Run):
         if text.model.tokenizer != model.identity.tokenizer:
             raise InputError(f"Run {text.id} was made with another tokenizer. Give its model, or give its text.")

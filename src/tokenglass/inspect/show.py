@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING, Any
 from tokenglass.base.errors import InputError
 from tokenglass.base.validate import index, whole
 from tokenglass.inspect.arguments import MOST_LISTED
-from tokenglass.inspect.overview import overview
+from tokenglass.inspect.overview import Overview, overview
 from tokenglass.runs.lookup import RunRef, open_run
 
 if TYPE_CHECKING:
     from tokenglass.api.recorded_model import ModelRef
     from tokenglass.inspect.inside import Inside
-    from tokenglass.inspect.overview import Overview
     from tokenglass.inspect.step import StepView
 
 

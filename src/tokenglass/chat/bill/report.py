@@ -14,8 +14,7 @@ from tokenglass.base.errors import InputError
 from tokenglass.base.validate import real, whole
 from tokenglass.base.wording import counted
 from tokenglass.chat.bill.simulation import MOST_TOKENS, POLICIES, Prices, TurnBill, Workload, simulate, total
-from tokenglass.chat.bill.transcripts import read_transcript
-from tokenglass.chat.bill.workloads import as_recorded, measured, planned
+from tokenglass.chat.bill.workloads import as_recorded, measured, planned, read_transcript
 from tokenglass.chat.saved import NAME, SavedConversation, conversations_folder, read_conversation
 from tokenglass.checkpoints.sources import local_path
 from tokenglass.display.drawing import one_line, sections, table, title

@@ -1,28 +1,27 @@
 """`why A B`: list what differs, find where the answers part, and experiment until the cause is known."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import count
-from typing import TYPE_CHECKING
 
+from tokenglass.api.internals import bytes_held, layer_shapes
+from tokenglass.api.pool import ModelPool, pool_for
 from tokenglass.api.recorded_model import ModelRef
+from tokenglass.api.scoring import require_same_vocabulary, score_against
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.wording import listed
 from tokenglass.display.phrases import quoted
 from tokenglass.explain.why.changes import DRAWS, Change, find_changes, why_idle
-from tokenglass.explain.why.comparison import Comparison, Fork, Question
-from tokenglass.explain.why.experiments import Progress, Score, Trials, score_answers, score_change
+from tokenglass.explain.why.comparison import Comparison, Cost, Fork, Question
+from tokenglass.explain.why.experiments import ExperimentRunner, Progress, Score, Trials, score_answers, score_change
 from tokenglass.explain.why.inputs import WEIGHTS, Key, pair_runs
 from tokenglass.explain.why.search import Finding, smallest_sets
 from tokenglass.explain.why.target import TargetSpan, first_fork, focus_on
 from tokenglass.explain.why.unsent import stale_files, unsent_changes
 from tokenglass.explain.why.verdict import explained, no_fork, outweighs
 from tokenglass.runs.record import Run
-
-if TYPE_CHECKING:
-    from tokenglass.api.pool import ModelPool
-    from tokenglass.explain.why.runner import ExperimentRunner
 
 
 def compare(
@@ -33,12 +32,7 @@ def compare(
     threads: int | None,
     progress: Progress,
 ) -> Comparison:
-    @cache
-    def pool() -> "ModelPool":
-        from tokenglass.api.pool import pool_for
-
-        return pool_for(runs, models, threads)
-
+    pool = cache(partial(pool_for, runs, models, threads))  # models are loaded only if they are needed
     found = _experiment(runs, pool, focus, budget, progress)
     coarser = len({(run.numerics.quantization, run.numerics.cache) for run in runs}) > 1
     if found.fork is None and (focus or (models and not coarser)):
@@ -46,9 +40,23 @@ def compare(
     return _with_cost(found, pool()) if coarser else found
 
 
-def _with_cost(found: Comparison, pool: "ModelPool") -> Comparison:
-    from tokenglass.explain.why.cost import measure_cost
+def measure_cost(runs: tuple[Run, Run], pool: ModelPool) -> Cost | None:
+    """Both models read the same ids. Raises InputError if one is not at hand, or they are plainly two models."""
+    models = [pool.combined(runs, run.model, run.numerics) for run in runs]
+    require_same_vocabulary(*models)
+    if layer_shapes(models[0]) != layer_shapes(models[1]) or runs[0].model.adapter != runs[1].model.adapter:
+        raise InputError("The models differ in shape or adapter too. Compare two quantisations of one model.")
+    side = int(bytes_held(models[1]) > bytes_held(models[0]))
+    run, fine, coarse = runs[side], models[side], models[1 - side]
+    ids = [step.id for step in run.steps][: max(0, coarse.context + 1 - len(run.prompt.ids))]
+    if not ids:
+        return None
+    scored = list(score_against((coarse, fine), [model.sequence(run.prompt.ids) for model in (coarse, fine)], ids))
+    divergences, changes = [kl for _, _, kl in scored], sum(own.best != other.best for own, other, _ in scored)
+    return Cost("AB"[side], len(ids), math.fsum(divergences) / len(ids), max(divergences), changes)
 
+
+def _with_cost(found: Comparison, pool: ModelPool) -> Comparison:
     try:
         found = replace(found, cost=measure_cost((found.a, found.b), pool))
     except InputError as error:
@@ -61,7 +69,7 @@ def _with_cost(found: Comparison, pool: "ModelPool") -> Comparison:
 
 def _experiment(
     runs: tuple[Run, Run],
-    pool: Callable[[], "ModelPool"],
+    pool: Callable[[], ModelPool],
     focus: str | None,
     budget: int,
     progress: Progress,
@@ -77,8 +85,6 @@ def _experiment(
     tied = [live.pop(key) for key in changes if key in run_pair.tied]
     if not live:
         raise TokenglassError(f"Runs {a.id} and {b.id} differ though their inputs do not. Replay both: one is wrong.")
-
-    from tokenglass.explain.why.runner import ExperimentRunner
 
     scored = [key for key, change in live.items() if change.location != "sampler"]
     steps = count()
@@ -122,7 +128,7 @@ def _with_tied(found: Comparison, weights: Change, tied: Sequence[Change]) -> Co
 
 
 def _about_focus(
-    runner: "ExperimentRunner", live: dict[Key, Change], focused: TargetSpan, announce: Callable[[str], None]
+    runner: ExperimentRunner, live: dict[Key, Change], focused: TargetSpan, announce: Callable[[str], None]
 ) -> Trials | None:
     """The other run never drew after this opening, so its seed is only asked about if no other change is needed.
 

@@ -5,18 +5,18 @@ from typing import Any, TypedDict, Unpack, overload
 
 from tokenglass.api.recorded_model import ModelRef, require_exact
 from tokenglass.base.errors import InputError
-from tokenglass.explain.why.attribute import attribute
-from tokenglass.explain.why.attribution import Attribution
+from tokenglass.explain.why.attribution import Attribution, attribute
 from tokenglass.explain.why.compare import compare
 from tokenglass.explain.why.comparison import Comparison
 from tokenglass.explain.why.experiments import Progress
+from tokenglass.explain.why.observed import compare_observed
 from tokenglass.runs.lookup import RunRef, open_run
 
 BUDGET, LARGEST_BUDGET = 64, 100_000
 
 
 class _Options(TypedDict, total=False):
-    model: "ModelRef | Sequence[ModelRef] | None"
+    model: ModelRef | Sequence[ModelRef] | None
     focus: str | None
     narrow: str | None
     budget: int
@@ -32,7 +32,7 @@ def why(
     run: RunRef,
     other: RunRef | None = None,
     *,
-    model: "ModelRef | Sequence[ModelRef] | None" = None,
+    model: ModelRef | Sequence[ModelRef] | None = None,
     focus: str | None = None,
     narrow: str | None = None,
     budget: int = BUDGET,
@@ -52,8 +52,6 @@ def why(
     refs = [run] if other is None else [run, other]
     runs = [open_run(ref) for ref in refs]
     if any(record.kind == "observed" for record in runs):
-        from tokenglass.explain.why.observed import compare_observed
-
         return compare_observed(
             runs, model=models, focus=focus, narrow=narrow, threads=threads, budget=budget != BUDGET
         )
