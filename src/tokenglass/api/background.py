@@ -56,11 +56,9 @@ def live_generations(model: Model) -> list[Generation]:
 
 def usable_context(model: Model) -> int:
     """Return the model's context, or as much of it as the cache's limit holds, so that any run fits alone."""
-    if not (held := model.engine.cache.most_positions):
-        raise InputError(
-            f"The cache's limit is less than one page, of {model.engine.cache.shape.bytes:,} bytes. Raise it."
-        )
-    return min(held, model.context)
+    if not (cache := model.engine.cache).most_positions:
+        raise InputError(f"The cache's limit is less than one page, of {cache.shape.bytes:,} bytes. Raise it.")
+    return min(cache.most_positions, model.context)
 
 
 def gauges(model: Model) -> list[tuple[str, str, Callable[[], float]]]:

@@ -55,9 +55,8 @@ class Work:
         operations = Counter({"float32": 4 * seen * a.heads * a.head_size})
         for (role, layer), matrix in in_layers.items():
             if layer != a.layers - 1 or role in ("query", "key", "value"):
-                operations["float32" if matrix.kind in FLOAT_BYTES else matrix.kind] += (
-                    2 * matrix.outputs * matrix.depth
-                )
+                kind = "float32" if matrix.kind in FLOAT_BYTES else matrix.kind
+                operations[kind] += 2 * matrix.outputs * matrix.depth
         cached = 2 * seen * a.key_heads * a.head_size * FLOAT_BYTES[network.page_shape.kind]
         return cls(operations, cached + sum(len(m.data) for m in (*in_layers.values(), matrices["head", None])))
 

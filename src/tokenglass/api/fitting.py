@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from cachetools import LRUCache
@@ -72,10 +73,7 @@ class Fitter:
     ) -> tuple[PreparedRequest, Fitted]:
         budget = self.budget(settings, reserve)
         blank = Request(template=request.template, variables=request.variables, date=request.date)
-
-        def summarise(earlier: Summary | None, turns: Sequence[Turn], most: int) -> Summary:
-            return self._summarise(blank, budget.context, earlier, turns, most)
-
+        summarise = partial(self._summarise, blank, budget.context)
         fitted = fit(request, self.tokenizer, budget, policy, summarise=summarise, summary=summary)
         prepared = self._prepare(fitted.request, settings)
         return replace(prepared, notices=(*prepared.notices, *fitted.notices)), fitted

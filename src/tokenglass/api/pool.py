@@ -36,10 +36,8 @@ class ModelPool:
         """Return a model whose weights and tokenizer may be those of different runs, or raise ModelError."""
         if (identity, numerics) not in self._combined:
             wanted = replace(runs[0], model=identity, numerics=numerics)
-            engine, language = (
-                self._having("weights", wanted, runs).engine,
-                self._having("tokenizer", wanted, runs).language,
-            )
+            engine = self._having("weights", wanted, runs).engine
+            language = self._having("tokenizer", wanted, runs).language
             defaults = {"model": {"context": engine.network.context}}
             self._combined[identity, numerics] = Model(engine, language, identity, numerics, defaults)
         return self._combined[identity, numerics]
@@ -54,9 +52,8 @@ class ModelPool:
             if not (wrong := [m for m in found if (m.location == "tokenizer") == (part == "tokenizer")]):
                 return model
             reason = f"{model.identity.name} differs in its {listed(map(str, wrong))}"
-        sides = [
-            s for s, run in zip("AB", runs, strict=True) if getattr(run.model, part) == getattr(wanted.model, part)
-        ]
+        needed = getattr(wanted.model, part)
+        sides = [side for side, run in zip("AB", runs, strict=True) if getattr(run.model, part) == needed]
         raise ModelError(f"Not at hand: the {part} of {listed(sides)}. {reason}.")
 
     def _candidates(self, part: str, wanted: Run, runs: Sequence[Run]) -> Iterator[Model | InputError]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, Literal, Protocol, TypeVar, overload
+from typing import Any, Generic, Literal, Self, TypeVar, overload
 
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.requests import Messages, Schema, build_request
@@ -15,15 +15,26 @@ MOST_REMEMBERED = 1000  # notices; some quote the request, and a server meets ev
 _OF_A_CHAT = ("system", "notes", "left_out", "tools", "tool_choice", "parallel_tool_calls", "prefill")
 
 
-class AnswerStream(Protocol):
+class AnswerStream(Iterator[str]):
+    """An answer being written. Iterate for pieces of text, which join to `run.text`."""
+
     id: str
 
-    def __iter__(self) -> Iterator[str]: ...
-
     @property
-    def run(self) -> Run: ...
+    def run(self) -> Run:
+        """The record. If the answer is unfinished, this finishes it."""
+        for _ in self:
+            pass
+        return self.cancel()
 
+    @abstractmethod
     def cancel(self) -> Run: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel()
 
 
 S = TypeVar("S", bound=AnswerStream, covariant=True)

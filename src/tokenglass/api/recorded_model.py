@@ -2,13 +2,14 @@
 
 import os
 import re
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
 from tokenglass.api.loading import load
 from tokenglass.api.model import Model
 from tokenglass.base.errors import AlreadyQuantisedError, InputError, ModelError
+from tokenglass.base.validate import invalid
 from tokenglass.checkpoints.sources import HUB_NAME, local_path
 from tokenglass.models.weights import QUANTISATIONS
 from tokenglass.runs.record import Identity, Numerics, Run
@@ -40,17 +41,12 @@ def brief(value: Any) -> str:
 
 def mismatches(run: Run, identity: Identity, numerics: Numerics) -> list[Mismatch]:
     """What differs between the model of a run and another."""
-    pairs = [
-        Mismatch("tokenizer" if name == "tokenizer" else "parameters", name, *_both(name, run.model, identity))
-        for name in (field.name for field in fields(Identity))
-        if name not in NOT_COMPUTED_WITH
-    ]
-    pairs += [Mismatch("numerics", f.name, *_both(f.name, run.numerics, numerics)) for f in fields(Numerics)]
-    return [pair for pair in pairs if pair.recorded != pair.found]
-
-
-def _both(name: str, one: object, other: object) -> tuple[Any, Any]:
-    return getattr(one, name), getattr(other, name)
+    found = []
+    for location, recorded, other in (("parameters", run.model, identity), ("numerics", run.numerics, numerics)):
+        for name, value in asdict(recorded).items():
+            if name not in NOT_COMPUTED_WITH and value != (here := getattr(other, name)):
+                found.append(Mismatch("tokenizer" if name == "tokenizer" else location, name, value, here))
+    return found
 
 
 def require_exact(run: Run) -> None:
@@ -60,9 +56,7 @@ def require_exact(run: Run) -> None:
 
 def _user_has_run(name: str) -> bool:
     store = Store()
-    entries = (
-        entry for limit in (RECENT, None) for entry in store.runs(limit=limit)
-    )  # most likely it was not long ago
+    entries = (entry for limit in (RECENT, None) for entry in store.runs(limit=limit))  # it is most likely recent
     return any(e.model == name and not (e.imported or e.observed) and store.is_own(e.id) for e in entries)
 
 
@@ -104,7 +98,7 @@ def load_for(run: Run, model: ModelRef | None = None, *, threads: int | None = N
     if isinstance(model, Model):
         return model
     if model is not None and not isinstance(model, str | os.PathLike):
-        raise InputError(f"model cannot be {model!r:.80}. Give a loaded model, a hub name or a path.")
+        raise invalid("model", model, "a loaded model, a hub name or a path")
     if model is None:
         name, revision = _recorded_place(run, run.trusted)
     else:

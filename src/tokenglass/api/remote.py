@@ -14,7 +14,7 @@ from tokenglass.api.protocol import LanguageModel
 from tokenglass.api.stream import RemoteStream
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.notices import announce
-from tokenglass.base.validate import whole
+from tokenglass.base.validate import invalid, whole
 from tokenglass.prompt.budget import UNKNOWN_WINDOW
 from tokenglass.remote import outgoing, refusals
 from tokenglass.remote.call import EndpointCall
@@ -41,7 +41,7 @@ class RemoteModel(LanguageModel[RemoteStream]):
         self._client: Client | None = None
         self._opening = threading.Lock()
         self._conceded: list[refusals.Concession] = []
-        name = name or (self._last_asked() if offline else self._only_listed())
+        name = name or (self._recorded(self.endpoint, 0, "any request").model.name if offline else self._only_listed())
         self.identity = Identity(name, None, None, None, None, None)
 
     def __repr__(self) -> str:
@@ -97,9 +97,6 @@ class RemoteModel(LanguageModel[RemoteStream]):
         which = f" as answer {choice + 1}" * bool(choice)
         raise InputError(f"No reply from {self.endpoint} is recorded for {what}{which}. Ask once without --offline.")
 
-    def _last_asked(self) -> str:
-        return self._recorded(self.endpoint, 0, "any request").model.name
-
     def _only_listed(self) -> str:
         heard, names = Transcript(), []
         for _ in self._connected().listen("models", None, heard, announce):
@@ -128,7 +125,7 @@ def connect(
 ) -> RemoteModel:
     """`model` may be left out if the endpoint lists just one. `offline` answers from the store, and needs no key."""
     if not isinstance(model, str | None):
-        raise InputError(f"model cannot be {model!r:.80}. Give the name that the endpoint knows it by.")
+        raise invalid("model", model, "the name that the endpoint knows it by")
     require_unicode(model or "")
     endpoint = endpoint_at(url, None if offline else key_env, timeout)
     remote = RemoteModel(endpoint, model, whole("retries", retries, 0, 100), offline)

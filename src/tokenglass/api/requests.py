@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from tokenglass.base.errors import InputError
-from tokenglass.base.validate import whole
+from tokenglass.base.validate import boolean, invalid, whole
 from tokenglass.checkpoints.folder import Language
 from tokenglass.prompt.messages import as_messages, json_copy
 from tokenglass.prompt.tools import as_tools
@@ -37,16 +37,14 @@ def _left_out(given: Sequence[Withheld]) -> tuple[Withheld, ...]:
     for item in given:
         require_unicode("".join(astuple(item)[:4]))
         if (item.turn, item.kind) != (None, None) and not (item.kind in KINDS and whole("turn", item.turn, 1)):
-            raise InputError(
-                f"The kind of {item.name!r:.80} cannot be {item.kind!r:.80}. Give one of {', '.join(KINDS)}."
-            )
+            raise invalid(f"The kind of {item.name!r:.80}", item.kind, f"one of {', '.join(KINDS)}")
     return tuple(map(with_turn, given))
 
 
 def as_schema(schema: Schema | None) -> dict[str, Any] | None:
     given = schema.model_json_schema() if isinstance(schema, type) and hasattr(schema, "model_json_schema") else schema
     if not isinstance(given, Mapping | None):
-        raise InputError(f"schema cannot be {schema!r:.80}. Give a JSON schema as a dict, or a pydantic model.")
+        raise invalid("schema", schema, "a JSON schema as a dict, or a pydantic model")
     copied: dict[str, Any] | None = json_copy(given, "schema")
     return copied
 
@@ -87,10 +85,9 @@ def build_request(
         raise InputError("An endpoint applies its own template, so template_variables have no effect there.")
     if not isinstance(variables, Mapping | None):
         raise InputError("template_variables must be a dict from names to values.")
-    if not isinstance(parallel_tool_calls, bool):
-        raise InputError(f"parallel_tool_calls cannot be {parallel_tool_calls!r:.80}. Give True or False.")
+    boolean("parallel_tool_calls", parallel_tool_calls)
     if not isinstance(prefill, bool | str):
-        raise InputError(f"prefill cannot be {prefill!r:.80}. Give the answer's opening, or True for the last message.")
+        raise invalid("prefill", prefill, "the answer's opening, or True for the last message")
     opening = as_messages([{"role": "assistant", "content": prefill}]) if isinstance(prefill, str) and prefill else ()
     template, special = (language.template, language.special_tokens) if language else (None, {})
     choice = json_copy(tool_choice, "tool_choice")

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tokenglass.api.model import Model
+from tokenglass.api.model import EngineSequence, Model
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.stream import Stream
 from tokenglass.base.errors import InputError
 from tokenglass.base.prefix import common_length
 from tokenglass.engine.loop import LOGIT_ROWS
-from tokenglass.engine.sequence import Sequence as EngineSequence
 from tokenglass.engine.sequence import read_last
 from tokenglass.kernels import sums
 from tokenglass.kernels.library import ieee_arithmetic
@@ -25,9 +24,8 @@ from tokenglass.sampling.sampler import Distribution, TokenScore, Top, distribut
 def require_same_vocabulary(model: Model, other: Model) -> None:
     """Two files may spell one vocabulary differently, or pad it, so the ids' bytes are compared and not the hashes."""
     ours, theirs = model.token_ids.tolist(), other.token_ids.tolist()
-    padded_alike = model.logits_width == other.logits_width
     shared = sorted(set(ours) & set(theirs))
-    if ours != theirs and not padded_alike:
+    if ours != theirs and model.logits_width != other.logits_width:
         cause = f"one has {len(ours):,} tokens and the other {len(theirs):,}"
     elif unlike := [n for n in shared if model.tokenizer.piece(n) != other.tokenizer.piece(n)]:
         cause = f"id {unlike[0]} stands for different text in each"
@@ -64,10 +62,8 @@ def continuations(
     if raw:
         shared = min(common_length(before, whole) for whole in wholes)
         return list(prompt.ids[: len(prompt.ids) - len(before) + shared]), [whole[shared:] for whole in wholes]
-    joined = zip(wholes, texts, strict=True)
-    return list(prompt.ids), [
-        w[len(before) :] if w[: len(before)] == before else encode(text).ids for w, text in joined
-    ]
+    pairs, length = zip(wholes, texts, strict=True), len(before)
+    return list(prompt.ids), [ids[length:] if ids[:length] == before else encode(text).ids for ids, text in pairs]
 
 
 def start_forced(model: Model, prepared: PreparedRequest, ids: Sequence[int], **options: Any) -> Stream:

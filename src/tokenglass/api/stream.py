@@ -4,8 +4,8 @@ import threading
 import weakref
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
-from typing import Self
 
+from tokenglass.api.protocol import AnswerStream
 from tokenglass.base.errors import TokenglassError
 from tokenglass.engine.generation import Generation
 from tokenglass.engine.loop import Engine
@@ -28,7 +28,7 @@ class Interrupted(KeyboardInterrupt):
         self.run = run
 
 
-class Stream:
+class Stream(AnswerStream):
     """Iterate for pieces of text, which join to `run.text`. Streams that are open together share forward passes."""
 
     def __init__(self, run_id: str, engine: Engine, generation: Generation, record: Callable[[], Run]) -> None:
@@ -39,9 +39,6 @@ class Stream:
         self._recording = threading.Lock()
         engine.submit(generation)
         weakref.finalize(self, setattr, generation, "abandoned", True)
-
-    def __iter__(self) -> Self:
-        return self
 
     def __next__(self) -> str:
         pieces = self._generation.pieces
@@ -75,12 +72,6 @@ class Stream:
         self._generation.wake = wake
         return self._generation
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.cancel()
-
     def _finished(self) -> Run:
         with self._recording:
             if self._run is None:
@@ -88,9 +79,9 @@ class Stream:
             return self._run
 
     def _succeeded(self) -> Run:
-        if self._finished().stop_reason == "error":
-            raise RunFailed(self._finished())
-        return self._finished()
+        if (run := self._finished()).stop_reason == "error":
+            raise RunFailed(run)
+        return run
 
     @contextmanager
     def _cancelled_by_interrupt(self) -> Iterator[None]:
@@ -100,7 +91,7 @@ class Stream:
             raise Interrupted(self.cancel()) from None
 
 
-class RemoteStream:
+class RemoteStream(AnswerStream):
     """Like `Stream`. The request goes out when the stream is first read, from the thread that reads it."""
 
     def __init__(self, run_id: str, pieces: Generator[str, None, None], record: Callable[[], Run]) -> None:
@@ -109,9 +100,6 @@ class RemoteStream:
         self._run: Run | None = None
         self._refusal: Exception | None = None
         self._reading = threading.RLock()
-
-    def __iter__(self) -> Self:
-        return self
 
     def __next__(self) -> str:
         with self._reading:
@@ -128,13 +116,6 @@ class RemoteStream:
             raise RunFailed(run)
         raise StopIteration
 
-    @property
-    def run(self) -> Run:
-        """The record. If the answer is unfinished, this finishes it."""
-        for _ in self:
-            pass
-        return self.cancel()
-
     def cancel(self) -> Run:
         """Hang up, and return the record so far. A request that the endpoint refused has none, and raises again."""
         with self._reading:
@@ -143,9 +124,6 @@ class RemoteStream:
             self._pieces.close()
             self._run = self._run or self._record()
             return self._run
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         if not self._refusal:

@@ -11,7 +11,7 @@ from tokenglass.api.protocol import AnswerStream, LanguageModel
 from tokenglass.api.requests import build_request
 from tokenglass.base.errors import ContextLengthError, InputError
 from tokenglass.base.notices import announce
-from tokenglass.base.validate import whole
+from tokenglass.base.validate import invalid, whole
 from tokenglass.chat.meter import Meter
 from tokenglass.chat.note_selection import choose_notes
 from tokenglass.chat.notes import Notes
@@ -90,14 +90,10 @@ class Conversation:
         saved = read_conversation(name)
         if "name" in changes:
             raise InputError("A resumed conversation keeps its name. To rename it, use save(name).")
-        before: dict[str, Any] = {
-            "system": saved.system,
-            "notes": saved.notes,
-            "overflow": saved.policy,
-            "reserve": saved.reserve,
-        }
-        before |= {"template_variables": saved.template_variables, **checked(saved.settings)}
-        before |= {} if "documents" in changes else {"documents": sources_of(saved)}
+        before = {key: getattr(saved, key) for key in ("system", "notes", "reserve", "template_variables")}
+        before |= {"overflow": saved.policy, **checked(saved.settings)}
+        if "documents" not in changes:
+            before["documents"] = sources_of(saved)
         self = cls(model or model_of(saved), **before | changes)
         if self.saved.model != saved.model:
             announce(f"{name} was held with {saved.model}, and goes on with {self.saved.model}.")
@@ -144,7 +140,7 @@ class Conversation:
     def stream(self, text: str, *, schema: Any = None, **settings: Any) -> Events:
         """`send`, as it happens. A turn that is cut off is kept as far as it went."""
         if not isinstance(text, str) or not text.strip():
-            raise InputError(f"A turn cannot be {text!r:.80}. Give some text.")
+            raise invalid("A turn", text, "some text")
         return self._turn(self.saved.turns, text, 0, schema, settings)
 
     def retry(self, *, schema: Any = None, **settings: Any) -> Run:
@@ -228,10 +224,8 @@ class Conversation:
         request = replace(request, messages=(*system, *(m for turn in earlier for m in turn.messages), question))
         if not (notes := self.notes.all() if self.notes else ()) and not self._documents:
             return request
-        limit, choose = (
-            self._fitter.budget(settings, saved.reserve).limit,
-            partial(choose_notes, notes, withheld=saved.withheld_notes),
-        )
+        limit = self._fitter.budget(settings, saved.reserve).limit
+        choose = partial(choose_notes, notes, withheld=saved.withheld_notes)
         request, notices = attach(request, self._fitter.tokenizer, limit, self._documents, choose, turn=True)
         for notice in notices:
             announce(notice)
@@ -243,26 +237,14 @@ class Conversation:
         saved, started, settings = self.saved, now(), self.saved.settings | checked(settings)
         request, replaced = self._request(earlier, text, schema, settings), saved.turns[len(earlier) :]
         summary = saved.summary if saved.summary and saved.summary.turns <= len(earlier) else None
-        turn = TurnRunner(
-            self.model,
-            self._fitter,
-            request,
-            settings,
-            saved.policy,
-            saved.reserve,
-            summary,
-            self.meter.dropped,
-            choice,
-        )
+        turn = TurnRunner(self.model, self._fitter, saved, request, settings, summary, self.meter.dropped, choice)
         try:
             yield from turn.events(self.toolbox, self.approve)
         except ContextLengthError as error:
             if saved.endpoint is None:
                 raise
-            remedy = (
-                "The history is trimmed to the window that --context states (in Python, context=): give a smaller one."
-            )
-            raise ContextLengthError(f"{error} {remedy}") from None
+            remedy = "The history is trimmed to the window that --context states (in Python, context=)"
+            raise ContextLengthError(f"{error} {remedy}: give a smaller one.") from None
         finally:
             ids = tuple(run.id for run in turn.runs)
             if turn.worth_keeping() and self.saved.turns is saved.turns:

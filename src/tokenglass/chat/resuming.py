@@ -8,10 +8,10 @@ from typing import Any
 from tokenglass.api.loading import load
 from tokenglass.api.model import Model
 from tokenglass.api.protocol import LanguageModel
+from tokenglass.api.recorded_model import quantized_at_load
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
 from tokenglass.chat.saved import SavedConversation
-from tokenglass.models.weights import QUANTISATIONS
 from tokenglass.prompt.retrieval.documents import read_documents
 from tokenglass.runs.record import Document
 
@@ -25,7 +25,7 @@ def loading_of(model: LanguageModel[Any]) -> dict[str, str]:
     numerics = model.numerics
     given = {
         "revision": model.identity.revision,
-        "quantize": numerics.quantization if numerics.quantization in QUANTISATIONS else None,
+        "quantize": quantized_at_load(numerics),
         "cache_type": numerics.cache if numerics.quantization or numerics.cache != "float32" else None,
         "rotary": numerics.rotary,
         "adapter": model.identity.adapter_name,

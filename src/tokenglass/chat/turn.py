@@ -8,6 +8,7 @@ from tokenglass.api.fitting import Fitter
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.protocol import LanguageModel
 from tokenglass.base.notices import announce
+from tokenglass.chat.saved import SavedConversation
 from tokenglass.chat.toolbox import Approve, Toolbox
 from tokenglass.prompt.fitting import pinned_prompt
 from tokenglass.prompt.history import Summary
@@ -32,13 +33,12 @@ class TurnRunner:
 
     model: LanguageModel[Any]
     fitter: Fitter
+    saved: SavedConversation
     request: Request  # with the whole history, and the question last
     settings: Mapping[str, Any]
-    policy: str
-    reserve: int | None
     summary: Summary | None
     dropped: int
-    choice: int = 0
+    choice: int
     messages: list[Message] = field(default_factory=list)  # those after the question
     runs: list[Run] = field(default_factory=list)
     answered: bool = False
@@ -72,7 +72,8 @@ class TurnRunner:
         return replace(self.request, messages=(*(self.request.messages or ()), *self.messages))
 
     def _fitted(self, request: Request) -> PreparedRequest:
-        prepared, fitted = self.fitter.prepare(request, self.settings, self.policy, self.reserve, self.summary)
+        policy, reserve = self.saved.policy, self.saved.reserve
+        prepared, fitted = self.fitter.prepare(request, self.settings, policy, reserve, self.summary)
         for notice in fitted.notices if fitted.dropped != self.dropped or len(fitted.notices) > 1 else ():
             announce(notice)
         self.dropped, self.summary = fitted.dropped, fitted.summary or self.summary
@@ -92,7 +93,7 @@ class TurnRunner:
 
     def _make_room(self, results: int) -> None:
         """A result that would overflow the window by itself is left out, and the model is told."""
-        tokenizer, limit = self.fitter.tokenizer, self.fitter.budget(self.settings, self.reserve).limit
+        tokenizer, limit = self.fitter.tokenizer, self.fitter.budget(self.settings, self.saved.reserve).limit
         places = range(len(self.messages) - results, len(self.messages))
         for place in sorted(places, key=lambda place: -len(self.messages[place]["content"])):
             if len(pinned_prompt(self._so_far(), tokenizer).ids) <= limit:

@@ -9,7 +9,6 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 from rich.table import Table
 from rich.text import Text
 
-from tokenglass.display.report import bar
 from tokenglass.text.pieces import Piece, piece_bytes
 from tokenglass.text.visible import harmless, visible, visible_passage
 
@@ -64,7 +63,9 @@ def token_text(token: Piece, probability: float | None = None) -> Text:
 
 
 def probability_bar(probability: float, width: int = 12) -> Text:
-    return Text(bar(min(max(probability, 0.0), 1.0), width), "cyan", no_wrap=True, overflow="crop")
+    whole, eighths = divmod(round(min(max(probability, 0.0), 1.0) * width * 8), 8)
+    bar = "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()
+    return Text(bar.ljust(width), "cyan", no_wrap=True, overflow="crop")
 
 
 def ending(tokens: Sequence[Piece], count: int = 6) -> str:

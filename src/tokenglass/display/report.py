@@ -14,15 +14,6 @@ def console(**options: Any) -> Console:
     return Console(markup=False, highlight=False, emoji=False, **options)
 
 
-def bar(share: float, width: int = 20) -> str:
-    whole, eighths = divmod(round(share * width * 8), 8)
-    return ("█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()).ljust(width)
-
-
-def _listed(array: Any) -> Any:
-    return array.tolist()
-
-
 class Report:
     """Subclasses are dataclasses with `repr=False`, and pass all outside text through `text.visible`."""
 
@@ -30,7 +21,7 @@ class Report:
         raise NotImplementedError
 
     def to_data(self) -> dict[str, Any]:
-        data: dict[str, Any] = msgspec.to_builtins(self, str_keys=True, enc_hook=_listed)
+        data: dict[str, Any] = msgspec.to_builtins(self, str_keys=True, enc_hook=lambda array: array.tolist())
         return data
 
     def _recorded(self, colours: str | None = None) -> Console:

@@ -34,6 +34,10 @@ def whole_answer(run: Run) -> str:
     return f"{run.reply.reasoning or ''}{run.reply.content}{calls}"
 
 
+def step_at(run: Run, number: int) -> Step | None:
+    return run.steps[number] if number < len(run.steps) else None
+
+
 def _gap(step: Step | None, rival: Piece) -> float | None:
     if step is None or step.logprob is None:
         return None
@@ -51,6 +55,6 @@ def first_divergence(a: Run, b: Run) -> Divergence | None:
         own = [text[len(shared) :][:SHOWN] for text in texts]
         return Divergence(None, shared, (own[0], own[1]), (None, None))
     number = common_length(*tokens)
-    first, second = (run.steps[number] if number < len(run.steps) else None for run in (a, b))
+    first, second = step_at(a, number), step_at(b, number)
     taken = first.token if first else "", second.token if second else ""
     return Divergence(number, shared, taken, (_gap(first, taken[1]), _gap(second, taken[0])))

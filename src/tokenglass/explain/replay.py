@@ -21,10 +21,11 @@ from tokenglass.remote.keys import Keys
 from tokenglass.remote.observing import Sent, observe
 from tokenglass.remote.transcript import Transcript
 from tokenglass.runs.lookup import RunRef, open_run, was_edited
-from tokenglass.runs.record import Run
+from tokenglass.runs.record import Exchange, Run
 from tokenglass.text.visible import harmless
 
-LEADING = ("logits_hash", "draw", "id")  # a cause is named ahead of what follows from it
+LEADING = ("logits_hash", "draw", "id")  # a cause is named before what follows from it
+EDITED = "its file was edited after it was written"
 
 
 @dataclass(frozen=True)
@@ -109,11 +110,14 @@ def _recompute(run: Run, model: Model) -> Run:
     return stream.cancel()
 
 
+def _ending(run: Run) -> str:
+    return f", up to where it ended as {run.stop_reason}" if was_cut_short(run) else ""
+
+
 def _verdict(run: Run, edited: bool, other: list[Mismatch], difference: Difference | None, refusal: str | None) -> str:
     if not (edited or other or difference):
-        ending = f", up to where it ended as {run.stop_reason}" if was_cut_short(run) else ""
-        return f"Run {run.id} replays exactly: the prompt and {counted(len(run.steps), 'step')} match{ending}."
-    reasons = ["its file was edited after it was written"] * edited
+        return f"Run {run.id} replays exactly: the prompt and {counted(len(run.steps), 'step')} match{_ending(run)}."
+    reasons = [EDITED] if edited else []
     reasons += [f"the model at hand differs in its {listed(map(str, other))}"] * bool(other)
     if refusal:
         found = "it cannot be computed again" + f". {refusal.rstrip('.')}" * (not other)
@@ -127,29 +131,29 @@ def _verdict(run: Run, edited: bool, other: list[Mismatch], difference: Differen
     return f"Run {run.id} does not replay: {told}."
 
 
-def played_back(run: Run) -> Run:
-    """The run as its reply's body tells it. A run that keeps no body is taken at its word."""
-    if (exchange := run.exchange) is None or exchange.received is None:
+def _reread(run: Run, exchange: Exchange) -> Run:
+    """Rebuild an observed run from its reply's body. A run that keeps no body is taken at its word."""
+    if exchange.received is None:
         return run
     heard = Transcript()
     heard.feed(exchange.received.encode())
     heard.close()
     sent = Sent(exchange.endpoint, exchange.route, exchange.request_hash, exchange.parameters, Keys())
-    told = observe(sent, run.request, heard, run.id)
-    return replace(
-        run, **{name: getattr(told, name) for name in ("prompt", "steps", "text", "reply", "stop_reason", "usage")}
+    told, names = (
+        observe(sent, run.request, heard, run.id),
+        ("prompt", "steps", "text", "reply", "stop_reason", "usage"),
     )
+    return replace(run, **{name: getattr(told, name) for name in names})
 
 
-def _play_back(run: Run, edited: bool, endpoint: str) -> Replay:
-    difference = next(_differences(None, "run", run, played_back(run)), None)
+def _play_back(run: Run, edited: bool, exchange: Exchange) -> Replay:
+    difference = next(_differences(None, "run", run, _reread(run, exchange)), None)
     difference = difference and replace(difference, field=difference.field.removeprefix("run."))
     if edited or difference:
-        reason = "its file was edited after it was written" if edited else "it differs from the reply that it holds"
+        reason = EDITED if edited else "it differs from the reply that it holds"
         return Replay(run.id, False, f"Run {run.id} does not play back: {reason}.", edited, (), 0, difference, run.kind)
-    ending = f", up to where it ended as {run.stop_reason}" if was_cut_short(run) else ""
-    verdict = f"Run {run.id} was observed at {endpoint} and cannot be verified. Its recorded reply plays back{ending}:"
-    return Replay(run.id, True, verdict, False, (), 0, None, run.kind, whole_answer(run))
+    verdict = f"Run {run.id} was observed at {exchange.endpoint} and cannot be verified. Its recorded reply plays back"
+    return Replay(run.id, True, f"{verdict}{_ending(run)}:", False, (), 0, None, run.kind, whole_answer(run))
 
 
 def replay(run: RunRef, model: ModelRef | None = None, *, threads: int | None = None) -> Replay:
@@ -159,7 +163,7 @@ def replay(run: RunRef, model: ModelRef | None = None, *, threads: int | None = 
     """
     record, edited = open_run(run, allow_edited=True), was_edited(run)
     if record.exchange and model is None and threads is None:
-        return _play_back(record, edited, record.exchange.endpoint)
+        return _play_back(record, edited, record.exchange)
     loaded = load_for(record, model, threads=threads)
     other = mismatches(record, loaded.identity, loaded.numerics)
     difference, refusal, verified = None, None, 0

@@ -56,9 +56,8 @@ class Beams(Report):
         highest = max(found.logprob for _, found in named)
         for name, c in named:
             text = passage(list(zip(c.tokens, map(probability_of, c.logprobs), strict=True)))
-            rows.add_row(
-                name, chance(c.logprob), probability_bar(probability_of(c.logprob - highest), 6), text, c.stop_reason
-            )
+            bar = probability_bar(probability_of(c.logprob - highest), 6)
+            rows.add_row(name, chance(c.logprob), bar, text, c.stop_reason)
         for column in (0, 1, 4):
             rows.columns[column].no_wrap = True
         return sections(title(f"After {self.follows}, with a beam of {self.width}"), rows, self._verdict())
@@ -72,9 +71,8 @@ class _Path:
     logprob: float = 0.0
 
     def then(self, token: int, logprob: float) -> "_Path":
-        return _Path(
-            self.sequence.fork().extend([token]), (*self.ids, token), (*self.logprobs, logprob), self.logprob + logprob
-        )
+        sequence = self.sequence.fork().extend([token])
+        return _Path(sequence, (*self.ids, token), (*self.logprobs, logprob), self.logprob + logprob)
 
 
 def _finished(model: Model, prepared: PreparedRequest, path: _Path, reason: str | None = None) -> Continuation | None:
@@ -131,9 +129,7 @@ def beam(
     given = only(settings | limit, SETTINGS, "beam search")
     request = fit_documents(model, model.request(prompt, raw=raw, system=system, documents=documents), given)
     prepared = model.prepare(request, {"max_tokens": MAX_TOKENS} | given)
-    sequence, enough = (
-        model.sequence(prepared.prompt.ids),
-        2 * width + len(prepared.settings.end_ids),
-    )  # to refill the beam
+    sequence = model.sequence(prepared.prompt.ids)
+    enough = 2 * width + len(prepared.settings.end_ids)  # to refill the beam as paths end
     found, (greedy,) = _search(model, prepared, sequence, width, enough), _search(model, prepared, sequence, 1, 1)
     return Beams(model.identity.name, ending(prepared.prompt.tokens), width, greedy, tuple(found))

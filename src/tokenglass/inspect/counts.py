@@ -48,10 +48,8 @@ class Counts:
         names = [f"after {ending(seen.context)}" if seen.context else "anywhere" for seen in self.contexts]
         rows, lines = table("token", *(f">{name}" for name in names), ">probability"), []
         for row in self.tokens:
-            shares = (
-                f"{n:,}/{seen.total:,}" if seen.total else "-"
-                for n, seen in zip(row.counts, self.contexts, strict=True)
-            )
+            pairs = zip(row.counts, self.contexts, strict=True)
+            shares = (f"{n:,}/{seen.total:,}" if seen.total else "-" for n, seen in pairs)
             rows.add_row(token_text(row.token), *shares, percent(row.probability))
         for name, seen in zip(names, self.contexts, strict=True):
             found = f"{seen.total:,} in all, of {counted(seen.followers, 'different token')}"

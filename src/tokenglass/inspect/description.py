@@ -74,17 +74,16 @@ class CountDescription(Report):
     weight_bytes: int
 
     def __rich__(self) -> RenderableType:
-        return facts(
-            {
-                "model": self.model.name,
-                "family": f"count model of order {self.order}; smoothing: {self.smoothing}",
-                "vocabulary": f"{self.vocabulary:,}",
-                "counts": ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(self.ngrams, 1)),
-                "context": f"{self.context:,}, of which it looks at the last {self.order - 1}",
-                "memory": decimal(self.weight_bytes),
-                **{f"{part} hash": getattr(self.model, part) for part in ("weights", "config", "tokenizer")},
-            }
-        )
+        rows = {
+            "model": self.model.name,
+            "family": f"count model of order {self.order}; smoothing: {self.smoothing}",
+            "vocabulary": f"{self.vocabulary:,}",
+            "counts": ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(self.ngrams, 1)),
+            "context": f"{self.context:,}, of which it looks at the last {self.order - 1}",
+            "memory": decimal(self.weight_bytes),
+            **{f"{part} hash": getattr(self.model, part) for part in ("weights", "config", "tokenizer")},
+        }
+        return facts(rows)
 
 
 def describe_counts(checkpoint: AnyCheckpoint) -> CountDescription:

@@ -64,12 +64,9 @@ class Inside(Report):
         for n, (state, guesses) in enumerate(zip(self.hidden[:, -1], self.guesses, strict=True)):
             best, length = guesses[0], np.sqrt(np.square(state, dtype=np.float64).sum())
             looks = self._looks_at(self.attention[n - 1, :, -1].mean(axis=0), 2) if n else ""
-            logit_lens = (
-                token_text(best.token, best.probability),
-                percent(best.probability),
-                probability_bar(best.probability, 6),
-            )
-            rows.add_row(str(n - 1) if n else "input", f"{length:,.1f}", *logit_lens, looks)
+            share = best.probability
+            cells = token_text(best.token, share), percent(share), probability_bar(share, 6), looks
+            rows.add_row(str(n - 1) if n else "input", f"{length:,.1f}", *cells)
         rows.columns[3].justify = "right"
         return rows
 

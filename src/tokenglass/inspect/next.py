@@ -153,17 +153,14 @@ def next_token(
         request = model.request(prompt, raw=raw, system=system, documents=documents)
         return observed_next(model, request, names, top, settings | {"schema": schema})
     model, top = require_loaded(model), whole("top", top, 1, MOST_LISTED)
-    named, given = (
-        [token_id(model, name) for name in names],
-        only(settings, SETTINGS + FITTING, "the next token's distribution"),
-    )
+    named = [token_id(model, name) for name in names]
+    given = only(settings, SETTINGS + FITTING, "the next token's distribution")
     request = model.request(prompt, raw=raw, system=system, documents=documents, schema=schema)
     prepared = model.prepare(fit_documents(model, request, given), given)
     ids = prepared.prompt.ids
     about = model.identity.name, len(ids), ending(prepared.prompt.tokens)
-    step = sample_step(
-        model, model.logits(ids, len(ids) - 1)[0], prepared.settings, ids, 0, top, 0, prepared.mask(), named
-    )
+    logits = model.logits(ids, len(ids) - 1)[0]
+    step = sample_step(model, logits, prepared.settings, ids, 0, top, mask=prepared.mask(), named=named)
     if step is None or step.stuck:
         return NextToken(*about, candidates=0)
     return NextToken(

@@ -89,7 +89,8 @@ class Overview(Report):
     exchange: Exchange | None  # without the reply's body
 
     def __rich__(self) -> RenderableType:
-        return draw_overview(self)
+        answer = _answer(self), _reply(self.reply) if self.reply else None, _steps(self) if self.every_step else None
+        return drawing.sections(_heading(self), _prompt(self), *answer, _ties(self), _end(self))
 
 
 def _written(step: Step, exact: bool) -> StepSummary:
@@ -242,9 +243,3 @@ def _end(view: Overview) -> RenderableType:
         *[str(view.loop)] * bool(view.loop),
         *(one_line(f"Notice: {notice}") for notice in view.notices),
     )
-
-
-def draw_overview(view: Overview) -> RenderableType:
-    steps = _steps(view) if view.every_step else None
-    answer = _answer(view), _reply(view.reply) if view.reply else None
-    return drawing.sections(_heading(view), _prompt(view), *answer, steps, _ties(view), _end(view))

@@ -151,21 +151,12 @@ class Scores(Report):
         return drawing.sections(*parts, self._notes())
 
 
-@dataclass(frozen=True)
-class _Plan:
-    """Each text is scored after the same `prefix`."""
-
-    prefix: list[int]
-    texts: list[list[int]]
-    given: int = 0  # 1 where a text's own opening token cannot be scored
-
-
-def _plan(model: Model, texts: Sequence[str], after: Any, chat: bool, system: str | None) -> _Plan:
-    """Cut the texts into tokens as the model would meet them. With no prefix, BOS serves if there is one."""
+def _tokenize(
+    model: Model, texts: Sequence[str], after: Any, chat: bool, system: str | None
+) -> tuple[list[int], list[list[int]]]:
+    """Return the ids of the prefix and of each text, cut as the model would meet them. BOS counts as a prefix."""
     if chat:
-        return _Plan(
-            *continuations(model, model.prepare(model.request(after, system=system), {}).prompt, texts, raw=False)
-        )
+        return continuations(model, model.prepare(model.request(after, system=system), {}).prompt, texts, raw=False)
     assembled = [assemble(model.request((after or "") + text, raw=True), model.tokenizer) for text in ("", *texts)]
     for notice in dict.fromkeys(notice for one in assembled for notice in one.notices):
         announce(notice)
@@ -174,7 +165,7 @@ def _plan(model: Model, texts: Sequence[str], after: Any, chat: bool, system: st
         announce(
             f"The opening's end, {ending(rest)}, joins a text in one token, so it is scored as part of every text."
         )
-    return _Plan(prefix, tails, given=int(not prefix))
+    return prefix, tails
 
 
 def _windows(prefix: Sequence[int], ids: Sequence[int], context: int) -> Windows:
@@ -182,10 +173,10 @@ def _windows(prefix: Sequence[int], ids: Sequence[int], context: int) -> Windows
 
     A window starts with the last token of the one before, so every token is scored once. BOS starts every window.
     """
-    room, windows = max(1, context - len(prefix)), []
-    for start in range(0, max(1, len(ids) - 1), room):
+    room, windows = context - len(prefix), []
+    for start in range(0, max(1, len(ids) - 1), max(1, room)):
         read = 1 if start or not prefix else 0
-        windows.append((ids[start : start + read], ids[start + read : start + 1 + min(room, context - len(prefix))]))
+        windows.append((ids[start : start + read], ids[start + read : start + 1 + room]))
     return windows
 
 
@@ -225,9 +216,8 @@ def _score_text(
     )
     comparison = None
     if reference:
-        summary = finite([math.fsum(divergences) / len(scores), statistics.median(divergences), max(divergences)])
+        mean, median, most = finite([statistics.fmean(divergences), statistics.median(divergences), max(divergences)])
         changes = sum(own.best != other.best for own, other in zip(scores, reference, strict=True))
-        mean, median, most = summary
         comparison = ReferenceComparison(
             models[1].identity.name, _perplexity(reference), mean, median, most, changes, changes / len(scores)
         )
@@ -244,18 +234,16 @@ def _with_shares(texts: Sequence[ScoredText]) -> tuple[ScoredText, ...]:
     return tuple(replace(s, share=weight / math.fsum(weights)) for s, weight in zip(texts, weights, strict=True))
 
 
-def _check(plan: _Plan, models: Sequence[Model], context: int, windowed: bool) -> None:
-    width = min(model.logits_width for model in models)
-    for ids in plan.texts:
-        if len(ids) <= plan.given:
-            raise InputError("A text has no token that follows another, so there is nothing to score. Give more of it.")
-        if (highest := max([*plan.prefix, *ids])) >= width:
-            raise InputError(f"The text has the token id {highest}, and the model has ids 0 to {width - 1}. Remove it.")
-        if (length := len(plan.prefix) + (1 if windowed else len(ids) - 1)) > context:
-            raise ContextLengthError(
-                f"The opening and a text need {length:,} positions and the context holds {context:,}. "
-                "Shorten them, or score the whole as one text."
-            )
+def _check(prefix: list[int], ids: list[int], width: int, context: int, windowed: bool) -> None:
+    if len(ids) < (1 if prefix else 2):
+        raise InputError("A text has no token that follows another, so there is nothing to score. Give more of it.")
+    if (highest := max(prefix + ids)) >= width:
+        raise InputError(f"The text has the token id {highest}, and the model has ids 0 to {width - 1}. Remove it.")
+    if (length := len(prefix) + (1 if windowed else len(ids) - 1)) > context:
+        raise ContextLengthError(
+            f"The opening and a text need {length:,} positions and the context holds {context:,}. "
+            "Shorten them, or score the whole as one text."
+        )
 
 
 def score(
@@ -276,11 +264,8 @@ def score(
     """
     models = [require_loaded(one) for one in ([model] if against is None else [model, against])]
     texts = [text] if isinstance(text, str) else text
-    if (
-        not isinstance(texts, list | tuple)
-        or not 0 < len(texts) <= MOST_TEXTS
-        or not all(isinstance(t, str) and t for t in texts)
-    ):
+    sized = isinstance(texts, list | tuple) and 0 < len(texts) <= MOST_TEXTS
+    if not sized or not all(isinstance(one, str) and one for one in texts):
         raise InputError(f"Give a text to score, or a list of up to {MOST_TEXTS:,}. None of them may be empty.")
     if chat and after is None:
         raise InputError("A chat's answer needs its question. Give it with --after (in Python, after=).")
@@ -291,18 +276,20 @@ def score(
     if any("\r" in one for one in texts):
         announce("The text has carriage returns, as Windows line ends do. They are scored like any other character.")
     context = min(one.resolve({"context": context})[0].context for one in models)
-    plan = _plan(model, texts, after, chat, system)
-    _check(plan, models, context, windowed=not after)
-    total, results = sum(len(ids) - plan.given for ids in plan.texts), list[ScoredText]()
+    prefix, tails = _tokenize(model, texts, after, chat, system)
+    for ids in tails:
+        _check(prefix, ids, min(one.logits_width for one in models), context, windowed=not after)
+    given = 0 if prefix else 1  # with nothing before it, a text's first token cannot be scored
+    total, results = sum(len(ids) - given for ids in tails), list[ScoredText]()
 
     def tick(done: int) -> None:
         if progress:
             progress(earlier + done, total)
 
-    prefixes, earlier = [one.sequence(plan.prefix) for one in models], 0
-    for one_text, ids in zip(texts, plan.texts, strict=True):
-        scored = _score_text(models, prefixes, one_text, _windows(plan.prefix, ids, context), tick)
-        results.append(replace(scored, given=tuple(map(model.tokenizer.token, ids[: plan.given]))))
+    prefixes, earlier = [one.sequence(prefix) for one in models], 0
+    for one_text, ids in zip(texts, tails, strict=True):
+        scored = _score_text(models, prefixes, one_text, _windows(prefix, ids, context), tick)
+        results.append(replace(scored, given=tuple(map(model.tokenizer.token, ids[:given]))))
         earlier += len(scored.tokens)
-    follows = ending([model.tokenizer.token(n) for n in plan.prefix]) if after else None
+    follows = ending([model.tokenizer.token(n) for n in prefix]) if after else None
     return Scores(model.identity.name, follows, context, _with_shares(results))

@@ -39,12 +39,8 @@ def show(
     record = open_run(run)
     inside = inside or position is not None or layer is not None
     if step is None and not inside:
-        _refuse(
-            "The whole run is shown from its record; ask for a step or the inside.",
-            model=model,
-            top=top,
-            threads=threads,
-        )
+        remedy = "The whole run is shown from its record; ask for a step or the inside."
+        _refuse(remedy, model=model, top=top, threads=threads)
         return overview(record, steps)
     if record.kind == "observed":
         raise InputError(f"Run {record.id} was observed at an endpoint, so it cannot be laid open. Use --steps.")

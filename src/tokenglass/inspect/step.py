@@ -8,7 +8,7 @@ import xxhash
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from tokenglass.api.distribution import Interval, StageSummary, TokenProbability, sample_step
+from tokenglass.api.distribution import Interval, SampledStep, StageSummary, TokenProbability, sample_step
 from tokenglass.api.model import Model
 from tokenglass.api.recorded_request import prepare_again
 from tokenglass.base.errors import TokenglassError
@@ -104,19 +104,9 @@ class StepView(Report):
 
 
 def explain_step(
-    model: Model,
-    logits: Logits,
-    settings: Settings,
-    ids: Sequence[int],
-    step: int,
-    *,
-    top: int,
-    choice: int = 0,
-    forced: int | None = None,
-    mask: Mask | None = None,
+    model: Model, s: SampledStep | None, ids: Sequence[int], step: int, forced: int | None = None
 ) -> StepView | None:
     """Explain the step that follows `ids`, which are the prompt and `step` tokens. None where nothing can follow."""
-    s = sample_step(model, logits, settings, ids, step, top, choice, mask, () if forced is None else [forced])
     if s is None or (s.stuck and forced is None):
         return None
     follows = ending([model.tokenizer.token(n) for n in ids[-16:]])
@@ -143,8 +133,9 @@ def recorded_step(
     logits = model.logits(ids, len(ids) - 1)[0] if logits is None else logits
     view = None
     if xxhash.xxh3_64_hexdigest(logits.data) == step.logits_hash and 0 <= step.id < len(logits):
-        forced, mask, used = step.id if step.forced else None, mask_at(model, run, number), settings or run.settings
-        view = explain_step(model, logits, used, ids, number, top=top, choice=run.choice, forced=forced, mask=mask)
+        mask, named = mask_at(model, run, number), [step.id] if step.forced else []
+        sampled = sample_step(model, logits, settings or run.settings, ids, number, top, run.choice, mask, named)
+        view = explain_step(model, sampled, ids, number, step.id if step.forced else None)
     if view is None or not (step.forced or settings or view.drawn == step.id):
         raise TokenglassError(f"Step {number} does not come out as it was recorded. Replay the run to see why.")
     return replace(view, run=run.id)

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 
+from tokenglass.api.distribution import sample_step
 from tokenglass.api.model import Model
 from tokenglass.api.paused import PausedRun
 from tokenglass.api.prepared import PreparedRequest
@@ -26,9 +27,8 @@ class Stepper:
         with self._lock:
             g = self._run.generation
             if self._coming is None and (logits := self._run.next_logits(progress)) is not None:
-                self._coming = explain_step(
-                    self.model, logits, g.settings, g.progress.ids, len(g.steps), top=TOP, mask=g.mask
-                )
+                sampled = sample_step(self.model, logits, g.settings, g.progress.ids, len(g.steps), TOP, mask=g.mask)
+                self._coming = explain_step(self.model, sampled, g.progress.ids, len(g.steps))
                 if self._coming is None:
                     self._run.take()  # the run finds that nothing can follow too, and records why
             return self._coming

@@ -14,6 +14,7 @@ from tokenglass.api.requests import build_request
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
 from tokenglass.base.prefix import common_length
+from tokenglass.base.validate import invalid
 from tokenglass.base.wording import counted
 from tokenglass.checkpoints.folder import Language
 from tokenglass.display.drawing import one_line, sections, table, title
@@ -159,7 +160,7 @@ def tokens(
     if not models or (revision is not None and len(models) > 1):
         raise InputError("Give one model or more, and a revision with a single one only.")
     if not isinstance(text, str) and not chat:
-        raise InputError(f"text cannot be {text!r:.80}. Give a string, or messages with chat=True.")
+        raise invalid("text", text, "a string, or messages with chat=True")
     if isinstance(text, str) and len(text) > MOST_CHARACTERS:
         raise InputError(f"The text is longer than the limit of {MOST_CHARACTERS:,} characters. Give a part of it.")
     return Tokens(chat, tuple(tokenize_with(*language_of(one, revision), text, chat, system) for one in models))

@@ -98,11 +98,11 @@ def _latest_request(saved: SavedConversation) -> Request:
 
 def _measure(held: SavedConversation | Mapping[str, Any], own: bool, model: "ModelLike") -> tuple[Workload, str]:
     revision = None
-    if model is None and isinstance(held, SavedConversation) and held.endpoint:
-        raise InputError(
-            f"{held.name} was held at an endpoint, whose tokenizer cannot be seen. Name a like one with -m."
-        )
     if model is None and isinstance(held, SavedConversation):
+        if held.endpoint:
+            raise InputError(
+                f"{held.name} was held at an endpoint, whose tokenizer cannot be seen. Name a like one with -m."
+            )
         if not own and local_path(held.model):
             raise InputError(f"The file names a path, {held.model}, which is not opened unasked. Give it as the model.")
         model, revision = held.model, held.loading.get("revision")

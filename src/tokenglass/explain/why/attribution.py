@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType, group
 from rich.text import Text
 
 from tokenglass.api.model import Model
@@ -58,24 +58,24 @@ class Omission:
         return phrase_for(self.source, self.name)
 
 
-def verdict_on_missing(focus: str | None, missing: Sequence[Omission]) -> str:
+def _subject(focus: str | None) -> str:
+    return "the answer" if focus is None else quoted(focus)
+
+
+def _verdict_on_missing(subject: str, missing: Sequence[Omission]) -> str:
     """Empty unless something that the run left out would have told against its answer."""
     if (top := max(missing, key=lambda omission: omission.weight, default=None)) is None or top.weight < MATTERS:
         return ""
-    subject = "the answer" if focus is None else quoted(focus)
-    return capital(
-        f"{top.phrase} was left out ({top.reason}), and with it back {subject} is {_loss(top)}: "
-        f"{quoted(top.text.strip(), 120)}"
-    )
+    text = quoted(top.text.strip(), 120)
+    return capital(f"{top.phrase} was left out ({top.reason}), and with it back {subject} is {_loss(top)}: {text}")
 
 
 def _loss(omission: Omission) -> str:
     return f"{times(omission.weight)} less probable" if math.isfinite(omission.weight) else "ruled out"
 
 
-def verdict_on(focus: str | None, parts: Sequence[Omission], sentences: Sequence[Omission]) -> str:
+def _verdict(subject: str, parts: Sequence[Omission], sentences: Sequence[Omission]) -> str:
     """Nearly every answer rests on its question, so any other part that matters is named ahead of it."""
-    subject = "the answer" if focus is None else quoted(focus)
     weighty = [part for part in parts if part.weight >= MATTERS]
     untested = [part.phrase for part in parts if part.run is None]
     if top := min(weighty, key=lambda part: part.source == "user", default=None):
@@ -118,13 +118,11 @@ class Attribution(Report):
         data = vars(self) | {"run": self.run.id} | {name: plain(getattr(self, name)) for name in LISTS}
         return {name: finite(value) for name, value in data.items()}
 
-    def __rich__(self) -> RenderableType:
-        return Group(*self._blocks())
-
-    def _blocks(self) -> Iterator[RenderableType]:
+    @group()
+    def __rich__(self) -> Iterator[RenderableType]:
         yield line(self.verdict, "bold")
         yield section("Answer", grid([(Text(self.run.id, "dim"), quoted(self.run.text, 160))]))
-        what = "the answer" if self.focus is None else quoted(self.focus)
+        what = _subject(self.focus)
         if self.parts:
             yield section(f"Each part left out: the log-probability that {what} loses", self._table(self.parts))
         if self.sentences:
@@ -278,9 +276,9 @@ def attribute(
     notes += _remarks(run, steps, missing)
     if narrow is not None and not sentences:
         notes.append(f"{narrow} is one sentence, so it cannot be narrowed down.")
-    ordered = tuple(omission for _, omission in ranked)
+    ordered, subject = tuple(omission for _, omission in ranked), _subject(focus)
     return Attribution(
-        verdict=f"{verdict_on(focus, ordered, sentences)} {verdict_on_missing(focus, missing)}".strip(),
+        verdict=f"{_verdict(subject, ordered, sentences)} {_verdict_on_missing(subject, missing)}".strip(),
         run=run,
         focus=focus,
         logprob=math.fsum(_logprob(run, n) for n in steps),

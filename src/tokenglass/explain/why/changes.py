@@ -147,14 +147,11 @@ def _describe(run_pair: RunPair, key: Key) -> Change:
             return Change("context", "prompt", True, edits(run_a.prompt.text, run_b.prompt.text), "the prompt")
         case "forced":
             detail = " → ".join("drawn" if token is None else f"forced to {quoted(token)}" for token in (a, b))
-            return Change(
-                "sampler", f"step {name}", True, detail, "forcing a token" if b else "no longer forcing a token"
-            )
+            phrase = "forcing a token" if b else "no longer forcing a token"
+            return Change("sampler", f"step {name}", True, detail, phrase)
         case "model" if name == "adapter":
-            old, new = (
-                f"{run.model.adapter_name} ({brief(run.model.adapter)})" if run.model.adapter else "none"
-                for run in run_pair.runs
-            )
+            models = run_a.model, run_b.model
+            old, new = (f"{m.adapter_name} ({brief(m.adapter)})" if m.adapter else "none" for m in models)
             return Change("parameters", name, True, f"{old} → {new}", "the adapter")
         case "model":
             location = "tokenizer" if name == "tokenizer" else "parameters"

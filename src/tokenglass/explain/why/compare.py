@@ -13,6 +13,7 @@ from tokenglass.api.scoring import require_same_vocabulary, score_against
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.wording import listed
 from tokenglass.display.phrases import quoted
+from tokenglass.explain.divergence import step_at
 from tokenglass.explain.why.changes import DRAWS, Change, find_changes, why_idle
 from tokenglass.explain.why.comparison import Comparison, Cost, Fork, Question
 from tokenglass.explain.why.experiments import ExperimentRunner, Progress, Score, Trials, score_answers, score_change
@@ -68,11 +69,7 @@ def _with_cost(found: Comparison, pool: ModelPool) -> Comparison:
 
 
 def _experiment(
-    runs: tuple[Run, Run],
-    pool: Callable[[], ModelPool],
-    focus: str | None,
-    budget: int,
-    progress: Progress,
+    runs: tuple[Run, Run], pool: Callable[[], ModelPool], focus: str | None, budget: int, progress: Progress
 ) -> Comparison:
     (a, b), run_pair = runs, pair_runs(*runs)
     changes = find_changes(run_pair)
@@ -115,15 +112,13 @@ def _with_tied(found: Comparison, weights: Change, tied: Sequence[Change]) -> Co
     def both(changes: tuple[Change, ...]) -> tuple[Change, ...]:
         return tuple(each for change in changes for each in ((weights, *tied) if change == weights else (change,)))
 
+    note = f"The {listed(c.name for c in tied)} went with the weights, as neither model can use the other's."
     return replace(
         found,
         causes=both(found.causes),
         smallest_sets=tuple(map(both, found.smallest_sets)),
         did_not_matter=both(found.did_not_matter),
-        notes=(
-            *found.notes,
-            f"The {listed(c.name for c in tied)} went with the weights, as neither model can use the other's.",
-        ),
+        notes=(*found.notes, note),
     )
 
 
@@ -149,7 +144,7 @@ def _report(
     fork: TargetSpan,
     remark: str,
 ) -> Comparison:
-    (a, b), target, live = trials.runner.run_pair.runs, trials.target, trials.changes
+    (a, b), target, live = trials.runs, trials.target, trials.changes
     sentences, effect = explained(trials, finding, scores)
     sentences = [remark, *sentences] if remark else sentences  # the focus was asked about, so its answer leads
     in_sets = frozenset[Key]().union(*finding.sets)
@@ -170,7 +165,7 @@ def _report(
         did_not_matter=tuple(c for key, c in live.items() if key not in in_sets and finding.rest_flips is False),
         effect=effect,
         complete=finding.complete,
-        fork=Fork(fork.start, *(run.steps[fork.start] if run.steps[fork.start :] else None for run in (a, b))),
+        fork=Fork(fork.start, step_at(a, fork.start), step_at(b, fork.start)),
         question=Question("AB"[target.holder], target.start, words, tuple(trials.held.values())),
         experiments=tuple(sorted(trials.done.values(), key=lambda experiment: len(experiment.swapped))),
         baseline=(score_answers(trials.runner, ()), score_answers(trials.runner, live)) if scores else (None, None),

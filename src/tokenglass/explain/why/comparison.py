@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from rich.console import Group, RenderableType
+from rich.console import RenderableType, group
 from rich.text import Text
 
 from tokenglass.base.prefix import common_length
@@ -18,10 +18,11 @@ from tokenglass.display.tables import grid, line, section
 from tokenglass.explain.why.changes import Change
 from tokenglass.explain.why.experiments import Experiment, Pair, Score
 from tokenglass.runs.record import Alternative, Run, Step
-from tokenglass.text.pieces import piece_bytes
+from tokenglass.text.pieces import Piece, piece_bytes
 from tokenglass.text.visible import visible
 
 SHOWN_TOKENS, SHOWN_EXPERIMENTS, SHOWN_UNSENT = 4, 16, 6
+Row = tuple[str | Text, ...]
 
 
 @dataclass(frozen=True)
@@ -89,17 +90,14 @@ class Comparison(Report):
         details = [_plain(change) | {"detail": change.detail} for change in self.changed]
         return {name: finite(_plain(value)) for name, value in vars(self).items()} | {"details": details}
 
-    def __rich__(self) -> RenderableType:
-        return Group(*self._blocks())
-
-    def _blocks(self) -> Iterator[RenderableType]:
+    @group()
+    def __rich__(self) -> Iterator[RenderableType]:
         yield line(self.verdict, "bold")
-        answers = [(side, Text(run.id, "dim"), self._answer(run)) for side, run in (("A", self.a), ("B", self.b))]
-        yield section("Answers", grid(answers))
+        yield section("Answers", grid([("A", *self._answer(self.a)), ("B", *self._answer(self.b))]))
         if self.changed:
             yield section("What changed", self._change_table())
-        if self.fork:
-            yield section(f"Where they part: step {self.fork.step}", self._fork_table(self.fork))
+        if self.fork and (rows := list(self._fork_rows(self.fork))):
+            yield section(f"Where they part: step {self.fork.step}", grid(rows, right=(3,)))
         if self.question and self.runs:
             yield self._experiment_table(self.question)
         if self.scores:
@@ -111,13 +109,13 @@ class Comparison(Report):
         if self.notes:
             yield section("Notes", grid([("-", note) for note in self.notes]))
 
-    def _answer(self, run: Run) -> Text:
-        """The end of what the answers share, then what this one has of its own."""
+    def _answer(self, run: Run) -> Row:
+        """Return the run's id, and its text around the place where the answers diverge."""
         shared = common_length(self.a.text, self.b.text)
         start, stop = (max(0, shared - 60), shared + 140) if self.fork else (0, 200)
-        opening, own = run.text[start : min(shared, stop)], run.text[shared:stop]
-        text = Text.assemble('"', "…" * bool(start), escaped(opening), (escaped(own), "bold yellow"))
-        return text + "…" * (stop < len(run.text)) + '"'
+        common, own = escaped(run.text[start : min(shared, stop)]), escaped(run.text[shared:stop])
+        text = Text.assemble('"…' if start else '"', common, (own, "bold yellow"), '…"' if run.text[stop:] else '"')
+        return Text(run.id, "dim"), text
 
     def _change_table(self) -> RenderableType:
         hidden = set([change for change in self.changed if change.left_out][SHOWN_UNSENT:])
@@ -136,19 +134,17 @@ class Comparison(Report):
             return Text("no flip", "green")
         return Text("not needed" if self.complete else "untested", "yellow")
 
-    def _fork_table(self, fork: Fork) -> RenderableType:
-        rows: list[tuple[str | Text, ...]] = []
+    def _fork_rows(self, fork: Fork) -> Iterator[Row]:
         for side, run, step, other in (("A", self.a, fork.a, fork.b), ("B", self.b, fork.b, fork.a)):
             if step is None:
-                rows.append((side, "", "", "", f"ended by {run.stop_reason}"))
+                yield side, "", "", "", f"ended by {run.stop_reason}"
                 continue
-            shown = [t for n, t in enumerate(step.top) if n < SHOWN_TOKENS or t.id == step.id or _is(t, other)]
+            rival = other and other.token
+            shown = [t for n, t in enumerate(step.top) if n < SHOWN_TOKENS or t.id == step.id or t.token == rival]
             if step.id not in [t.id for t in shown]:
                 shown.append(Alternative(step.id, step.token, -math.inf if step.logprob is None else step.logprob))
             for n, t in enumerate(shown):
-                share, how = probability_of(t.logprob), _how_taken(run, step) * (t.id == step.id)
-                rows.append((side * (n == 0), token_text(t.token, share), probability_bar(share), percent(share), how))
-        return grid(rows, right=(3,))
+                yield token_row("" if n else side, t.token, t.logprob, _how_taken(run, step) if t.id == step.id else "")
 
     def _experiment_table(self, question: Question) -> RenderableType:
         words = "the end" if question.words is None else quoted(question.words, 30)
@@ -163,7 +159,7 @@ class Comparison(Report):
         title += f", given {question.holder}'s {kept}" * bool(kept)
         return section(title, grid(rows, ("swapped in", f"step {question.step}", "", f"P({words})", "run"), right=(3,)))
 
-    def _experiment_row(self, experiment: Experiment, step: int) -> tuple[str | Text, ...]:
+    def _experiment_row(self, experiment: Experiment, step: int) -> Row:
         swapped = " + ".join(change.name for change in experiment.swapped) or "nothing"
         if len(experiment.swapped) == max(2, *(len(e.swapped) for e in self.experiments)):
             swapped = "everything"
@@ -174,8 +170,9 @@ class Comparison(Report):
         return swapped, wrote, Text("flips" * bool(experiment.flips), "bold red"), chance, Text(run.id, "dim")
 
 
-def _is(alternative: Alternative, step: Step | None) -> bool:
-    return step is not None and alternative.token == step.token
+def token_row(side: str, token: Piece, logprob: float, mark: str) -> Row:
+    share = probability_of(logprob)
+    return side, token_text(token, share), probability_bar(share), percent(share), mark
 
 
 def _how_taken(run: Run, step: Step) -> str:

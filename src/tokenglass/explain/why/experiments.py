@@ -125,7 +125,7 @@ class Trials:
         announce: Callable[[str], None],
         held: Collection[Key] = (),
     ) -> None:
-        self.runner, self.target, self._announce = runner, target, announce
+        self.runner, self.runs, self.target, self._announce = runner, runner.run_pair.runs, target, announce
         self.changes = {key: change for key, change in changes.items() if key not in held}
         self.held = {key: change for key, change in changes.items() if key in held}
         self.done: dict[frozenset[Key], Experiment] = {}
@@ -136,7 +136,7 @@ class Trials:
     def probability(self, swapped: Collection[Key], side: int) -> float | None:
         """Of one run's tokens at the target's steps."""
         start, stop = self.target.start, self.target.stop
-        if start >= len(self.runner.run_pair.runs[side].steps):
+        if start >= len(self.runs[side].steps):
             return None
         try:
             return math.exp(self.runner.logprob(self._from_b(swapped), side, start, stop))
@@ -152,13 +152,13 @@ class Trials:
             except TokenglassError as error:
                 self.done[swapped] = Experiment(changes, None, None, None, str(error))
             else:
-                flips = self.target.met_by(run, self.runner.run_pair.runs[self.target.holder])
+                flips = self.target.met_by(run, self.runs[self.target.holder])
                 self.done[swapped] = Experiment(changes, run, flips, self.probability(swapped, self.target.holder))
         return self.done[swapped]
 
     def check_controls(self) -> None:
         """With nothing swapped and with everything, the records must come out again, or no experiment means much."""
-        runs, target = self.runner.run_pair.runs, self.target
+        runs, target = self.runs, self.target
         for side, swapped in ((1 - target.holder, frozenset[Key]()), (target.holder, frozenset(self.changes))):
             again = self.run(swapped).run
             comparable = side == target.holder or target.focus is None

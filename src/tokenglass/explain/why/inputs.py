@@ -78,10 +78,8 @@ def _add_messages(run_pair: RunPair) -> None:
     for request, own, taken in zip(requests, run_pair.inputs, in_turns, strict=True):
         messages = messages_of(request)
         own |= {PREFILL: messages[-1]} if request.prefill else {}
-        labelled = list(zip(messages, label_messages(messages, request.summaries), strict=True))[
-            : len(messages) - request.prefill
-        ]
-        rest.append([(message, name) for n, (message, (_, name)) in enumerate(labelled) if n not in taken])
+        labels = label_messages(messages, request.summaries)[: -1 if request.prefill else None]
+        rest.append([(messages[n], name) for n, (_, name) in enumerate(labels) if n not in taken])
     for slot, pair in enumerate(alignment.align_messages(*([message for message, _ in own] for own in rest))):
         for side, place in enumerate(pair):
             if place is not None:
@@ -125,11 +123,8 @@ def pair_runs(a: Run, b: Run) -> RunPair:
 
 def _tied(a: Run, b: Run) -> list[Key]:
     in_file = any(run.numerics.quantization and not quantized_at_load(run.numerics) for run in (a, b))
-    return [
-        ("numerics", "rotary"),
-        *[("numerics", "quantization")] * in_file,
-        *[TOKENIZER] * (not _numbered_alike(a, b)),
-    ]
+    tied = {("numerics", "rotary"): True, ("numerics", "quantization"): in_file, TOKENIZER: not _numbered_alike(a, b)}
+    return [key for key, holds in tied.items() if holds]
 
 
 def _numbered_alike(a: Run, b: Run) -> bool:

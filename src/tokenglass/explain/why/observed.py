@@ -5,18 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rich.console import Group, RenderableType
-from rich.text import Text
+from rich.console import RenderableType
 
 from tokenglass.api.recorded_request import was_cut_short
 from tokenglass.base.errors import InputError
 from tokenglass.base.wording import listed
-from tokenglass.display.drawing import percent, probability_bar, probability_of, token_text
 from tokenglass.display.phrases import edits, quoted
-from tokenglass.display.tables import grid, line, section
-from tokenglass.explain.divergence import Divergence, first_divergence
+from tokenglass.display.tables import grid
+from tokenglass.explain.divergence import Divergence, first_divergence, step_at
 from tokenglass.explain.why.changes import Change
-from tokenglass.explain.why.comparison import SHOWN_TOKENS, Comparison, Fork
+from tokenglass.explain.why.comparison import SHOWN_TOKENS, Comparison, Fork, Row, token_row
 from tokenglass.prompt.assembly import label_messages
 from tokenglass.runs.record import Run
 
@@ -31,17 +29,14 @@ class ObservedComparison(Comparison):
 
     parting: Divergence | None
 
-    def __rich__(self) -> RenderableType:
-        run_pair = ("A", self.a), ("B", self.b)
-        answers = [(side, Text(run.id, "dim"), run.kind, self._answer(run)) for side, run in run_pair]
-        blocks: list[RenderableType] = [line(self.verdict, "bold"), section("Answers", grid(answers))]
-        if self.changed:
-            blocks.append(section("What changed", grid((c.location, c.name, c.detail) for c in self.changed)))
-        if self.fork and (rows := list(self._rivals(self.fork))):
-            blocks.append(section(f"Where they part: step {self.fork.step}", grid(rows, right=(3,))))
-        return Group(*blocks, section("Notes", grid([("-", note) for note in self.notes])))
+    def _answer(self, run: Run) -> Row:
+        name, text = super()._answer(run)
+        return name, run.kind, text
 
-    def _rivals(self, fork: Fork) -> Iterator[tuple[str | Text, ...]]:
+    def _change_table(self) -> RenderableType:
+        return grid((c.location, c.name, c.detail) for c in self.changed)
+
+    def _fork_rows(self, fork: Fork) -> Iterator[Row]:
         taken = [step.token for step in (fork.a, fork.b) if step]
         for side, step in (("A", fork.a), ("B", fork.b)):
             if step is None:
@@ -49,8 +44,7 @@ class ObservedComparison(Comparison):
             shown = {t.token: t.logprob for n, t in enumerate(step.top) if n < SHOWN_TOKENS or t.token in taken}
             shown |= {} if step.logprob is None else {step.token: step.logprob}
             for n, (token, logprob) in enumerate(shown.items()):
-                share, mark = probability_of(logprob), "← taken" * (token == step.token)
-                yield side * (n == 0), token_text(token, share), probability_bar(share), percent(share), mark
+                yield token_row("" if n else side, token, logprob, "← taken" if token == step.token else "")
 
 
 def _inputs(run: Run) -> dict[tuple[str, str], Any]:
@@ -69,9 +63,8 @@ def _inputs(run: Run) -> dict[tuple[str, str], Any]:
     for item in attached:
         found["context", item.name] = f"{found.get(('context', item.name)) or ''}{item.text}"
     for name in ("tools", "tool_choice", "parallel_tool_calls", "schema"):
-        found["context", name] = (
-            getattr(request, name) if name == "parallel_tool_calls" else getattr(request, name) or None
-        )
+        value = getattr(request, name)
+        found["context", name] = value if name == "parallel_tool_calls" else value or None
     if exchange:
         found |= {("sampler", name): value for name, value in exchange.parameters.items() if name not in ELSEWHERE}
     else:
@@ -92,11 +85,8 @@ def _detail(old: Any, new: Any) -> str:
     texts = [value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for value in (old, new)]
     if old is not None and new is not None and max(map(len, texts)) > 60:
         return edits(*texts)
-    shown = (
-        "none" if v is None else quoted(t) if isinstance(v, str) else t[:70]
-        for v, t in zip((old, new), texts, strict=True)
-    )
-    return " → ".join(shown)
+    pairs = zip((old, new), texts, strict=True)
+    return " → ".join("none" if v is None else quoted(t) if isinstance(v, str) else t[:70] for v, t in pairs)
 
 
 def _changes(a: Run, b: Run) -> Iterator[Change]:
@@ -141,7 +131,7 @@ def compare_observed(runs: Sequence[Run], **options: Any) -> ObservedComparison:
     (a, b), parted = runs, first_divergence(*runs)
     changed, fork = tuple(_changes(a, b)), None
     if parted and (number := parted.step) is not None:
-        fork = Fork(number, *(run.steps[number] if number < len(run.steps) else None for run in runs))
+        fork = Fork(number, step_at(a, number), step_at(b, number))
     notes = (UNSEEN, "No experiment was made, and no endpoint was contacted.")
     verdict = _verdict(a, b, changed, parted)
     return ObservedComparison(

@@ -44,13 +44,11 @@ class Passage:
 
 def _messages(request: Request) -> list[Passage]:
     messages, found = messages_of(request), []
-    for n, (message, (source, name)) in enumerate(
-        zip(messages, label_messages(messages, request.summaries), strict=True)
-    ):
+    for n, (source, name) in enumerate(label_messages(messages, request.summaries)):
         if request.prefill and n == len(messages) - 1:
             name = "prefill"
-        if message["content"] and n + 1 not in request.summaries:
-            found.append(Passage(source, name, message["content"], "messages", n))
+        if (text := messages[n]["content"]) and n + 1 not in request.summaries:
+            found.append(Passage(source, name, text, "messages", n))
     return found
 
 

@@ -22,9 +22,8 @@ WEIGHTY = math.log(10)  # a shift in the odds of the whole answers that deserves
 def no_fork(a: Run, b: Run, changed: Sequence[Change]) -> str:
     opening = "The answers are the same"
     if a.text != b.text or len(a.steps) != len(b.steps):
-        side, run = min(
-            ((s, r) for s, r in zip("AB", (a, b), strict=True) if was_cut_short(r)), key=lambda p: len(p[1].steps)
-        )
+        cut = [(side, run) for side, run in (("A", a), ("B", b)) if was_cut_short(run)]
+        side, run = min(cut, key=lambda pair: len(pair[1].steps))
         opening = f"The answers agree until {side} ended as {run.stop_reason}, after {counted(len(run.steps), 'step')}"
     if reached := [change.name for change in changed if change.reached_model]:
         first = f"{opening}, though {listed(reached)} changed."
@@ -44,7 +43,7 @@ def _is_real(before: float, after: float) -> bool:
 
 def effect_of(trials: Trials, cause: frozenset[Key]) -> tuple[str | None, str]:
     """How a set of changes flips the words: a name, and a clause that says so."""
-    target, runs = trials.target, trials.runner.run_pair.runs
+    target, runs = trials.target, trials.runs
     if all(trials.changes[key].location == "sampler" for key in cause):
         if any(kind == "forced" for kind, _ in cause):
             return "forced", "one of them was imposed, not drawn"
@@ -81,9 +80,7 @@ def _outcome(trials: Trials, plural: bool = False) -> str:
     target, s = trials.target, "" if plural else "s"
     if target.focus:
         return f"make{s} {'AB'[target.holder]} say {quoted(target.focus)}"
-    old, new = (
-        run.steps[target.start].token if run.steps[target.start :] else None for run in trials.runner.run_pair.runs
-    )
+    old, new = (run.steps[target.start].token if run.steps[target.start :] else None for run in trials.runs)
     if new is None:
         return f"end{s} the answer {'elsewhere ' * (old is None)}after {counted(target.start, 'step')}"
     if old is None:

@@ -5,6 +5,7 @@ from typing import Any, TypedDict, Unpack, overload
 
 from tokenglass.api.recorded_model import ModelRef, require_exact
 from tokenglass.base.errors import InputError
+from tokenglass.base.validate import invalid
 from tokenglass.explain.why.attribution import Attribution, attribute
 from tokenglass.explain.why.compare import compare
 from tokenglass.explain.why.comparison import Comparison
@@ -45,12 +46,11 @@ def why(
     `narrow` names the part of one run to cut into sentences. `progress(done, total, what)` hears of each experiment.
     """
     if type(budget) is not int or not 1 <= budget <= LARGEST_BUDGET:
-        raise InputError(f"budget cannot be {budget!r:.80}. Give a number of experiments from 1 to {LARGEST_BUDGET:,}.")
+        raise invalid("budget", budget, f"a number of experiments from 1 to {LARGEST_BUDGET:,}")
     if focus is not None and not (isinstance(focus, str) and focus):
-        raise InputError(f"focus cannot be {focus!r:.80}. Give some words of an answer.")
+        raise invalid("focus", focus, "some words of an answer")
     models: list[Any] = list(model) if isinstance(model, list | tuple) else [] if model is None else [model]
-    refs = [run] if other is None else [run, other]
-    runs = [open_run(ref) for ref in refs]
+    runs = [open_run(run)] if other is None else [open_run(run), open_run(other)]
     if any(record.kind == "observed" for record in runs):
         return compare_observed(
             runs, model=models, focus=focus, narrow=narrow, threads=threads, budget=budget != BUDGET
