@@ -94,7 +94,7 @@ class RemoteModel(LanguageModel[RemoteStream]):
     def _recorded(self, mark: str, choice: int, what: str) -> Run:
         if found := Store().observed(mark, choice):
             return Store().get(found[-1])
-        which = f" as answer {choice + 1}" * bool(choice)
+        which = f" as answer {choice + 1}" if choice else ""
         raise InputError(f"No reply from {self.endpoint} is recorded for {what}{which}. Ask once without --offline.")
 
     def _only_listed(self) -> str:

@@ -38,7 +38,7 @@ def _by_text(model: Model, text: str) -> int:
     found = found or [n for n, piece in pieces.items() if visible(as_piece(piece)) == text]
     if found:
         return int(found[0])
-    cut = " ".join(f"[{visible(tokenizer.token(n))}]" for n in encoded[:8]) + " …" * (len(encoded) > 8)
+    cut = " ".join(f"[{visible(tokenizer.token(n))}]" for n in encoded[:8]) + (" …" if len(encoded) > 8 else "")
     remedy = f"Name one of those, such as id:{encoded[0]}" if encoded else "Name another"
     if b" " + data in pieces.values():
         remedy += f", or {' ' + text!r} with its leading space"

@@ -24,4 +24,4 @@ class Meter:
         kept = min(CELLS - full, round(self.reserve * CELLS / self.context))
         bar = "█" * full + "░" * (CELLS - full - kept) + "╌" * kept
         gone = f", {span_of_turns(1, self.dropped)} {'summarised' if self.summarised else 'left out'}"
-        return f"{bar} {self.used:,} of {self.context:,} tokens{gone * bool(self.dropped)}"
+        return f"{bar} {self.used:,} of {self.context:,} tokens{gone if self.dropped else ''}"

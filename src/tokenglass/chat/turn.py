@@ -111,7 +111,7 @@ class TurnRunner:
 
     def whole_messages(self) -> tuple[Message, ...]:
         """Many templates want the assistant to have spoken before the user speaks again."""
-        closing = [{"role": "assistant", "content": ""}] * (self.messages[-1]["role"] != "assistant")
+        closing = [{"role": "assistant", "content": ""}] if self.messages[-1]["role"] != "assistant" else []
         return ((self.request.messages or ())[-1], *self.messages, *closing)
 
 

@@ -70,7 +70,7 @@ def probability_bar(probability: float, width: int = 12) -> Text:
 
 def ending(tokens: Sequence[Piece], count: int = 6) -> str:
     """The last few tokens, on one line."""
-    return "…" * (len(tokens) > count) + visible(tuple(b"".join(map(piece_bytes, tokens[-count:]))))
+    return ("…" if len(tokens) > count else "") + visible(tuple(b"".join(map(piece_bytes, tokens[-count:]))))
 
 
 def table(*headings: str) -> Table:
@@ -93,6 +93,12 @@ class _Verbatim:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         yield from console.render(self.inner, options.update(markup=False, highlight=False))
+
+
+def stack(*parts: RenderableType | None) -> Group | None:
+    """Group the parts that are not None, or return None if there are none."""
+    given = [part for part in parts if part is not None]
+    return Group(*given) if given else None
 
 
 def sections(*parts: RenderableType | None) -> RenderableType:

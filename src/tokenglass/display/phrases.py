@@ -18,9 +18,13 @@ def escaped(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def clipped(text: str, most: int) -> str:
+    return f"{text[:most]}…" if len(text) > most else text
+
+
 def quoted(text: Piece, most: int = 70) -> str:
     text = piece_bytes(text).decode(errors="backslashreplace") if isinstance(text, tuple) else text
-    return f'"{escaped(text[:most])}{"…" * (len(text) > most)}"'
+    return f'"{escaped(clipped(text, most))}"'
 
 
 def _word_start(text: str, near: int) -> int:
@@ -32,7 +36,7 @@ def edit(before: str, after: str) -> str:
     head = common_length(before, after)
     tail = common_length(before[head:][::-1], after[head:][::-1])
     start, rest = _word_start(before, head - AROUND), _word_start(before[::-1], tail - AROUND)
-    old, new = ("…" * bool(start) + text[start : len(text) - rest] + "…" * bool(rest) for text in (before, after))
+    old, new = (("…" if start else "") + clipped(text[start:], len(text) - start - rest) for text in (before, after))
     if unicodedata.normalize("NFC", old) == unicodedata.normalize("NFC", new):  # they would look alike
         old, new = (text.encode("ascii", "backslashreplace").decode() for text in (old, new))
     return f"{quoted(old)} → {quoted(new)}"
@@ -64,7 +68,7 @@ def edits(before: str, after: str) -> str:
     if len(found) < 2:
         return edit(before, after)
     shown = [_one_edit(*pair) for pair in found[:SHOWN_EDITS]]
-    return f"{len(found)} edits: {'; '.join(shown)}" + "; …" * (len(found) > SHOWN_EDITS)
+    return f"{len(found)} edits: {'; '.join(shown)}" + ("; …" if len(found) > SHOWN_EDITS else "")
 
 
 def times(log_ratio: float) -> str:

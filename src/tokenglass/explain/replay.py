@@ -118,9 +118,10 @@ def _verdict(run: Run, edited: bool, other: list[Mismatch], difference: Differen
     if not (edited or other or difference):
         return f"Run {run.id} replays exactly: the prompt and {counted(len(run.steps), 'step')} match{_ending(run)}."
     reasons = [EDITED] if edited else []
-    reasons += [f"the model at hand differs in its {listed(map(str, other))}"] * bool(other)
+    if other:
+        reasons.append(f"the model at hand differs in its {listed(map(str, other))}")
     if refusal:
-        found = "it cannot be computed again" + f". {refusal.rstrip('.')}" * (not other)
+        found = "it cannot be computed again" + ("" if other else f". {refusal.rstrip('.')}")
     elif difference is None:
         found = "its prompt and steps come out the same, but that does not vouch for the rest"
     elif difference.step is not None:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from tokenglass.base.wording import counted
+from tokenglass.display.phrases import clipped
 from tokenglass.runs.record import Exchange, LeftOut, Reuse
 
 MOST_LEFT_OUT = 12
@@ -32,22 +33,23 @@ def reused(cached: int | None, reuse: Reuse | None) -> Iterator[str]:
     """An endpoint, and a run of format 1, tell the count alone."""
     said = f"Reused from the cache: {counted(cached or 0, 'token')}."
     if reuse is None:
-        yield from [said] * bool(cached)
+        if cached:
+            yield said
         return
     if not cached and reuse.ended == "new_text":
         yield "Reused from the cache: nothing, since the prompt was new to it."
     else:
-        place = f"token {cached}" + f", in {reuse.part}" * bool(reuse.part)
+        place = f"token {cached}, in {reuse.part}" if reuse.part else f"token {cached}"
         yield f"{said} {MATCH_ENDS.get(reuse.ended, '').format(place=place)}".rstrip()
     if reuse.recomputed_tokens:
         yield f"Computed again after giving way to other runs: {counted(reuse.recomputed_tokens, 'token')}."
 
 
 def observed(exchange: Exchange) -> Iterator[str]:
-    attempts = f" in {exchange.attempts} attempts" * (exchange.attempts > 1)
+    attempts = f" in {exchange.attempts} attempts" if exchange.attempts > 1 else ""
     yield f"Observed at {exchange.endpoint}{attempts}. It is not exact, and the endpoint's template cannot be seen."
-    values = {name: json.dumps(value) for name, value in exchange.parameters.items() if name not in UNLISTED}
-    sent = ", ".join(f"{name} {text:.60}{'…' * (len(text) > 60)}" for name, text in values.items())
+    given = exchange.parameters.items()
+    sent = ", ".join(f"{name} {clipped(json.dumps(value), 60)}" for name, value in given if name not in UNLISTED)
     yield f"Sent: {sent or 'no settings'}. The endpoint chose the rest."
     words = {"model": exchange.served_model, "provider": exchange.provider, "fingerprint": exchange.fingerprint}
     if said := ", ".join(f"{name} {value}" for name, value in words.items() if value):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tokenglass.display.phrases import clipped
 from tokenglass.runs.record import Run
 from tokenglass.text.pieces import Piece, piece_bytes
 from tokenglass.text.visible import visible_passage
@@ -20,8 +21,7 @@ class RepetitionLoop:
     text: str  # of one round
 
     def __str__(self) -> str:
-        shown = visible_passage(self.text.strip() or self.text).replace("\n", "")
-        shown = shown[:MOST_SHOWN] + "…" * (len(shown) > MOST_SHOWN)
+        shown = clipped(visible_passage(self.text.strip() or self.text).replace("\n", ""), MOST_SHOWN)
         return f'Loop: from step {self.start} on, the answer repeats "{shown}" {self.rounds:,} times.'
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, overload
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 
 from tokenglass.api.distribution import PENALTIES, StageSummary, TokenProbability, sample_step
 from tokenglass.api.fitting import fit_documents
@@ -15,8 +15,18 @@ from tokenglass.api.token_names import token_id
 from tokenglass.base.errors import InputError
 from tokenglass.base.validate import whole
 from tokenglass.base.wording import counted
-from tokenglass.display import drawing
-from tokenglass.display.drawing import ending, one_line, percent, probability_of, sections, title
+from tokenglass.display.drawing import (
+    ending,
+    one_line,
+    percent,
+    probability_bar,
+    probability_of,
+    sections,
+    stack,
+    table,
+    title,
+    token_text,
+)
 from tokenglass.display.report import Report
 from tokenglass.inspect.arguments import MOST_LISTED, PromptLike, only
 from tokenglass.inspect.step import probability_table, stage_table
@@ -60,7 +70,7 @@ class NextToken(Report):
             probability_table(rows, self.candidates, self.stages),
             stage_table(self.stages, self.candidates) if self.stages else None,
             f"From the model's generation_config.json: {', '.join(self.from_model)}." if self.from_model else None,
-            Group(*map(self._sentence, self.named)) if self.named else None,
+            stack(*map(self._sentence, self.named)),
         )
 
 
@@ -91,14 +101,14 @@ class ObservedNext(Report):
         return f"{visible(row.token)} is not among these {len(self.top)}. If it is one token, it has {most} at most."
 
     def __rich__(self) -> RenderableType:
-        rows, shares = drawing.table(">rank", "token", ">logprob", ">model", ""), []
+        rows, shares = table(">rank", "token", ">logprob", ">model", ""), []
         for row in self.top:
             shares.append(share := row.probability or 0)
-            cells = f"{row.logprob:.3f}", percent(share), drawing.probability_bar(share)
-            rows.add_row(str(row.rank), drawing.token_text(row.token, share), *cells)
+            cells = f"{row.logprob:.3f}", percent(share), probability_bar(share)
+            rows.add_row(str(row.rank), token_text(row.token, share), *cells)
         rows.add_row("", "all others", "", percent(max(0, 1 - sum(shares))), "", style="dim")
-        heading = drawing.title(one_line(f"The next token of {self.model}, as {self.endpoint} reports it"))
-        return drawing.sections(heading, rows, Group(*map(self._sentence, self.named)) if self.named else None)
+        heading = title(one_line(f"The next token of {self.model}, as {self.endpoint} reports it"))
+        return sections(heading, rows, stack(*map(self._sentence, self.named)))
 
 
 def _named(name: Any, top: Sequence[Listed]) -> Listed:

@@ -90,7 +90,7 @@ class Overview(Report):
 
     def __rich__(self) -> RenderableType:
         answer = _answer(self), _reply(self.reply) if self.reply else None, _steps(self) if self.every_step else None
-        return drawing.sections(_heading(self), _prompt(self), *answer, _ties(self), _end(self))
+        return drawing.sections(_heading(self), _prompt(self), *answer, _ties(self), Group(*_end(self)))
 
 
 def _written(step: Step, exact: bool) -> StepSummary:
@@ -185,21 +185,23 @@ def _reply(reply: Reply) -> RenderableType:
 
 
 def _answer(view: Overview) -> RenderableType:
-    heading = title(f"Answer{_tokens(view.usage.completion_tokens)}")
+    parts: list[RenderableType] = [title(f"Answer{_tokens(view.usage.completion_tokens)}")]
     spelled = b"".join(piece_bytes(step.token) for step in view.steps).decode(errors="replace")
-    plain = [Text(visible_passage(view.text))] * bool(view.exchange and view.text not in spelled)
-    passage = ["The tokens that have logprobs:"] * bool(plain) + [
-        Coloured([(s.token, s.probability) for s in view.steps])
-    ]
-    forced = ", ".join(f"{n} ({visible(step.token)})" for n, step in enumerate(view.steps) if step.forced)
-    lines = [f"Forced steps: {forced}"] * bool(forced)
+    if view.exchange and view.text not in spelled:
+        parts.append(Text(visible_passage(view.text)))
+        if view.steps:
+            parts.append("The tokens that have logprobs:")
+    if view.steps:
+        parts.append(Coloured([(s.token, s.probability) for s in view.steps]))
+    if forced := ", ".join(f"{n} ({visible(step.token)})" for n, step in enumerate(view.steps) if step.forced):
+        parts.append(f"Forced steps: {forced}")
     if steps := listed(map(str, view.overruled), most=12):
-        lines.append(f"Steps at which the grammar removed the model's best token: {steps}")
-    return Group(heading, *plain, *passage * bool(view.steps), *lines)
+        parts.append(f"Steps at which the grammar removed the model's best token: {steps}")
+    return Group(*parts)
 
 
 def _steps(view: Overview) -> Table:
-    rows = drawing.table(">step", "token", ">id", ">model", "", *[">after stages", ">draw"] * (not view.exchange))
+    rows = drawing.table(">step", "token", ">id", ">model", "", *(() if view.exchange else (">after stages", ">draw")))
     for n, s in enumerate(view.steps):
         share = "-" if s.probability is None else percent(s.probability)
         raw = token_text(s.token, s.probability), "-" if s.id is None else str(s.id), share
@@ -225,21 +227,16 @@ def _ties(view: Overview) -> RenderableType:
     return Group(title(f"Near ties{some}"), rows)
 
 
-def _chance(view: Overview) -> Iterator[str]:
+def _end(view: Overview) -> Iterator[str]:
     raw = chance(view.logprob)
     if not view.exchange:
         yield f"Chance of this exact text: {raw} from the model, {chance(view.final_logprob)} with these settings."
     elif view.steps and view.logprob is not None:
         yield f"Chance of the {counted(len(view.steps), 'token')} with logprobs: {raw}, by the endpoint's account."
-
-
-def _end(view: Overview) -> RenderableType:
     known = view.stop_reason in STOPS and not (view.exchange and view.stop_reason == "error")
     meaning = f": {STOPS[view.stop_reason]}" if known else ""
     detail = f" ({view.stop_detail!r})" if view.stop_detail else ""
-    return Group(
-        *_chance(view),
-        one_line(f"Stopped by {view.stop_reason}{meaning}{detail}."),
-        *[str(view.loop)] * bool(view.loop),
-        *(one_line(f"Notice: {notice}") for notice in view.notices),
-    )
+    yield one_line(f"Stopped by {view.stop_reason}{meaning}{detail}.")
+    if view.loop:
+        yield str(view.loop)
+    yield from (one_line(f"Notice: {notice}") for notice in view.notices)

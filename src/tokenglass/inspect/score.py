@@ -18,6 +18,7 @@ from tokenglass.base.notices import announce
 from tokenglass.base.wording import counted, finite
 from tokenglass.display import drawing
 from tokenglass.display.drawing import Coloured, ending, one_line, percent, probability_bar, probability_of, title
+from tokenglass.display.phrases import clipped
 from tokenglass.display.report import Report
 from tokenglass.inspect.arguments import PromptLike
 from tokenglass.kernels.elementary import exp
@@ -73,16 +74,17 @@ def _number(value: float | None, form: str = ",.3f", otherwise: str = "infinite"
 
 
 def _token_table(scored: ScoredText) -> RenderableType:
-    rows = drawing.table(">#", "token", ">logprob", ">chance", "", ">rank", "best", *[">KL"] * bool(scored.against))
+    rows = drawing.table(
+        ">#", "token", ">logprob", ">chance", "", ">rank", "best", *([">KL"] if scored.against else [])
+    )
     listed = list(enumerate(scored.tokens, len(scored.given)))
     if shortened := len(listed) > MOST_ROWS:
         listed = sorted(listed, key=lambda pair: probability_of(pair[1].logprob))[:WORST]
     for n, t in listed:
         p, best = probability_of(t.logprob), "" if t.rank == 1 or t.best is None else visible(t.best)
         cells = drawing.token_text(t.token, p), _number(t.logprob, ".3f", "-inf"), percent(p), probability_bar(p, 10)
-        rows.add_row(
-            str(n), *cells, f"{t.rank:,}" if t.rank else "-", best, *[_number(t.kl, ".4f")] * bool(scored.against)
-        )
+        kl = [_number(t.kl, ".4f")] if scored.against else []
+        rows.add_row(str(n), *cells, f"{t.rank:,}" if t.rank else "-", best, *kl)
     return Group(f"The {WORST} least probable tokens; the JSON has them all:", rows) if shortened else rows
 
 
@@ -132,7 +134,7 @@ class Scores(Report):
     def _ranking(self) -> Table:
         rows = drawing.table("text", ">tokens", ">logprob", ">perplexity", ">share", "")
         for scored in sorted(self.texts, key=lambda scored: -(scored.share or 0.0)):
-            name, share = visible(scored.text[:60]) + "…" * (len(scored.text) > 60), scored.share or 0.0
+            name, share = visible(clipped(scored.text, 60)), scored.share or 0.0
             numbers = f"{len(scored.tokens):,}", _number(scored.logprob, otherwise="-inf"), _number(scored.perplexity)
             rows.add_row(name, *numbers, "-" if scored.share is None else percent(share), probability_bar(share))
         return rows
@@ -143,10 +145,8 @@ class Scores(Report):
             (scored,) = self.texts
             parts += [_passage(scored), _token_table(scored), title(_totals(scored)), _comparison(scored)]
         else:
-            parts += [
-                self._ranking(),
-                "The share is of these texts' total probability. Longer texts tend to have less.",
-            ]
+            remark = "The share is of these texts' total probability. Longer texts tend to have less."
+            parts += [self._ranking(), remark]
             parts += [part for scored in self.texts for part in (_token_table(scored), _comparison(scored))]
         return drawing.sections(*parts, self._notes())
 

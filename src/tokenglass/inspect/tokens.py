@@ -17,7 +17,7 @@ from tokenglass.base.prefix import common_length
 from tokenglass.base.validate import invalid
 from tokenglass.base.wording import counted
 from tokenglass.checkpoints.folder import Language
-from tokenglass.display.drawing import one_line, sections, table, title
+from tokenglass.display.drawing import one_line, sections, stack, table, title
 from tokenglass.display.report import Report
 from tokenglass.inspect.arguments import PromptLike
 from tokenglass.prompt.assembly import assemble
@@ -94,7 +94,7 @@ class Tokens(Report):
             rows.add_row(str(n), Text.assemble((visible(t.token), shade)), str(t.id), t.bytes, span, Text(note, "dim"))
         counts = (c.symbols, "symbol"), (c.code_points, "code point"), (c.bytes, "byte"), (c.tokens, "token")
         return sections(
-            Group(title(one_line(cut.model)), *[visible_passage(cut.text).removesuffix("\n")] * self.chat),
+            stack(title(one_line(cut.model)), visible_passage(cut.text).removesuffix("\n") if self.chat else None),
             rows if cut.tokens else None,
             _left_off(cut),
             Group(title(", ".join(counted(*pair) for pair in counts)), _round_trip(cut)),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 
 from tokenglass.api.names import ModelLike, language_of
 from tokenglass.api.requests import build_request
@@ -17,7 +17,7 @@ from tokenglass.chat.bill.simulation import MOST_TOKENS, POLICIES, Prices, TurnB
 from tokenglass.chat.bill.workloads import as_recorded, measured, planned, read_transcript
 from tokenglass.chat.saved import NAME, SavedConversation, conversations_folder, read_conversation
 from tokenglass.checkpoints.sources import local_path
-from tokenglass.display.drawing import one_line, sections, table, title
+from tokenglass.display.drawing import one_line, sections, stack, table, title
 from tokenglass.display.report import Report
 from tokenglass.prompt.budget import UNKNOWN_WINDOW, Budget, budget_for, summary_allowance
 from tokenglass.runs.record import Request
@@ -48,13 +48,13 @@ class Bill(Report):
     def __getitem__(self, policy: str) -> PolicyBill:
         return {one.name: one for one in self.policies}[policy]
 
-    def _turns(self) -> RenderableType:
+    def _turns(self) -> RenderableType | None:
         count = len(self.policies[0].turns)
         rows = table(">\nturn", *(heading for name in POLICIES for heading in (f">{name}\nsent", ">\nreused")))
         for n in sorted({round(k * (count - 1) / (MOST_ROWS - 1)) for k in range(MOST_ROWS)}):
             lines = (policy.turns[n] for policy in self.policies)
             rows.add_row(f"{n + 1:,}", *(f"{tokens:,}" for line in lines for tokens in (line.sent, line.reused)))
-        return Group(rows, *[f"These are {MOST_ROWS} of the turns; the JSON has them all."] * (count > MOST_ROWS))
+        return stack(rows, f"These are {MOST_ROWS} of the turns; the JSON has them all." if count > MOST_ROWS else None)
 
     def _totals(self) -> RenderableType:
         rows, totals = table("total", *(f">{name}" for name in POLICIES)), [policy.total for policy in self.policies]
@@ -70,7 +70,7 @@ class Bill(Report):
 
     def __rich__(self) -> RenderableType:
         size = f"{counted(self.policies[0].total.turn, 'turn')}, a transcript of {self.transcript_tokens:,} tokens"
-        remarks = Group(*map(one_line, self.remarks)) if self.remarks else None
+        remarks = stack(*map(one_line, self.remarks))
         return sections(title(f"{one_line(self.source)}: {size}"), self._turns(), self._totals(), remarks)
 
 
@@ -113,9 +113,8 @@ def _measure(held: SavedConversation | Mapping[str, Any], own: bool, model: "Mod
     if not held.turns:
         raise InputError(f"The conversation {held.name} has no turn yet, so there is nothing to bill.")
     latest = _latest_request(held)
-    request = build_request(
-        language, held.messages, None, latest.documents * latest.documents_first, tools=latest.tools
-    )
+    documents = latest.documents if latest.documents_first else ()
+    request = build_request(language, held.messages, None, documents, tools=latest.tools)
     return as_recorded(measured(request, language.tokenizer), held, language.tokenizer), name
 
 

@@ -118,7 +118,7 @@ def simulate(work: Workload, policy: str, budget: Budget, summary_tokens: int, p
                 summary_output += summary_tokens
             before = work.opening + sum(history[cut:])
             summed_up = bool(summary and cut) and before + summary + own <= budget.limit  # or it too is left out
-            before += summary * summed_up
+            before += summary if summed_up else 0
             if (cut, summed_up) != shape:
                 shared = work.opening + (work.summary_heading if summed_up and shape[1] else 0)
                 cached, shape = min(cached, shared), (cut, summed_up)

@@ -79,10 +79,12 @@ def _verdict(subject: str, parts: Sequence[Omission], sentences: Sequence[Omissi
     weighty = [part for part in parts if part.weight >= MATTERS]
     untested = [part.phrase for part in parts if part.run is None]
     if top := min(weighty, key=lambda part: part.source == "user", default=None):
-        aside = "the user's message aside, " * (top is not weighty[0])
+        aside = "the user's message aside, " if top is not weighty[0] else ""
         first = f"{aside}{subject} rests most on {top.phrase}: without that, it is {_loss(top)}."
     elif len(untested) < len(parts) or not (parts or any(sentence.weight >= MATTERS for sentence in sentences)):
-        unit = ("part" if parts else "sentence") + " that was tested" * any(o.run is None for o in (*parts, *sentences))
+        unit = "part" if parts else "sentence"
+        if any(omission.run is None for omission in (*parts, *sentences)):
+            unit += " that was tested"
         first = f"{subject} rests on no single {unit}: without any one, it is still over half as probable."
     else:
         first = ""
@@ -90,7 +92,7 @@ def _verdict(subject: str, parts: Sequence[Omission], sentences: Sequence[Omissi
     if best and best.weight >= MATTERS and not (first and untested):
         second = f"Within {best.phrase}, this counts most: {quoted(best.text.strip(), 120)}"
     else:
-        second = f"Leaving out {listed(untested)} could not be tested." * bool(untested)
+        second = f"Leaving out {listed(untested)} could not be tested." if untested else ""
     return capital(f"{first} {second}".strip())
 
 

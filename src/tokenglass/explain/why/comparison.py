@@ -120,8 +120,9 @@ class Comparison(Report):
     def _change_table(self) -> RenderableType:
         hidden = set([change for change in self.changed if change.left_out][SHOWN_UNSENT:])
         rows = [(self._role(c), c.location, c.name, c.detail) for c in self.changed if c not in hidden]
-        more = [(Text("unused", "dim"), "", "", f"and {len(hidden):,} more that were left out (see --json)")]
-        return grid(rows + more * bool(hidden))
+        if hidden:
+            rows.append((Text("unused", "dim"), "", "", f"and {len(hidden):,} more that were left out (see --json)"))
+        return grid(rows)
 
     def _role(self, change: Change) -> Text:
         if change in self.causes:
@@ -154,9 +155,9 @@ class Comparison(Report):
         if hidden := len(self.experiments) - len(shown):
             rows.append((f"and {hidden} more with no flip (see --json)", "", "", "", ""))
         base = "A" if question.holder == "B" else "B"
-        kept = listed(["opening"] * bool(question.step) + ["draws"] * bool(question.held))
         title = f"Experiments: {base}'s inputs with some of {question.holder}'s swapped in"
-        title += f", given {question.holder}'s {kept}" * bool(kept)
+        if kept := [name for name, given in (("opening", question.step), ("draws", question.held)) if given]:
+            title += f", given {question.holder}'s {listed(kept)}"
         return section(title, grid(rows, ("swapped in", f"step {question.step}", "", f"P({words})", "run"), right=(3,)))
 
     def _experiment_row(self, experiment: Experiment, step: int) -> Row:
@@ -167,7 +168,7 @@ class Comparison(Report):
             return swapped, "", Text("not run", "yellow"), "", ""
         wrote = visible(tuple(b"".join(piece_bytes(s.token) for s in run.steps[step:]))) or f"({run.stop_reason})"
         chance = "" if experiment.probability is None else percent(experiment.probability)
-        return swapped, wrote, Text("flips" * bool(experiment.flips), "bold red"), chance, Text(run.id, "dim")
+        return swapped, wrote, Text("flips" if experiment.flips else "", "bold red"), chance, Text(run.id, "dim")
 
 
 def token_row(side: str, token: Piece, logprob: float, mark: str) -> Row:

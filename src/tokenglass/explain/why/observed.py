@@ -94,7 +94,7 @@ def _changes(a: Run, b: Run) -> Iterator[Change]:
     for location, name in old | new:
         if (pair := (old.get((location, name)), new.get((location, name))))[0] != pair[1]:
             sent = location != "sampler" or name not in ABOUT_THE_REPLY
-            detail = _detail(*pair) + " (it asks for no other answer)" * (not sent)
+            detail = _detail(*pair) + ("" if sent else " (it asks for no other answer)")
             yield Change(location, name, sent, detail, name)
     if old == new and a.exchange and b.exchange and a.exchange.request_hash != b.exchange.request_hash:
         detail = "it differs in something that the record does not itemise, such as an image or the documents' order"

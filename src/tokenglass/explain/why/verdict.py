@@ -32,7 +32,7 @@ def no_fork(a: Run, b: Run, changed: Sequence[Change]) -> str:
     if unsent := [change.phrase for change in changed if change.left_out]:
         first += f" Saved, but left out: {listed(unsent, most=3)}."
     if stale := [change.name for change in changed if change.location == "external_data" and not change.left_out]:
-        return f"{first} On disk, {listed(stale)} no longer match{'es' * (len(stale) == 1)} what was sent."
+        return f"{first} On disk, {listed(stale)} no longer {'matches' if len(stale) == 1 else 'match'} what was sent."
     return first
 
 
@@ -82,7 +82,7 @@ def _outcome(trials: Trials, plural: bool = False) -> str:
         return f"make{s} {'AB'[target.holder]} say {quoted(target.focus)}"
     old, new = (run.steps[target.start].token if run.steps[target.start :] else None for run in trials.runs)
     if new is None:
-        return f"end{s} the answer {'elsewhere ' * (old is None)}after {counted(target.start, 'step')}"
+        return f"end{s} the answer {'elsewhere ' if old is None else ''}after {counted(target.start, 'step')}"
     if old is None:
         return f"let{s} the answer go on with {quoted(new)} at step {target.start}"
     return f"turn{s} {quoted(old)} into {quoted(new)} at step {target.start}"
@@ -136,7 +136,7 @@ def _aside(trials: Trials, finding: Finding[Key], scores: Sequence[Score]) -> st
     if finding.rest_flips:
         return f"The other changes ({listed(others)}) do so too, but it takes more of them."
     how = "did not matter there" if finding.rest_flips is False else "did not do so alone"
-    return f"The other change{'s' * (len(others) > 1)} ({listed(others)}) {how}."
+    return f"The other change{'s' if len(others) > 1 else ''} ({listed(others)}) {how}."
 
 
 def explained(trials: Trials, finding: Finding[Key], scores: Sequence[Score]) -> tuple[list[str], str | None]:
@@ -150,6 +150,7 @@ def explained(trials: Trials, finding: Finding[Key], scores: Sequence[Score]) ->
         first = f"Either {listed((_phrases(trials, found) for found in finding.sets), 'or')} {_outcome(trials)}"
         clause = clause and f"with {subject}, {clause}"
     else:
-        first = f"{capital(subject)}{' together' * joint} {_outcome(trials, joint)}"
-        first += f" (as would {counted(others, 'other set')} of {len(strongest)})" * bool(others)
+        first = f"{capital(subject)}{' together' if joint else ''} {_outcome(trials, joint)}"
+        if others:
+            first += f" (as would {counted(others, 'other set')} of {len(strongest)})"
     return [f"{first}: {clause}." if clause else f"{first}.", *filter(None, [_aside(trials, finding, scores)])], effect
