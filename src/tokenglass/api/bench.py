@@ -68,7 +68,7 @@ def memory_bandwidth(threads: int) -> float:
     return limits.read_bandwidth(threads, min(BANDWIDTH_BLOCK, machine.available_memory() // 2))
 
 
-def _opening(model: Model, tokens: int) -> list[int]:
+def _fixed_ids(model: Model, tokens: int) -> list[int]:
     return [int(model.token_ids[n * 7919 % len(model.token_ids)]) for n in range(1, tokens + 1)]
 
 
@@ -81,12 +81,12 @@ def _run(model: Model, ids: list[int], steps: int) -> Run:
 
 def prompt_speed(model: Model, tokens: int, depth: int = 0) -> float:
     """The prefix cache must hold `depth` tokens from an earlier call, or they are timed too."""
-    run = _run(model, _opening(model, depth) + random.choices(model.token_ids.tolist(), k=tokens), 1)
+    run = _run(model, _fixed_ids(model, depth) + random.choices(model.token_ids.tolist(), k=tokens), 1)
     return (run.usage.prompt_tokens - run.usage.cached_tokens) / run.timing.prompt_seconds
 
 
 def generation_speed(model: Model, tokens: int, depth: int = 0) -> tuple[float, str]:
-    run = _run(model, _opening(model, depth + 1), tokens)
+    run = _run(model, _fixed_ids(model, depth + 1), tokens)
     return len(run.steps) / (run.timing.prompt_seconds + run.timing.generation_seconds), run.digest
 
 

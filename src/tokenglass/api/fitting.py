@@ -91,18 +91,18 @@ class Fitter:
         if "enable_thinking" in (blank.template or ""):  # or the few tokens of a summary go on reasoning
             blank = replace(blank, variables=blank.variables | {"enable_thinking": False})
 
-        def asking(stretch: str) -> Request:
+        def request_for(stretch: str) -> Request:
             return replace(blank, messages=({"role": "user", "content": instruction(text, stretch)},))
 
         while unread:
-            room = context - most - len(assemble(asking(""), tokenizer).prompt.ids) - SPARE
+            room = context - most - len(assemble(request_for(""), tokenizer).prompt.ids) - SPARE
             if room <= 0 or tokenizer.count([unread])[0] > room * MOST_SUMMARY_RUNS:
                 raise ContextLengthError(
                     f"A window of {context:,} tokens is too small to summarise these turns in {MOST_SUMMARY_RUNS} "
                     "runs. Raise the context, or choose the overflow policy trim."
                 )
             stretch = prefix_of(unread, room, tokenizer)
-            text, run = self._write(asking(stretch), {"temperature": 0, "max_tokens": most, "context": context})
+            text, run = self._write(request_for(stretch), {"temperature": 0, "max_tokens": most, "context": context})
             unread, runs = unread[len(stretch) :], (*runs, run)
         return Summary(text, turns[-1].number, runs)
 

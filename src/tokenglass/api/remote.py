@@ -39,7 +39,7 @@ class RemoteModel(LanguageModel[RemoteStream]):
         self.endpoint, self.offline = endpoint.name, offline
         self._endpoint, self._retries = endpoint, retries
         self._client: Client | None = None
-        self._opening = threading.Lock()
+        self._connecting = threading.Lock()
         self._conceded: list[refusals.Concession] = []
         name = name or (self._recorded(self.endpoint, 0, "any request").model.name if offline else self._only_listed())
         self.identity = Identity(name, None, None, None, None, None)
@@ -66,12 +66,12 @@ class RemoteModel(LanguageModel[RemoteStream]):
         if "seed" in given and given.get("temperature") != 0:
             given["seed"] += choice
         body = outgoing.body_of(order.request, given, self.identity.name, endpoint.host, order.streamed)
-        mark = request_hash(endpoint.name, route, body)
+        digest = request_hash(endpoint.name, route, body)
         if self.offline:
-            run = self._recorded(mark, choice, "this request with these settings")
+            run = self._recorded(digest, choice, "this request with these settings")
             return RemoteStream(run.id, (text for text in [run.text] if text), lambda: self._ended(run))
         allowed = tuple(c for c in refusals.CONCESSIONS if not (c is refusals.LOGPROBS and "top_logprobs" in given))
-        sent = Sent(endpoint.name, route, mark, body, endpoint.keys, notices=order.notices)
+        sent = Sent(endpoint.name, route, digest, body, endpoint.keys, notices=order.notices)
         call, run_id = EndpointCall(endpoint, sent, allowed, self._conceded), secrets.token_hex(6)
         pieces = call.pieces(self._connected())
         return RemoteStream(run_id, pieces, lambda: self._ended(call.record(order.request, run_id, choice)))
@@ -85,14 +85,14 @@ class RemoteModel(LanguageModel[RemoteStream]):
     def _connected(self) -> "Client":
         from tokenglass.remote.client import Client
 
-        with self._opening:
+        with self._connecting:
             if self._client is None:
                 self._client = Client(self._endpoint, self._retries)
                 weakref.finalize(self, self._client.close).atexit = False
             return self._client
 
-    def _recorded(self, mark: str, choice: int, what: str) -> Run:
-        if found := Store().observed(mark, choice):
+    def _recorded(self, digest: str, choice: int, what: str) -> Run:
+        if found := Store().observed(digest, choice):
             return Store().get(found[-1])
         which = f" as answer {choice + 1}" if choice else ""
         raise InputError(f"No reply from {self.endpoint} is recorded for {what}{which}. Ask once without --offline.")

@@ -88,11 +88,11 @@ def build_request(
     boolean("parallel_tool_calls", parallel_tool_calls)
     if not isinstance(prefill, bool | str):
         raise invalid("prefill", prefill, "the answer's opening, or True for the last message")
-    opening = as_messages([{"role": "assistant", "content": prefill}]) if isinstance(prefill, str) and prefill else ()
+    begun = as_messages([{"role": "assistant", "content": prefill}]) if isinstance(prefill, str) and prefill else ()
     template, special = (language.template, language.special_tokens) if language else (None, {})
     choice = json_copy(tool_choice, "tool_choice")
     return Request(
-        messages=(*as_messages(prompt, system), *opening),
+        messages=(*as_messages(prompt, system), *begun),
         documents=_documents(documents),
         template=template,
         variables=json_copy({**special, **(variables or {})}, "template_variables"),

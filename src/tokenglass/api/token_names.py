@@ -32,7 +32,7 @@ def _by_text(model: Model, text: str) -> int:
     encoded = tokenizer.encode(text).ids
     if len(encoded) == 1 and tokenizer.piece(encoded[0]) == data:
         return token_id(model, encoded[0])
-    # Downwards, since single bytes open a vocabulary and its own spelling of the same character comes later.
+    # Downwards, since single bytes come first in a vocabulary and its own spelling of the same character comes later.
     pieces = {n: tokenizer.piece(n) for n in model.token_ids[::-1].tolist()}
     found = [n for n, piece in pieces.items() if piece == data]
     found = found or [n for n, piece in pieces.items() if visible(as_piece(piece)) == text]

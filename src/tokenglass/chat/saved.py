@@ -61,8 +61,8 @@ class SavedConversation:
 
     @property
     def messages(self) -> tuple[Message, ...]:
-        opening = () if self.system is None else ({"role": "system", "content": self.system},)
-        return (*opening, *(message for turn in self.turns for message in turn.messages))
+        system = () if self.system is None else ({"role": "system", "content": self.system},)
+        return (*system, *(message for turn in self.turns for message in turn.messages))
 
     @property
     def runs(self) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ SHOWN = 30  # characters
 @dataclass(frozen=True)
 class Divergence:
     step: int | None  # None if the runs have no steps that can be laid side by side
-    shared: str  # the text that both open with
+    shared: str  # the text that both start with
     taken: tuple[Piece, Piece]  # each run's token there, or else the start of its own text; empty at its end
     gaps: tuple[float | None, float | None]  # in each run, its token's logprob less the other's, if that was listed
 

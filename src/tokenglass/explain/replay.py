@@ -24,7 +24,7 @@ from tokenglass.runs.lookup import RunRef, open_run, was_edited
 from tokenglass.runs.record import Exchange, Run
 from tokenglass.text.visible import harmless
 
-LEADING = ("logits_hash", "draw", "id")  # a cause is named before what follows from it
+CAUSES = ("logits_hash", "draw", "id")  # compared before what follows from them
 EDITED = "its file was edited after it was written"
 
 
@@ -68,7 +68,7 @@ def _differences(step: int | None, field: str, recorded: Any, found: Any) -> Ite
         return
     if is_dataclass(recorded) and type(recorded) is type(found):
         names = [f.name for f in fields(recorded)]
-        for name in dict.fromkeys([*(name for name in LEADING if name in names), *names]):
+        for name in dict.fromkeys([*(name for name in CAUSES if name in names), *names]):
             yield from _differences(step, f"{field}.{name}", getattr(recorded, name), getattr(found, name))
     elif isinstance(recorded, tuple) and isinstance(found, tuple):
         for n, (one, other) in enumerate(zip(recorded, found, strict=False)):

@@ -42,12 +42,12 @@ class Beams(Report):
     best: tuple[Continuation, ...]
 
     def _verdict(self) -> str:
-        lead = self.best[0].logprob - self.greedy.logprob
+        gain = self.best[0].logprob - self.greedy.logprob
         if self.best[0].ids == self.greedy.ids:
             return "The search found nothing more probable than greedy's text."
-        if lead < 0:
+        if gain < 0:
             return "Greedy's text beats these: its opening fell out of the beam. A wider one may keep it."
-        ratio = f"{1 / probability_of(-lead):,.1f}" if lead < 20 else "over 100 million"
+        ratio = f"{1 / probability_of(-gain):,.1f}" if gain < 20 else "over 100 million"
         return f"The best text found is {ratio} times as probable as greedy's."
 
     def __rich__(self) -> RenderableType:
@@ -93,7 +93,7 @@ def _search(
 ) -> list[Continuation]:
     """Follow `width` paths, trying the `count` best tokens after each."""
     live, done = [_Path(prompt)], list[Continuation]()
-    # A path's probability can only fall, so the search is over once `width` finished texts lead every live one.
+    # A path's probability can only fall, so the search is over once `width` finished texts beat every live one.
     while live and not (len(done) == width and done[-1].logprob >= live[0].logprob):
         children: list[_Path] = []
         for path, best in zip(live, best_next(model, [path.sequence for path in live], count), strict=True):

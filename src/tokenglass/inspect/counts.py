@@ -40,7 +40,7 @@ class Counted:
 @dataclass(frozen=True)
 class Counts:
     smoothing: str
-    contexts: tuple[Seen, ...]  # the longest leading
+    contexts: tuple[Seen, ...]  # the longest first
     even_weight: float  # shared evenly by all tokens
     tokens: tuple[Counted, ...]
 

@@ -1,4 +1,4 @@
-"""Inside the transformer: a token's embedding, the hidden states, attention, and each layer's best guess."""
+"""Inside the transformer: a token's embedding, the hidden states, attention, and the logit lens."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -75,7 +75,7 @@ class Inside(Report):
         for n, weights in enumerate(self.attention[layer, :, -1]):
             rows.add_row(str(n), probability_bar(float(weights.max()), 6), self._looks_at(weights, LOOKED_AT))
         guesses = "  ".join(f"{visible(g.token)} {percent(g.probability)}" for g in self.guesses[layer + 1])
-        state = f"State after it: {_opening(self.hidden[layer + 1, -1])}"
+        state = f"State after it: {_first_numbers(self.hidden[layer + 1, -1])}"
         return Group(title(f"Layer {layer}"), rows, state, f"Its guesses: {guesses}")
 
     def __rich__(self) -> RenderableType:
@@ -83,13 +83,13 @@ class Inside(Report):
         near = "  ".join(f"{visible(n.token)} {n.cosine:.2f}" for n in self.neighbours)
         return drawing.sections(
             title(f"Position {self.position}: {token}, in {drawing.ending(self.tokens)}"),
-            Group(f"Embedding row: {_opening(self.embedding)}", f"Nearest rows, by cosine: {near}"),
+            Group(f"Embedding row: {_first_numbers(self.embedding)}", f"Nearest rows, by cosine: {near}"),
             self._layers() if self.layer is None else self._heads(self.layer),
             Text("A guess is what the model's head makes of that layer's state. Only the last is acted on.", "dim"),
         )
 
 
-def _opening(values: Floats) -> str:
+def _first_numbers(values: Floats) -> str:
     return " ".join(f"{value:.3f}" for value in values[:6]) + f" … ({len(values):,} numbers)"
 
 

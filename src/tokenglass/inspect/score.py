@@ -60,7 +60,7 @@ class ReferenceComparison:
 @dataclass(frozen=True)
 class ScoredText:
     text: str
-    given: tuple[Piece, ...]  # the text's own opening token, where nothing comes before it to predict it from
+    given: tuple[Piece, ...]  # the text's own first token, where nothing comes before it to predict it from
     tokens: tuple[ScoredToken, ...]
     logprob: float | None
     perplexity: float | None
@@ -116,7 +116,7 @@ def _comparison(scored: ScoredText) -> RenderableType | None:
 @dataclass(frozen=True, repr=False)
 class Scores(Report):
     model: str
-    follows: str | None  # the opening's last few tokens, as they are shown
+    follows: str | None  # the prefix's last few tokens, as they are shown
     context: int
     texts: tuple[ScoredText, ...]  # in the order given
 
@@ -259,7 +259,7 @@ def score(
 ) -> Scores:
     """Log-probabilities and perplexity of a text, or of each in a list, under the raw model.
 
-    `after` is an opening that is read and not scored; with `chat` it is the question, and the texts are answers.
+    `after` is a prefix that is read and not scored; with `chat` it is the question, and the texts are answers.
     `against` is a reference model with the same vocabulary. `progress(done, total)` counts scored tokens.
     """
     models = [require_loaded(one) for one in ([model] if against is None else [model, against])]

@@ -120,9 +120,9 @@ def _measure(held: SavedConversation | Mapping[str, Any], own: bool, model: "Mod
 
 def _budget(work: Workload, context: int | None, reserve: int) -> Budget:
     """With no window given the three policies would be one, so half of the longest prompt is taken."""
-    pinned = work.opening + max(t.attached + max((call.tokens for call in t.calls), default=0) for t in work.turns)
+    pinned = work.prefix + max(t.attached + max((call.tokens for call in t.calls), default=0) for t in work.turns)
     if context is None:
-        limit = max(pinned, (work.opening + max(work.whole_prompts())) // 2)
+        limit = max(pinned, (work.prefix + max(work.whole_prompts())) // 2)
         return Budget(limit + whole("reserve", reserve, 0, MOST_TOKENS), reserve)
     if pinned > (budget := budget_for(whole("context", context, 1, MOST_TOKENS), reserve=reserve)).limit:
         raise InputError(
@@ -202,7 +202,7 @@ def bill(
     lines = {policy: tuple(simulate(work, policy, budget, summary, prices)) for policy in POLICIES}
     return Bill(
         name,
-        work.opening + sum(turn.tokens for turn in work.turns),
+        work.prefix + sum(turn.tokens for turn in work.turns),
         budget.context,
         budget.reserve,
         summary,

@@ -59,14 +59,14 @@ class TurnSize:
 
 @dataclass(frozen=True)
 class Workload:
-    opening: int  # the tokens that begin every prompt: system prompt, tools and the template's own
+    prefix: int  # the tokens that begin every prompt: system prompt, tools and the template's own
     turns: tuple[TurnSize, ...]
     summary_framing: int = 0  # the tokens around a summary in a prompt
     summary_heading: int = 0  # those of them that come before it
 
     def whole_prompts(self) -> Iterator[int]:
         """The longest prompt of each turn, if nothing is ever left out."""
-        before = self.opening
+        before = self.prefix
         for turn in self.turns:
             yield before + turn.attached + max((call.tokens for call in turn.calls), default=0)
             before += turn.tokens
@@ -101,7 +101,7 @@ def _cut(policy: str, sizes: list[int], cut: int, room: int, summary: int) -> in
 
 
 def simulate(work: Workload, policy: str, budget: Budget, summary_tokens: int, prices: Prices) -> Iterator[TurnBill]:
-    """A cache serves exact prefixes alone, so a new cut forfeits everything after the opening."""
+    """A cache serves exact prefixes alone, so a new cut forfeits everything after the prefix."""
     summary = summary_tokens + work.summary_framing if policy == "summarise" else 0
     history: list[int] = []
     cut = cached = 0  # `cached` is how much of the last prompt the next one begins with, unless its shape changes
@@ -112,15 +112,15 @@ def simulate(work: Workload, policy: str, budget: Budget, summary_tokens: int, p
         sent = reused = written = summary_sent = summary_output = before = 0
         for call in turn.calls:
             own = call.tokens + turn.attached
-            old, cut = cut, _cut(policy, [*history, own], cut, budget.limit - work.opening, summary)
+            old, cut = cut, _cut(policy, [*history, own], cut, budget.limit - work.prefix, summary)
             if summary and cut != old:
                 summary_sent += sum(history[old:cut]) + (summary_tokens if old else 0)
                 summary_output += summary_tokens
-            before = work.opening + sum(history[cut:])
+            before = work.prefix + sum(history[cut:])
             summed_up = bool(summary and cut) and before + summary + own <= budget.limit  # or it too is left out
             before += summary if summed_up else 0
             if (cut, summed_up) != shape:
-                shared = work.opening + (work.summary_heading if summed_up and shape[1] else 0)
+                shared = work.prefix + (work.summary_heading if summed_up and shape[1] else 0)
                 cached, shape = min(cached, shared), (cut, summed_up)
             hit = min(cached, before + own) if cached >= prices.cache_min_prefix else 0
             cached = before + own

@@ -55,7 +55,7 @@ def planned(turns: int, tokens_per_turn: int, reply_tokens: int, system_tokens: 
 def measured(request: Request, tokenizer: Tokenizer) -> Workload:
     """In real tokens, the template's included. Each turn is measured by itself, so the work grows linearly.
 
-    The request's documents count as opening every prompt, as those do that a chat sends whole.
+    The request's documents count as the start of every prompt, as those do that a chat sends whole.
     """
     messages = request.messages or ()
     turns = split_turns(messages)
@@ -70,7 +70,7 @@ def measured(request: Request, tokenizer: Tokenizer) -> Workload:
     def output(reply: Message) -> int:
         return sum(tokenizer.count([text for _, text in texts_of(Turn(1, 0, (reply,)))])) + 1  # and the end token
 
-    opening = common_length(*(ids(*system, question, documents=request.documents) for question in (_A, _B)))
+    prefix = common_length(*(ids(*system, question, documents=request.documents) for question in (_A, _B)))
     shared, bare = common_length(ids(*stand_in, _A), ids(*stand_in, _B)), len(ids(*stand_in, _A))
     sizes = []
     for turn, end in zip(turns, [*(turn.start for turn in turns[1:]), len(messages)], strict=True):
@@ -85,7 +85,7 @@ def measured(request: Request, tokenizer: Tokenizer) -> Workload:
         else:
             sizes.append(TurnSize(len(ids(*stand_in, *own, _A)) - bare, tuple(calls)))
     one, other = (ids(*stand_in, *Summary(text, 1).messages, _A) for text in "ab")
-    return Workload(opening, tuple(sizes), len(one) - bare - 1, common_length(one, other) - shared)
+    return Workload(prefix, tuple(sizes), len(one) - bare - 1, common_length(one, other) - shared)
 
 
 def _pause(earlier: str, later: str) -> float:
@@ -104,7 +104,7 @@ def as_recorded(work: Workload, saved: SavedConversation, tokenizer: Tokenizer) 
         size = replace(size, pause=_pause(saved.turns[n - 1].started, turn.started) if n else 0.0)
         if size.calls and len(turn.usage) == len(size.calls) and not saved.endpoint:
             calls = (replace(c, output=u.completion_tokens) for c, u in zip(size.calls, turn.usage, strict=True))
-            known = work.opening + sum(s.tokens for s in work.turns[turn.dropped : n]) + size.calls[-1].tokens
+            known = work.prefix + sum(s.tokens for s in work.turns[turn.dropped : n]) + size.calls[-1].tokens
             if turn.summary and turn.dropped:
                 known += work.summary_framing + tokenizer.count([turn.summary.text])[0]
             attached = max(0, turn.usage[-1].prompt_tokens - known) if attaches else 0

@@ -62,10 +62,10 @@ def align_documents(a: Sequence[Document], b: Sequence[Document]) -> list[Pair]:
     return [*((place, partner.get(place)) for place in range(len(a))), *((None, place) for place in sorted(free))]
 
 
-def merged_order(leading: Sequence[int], other: Sequence[int]) -> tuple[int, ...]:
-    """`leading`, with what only `other` has put after its neighbour there: [1, 3] and [1, 2, 3] give (1, 2, 3)."""
-    order = list(leading)
+def merged_order(first: Sequence[int], other: Sequence[int]) -> tuple[int, ...]:
+    """`first`, with what only `other` has put after its neighbour there: [1, 3] and [1, 2, 3] give (1, 2, 3)."""
+    order = list(first)
     for n, item in enumerate(other):
-        if item not in leading:
+        if item not in first:
             order.insert(order.index(other[n - 1]) + 1 if n else 0, item)
     return tuple(order)

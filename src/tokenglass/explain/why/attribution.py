@@ -76,10 +76,10 @@ def _loss(omission: Omission) -> str:
 
 def _verdict(subject: str, parts: Sequence[Omission], sentences: Sequence[Omission]) -> str:
     """Nearly every answer rests on its question, so any other part that matters is named ahead of it."""
-    weighty = [part for part in parts if part.weight >= MATTERS]
+    mattering = [part for part in parts if part.weight >= MATTERS]
     untested = [part.phrase for part in parts if part.run is None]
-    if top := min(weighty, key=lambda part: part.source == "user", default=None):
-        aside = "the user's message aside, " if top is not weighty[0] else ""
+    if top := min(mattering, key=lambda part: part.source == "user", default=None):
+        aside = "the user's message aside, " if top is not mattering[0] else ""
         first = f"{aside}{subject} rests most on {top.phrase}: without that, it is {_loss(top)}."
     elif len(untested) < len(parts) or not (parts or any(sentence.weight >= MATTERS for sentence in sentences)):
         unit = "part" if parts else "sentence"
@@ -102,11 +102,11 @@ class Attribution(Report):
     run: Run
     focus: str | None
     logprob: float  # of the answer, or of its focus, with nothing left out
-    parts: tuple[Omission, ...]  # the weightiest leads
+    parts: tuple[Omission, ...]  # largest drop first
     sentences: tuple[Omission, ...]  # of the part that was narrowed down, in its order
     complete: bool
     notes: tuple[str, ...]
-    left_out: tuple[Omission, ...] = ()  # the turns and notes that the run was not sent; the weightiest leads
+    left_out: tuple[Omission, ...] = ()  # the turns and notes that the run was not sent; largest drop first
 
     @property
     def runs(self) -> list[Run]:
@@ -147,7 +147,9 @@ class Attribution(Report):
         return grid(rows, ("", "loss", "", "token hit hardest", "run"), right=(1,))
 
 
-BLOCKS = 12  # a longer text is left out in this many blocks of sentences, and the weightiest block is cut up in turn
+BLOCKS = (
+    12  # a longer text is left out in this many blocks of sentences, and the one that matters most is cut up in turn
+)
 
 
 @dataclass
@@ -162,7 +164,7 @@ class _Ablations:
     done: int = 0
     ran_out: bool = False
 
-    def weigh(self, jobs: Sequence[tuple[Passage, tuple[int, int] | None]]) -> list[Omission]:
+    def leave_out(self, jobs: Sequence[tuple[Passage, tuple[int, int] | None]]) -> list[Omission]:
         """A job is a passage, and the characters to leave out if not all of it."""
         request, found, total = without_origins(self.run.request), [], self.done + len(jobs)
         for passage, span in jobs:
@@ -217,15 +219,15 @@ def _logprob(run: Run, step: int) -> float:
     return -math.inf if logprob is None else logprob
 
 
-def _narrow(scale: _Ablations, passage: Passage) -> list[Omission]:
+def _narrow(ablations: _Ablations, passage: Passage) -> list[Omission]:
     spans, found = sentence_spans(passage.text), list[Omission]()
     while len(spans) > 1:
         size = math.ceil(len(spans) / BLOCKS)
         blocks = [spans[at : at + size] for at in range(0, len(spans), size)]
-        weighed = scale.weigh([(passage, (block[0][0], block[-1][1])) for block in blocks])
-        best = max(range(len(blocks)), key=lambda n: weighed[n].weight)
-        spans = blocks[best] if weighed[best].weight >= MATTERS and not scale.ran_out else []
-        found += [omission for n, omission in enumerate(weighed) if n != best or len(spans) <= 1]
+        scored = ablations.leave_out([(passage, (block[0][0], block[-1][1])) for block in blocks])
+        best = max(range(len(blocks)), key=lambda n: scored[n].weight)
+        spans = blocks[best] if scored[best].weight >= MATTERS and not ablations.ran_out else []
+        found += [omission for n, omission in enumerate(scored) if n != best or len(spans) <= 1]
     return sorted(found, key=lambda omission: omission.characters or ())
 
 
@@ -264,17 +266,17 @@ def attribute(
             f"The prompt of run {run.id} is one sentence at most, so nothing can be left out. Use a longer one."
         )
     steps = range(len(run.steps)) if focus is None else steps_spelling(focus, run)
-    scale = _Ablations(run, unrecorded(model_for(run, model, threads=threads)), steps, budget, progress)
-    missing = scale.put_back(missing_parts(run.request), max(budget // 2, budget - len(parts) - BLOCKS))
-    weighed = scale.weigh([(part, None) for part in parts if not bare])
-    ranked = sorted(zip(parts, weighed, strict=False), key=lambda pair: -pair[1].weight)
+    ablations = _Ablations(run, unrecorded(model_for(run, model, threads=threads)), steps, budget, progress)
+    missing = ablations.put_back(missing_parts(run.request), max(budget // 2, budget - len(parts) - BLOCKS))
+    scored = ablations.leave_out([(part, None) for part in parts if not bare])
+    ranked = sorted(zip(parts, scored, strict=False), key=lambda pair: -pair[1].weight)
     if narrow is not None:
         chosen = [part for part in parts if part.name == narrow]
     else:
         chosen = [part for part, omission in ranked if part.source != "user" and omission.weight >= MATTERS]
         chosen = chosen if len(parts) > 1 else parts
-    sentences = _narrow(scale, chosen[0]) if chosen and chosen[0].is_prose else []
-    notes = list(dict.fromkeys(omission.problem for omission in (*weighed, *sentences, *missing) if omission.problem))
+    sentences = _narrow(ablations, chosen[0]) if chosen and chosen[0].is_prose else []
+    notes = list(dict.fromkeys(omission.problem for omission in (*scored, *sentences, *missing) if omission.problem))
     notes += _remarks(run, steps, missing)
     if narrow is not None and not sentences:
         notes.append(f"{narrow} is one sentence, so it cannot be narrowed down.")
@@ -286,7 +288,7 @@ def attribute(
         logprob=math.fsum(_logprob(run, n) for n in steps),
         parts=ordered,
         sentences=tuple(sentences),
-        complete=all(omission.run for omission in (*weighed, *sentences, *missing)),
+        complete=all(omission.run for omission in (*scored, *sentences, *missing)),
         notes=tuple(notes),
         left_out=tuple(sorted(missing, key=lambda omission: -omission.weight)),
     )

@@ -53,8 +53,8 @@ def _sent(name: str, phrase: str, a: str | None, b: str | None, reason: str | No
         return Change("context", name, True, detail, phrase)
     gain, loss = f"adding {phrase}", f"removing {phrase}"
     if reason is not None:
-        opening = quoted((a or b or "").strip(), 50)
-        gain, loss = f"sending {phrase} ({opening})", f"leaving out {phrase} ({opening}; {reason})"
+        excerpt = quoted((a or b or "").strip(), 50)
+        gain, loss = f"sending {phrase} ({excerpt})", f"leaving out {phrase} ({excerpt}; {reason})"
         detail += f" (left out of {'B' if b is None else 'A'}: {reason})"
     forwards, backwards = (loss, gain) if b is None else (gain, loss)
     return Change("context", name, True, detail, forwards, undone=backwards)

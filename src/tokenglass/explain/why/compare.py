@@ -21,7 +21,7 @@ from tokenglass.explain.why.inputs import WEIGHTS, Key, pair_runs
 from tokenglass.explain.why.search import Finding, smallest_sets
 from tokenglass.explain.why.target import TargetSpan, first_fork, focus_on
 from tokenglass.explain.why.unsent import stale_files, unsent_changes
-from tokenglass.explain.why.verdict import explained, no_fork, outweighs
+from tokenglass.explain.why.verdict import explained, later_cause, no_fork
 from tokenglass.runs.record import Run
 
 
@@ -146,14 +146,14 @@ def _report(
 ) -> Comparison:
     (a, b), target, live = trials.runs, trials.target, trials.changes
     sentences, effect = explained(trials, finding, scores)
-    sentences = [remark, *sentences] if remark else sentences  # the focus was asked about, so its answer leads
+    sentences = [remark, *sentences] if remark else sentences  # the focus was asked about, so it is answered first
     in_sets = frozenset[Key]().union(*finding.sets)
     words = target.focus or (None if target.words is None else target.words.decode(errors="backslashreplace"))
     scores = [score for score in scores if score.into_a or score.out_of_b]
     notes = [*sentences[2:], *dict.fromkeys(e.problem for e in trials.done.values() if e.problem)]
     if finding.ran_out:
         notes.append("The budget ran out before the search ended. Raise it with --budget.")
-    if not remark and outweighs(trials, finding, scores):
+    if not remark and later_cause(trials, finding, scores):
         notes.append("The first fork may be mere wording. Ask about the words that you care about with --focus.")
     return Comparison(
         verdict=" ".join(sentences[:2]),

@@ -36,7 +36,7 @@ class Fork:
 
 @dataclass(frozen=True)
 class Question:
-    """What the experiments ask: with the holder's opening forced, do its words come at this step?"""
+    """What the experiments ask: with the holder's prefix forced, do its words come at this step?"""
 
     holder: str  # A or B
     step: int

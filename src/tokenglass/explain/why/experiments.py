@@ -87,20 +87,20 @@ class ExperimentRunner:
             raise InputError("One tokenizer lacks a token of the other's answer.") from None
 
     def rerun(self, from_b: Collection[Key], target: TargetSpan) -> Run:
-        """The holder's opening is forced, and the run goes on for as long as the target's words would take."""
+        """The holder's prefix is forced, and the run goes on for as long as the target's words would take."""
         (mixed, model, prepared), holder = self._prepared(from_b), self.run_pair.runs[target.holder]
-        opening = self._ids(model, holder, 0, target.start)
-        forced = dict(enumerate(opening))
+        prefix = self._ids(model, holder, 0, target.start)
+        forced = dict(enumerate(prefix))
         for number, token in mixed.forced.items():
             if target.start <= number < target.stop:
                 run = next(r for r in self.run_pair.runs if r.steps[number:] and r.steps[number].token == token)
                 forced[number] = self._ids(model, run, number, number + 1)[0]
         prepared = replace(prepared, settings=at_most(prepared.settings, target.stop))
         parent = self.run_pair.runs[1 - target.holder].id
-        return model.start(prepared, choice=mixed.choice, parent=parent, forced=forced, draft=opening).run
+        return model.start(prepared, choice=mixed.choice, parent=parent, forced=forced, draft=prefix).run
 
     def logprob(self, from_b: Collection[Key], side: int, start: int = 0, stop: int | None = None) -> float:
-        """The raw model's log-probability for some steps of one answer, after that answer's opening."""
+        """The raw model's log-probability for some steps of one answer, after that answer's prefix."""
         (_, model, prepared), run = self._prepared(from_b), self.run_pair.runs[side]
         try:
             answer = self._ids(model, run, 0, len(run.steps) if stop is None else stop)

@@ -157,8 +157,8 @@ def _request(inputs: Inputs) -> Request:
         return whole
     is_chat, template, *variables = inputs[TEMPLATE]
     messages = [message for _, message in sorted(_of_kind(inputs, "message").items())]
-    opening = next((n for n, message in enumerate(messages) if message["role"] not in PINNED), len(messages))
-    messages[opening:opening] = [message for _, turn in sorted(_of_kind(inputs, "turn").items()) for message in turn]
+    header = next((n for n, message in enumerate(messages) if message["role"] not in PINNED), len(messages))
+    messages[header:header] = [message for _, turn in sorted(_of_kind(inputs, "turn").items()) for message in turn]
     messages += [inputs[PREFILL]] if PREFILL in inputs else []
     listed: dict[str, Any] = {
         name: tuple(inputs[kind, slot] for slot in inputs["order", kind] if (kind, slot) in inputs)
@@ -167,7 +167,7 @@ def _request(inputs: Inputs) -> Request:
     request = Request(
         messages=tuple(messages),
         prefill=PREFILL in inputs,
-        summaries=(opening + 1,) if ("turn", SUMMARY) in inputs else (),
+        summaries=(header + 1,) if ("turn", SUMMARY) in inputs else (),
         **listed,
         template=template,
         variables=variables[0] if variables else _of_kind(inputs, "variable"),

@@ -54,8 +54,8 @@ def _inputs(run: Run) -> dict[tuple[str, str], Any]:
     found["parameters", "endpoint"] = exchange and exchange.endpoint
     found["template", "route"] = "raw text" if request.messages is None else "chat"
     messages = request.messages or ()
-    opening = int(bool(messages) and messages[0]["role"] in ("system", "developer"))  # it shifts no other's number
-    for part, summaries in ((messages[:opening], []), (messages[opening:], [n - opening for n in request.summaries])):
+    header = int(bool(messages) and messages[0]["role"] in ("system", "developer"))  # it shifts no other's number
+    for part, summaries in ((messages[:header], []), (messages[header:], [n - header for n in request.summaries])):
         for message, (_, name) in zip(part, label_messages(part, summaries), strict=True):
             found["context", name] = message["content"] if len(message) == 2 else message
     found |= {("context", "prompt"): request.text, ("context", "prompt ids"): request.ids}

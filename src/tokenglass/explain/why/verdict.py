@@ -16,19 +16,19 @@ from tokenglass.runs.record import Run
 STOP_RULES = [("setting", name) for name in ("max_tokens", "stop", "stop_ids", "end_ids", "ignore_eos", "context")]
 # A real shift moves a probability by ten points, or threefold if it is not tiny.
 POINTS, FOLD, TINY = 0.1, 3, 0.01
-WEIGHTY = math.log(10)  # a shift in the odds of the whole answers that deserves a mention
+LARGE_SHIFT = math.log(10)  # a shift in the odds of the whole answers that deserves a mention
 
 
 def no_fork(a: Run, b: Run, changed: Sequence[Change]) -> str:
-    opening = "The answers are the same"
+    same = "The answers are the same"
     if a.text != b.text or len(a.steps) != len(b.steps):
         cut = [(side, run) for side, run in (("A", a), ("B", b)) if was_cut_short(run)]
         side, run = min(cut, key=lambda pair: len(pair[1].steps))
-        opening = f"The answers agree until {side} ended as {run.stop_reason}, after {counted(len(run.steps), 'step')}"
+        same = f"The answers agree until {side} ended as {run.stop_reason}, after {counted(len(run.steps), 'step')}"
     if reached := [change.name for change in changed if change.reached_model]:
-        first = f"{opening}, though {listed(reached)} changed."
+        first = f"{same}, though {listed(reached)} changed."
     else:
-        first = f"{opening}, and nothing that reached the model changed."
+        first = f"{same}, and nothing that reached the model changed."
     if unsent := [change.phrase for change in changed if change.left_out]:
         first += f" Saved, but left out: {listed(unsent, most=3)}."
     if stale := [change.name for change in changed if change.location == "external_data" and not change.left_out]:
@@ -113,12 +113,12 @@ def _unproven(trials: Trials, finding: Finding[Key]) -> list[str]:
     ]
 
 
-def outweighs(trials: Trials, finding: Finding[Key], scores: Sequence[Score]) -> Score | None:
+def later_cause(trials: Trials, finding: Finding[Key], scores: Sequence[Score]) -> Score | None:
     """The change that weighs most over the whole answers, if it is not what flips the first fork."""
-    heaviest = max(scores, key=lambda score: score.shift, default=None)
+    largest = max(scores, key=lambda score: score.shift, default=None)
     causes = [trials.changes[key] for found in finding.sets for key in found]
-    if heaviest and heaviest.shift >= WEIGHTY and heaviest.change not in causes and not trials.target.focus:
-        return heaviest
+    if largest and largest.shift >= LARGE_SHIFT and largest.change not in causes and not trials.target.focus:
+        return largest
     return None
 
 
@@ -127,9 +127,9 @@ def _aside(trials: Trials, finding: Finding[Key], scores: Sequence[Score]) -> st
     causes = [change for key, change in trials.changes.items() if any(key in found for found in finding.sets)]
     if not finding.complete and len(trials.changes) > 1:
         return f"Not every set as small could be tested ({_obstacle(trials, finding)})."
-    if heaviest := outweighs(trials, finding, scores):
-        size = times(heaviest.shift) if math.isfinite(heaviest.shift) else "decisively"
-        return f"Over the whole answers {heaviest.change.phrase} weighs most: it shifts the odds {size} towards B's."
+    if largest := later_cause(trials, finding, scores):
+        size = times(largest.shift) if math.isfinite(largest.shift) else "decisively"
+        return f"Over the whole answers {largest.change.phrase} weighs most: it shifts the odds {size} towards B's."
     others = [change.name for change in trials.changes.values() if change.reached_model and change not in causes]
     if not others:
         return ""
