@@ -48,7 +48,7 @@ class Work:
 
     @classmethod
     def of(cls, network: Transformer, position: int) -> Self:
-        """The last layer of a prompt ends at the cache, so what follows there is not counted."""
+        """Count the work at a position. A prompt's last layer stops once it has filled the cache."""
         a, matrices = network.architecture, network.weights.matrices
         in_layers = {key: matrix for key, matrix in matrices.items() if key[1] is not None}
         seen = sum(min(position, window or position) for window in a.windows)
@@ -73,14 +73,14 @@ def _fixed_ids(model: Model, tokens: int) -> list[int]:
 
 
 def _run(model: Model, ids: list[int], steps: int) -> Run:
-    """Sampled at temperature 0.8 from the whole vocabulary, recorded, and written out."""
+    """Sample from the whole vocabulary and serialise the record, as a real run would."""
     run = model.complete(ids, max_tokens=steps, temperature=0.8, top_k=0, top_p=1, seed=1, ignore_eos=True)
     to_json(run)
     return run
 
 
 def prompt_speed(model: Model, tokens: int, depth: int = 0) -> float:
-    """The prefix cache must hold `depth` tokens from an earlier call, or they are timed too."""
+    """Return tokens a second. The cache must hold `depth` tokens from an earlier call, or they are timed too."""
     run = _run(model, _fixed_ids(model, depth) + random.choices(model.token_ids.tolist(), k=tokens), 1)
     return (run.usage.prompt_tokens - run.usage.cached_tokens) / run.timing.prompt_seconds
 
@@ -91,7 +91,7 @@ def generation_speed(model: Model, tokens: int, depth: int = 0) -> tuple[float, 
 
 
 def bench(model: Model, prompt_tokens: int, generated_tokens: int, repeats: int, depth: int = 0) -> Bench:
-    """Medians over `repeats`. Load the model without speculation, and with a prefix cache that can hold `depth`."""
+    """Measure median speeds. Load the model without speculation, and with a prefix cache that can hold `depth`."""
     network = model.engine.network
     if not isinstance(network, Transformer):
         raise InputError("This kind of model has no speed worth measuring. Give a transformer.")

@@ -53,8 +53,7 @@ class Fitter:
     """Fits a history to the window. Summaries are greedy and remembered, so a history sent again gets the same one."""
 
     def __init__(self, model: LanguageModel[Any], answer: Callable[[PreparedRequest], Run] | None = None) -> None:
-        """`answer` runs the order for a summary."""
-        self._model, self._answer = model, answer or (lambda prepared: model.start(prepared).run)
+        self._model, self._answer = model, answer or (lambda prepared: model.start(prepared).run)  # for summaries
         self._written = LRUCache[str, tuple[str, str]](REMEMBERED)
         self._lock = threading.Lock()
         self.tokenizer = model.language.tokenizer if model.language else estimating_tokenizer()
@@ -79,13 +78,13 @@ class Fitter:
         return replace(prepared, notices=(*prepared.notices, *fitted.notices)), fitted
 
     def _prepare(self, request: Request, settings: Mapping[str, Any]) -> PreparedRequest:
-        """An endpoint is not sent the context, which has served to fit the request."""
+        """Prepare a fitted request. An endpoint is not sent the context."""
         return self._model.prepare(request, settings if self._model.language else {**settings, "context": None})
 
     def _summarise(
         self, blank: Request, context: int, earlier: Summary | None, turns: Sequence[Turn], most: int
     ) -> Summary:
-        """Turns that fill more than one window are read a stretch at a time, each after the summary so far."""
+        """Summarise turns, a window's worth at a time, each after the summary so far."""
         tokenizer, unread = self.tokenizer, transcript(turns)
         text, runs = (earlier.text, earlier.runs) if earlier else ("", ())
         if "enable_thinking" in (blank.template or ""):  # or the few tokens of a summary go on reasoning

@@ -87,7 +87,7 @@ def default_settings(checkpoint: AnyCheckpoint) -> dict[str, Any]:
 
 
 def _architecture(config: dict[str, Any], rotary: str | None, context: int | None) -> tuple[Family, Architecture]:
-    """A context beyond the reach of the short rotary factors calls for the long ones."""
+    """Identify the model, with the long rotary factors if the context is beyond the short ones."""
     family, architecture = identify(config, rotary)
     if rotary and not architecture.rotary_factors:
         raise InputError("This model has one set of rotary factors. Leave rotary out.")
@@ -97,7 +97,7 @@ def _architecture(config: dict[str, Any], rotary: str | None, context: int | Non
 
 
 def plan_load(checkpoint: AnyCheckpoint, variant: Variant, context: int | None = None) -> LoadPlan:
-    """Small files come before large ones, so that whatever can be refused is refused before weights are downloaded."""
+    """Check a model and plan its loading. Small files come first, so most refusals precede the weights' download."""
     if is_ngram(checkpoint):
         raise ModelError(f"{checkpoint.name} is a count model, which has no layers or weights. Give a transformer.")
     adapter = None if variant.adapter is None else Checkpoint(find_source(variant.adapter))

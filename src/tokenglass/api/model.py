@@ -31,6 +31,8 @@ EngineSequence = sequence.Sequence  # for later folders, where `Sequence` is the
 
 
 class Model(LanguageModel[Stream]):
+    """A model that runs here, as `load` returns it. `chat` and `complete` answer with a `Run`."""
+
     language: Language
 
     def __init__(
@@ -39,10 +41,9 @@ class Model(LanguageModel[Stream]):
         language: Language,
         identity: Identity,
         numerics: Numerics,
-        defaults: Mapping[str, Mapping[str, Any]],
+        defaults: Mapping[str, Mapping[str, Any]],  # layers of settings by source, the weakest first
         notices: Sequence[str] = (),
     ) -> None:
-        """`defaults` holds layers of settings by source, the weakest first."""
         super().__init__()
         self.engine, self.language, self.identity, self.numerics = engine, language, identity, numerics
         self.tokenizer = language.tokenizer
@@ -56,13 +57,13 @@ class Model(LanguageModel[Stream]):
         return f"<Model {self.identity.name}, context {self.context:,}>"
 
     def logits(self, ids: Sequence[int], start: int = 0) -> Logits:
-        """[len(ids) - start, vocabulary]: row n scores the token that follows ids[start + n]."""
+        """Return logits of shape [len(ids) - start, vocabulary]. Row n scores the token after ids[start + n]."""
         rows: list[Logits] = []
         self.read(ids, start, lambda _, row: rows.append(row.copy()))
         return np.stack(rows)
 
     def read(self, ids: Iterable[int], start: int, reader: Callable[[int, Logits], None]) -> None:
-        """`logits` one row at a time, for long texts. `reader(position, row)` must copy what it keeps."""
+        """Pass each row of `logits` to `reader(position, row)`, which must copy what it keeps. For long texts."""
         if isinstance(ids, str) or not (ids := as_ids(ids)):
             raise InputError("Logits need a list of one or more token ids. Give some, such as run.prompt.ids.")
         self._check_prompt(ids, self.context)
@@ -129,7 +130,6 @@ class Recording:
     """A generation, and what it takes to make its run once it has ended."""
 
     def __init__(self, model: Model, prepared: PreparedRequest, parent: str | None = None, **options: Any) -> None:
-        """`options` are those of `Generation`."""
         self.id, self._started = secrets.token_hex(6), datetime.now(UTC).isoformat(timespec="milliseconds")
         self._model, self._prepared, self._parent = model, prepared, parent
         self.generation = Generation(

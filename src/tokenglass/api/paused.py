@@ -16,7 +16,7 @@ from tokenglass.runs.record import Run
 
 
 class PausedRun:
-    """The run's own generation is fed from a sequence, so the engine never guesses past a step or waits for one."""
+    """A run whose generation is fed by hand from a sequence, so the engine neither drafts nor waits."""
 
     def __init__(self, model: Model, prepared: PreparedRequest) -> None:
         self._model, self._recording = model, Recording(model, prepared)
@@ -73,7 +73,7 @@ class PausedRun:
 
     @contextmanager
     def _timed(self) -> Iterator[None]:
-        """Time spent waiting for the user stays out of the run's timing."""
+        """Time the block, leaving the wait before it out of the run's timing."""
         g, waited = self.generation, time.perf_counter() - self._paused_at
         g.began, g.opened, g.ended = g.began + waited, g.opened + waited, g.ended + waited
         try:

@@ -35,12 +35,12 @@ class PreparedRequest:
         return Mask(self.grammar, self.settings, written) if self.grammar else None
 
     def reader(self, choice: int = 0) -> ReplyReader:
-        """The ids of calls follow from the prompt, the seed and the choice, so they repeat when the answer does."""
+        """Return a reader for the reply. Call ids follow from the prompt, seed and choice, so they repeat."""
         return ReplyReader(self.expected, f"{hash_of_text(self.prompt.text)} {self.settings.seed} {choice}")
 
 
 def grammar_for(request: Request, assembled: Assembled, tokenizer: Tokenizer, width: int) -> Grammar | None:
-    """None where the request leaves the model free. `width` is that of its logits."""
+    """Compile the request's grammar for logits of this `width`, or return None if it has none."""
     named, expected = called_name(request.tool_choice), assembled.expected
     functions = []
     for tool in offered(request):

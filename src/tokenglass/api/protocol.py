@@ -41,7 +41,7 @@ S = TypeVar("S", bound=AnswerStream, covariant=True)
 
 
 class LanguageModel(ABC, Generic[S]):
-    """Every answer takes three calls: `request`, `prepare` and `start`."""
+    """The base of local and remote models. Every answer takes three calls: `request`, `prepare` and `start`."""
 
     identity: Identity
     language: Language | None = None  # the tokenizer and template; an endpoint's cannot be seen

@@ -40,7 +40,6 @@ def brief(value: Any) -> str:
 
 
 def mismatches(run: Run, identity: Identity, numerics: Numerics) -> list[Mismatch]:
-    """What differs between the model of a run and another."""
     found = []
     for location, recorded, other in (("parameters", run.model, identity), ("numerics", run.numerics, numerics)):
         for name, value in asdict(recorded).items():
@@ -61,7 +60,7 @@ def _user_has_run(name: str) -> bool:
 
 
 def _recorded_place(run: Run, trusted: bool) -> tuple[str, str | None]:
-    """A hub model is fetched at its commit. A path in a stranger's run is opened only if the user has run it too."""
+    """Return the model's name and commit. A path in an untrusted run counts only if the user has run it too."""
     name, revision = run.model.name, run.model.revision
     if revision and COMMIT.fullmatch(revision) and HUB_NAME.fullmatch(name.partition(":")[0]):
         return name, revision
@@ -74,7 +73,7 @@ def _recorded_place(run: Run, trusted: bool) -> tuple[str, str | None]:
 
 
 def _adapter_place(run: Run) -> str | None:
-    """An adapter at a stranger's path is looked for by its hash, among the user's own recent runs."""
+    """Return the adapter's name. For an untrusted path, find its hash among the user's own recent runs."""
     name, store = run.model.adapter_name, Store()
     if name is None or run.trusted or (HUB_NAME.fullmatch(name) and not local_path(name)):
         return name
@@ -88,7 +87,7 @@ def _adapter_place(run: Run) -> str | None:
 
 
 def quantized_at_load(numerics: Numerics) -> str | None:
-    """Any other quantisation came with the file."""
+    """Return the quantisation, unless it came with the file."""
     return numerics.quantization if numerics.quantization in QUANTISATIONS else None
 
 

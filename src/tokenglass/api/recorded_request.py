@@ -13,7 +13,7 @@ from tokenglass.sampling.settings import Settings
 def prepare_again(
     model: Model, request: Request, settings: Settings, sources: Mapping[str, str], *, quiet: bool = False
 ) -> PreparedRequest:
-    """The request is assembled afresh and the settings are checked. None of the model's defaults gets in."""
+    """Prepare a recorded request afresh, with these settings and none of the model's defaults."""
     prepared = model.prepare(request, asdict(settings), quiet=quiet)
     return replace(prepared, settings=settings, setting_sources=dict(sources))
 
@@ -34,11 +34,11 @@ def forced_steps(run: Run) -> dict[int, int]:
 
 
 def was_cut_short(run: Run) -> bool:
-    """Its end came from outside, and follows from none of its inputs."""
+    """Whether the run was ended from outside, and not by any of its inputs."""
     return run.stop_reason in ("cancelled", "error")
 
 
 def without_origins(request: Request) -> Request:
-    """A new run counts as the user's own, so a stranger's paths must not travel into it."""
+    """Drop the documents' paths, which may be untrusted, since a new run counts as the user's own."""
     documents, notes = (tuple(replace(d, origin=None) for d in some) for some in (request.documents, request.notes))
     return replace(request, documents=documents, notes=notes)

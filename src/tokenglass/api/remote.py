@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 class RemoteModel(LanguageModel[RemoteStream]):
-    """The endpoint applies its own template, and its own value for each setting that is left unset."""
+    """A model at an endpoint, which applies its own template and its own value for any setting left unset."""
 
     def __init__(self, endpoint: Endpoint, name: str | None, retries: int, offline: bool) -> None:
         super().__init__()
@@ -48,7 +48,7 @@ class RemoteModel(LanguageModel[RemoteStream]):
         return f"<RemoteModel {self.identity.name} at {self.endpoint}>"
 
     def resolve(self, given: Mapping[str, Any]) -> tuple[Settings, dict[str, str]]:
-        """A setting whose source is `endpoint` is not sent. Nor is `context`, which serves to trim a conversation."""
+        """Return the settings and their sources. Those from `endpoint` are not sent, nor is `context`."""
         settings, sources = settings_in({"top_logprobs": Settings().top_logprobs} | checked(given))
         return replace(settings, context=given.get("context") or UNKNOWN_WINDOW), sources
 
@@ -123,7 +123,10 @@ def connect(
     offline: bool = False,
     record: bool = False,
 ) -> RemoteModel:
-    """`model` may be left out if the endpoint lists just one. `offline` answers from the store, and needs no key."""
+    """Return a model at an OpenAI-compatible endpoint.
+
+    `model` may be left out if the endpoint lists just one. `offline` answers from the store, and needs no key.
+    """
     if not isinstance(model, str | None):
         raise invalid("model", model, "the name that the endpoint knows it by")
     require_unicode(model or "")

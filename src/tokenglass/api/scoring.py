@@ -22,7 +22,7 @@ from tokenglass.sampling.sampler import Distribution, TokenScore, Top, distribut
 
 
 def require_same_vocabulary(model: Model, other: Model) -> None:
-    """Two files may spell one vocabulary differently, or pad it, so the ids' bytes are compared and not the hashes."""
+    """Refuse models whose ids differ in bytes. Hashes would not do: files spell and pad one vocabulary differently."""
     ours, theirs = model.token_ids.tolist(), other.token_ids.tolist()
     shared = sorted(set(ours) & set(theirs))
     if ours != theirs and model.logits_width != other.logits_width:

@@ -29,7 +29,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 class Stream(AnswerStream):
-    """Iterate for pieces of text, which join to `run.text`. Streams that are open together share forward passes."""
+    """An answer being written: iterate for its text, or read `run`. Open streams share forward passes."""
 
     def __init__(self, run_id: str, engine: Engine, generation: Generation, record: Callable[[], Run]) -> None:
         self.id = run_id
@@ -52,7 +52,6 @@ class Stream(AnswerStream):
 
     @property
     def run(self) -> Run:
-        """The record. If the answer is unfinished, this finishes it."""
         with self._cancelled_by_interrupt():
             self._engine.advance(self._generation)
         return self._succeeded()
@@ -63,7 +62,7 @@ class Stream(AnswerStream):
         return self._finished()
 
     def watch(self, wake: Callable[[], object]) -> Generation:
-        """For a caller that must not wait, while a `Driver` runs the passes.
+        """Return the generation, for a caller that must not wait while a `Driver` runs the passes.
 
         `wake` is called from the thread that ran a pass, whenever the generation has moved on or stopped, and must
         return at once. The generation's `steps` and `pieces` grow by appending and are whole once `stop_reason` is

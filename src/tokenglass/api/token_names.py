@@ -13,7 +13,7 @@ _BY_ID = re.compile(r"id:(-?[0-9]{1,18})")
 
 
 def token_id(model: Model, name: str | int) -> int:
-    """`" red"`, `"·red"`, `"id:2382"` and `2382` name the same token. The text `"2382"` is text."""
+    """Return a token's id. `" red"`, `"·red"`, `"id:2382"` and `2382` name one token; `"2382"` is text."""
     if isinstance(name, str) and not _BY_ID.fullmatch(name):
         return _by_text(model, name)
     if isinstance(name, bool) or not isinstance(name, str | Integral):

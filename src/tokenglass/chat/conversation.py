@@ -40,7 +40,10 @@ Events = Generator[Event, None, None]
 
 
 class Conversation:
-    """With a `name` it is saved after every turn. Its runs are stored if the model was loaded with `record=True`."""
+    """A chat that keeps its history and fits it to the model's window. Take a turn with `send`.
+
+    With a `name` it is saved after every turn. Its runs are stored if the model was loaded with `record=True`.
+    """
 
     def __init__(
         self,
@@ -138,7 +141,7 @@ class Conversation:
         return self._final(self.stream(text, schema=schema, **settings))
 
     def stream(self, text: str, *, schema: Any = None, **settings: Any) -> Events:
-        """`send`, as it happens. A turn that is cut off is kept as far as it went."""
+        """Take a turn, and yield its events. A turn that is cut off is kept as far as it went."""
         if not isinstance(text, str) or not text.strip():
             raise invalid("A turn", text, "some text")
         return self._turn(self.saved.turns, text, 0, schema, settings)

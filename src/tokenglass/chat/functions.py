@@ -18,7 +18,7 @@ from tokenglass.runs.record import hash_of_text
 
 
 class _Untitled(GenerateJsonSchema):
-    """A title only repeats a name, and costs tokens in every prompt."""
+    """Leaves out titles, which repeat names and cost tokens in every prompt."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -32,7 +32,7 @@ class TypedFunction:
     parameters: dict[str, Any]  # their JSON schema
 
     def keywords(self, text: str) -> dict[str, Any]:
-        """Raises pydantic's ValidationError. Nothing is coerced: "3" is no integer."""
+        """Parse JSON arguments, or raise pydantic's ValidationError. Nothing is coerced: "3" is no integer."""
         checked, fields = self.arguments.model_validate_json(text, strict=True), self.arguments.model_fields
         return {field.alias or name: getattr(checked, name) for name, field in fields.items()}
 
@@ -66,7 +66,7 @@ def typed(function: Callable[..., Any]) -> TypedFunction:
 
 
 def functions_in(path: Path) -> list[Callable[..., Any]]:
-    """Runs the file. Its tools are the functions in its `__all__`, or else the public ones that it defines."""
+    """Run a file, and return the functions in its `__all__`, or else the public ones that it defines."""
     source, folder = read_text(path), str(path.resolve().parent)
     module = types.ModuleType(f"tokenglass_tools_{hash_of_text(ascii(path.resolve()))[:12]}")
     module.__file__, sys.modules[module.__name__] = str(path), module

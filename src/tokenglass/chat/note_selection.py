@@ -13,7 +13,7 @@ from tokenglass.runs.record import Document, Withheld
 def choose_notes(
     notes: Sequence[Note], question: str, room: int | None = None, count: Count = len, withheld: Collection[int] = ()
 ) -> Selection:
-    """`room` is in tokens. It goes to the notes that are always sent, then to the best matches, the newer leading."""
+    """Fill `room` tokens with the notes that are always sent, then the best matches, the newer first."""
     reasons = {note.id: "it was withheld" for note in notes if note.id in withheld}
     for note in notes:
         if note.expires and note.expired:

@@ -32,6 +32,8 @@ When = str | datetime | timedelta | None
 
 @dataclass(frozen=True)
 class Note:
+    """A saved fact, which a conversation sends when it matches the question."""
+
     id: int
     text: str
     added: str  # ISO 8601 in UTC, like `expires`
@@ -53,7 +55,7 @@ class Note:
 
 
 def _moment(when: When) -> str | None:
-    """A time with no zone is local, and a date is its midnight."""
+    """Return a time as ISO 8601 in UTC. One with no zone is local, and a date is its midnight."""
     text = when.strip().lower() if isinstance(when, str) else None
     if when is None or text == "never":
         return None
@@ -83,7 +85,7 @@ def _checked(text: str) -> str:
 
 
 def _text_or_bytes(stored: bytes) -> str | bytes:
-    """So that damage to one note's text is reported for that note, and not for the whole file."""
+    """Decode if possible, so that a damaged note does not fail the whole file."""
     try:
         return stored.decode()
     except UnicodeDecodeError:
@@ -101,7 +103,7 @@ def _note(row: Any) -> Note:
 
 
 def _remains(row: Any) -> Note:
-    """A damaged note can still be deleted."""
+    """Read a note even if it is damaged, so that it can be deleted."""
     try:
         return _note(row)
     except InputError:
@@ -122,7 +124,7 @@ def _update(db: sqlite3.Connection, note: Note) -> Note:
 
 
 class Notes:
-    """No connection is held between calls, so threads and processes may share it."""
+    """The user's saved notes. No connection is held between calls, so threads and processes may share it."""
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         self.path = (data_folder() if folder is None else Path(folder).expanduser()).absolute() / "notes.sqlite"
@@ -131,7 +133,7 @@ class Notes:
         return f"<Notes {self.path}>"
 
     def all(self) -> list[Note]:
-        """Oldest first, expired ones included."""
+        """Return the notes, oldest first, expired ones included."""
         with self._transaction(write=False) as db:
             return [_note(row) for row in db.execute(f"SELECT {COLUMNS} FROM notes ORDER BY id")]
 
@@ -140,7 +142,7 @@ class Notes:
             return _find(db, id, _remains if even_damaged else _note)
 
     def add(self, text: str, expires: When = None, always: bool = False) -> Note:
-        """`expires` is a date or time, or a span such as "30d". An `always` note is sent whatever the question."""
+        """Save a note. `expires` is a time, or a span such as "30d". An `always` note goes with every question."""
         values = [_checked(text), _moment("now"), _moment(expires), bool(always)]
         with self._transaction(write=True) as db:
             if db.execute("SELECT count(*) FROM notes").fetchone()[0] >= MOST_NOTES:
@@ -154,13 +156,13 @@ class Notes:
             return _update(db, replace(old, text=text, earlier=tuple(t for t in old.texts if t != text)))
 
     def expire(self, id: int, when: When = "now") -> Note:
-        """An expired note is kept, and no longer sent. "never" brings it back."""
+        """Keep a note but stop sending it from `when`. "never" brings it back."""
         moment = _moment(when)
         with self._transaction(write=True) as db:
             return _update(db, replace(_find(db, id), expires=moment))
 
     def delete(self, id: int) -> Note:
-        """Its bytes are overwritten. Runs that were made meanwhile still hold it: see `tokenglass.holders`."""
+        """Delete a note and overwrite its bytes. Runs that were sent it still hold it: see `tokenglass.holders`."""
         with self._transaction(write=True) as db:
             note = _find(db, id, _remains)
             db.execute("DELETE FROM notes WHERE id = ?", [id])
@@ -168,7 +170,7 @@ class Notes:
 
     @contextmanager
     def _transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
-        """The journal is SQLite's plain one, which is removed at each commit and so keeps no deleted text."""
+        """Open a transaction. SQLite's plain journal is removed at each commit, so it keeps no deleted text."""
         try:
             with closing(connect(self.path, create=write, timeout=database.PATIENCE)) as db, db:
                 db.text_factory = _text_or_bytes

@@ -34,7 +34,7 @@ def loading_of(model: LanguageModel[Any]) -> dict[str, str]:
 
 
 def model_of(saved: SavedConversation, **changes: Any) -> Model:
-    """`changes` are arguments of `load`; those that are None stay as they were saved."""
+    """Load a conversation's model. `changes` are arguments of `load`; None keeps what was saved."""
     if saved.endpoint is not None:  # a file could name any endpoint, and any documents to send there
         raise InputError(
             f"{saved.name} was held at an endpoint. Add --endpoint {saved.endpoint} (in Python, give the model)."

@@ -98,7 +98,7 @@ def require_free(name: str) -> None:
 
 
 def stamp_of(name: str) -> tuple[int, int] | None:
-    """It changes when the file is written, and is None if there is none."""
+    """Return the file's time and size, or None if there is no file."""
     try:
         status = path_of(name).stat()
     except OSError:
@@ -112,7 +112,7 @@ def to_data(saved: SavedConversation) -> dict[str, Any]:
 
 
 def write_conversation(saved: SavedConversation) -> None:
-    """A process that is killed meanwhile leaves the file as it was."""
+    """Replace the file atomically."""
     path = path_of(saved.name)
     path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     path.parent.mkdir(mode=0o700, exist_ok=True)
@@ -152,19 +152,19 @@ def find_conversation(name: str) -> Path:
 
 
 def _read_own(path: Path) -> SavedConversation:
-    """A file that was copied or renamed goes by its new name."""
+    """Read a file under its present name, since it may have been copied or renamed."""
     return replace(_read(path), name=path.stem)
 
 
 def read_conversation(ref: str | os.PathLike[str]) -> SavedConversation:
-    """By name, `last`, or the path of a file. Nothing that it names is opened."""
+    """Read a conversation by name, `last` or path. Nothing that it names is opened."""
     if isinstance(ref, os.PathLike) or (isinstance(ref, str) and ref.lower().endswith(".json")):
         return _read(Path(ref))
     return _read_own(find_conversation(ref))
 
 
 def list_conversations() -> list[SavedConversation]:
-    """Newest first. A file that cannot be read is announced and passed over."""
+    """Return the saved conversations, newest first. An unreadable file is announced and skipped."""
     found = []
     for path in conversations_folder().glob("[!.]*.json"):
         try:
@@ -175,7 +175,7 @@ def list_conversations() -> list[SavedConversation]:
 
 
 def delete_conversation(name: str) -> None:
-    """Also any draft that a killed process left behind. The runs stay."""
+    """Delete the file, and any draft that a killed process left. The runs stay."""
     path = find_conversation(name)
     for leftover in (*path.parent.glob(f".{path.name}.*"), path):
         leftover.unlink(missing_ok=True)
@@ -192,13 +192,13 @@ def _not_saved(error: OSError) -> str:
 
 @dataclass
 class ConversationFile:
-    """A conversation with an empty name lives in memory alone."""
+    """Keeps a conversation's file up to date. One with an empty name has no file."""
 
     saved: SavedConversation
     stamp: tuple[int, int] | None = None  # of the file, when it was last read or written here
 
     def update(self, **changes: Any) -> None:
-        """The file is made with the first turn. An answer is never lost because the file cannot be written."""
+        """Apply changes, and save from the first turn on. A failed write is announced and loses no answer."""
         self.saved = replace(self.saved, **changes, updated=now())
         if not (name := self.saved.name) or not (self.saved.turns or self.stamp):
             return

@@ -81,7 +81,7 @@ class Toolbox:
         return cls(functions_in(Path(path)), max_steps=max_steps, strict=strict)
 
     def run(self, call: ToolCall, approve: Approve | None = None) -> ToolResult:
-        """`approve` is asked once the call is known to be valid, before the function runs."""
+        """Run a call. `approve` is asked once the call is known to be valid."""
 
         def failed(outcome: str, text: str) -> ToolResult:
             return ToolResult(call, outcome, f"Error: {text}".encode(errors="backslashreplace").decode())
@@ -117,14 +117,14 @@ def _sameness(call: ToolCall) -> tuple[str, str]:
 
 
 def _began_a_call(run: Run) -> bool:
-    """An opener that is still in the content led to no call that the reader could make out."""
+    """Whether the content still holds an opener, which means a call that could not be read."""
     content = run.reply.content if run.reply else run.text
     openers = (FALLBACK.opener, (syntax_of(run.request.template) or FALLBACK).opener)
     return run.kind == "exact" and any(opener in content for opener in openers)
 
 
 class ToolTurn:
-    """Pass `tool_choice` with each request, and each run to `answer`, until that returns nothing."""
+    """One turn's tool loop. Pass `tool_choice` with each request, and each run to `answer`, until that is empty."""
 
     def __init__(self, toolbox: Toolbox, approve: Approve | None) -> None:
         self._toolbox, self._approve = toolbox, approve

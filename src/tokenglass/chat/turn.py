@@ -20,8 +20,6 @@ from tokenglass.text.reply import Delta
 
 @dataclass(frozen=True)
 class Event:
-    """Something that happened during a turn."""
-
     kind: str  # summary, reasoning, text, run, call or result
     text: str = ""
     run: Run | None = None  # of the kind run: one that has just ended
@@ -80,7 +78,7 @@ class TurnRunner:
         return prepared
 
     def _written(self, prepared: PreparedRequest) -> Iterator[Event]:
-        """The answer joins the messages without its calls, until they have results."""
+        """Stream an answer. It joins the messages without its calls, until they have results."""
         stream, reader = self.model.start(prepared, choice=self.choice), prepared.reader(self.choice)
         try:
             for piece in stream:
@@ -92,7 +90,7 @@ class TurnRunner:
             self.messages += as_messages([said])
 
     def _make_room(self, results: int) -> None:
-        """A result that would overflow the window by itself is left out, and the model is told."""
+        """Replace each result that would overflow the window by itself with an error for the model."""
         tokenizer, limit = self.fitter.tokenizer, self.fitter.budget(self.settings, self.saved.reserve).limit
         places = range(len(self.messages) - results, len(self.messages))
         for place in sorted(places, key=lambda place: -len(self.messages[place]["content"])):
@@ -106,11 +104,11 @@ class TurnRunner:
             announce(f"A tool's result was left out: {reason}.")
 
     def worth_keeping(self) -> bool:
-        """A turn that was cut off counts if the model had said something, or a tool had answered."""
+        """Whether the turn ended, or the model or a tool said something before it was cut off."""
         return self.answered or any(message["content"] for message in self.messages)
 
     def whole_messages(self) -> tuple[Message, ...]:
-        """Many templates want the assistant to have spoken before the user speaks again."""
+        """Return the turn's messages, ending with the assistant's, as many templates require."""
         closing = [{"role": "assistant", "content": ""}] if self.messages[-1]["role"] != "assistant" else []
         return ((self.request.messages or ())[-1], *self.messages, *closing)
 

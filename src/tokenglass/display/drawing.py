@@ -25,7 +25,7 @@ Rated = Sequence[tuple[Piece, float | None]]  # tokens and their probabilities; 
 
 
 def percent(probability: float) -> str:
-    """Rounding never turns a possibility into a certainty."""
+    """Format a probability, never rounding it to 0% or 100%."""
     if probability in (0, 1):
         return f"{probability:.0%}"
     if probability >= 0.9995:
@@ -40,7 +40,7 @@ def probability_of(logprob: float | None) -> float:
 
 
 def chance(logprob: float | None) -> str:
-    """A whole text's chance, which may be too small for a float."""
+    """Format a whole text's probability, which may be too small for a float."""
     if logprob is None or logprob >= math.log(1e-3):
         return percent(probability_of(logprob))
     digits = -logprob / math.log(10)
@@ -48,7 +48,7 @@ def chance(logprob: float | None) -> str:
 
 
 def one_line(text: str) -> str:
-    """For a name or a message that came from outside."""
+    """Escape line breaks and control characters in text from outside."""
     return harmless(text).replace("\n", "\\n")
 
 
@@ -74,7 +74,7 @@ def ending(tokens: Sequence[Piece], count: int = 6) -> str:
 
 
 def table(*headings: str) -> Table:
-    """A heading that opens with > is set to the right. A cell that is too wide folds, so nothing is cut."""
+    """Make a table whose cells fold and are never cut. A heading that starts with > aligns right."""
     made = Table(box=None, pad_edge=False, header_style="dim")
     for heading in headings:
         made.add_column(heading.removeprefix(">"), justify="right" if heading[:1] == ">" else "left", overflow="fold")
@@ -87,7 +87,7 @@ def title(text: str) -> Text:
 
 @dataclass(frozen=True)
 class _Verbatim:
-    """Brackets in a model's text stay brackets, even on a user's own console that reads markup."""
+    """Renders without markup, even on a user's own console, so that brackets in a model's text stay."""
 
     inner: RenderableType
 
@@ -102,12 +102,12 @@ def stack(*parts: RenderableType | None) -> Group | None:
 
 
 def sections(*parts: RenderableType | None) -> RenderableType:
-    """A blank line between each and the next."""
+    """Join the parts that are not None with blank lines."""
     return _Verbatim(Group(*[line for part in parts if part is not None for line in ("", part)][1:]))
 
 
 def _whole_characters(tokens: Rated) -> Iterator[tuple[str, float | None]]:
-    """Tokens that share a character are drawn as one, with the product of their probabilities."""
+    """Join tokens that share a character, multiplying their probabilities."""
     utf8 = codecs.getincrementaldecoder("utf-8")(errors="backslashreplace")
     text, shares = "", list[float]()
     for n, (token, probability) in enumerate(tokens, 1):

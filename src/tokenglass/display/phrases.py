@@ -14,7 +14,7 @@ MOST_SENTENCES = 1000  # between the first edit and the last; aligning them take
 
 
 def escaped(text: str) -> str:
-    """On one line, with whatever would not show written as an escape."""
+    """Escape every unprintable character, line breaks included."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
@@ -59,7 +59,7 @@ def _one_edit(before: str, after: str) -> str:
 
 
 def edits(before: str, after: str) -> str:
-    """Each sentence that differs. In a long prompt, a harmless edit near the top would otherwise hide the rest."""
+    """Describe each sentence that differs, so that a harmless early edit does not hide the rest."""
     old, new = sentences(before), sentences(after)
     for _ in range(2):  # what they share at the start, then at the end
         shared = common_length(old, new)
@@ -72,7 +72,7 @@ def edits(before: str, after: str) -> str:
 
 
 def times(log_ratio: float) -> str:
-    """A ratio of 1 or more, from its natural logarithm."""
+    """Word a ratio of 1 or more, given its natural logarithm."""
     power = log_ratio / math.log(10)
     return f"10^{power:.0f} times" if power >= 6 else f"{float(f'{10**power:.2g}'):,g} times"
 

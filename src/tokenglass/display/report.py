@@ -10,12 +10,12 @@ WIDTH = 100
 
 
 def console(**options: Any) -> Console:
-    """Markup is off, so that brackets in a model's text stay brackets."""
+    """Make a console without markup, so that brackets in a model's text stay."""
     return Console(markup=False, highlight=False, emoji=False, **options)
 
 
 class Report:
-    """Subclasses are dataclasses with `repr=False`, and pass all outside text through `text.visible`."""
+    """A result. Subclasses are dataclasses with `repr=False`, and pass outside text through `text.visible`."""
 
     def __rich__(self) -> RenderableType:
         raise NotImplementedError

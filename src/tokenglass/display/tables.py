@@ -30,7 +30,7 @@ def section(title: str, body: RenderableType) -> Group:
 
 
 def facts(rows: Mapping[str, str | None]) -> Table:
-    """A fact with no value is left out."""
+    """Tabulate the names that have a value."""
     made = Table.grid(padding=(0, 2))
     made.add_column(style="dim", no_wrap=True)
     made.add_column(overflow="fold")

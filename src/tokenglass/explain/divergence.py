@@ -1,4 +1,4 @@
-"""Where two answers part, and how near the tie was, from their records alone."""
+"""Where two answers diverge, and how near the tie was, from their records alone."""
 
 from dataclasses import dataclass
 
@@ -27,7 +27,7 @@ class Divergence:
 
 
 def whole_answer(run: Run) -> str:
-    """With reasoning and tool calls, less the calls' ids, which are new each time."""
+    """Return the reasoning, content and tool calls, less the calls' ids, which are new each time."""
     if run.reply is None:
         return run.text
     calls = "".join(f"{call.name}({call.arguments})" for call in run.reply.tool_calls)
@@ -45,7 +45,7 @@ def _gap(step: Step | None, rival: Piece) -> float | None:
 
 
 def first_divergence(a: Run, b: Run) -> Divergence | None:
-    """None if the answers are the same. Steps are compared if the runs are of one kind and name one model."""
+    """Find where two answers diverge, if they do. Steps are compared only for runs of one kind and model."""
     texts = whole_answer(a), whole_answer(b)
     if texts[0] == texts[1]:
         return None

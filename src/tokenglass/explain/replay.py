@@ -43,7 +43,7 @@ class Difference:
 
 @dataclass(frozen=True, repr=False)
 class Replay(Report):
-    """True if the run replayed exactly, or, of an observed run, if its recorded reply plays back."""
+    """A replay's result. It is true if the run replayed exactly, or if an observed run's reply plays back."""
 
     run: str
     ok: bool
@@ -97,7 +97,7 @@ def _compare(run: Run, again: Run) -> Iterator[Difference]:
 
 
 def _recompute(run: Run, model: Model) -> Run:
-    """One step more than was recorded is allowed, so that a record which ends early shows."""
+    """Run the request again, allowing one more step so that a record which ends early shows."""
     prepared = prepare_again(model, run.request, run.settings, run.setting_sources)
     prepared = replace(prepared, settings=at_most(run.settings, len(run.steps) + (not was_cut_short(run))))
     draft = list(takewhile(range(model.logits_width).__contains__, (step.id for step in run.steps)))

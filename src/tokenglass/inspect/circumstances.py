@@ -19,7 +19,7 @@ MATCH_ENDS = {
 
 
 def part_name(source: str, name: str) -> str:
-    """Not "note note 1" or "tool tools"."""
+    """Join a source and a name, avoiding "note note 1" and "tool tools"."""
     return name if name.partition(" ")[0] in (source, f"{source}s") else f"{source} {name}"
 
 
@@ -30,7 +30,7 @@ def left_out(parts: Sequence[LeftOut]) -> Iterator[str]:
 
 
 def reused(cached: int | None, reuse: Reuse | None) -> Iterator[str]:
-    """An endpoint, and a run of format 1, tell the count alone."""
+    """Say what the cache gave. An endpoint, and a run of format 1, tell only the count."""
     said = f"Reused from the cache: {counted(cached or 0, 'token')}."
     if reuse is None:
         if cached:

@@ -101,7 +101,7 @@ def describe_counts(checkpoint: AnyCheckpoint) -> CountDescription:
 
 
 def describe(name: str, revision: str | None, variant: Variant) -> TransformerDescription | CountDescription:
-    """This downloads the model if need be, and makes every check that loading it would."""
+    """Describe a model, downloading it if need be, after every check that loading would make."""
     if table_path(name):
         raise InputError(f"{name} is a table model, which has no shape to describe. Open the file to read its rules.")
     if is_ngram(checkpoint := find_checkpoint(name, revision)) and variant == Variant():

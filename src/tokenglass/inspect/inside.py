@@ -40,7 +40,7 @@ class LensToken:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Inside(Report):
-    """The arrays have a row for each position from `start` to `position`. All else is about `position`."""
+    """Activations at `position`. The arrays have a row for each position from `start` to there."""
 
     model: str
     ids: tuple[int, ...]

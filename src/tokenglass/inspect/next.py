@@ -76,7 +76,7 @@ class NextToken(Report):
 
 @dataclass(frozen=True)
 class Listed:
-    """The last three are None for a token that was named and that the endpoint did not list."""
+    """A token at an endpoint. The last three fields are None if it was named but not listed."""
 
     id: int | None
     token: Piece
@@ -125,7 +125,7 @@ def _named(name: Any, top: Sequence[Listed]) -> Listed:
 def observed_next(
     model: RemoteModel, request: Request, names: Sequence[Any], top: int, settings: Mapping[str, Any]
 ) -> ObservedNext:
-    """It asks at temperature 1, where it is all one whether the endpoint reports before or after the temperature."""
+    """Ask for one token at temperature 1, where logprobs before and after the temperature agree."""
     for name in (name for name, value in settings.items() if value is not None):
         raise InputError(f"An endpoint does not show what {name} does to the distribution. Leave it out.")
     asked = {"max_tokens": 1, "temperature": 1, "top_logprobs": whole("top", top, 1, MOST_ALTERNATIVES)}

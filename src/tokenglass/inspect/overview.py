@@ -45,7 +45,7 @@ class SentPart:
 
 @dataclass(frozen=True, slots=True)
 class StepSummary:
-    """What an endpoint does not tell is None."""
+    """One step. What an endpoint does not tell is None."""
 
     id: int | None
     token: Piece

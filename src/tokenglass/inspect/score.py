@@ -192,7 +192,7 @@ def _score_text(
     windows: Windows,
     tick: Callable[[int], None],
 ) -> ScoredText:
-    """`tick` is told how many of the text's tokens are scored."""
+    """Score one text, telling `tick` how many of its tokens are done."""
     scores, reference, divergences = list[TokenScore](), list[TokenScore](), list[float]()
 
     def count(offset: int, computed: int, total: int) -> None:
@@ -226,7 +226,7 @@ def _score_text(
 
 
 def _with_shares(texts: Sequence[ScoredText]) -> tuple[ScoredText, ...]:
-    """Texts that open with different unscored tokens have no common total to share."""
+    """Give each text its share of the total probability, unless their unscored first tokens differ."""
     possible = [scored.logprob for scored in texts if scored.logprob is not None]
     if len(texts) == 1 or not possible or len({scored.given for scored in texts}) > 1:
         return tuple(texts)

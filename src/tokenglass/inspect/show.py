@@ -32,9 +32,9 @@ def show(
     model: "ModelRef | None" = None,
     threads: int | None = None,
 ) -> "Overview | StepView | Inside":
-    """The whole run, from its record; `steps` lists every step. The other views compute with the run's model.
+    """Show a run from its record; `steps` lists every step. The other views compute with the run's model.
 
-    `step` lays that step open. `inside` looks at the token that the step was predicted from, or at `position`.
+    `step` explains that step. `inside` looks at the token that the step was predicted from, or at `position`.
     """
     record = open_run(run)
     inside = inside or position is not None or layer is not None

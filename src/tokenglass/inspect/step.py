@@ -1,4 +1,4 @@
-"""One step, laid open: the logits, each stage, the intervals and the draw."""
+"""One step in full: the logits, each stage, the intervals and the draw."""
 
 import math
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ def stage_table(stages: Sequence[StageSummary], candidates: int) -> Table:
 
 
 def probability_table(rows: Sequence[TokenProbability], candidates: int, stages: Sequence[StageSummary]) -> Table:
-    """A column for each stage. The bar is the last column's probability."""
+    """Tabulate tokens with a column for each stage. The bar is the last column's probability."""
     names = [stage.name for stage in stages]
     headings = [">temp" if name == "temperature" else f">{name}" for name in names]
     made, width = table(">rank", "token", ">id", ">logit", ">model", *headings, ""), max(4, 20 - 5 * len(names))
@@ -125,10 +125,7 @@ def mask_at(model: Model, run: Run, number: int) -> Mask | None:
 def recorded_step(
     model: Model, run: Run, number: int, top: int, *, logits: Logits | None = None, settings: Settings | None = None
 ) -> StepView:
-    """The record holds a few alternatives, so the whole row is computed again, unless given, and checked against it.
-
-    With `settings`, the step is laid open as it would have gone under those.
-    """
+    """Explain a run's step from recomputed logits, checked against the record, under its own or other `settings`."""
     step, ids = run.steps[number], [*run.prompt.ids, *(step.id for step in run.steps[:number])]
     logits = model.logits(ids, len(ids) - 1)[0] if logits is None else logits
     view = None

@@ -16,7 +16,7 @@ TOP = 8  # tokens listed at a step
 
 
 class Stepper:
-    """The terminal and the inspector's playground both use it. Threads may share it."""
+    """Steps through an answer, for the terminal and the playground. Threads may share it."""
 
     def __init__(self, model: Model, prepared: PreparedRequest) -> None:
         self.model, self._run, self._lock = model, PausedRun(model, prepared), threading.RLock()

@@ -120,7 +120,7 @@ class Tokens(Report):
 
 
 def _offsets(prompt: Prompt, tokenizer: Tokenizer, add_special: bool, chat: bool) -> list[Span]:
-    """The prompt keeps no offsets, so its text is encoded again as `assemble` encoded it."""
+    """Return each token's span, by encoding the text again as `assemble` did."""
     plain = [part.characters for part in prompt.parts if chat and part.source != "template"]
     encoding = tokenizer.encode(prompt.text, add_special=add_special, plain=plain)
     if tuple(encoding.ids) == prompt.ids:

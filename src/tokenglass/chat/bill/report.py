@@ -89,7 +89,7 @@ def _open(source: Source) -> tuple[str, SavedConversation | Mapping[str, Any], b
 
 
 def _latest_request(saved: SavedConversation) -> Request:
-    """A conversation's file names its tools and documents, but only its runs hold their text."""
+    """Return the last run's request, which holds the tools and documents that the file only names."""
     try:
         return Store().get(saved.turns[-1].runs[-1]).request
     except (IndexError, InputError):
@@ -119,7 +119,7 @@ def _measure(held: SavedConversation | Mapping[str, Any], own: bool, model: "Mod
 
 
 def _budget(work: Workload, context: int | None, reserve: int) -> Budget:
-    """With no window given the three policies would be one, so half of the longest prompt is taken."""
+    """Return the budget. With no context it is half the longest prompt, so that the policies differ."""
     pinned = work.prefix + max(t.attached + max((call.tokens for call in t.calls), default=0) for t in work.turns)
     if context is None:
         limit = max(pinned, (work.prefix + max(work.whole_prompts())) // 2)
@@ -167,8 +167,9 @@ def bill(
     cache_min_prefix: int = 0,
     cache_lifetime: float | None = None,
 ) -> Bill:
-    """`source` is a saved conversation's name, a file or a list of messages. For a plan, give `turns` instead.
+    """Compare the tokens and cost of keeping, trimming and summarising a conversation's history.
 
+    `source` is a saved conversation's name, a file or a list of messages. For a plan, give `turns` instead.
     Prices are for a million tokens. `model` lends its tokenizer and template; no weights are loaded.
     """
     prices = Prices(input_price, output_price, cache_discount, cache_write_surcharge, cache_min_prefix, cache_lifetime)

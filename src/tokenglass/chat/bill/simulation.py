@@ -14,7 +14,7 @@ MOST_TURNS, MOST_TOKENS = 10_000, 10**9
 
 @dataclass(frozen=True)
 class Prices:
-    """For a million tokens, in any currency, with a provider's rules for its cache."""
+    """Prices for a million tokens, in any currency, and a provider's rules for its cache."""
 
     input: float | None = None
     output: float | None = None
@@ -92,7 +92,7 @@ def total(lines: Sequence[TurnBill]) -> TurnBill:
 
 
 def _cut(policy: str, sizes: list[int], cut: int, room: int, summary: int) -> int:
-    """As a chat decides it. Trimming keeps no state; a summary, once written, moves the start of the history."""
+    """Return how many turns a chat drops. Trimming keeps no state; a summary moves the start of the history."""
     if policy == "trim":
         return turns_to_drop(sizes, room)
     if policy == "keep-all" or sum(sizes[cut:]) + (summary if cut else 0) <= room:
@@ -101,7 +101,7 @@ def _cut(policy: str, sizes: list[int], cut: int, room: int, summary: int) -> in
 
 
 def simulate(work: Workload, policy: str, budget: Budget, summary_tokens: int, prices: Prices) -> Iterator[TurnBill]:
-    """A cache serves exact prefixes alone, so a new cut forfeits everything after the prefix."""
+    """Yield each turn's bill. A cache serves only exact prefixes, so a new cut forfeits the history."""
     summary = summary_tokens + work.summary_framing if policy == "summarise" else 0
     history: list[int] = []
     cut = cached = 0  # `cached` is how much of the last prompt the next one begins with, unless its shape changes

@@ -30,7 +30,7 @@ def _is_json_lines(text: str) -> bool:
 
 
 def read_transcript(path: Path) -> dict[str, Any]:
-    """A list of messages, one message a line, or an object such as a request's body. A list goes under "messages"."""
+    """Read a list of messages, one message a line, or a request's body. A list goes under "messages"."""
     text = read_text(path)
     if not text.strip():
         raise InputError(f"{path} is empty. Give a JSON list of messages, each with a role and content.")
@@ -43,7 +43,7 @@ def read_transcript(path: Path) -> dict[str, Any]:
 
 
 def planned(turns: int, tokens_per_turn: int, reply_tokens: int, system_tokens: int) -> Workload:
-    """A reply is output in its own turn, and input in every later one."""
+    """Make a workload of equal turns. A reply is output in its own turn, and input in every later one."""
     asked = whole("tokens_per_turn", tokens_per_turn, 1, MOST_TOKENS)
     reply = whole("reply_tokens", reply_tokens, 0, MOST_TOKENS)
     turn = TurnSize(asked + reply, (RequestSize(asked, reply),))
@@ -53,7 +53,7 @@ def planned(turns: int, tokens_per_turn: int, reply_tokens: int, system_tokens: 
 
 
 def measured(request: Request, tokenizer: Tokenizer) -> Workload:
-    """In real tokens, the template's included. Each turn is measured by itself, so the work grows linearly.
+    """Count a request's tokens, the template's included, a turn at a time so that the work grows linearly.
 
     The request's documents count as the start of every prompt, as those do that a chat sends whole.
     """
@@ -96,7 +96,7 @@ def _pause(earlier: str, later: str) -> float:
 
 
 def as_recorded(work: Workload, saved: SavedConversation, tokenizer: Tokenizer) -> Workload:
-    """With the real pauses and output. What a prompt held beyond what was measured was passages and notes."""
+    """Put in the real pauses and output. Prompt tokens beyond those measured were passages and notes."""
     if len(work.turns) != len(saved.turns):
         return work
     sizes, attaches = [], bool(saved.documents or saved.attached or saved.notes or saved.tools)

@@ -19,7 +19,7 @@ def _by_likeness(keys: Sequence[Sequence[Hashable]], a: range, b: range) -> list
 
 
 def align_messages(a: Sequence[Message], b: Sequence[Message]) -> list[Pair]:
-    """The system prompt goes with the system prompt, the question with the question, and the rest by likeness."""
+    """Pair system prompt with system prompt, question with question, and the rest by likeness."""
 
     def stretches(messages: Sequence[Message]) -> list[range]:
         labels = label_messages(messages)
@@ -51,7 +51,7 @@ def align_names(a: Iterable[str], b: Iterable[str]) -> list[Pair]:
 
 
 def align_documents(a: Sequence[Document], b: Sequence[Document]) -> list[Pair]:
-    """Documents go by name. One that stands where another stood has replaced it."""
+    """Pair documents by name, or else by place."""
     in_a, in_b = _numbered(d.name for d in a), _numbered(d.name for d in b)
     partner = {place: in_b[key] for key, place in in_a.items() if key in in_b}
     free = set(range(len(b))) - set(partner.values())

@@ -1,4 +1,4 @@
-"""The result of `why RUN`, its verdict, and how it prints."""
+"""`why RUN`: which parts of the context an answer rests on, found by leaving each out and scoring the same answer."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -63,7 +63,7 @@ def _subject(focus: str | None) -> str:
 
 
 def _verdict_on_missing(subject: str, missing: Sequence[Omission]) -> str:
-    """Empty unless something that the run left out would have told against its answer."""
+    """Name the unsent part that would have told most against the answer, if any."""
     if (top := max(missing, key=lambda omission: omission.weight, default=None)) is None or top.weight < MATTERS:
         return ""
     text = quoted(top.text.strip(), 120)
@@ -75,7 +75,7 @@ def _loss(omission: Omission) -> str:
 
 
 def _verdict(subject: str, parts: Sequence[Omission], sentences: Sequence[Omission]) -> str:
-    """Nearly every answer rests on its question, so any other part that matters is named ahead of it."""
+    """Name what the answer rests on. Nearly all rest on their question, so any other part comes first."""
     mattering = [part for part in parts if part.weight >= MATTERS]
     untested = [part.phrase for part in parts if part.run is None]
     if top := min(mattering, key=lambda part: part.source == "user", default=None):
@@ -154,7 +154,7 @@ BLOCKS = (
 
 @dataclass
 class _Ablations:
-    """Weighs some steps of one answer under other requests, until the budget is spent."""
+    """Scores some steps of one answer under other requests, until the budget is spent."""
 
     run: Run
     model: Model
@@ -165,7 +165,7 @@ class _Ablations:
     ran_out: bool = False
 
     def leave_out(self, jobs: Sequence[tuple[Passage, tuple[int, int] | None]]) -> list[Omission]:
-        """A job is a passage, and the characters to leave out if not all of it."""
+        """Score without each passage, or without a span of its characters."""
         request, found, total = without_origins(self.run.request), [], self.done + len(jobs)
         for passage, span in jobs:
             text = passage.text[slice(*span)] if span else passage.text
@@ -176,7 +176,7 @@ class _Ablations:
         return found
 
     def put_back(self, missing: Sequence[Missing], most: int) -> list[Omission]:
-        """They may have gone for want of room, so these runs get all the positions that the model has."""
+        """Score with each missing part, in the model's whole context since it may have gone for want of room."""
         request, found, total = without_origins(self.run.request), [], self.done + min(most, len(missing))
         for n, part in enumerate(missing):
             omission = Omission(part.source, part.name, None, part.text, reason=part.reason)

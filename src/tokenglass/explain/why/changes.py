@@ -47,7 +47,7 @@ def _json(value: Any) -> str | None:
 
 
 def _sent(name: str, phrase: str, a: str | None, b: str | None, reason: str | None = None) -> Change:
-    """`reason` says why the run that lacks the text left it out."""
+    """Describe a change in a text. `reason` says why the run that lacks it left it out."""
     detail = text_change(a, b)
     if a is not None and b is not None:
         return Change("context", name, True, detail, phrase)
@@ -95,7 +95,7 @@ def _message(name: str, a: dict[str, Any] | None, b: dict[str, Any] | None) -> C
 
 
 def _ids_alone_differ(run_pair: RunPair, key: Key) -> bool:
-    """Each run makes up the ids of its tool calls, and most templates never write them."""
+    """Whether a message differs only in call ids, which each run makes up, and neither prompt holds them."""
     a, b = (inputs.get(key) for inputs in run_pair.inputs)
     if key[0] != "message" or not (a and b) or _without_ids(a) != _without_ids(b):
         return False
@@ -168,7 +168,7 @@ def _describe(run_pair: RunPair, key: Key) -> Change:
 
 
 def why_idle(run_pair: RunPair, key: Key) -> str | None:
-    """The reason, if no mix of the two runs could depend on this input."""
+    """Return the reason why no mix of the two runs could depend on this input, or None."""
     if key == ("setting", "top_logprobs"):
         return "it only says how much to record"
     if key in DRAWS and all(run.settings.temperature == 0 for run in run_pair.runs):

@@ -42,7 +42,7 @@ def compare(
 
 
 def measure_cost(runs: tuple[Run, Run], pool: ModelPool) -> Cost | None:
-    """Both models read the same ids. Raises InputError if one is not at hand, or they are plainly two models."""
+    """Compare the models along the finer one's answer. Raises InputError if one is missing or they are unrelated."""
     models = [pool.combined(runs, run.model, run.numerics) for run in runs]
     require_same_vocabulary(*models)
     if layer_shapes(models[0]) != layer_shapes(models[1]) or runs[0].model.adapter != runs[1].model.adapter:
@@ -107,7 +107,7 @@ def _experiment(
 
 
 def _with_tied(found: Comparison, weights: Change, tied: Sequence[Change]) -> Comparison:
-    """What went wherever the weights went shares their verdict."""
+    """Give the changes that were swapped with the weights the same verdict."""
 
     def both(changes: tuple[Change, ...]) -> tuple[Change, ...]:
         return tuple(each for change in changes for each in ((weights, *tied) if change == weights else (change,)))
@@ -125,9 +125,9 @@ def _with_tied(found: Comparison, weights: Change, tied: Sequence[Change]) -> Co
 def _about_focus(
     runner: ExperimentRunner, live: dict[Key, Change], focused: TargetSpan, announce: Callable[[str], None]
 ) -> Trials | None:
-    """The other run never drew after this opening, so its seed is only asked about if no other change is needed.
+    """Return trials for the focus, or None if its words come with nothing swapped.
 
-    None if the words come with nothing swapped at all.
+    The other run never drew after this prefix, so its seed is tested only if no other change is needed.
     """
     for held in (DRAWS, ()) if live.keys() & set(DRAWS) else ((),):
         flips = (trials := Trials(runner, live, focused, announce, held)).run(frozenset()).flips

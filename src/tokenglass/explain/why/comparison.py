@@ -185,7 +185,7 @@ def _how_taken(run: Run, step: Step) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """A run goes by its id, and a change by its location and name."""
+    """Convert to JSON values: a run to its id, and a change to its location and name."""
     if isinstance(value, Run):
         return value.id
     if isinstance(value, Change):

@@ -30,7 +30,7 @@ class Experiment:
 
 @dataclass(frozen=True)
 class Score:
-    """A shift is how far the change moves the log-odds of B's whole answer against A's."""
+    """A change's shift: how far it moves the log-odds of B's whole answer against A's."""
 
     change: Change
     into_a: Pair | None  # under A's inputs with this change made
@@ -40,7 +40,7 @@ class Score:
 
     @property
     def shift(self) -> float:
-        """A change may show in one direction alone, if it needs another or if another does the same."""
+        """The larger direction. A change may show in only one, if it needs another or another does the same."""
         return max((shift for shift in (self.shift_into_a, self.shift_out_of_b) if shift is not None), default=0.0)
 
 
@@ -52,7 +52,7 @@ def _shift(before: Pair | None, after: Pair | None) -> float | None:
 
 
 class ExperimentRunner:
-    """A mix is named by the inputs that it takes from B. One that cannot be run raises InputError."""
+    """Runs and scores mixes, each once. A mix is named by its inputs from B; an unusable one raises InputError."""
 
     def __init__(self, run_pair: RunPair, pool: ModelPool) -> None:
         self.run_pair, self._pool = run_pair, pool
@@ -87,7 +87,7 @@ class ExperimentRunner:
             raise InputError("One tokenizer lacks a token of the other's answer.") from None
 
     def rerun(self, from_b: Collection[Key], target: TargetSpan) -> Run:
-        """The holder's prefix is forced, and the run goes on for as long as the target's words would take."""
+        """Run a mix with the holder's prefix forced, for as long as the target's words would take."""
         (mixed, model, prepared), holder = self._prepared(from_b), self.run_pair.runs[target.holder]
         prefix = self._ids(model, holder, 0, target.start)
         forced = dict(enumerate(prefix))
@@ -115,7 +115,7 @@ class ExperimentRunner:
 
 
 class Trials:
-    """Changes are swapped into the inputs of the run that lacks the target's words. Those `held` always are."""
+    """Swaps changes into the inputs of the run that lacks the target's words. Those `held` always go in."""
 
     def __init__(
         self,
@@ -134,7 +134,7 @@ class Trials:
         return {*swapped, *self.held} if self.target.holder else self.changes.keys() - set(swapped)
 
     def probability(self, swapped: Collection[Key], side: int) -> float | None:
-        """Of one run's tokens at the target's steps."""
+        """Return the probability of one run's tokens at the target's steps."""
         start, stop = self.target.start, self.target.stop
         if start >= len(self.runs[side].steps):
             return None
@@ -157,7 +157,7 @@ class Trials:
         return self.done[swapped]
 
     def check_controls(self) -> None:
-        """With nothing swapped and with everything, the records must come out again, or no experiment means much."""
+        """Require that swapping nothing, and everything, gives the recorded runs again."""
         runs, target = self.runs, self.target
         for side, swapped in ((1 - target.holder, frozenset[Key]()), (target.holder, frozenset(self.changes))):
             again = self.run(swapped).run

@@ -54,9 +54,9 @@ def _add_listed(kind: str, items: Sequence[Sequence[Any]], pairs: list[Pair], in
 
 
 def _add_turns(run_pair: RunPair) -> list[range]:
-    """Where history was trimmed, a whole turn is one input, so that no mix parts a call from its result.
+    """Make each turn of a trimmed history one input, so that no mix parts a call from its result.
 
-    Returns, for each run, the places of the messages that are thus accounted for.
+    Returns the places of each run's messages that these cover.
     """
     places, histories = zip(*(earlier_turns(run.request) for run in run_pair.runs), strict=True)
     turns = [[turn for turn in history if turn.number] for history in histories]

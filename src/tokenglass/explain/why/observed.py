@@ -25,7 +25,7 @@ UNSEEN = "An endpoint's weights, template, defaults and arithmetic cannot be see
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class ObservedComparison(Comparison):
-    """`reached_model` says that a change was sent. `causes` stays empty."""
+    """A comparison without experiments: `reached_model` says that a change was sent, and `causes` is empty."""
 
     parting: Divergence | None
 
@@ -48,7 +48,7 @@ class ObservedComparison(Comparison):
 
 
 def _inputs(run: Run) -> dict[tuple[str, str], Any]:
-    """By location and name."""
+    """Return a run's inputs by location and name."""
     request, exchange = run.request, run.exchange
     found: dict[tuple[str, str], Any] = {("parameters", "model"): run.model.name}
     found["parameters", "endpoint"] = exchange and exchange.endpoint
@@ -74,7 +74,7 @@ def _inputs(run: Run) -> dict[tuple[str, str], Any]:
 
 
 def _reported(a: Run, b: Run) -> Iterator[Change]:
-    """What both endpoints said of themselves."""
+    """Yield the changes in what the endpoints said of themselves."""
     for location, name in (("parameters", "served_model"), ("parameters", "provider"), ("numerics", "fingerprint")):
         old, new = (getattr(run.exchange, name, None) for run in (a, b))
         if old and new and old != new and a.model.name == b.model.name:
@@ -117,7 +117,7 @@ def _verdict(a: Run, b: Run, changed: Sequence[Change], parted: Divergence | Non
 
 
 def compare_observed(runs: Sequence[Run], **options: Any) -> ObservedComparison:
-    """`options` are those of `why` that steer experiments."""
+    """Compare two runs, refusing any of `why`'s `options` that steer experiments."""
     observed = next(run for run in runs if run.kind == "observed")
     if len(runs) == 1:
         raise InputError(

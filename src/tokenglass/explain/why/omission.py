@@ -20,7 +20,6 @@ def tool_name(tool: dict[str, Any]) -> str:
 
 
 def phrase_for(source: str, name: str) -> str:
-    """What a sentence calls a part."""
     if source == "document" or (source == "note" and not name.startswith("note ")):
         return f"the {source} {name}"
     if source == "tool":
@@ -53,7 +52,7 @@ def _messages(request: Request) -> list[Passage]:
 
 
 def passages(request: Request) -> list[Passage]:
-    """Plain history comes last, so that a long one does not use up a budget ahead of the rest."""
+    """List a request's parts. Plain history comes last, so that it cannot use up the budget."""
     tools = offered(request)
     return [
         *(Passage("document", d.name, d.text, "documents", n) for n, d in enumerate(request.documents)),
@@ -74,7 +73,7 @@ def with_text(request: Request, passage: Passage, text: str) -> Request:
 
 
 def without(request: Request, passage: Passage) -> Request:
-    """A message stays as an empty turn, or a template might refuse or put in text of its own. All else goes whole."""
+    """Remove a passage. A message stays, empty, or a template might refuse or put in text of its own."""
     if passage.field == "messages":
         return with_text(request, passage, "")
     items = getattr(request, passage.field)
@@ -95,7 +94,7 @@ class Missing:
     turn: EarlierTurn | None = None
 
     def put_back(self, request: Request) -> Request:
-        """A turn comes back ahead of those that were sent, and after any summary."""
+        """Add this to a request. A turn goes before those that were sent, and after any summary."""
         if self.turn is None:
             rest = tuple(item for item in request.left_out if (item.source, item.name) != (self.source, self.name))
             return replace(request, notes=(*request.notes, Document(self.name, self.text)), left_out=rest)
@@ -106,7 +105,10 @@ class Missing:
 
 
 def missing_parts(request: Request) -> list[Missing]:
-    """Turns and notes alternate, so that a budget reaches both. The oldest turn leads, as instructions tend to."""
+    """List what was left out, alternating turns and notes so that a budget reaches both.
+
+    The oldest turn comes first, as it most often holds instructions.
+    """
     history = earlier_turns(request)[1] if request.messages else ()
     turns = [Missing("history", turn.name, turn.text, turn.reason, turn) for turn in history if turn.reason]
     notes = [Missing("note", w.name, w.text, w.reason) for w in reversed(request.left_out) if w.source == "note"]

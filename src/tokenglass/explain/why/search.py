@@ -45,7 +45,7 @@ def _shrunk(changes: Sequence[T], trial: _Trials[T]) -> list[T]:
 
 
 def smallest_sets(changes: Sequence[T], flips: Callable[[frozenset[T]], bool | None], budget: int) -> Finding[T]:
-    """No change flips nothing and all of them flip, as the two runs show. `flips` gives None where it cannot tell.
+    """Find the smallest sets that flip, given that all changes together do. `flips` gives None if it cannot tell.
 
     Sets are tried by size. If the budget cannot cover them all, the whole set is shrunk early on, which takes few
     trials and leaves a good answer for when the budget runs out.

@@ -23,7 +23,7 @@ class TargetSpan:
     focus: str | None = None
 
     def met_by(self, run: Run, holder: Run) -> bool:
-        """`run` was made to share the holder's opening."""
+        """Whether a run that shares the holder's prefix writes the words."""
         if self.words is None:
             return len(run.steps) == self.start and run.text == holder.text
         written = _spelled(run)[self.start :]
@@ -35,7 +35,7 @@ def _spelled(run: Run) -> list[bytes]:
 
 
 def first_fork(a: Run, b: Run) -> TargetSpan | None:
-    """None if the answers are the same as far as both were allowed to go."""
+    """Return the first step that differs, or None if the answers agree as far as both could go."""
     in_a, in_b = _spelled(a), _spelled(b)
     shorter = min(len(in_a), len(in_b))
     step = common_length(in_a, in_b)

@@ -55,7 +55,7 @@ def _offered(request: Request) -> str:
 
 
 def _documents(requests: Sequence[Request]) -> Iterator[Change]:
-    """Other questions leave out other stretches of the same file. That is no change: the passages sent are."""
+    """Yield unsent text that the other run lacked altogether. Merely choosing other passages is no change here."""
     new: list[dict[str, Withheld]] = []
     for request, other in zip(requests, requests[::-1], strict=True):
         offered, known = _offered(other), {item.text for item in other.left_out}

@@ -89,7 +89,7 @@ def _outcome(trials: Trials, plural: bool = False) -> str:
 
 
 def _phrases(trials: Trials, keys: frozenset[Key]) -> str:
-    """Where the words are A's, the experiments go from B's inputs to A's."""
+    """Name some changes, from B to A if the words are A's."""
     changes = (change for key, change in trials.changes.items() if key in keys)
     return listed(change.phrase if trials.target.holder else change.undone or change.phrase for change in changes)
 
@@ -102,7 +102,7 @@ def _obstacle(trials: Trials, finding: Finding[Key]) -> str:
 
 
 def _unproven(trials: Trials, finding: Finding[Key]) -> list[str]:
-    """The smallest set that is known to flip has members that could not be tested."""
+    """Word the verdict for a smallest set with members that could not be tested."""
     found, obstacle = finding.sets[0], _obstacle(trials, finding)
     needed, doubtful = _phrases(trials, found & finding.needed), _phrases(trials, found - finding.needed)
     if not needed:
@@ -114,7 +114,7 @@ def _unproven(trials: Trials, finding: Finding[Key]) -> list[str]:
 
 
 def later_cause(trials: Trials, finding: Finding[Key], scores: Sequence[Score]) -> Score | None:
-    """The change that weighs most over the whole answers, if it is not what flips the first fork."""
+    """Return the change that shifts the whole answers most, if it is not what flips the first fork."""
     largest = max(scores, key=lambda score: score.shift, default=None)
     causes = [trials.changes[key] for found in finding.sets for key in found]
     if largest and largest.shift >= LARGE_SHIFT and largest.change not in causes and not trials.target.focus:
@@ -140,7 +140,7 @@ def _aside(trials: Trials, finding: Finding[Key], scores: Sequence[Score]) -> st
 
 
 def explained(trials: Trials, finding: Finding[Key], scores: Sequence[Score]) -> tuple[list[str], str | None]:
-    """The verdict's sentences, and the name of the effect."""
+    """Return the verdict's sentences, and the name of the effect."""
     if not all(found <= finding.needed for found in finding.sets):
         return _unproven(trials, finding), None
     strongest = max(finding.sets, key=lambda found: trials.probability(found, trials.target.holder) or 0)
