@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 
 from tokenglass.api.model import Model
 from tokenglass.api.pool import ModelPool
@@ -58,7 +59,7 @@ class ExperimentRunner:
         self.run_pair, self._pool = run_pair, pool
         self._requests: dict[frozenset[Key], tuple[Mix, Model, PreparedRequest]] = {}
         self._logprobs: dict[tuple[Model, tuple[int, ...], tuple[int, ...]], float] = {}
-        self._vocabularies: dict[str, dict[bytes, int]] = {}
+        self._vocabulary = cache(lambda tokenizer: {tokenizer.piece(n): n for n in sorted(tokenizer.ids)})
 
     def _prepared(self, from_b: Collection[Key]) -> tuple[Mix, Model, PreparedRequest]:
         if (key := frozenset(from_b)) not in self._requests:
@@ -70,19 +71,13 @@ class ExperimentRunner:
             self._requests[key] = mixed, model, prepared
         return self._requests[key]
 
-    def _vocabulary(self, model: Model) -> dict[bytes, int]:
-        tokenizer = model.tokenizer
-        if tokenizer.hash not in self._vocabularies:
-            self._vocabularies[tokenizer.hash] = {tokenizer.piece(n): n for n in sorted(tokenizer.ids)}
-        return self._vocabularies[tokenizer.hash]
-
     def _ids(self, model: Model, run: Run, start: int, stop: int) -> list[int]:
         """Some steps of a run, token for token, in this model's ids."""
         steps = run.steps[start:stop]
         if run.model.tokenizer == model.tokenizer.hash:
             return [step.id for step in steps]
         try:
-            return [self._vocabulary(model)[piece_bytes(step.token)] for step in steps]
+            return [self._vocabulary(model.tokenizer)[piece_bytes(step.token)] for step in steps]
         except KeyError:
             raise InputError("One tokenizer lacks a token of the other's answer.") from None
 

@@ -7,8 +7,7 @@ from tokenglass.api.recorded_model import ModelRef, require_exact
 from tokenglass.base.errors import InputError
 from tokenglass.base.validate import invalid
 from tokenglass.explain.why.attribution import Attribution, attribute
-from tokenglass.explain.why.compare import compare
-from tokenglass.explain.why.comparison import Comparison
+from tokenglass.explain.why.comparison import Comparison, compare
 from tokenglass.explain.why.experiments import Progress
 from tokenglass.explain.why.observed import compare_observed
 from tokenglass.runs.lookup import RunRef, open_run
