@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from cachetools import LRUCache
@@ -52,8 +53,7 @@ class Fitter:
     """Fits a history to the window. Summaries are greedy and remembered, so a history sent again gets the same one."""
 
     def __init__(self, model: LanguageModel[Any], answer: Callable[[PreparedRequest], Run] | None = None) -> None:
-        """`answer` runs the order for a summary."""
-        self._model, self._answer = model, answer or (lambda prepared: model.start(prepared).run)
+        self._model, self._answer = model, answer or (lambda prepared: model.start(prepared).run)  # for summaries
         self._written = LRUCache[str, tuple[str, str]](REMEMBERED)
         self._lock = threading.Lock()
         self.tokenizer = model.language.tokenizer if model.language else estimating_tokenizer()
@@ -72,39 +72,36 @@ class Fitter:
     ) -> tuple[PreparedRequest, Fitted]:
         budget = self.budget(settings, reserve)
         blank = Request(template=request.template, variables=request.variables, date=request.date)
-
-        def summarise(earlier: Summary | None, turns: Sequence[Turn], most: int) -> Summary:
-            return self._summarise(blank, budget.context, earlier, turns, most)
-
+        summarise = partial(self._summarise, blank, budget.context)
         fitted = fit(request, self.tokenizer, budget, policy, summarise=summarise, summary=summary)
         prepared = self._prepare(fitted.request, settings)
         return replace(prepared, notices=(*prepared.notices, *fitted.notices)), fitted
 
     def _prepare(self, request: Request, settings: Mapping[str, Any]) -> PreparedRequest:
-        """An endpoint is not sent the context, which has served to fit the request."""
+        """Prepare a fitted request. An endpoint is not sent the context."""
         return self._model.prepare(request, settings if self._model.language else {**settings, "context": None})
 
     def _summarise(
         self, blank: Request, context: int, earlier: Summary | None, turns: Sequence[Turn], most: int
     ) -> Summary:
-        """Turns that fill more than one window are read a stretch at a time, each after the summary so far."""
+        """Summarise turns, a window's worth at a time, each after the summary so far."""
         tokenizer, unread = self.tokenizer, transcript(turns)
         text, runs = (earlier.text, earlier.runs) if earlier else ("", ())
         if "enable_thinking" in (blank.template or ""):  # or the few tokens of a summary go on reasoning
             blank = replace(blank, variables=blank.variables | {"enable_thinking": False})
 
-        def asking(stretch: str) -> Request:
+        def request_for(stretch: str) -> Request:
             return replace(blank, messages=({"role": "user", "content": instruction(text, stretch)},))
 
         while unread:
-            room = context - most - len(assemble(asking(""), tokenizer).prompt.ids) - SPARE
+            room = context - most - len(assemble(request_for(""), tokenizer).prompt.ids) - SPARE
             if room <= 0 or tokenizer.count([unread])[0] > room * MOST_SUMMARY_RUNS:
                 raise ContextLengthError(
                     f"A window of {context:,} tokens is too small to summarise these turns in {MOST_SUMMARY_RUNS} "
                     "runs. Raise the context, or choose the overflow policy trim."
                 )
             stretch = prefix_of(unread, room, tokenizer)
-            text, run = self._write(asking(stretch), {"temperature": 0, "max_tokens": most, "context": context})
+            text, run = self._write(request_for(stretch), {"temperature": 0, "max_tokens": most, "context": context})
             unread, runs = unread[len(stretch) :], (*runs, run)
         return Summary(text, turns[-1].number, runs)
 

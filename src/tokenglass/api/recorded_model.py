@@ -2,19 +2,20 @@
 
 import os
 import re
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
+from tokenglass.api.loading import load
+from tokenglass.api.model import Model
 from tokenglass.base.errors import AlreadyQuantisedError, InputError, ModelError
+from tokenglass.base.validate import invalid
 from tokenglass.checkpoints.sources import HUB_NAME, local_path
+from tokenglass.models.weights import QUANTISATIONS
 from tokenglass.runs.record import Identity, Numerics, Run
 from tokenglass.runs.store import Store
 
-if TYPE_CHECKING:
-    from tokenglass.api.model import Model
-
-ModelRef: TypeAlias = "Model | str | os.PathLike[str]"
+ModelRef = Model | str | os.PathLike[str]
 
 # Of the other fields of Identity, each is a hash of something that the logits depend on. A run carries its template.
 NOT_COMPUTED_WITH = ("name", "revision", "template", "adapter_name")
@@ -39,18 +40,12 @@ def brief(value: Any) -> str:
 
 
 def mismatches(run: Run, identity: Identity, numerics: Numerics) -> list[Mismatch]:
-    """What differs between the model of a run and another."""
-    pairs = [
-        Mismatch("tokenizer" if name == "tokenizer" else "parameters", name, *_both(name, run.model, identity))
-        for name in (field.name for field in fields(Identity))
-        if name not in NOT_COMPUTED_WITH
-    ]
-    pairs += [Mismatch("numerics", f.name, *_both(f.name, run.numerics, numerics)) for f in fields(Numerics)]
-    return [pair for pair in pairs if pair.recorded != pair.found]
-
-
-def _both(name: str, one: object, other: object) -> tuple[Any, Any]:
-    return getattr(one, name), getattr(other, name)
+    found = []
+    for location, recorded, other in (("parameters", run.model, identity), ("numerics", run.numerics, numerics)):
+        for name, value in asdict(recorded).items():
+            if name not in NOT_COMPUTED_WITH and value != (here := getattr(other, name)):
+                found.append(Mismatch("tokenizer" if name == "tokenizer" else location, name, value, here))
+    return found
 
 
 def require_exact(run: Run) -> None:
@@ -60,14 +55,12 @@ def require_exact(run: Run) -> None:
 
 def _user_has_run(name: str) -> bool:
     store = Store()
-    entries = (
-        entry for limit in (RECENT, None) for entry in store.runs(limit=limit)
-    )  # most likely it was not long ago
+    entries = (entry for limit in (RECENT, None) for entry in store.runs(limit=limit))  # it is most likely recent
     return any(e.model == name and not (e.imported or e.observed) and store.is_own(e.id) for e in entries)
 
 
 def _recorded_place(run: Run, trusted: bool) -> tuple[str, str | None]:
-    """A hub model is fetched at its commit. A path in a stranger's run is opened only if the user has run it too."""
+    """Return the model's name and commit. A path in an untrusted run counts only if the user has run it too."""
     name, revision = run.model.name, run.model.revision
     if revision and COMMIT.fullmatch(revision) and HUB_NAME.fullmatch(name.partition(":")[0]):
         return name, revision
@@ -80,7 +73,7 @@ def _recorded_place(run: Run, trusted: bool) -> tuple[str, str | None]:
 
 
 def _adapter_place(run: Run) -> str | None:
-    """An adapter at a stranger's path is looked for by its hash, among the user's own recent runs."""
+    """Return the adapter's name. For an untrusted path, find its hash among the user's own recent runs."""
     name, store = run.model.adapter_name, Store()
     if name is None or run.trusted or (HUB_NAME.fullmatch(name) and not local_path(name)):
         return name
@@ -94,22 +87,17 @@ def _adapter_place(run: Run) -> str | None:
 
 
 def quantized_at_load(numerics: Numerics) -> str | None:
-    """Any other quantisation came with the file."""
-    from tokenglass.models.weights import QUANTISATIONS
-
+    """Return the quantisation, unless it came with the file."""
     return numerics.quantization if numerics.quantization in QUANTISATIONS else None
 
 
-def load_for(run: Run, model: "ModelRef | None" = None, *, threads: int | None = None) -> "Model":
+def load_for(run: Run, model: ModelRef | None = None, *, threads: int | None = None) -> Model:
     """The model given, or else the one that the run names, whatever its files hold by now."""
-    from tokenglass.api.loading import load
-    from tokenglass.api.model import Model
-
     require_exact(run)
     if isinstance(model, Model):
         return model
     if model is not None and not isinstance(model, str | os.PathLike):
-        raise InputError(f"model cannot be {model!r:.80}. Give a loaded model, a hub name or a path.")
+        raise invalid("model", model, "a loaded model, a hub name or a path")
     if model is None:
         name, revision = _recorded_place(run, run.trusted)
     else:
@@ -130,7 +118,7 @@ def load_for(run: Run, model: "ModelRef | None" = None, *, threads: int | None =
         return load_as_recorded()
 
 
-def model_for(run: Run, model: "ModelRef | None" = None, *, threads: int | None = None) -> "Model":
+def model_for(run: Run, model: ModelRef | None = None, *, threads: int | None = None) -> Model:
     """Load the very model that made a run, or check that the one given is that model."""
     loaded = load_for(run, model, threads=threads)
     if found := mismatches(run, loaded.identity, loaded.numerics):

@@ -3,25 +3,22 @@
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING
 
+from tokenglass.api.model import Model
+from tokenglass.api.prepared import PreparedRequest
 from tokenglass.runs.record import Request, Run
 from tokenglass.sampling.settings import Settings
 
-if TYPE_CHECKING:
-    from tokenglass.api.model import Model
-    from tokenglass.api.prepared import PreparedRequest
-
 
 def prepare_again(
-    model: "Model", request: Request, settings: Settings, sources: Mapping[str, str], *, quiet: bool = False
-) -> "PreparedRequest":
-    """The request is assembled afresh and the settings are checked. None of the model's defaults gets in."""
+    model: Model, request: Request, settings: Settings, sources: Mapping[str, str], *, quiet: bool = False
+) -> PreparedRequest:
+    """Prepare a recorded request afresh, with these settings and none of the model's defaults."""
     prepared = model.prepare(request, asdict(settings), quiet=quiet)
     return replace(prepared, settings=settings, setting_sources=dict(sources))
 
 
-def unrecorded(model: "Model") -> "Model":
+def unrecorded(model: Model) -> Model:
     """The same model, keeping checks and experiments out of the store even if it was loaded to record."""
     quiet = copy(model)
     quiet.on_run = None
@@ -37,11 +34,11 @@ def forced_steps(run: Run) -> dict[int, int]:
 
 
 def was_cut_short(run: Run) -> bool:
-    """Its end came from outside, and follows from none of its inputs."""
+    """Whether the run was ended from outside, and not by any of its inputs."""
     return run.stop_reason in ("cancelled", "error")
 
 
 def without_origins(request: Request) -> Request:
-    """A new run counts as the user's own, so a stranger's paths must not travel into it."""
+    """Drop the documents' paths, which may be untrusted, since a new run counts as the user's own."""
     documents, notes = (tuple(replace(d, origin=None) for d in some) for some in (request.documents, request.notes))
     return replace(request, documents=documents, notes=notes)

@@ -14,7 +14,7 @@ from tokenglass.api.protocol import LanguageModel
 from tokenglass.api.stream import RemoteStream
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.notices import announce
-from tokenglass.base.validate import whole
+from tokenglass.base.validate import invalid, whole
 from tokenglass.prompt.budget import UNKNOWN_WINDOW
 from tokenglass.remote import outgoing, refusals
 from tokenglass.remote.call import EndpointCall
@@ -32,23 +32,23 @@ if TYPE_CHECKING:
 
 
 class RemoteModel(LanguageModel[RemoteStream]):
-    """The endpoint applies its own template, and its own value for each setting that is left unset."""
+    """A model at an endpoint, which applies its own template and its own value for any setting left unset."""
 
     def __init__(self, endpoint: Endpoint, name: str | None, retries: int, offline: bool) -> None:
         super().__init__()
         self.endpoint, self.offline = endpoint.name, offline
         self._endpoint, self._retries = endpoint, retries
         self._client: Client | None = None
-        self._opening = threading.Lock()
+        self._connecting = threading.Lock()
         self._conceded: list[refusals.Concession] = []
-        name = name or (self._last_asked() if offline else self._only_listed())
+        name = name or (self._recorded(self.endpoint, 0, "any request").model.name if offline else self._only_listed())
         self.identity = Identity(name, None, None, None, None, None)
 
     def __repr__(self) -> str:
         return f"<RemoteModel {self.identity.name} at {self.endpoint}>"
 
     def resolve(self, given: Mapping[str, Any]) -> tuple[Settings, dict[str, str]]:
-        """A setting whose source is `endpoint` is not sent. Nor is `context`, which serves to trim a conversation."""
+        """Return the settings and their sources. Those from `endpoint` are not sent, nor is `context`."""
         settings, sources = settings_in({"top_logprobs": Settings().top_logprobs} | checked(given))
         return replace(settings, context=given.get("context") or UNKNOWN_WINDOW), sources
 
@@ -61,16 +61,17 @@ class RemoteModel(LanguageModel[RemoteStream]):
 
     def start(self, order: PreparedRequest, *, choice: int = 0) -> RemoteStream:
         """Begin an answer. `choice` is added to a given seed, unless the answer is greedy."""
+        self._announced.update(order.notices)  # whoever prepared it has printed these, and the run will hold them too
         given, endpoint, route = dict(order.given), self._endpoint, outgoing.route_of(order.request)
         if "seed" in given and given.get("temperature") != 0:
             given["seed"] += choice
         body = outgoing.body_of(order.request, given, self.identity.name, endpoint.host, order.streamed)
-        mark = request_hash(endpoint.name, route, body)
+        digest = request_hash(endpoint.name, route, body)
         if self.offline:
-            run = self._recorded(mark, choice, "this request with these settings")
+            run = self._recorded(digest, choice, "this request with these settings")
             return RemoteStream(run.id, (text for text in [run.text] if text), lambda: self._ended(run))
         allowed = tuple(c for c in refusals.CONCESSIONS if not (c is refusals.LOGPROBS and "top_logprobs" in given))
-        sent = Sent(endpoint.name, route, mark, body, endpoint.keys, notices=order.notices)
+        sent = Sent(endpoint.name, route, digest, body, endpoint.keys, notices=order.notices)
         call, run_id = EndpointCall(endpoint, sent, allowed, self._conceded), secrets.token_hex(6)
         pieces = call.pieces(self._connected())
         return RemoteStream(run_id, pieces, lambda: self._ended(call.record(order.request, run_id, choice)))
@@ -84,20 +85,17 @@ class RemoteModel(LanguageModel[RemoteStream]):
     def _connected(self) -> "Client":
         from tokenglass.remote.client import Client
 
-        with self._opening:
+        with self._connecting:
             if self._client is None:
                 self._client = Client(self._endpoint, self._retries)
                 weakref.finalize(self, self._client.close).atexit = False
             return self._client
 
-    def _recorded(self, mark: str, choice: int, what: str) -> Run:
-        if found := Store().observed(mark, choice):
+    def _recorded(self, digest: str, choice: int, what: str) -> Run:
+        if found := Store().observed(digest, choice):
             return Store().get(found[-1])
-        which = f" as answer {choice + 1}" * bool(choice)
+        which = f" as answer {choice + 1}" if choice else ""
         raise InputError(f"No reply from {self.endpoint} is recorded for {what}{which}. Ask once without --offline.")
-
-    def _last_asked(self) -> str:
-        return self._recorded(self.endpoint, 0, "any request").model.name
 
     def _only_listed(self) -> str:
         heard, names = Transcript(), []
@@ -125,9 +123,12 @@ def connect(
     offline: bool = False,
     record: bool = False,
 ) -> RemoteModel:
-    """`model` may be left out if the endpoint lists just one. `offline` answers from the store, and needs no key."""
+    """Return a model at an OpenAI-compatible endpoint.
+
+    `model` may be left out if the endpoint lists just one. `offline` answers from the store, and needs no key.
+    """
     if not isinstance(model, str | None):
-        raise InputError(f"model cannot be {model!r:.80}. Give the name that the endpoint knows it by.")
+        raise invalid("model", model, "the name that the endpoint knows it by")
     require_unicode(model or "")
     endpoint = endpoint_at(url, None if offline else key_env, timeout)
     remote = RemoteModel(endpoint, model, whole("retries", retries, 0, 100), offline)

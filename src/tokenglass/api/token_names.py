@@ -2,21 +2,18 @@
 
 import re
 from numbers import Integral
-from typing import TYPE_CHECKING
 
+from tokenglass.api.model import Model
 from tokenglass.base.errors import InputError
 from tokenglass.text.pieces import as_piece
 from tokenglass.text.tokenizer import require_unicode
 from tokenglass.text.visible import visible
 
-if TYPE_CHECKING:
-    from tokenglass.api.model import Model
-
 _BY_ID = re.compile(r"id:(-?[0-9]{1,18})")
 
 
-def token_id(model: "Model", name: str | int) -> int:
-    """`" red"`, `"·red"`, `"id:2382"` and `2382` name the same token. The text `"2382"` is text."""
+def token_id(model: Model, name: str | int) -> int:
+    """Return a token's id. `" red"`, `"·red"`, `"id:2382"` and `2382` name one token; `"2382"` is text."""
     if isinstance(name, str) and not _BY_ID.fullmatch(name):
         return _by_text(model, name)
     if isinstance(name, bool) or not isinstance(name, str | Integral):
@@ -27,7 +24,7 @@ def token_id(model: "Model", name: str | int) -> int:
     return number
 
 
-def _by_text(model: "Model", text: str) -> int:
+def _by_text(model: Model, text: str) -> int:
     require_unicode(text)
     if not text:
         raise InputError("An empty text names no token. Give a token's text, or its id as in id:504.")
@@ -35,13 +32,13 @@ def _by_text(model: "Model", text: str) -> int:
     encoded = tokenizer.encode(text).ids
     if len(encoded) == 1 and tokenizer.piece(encoded[0]) == data:
         return token_id(model, encoded[0])
-    # Downwards, since single bytes open a vocabulary and its own spelling of the same character comes later.
+    # Downwards, since single bytes come first in a vocabulary and its own spelling of the same character comes later.
     pieces = {n: tokenizer.piece(n) for n in model.token_ids[::-1].tolist()}
     found = [n for n, piece in pieces.items() if piece == data]
     found = found or [n for n, piece in pieces.items() if visible(as_piece(piece)) == text]
     if found:
         return int(found[0])
-    cut = " ".join(f"[{visible(tokenizer.token(n))}]" for n in encoded[:8]) + " …" * (len(encoded) > 8)
+    cut = " ".join(f"[{visible(tokenizer.token(n))}]" for n in encoded[:8]) + (" …" if len(encoded) > 8 else "")
     remedy = f"Name one of those, such as id:{encoded[0]}" if encoded else "Name another"
     if b" " + data in pieces.values():
         remedy += f", or {' ' + text!r} with its leading space"

@@ -8,10 +8,10 @@ from typing import Any
 from tokenglass.api.loading import load
 from tokenglass.api.model import Model
 from tokenglass.api.protocol import LanguageModel
+from tokenglass.api.recorded_model import quantized_at_load
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
 from tokenglass.chat.saved import SavedConversation
-from tokenglass.models.weights import QUANTISATIONS
 from tokenglass.prompt.retrieval.documents import read_documents
 from tokenglass.runs.record import Document
 
@@ -25,7 +25,7 @@ def loading_of(model: LanguageModel[Any]) -> dict[str, str]:
     numerics = model.numerics
     given = {
         "revision": model.identity.revision,
-        "quantize": numerics.quantization if numerics.quantization in QUANTISATIONS else None,
+        "quantize": quantized_at_load(numerics),
         "cache_type": numerics.cache if numerics.quantization or numerics.cache != "float32" else None,
         "rotary": numerics.rotary,
         "adapter": model.identity.adapter_name,
@@ -34,7 +34,7 @@ def loading_of(model: LanguageModel[Any]) -> dict[str, str]:
 
 
 def model_of(saved: SavedConversation, **changes: Any) -> Model:
-    """`changes` are arguments of `load`; those that are None stay as they were saved."""
+    """Load a conversation's model. `changes` are arguments of `load`; None keeps what was saved."""
     if saved.endpoint is not None:  # a file could name any endpoint, and any documents to send there
         raise InputError(
             f"{saved.name} was held at an endpoint. Add --endpoint {saved.endpoint} (in Python, give the model)."

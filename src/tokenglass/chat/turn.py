@@ -8,6 +8,7 @@ from tokenglass.api.fitting import Fitter
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.protocol import LanguageModel
 from tokenglass.base.notices import announce
+from tokenglass.chat.saved import SavedConversation
 from tokenglass.chat.toolbox import Approve, Toolbox
 from tokenglass.prompt.fitting import pinned_prompt
 from tokenglass.prompt.history import Summary
@@ -19,8 +20,6 @@ from tokenglass.text.reply import Delta
 
 @dataclass(frozen=True)
 class Event:
-    """Something that happened during a turn."""
-
     kind: str  # summary, reasoning, text, run, call or result
     text: str = ""
     run: Run | None = None  # of the kind run: one that has just ended
@@ -32,13 +31,12 @@ class TurnRunner:
 
     model: LanguageModel[Any]
     fitter: Fitter
+    saved: SavedConversation
     request: Request  # with the whole history, and the question last
     settings: Mapping[str, Any]
-    policy: str
-    reserve: int | None
     summary: Summary | None
     dropped: int
-    choice: int = 0
+    choice: int
     messages: list[Message] = field(default_factory=list)  # those after the question
     runs: list[Run] = field(default_factory=list)
     answered: bool = False
@@ -72,14 +70,15 @@ class TurnRunner:
         return replace(self.request, messages=(*(self.request.messages or ()), *self.messages))
 
     def _fitted(self, request: Request) -> PreparedRequest:
-        prepared, fitted = self.fitter.prepare(request, self.settings, self.policy, self.reserve, self.summary)
+        policy, reserve = self.saved.policy, self.saved.reserve
+        prepared, fitted = self.fitter.prepare(request, self.settings, policy, reserve, self.summary)
         for notice in fitted.notices if fitted.dropped != self.dropped or len(fitted.notices) > 1 else ():
             announce(notice)
         self.dropped, self.summary = fitted.dropped, fitted.summary or self.summary
         return prepared
 
     def _written(self, prepared: PreparedRequest) -> Iterator[Event]:
-        """The answer joins the messages without its calls, until they have results."""
+        """Stream an answer. It joins the messages without its calls, until they have results."""
         stream, reader = self.model.start(prepared, choice=self.choice), prepared.reader(self.choice)
         try:
             for piece in stream:
@@ -91,8 +90,8 @@ class TurnRunner:
             self.messages += as_messages([said])
 
     def _make_room(self, results: int) -> None:
-        """A result that would overflow the window by itself is left out, and the model is told."""
-        tokenizer, limit = self.fitter.tokenizer, self.fitter.budget(self.settings, self.reserve).limit
+        """Replace each result that would overflow the window by itself with an error for the model."""
+        tokenizer, limit = self.fitter.tokenizer, self.fitter.budget(self.settings, self.saved.reserve).limit
         places = range(len(self.messages) - results, len(self.messages))
         for place in sorted(places, key=lambda place: -len(self.messages[place]["content"])):
             if len(pinned_prompt(self._so_far(), tokenizer).ids) <= limit:
@@ -105,12 +104,12 @@ class TurnRunner:
             announce(f"A tool's result was left out: {reason}.")
 
     def worth_keeping(self) -> bool:
-        """A turn that was cut off counts if the model had said something, or a tool had answered."""
+        """Whether the turn ended, or the model or a tool said something before it was cut off."""
         return self.answered or any(message["content"] for message in self.messages)
 
     def whole_messages(self) -> tuple[Message, ...]:
-        """Many templates want the assistant to have spoken before the user speaks again."""
-        closing = [{"role": "assistant", "content": ""}] * (self.messages[-1]["role"] != "assistant")
+        """Return the turn's messages, ending with the assistant's, as many templates require."""
+        closing = [{"role": "assistant", "content": ""}] if self.messages[-1]["role"] != "assistant" else []
         return ((self.request.messages or ())[-1], *self.messages, *closing)
 
 

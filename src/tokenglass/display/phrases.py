@@ -14,13 +14,17 @@ MOST_SENTENCES = 1000  # between the first edit and the last; aligning them take
 
 
 def escaped(text: str) -> str:
-    """On one line, with whatever would not show written as an escape."""
+    """Escape every unprintable character, line breaks included."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def clipped(text: str, most: int) -> str:
+    return f"{text[:most]}…" if len(text) > most else text
 
 
 def quoted(text: Piece, most: int = 70) -> str:
     text = piece_bytes(text).decode(errors="backslashreplace") if isinstance(text, tuple) else text
-    return f'"{escaped(text[:most])}{"…" * (len(text) > most)}"'
+    return f'"{escaped(clipped(text, most))}"'
 
 
 def _word_start(text: str, near: int) -> int:
@@ -32,7 +36,7 @@ def edit(before: str, after: str) -> str:
     head = common_length(before, after)
     tail = common_length(before[head:][::-1], after[head:][::-1])
     start, rest = _word_start(before, head - AROUND), _word_start(before[::-1], tail - AROUND)
-    old, new = ("…" * bool(start) + text[start : len(text) - rest] + "…" * bool(rest) for text in (before, after))
+    old, new = (("…" if start else "") + clipped(text[start:], len(text) - start - rest) for text in (before, after))
     if unicodedata.normalize("NFC", old) == unicodedata.normalize("NFC", new):  # they would look alike
         old, new = (text.encode("ascii", "backslashreplace").decode() for text in (old, new))
     return f"{quoted(old)} → {quoted(new)}"
@@ -55,7 +59,7 @@ def _one_edit(before: str, after: str) -> str:
 
 
 def edits(before: str, after: str) -> str:
-    """Each sentence that differs. In a long prompt, a harmless edit near the top would otherwise hide the rest."""
+    """Describe each sentence that differs, so that a harmless early edit does not hide the rest."""
     old, new = sentences(before), sentences(after)
     for _ in range(2):  # what they share at the start, then at the end
         shared = common_length(old, new)
@@ -64,11 +68,11 @@ def edits(before: str, after: str) -> str:
     if len(found) < 2:
         return edit(before, after)
     shown = [_one_edit(*pair) for pair in found[:SHOWN_EDITS]]
-    return f"{len(found)} edits: {'; '.join(shown)}" + "; …" * (len(found) > SHOWN_EDITS)
+    return f"{len(found)} edits: {'; '.join(shown)}" + ("; …" if len(found) > SHOWN_EDITS else "")
 
 
 def times(log_ratio: float) -> str:
-    """A ratio of 1 or more, from its natural logarithm."""
+    """Word a ratio of 1 or more, given its natural logarithm."""
     power = log_ratio / math.log(10)
     return f"10^{power:.0f} times" if power >= 6 else f"{float(f'{10**power:.2g}'):,g} times"
 

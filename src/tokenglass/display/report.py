@@ -10,27 +10,18 @@ WIDTH = 100
 
 
 def console(**options: Any) -> Console:
-    """Markup is off, so that brackets in a model's text stay brackets."""
+    """Make a console without markup, so that brackets in a model's text stay."""
     return Console(markup=False, highlight=False, emoji=False, **options)
 
 
-def bar(share: float, width: int = 20) -> str:
-    whole, eighths = divmod(round(share * width * 8), 8)
-    return ("█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()).ljust(width)
-
-
-def _listed(array: Any) -> Any:
-    return array.tolist()
-
-
 class Report:
-    """Subclasses are dataclasses with `repr=False`, and pass all outside text through `text.visible`."""
+    """A result. Subclasses are dataclasses with `repr=False`, and pass outside text through `text.visible`."""
 
     def __rich__(self) -> RenderableType:
         raise NotImplementedError
 
     def to_data(self) -> dict[str, Any]:
-        data: dict[str, Any] = msgspec.to_builtins(self, str_keys=True, enc_hook=_listed)
+        data: dict[str, Any] = msgspec.to_builtins(self, str_keys=True, enc_hook=lambda array: array.tolist())
         return data
 
     def _recorded(self, colours: str | None = None) -> Console:

@@ -1,4 +1,4 @@
-"""Where two answers part, and how near the tie was, from their records alone."""
+"""Where two answers diverge, and how near the tie was, from their records alone."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ SHOWN = 30  # characters
 @dataclass(frozen=True)
 class Divergence:
     step: int | None  # None if the runs have no steps that can be laid side by side
-    shared: str  # the text that both open with
+    shared: str  # the text that both start with
     taken: tuple[Piece, Piece]  # each run's token there, or else the start of its own text; empty at its end
     gaps: tuple[float | None, float | None]  # in each run, its token's logprob less the other's, if that was listed
 
@@ -27,11 +27,15 @@ class Divergence:
 
 
 def whole_answer(run: Run) -> str:
-    """With reasoning and tool calls, less the calls' ids, which are new each time."""
+    """Return the reasoning, content and tool calls, less the calls' ids, which are new each time."""
     if run.reply is None:
         return run.text
     calls = "".join(f"{call.name}({call.arguments})" for call in run.reply.tool_calls)
     return f"{run.reply.reasoning or ''}{run.reply.content}{calls}"
+
+
+def step_at(run: Run, number: int) -> Step | None:
+    return run.steps[number] if number < len(run.steps) else None
 
 
 def _gap(step: Step | None, rival: Piece) -> float | None:
@@ -41,7 +45,7 @@ def _gap(step: Step | None, rival: Piece) -> float | None:
 
 
 def first_divergence(a: Run, b: Run) -> Divergence | None:
-    """None if the answers are the same. Steps are compared if the runs are of one kind and name one model."""
+    """Find where two answers diverge, if they do. Steps are compared only for runs of one kind and model."""
     texts = whole_answer(a), whole_answer(b)
     if texts[0] == texts[1]:
         return None
@@ -51,6 +55,6 @@ def first_divergence(a: Run, b: Run) -> Divergence | None:
         own = [text[len(shared) :][:SHOWN] for text in texts]
         return Divergence(None, shared, (own[0], own[1]), (None, None))
     number = common_length(*tokens)
-    first, second = (run.steps[number] if number < len(run.steps) else None for run in (a, b))
+    first, second = step_at(a, number), step_at(b, number)
     taken = first.token if first else "", second.token if second else ""
     return Divergence(number, shared, taken, (_gap(first, taken[1]), _gap(second, taken[0])))

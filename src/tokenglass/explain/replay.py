@@ -4,24 +4,28 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass, replace
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.text import Text
 
+from tokenglass.api.model import Model
 from tokenglass.api.recorded_model import Mismatch, ModelRef, load_for, mismatches
 from tokenglass.api.recorded_request import at_most, forced_steps, prepare_again, unrecorded, was_cut_short
+from tokenglass.api.stream import RunFailed
 from tokenglass.base.errors import InputError
 from tokenglass.base.wording import capital, counted, listed
 from tokenglass.display.phrases import edit
 from tokenglass.display.report import Report
+from tokenglass.explain.divergence import whole_answer
+from tokenglass.remote.keys import Keys
+from tokenglass.remote.observing import Sent, observe
+from tokenglass.remote.transcript import Transcript
 from tokenglass.runs.lookup import RunRef, open_run, was_edited
-from tokenglass.runs.record import Run
+from tokenglass.runs.record import Exchange, Run
 from tokenglass.text.visible import harmless
 
-if TYPE_CHECKING:
-    from tokenglass.api.model import Model
-
-LEADING = ("logits_hash", "draw", "id")  # a cause is named ahead of what follows from it
+CAUSES = ("logits_hash", "draw", "id")  # compared before what follows from them
+EDITED = "its file was edited after it was written"
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Difference:
 
 @dataclass(frozen=True, repr=False)
 class Replay(Report):
-    """True if the run replayed exactly, or, of an observed run, if its recorded reply plays back."""
+    """A replay's result. It is true if the run replayed exactly, or if an observed run's reply plays back."""
 
     run: str
     ok: bool
@@ -64,7 +68,7 @@ def _differences(step: int | None, field: str, recorded: Any, found: Any) -> Ite
         return
     if is_dataclass(recorded) and type(recorded) is type(found):
         names = [f.name for f in fields(recorded)]
-        for name in dict.fromkeys([*(name for name in LEADING if name in names), *names]):
+        for name in dict.fromkeys([*(name for name in CAUSES if name in names), *names]):
             yield from _differences(step, f"{field}.{name}", getattr(recorded, name), getattr(found, name))
     elif isinstance(recorded, tuple) and isinstance(found, tuple):
         for n, (one, other) in enumerate(zip(recorded, found, strict=False)):
@@ -92,10 +96,8 @@ def _compare(run: Run, again: Run) -> Iterator[Difference]:
     yield from _differences(None, "usage", run.usage, replace(again.usage, cached_tokens=run.usage.cached_tokens))
 
 
-def _recompute(run: Run, model: "Model") -> Run:
-    """One step more than was recorded is allowed, so that a record which ends early shows."""
-    from tokenglass.api.stream import RunFailed
-
+def _recompute(run: Run, model: Model) -> Run:
+    """Run the request again, allowing one more step so that a record which ends early shows."""
     prepared = prepare_again(model, run.request, run.settings, run.setting_sources)
     prepared = replace(prepared, settings=at_most(run.settings, len(run.steps) + (not was_cut_short(run))))
     draft = list(takewhile(range(model.logits_width).__contains__, (step.id for step in run.steps)))
@@ -108,14 +110,18 @@ def _recompute(run: Run, model: "Model") -> Run:
     return stream.cancel()
 
 
+def _ending(run: Run) -> str:
+    return f", up to where it ended as {run.stop_reason}" if was_cut_short(run) else ""
+
+
 def _verdict(run: Run, edited: bool, other: list[Mismatch], difference: Difference | None, refusal: str | None) -> str:
     if not (edited or other or difference):
-        ending = f", up to where it ended as {run.stop_reason}" if was_cut_short(run) else ""
-        return f"Run {run.id} replays exactly: the prompt and {counted(len(run.steps), 'step')} match{ending}."
-    reasons = ["its file was edited after it was written"] * edited
-    reasons += [f"the model at hand differs in its {listed(map(str, other))}"] * bool(other)
+        return f"Run {run.id} replays exactly: the prompt and {counted(len(run.steps), 'step')} match{_ending(run)}."
+    reasons = [EDITED] if edited else []
+    if other:
+        reasons.append(f"the model at hand differs in its {listed(map(str, other))}")
     if refusal:
-        found = "it cannot be computed again" + f". {refusal.rstrip('.')}" * (not other)
+        found = "it cannot be computed again" + ("" if other else f". {refusal.rstrip('.')}")
     elif difference is None:
         found = "its prompt and steps come out the same, but that does not vouch for the rest"
     elif difference.step is not None:
@@ -126,28 +132,39 @@ def _verdict(run: Run, edited: bool, other: list[Mismatch], difference: Differen
     return f"Run {run.id} does not replay: {told}."
 
 
-def _play_back(run: Run, edited: bool, endpoint: str) -> Replay:
-    from tokenglass.explain.divergence import whole_answer
-    from tokenglass.explain.playback import played_back
+def _reread(run: Run, exchange: Exchange) -> Run:
+    """Rebuild an observed run from its reply's body. A run that keeps no body is taken at its word."""
+    if exchange.received is None:
+        return run
+    heard = Transcript()
+    heard.feed(exchange.received.encode())
+    heard.close()
+    sent = Sent(exchange.endpoint, exchange.route, exchange.request_hash, exchange.parameters, Keys())
+    told, names = (
+        observe(sent, run.request, heard, run.id),
+        ("prompt", "steps", "text", "reply", "stop_reason", "usage"),
+    )
+    return replace(run, **{name: getattr(told, name) for name in names})
 
-    difference = next(_differences(None, "run", run, played_back(run)), None)
+
+def _play_back(run: Run, edited: bool, exchange: Exchange) -> Replay:
+    difference = next(_differences(None, "run", run, _reread(run, exchange)), None)
     difference = difference and replace(difference, field=difference.field.removeprefix("run."))
     if edited or difference:
-        reason = "its file was edited after it was written" if edited else "it differs from the reply that it holds"
+        reason = EDITED if edited else "it differs from the reply that it holds"
         return Replay(run.id, False, f"Run {run.id} does not play back: {reason}.", edited, (), 0, difference, run.kind)
-    ending = f", up to where it ended as {run.stop_reason}" if was_cut_short(run) else ""
-    verdict = f"Run {run.id} was observed at {endpoint} and cannot be verified. Its recorded reply plays back{ending}:"
-    return Replay(run.id, True, verdict, False, (), 0, None, run.kind, whole_answer(run))
+    verdict = f"Run {run.id} was observed at {exchange.endpoint} and cannot be verified. Its recorded reply plays back"
+    return Replay(run.id, True, f"{verdict}{_ending(run)}:", False, (), 0, None, run.kind, whole_answer(run))
 
 
-def replay(run: RunRef, model: "ModelRef | None" = None, *, threads: int | None = None) -> Replay:
+def replay(run: RunRef, model: ModelRef | None = None, *, threads: int | None = None) -> Replay:
     """Compute a run again and verify every step. `model` stands in for the one that the run names.
 
     An observed run is played back from its record instead, and its endpoint is not contacted.
     """
     record, edited = open_run(run, allow_edited=True), was_edited(run)
     if record.exchange and model is None and threads is None:
-        return _play_back(record, edited, record.exchange.endpoint)
+        return _play_back(record, edited, record.exchange)
     loaded = load_for(record, model, threads=threads)
     other = mismatches(record, loaded.identity, loaded.numerics)
     difference, refusal, verified = None, None, 0

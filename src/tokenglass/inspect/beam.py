@@ -7,13 +7,13 @@ from typing import Any
 from rich.console import RenderableType
 
 from tokenglass.api.fitting import fit_documents
-from tokenglass.api.model import EngineSequence, Model
+from tokenglass.api.model import EngineSequence, Model, require_loaded
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.scoring import best_next
 from tokenglass.base.validate import whole
 from tokenglass.display.drawing import chance, ending, passage, probability_bar, probability_of, sections, table, title
 from tokenglass.display.report import Report
-from tokenglass.inspect.arguments import PromptLike, loaded, only
+from tokenglass.inspect.arguments import PromptLike, only
 from tokenglass.runs.record import Document
 from tokenglass.sampling.stopping import StopRules
 from tokenglass.text.pieces import Piece
@@ -42,12 +42,12 @@ class Beams(Report):
     best: tuple[Continuation, ...]
 
     def _verdict(self) -> str:
-        lead = self.best[0].logprob - self.greedy.logprob
+        gain = self.best[0].logprob - self.greedy.logprob
         if self.best[0].ids == self.greedy.ids:
             return "The search found nothing more probable than greedy's text."
-        if lead < 0:
+        if gain < 0:
             return "Greedy's text beats these: its opening fell out of the beam. A wider one may keep it."
-        ratio = f"{1 / probability_of(-lead):,.1f}" if lead < 20 else "over 100 million"
+        ratio = f"{1 / probability_of(-gain):,.1f}" if gain < 20 else "over 100 million"
         return f"The best text found is {ratio} times as probable as greedy's."
 
     def __rich__(self) -> RenderableType:
@@ -56,9 +56,8 @@ class Beams(Report):
         highest = max(found.logprob for _, found in named)
         for name, c in named:
             text = passage(list(zip(c.tokens, map(probability_of, c.logprobs), strict=True)))
-            rows.add_row(
-                name, chance(c.logprob), probability_bar(probability_of(c.logprob - highest), 6), text, c.stop_reason
-            )
+            bar = probability_bar(probability_of(c.logprob - highest), 6)
+            rows.add_row(name, chance(c.logprob), bar, text, c.stop_reason)
         for column in (0, 1, 4):
             rows.columns[column].no_wrap = True
         return sections(title(f"After {self.follows}, with a beam of {self.width}"), rows, self._verdict())
@@ -72,9 +71,8 @@ class _Path:
     logprob: float = 0.0
 
     def then(self, token: int, logprob: float) -> "_Path":
-        return _Path(
-            self.sequence.fork().extend([token]), (*self.ids, token), (*self.logprobs, logprob), self.logprob + logprob
-        )
+        sequence = self.sequence.fork().extend([token])
+        return _Path(sequence, (*self.ids, token), (*self.logprobs, logprob), self.logprob + logprob)
 
 
 def _finished(model: Model, prepared: PreparedRequest, path: _Path, reason: str | None = None) -> Continuation | None:
@@ -95,7 +93,7 @@ def _search(
 ) -> list[Continuation]:
     """Follow `width` paths, trying the `count` best tokens after each."""
     live, done = [_Path(prompt)], list[Continuation]()
-    # A path's probability can only fall, so the search is over once `width` finished texts lead every live one.
+    # A path's probability can only fall, so the search is over once `width` finished texts beat every live one.
     while live and not (len(done) == width and done[-1].logprob >= live[0].logprob):
         children: list[_Path] = []
         for path, best in zip(live, best_next(model, [path.sequence for path in live], count), strict=True):
@@ -126,14 +124,12 @@ def beam(
     **settings: Any,
 ) -> Beams:
     """The best `width` continuations found, by the raw model's probability with no length penalty, and greedy's."""
-    model, width = loaded(model), whole("width", width, 1, WIDEST)
+    model, width = require_loaded(model), whole("width", width, 1, WIDEST)
     limit = {} if max_tokens is None else {"max_tokens": whole("max_tokens", max_tokens, 1)}
     given = only(settings | limit, SETTINGS, "beam search")
     request = fit_documents(model, model.request(prompt, raw=raw, system=system, documents=documents), given)
     prepared = model.prepare(request, {"max_tokens": MAX_TOKENS} | given)
-    sequence, enough = (
-        model.sequence(prepared.prompt.ids),
-        2 * width + len(prepared.settings.end_ids),
-    )  # to refill the beam
+    sequence = model.sequence(prepared.prompt.ids)
+    enough = 2 * width + len(prepared.settings.end_ids)  # to refill the beam as paths end
     found, (greedy,) = _search(model, prepared, sequence, width, enough), _search(model, prepared, sequence, 1, 1)
     return Beams(model.identity.name, ending(prepared.prompt.tokens), width, greedy, tuple(found))

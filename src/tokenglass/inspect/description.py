@@ -74,17 +74,16 @@ class CountDescription(Report):
     weight_bytes: int
 
     def __rich__(self) -> RenderableType:
-        return facts(
-            {
-                "model": self.model.name,
-                "family": f"count model of order {self.order}; smoothing: {self.smoothing}",
-                "vocabulary": f"{self.vocabulary:,}",
-                "counts": ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(self.ngrams, 1)),
-                "context": f"{self.context:,}, of which it looks at the last {self.order - 1}",
-                "memory": decimal(self.weight_bytes),
-                **{f"{part} hash": getattr(self.model, part) for part in ("weights", "config", "tokenizer")},
-            }
-        )
+        rows = {
+            "model": self.model.name,
+            "family": f"count model of order {self.order}; smoothing: {self.smoothing}",
+            "vocabulary": f"{self.vocabulary:,}",
+            "counts": ", ".join(f"{count:,} {n}-grams" for n, count in enumerate(self.ngrams, 1)),
+            "context": f"{self.context:,}, of which it looks at the last {self.order - 1}",
+            "memory": decimal(self.weight_bytes),
+            **{f"{part} hash": getattr(self.model, part) for part in ("weights", "config", "tokenizer")},
+        }
+        return facts(rows)
 
 
 def describe_counts(checkpoint: AnyCheckpoint) -> CountDescription:
@@ -102,7 +101,7 @@ def describe_counts(checkpoint: AnyCheckpoint) -> CountDescription:
 
 
 def describe(name: str, revision: str | None, variant: Variant) -> TransformerDescription | CountDescription:
-    """This downloads the model if need be, and makes every check that loading it would."""
+    """Describe a model, downloading it if need be, after every check that loading would make."""
     if table_path(name):
         raise InputError(f"{name} is a table model, which has no shape to describe. Open the file to read its rules.")
     if is_ngram(checkpoint := find_checkpoint(name, revision)) and variant == Variant():

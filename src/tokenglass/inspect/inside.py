@@ -1,4 +1,4 @@
-"""Inside the transformer: a token's embedding, the hidden states, attention, and each layer's best guess."""
+"""Inside the transformer: a token's embedding, the hidden states, attention, and the logit lens."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,13 +9,13 @@ from rich.table import Table
 from rich.text import Text
 
 from tokenglass.api.internals import capture, embeddings, logit_lens, transformer_of
-from tokenglass.api.model import EngineSequence, Model
+from tokenglass.api.model import EngineSequence, Model, require_loaded
 from tokenglass.base.errors import InputError
 from tokenglass.base.validate import index, whole
 from tokenglass.display import drawing
 from tokenglass.display.drawing import percent, probability_bar, probability_of, title, token_text
 from tokenglass.display.report import Report
-from tokenglass.inspect.arguments import MOST_LISTED, loaded
+from tokenglass.inspect.arguments import MOST_LISTED
 from tokenglass.kernels.program import Floats
 from tokenglass.runs.record import Run
 from tokenglass.text.pieces import Piece
@@ -40,7 +40,7 @@ class LensToken:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Inside(Report):
-    """The arrays have a row for each position from `start` to `position`. All else is about `position`."""
+    """Activations at `position`. The arrays have a row for each position from `start` to there."""
 
     model: str
     ids: tuple[int, ...]
@@ -64,12 +64,9 @@ class Inside(Report):
         for n, (state, guesses) in enumerate(zip(self.hidden[:, -1], self.guesses, strict=True)):
             best, length = guesses[0], np.sqrt(np.square(state, dtype=np.float64).sum())
             looks = self._looks_at(self.attention[n - 1, :, -1].mean(axis=0), 2) if n else ""
-            logit_lens = (
-                token_text(best.token, best.probability),
-                percent(best.probability),
-                probability_bar(best.probability, 6),
-            )
-            rows.add_row(str(n - 1) if n else "input", f"{length:,.1f}", *logit_lens, looks)
+            share = best.probability
+            cells = token_text(best.token, share), percent(share), probability_bar(share, 6), looks
+            rows.add_row(str(n - 1) if n else "input", f"{length:,.1f}", *cells)
         rows.columns[3].justify = "right"
         return rows
 
@@ -78,7 +75,7 @@ class Inside(Report):
         for n, weights in enumerate(self.attention[layer, :, -1]):
             rows.add_row(str(n), probability_bar(float(weights.max()), 6), self._looks_at(weights, LOOKED_AT))
         guesses = "  ".join(f"{visible(g.token)} {percent(g.probability)}" for g in self.guesses[layer + 1])
-        state = f"State after it: {_opening(self.hidden[layer + 1, -1])}"
+        state = f"State after it: {_first_numbers(self.hidden[layer + 1, -1])}"
         return Group(title(f"Layer {layer}"), rows, state, f"Its guesses: {guesses}")
 
     def __rich__(self) -> RenderableType:
@@ -86,13 +83,13 @@ class Inside(Report):
         near = "  ".join(f"{visible(n.token)} {n.cosine:.2f}" for n in self.neighbours)
         return drawing.sections(
             title(f"Position {self.position}: {token}, in {drawing.ending(self.tokens)}"),
-            Group(f"Embedding row: {_opening(self.embedding)}", f"Nearest rows, by cosine: {near}"),
+            Group(f"Embedding row: {_first_numbers(self.embedding)}", f"Nearest rows, by cosine: {near}"),
             self._layers() if self.layer is None else self._heads(self.layer),
             Text("A guess is what the model's head makes of that layer's state. Only the last is acted on.", "dim"),
         )
 
 
-def _opening(values: Floats) -> str:
+def _first_numbers(values: Floats) -> str:
     return " ".join(f"{value:.3f}" for value in values[:6]) + f" … ({len(values):,} numbers)"
 
 
@@ -133,7 +130,7 @@ def inside(
 
     `start=0` keeps the hidden states and attention of every position up to it. `top` counts guesses and neighbours.
     """
-    layers, top = transformer_of(loaded(model)).architecture.layers, whole("top", top, 1, MOST_LISTED)
+    layers, top = transformer_of(require_loaded(model)).architecture.layers, whole("top", top, 1, MOST_LISTED)
     if isinstance(text, Run):
         if text.model.tokenizer != model.identity.tokenizer:
             raise InputError(f"Run {text.id} was made with another tokenizer. Give its model, or give its text.")

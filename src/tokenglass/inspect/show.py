@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING, Any
 from tokenglass.base.errors import InputError
 from tokenglass.base.validate import index, whole
 from tokenglass.inspect.arguments import MOST_LISTED
-from tokenglass.inspect.overview import overview
+from tokenglass.inspect.overview import Overview, overview
 from tokenglass.runs.lookup import RunRef, open_run
 
 if TYPE_CHECKING:
     from tokenglass.api.recorded_model import ModelRef
     from tokenglass.inspect.inside import Inside
-    from tokenglass.inspect.overview import Overview
     from tokenglass.inspect.step import StepView
 
 
@@ -33,19 +32,15 @@ def show(
     model: "ModelRef | None" = None,
     threads: int | None = None,
 ) -> "Overview | StepView | Inside":
-    """The whole run, from its record; `steps` lists every step. The other views compute with the run's model.
+    """Show a run from its record; `steps` lists every step. The other views compute with the run's model.
 
-    `step` lays that step open. `inside` looks at the token that the step was predicted from, or at `position`.
+    `step` explains that step. `inside` looks at the token that the step was predicted from, or at `position`.
     """
     record = open_run(run)
     inside = inside or position is not None or layer is not None
     if step is None and not inside:
-        _refuse(
-            "The whole run is shown from its record; ask for a step or the inside.",
-            model=model,
-            top=top,
-            threads=threads,
-        )
+        remedy = "The whole run is shown from its record; ask for a step or the inside."
+        _refuse(remedy, model=model, top=top, threads=threads)
         return overview(record, steps)
     if record.kind == "observed":
         raise InputError(f"Run {record.id} was observed at an endpoint, so it cannot be laid open. Use --steps.")

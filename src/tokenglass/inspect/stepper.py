@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 
+from tokenglass.api.distribution import sample_step
 from tokenglass.api.model import Model
 from tokenglass.api.paused import PausedRun
 from tokenglass.api.prepared import PreparedRequest
@@ -15,7 +16,7 @@ TOP = 8  # tokens listed at a step
 
 
 class Stepper:
-    """The terminal and the inspector's playground both use it. Threads may share it."""
+    """Steps through an answer, for the terminal and the playground. Threads may share it."""
 
     def __init__(self, model: Model, prepared: PreparedRequest) -> None:
         self.model, self._run, self._lock = model, PausedRun(model, prepared), threading.RLock()
@@ -26,9 +27,8 @@ class Stepper:
         with self._lock:
             g = self._run.generation
             if self._coming is None and (logits := self._run.next_logits(progress)) is not None:
-                self._coming = explain_step(
-                    self.model, logits, g.settings, g.progress.ids, len(g.steps), top=TOP, mask=g.mask
-                )
+                sampled = sample_step(self.model, logits, g.settings, g.progress.ids, len(g.steps), TOP, mask=g.mask)
+                self._coming = explain_step(self.model, sampled, g.progress.ids, len(g.steps))
                 if self._coming is None:
                     self._run.take()  # the run finds that nothing can follow too, and records why
             return self._coming

@@ -14,9 +14,10 @@ from tokenglass.api.requests import build_request
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
 from tokenglass.base.prefix import common_length
+from tokenglass.base.validate import invalid
 from tokenglass.base.wording import counted
 from tokenglass.checkpoints.folder import Language
-from tokenglass.display.drawing import one_line, sections, table, title
+from tokenglass.display.drawing import one_line, sections, stack, table, title
 from tokenglass.display.report import Report
 from tokenglass.inspect.arguments import PromptLike
 from tokenglass.prompt.assembly import assemble
@@ -93,7 +94,7 @@ class Tokens(Report):
             rows.add_row(str(n), Text.assemble((visible(t.token), shade)), str(t.id), t.bytes, span, Text(note, "dim"))
         counts = (c.symbols, "symbol"), (c.code_points, "code point"), (c.bytes, "byte"), (c.tokens, "token")
         return sections(
-            Group(title(one_line(cut.model)), *[visible_passage(cut.text).removesuffix("\n")] * self.chat),
+            stack(title(one_line(cut.model)), visible_passage(cut.text).removesuffix("\n") if self.chat else None),
             rows if cut.tokens else None,
             _left_off(cut),
             Group(title(", ".join(counted(*pair) for pair in counts)), _round_trip(cut)),
@@ -119,7 +120,7 @@ class Tokens(Report):
 
 
 def _offsets(prompt: Prompt, tokenizer: Tokenizer, add_special: bool, chat: bool) -> list[Span]:
-    """The prompt keeps no offsets, so its text is encoded again as `assemble` encoded it."""
+    """Return each token's span, by encoding the text again as `assemble` did."""
     plain = [part.characters for part in prompt.parts if chat and part.source != "template"]
     encoding = tokenizer.encode(prompt.text, add_special=add_special, plain=plain)
     if tuple(encoding.ids) == prompt.ids:
@@ -159,7 +160,7 @@ def tokens(
     if not models or (revision is not None and len(models) > 1):
         raise InputError("Give one model or more, and a revision with a single one only.")
     if not isinstance(text, str) and not chat:
-        raise InputError(f"text cannot be {text!r:.80}. Give a string, or messages with chat=True.")
+        raise invalid("text", text, "a string, or messages with chat=True")
     if isinstance(text, str) and len(text) > MOST_CHARACTERS:
         raise InputError(f"The text is longer than the limit of {MOST_CHARACTERS:,} characters. Give a part of it.")
     return Tokens(chat, tuple(tokenize_with(*language_of(one, revision), text, chat, system) for one in models))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 
 from tokenglass.api.names import ModelLike, language_of
 from tokenglass.api.requests import build_request
@@ -14,11 +14,10 @@ from tokenglass.base.errors import InputError
 from tokenglass.base.validate import real, whole
 from tokenglass.base.wording import counted
 from tokenglass.chat.bill.simulation import MOST_TOKENS, POLICIES, Prices, TurnBill, Workload, simulate, total
-from tokenglass.chat.bill.transcripts import read_transcript
-from tokenglass.chat.bill.workloads import as_recorded, measured, planned
+from tokenglass.chat.bill.workloads import as_recorded, measured, planned, read_transcript
 from tokenglass.chat.saved import NAME, SavedConversation, conversations_folder, read_conversation
 from tokenglass.checkpoints.sources import local_path
-from tokenglass.display.drawing import one_line, sections, table, title
+from tokenglass.display.drawing import one_line, sections, stack, table, title
 from tokenglass.display.report import Report
 from tokenglass.prompt.budget import UNKNOWN_WINDOW, Budget, budget_for, summary_allowance
 from tokenglass.runs.record import Request
@@ -49,13 +48,13 @@ class Bill(Report):
     def __getitem__(self, policy: str) -> PolicyBill:
         return {one.name: one for one in self.policies}[policy]
 
-    def _turns(self) -> RenderableType:
+    def _turns(self) -> RenderableType | None:
         count = len(self.policies[0].turns)
         rows = table(">\nturn", *(heading for name in POLICIES for heading in (f">{name}\nsent", ">\nreused")))
         for n in sorted({round(k * (count - 1) / (MOST_ROWS - 1)) for k in range(MOST_ROWS)}):
             lines = (policy.turns[n] for policy in self.policies)
             rows.add_row(f"{n + 1:,}", *(f"{tokens:,}" for line in lines for tokens in (line.sent, line.reused)))
-        return Group(rows, *[f"These are {MOST_ROWS} of the turns; the JSON has them all."] * (count > MOST_ROWS))
+        return stack(rows, f"These are {MOST_ROWS} of the turns; the JSON has them all." if count > MOST_ROWS else None)
 
     def _totals(self) -> RenderableType:
         rows, totals = table("total", *(f">{name}" for name in POLICIES)), [policy.total for policy in self.policies]
@@ -71,7 +70,7 @@ class Bill(Report):
 
     def __rich__(self) -> RenderableType:
         size = f"{counted(self.policies[0].total.turn, 'turn')}, a transcript of {self.transcript_tokens:,} tokens"
-        remarks = Group(*map(one_line, self.remarks)) if self.remarks else None
+        remarks = stack(*map(one_line, self.remarks))
         return sections(title(f"{one_line(self.source)}: {size}"), self._turns(), self._totals(), remarks)
 
 
@@ -90,7 +89,7 @@ def _open(source: Source) -> tuple[str, SavedConversation | Mapping[str, Any], b
 
 
 def _latest_request(saved: SavedConversation) -> Request:
-    """A conversation's file names its tools and documents, but only its runs hold their text."""
+    """Return the last run's request, which holds the tools and documents that the file only names."""
     try:
         return Store().get(saved.turns[-1].runs[-1]).request
     except (IndexError, InputError):
@@ -99,11 +98,11 @@ def _latest_request(saved: SavedConversation) -> Request:
 
 def _measure(held: SavedConversation | Mapping[str, Any], own: bool, model: "ModelLike") -> tuple[Workload, str]:
     revision = None
-    if model is None and isinstance(held, SavedConversation) and held.endpoint:
-        raise InputError(
-            f"{held.name} was held at an endpoint, whose tokenizer cannot be seen. Name a like one with -m."
-        )
     if model is None and isinstance(held, SavedConversation):
+        if held.endpoint:
+            raise InputError(
+                f"{held.name} was held at an endpoint, whose tokenizer cannot be seen. Name a like one with -m."
+            )
         if not own and local_path(held.model):
             raise InputError(f"The file names a path, {held.model}, which is not opened unasked. Give it as the model.")
         model, revision = held.model, held.loading.get("revision")
@@ -114,17 +113,16 @@ def _measure(held: SavedConversation | Mapping[str, Any], own: bool, model: "Mod
     if not held.turns:
         raise InputError(f"The conversation {held.name} has no turn yet, so there is nothing to bill.")
     latest = _latest_request(held)
-    request = build_request(
-        language, held.messages, None, latest.documents * latest.documents_first, tools=latest.tools
-    )
+    documents = latest.documents if latest.documents_first else ()
+    request = build_request(language, held.messages, None, documents, tools=latest.tools)
     return as_recorded(measured(request, language.tokenizer), held, language.tokenizer), name
 
 
 def _budget(work: Workload, context: int | None, reserve: int) -> Budget:
-    """With no window given the three policies would be one, so half of the longest prompt is taken."""
-    pinned = work.opening + max(t.attached + max((call.tokens for call in t.calls), default=0) for t in work.turns)
+    """Return the budget. With no context it is half the longest prompt, so that the policies differ."""
+    pinned = work.prefix + max(t.attached + max((call.tokens for call in t.calls), default=0) for t in work.turns)
     if context is None:
-        limit = max(pinned, (work.opening + max(work.whole_prompts())) // 2)
+        limit = max(pinned, (work.prefix + max(work.whole_prompts())) // 2)
         return Budget(limit + whole("reserve", reserve, 0, MOST_TOKENS), reserve)
     if pinned > (budget := budget_for(whole("context", context, 1, MOST_TOKENS), reserve=reserve)).limit:
         raise InputError(
@@ -169,8 +167,9 @@ def bill(
     cache_min_prefix: int = 0,
     cache_lifetime: float | None = None,
 ) -> Bill:
-    """`source` is a saved conversation's name, a file or a list of messages. For a plan, give `turns` instead.
+    """Compare the tokens and cost of keeping, trimming and summarising a conversation's history.
 
+    `source` is a saved conversation's name, a file or a list of messages. For a plan, give `turns` instead.
     Prices are for a million tokens. `model` lends its tokenizer and template; no weights are loaded.
     """
     prices = Prices(input_price, output_price, cache_discount, cache_write_surcharge, cache_min_prefix, cache_lifetime)
@@ -204,7 +203,7 @@ def bill(
     lines = {policy: tuple(simulate(work, policy, budget, summary, prices)) for policy in POLICIES}
     return Bill(
         name,
-        work.opening + sum(turn.tokens for turn in work.turns),
+        work.prefix + sum(turn.tokens for turn in work.turns),
         budget.context,
         budget.reserve,
         summary,

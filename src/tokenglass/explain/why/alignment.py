@@ -19,7 +19,7 @@ def _by_likeness(keys: Sequence[Sequence[Hashable]], a: range, b: range) -> list
 
 
 def align_messages(a: Sequence[Message], b: Sequence[Message]) -> list[Pair]:
-    """The system prompt goes with the system prompt, the question with the question, and the rest by likeness."""
+    """Pair system prompt with system prompt, question with question, and the rest by likeness."""
 
     def stretches(messages: Sequence[Message]) -> list[range]:
         labels = label_messages(messages)
@@ -51,7 +51,7 @@ def align_names(a: Iterable[str], b: Iterable[str]) -> list[Pair]:
 
 
 def align_documents(a: Sequence[Document], b: Sequence[Document]) -> list[Pair]:
-    """Documents go by name. One that stands where another stood has replaced it."""
+    """Pair documents by name, or else by place."""
     in_a, in_b = _numbered(d.name for d in a), _numbered(d.name for d in b)
     partner = {place: in_b[key] for key, place in in_a.items() if key in in_b}
     free = set(range(len(b))) - set(partner.values())
@@ -62,10 +62,10 @@ def align_documents(a: Sequence[Document], b: Sequence[Document]) -> list[Pair]:
     return [*((place, partner.get(place)) for place in range(len(a))), *((None, place) for place in sorted(free))]
 
 
-def merged_order(leading: Sequence[int], other: Sequence[int]) -> tuple[int, ...]:
-    """`leading`, with what only `other` has put after its neighbour there: [1, 3] and [1, 2, 3] give (1, 2, 3)."""
-    order = list(leading)
+def merged_order(first: Sequence[int], other: Sequence[int]) -> tuple[int, ...]:
+    """`first`, with what only `other` has put after its neighbour there: [1, 3] and [1, 2, 3] give (1, 2, 3)."""
+    order = list(first)
     for n, item in enumerate(other):
-        if item not in leading:
+        if item not in first:
             order.insert(order.index(other[n - 1]) + 1 if n else 0, item)
     return tuple(order)

@@ -47,14 +47,14 @@ def _json(value: Any) -> str | None:
 
 
 def _sent(name: str, phrase: str, a: str | None, b: str | None, reason: str | None = None) -> Change:
-    """`reason` says why the run that lacks the text left it out."""
+    """Describe a change in a text. `reason` says why the run that lacks it left it out."""
     detail = text_change(a, b)
     if a is not None and b is not None:
         return Change("context", name, True, detail, phrase)
     gain, loss = f"adding {phrase}", f"removing {phrase}"
     if reason is not None:
-        opening = quoted((a or b or "").strip(), 50)
-        gain, loss = f"sending {phrase} ({opening})", f"leaving out {phrase} ({opening}; {reason})"
+        excerpt = quoted((a or b or "").strip(), 50)
+        gain, loss = f"sending {phrase} ({excerpt})", f"leaving out {phrase} ({excerpt}; {reason})"
         detail += f" (left out of {'B' if b is None else 'A'}: {reason})"
     forwards, backwards = (loss, gain) if b is None else (gain, loss)
     return Change("context", name, True, detail, forwards, undone=backwards)
@@ -95,7 +95,7 @@ def _message(name: str, a: dict[str, Any] | None, b: dict[str, Any] | None) -> C
 
 
 def _ids_alone_differ(run_pair: RunPair, key: Key) -> bool:
-    """Each run makes up the ids of its tool calls, and most templates never write them."""
+    """Whether a message differs only in call ids, which each run makes up, and neither prompt holds them."""
     a, b = (inputs.get(key) for inputs in run_pair.inputs)
     if key[0] != "message" or not (a and b) or _without_ids(a) != _without_ids(b):
         return False
@@ -147,14 +147,11 @@ def _describe(run_pair: RunPair, key: Key) -> Change:
             return Change("context", "prompt", True, edits(run_a.prompt.text, run_b.prompt.text), "the prompt")
         case "forced":
             detail = " → ".join("drawn" if token is None else f"forced to {quoted(token)}" for token in (a, b))
-            return Change(
-                "sampler", f"step {name}", True, detail, "forcing a token" if b else "no longer forcing a token"
-            )
+            phrase = "forcing a token" if b else "no longer forcing a token"
+            return Change("sampler", f"step {name}", True, detail, phrase)
         case "model" if name == "adapter":
-            old, new = (
-                f"{run.model.adapter_name} ({brief(run.model.adapter)})" if run.model.adapter else "none"
-                for run in run_pair.runs
-            )
+            models = run_a.model, run_b.model
+            old, new = (f"{m.adapter_name} ({brief(m.adapter)})" if m.adapter else "none" for m in models)
             return Change("parameters", name, True, f"{old} → {new}", "the adapter")
         case "model":
             location = "tokenizer" if name == "tokenizer" else "parameters"
@@ -171,7 +168,7 @@ def _describe(run_pair: RunPair, key: Key) -> Change:
 
 
 def why_idle(run_pair: RunPair, key: Key) -> str | None:
-    """The reason, if no mix of the two runs could depend on this input."""
+    """Return the reason why no mix of the two runs could depend on this input, or None."""
     if key == ("setting", "top_logprobs"):
         return "it only says how much to record"
     if key in DRAWS and all(run.settings.temperature == 0 for run in run_pair.runs):

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from functools import cache
 
-from tokenglass.base.errors import TokenglassError
+from tokenglass.api.model import Model
+from tokenglass.api.pool import ModelPool
+from tokenglass.api.prepared import PreparedRequest
+from tokenglass.api.recorded_request import at_most, prepare_again, without_origins
+from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.explain.why.changes import Change
-from tokenglass.explain.why.inputs import Key
+from tokenglass.explain.why.inputs import Key, Mix, RunPair, mix
 from tokenglass.explain.why.target import TargetSpan
 from tokenglass.runs.record import Run
-
-if TYPE_CHECKING:
-    from tokenglass.explain.why.runner import ExperimentRunner
+from tokenglass.text.pieces import piece_bytes
 
 Progress = Callable[[int, int, str], None]  # steps done, steps foreseen so far, and what comes next
 Pair = tuple[float, float]  # the log-probabilities of A's answer and of B's
@@ -29,7 +31,7 @@ class Experiment:
 
 @dataclass(frozen=True)
 class Score:
-    """A shift is how far the change moves the log-odds of B's whole answer against A's."""
+    """A change's shift: how far it moves the log-odds of B's whole answer against A's."""
 
     change: Change
     into_a: Pair | None  # under A's inputs with this change made
@@ -39,7 +41,7 @@ class Score:
 
     @property
     def shift(self) -> float:
-        """A change may show in one direction alone, if it needs another or if another does the same."""
+        """The larger direction. A change may show in only one, if it needs another or another does the same."""
         return max((shift for shift in (self.shift_into_a, self.shift_out_of_b) if shift is not None), default=0.0)
 
 
@@ -50,18 +52,75 @@ def _shift(before: Pair | None, after: Pair | None) -> float | None:
     return None if math.isnan(of_b - of_a) else of_b - of_a
 
 
+class ExperimentRunner:
+    """Runs and scores mixes, each once. A mix is named by its inputs from B; an unusable one raises InputError."""
+
+    def __init__(self, run_pair: RunPair, pool: ModelPool) -> None:
+        self.run_pair, self._pool = run_pair, pool
+        self._requests: dict[frozenset[Key], tuple[Mix, Model, PreparedRequest]] = {}
+        self._logprobs: dict[tuple[Model, tuple[int, ...], tuple[int, ...]], float] = {}
+        self._vocabulary = cache(lambda tokenizer: {tokenizer.piece(n): n for n in sorted(tokenizer.ids)})
+
+    def _prepared(self, from_b: Collection[Key]) -> tuple[Mix, Model, PreparedRequest]:
+        if (key := frozenset(from_b)) not in self._requests:
+            mixed = mix(self.run_pair, key)
+            model = self._pool.combined(self.run_pair.runs, mixed.model, mixed.numerics)
+            context = model.context if mixed.overfull else min(mixed.settings.context, model.context)
+            settings = replace(mixed.settings, context=context)
+            prepared = prepare_again(model, without_origins(mixed.request), settings, mixed.setting_sources, quiet=True)
+            self._requests[key] = mixed, model, prepared
+        return self._requests[key]
+
+    def _ids(self, model: Model, run: Run, start: int, stop: int) -> list[int]:
+        """Some steps of a run, token for token, in this model's ids."""
+        steps = run.steps[start:stop]
+        if run.model.tokenizer == model.tokenizer.hash:
+            return [step.id for step in steps]
+        try:
+            return [self._vocabulary(model.tokenizer)[piece_bytes(step.token)] for step in steps]
+        except KeyError:
+            raise InputError("One tokenizer lacks a token of the other's answer.") from None
+
+    def rerun(self, from_b: Collection[Key], target: TargetSpan) -> Run:
+        """Run a mix with the holder's prefix forced, for as long as the target's words would take."""
+        (mixed, model, prepared), holder = self._prepared(from_b), self.run_pair.runs[target.holder]
+        prefix = self._ids(model, holder, 0, target.start)
+        forced = dict(enumerate(prefix))
+        for number, token in mixed.forced.items():
+            if target.start <= number < target.stop:
+                run = next(r for r in self.run_pair.runs if r.steps[number:] and r.steps[number].token == token)
+                forced[number] = self._ids(model, run, number, number + 1)[0]
+        prepared = replace(prepared, settings=at_most(prepared.settings, target.stop))
+        parent = self.run_pair.runs[1 - target.holder].id
+        return model.start(prepared, choice=mixed.choice, parent=parent, forced=forced, draft=prefix).run
+
+    def logprob(self, from_b: Collection[Key], side: int, start: int = 0, stop: int | None = None) -> float:
+        """The raw model's log-probability for some steps of one answer, after that answer's prefix."""
+        (_, model, prepared), run = self._prepared(from_b), self.run_pair.runs[side]
+        try:
+            answer = self._ids(model, run, 0, len(run.steps) if stop is None else stop)
+        except InputError:
+            if stop is not None:
+                raise
+            answer = model.tokenizer.encode(run.text, plain=[(0, len(run.text))]).ids
+        key = model, (*prepared.prompt.ids, *answer[:start]), tuple(answer[start:])
+        if key not in self._logprobs:
+            self._logprobs[key] = math.fsum(score.logprob for score in model.sequence(key[1]).score(key[2]))
+        return self._logprobs[key]
+
+
 class Trials:
-    """Changes are swapped into the inputs of the run that lacks the target's words. Those `held` always are."""
+    """Swaps changes into the inputs of the run that lacks the target's words. Those `held` always go in."""
 
     def __init__(
         self,
-        runner: "ExperimentRunner",
+        runner: ExperimentRunner,
         changes: Mapping[Key, Change],
         target: TargetSpan,
         announce: Callable[[str], None],
         held: Collection[Key] = (),
     ) -> None:
-        self.runner, self.target, self._announce = runner, target, announce
+        self.runner, self.runs, self.target, self._announce = runner, runner.run_pair.runs, target, announce
         self.changes = {key: change for key, change in changes.items() if key not in held}
         self.held = {key: change for key, change in changes.items() if key in held}
         self.done: dict[frozenset[Key], Experiment] = {}
@@ -70,9 +129,9 @@ class Trials:
         return {*swapped, *self.held} if self.target.holder else self.changes.keys() - set(swapped)
 
     def probability(self, swapped: Collection[Key], side: int) -> float | None:
-        """Of one run's tokens at the target's steps."""
+        """Return the probability of one run's tokens at the target's steps."""
         start, stop = self.target.start, self.target.stop
-        if start >= len(self.runner.run_pair.runs[side].steps):
+        if start >= len(self.runs[side].steps):
             return None
         try:
             return math.exp(self.runner.logprob(self._from_b(swapped), side, start, stop))
@@ -88,13 +147,13 @@ class Trials:
             except TokenglassError as error:
                 self.done[swapped] = Experiment(changes, None, None, None, str(error))
             else:
-                flips = self.target.met_by(run, self.runner.run_pair.runs[self.target.holder])
+                flips = self.target.met_by(run, self.runs[self.target.holder])
                 self.done[swapped] = Experiment(changes, run, flips, self.probability(swapped, self.target.holder))
         return self.done[swapped]
 
     def check_controls(self) -> None:
-        """With nothing swapped and with everything, the records must come out again, or no experiment means much."""
-        runs, target = self.runner.run_pair.runs, self.target
+        """Require that swapping nothing, and everything, gives the recorded runs again."""
+        runs, target = self.runs, self.target
         for side, swapped in ((1 - target.holder, frozenset[Key]()), (target.holder, frozenset(self.changes))):
             again = self.run(swapped).run
             comparable = side == target.holder or target.focus is None
@@ -108,14 +167,14 @@ def _course(run: Run, steps: int) -> list[tuple[int, str]]:
     return [(step.id, step.logits_hash) for step in run.steps[:steps]]
 
 
-def score_answers(runner: "ExperimentRunner", from_b: Collection[Key]) -> Pair | None:
+def score_answers(runner: ExperimentRunner, from_b: Collection[Key]) -> Pair | None:
     try:
         return runner.logprob(from_b, 0), runner.logprob(from_b, 1)
     except TokenglassError:
         return None
 
 
-def score_change(runner: "ExperimentRunner", changes: Mapping[Key, Change], key: Key) -> Score:
+def score_change(runner: ExperimentRunner, changes: Mapping[Key, Change], key: Key) -> Score:
     into_a, out_of_b = score_answers(runner, {key}), score_answers(runner, changes.keys() - {key})
     shifts = _shift(score_answers(runner, ()), into_a), _shift(out_of_b, score_answers(runner, changes))
     return Score(changes[key], into_a, out_of_b, *shifts)

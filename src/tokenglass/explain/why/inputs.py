@@ -54,9 +54,9 @@ def _add_listed(kind: str, items: Sequence[Sequence[Any]], pairs: list[Pair], in
 
 
 def _add_turns(run_pair: RunPair) -> list[range]:
-    """Where history was trimmed, a whole turn is one input, so that no mix parts a call from its result.
+    """Make each turn of a trimmed history one input, so that no mix parts a call from its result.
 
-    Returns, for each run, the places of the messages that are thus accounted for.
+    Returns the places of each run's messages that these cover.
     """
     places, histories = zip(*(earlier_turns(run.request) for run in run_pair.runs), strict=True)
     turns = [[turn for turn in history if turn.number] for history in histories]
@@ -78,10 +78,8 @@ def _add_messages(run_pair: RunPair) -> None:
     for request, own, taken in zip(requests, run_pair.inputs, in_turns, strict=True):
         messages = messages_of(request)
         own |= {PREFILL: messages[-1]} if request.prefill else {}
-        labelled = list(zip(messages, label_messages(messages, request.summaries), strict=True))[
-            : len(messages) - request.prefill
-        ]
-        rest.append([(message, name) for n, (message, (_, name)) in enumerate(labelled) if n not in taken])
+        labels = label_messages(messages, request.summaries)[: -1 if request.prefill else None]
+        rest.append([(messages[n], name) for n, (_, name) in enumerate(labels) if n not in taken])
     for slot, pair in enumerate(alignment.align_messages(*([message for message, _ in own] for own in rest))):
         for side, place in enumerate(pair):
             if place is not None:
@@ -125,11 +123,8 @@ def pair_runs(a: Run, b: Run) -> RunPair:
 
 def _tied(a: Run, b: Run) -> list[Key]:
     in_file = any(run.numerics.quantization and not quantized_at_load(run.numerics) for run in (a, b))
-    return [
-        ("numerics", "rotary"),
-        *[("numerics", "quantization")] * in_file,
-        *[TOKENIZER] * (not _numbered_alike(a, b)),
-    ]
+    tied = {("numerics", "rotary"): True, ("numerics", "quantization"): in_file, TOKENIZER: not _numbered_alike(a, b)}
+    return [key for key, holds in tied.items() if holds]
 
 
 def _numbered_alike(a: Run, b: Run) -> bool:
@@ -162,8 +157,8 @@ def _request(inputs: Inputs) -> Request:
         return whole
     is_chat, template, *variables = inputs[TEMPLATE]
     messages = [message for _, message in sorted(_of_kind(inputs, "message").items())]
-    opening = next((n for n, message in enumerate(messages) if message["role"] not in PINNED), len(messages))
-    messages[opening:opening] = [message for _, turn in sorted(_of_kind(inputs, "turn").items()) for message in turn]
+    header = next((n for n, message in enumerate(messages) if message["role"] not in PINNED), len(messages))
+    messages[header:header] = [message for _, turn in sorted(_of_kind(inputs, "turn").items()) for message in turn]
     messages += [inputs[PREFILL]] if PREFILL in inputs else []
     listed: dict[str, Any] = {
         name: tuple(inputs[kind, slot] for slot in inputs["order", kind] if (kind, slot) in inputs)
@@ -172,7 +167,7 @@ def _request(inputs: Inputs) -> Request:
     request = Request(
         messages=tuple(messages),
         prefill=PREFILL in inputs,
-        summaries=(opening + 1,) if ("turn", SUMMARY) in inputs else (),
+        summaries=(header + 1,) if ("turn", SUMMARY) in inputs else (),
         **listed,
         template=template,
         variables=variables[0] if variables else _of_kind(inputs, "variable"),

@@ -16,24 +16,23 @@ from tokenglass.runs.record import Run
 STOP_RULES = [("setting", name) for name in ("max_tokens", "stop", "stop_ids", "end_ids", "ignore_eos", "context")]
 # A real shift moves a probability by ten points, or threefold if it is not tiny.
 POINTS, FOLD, TINY = 0.1, 3, 0.01
-WEIGHTY = math.log(10)  # a shift in the odds of the whole answers that deserves a mention
+LARGE_SHIFT = math.log(10)  # a shift in the odds of the whole answers that deserves a mention
 
 
 def no_fork(a: Run, b: Run, changed: Sequence[Change]) -> str:
-    opening = "The answers are the same"
+    same = "The answers are the same"
     if a.text != b.text or len(a.steps) != len(b.steps):
-        side, run = min(
-            ((s, r) for s, r in zip("AB", (a, b), strict=True) if was_cut_short(r)), key=lambda p: len(p[1].steps)
-        )
-        opening = f"The answers agree until {side} ended as {run.stop_reason}, after {counted(len(run.steps), 'step')}"
+        cut = [(side, run) for side, run in (("A", a), ("B", b)) if was_cut_short(run)]
+        side, run = min(cut, key=lambda pair: len(pair[1].steps))
+        same = f"The answers agree until {side} ended as {run.stop_reason}, after {counted(len(run.steps), 'step')}"
     if reached := [change.name for change in changed if change.reached_model]:
-        first = f"{opening}, though {listed(reached)} changed."
+        first = f"{same}, though {listed(reached)} changed."
     else:
-        first = f"{opening}, and nothing that reached the model changed."
+        first = f"{same}, and nothing that reached the model changed."
     if unsent := [change.phrase for change in changed if change.left_out]:
         first += f" Saved, but left out: {listed(unsent, most=3)}."
     if stale := [change.name for change in changed if change.location == "external_data" and not change.left_out]:
-        return f"{first} On disk, {listed(stale)} no longer match{'es' * (len(stale) == 1)} what was sent."
+        return f"{first} On disk, {listed(stale)} no longer {'matches' if len(stale) == 1 else 'match'} what was sent."
     return first
 
 
@@ -44,7 +43,7 @@ def _is_real(before: float, after: float) -> bool:
 
 def effect_of(trials: Trials, cause: frozenset[Key]) -> tuple[str | None, str]:
     """How a set of changes flips the words: a name, and a clause that says so."""
-    target, runs = trials.target, trials.runner.run_pair.runs
+    target, runs = trials.target, trials.runs
     if all(trials.changes[key].location == "sampler" for key in cause):
         if any(kind == "forced" for kind, _ in cause):
             return "forced", "one of them was imposed, not drawn"
@@ -81,18 +80,16 @@ def _outcome(trials: Trials, plural: bool = False) -> str:
     target, s = trials.target, "" if plural else "s"
     if target.focus:
         return f"make{s} {'AB'[target.holder]} say {quoted(target.focus)}"
-    old, new = (
-        run.steps[target.start].token if run.steps[target.start :] else None for run in trials.runner.run_pair.runs
-    )
+    old, new = (run.steps[target.start].token if run.steps[target.start :] else None for run in trials.runs)
     if new is None:
-        return f"end{s} the answer {'elsewhere ' * (old is None)}after {counted(target.start, 'step')}"
+        return f"end{s} the answer {'elsewhere ' if old is None else ''}after {counted(target.start, 'step')}"
     if old is None:
         return f"let{s} the answer go on with {quoted(new)} at step {target.start}"
     return f"turn{s} {quoted(old)} into {quoted(new)} at step {target.start}"
 
 
 def _phrases(trials: Trials, keys: frozenset[Key]) -> str:
-    """Where the words are A's, the experiments go from B's inputs to A's."""
+    """Name some changes, from B to A if the words are A's."""
     changes = (change for key, change in trials.changes.items() if key in keys)
     return listed(change.phrase if trials.target.holder else change.undone or change.phrase for change in changes)
 
@@ -105,7 +102,7 @@ def _obstacle(trials: Trials, finding: Finding[Key]) -> str:
 
 
 def _unproven(trials: Trials, finding: Finding[Key]) -> list[str]:
-    """The smallest set that is known to flip has members that could not be tested."""
+    """Word the verdict for a smallest set with members that could not be tested."""
     found, obstacle = finding.sets[0], _obstacle(trials, finding)
     needed, doubtful = _phrases(trials, found & finding.needed), _phrases(trials, found - finding.needed)
     if not needed:
@@ -116,12 +113,12 @@ def _unproven(trials: Trials, finding: Finding[Key]) -> list[str]:
     ]
 
 
-def outweighs(trials: Trials, finding: Finding[Key], scores: Sequence[Score]) -> Score | None:
-    """The change that weighs most over the whole answers, if it is not what flips the first fork."""
-    heaviest = max(scores, key=lambda score: score.shift, default=None)
+def later_cause(trials: Trials, finding: Finding[Key], scores: Sequence[Score]) -> Score | None:
+    """Return the change that shifts the whole answers most, if it is not what flips the first fork."""
+    largest = max(scores, key=lambda score: score.shift, default=None)
     causes = [trials.changes[key] for found in finding.sets for key in found]
-    if heaviest and heaviest.shift >= WEIGHTY and heaviest.change not in causes and not trials.target.focus:
-        return heaviest
+    if largest and largest.shift >= LARGE_SHIFT and largest.change not in causes and not trials.target.focus:
+        return largest
     return None
 
 
@@ -130,20 +127,20 @@ def _aside(trials: Trials, finding: Finding[Key], scores: Sequence[Score]) -> st
     causes = [change for key, change in trials.changes.items() if any(key in found for found in finding.sets)]
     if not finding.complete and len(trials.changes) > 1:
         return f"Not every set as small could be tested ({_obstacle(trials, finding)})."
-    if heaviest := outweighs(trials, finding, scores):
-        size = times(heaviest.shift) if math.isfinite(heaviest.shift) else "decisively"
-        return f"Over the whole answers {heaviest.change.phrase} weighs most: it shifts the odds {size} towards B's."
+    if largest := later_cause(trials, finding, scores):
+        size = times(largest.shift) if math.isfinite(largest.shift) else "decisively"
+        return f"Over the whole answers {largest.change.phrase} weighs most: it shifts the odds {size} towards B's."
     others = [change.name for change in trials.changes.values() if change.reached_model and change not in causes]
     if not others:
         return ""
     if finding.rest_flips:
         return f"The other changes ({listed(others)}) do so too, but it takes more of them."
     how = "did not matter there" if finding.rest_flips is False else "did not do so alone"
-    return f"The other change{'s' * (len(others) > 1)} ({listed(others)}) {how}."
+    return f"The other change{'s' if len(others) > 1 else ''} ({listed(others)}) {how}."
 
 
 def explained(trials: Trials, finding: Finding[Key], scores: Sequence[Score]) -> tuple[list[str], str | None]:
-    """The verdict's sentences, and the name of the effect."""
+    """Return the verdict's sentences, and the name of the effect."""
     if not all(found <= finding.needed for found in finding.sets):
         return _unproven(trials, finding), None
     strongest = max(finding.sets, key=lambda found: trials.probability(found, trials.target.holder) or 0)
@@ -153,6 +150,7 @@ def explained(trials: Trials, finding: Finding[Key], scores: Sequence[Score]) ->
         first = f"Either {listed((_phrases(trials, found) for found in finding.sets), 'or')} {_outcome(trials)}"
         clause = clause and f"with {subject}, {clause}"
     else:
-        first = f"{capital(subject)}{' together' * joint} {_outcome(trials, joint)}"
-        first += f" (as would {counted(others, 'other set')} of {len(strongest)})" * bool(others)
+        first = f"{capital(subject)}{' together' if joint else ''} {_outcome(trials, joint)}"
+        if others:
+            first += f" (as would {counted(others, 'other set')} of {len(strongest)})"
     return [f"{first}: {clause}." if clause else f"{first}.", *filter(None, [_aside(trials, finding, scores)])], effect
