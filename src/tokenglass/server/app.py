@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-from fastapi import APIRouter, FastAPI
+from fastapi import APIRouter, FastAPI, Response
 from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import PlainTextResponse
 from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from tokenglass import __version__
 from tokenglass.api.model import Model
 from tokenglass.runs.store import Store
-from tokenglass.server import status
 from tokenglass.server.errors import answer_errors
 from tokenglass.server.guard import Guard
 from tokenglass.server.log import RequestLog
@@ -17,7 +18,23 @@ from tokenglass.server.openai import chat, completions, models, prompts
 from tokenglass.server.openai.openapi import describe
 from tokenglass.server.openai.served_model import ServedModel
 from tokenglass.server.options import Options
-from tokenglass.server.service import Service
+from tokenglass.server.service import Service, ServiceOf, shutting_down
+
+status = APIRouter(tags=["operation"])
+
+
+@status.get("/health")
+async def health(service: ServiceOf) -> dict[str, str]:
+    """200 while the server takes requests. It needs no key."""
+    if service.draining:
+        raise shutting_down()
+    return {"status": "ok"}
+
+
+@status.get("/metrics", response_class=PlainTextResponse)
+def metrics(service: ServiceOf) -> Response:
+    """Counts and times in Prometheus's text format."""
+    return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
 
 def create_app(
@@ -41,9 +58,9 @@ def create_app(
     )
     app.state.service = service
     if model:
-        app.state.served = ServedModel(model, service.name)
+        app.state.served = ServedModel(model, service)
         routers = (*routers, chat.router, completions.router, models.router, prompts.router)
-    for router in (*routers, status.router):
+    for router in (*routers, status):
         app.include_router(router)
     answer_errors(app)
     describe(app, needs_key=options.api_key is not None)

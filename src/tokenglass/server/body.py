@@ -48,9 +48,10 @@ def _plain(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
-def fields_of(kind: type[Body], data: dict[str, Any]) -> Body:
+def parse_body(kind: type[Body], body: bytes) -> Body:
     """As with OpenAI, null leaves a field unset."""
+    fields = {name: _plain(value) for name, value in json_object(body).items() if value is not None}
     try:
-        return kind.model_validate({name: _plain(value) for name, value in data.items() if value is not None})
+        return kind.model_validate(fields)
     except ValidationError as error:
         raise invalid_field(error.errors(include_url=False, include_input=False)[0]) from None

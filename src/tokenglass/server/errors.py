@@ -14,6 +14,10 @@ from tokenglass.text.visible import harmless
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
+class ClientLeft(Exception):
+    """Ends work that nobody is waiting for."""
+
+
 class ApiError(Exception):
     def __init__(
         self,

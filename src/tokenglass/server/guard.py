@@ -13,6 +13,17 @@ from tokenglass.server.options import BODY_LIMIT, Options
 # These hold nothing of the user's. Any other route, present or future, needs the key.
 _PUBLIC = re.compile(r"/|/health|/openapi\.json|/docs(/.*)?|/web/.*")
 _HOST = re.compile(r"(\[[^\]]*\]|[^:]*)(:\d*)?")
+_SAFE_HEADERS = {"X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY"}
+
+
+def adding_headers(send: Send, headers: dict[str, str]) -> Send:
+    async def sending(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            for name, value in headers.items():
+                MutableHeaders(scope=message).setdefault(name, value)
+        await send(message)
+
+    return sending
 
 
 def _check_host(host: str, options: Options) -> None:
@@ -44,9 +55,8 @@ def _check_key(headers: Headers, key: str) -> None:
 
 def _check_size(size: int) -> None:
     if size > BODY_LIMIT:
-        raise ApiError(
-            413, f"The body is larger than the limit of {BODY_LIMIT >> 20} MiB. Send less.", "body_too_large"
-        )
+        message = f"The body is larger than the limit of {BODY_LIMIT >> 20} MiB. Send less."
+        raise ApiError(413, message, "body_too_large")
 
 
 async def _whole_body(receive: Receive) -> Message:
@@ -80,24 +90,17 @@ class Guard:
             return await self._app(scope, receive, send)
         if scope["type"] != "http":
             return await send({"type": "websocket.close"})
-
-        async def sending(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                headers = MutableHeaders(scope=message)
-                headers.setdefault("X-Content-Type-Options", "nosniff")
-                headers.setdefault("X-Frame-Options", "DENY")
-            await send(message)
-
+        send = adding_headers(send, _SAFE_HEADERS)
         try:
             self._check(scope)
             unread = [await _whole_body(receive)]
         except ApiError as api_error:
             scope["remark"] = api_error.code
-            return await api_error.response()(scope, receive, sending)
+            return await api_error.response()(scope, receive, send)
 
         async def receiving() -> Message:
             return unread.pop() if unread else await receive()
 
         if unread[0]["type"] == "http.request":
-            await self._app(scope, receiving, sending)
+            await self._app(scope, receiving, send)
         return None

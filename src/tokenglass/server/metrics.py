@@ -27,9 +27,8 @@ class Metrics:
         self._pace = self._seconds("request_time_per_output_token", "A run's mean time between tokens.")
         self.between_tokens = self._seconds("inter_token_latency", "Between the passes that give a run tokens.")
         for gauge, meaning, read in gauges(model) if model else ():
-            Gauge(gauge, meaning, ["model_name"], namespace="tokenglass", registry=self.registry).labels(
-                name
-            ).set_function(read)
+            made = Gauge(f"tokenglass_{gauge}", meaning, ["model_name"], registry=self.registry)
+            made.labels(name).set_function(read)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(name, meaning, labels, namespace="tokenglass", registry=self.registry)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from tokenglass.base.addresses import is_loopback
 from tokenglass.base.errors import InputError
-from tokenglass.base.validate import whole
+from tokenglass.base.validate import invalid, whole
 
 BODY_LIMIT = 8 << 20
 DEEPEST_BODY = 64
@@ -40,10 +40,8 @@ class Options:
             raise InputError("The API key is empty, or holds a space or a character outside ASCII. Choose another.")
         for host in self.allowed_hosts:
             if not re.fullmatch(_HOST, host.lower()):
-                raise InputError(f"--allow-host cannot be {host!r:.80}. Give a bare name, such as models.example.org.")
+                raise invalid("--allow-host", host, "a bare name, such as models.example.org")
         for origin in self.allowed_origins:
             if not re.fullmatch(rf"[a-z][a-z0-9+.-]*://{_HOST}(:\d+)?", origin.lower()):
-                raise InputError(
-                    f"--allow-origin cannot be {origin!r:.80}. Give a scheme, a host and any port, with no path or "
-                    "final slash, such as http://localhost:3000."
-                )
+                expected = "a scheme, a host and any port, with no path or final slash, such as http://localhost:3000"
+                raise invalid("--allow-origin", origin, expected)

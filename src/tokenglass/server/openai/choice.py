@@ -11,7 +11,7 @@ from tokenglass.kernels.elementary import log
 from tokenglass.runs.record import Run
 from tokenglass.sampling.sampler import StageTrace, Top
 from tokenglass.sampling.stopping import is_text
-from tokenglass.server.openai.logprobs import Offsets, Scored, final_top, raw_logprobs
+from tokenglass.server.openai.logprobs import FLOOR, Offsets, Scored, final_top
 from tokenglass.server.openai.responses import Choice
 from tokenglass.text.pieces import piece_bytes
 
@@ -43,9 +43,8 @@ class LiveChoice:
             """Not a method: a stream's finalizer holds its generation, so what leads back to the stream never dies."""
             tops.append(final_top(trace, logprobs.alternatives if logprobs else 0))
 
-        self.stream = model.start(
-            prepared, choice=choice, on_funnel=note if logprobs and logprobs.post_sampler else None
-        )
+        on_funnel = note if logprobs and logprobs.post_sampler else None
+        self.stream = model.start(prepared, choice=choice, on_funnel=on_funnel)
         self.generation = self.stream.watch(lambda: None)
 
     def take(self) -> tuple[str, list[Scored]]:
@@ -63,20 +62,22 @@ class LiveChoice:
         return text, tokens
 
     def _score_new_steps(self, logprobs: LogprobOptions) -> None:
-        settings = self.prepared.settings
         for step in self.generation.steps[self._steps :]:
             if logprobs.post_sampler:
-                odds = log(step.probability), self._final_tops[self._steps]
+                logprob, top = log(step.probability), self._final_tops[self._steps]
             else:
-                odds = raw_logprobs(step, logprobs.alternatives)
-            written = is_text(step.id, settings)
+                logprob = FLOOR if step.logprob is None else step.logprob
+                top = tuple((other.id, other.logprob) for other in step.top[: logprobs.alternatives])
+            written = is_text(step.id, self.prepared.settings)
             offset = self._offsets.of(piece_bytes(step.token) if written else b"")
-            self._held.append(Scored(step.id, *odds, offset, written))
+            self._held.append(Scored(step.id, logprob, top, offset, written))
             self._steps += 1
 
 
 class Formatter(Protocol):
     """How a route words an answer: whole, or as the choices of a stream's chunks."""
+
+    live: LiveChoice
 
     def __init__(self, answer: LiveChoice, index: int, prompt: Sequence[Scored] | None) -> None:
         """`prompt` is None unless it is to be echoed."""

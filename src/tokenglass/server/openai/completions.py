@@ -6,41 +6,40 @@ from dataclasses import replace
 from fastapi import APIRouter, Request, Response
 
 from tokenglass.runs.record import Run
-from tokenglass.server.body import fields_of, json_object
+from tokenglass.server.body import parse_body
 from tokenglass.server.errors import ApiError
 from tokenglass.server.openai.choice import LiveChoice, finish_reason
 from tokenglass.server.openai.handler import GenerationResponse
 from tokenglass.server.openai.logprobs import Scored, for_completion
 from tokenglass.server.openai.openapi import described
-from tokenglass.server.openai.plan import CancelScope, ResponsePlan, plan_of
+from tokenglass.server.openai.plan import CancelScope, ResponsePlan
 from tokenglass.server.openai.requests import CompletionBody
 from tokenglass.server.openai.responses import Choice, Completion
 from tokenglass.server.openai.served_model import ServedModelOf
 from tokenglass.server.options import MOST_ECHOED_LOGPROBS
-from tokenglass.server.service import ServiceOf
 
 router = APIRouter(tags=["OpenAI"])
 
 
 class CompletionFormatter:
     def __init__(self, answer: LiveChoice, index: int, prompt: Sequence[Scored] | None) -> None:
-        self._answer, self._index, self._prompt = answer, index, prompt or ()
+        self.live, self._index, self._prompt = answer, index, prompt or ()
         self._echo = "" if prompt is None else answer.prepared.prompt.text
 
     def _take(self) -> tuple[str, list[Scored]]:
-        text, tokens = self._answer.take()
+        text, tokens = self.live.take()
         return text, [replace(token, offset=len(self._echo) + token.offset) for token in tokens]
 
     def _choice(self, text: str, tokens: Sequence[Scored], run: Run | None = None) -> Choice:
-        logprobs = for_completion(tokens, self._answer.tokenizer) if self._answer.logprobs else None
+        logprobs = for_completion(tokens, self.live.tokenizer) if self.live.logprobs else None
         choice: Choice = {"index": self._index, "text": text, "logprobs": logprobs, "finish_reason": None}
         return {**choice, "finish_reason": finish_reason(run), "digest": run.digest} if run else choice
 
     def opening(self) -> Choice:
-        return {**self._choice(self._echo, self._prompt), "run_id": self._answer.stream.id}
+        return {**self._choice(self._echo, self._prompt), "run_id": self.live.stream.id}
 
     def progress(self) -> list[Choice]:
-        (text, tokens), run = self._take(), self._answer.run
+        (text, tokens), run = self._take(), self.live.run
         return [self._choice(text, tokens, run)] if text or run else []
 
     def whole(self, run: Run) -> Choice:
@@ -55,16 +54,14 @@ def _refuse_too_many(logprobs: int) -> None:
 
 
 @router.post("/v1/completions", **described(CompletionBody, Completion, streams=True))
-async def completions(request: Request, service: ServiceOf, served: ServedModelOf) -> Response:
+async def completions(request: Request, served: ServedModelOf) -> Response:
     """Continue a text, or a list of token ids, as it is. Several prompts may be sent at once."""
 
     def planner(data: bytes, cancel_scope: CancelScope) -> ResponsePlan:
-        body = fields_of(CompletionBody, json_object(data))
+        body = parse_body(CompletionBody, data)
         prompts = served.completions(body)
         if body.echo and body.logprobs is not None:
             _refuse_too_many(sum(len(prepared.prompt.ids) for prepared in prompts) * body.n * (body.logprobs + 1))
-        return plan_of(
-            served.model, prompts, body, "text_completion", CompletionFormatter, body.logprobs, echo=body.echo
-        )
+        return ResponsePlan(body, prompts, "text_completion", CompletionFormatter, body.logprobs)
 
-    return GenerationResponse(service, await request.body(), planner)
+    return GenerationResponse(served, await request.body(), planner)

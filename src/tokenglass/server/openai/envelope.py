@@ -3,20 +3,11 @@
 import time
 from collections.abc import Iterable, Sequence
 
-from tokenglass.api.model import Model
 from tokenglass.runs.record import LeftOut, Run
 from tokenglass.server.openai.plan import ResponsePlan
 from tokenglass.server.openai.responses import Choice, Completion, CompletionUsage, Remarks
+from tokenglass.server.openai.served_model import ServedModel
 from tokenglass.server.openai.unsupported import ignored_header
-from tokenglass.server.service import Service
-
-
-def fingerprint(model: Model) -> str:
-    """The weights, any adapter, and the numerics: all that the logits depend on besides the ids."""
-    identity, numerics = model.identity, model.numerics
-    hashes = identity.weights[:12], identity.adapter and identity.adapter[:8]
-    arithmetic = f"n{numerics.version}", numerics.quantization, numerics.cache, numerics.rotary
-    return "-".join(filter(None, ("tg", *hashes, *arithmetic)))
 
 
 def remarks(notices: Iterable[str], left_out: Iterable[LeftOut] = ()) -> Remarks:
@@ -26,7 +17,7 @@ def remarks(notices: Iterable[str], left_out: Iterable[LeftOut] = ()) -> Remarks
     }
 
 
-def usage_of(plan: ResponsePlan, runs: Sequence[Run]) -> CompletionUsage:
+def _usage(plan: ResponsePlan, runs: Sequence[Run]) -> CompletionUsage:
     """A prompt counts once, however many answers it has. One that was scored was computed whole."""
     prompts = [run.usage for run in runs if run.choice == 0]
     sent, written = sum(usage.prompt_tokens for usage in prompts), sum(run.usage.completion_tokens for run in runs)
@@ -40,7 +31,8 @@ def usage_of(plan: ResponsePlan, runs: Sequence[Run]) -> CompletionUsage:
 
 
 class Envelope:
-    def __init__(self, service: Service, plan: ResponsePlan, run_id: str) -> None:
+    def __init__(self, served: ServedModel, plan: ResponsePlan, run_id: str) -> None:
+        self._plan = plan
         self.headers = {"x-request-id": run_id} | ignored_header(plan.ignored)
         notices = (notice for prepared in plan.prompts for notice in prepared.notices)
         self._remarks, self._opened = remarks(notices, plan.prompts[0].prompt.left_out), False
@@ -48,15 +40,15 @@ class Envelope:
             "id": run_id,
             "object": plan.kind,
             "created": int(time.time()),
-            "model": service.name,
-            "system_fingerprint": fingerprint(plan.model),
+            "model": served.name,
+            "system_fingerprint": served.fingerprint,
             "choices": [],
         }
         if plan.include_usage:
             self._head["usage"] = None
 
-    def whole(self, choices: list[Choice], usage: CompletionUsage) -> Completion:
-        return {**self._head, "choices": choices, "usage": usage, "tokenglass": self._remarks}
+    def whole(self, choices: list[Choice], runs: Sequence[Run]) -> Completion:
+        return {**self._head, "choices": choices, "usage": _usage(self._plan, runs), "tokenglass": self._remarks}
 
     def chunk(self, choice: Choice) -> Completion:
         chunk: Completion = {**self._head, "choices": [choice]}
@@ -64,5 +56,5 @@ class Envelope:
             chunk["tokenglass"], self._opened = self._remarks, True
         return chunk
 
-    def usage_chunk(self, usage: CompletionUsage) -> Completion:
-        return {**self._head, "usage": usage}
+    def usage_chunk(self, runs: Sequence[Run]) -> Completion:
+        return {**self._head, "usage": _usage(self._plan, runs)}

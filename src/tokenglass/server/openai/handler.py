@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -13,20 +13,18 @@ from starlette.types import Receive, Scope, Send
 from tokenglass.api.background import Pending, submit_scoring
 from tokenglass.runs.record import Run
 from tokenglass.sampling.sampler import TokenScore
-from tokenglass.server.errors import ApiError, api_error_for
+from tokenglass.server.errors import ApiError, ClientLeft, api_error_for
 from tokenglass.server.log import log_failure
 from tokenglass.server.openai.choice import Formatter, LiveChoice, finish_reason
-from tokenglass.server.openai.envelope import Envelope, usage_of
+from tokenglass.server.openai.envelope import Envelope
 from tokenglass.server.openai.logprobs import echoed
 from tokenglass.server.openai.plan import CancelScope, ResponsePlan
-from tokenglass.server.service import Service, shutting_down
+from tokenglass.server.openai.responses import Choice
+from tokenglass.server.openai.served_model import ServedModel
+from tokenglass.server.service import shutting_down
 
 PATIENCE = 5  # seconds that a response waits for the store
 HEARTBEAT = 15  # seconds of silence after which a stream sends a comment, so that no proxy hangs up
-
-
-class _ClientLeft(Exception):
-    pass
 
 
 def _event(data: Any) -> bytes:
@@ -36,9 +34,9 @@ def _event(data: Any) -> bytes:
 class GenerationResponse(Response):
     """A response that does its work as it is sent, since only then can it hear the client leave."""
 
-    def __init__(self, service: Service, request: bytes, planner: Callable[[bytes, CancelScope], ResponsePlan]) -> None:
+    def __init__(self, served: ServedModel, body: bytes, planner: Callable[[bytes, CancelScope], ResponsePlan]) -> None:
         super().__init__()
-        self._service, self._request, self._planner = service, request, planner
+        self._served, self._service, self._body, self._planner = served, served.service, body, planner
         self._loop, self._moved, self._cancel_scope = asyncio.get_running_loop(), asyncio.Event(), CancelScope()
         self._answers: list[LiveChoice] = []
         self._recordings: list[asyncio.Task[bool]] = []
@@ -52,21 +50,25 @@ class GenerationResponse(Response):
             service.interruptions.add(interruption := lambda: self._end(shutting_down()))
             held.callback(service.interruptions.discard, interruption)
             try:
-                plan = await service.prepared(lambda body: self._planner(body, self._cancel_scope), self._request)
+                plan = await service.prepared(lambda body: self._planner(body, self._cancel_scope), self._body)
                 held.enter_context(service.admitted(len(plan.prompts) * plan.n - 1, holding=1))
                 await self._respond(plan, scope, receive, send)
-            except _ClientLeft:
+            except ClientLeft:
                 pass
             finally:
-                self._end(_ClientLeft())
+                self._end(ClientLeft())
                 await self._conclude([answer for answer in self._answers if answer.run is None])
-                scope["remark"] = _remark([answer.run for answer in self._answers if answer.run])
+                scope["remark"] = _remark(self._runs)
                 await asyncio.gather(*self._recordings)  # a slow store holds the queue back, and memory stays bounded
+
+    @property
+    def _runs(self) -> list[Run]:
+        return [answer.run for answer in self._answers if answer.run]
 
     async def _listen(self, receive: Receive) -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
-        self._end(_ClientLeft())
+        self._end(ClientLeft())
 
     def _end(self, cause: Exception) -> None:
         self._cancel_scope.end(cause)
@@ -90,7 +92,7 @@ class GenerationResponse(Response):
     async def _respond(self, plan: ResponsePlan, scope: Scope, receive: Receive, send: Send) -> None:
         scorings = await self._score_prompts(plan)
         formatters = await asyncio.to_thread(self._start, plan, scorings)
-        envelope = Envelope(self._service, plan, self._answers[0].stream.id)
+        envelope = Envelope(self._served, plan, self._answers[0].stream.id)
         if plan.stream:
             return await self._stream(plan, formatters, envelope, send)
         while any(answer.run is None for answer in self._answers):
@@ -98,9 +100,8 @@ class GenerationResponse(Response):
             await self._conclude_stopped()
 
         def body() -> bytes:
-            runs = [answer.run for answer in self._answers if answer.run]
-            choices = [formatter.whole(run) for formatter, run in zip(formatters, runs, strict=True)]
-            return msgspec.json.encode(envelope.whole(choices, usage_of(plan, runs)))
+            choices = [formatter.whole(run) for formatter, run in zip(formatters, self._runs, strict=True)]
+            return msgspec.json.encode(envelope.whole(choices, self._runs))
 
         response = Response(await asyncio.to_thread(body), 200, envelope.headers, "application/json")
         return await response(scope, receive, send)
@@ -109,14 +110,14 @@ class GenerationResponse(Response):
         """Ahead of the answers, which then find their prompts in the prefix cache."""
         if not (plan.echo and (logprobs := plan.logprobs)):
             return []
-        tasks: list[Pending] = []
+        model, tasks = self._served.model, list[Pending]()
 
         def watch(task: Pending) -> None:
             tasks.append(task)
             self._cancel_scope.adopt(task)
-            task.wake = self._waker(task, each_token=False, timed=False)
+            task.wake = self._wake
 
-        scores = [submit_scoring(plan.model, p.prompt.ids, logprobs.alternatives, watch) for p in plan.prompts]
+        scores = [submit_scoring(model, p.prompt.ids, logprobs.alternatives, watch) for p in plan.prompts]
         while not all(task.stop_reason for task in tasks):
             await self._next_move()
         self._cancel_scope.check()
@@ -125,26 +126,26 @@ class GenerationResponse(Response):
         return scores
 
     def _start(self, plan: ResponsePlan, scorings: Sequence[Sequence[TokenScore]]) -> list[Formatter]:
-        formatters: list[Formatter] = []
+        model, formatters = self._served.model, list[Formatter]()
         self._started = time.perf_counter()
         for number, prepared in enumerate(plan.prompts):
-            prompt = echoed(prepared, scorings[number], plan.model.tokenizer) if scorings else () if plan.echo else None
+            prompt = echoed(prepared, scorings[number], model.tokenizer) if scorings else () if plan.echo else None
             for choice in range(plan.n):
                 self._cancel_scope.check()
-                self._answers.append(answer := LiveChoice(plan.model, prepared, choice, plan.logprobs))
+                self._answers.append(answer := LiveChoice(model, prepared, choice, plan.logprobs))
                 self._cancel_scope.adopt(answer.generation)
-                answer.stream.watch(self._waker(answer.generation, each_token=plan.stream, timed=True))
+                answer.stream.watch(self._waker(answer.generation, plan.stream))
                 formatters.append(plan.formatter(answer, len(formatters), prompt))
         self._wake()  # an answer may have moved before it was watched
         return formatters
 
-    def _waker(self, task: Pending, *, each_token: bool, timed: bool) -> Callable[[], None]:
+    def _waker(self, task: Pending, each_token: bool) -> Callable[[], None]:
         last, between_tokens = 0.0, self._service.metrics.between_tokens
 
         def wake() -> None:
             nonlocal last
             before, last = last, time.perf_counter()
-            if timed and before and not task.abandoned:
+            if before and not task.abandoned:
                 between_tokens.observe(last - before)
             if each_token or task.stop_reason:
                 self._wake()
@@ -158,26 +159,22 @@ class GenerationResponse(Response):
             if data:
                 await send({"type": "http.response.body", "body": data, "more_body": more})
 
+        def events(choices: Iterable[Choice]) -> bytes:
+            return b"".join(_event(envelope.chunk(choice)) for choice in choices)
+
         headers = envelope.headers | {"content-type": "text/event-stream; charset=utf-8", "cache-control": "no-cache"}
         raw_headers = [(name.encode(), value.encode()) for name, value in headers.items()]
         await send({"type": "http.response.start", "status": 200, "headers": raw_headers})
         try:
-            await write(
-                await asyncio.to_thread(lambda: b"".join(_event(envelope.chunk(v.opening())) for v in formatters))
-            )
-            while unfinished := [v for v, answer in zip(formatters, self._answers, strict=True) if answer.run is None]:
+            await write(await asyncio.to_thread(events, (formatter.opening() for formatter in formatters)))
+            while unfinished := [formatter for formatter in formatters if formatter.live.run is None]:
                 if not await self._next_move():
                     await write(b": waiting\n\n")
-                await write(
-                    b"".join(_event(envelope.chunk(c)) for formatter in unfinished for c in formatter.progress())
-                )
+                await write(events(choice for formatter in unfinished for choice in formatter.progress()))
                 if await self._conclude_stopped():
-                    await write(
-                        b"".join(_event(envelope.chunk(c)) for formatter in unfinished for c in formatter.progress())
-                    )
-            usage = usage_of(plan, [answer.run for answer in self._answers if answer.run])
-            ending = _event(envelope.usage_chunk(usage)) if plan.include_usage else b""
-        except _ClientLeft:
+                    await write(events(choice for formatter in unfinished for choice in formatter.progress()))
+            ending = _event(envelope.usage_chunk(self._runs)) if plan.include_usage else b""
+        except ClientLeft:
             raise
         except Exception as error:  # the status has gone, so the error travels as an event
             if not isinstance(error, ApiError):

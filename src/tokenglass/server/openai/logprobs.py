@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.kernels.elementary import log
-from tokenglass.runs.record import Step
 from tokenglass.sampling.sampler import StageTrace, TokenScore, Top
 from tokenglass.server.openai.responses import ChatLogprobs, CompletionLogprobs, TopLogprob
 from tokenglass.text.pieces import as_piece
@@ -39,10 +38,6 @@ class Offsets:
         start = self._at + breaks_off  # past the U+FFFD that the unfinished character becomes
         self._at += len(self._utf8.decode(piece))
         return start
-
-
-def raw_logprobs(step: Step, count: int) -> tuple[float, Top]:
-    return FLOOR if step.logprob is None else step.logprob, tuple((a.id, a.logprob) for a in step.top[:count])
 
 
 def final_top(trace: StageTrace, count: int) -> Top:

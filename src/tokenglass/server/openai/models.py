@@ -3,7 +3,6 @@
 from fastapi import APIRouter
 
 from tokenglass.server.errors import ApiError
-from tokenglass.server.openai.envelope import fingerprint
 from tokenglass.server.openai.openapi import described
 from tokenglass.server.openai.responses import ModelCard, ModelList
 from tokenglass.server.openai.served_model import ServedModelOf
@@ -20,14 +19,13 @@ async def models(served: ServedModelOf) -> ModelList:
 @router.get("/v1/models/{name:path}", **described(None, ModelCard))
 async def model(name: str, served: ServedModelOf) -> ModelCard:
     if name != served.name:
-        raise ApiError(
-            404, f"This server has {served.name}, not {name!r:.80}. See /v1/models.", "model_not_found", "model"
-        )
+        message = f"This server has {served.name}, not {name!r:.80}. See /v1/models."
+        raise ApiError(404, message, "model_not_found", "model")
     return {
         "id": name,
         "object": "model",
         "created": served.since,
         "owned_by": "tokenglass",
         "max_model_len": served.context,
-        "system_fingerprint": fingerprint(served.model),
+        "system_fingerprint": served.fingerprint,
     }

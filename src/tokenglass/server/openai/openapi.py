@@ -1,9 +1,9 @@
 """The OpenAPI document. Routes read their own bodies, off the event loop, so FastAPI must be told their shapes."""
 
+from functools import cache
 from typing import Any
 
 from fastapi import FastAPI
-from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
@@ -28,16 +28,15 @@ def described(body: type[BaseModel] | None, answer: Any, *, streams: bool = Fals
 
 
 def describe(app: FastAPI, needs_key: bool) -> None:
+    @cache
     def document() -> dict[str, Any]:
-        if app.openapi_schema is None:
-            made = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
-            _, shapes = models_json_schema([(body, "validation") for body in _BODIES], ref_template=_REFERENCE)
-            components = made.setdefault("components", {})
-            components["schemas"] = components.get("schemas", {}) | shapes["$defs"]
-            if needs_key:
-                components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-                made["security"] = [{"key": []}]
-            app.openapi_schema = made
-        return app.openapi_schema
+        made = FastAPI.openapi(app)
+        _, shapes = models_json_schema([(body, "validation") for body in _BODIES], ref_template=_REFERENCE)
+        components = made.setdefault("components", {})
+        components["schemas"] = components.get("schemas", {}) | shapes["$defs"]
+        if needs_key:
+            components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+            made["security"] = [{"key": []}]
+        return made
 
     app.openapi = document  # type: ignore[method-assign]

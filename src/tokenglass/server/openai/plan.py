@@ -1,46 +1,30 @@
 """What a request asks for, and the work that is being done for it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tokenglass.api.background import Pending
-from tokenglass.api.model import Model
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.runs.record import Run
 from tokenglass.server.openai.choice import Formatter, LogprobOptions
-from tokenglass.server.openai.requests import Sampling
+from tokenglass.server.openai.requests import ChatBody, CompletionBody
 from tokenglass.server.openai.unsupported import ignored_fields
 
 
-@dataclass(frozen=True)
 class ResponsePlan:
-    model: Model
-    prompts: Sequence[PreparedRequest]  # one for each prompt
-    n: int
-    kind: str  # the response's `object`
-    formatter: type[Formatter]
-    stream: bool
-    include_usage: bool
-    logprobs: LogprobOptions | None
-    echo: bool
-    ignored: tuple[str, ...]
-
-
-def plan_of(
-    model: Model,
-    prompts: Sequence[PreparedRequest],
-    body: Sampling,
-    kind: str,
-    formatter: type[Formatter],
-    alternatives: int | None,
-    *,
-    echo: bool = False,
-) -> ResponsePlan:
-    include_usage = bool(body.stream and body.stream_options and body.stream_options.include_usage)
-    logprobs = None if alternatives is None else LogprobOptions(alternatives, body.logprobs_mode == "post_sampler")
-    return ResponsePlan(
-        model, prompts, body.n, kind, formatter, body.stream, include_usage, logprobs, echo, ignored_fields(body)
-    )
+    def __init__(
+        self,
+        body: ChatBody | CompletionBody,
+        prompts: Sequence[PreparedRequest],
+        kind: str,  # the response's `object`
+        formatter: type[Formatter],
+        alternatives: int | None,
+    ) -> None:
+        self.prompts, self.kind, self.formatter, self.n, self.stream = prompts, kind, formatter, body.n, body.stream
+        self.echo = isinstance(body, CompletionBody) and body.echo
+        self.include_usage = bool(body.stream and body.stream_options and body.stream_options.include_usage)
+        post_sampler = body.logprobs_mode == "post_sampler"
+        self.logprobs = None if alternatives is None else LogprobOptions(alternatives, post_sampler)
+        self.ignored = ignored_fields(body)
 
 
 class CancelScope:

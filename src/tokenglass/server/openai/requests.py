@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, WrapValidator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WrapValidator
 
+from tokenglass.server.openai.unsupported import refuse_media
 from tokenglass.server.options import LONGEST_TOKENIZED, MOST_CHOICES, MOST_TOP_LOGPROBS
 
 
@@ -99,7 +100,7 @@ class ChatBody(Sampling):
     model_config = ConfigDict(
         json_schema_extra={"example": {"messages": [{"role": "user", "content": "Name a river."}], "max_tokens": 30}}
     )
-    messages: Annotated[list[Message], _FAIL_FAST, Field(min_length=1)]
+    messages: Annotated[list[Message], _FAIL_FAST, Field(min_length=1), BeforeValidator(refuse_media)]
     logprobs: bool = False
     top_logprobs: Alternatives | None = None
     tools: Annotated[list[dict[str, Any]], _FAIL_FAST] | None = None

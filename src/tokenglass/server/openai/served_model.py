@@ -8,8 +8,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any
 
-import fastapi
-
 from tokenglass.api.background import usable_context
 from tokenglass.api.fitting import Fitter
 from tokenglass.api.model import Model
@@ -18,12 +16,12 @@ from tokenglass.api.requests import build_request
 from tokenglass.base.errors import ContextLengthError, InputError
 from tokenglass.runs.record import Run
 from tokenglass.sampling.settings import Settings, checked
-from tokenglass.server.body import fields_of, json_object
 from tokenglass.server.errors import ApiError
 from tokenglass.server.openai.plan import CancelScope
 from tokenglass.server.openai.requests import ChatBody, CompletionBody, ResponseFormat, Sampling
-from tokenglass.server.openai.unsupported import ignored_fields, refuse_media, refuse_settings
+from tokenglass.server.openai.unsupported import ignored_fields, refuse_settings
 from tokenglass.server.options import MOST_CHOICES
+from tokenglass.server.service import Service, from_app_state
 from tokenglass.text.visible import harmless
 
 _SAME_NAME = (
@@ -33,12 +31,6 @@ _SAME_NAME = (
 _SETTINGS = {name: name for name in _SAME_NAME} | {"max_completion_tokens": "max_tokens", "stop_token_ids": "stop_ids"}
 
 _cancel_scope = ContextVar[CancelScope]("errand")  # the fitter is shared, and each summary belongs to one request
-
-
-def read_chat(data: bytes) -> ChatBody:
-    fields = json_object(data)
-    refuse_media(fields.get("messages"))
-    return fields_of(ChatBody, fields)
 
 
 def _settings(body: Sampling, alternatives: int | None) -> dict[str, Any]:
@@ -74,15 +66,23 @@ def _prompts(body: CompletionBody) -> list[Any]:
     return prompts
 
 
+def _fingerprint(model: Model) -> str:
+    """The weights, any adapter, and the numerics: all that the logits depend on besides the ids."""
+    identity, numerics = model.identity, model.numerics
+    hashes = identity.weights[:12], identity.adapter and identity.adapter[:8]
+    arithmetic = f"n{numerics.version}", numerics.quantization, numerics.cache, numerics.rotary
+    return "-".join(filter(None, ("tg", *hashes, *arithmetic)))
+
+
 def imposed_settings(model: Model) -> dict[str, int]:
     return {"context": context} if (context := usable_context(model)) < model.context else {}
 
 
 class ServedModel:
-    def __init__(self, model: Model, name: str) -> None:
-        self.model, self.name, self.since = model, name, int(time.time())
+    def __init__(self, model: Model, service: Service) -> None:
+        self.model, self.service, self.name, self.since = model, service, service.name, int(time.time())
         self._imposed = imposed_settings(model)
-        self.context = usable_context(model)
+        self.context, self.fingerprint = usable_context(model), _fingerprint(model)
         self._fitter = Fitter(model, self._summary)
 
     def chat(self, body: ChatBody, cancel_scope: CancelScope) -> PreparedRequest:
@@ -117,9 +117,8 @@ class ServedModel:
             finally:
                 _cancel_scope.reset(held)
         if fitted.summary:
-            prepared = replace(
-                prepared, notices=(*prepared.notices, f"Run {fitted.summary.runs[-1]} wrote the summary.")
-            )
+            notice = f"Run {fitted.summary.runs[-1]} wrote the summary."
+            prepared = replace(prepared, notices=(*prepared.notices, notice))
         return self._noted(prepared, body)
 
     def completions(self, body: CompletionBody) -> list[PreparedRequest]:
@@ -132,9 +131,8 @@ class ServedModel:
                     self._refuse_endless(len(prompt))
                 elif len(prompt) > self.context:
                     raise ContextLengthError(f"The prompt has {len(prompt):,} tokens. Shorten it.")
-                prompts.append(
-                    self._noted(self.model.prepare(self.model.request(prompt, raw=True, schema=schema), settings), body)
-                )
+                request = self.model.request(prompt, raw=True, schema=schema)
+                prompts.append(self._noted(self.model.prepare(request, settings), body))
         return prompts
 
     @cached_property
@@ -174,9 +172,4 @@ class ServedModel:
         return run
 
 
-async def _served_model(request: fastapi.Request) -> ServedModel:
-    served: ServedModel = request.app.state.served
-    return served
-
-
-ServedModelOf = Annotated[ServedModel, fastapi.Depends(_served_model)]
+ServedModelOf = Annotated[ServedModel, from_app_state("served")]

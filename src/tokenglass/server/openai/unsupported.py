@@ -59,7 +59,7 @@ def refuse_settings(body: BaseModel) -> None:
             raise _unsupported(name, f"Use {_INSTEAD[name]}" if name in _INSTEAD else "Leave it out")
 
 
-def refuse_media(messages: Any) -> None:
+def refuse_media(messages: Any) -> Any:
     """Ahead of the check of types, which could say no more than that the content is wrong."""
     for n, message in enumerate(messages if isinstance(messages, list) else ()):
         if not isinstance(message, dict):
@@ -70,6 +70,7 @@ def refuse_media(messages: Any) -> None:
         for k, part in enumerate(content if isinstance(content := message.get("content"), list) else ()):
             if isinstance(part, dict) and (kind := part.get("type", "text")) != "text":
                 raise _unsupported(f"messages[{n}].content[{k}]", f"Its type is {kind!r:.40}: send text")
+    return messages
 
 
 def _unknown(body: BaseModel, within: str = "") -> Iterator[str]:
@@ -86,8 +87,5 @@ def ignored_fields(body: BaseModel) -> tuple[str, ...]:
 
 
 def ignored_header(names: tuple[str, ...]) -> dict[str, str]:
-    return (
-        {"x-tokenglass-ignored": ", ".join(quote(name, safe="")[:LONGEST_NAME] or "%20" for name in names)}
-        if names
-        else {}
-    )
+    listed = ", ".join(quote(name, safe="")[:LONGEST_NAME] or "%20" for name in names)
+    return {"x-tokenglass-ignored": listed} if names else {}

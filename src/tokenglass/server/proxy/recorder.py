@@ -43,13 +43,11 @@ class Recorder:
 def recorder_for(endpoint: str, route: str, content: bytes, keys: Keys) -> Recorder | None:
     try:
         body = json_copy(json_object(content), "The body")
-        keys = keys.adding(
-            value for name, value in body.items() if SECRET_FIELD.search(name) and isinstance(value, str)
-        )
+        secret = (value for name, value in body.items() if SECRET_FIELD.search(name) and isinstance(value, str))
+        keys = keys.adding(secret)
         requests, notices = requests_in(route, body)
     except (InputError, ApiError) as error:
         announce(f"A request is passed on, and not recorded. {told(str(error), keys)}")
         return None
-    return Recorder(
-        Sent(endpoint, route, request_hash(endpoint, route, body), body, keys, notices=tuple(notices)), requests
-    )
+    sent = Sent(endpoint, route, request_hash(endpoint, route, body), body, keys, notices=tuple(notices))
+    return Recorder(sent, requests)
