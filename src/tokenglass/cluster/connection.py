@@ -13,6 +13,7 @@ from unittest.mock import patch
 from tokenglass.base.addresses import is_loopback
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
+from tokenglass.base.validate import invalid, whole
 
 LOCAL = "local"
 ADDRESS = re.compile(r"local|auto|(?P<host>[\w.-]+|\[[0-9a-fA-F:]+\]):(?P<port>\d{1,5})")
@@ -47,7 +48,7 @@ def cluster(address: str = LOCAL, cpus: int | None = None) -> Iterator[Any]:
     none of that. Ray has no switch for the last, so the process that asks, its API server, is never started.
     """
     if not isinstance(address, str) or not (parts := ADDRESS.fullmatch(address)):
-        raise InputError(f"A Ray address cannot be {address!r:.80}. Give local, auto, or the head's HOST:PORT.")
+        raise invalid("A Ray address", address, "local, auto, or the head's HOST:PORT")
     if parts["host"]:
         _require_listener(parts["host"], int(parts["port"]))
     ray = import_ray()
@@ -86,7 +87,6 @@ def shared_options(loading: dict[str, Any]) -> dict[str, Any]:
 
 def local_cpus(copies: int, threads: int | None) -> int:
     """What a cluster on this machine is told that it has, so that so many copies of a model fit."""
-    from tokenglass.base.validate import whole
     from tokenglass.kernels.machine import default_threads
 
     whole("The number of workers or replicas", copies, 1, MOST_COPIES)

@@ -7,11 +7,11 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from fastapi import FastAPI
-from starlette.datastructures import MutableHeaders
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp
 
 from tokenglass.api.loading import load
 from tokenglass.base.addresses import is_loopback
@@ -22,8 +22,8 @@ from tokenglass.evals.jobs import LocalRunner, ModelSummary
 from tokenglass.inspector.app import with_inspector
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
-from tokenglass.runs.store.listing import Entry
 from tokenglass.server.app import create_app
+from tokenglass.server.guard import adding_headers
 from tokenglass.server.options import Options
 from tokenglass.server.running import listen, url_of
 
@@ -56,10 +56,14 @@ class StoreActor:
         return model == self._model
 
 
-class _RemoteStore(Store):
+class _RemoteStore:
+    """Stands in for the store in a replica. Each method call goes to the `StoreActor`."""
+
     def __init__(self, ray: Any, actor: Any, store: Store) -> None:
-        super().__init__(store.path.parent)
-        self._ray, self._actor = ray, actor
+        self._ray, self._actor, self.path = ray, actor, store.path
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return partial(self._call, method)
 
     def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
         try:
@@ -77,36 +81,9 @@ class _RemoteStore(Store):
             announce(f"The run was not recorded. {error}")
             return False
 
-    def get(self, ref: Run | str) -> Run:
-        run: Run = self._call("get", ref)
-        return run
-
-    def is_own(self, ref: Run | str) -> bool:
-        return bool(self._call("is_own", ref))
-
-    def runs(self, *arguments: Any, **options: Any) -> list[Entry]:
-        return list(self._call("runs", *arguments, **options))
-
-    def pin(self, *refs: Run | str) -> list[str]:
-        return list(self._call("pin", *refs))
-
-    def unpin(self, *refs: Run | str) -> list[str]:
-        return list(self._call("unpin", *refs))
-
-    def delete(self, *refs: Run | str) -> list[str]:
-        return list(self._call("delete", *refs))
-
 
 def _naming(app: ASGIApp, replica: str) -> ASGIApp:
-    async def named(scope: Scope, receive: Receive, send: Send) -> None:
-        async def sending(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message)["X-Replica"] = replica
-            await send(message)
-
-        await app(scope, receive, sending)
-
-    return named
+    return lambda scope, receive, send: app(scope, receive, adding_headers(send, {"X-Replica": replica}))
 
 
 def _keep_to_loopback(ray: Any) -> None:
@@ -130,7 +107,7 @@ def _replica(actor: Any, store: Store, options: Options, loading: dict[str, Any]
     except TokenglassError as error:
         ray.get(actor.fault.remote(str(error)))
         raise
-    app = with_inspector(create_app(model, options, store=_RemoteStore(ray, actor, store)))
+    app = with_inspector(create_app(model, options, store=cast(Store, _RemoteStore(ray, actor, store))))
     app.add_middleware(_naming, serve.get_replica_context().replica_id.unique_id)
     return app
 
@@ -199,9 +176,8 @@ def serve_replicas(
     # Ray prints the ends of its own processes, at a shutdown too, as if they were output.
     with redirect_stdout(sys.stderr), deployed(options, port, replicas, address, loading or {}) as url:
         stopping = threading.Event()
-        before = {
-            number: signal.signal(number, lambda *_: stopping.set()) for number in (signal.SIGINT, signal.SIGTERM)
-        }
+        signals = signal.SIGINT, signal.SIGTERM
+        before = {number: signal.signal(number, lambda *_: stopping.set()) for number in signals}
         try:
             ready(url)
             while not stopping.wait(0.2):  # Windows delivers no signal to a wait without end

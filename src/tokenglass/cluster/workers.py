@@ -64,10 +64,8 @@ class RayWorkers:
         **options: Any,
     ) -> None:
         self._address, self._count = address, workers
-        self._loading, self._cpus = (
-            shared_options(options | {"model": model, "threads": threads}),
-            local_cpus(workers, threads),
-        )
+        self._loading = shared_options(options | {"model": model, "threads": threads})
+        self._cpus = local_cpus(workers, threads)
         self._idle: list[Any] = []
         self._busy: dict[Any, tuple[Any, _Share | None]] = {}  # by the awaited result; no share while it loads
         self._about: ModelSummary | None = None
