@@ -6,6 +6,7 @@ from fastapi import APIRouter, FastAPI, Response
 
 from tokenglass.inspector import playground, runs, saved, steps, tokens, why
 from tokenglass.inspector.assets import KINDS, POLICY, assets
+from tokenglass.inspector.state import InspectorState
 from tokenglass.server.errors import ApiError
 
 OWN = "script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; frame-ancestors 'none'"
@@ -29,5 +30,7 @@ async def asset(name: str) -> Response:
 
 
 def with_inspector(app: FastAPI) -> FastAPI:
+    service = app.state.service
+    app.state.inspector = InspectorState(service.model, service.store, record=service.options.record)
     app.include_router(router)
     return app

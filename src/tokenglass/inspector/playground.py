@@ -14,14 +14,13 @@ from tokenglass.api.token_names import token_id
 from tokenglass.base.errors import InputError
 from tokenglass.explain.why.experiments import Progress
 from tokenglass.inspect.stepper import Stepper
-from tokenglass.inspector.responses import PREFIX, Body, StateOf, answer, reported
+from tokenglass.inspector.responses import PREFIX, Body, StateOf, answer, with_progress
 from tokenglass.inspector.state import InspectorState
 from tokenglass.inspector.steps import written
 from tokenglass.prompt.messages import Message
 from tokenglass.prompt.replies import reply_message
 from tokenglass.runs.record import Document, Run
 from tokenglass.server.openai.served_model import imposed_settings
-from tokenglass.server.service import ServiceOf
 
 router = APIRouter(prefix=PREFIX)
 
@@ -64,34 +63,28 @@ def _lapsed() -> NoReturn:
 
 
 @router.post("/runs")
-async def generate(inspector: StateOf, service: ServiceOf, asking: PromptBody) -> Response:
-    def work(progress: Progress) -> dict[str, str]:
-        model, prepared = _prepare(inspector, asking)
-        return written(inspector, model.start(prepared), progress)
-
-    return reported(service, work)
+@with_progress
+def generate(progress: Progress, inspector: StateOf, asking: PromptBody) -> dict[str, str]:
+    model, prepared = _prepare(inspector, asking)
+    return written(inspector, model.start(prepared), progress)
 
 
 @router.post("/walks")
-async def begin(inspector: StateOf, service: ServiceOf, asking: PromptBody) -> Response:
-    def work(progress: Progress) -> dict[str, Any]:
-        model, prepared = _prepare(inspector, asking)
-        stepper = inspector.steppers.get(name := secrets.token_hex(8), lambda: Stepper(model, prepared))
-        coming = stepper.peek(lambda done, total: progress(done, total, "Reading the prompt"))
-        about = {"seed": str(prepared.settings.seed), "tokens": prepared.prompt.tokens, "notices": prepared.notices}
-        return {"walk": name, **about, "written": [], "coming": coming}
-
-    return reported(service, work)
+@with_progress
+def begin(progress: Progress, inspector: StateOf, asking: PromptBody) -> dict[str, Any]:
+    model, prepared = _prepare(inspector, asking)
+    stepper = inspector.steppers.get(name := secrets.token_hex(8), lambda: Stepper(model, prepared))
+    coming = stepper.peek(lambda done, total: progress(done, total, "Reading the prompt"))
+    about = {"seed": str(prepared.settings.seed), "tokens": prepared.prompt.tokens, "notices": prepared.notices}
+    return {"walk": name, **about, "written": [], "coming": coming}
 
 
 @router.post("/walks/{name}/take")
-async def take(inspector: StateOf, service: ServiceOf, name: str, taking: TakeBody) -> Response:
-    def work(progress: Progress) -> dict[str, Any]:
-        stepper = inspector.steppers.get(name, _lapsed)
-        written = stepper.take(None if taking.token is None else token_id(stepper.model, taking.token))
-        return {"written": written, "coming": stepper.peek()}
-
-    return reported(service, work)
+@with_progress
+def take(progress: Progress, inspector: StateOf, name: str, taking: TakeBody) -> dict[str, Any]:
+    stepper = inspector.steppers.get(name, _lapsed)
+    written = stepper.take(None if taking.token is None else token_id(stepper.model, taking.token))
+    return {"written": written, "coming": stepper.peek()}
 
 
 @router.post("/walks/{name}/finish")

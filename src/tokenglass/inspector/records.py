@@ -28,7 +28,7 @@ def run_data(run: Run) -> dict[str, Any]:
     return {
         **{name: getattr(run, name) for name in ("id", "kind", "parent", "text", "reply", "steps", "digest")},
         **{name: getattr(run, name) for name in ("stop_reason", "stop_detail", "usage", "timing", "overruled")},
-        "notices": [*run.notices, *[str(seen.loop)] * bool(seen.loop)],
+        "notices": [*run.notices, str(seen.loop)] if seen.loop else run.notices,
         "reuse": " ".join(circumstances.reused(run.usage.cached_tokens, run.reuse)),
         "endpoint": run.exchange and run.exchange.endpoint,
         "model": run.model.name,
@@ -56,8 +56,8 @@ def _edits(a: Sequence[str], b: Sequence[str], by_word: bool) -> Iterator[tuple[
         if words and max(map(len, words)) <= MOST_WORDS:
             yield from _edits(words[0], words[1], True)
         else:
-            shared = int(old[:1] == new[:1] == " ")
-            yield from (("same", " " * shared), ("removed", old[shared:]), ("added", new[shared:]))
+            space = " " if old[:1] == new[:1] == " " else ""
+            yield from (("same", space), ("removed", old.removeprefix(space)), ("added", new.removeprefix(space)))
 
 
 def diff(a: str, b: str) -> list[list[str]]:

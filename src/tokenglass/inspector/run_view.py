@@ -5,21 +5,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from tokenglass.api.internals import require_cache_memory
 from tokenglass.api.model import Model
 from tokenglass.base.validate import index
 from tokenglass.inspect.inside import Inside, look_at
 from tokenglass.inspect.step import StepView, recorded_step
-from tokenglass.kernels.program import Floats
 from tokenglass.models.network import Logits
 from tokenglass.runs.record import Run
-from tokenglass.sampling.draw import draw, land
 from tokenglass.sampling.settings import checked
 from tokenglass.server.log import announcing
 
-TOP, GUESSES, DRAWS = 8, 5, 100  # the first two as in `show`
+TOP, GUESSES = 8, 5  # as in `show`
 
 
 class RunView:
@@ -54,31 +50,3 @@ class RunView:
             if self._inside is None or self._inside.position != position:
                 self._inside = look_at(self._model, self._sequence, position, position, None, GUESSES)
             return self._inside
-
-
-def draws(view: StepView, choice: int, first_seed: int) -> dict[str, Any]:
-    """Where this step's draw falls under a hundred seeds. The counts follow the view's intervals."""
-    numbers = [draw(seed, choice, view.step) for seed in range(first_seed, first_seed + DRAWS)]
-    edges = np.array([interval.end for interval in view.intervals])
-    counts = np.bincount([land(edges, number) for number in numbers], minlength=len(edges))
-    return {"first_seed": first_seed, "numbers": numbers, "counts": counts.tolist(), "intervals": view.intervals}
-
-
-def summary(inside: Inside) -> dict[str, Any]:
-    """All but the attention itself, which for a long context runs to millions of weights."""
-    weights = inside.attention[:, :, -1]
-    return {
-        "position": inside.position,
-        "embedding": inside.embedding.tolist(),
-        "neighbours": inside.neighbours,
-        "guesses": inside.guesses,
-        "lengths": np.sqrt(np.square(inside.hidden[:, -1], dtype=np.float64).sum(axis=1)).tolist(),
-        "beyond_first": (1 - weights[:, :, 0]).tolist(),
-    }
-
-
-def attention(inside: Inside, layer: int, head: int | None) -> list[float]:
-    """With no head, the mean of the layer's heads."""
-    heads: Floats = inside.attention[index("layer", layer, len(inside.attention)), :, -1]
-    weights: list[float] = (heads.mean(0) if head is None else heads[index("head", head, len(heads))]).tolist()
-    return weights

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
@@ -86,14 +87,8 @@ def listing(
         if all(word in f"{run.prompt.text} {run.text}".casefold() for word in (search or "").casefold().split())
     ]
     found = [*held, *stored]
-    return answer(
-        {
-            "runs": found[:limit],
-            "more": len(found) > limit,
-            "unsaved": list(inspector.held),
-            "live": _being_written(inspector),
-        }
-    )
+    unsaved, live = list(inspector.held), _being_written(inspector)
+    return answer({"runs": found[:limit], "more": len(found) > limit, "unsaved": unsaved, "live": live})
 
 
 @router.post("/runs/pin")
@@ -140,5 +135,5 @@ def _descendants(inspector: InspectorState, run: Run, depth: int) -> Iterator[di
 def family(inspector: StateOf, name: str) -> Response:
     """The tree of branches that a run belongs to, each parent ahead of its children."""
     members = _descendants(inspector, _root(inspector, inspector.run(name)), 0)
-    found = [member for _, member in zip(range(MOST_RELATIVES), members, strict=False)]
+    found = list(islice(members, MOST_RELATIVES))
     return answer({"members": found, "more": next(members, None) is not None})

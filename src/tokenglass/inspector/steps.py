@@ -2,18 +2,20 @@
 
 from typing import Annotated, Any
 
+import numpy as np
 from fastapi import APIRouter, Depends, Query, Response
 
 from tokenglass.api.internals import architecture_of, count_model
 from tokenglass.api.stream import Stream
+from tokenglass.base.validate import index
 from tokenglass.explain.branch import start_branch
 from tokenglass.explain.why.experiments import Progress
 from tokenglass.inspect.counts import RULES
-from tokenglass.inspector import run_view
-from tokenglass.inspector.responses import PREFIX, Body, StateOf, answer, reported
+from tokenglass.inspector.responses import PREFIX, Body, StateOf, answer, with_progress
 from tokenglass.inspector.state import InspectorState
-from tokenglass.server.service import ServiceOf
+from tokenglass.sampling.draw import draw, land
 
+DRAWS = 100
 router = APIRouter(prefix=PREFIX + "/runs/{name}/steps/{step}")
 
 
@@ -46,19 +48,16 @@ def written(inspector: InspectorState, stream: Stream, progress: Progress) -> di
 
 
 @router.post("/reach")
-async def reach(inspector: StateOf, service: ServiceOf, name: str, step: int, body: LoadBody) -> Response:
+@with_progress
+def reach(progress: Progress, inspector: StateOf, name: str, step: int, body: LoadBody) -> dict[str, Any]:
     """The slow part, done ahead of the other routes so that the page can show how far it has come."""
-
-    def work(progress: Progress) -> dict[str, Any]:
-        if inspector.loaded_for(run := inspector.run(name)) is None:
-            progress(0, 0, f"Loading {run.model.name}")
-        model = inspector.model(run, asked=body.load)
-        inspector.view_of(name).reach(step, lambda done, total: progress(done, total, "Reading the context again"))
-        if network := count_model(model):
-            return {"layers": False, "rule": RULES[network.config.smoothing]}
-        return {"layers": architecture_of(model) is not None}
-
-    return reported(service, work)
+    if inspector.loaded_for(run := inspector.run(name)) is None:
+        progress(0, 0, f"Loading {run.model.name}")
+    model = inspector.model(run, asked=body.load)
+    inspector.view_of(name).reach(step, lambda done, total: progress(done, total, "Reading the context again"))
+    if network := count_model(model):
+        return {"layers": False, "rule": RULES[network.config.smoothing]}
+    return {"layers": architecture_of(model) is not None}
 
 
 @router.get("")
@@ -70,26 +69,39 @@ def step_view(inspector: StateOf, name: str, step: int, changes: Changes) -> Res
 def draws(
     inspector: StateOf, name: str, step: int, changes: Changes, first_seed: Annotated[int, Query(ge=0, le=2**32)] = 0
 ) -> Response:
-    return answer(run_view.draws(inspector.view_of(name).step(step, changes), inspector.run(name).choice, first_seed))
+    """Count where this step's draw falls under a hundred seeds, for each of the view's intervals."""
+    view, choice = inspector.view_of(name).step(step, changes), inspector.run(name).choice
+    numbers = [draw(seed, choice, view.step) for seed in range(first_seed, first_seed + DRAWS)]
+    edges = np.array([interval.end for interval in view.intervals])
+    counts = np.bincount([land(edges, number) for number in numbers], minlength=len(edges)).tolist()
+    return answer({"first_seed": first_seed, "numbers": numbers, "counts": counts, "intervals": view.intervals})
 
 
 @router.post("/inside")
-async def inside(inspector: StateOf, service: ServiceOf, name: str, step: int) -> Response:
-    def work(progress: Progress) -> dict[str, Any]:
-        return run_view.summary(inspector.view_of(name).inside(step, lambda: progress(0, 0, "")))
-
-    return reported(service, work)
+@with_progress
+def inside(progress: Progress, inspector: StateOf, name: str, step: int) -> dict[str, Any]:
+    """Return all but the attention itself, which for a long context runs to millions of weights."""
+    found = inspector.view_of(name).inside(step, lambda: progress(0, 0, ""))
+    return {
+        "position": found.position,
+        "embedding": found.embedding.tolist(),
+        "neighbours": found.neighbours,
+        "guesses": found.guesses,
+        "lengths": np.sqrt(np.square(found.hidden[:, -1], dtype=np.float64).sum(axis=1)).tolist(),
+        "beyond_first": (1 - found.attention[:, :, -1, 0]).tolist(),
+    }
 
 
 @router.get("/attention")
 def attention(inspector: StateOf, name: str, step: int, layer: int, head: int | None = None) -> Response:
-    return answer(run_view.attention(inspector.view_of(name).inside(step), layer, head))
+    """Return one head's weights, or with no head the mean of the layer's."""
+    layers = inspector.view_of(name).inside(step).attention
+    heads = layers[index("layer", layer, len(layers)), :, -1]
+    return answer((heads.mean(0) if head is None else heads[index("head", head, len(heads))]).tolist())
 
 
 @router.post("/branch")
-async def branch(inspector: StateOf, service: ServiceOf, name: str, step: int, body: BranchBody) -> Response:
-    def work(progress: Progress) -> dict[str, str]:
-        run = inspector.run(name)
-        return written(inspector, start_branch(run, step, body.token, inspector.model(run), None, None), progress)
-
-    return reported(service, work)
+@with_progress
+def branch(progress: Progress, inspector: StateOf, name: str, step: int, body: BranchBody) -> dict[str, str]:
+    run = inspector.run(name)
+    return written(inspector, start_branch(run, step, body.token, inspector.model(run), None, None), progress)

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter
 from pydantic import Field
 
 from tokenglass.api.model import Model
@@ -13,10 +13,9 @@ from tokenglass.explain.why.target import first_fork
 from tokenglass.explain.why.why import BUDGET, why
 from tokenglass.inspector.export import export
 from tokenglass.inspector.records import why_data
-from tokenglass.inspector.responses import PREFIX, Body, StateOf, reported
+from tokenglass.inspector.responses import PREFIX, Body, StateOf, with_progress
 from tokenglass.inspector.state import InspectorState
 from tokenglass.runs.record import Run
-from tokenglass.server.service import ServiceOf
 
 router = APIRouter(prefix=PREFIX)
 
@@ -47,23 +46,18 @@ def _models(inspector: InspectorState, runs: list[Run], progress: Progress) -> l
     return list(dict.fromkeys(models))
 
 
-def _explain(inspector: InspectorState, question: WhyBody, progress: Progress) -> dict[str, Any]:
+@router.post("/why")
+@with_progress
+def explain(progress: Progress, inspector: StateOf, question: WhyBody) -> dict[str, Any]:
     runs = [inspector.run(name) for name in question.runs]
     needed = runs if _computes(runs) else []
     if not question.load and (unasked := [run.id for run in needed if inspector.must_ask(run)]):
         return {"unasked": unasked}
-    options: dict[str, Any] = {"focus": question.focus, "narrow": question.narrow, "budget": question.budget}
-    models = _models(inspector, needed, progress)
-    report = why(
-        *runs, model=models or None, threads=inspector.pool.threads if needed else None, progress=progress, **options
-    )
+    options = question.model_dump(include={"focus", "narrow", "budget"})
+    models, threads = _models(inspector, needed, progress), inspector.pool.threads if needed else None
+    report = why(*runs, model=models or None, threads=threads, progress=progress, **options)
     if question.export:
         return {"page": export(runs, why_data(report, runs))}
     for experiment in getattr(report, "runs", ()):
         inspector.keep(experiment, about=runs)
     return why_data(report, runs)
-
-
-@router.post("/why")
-async def explain(inspector: StateOf, service: ServiceOf, question: WhyBody) -> Response:
-    return reported(service, lambda progress: _explain(inspector, question, progress))
