@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.validate import invalid
 from tokenglass.base.wording import listed
 from tokenglass.chat.functions import functions_in
 from tokenglass.display.phrases import quoted
@@ -81,7 +82,7 @@ def function_failure(check: Check, case: Case, run: Run) -> str | None:
     try:
         verdict: Any = check(run, case)
     except AssertionError as error:
-        return f"fails {name}" + f": {error!s:.200}" * bool(error.args)
+        return f"fails {name}: {error!s:.200}" if error.args else f"fails {name}"
     except Exception as error:
         raise InputError(f"{name}(run, case) raised {error!r:.200}. Mend the function.") from error
     if verdict is None or verdict not in (True, False):
@@ -93,7 +94,7 @@ def load_check(named: str, folder: Path = Path()) -> Check:
     """Runs the file of `checks.py:function`."""
     file, _, name = named.rpartition(":")
     if not (file and name.isidentifier()):
-        raise InputError(f"A Python check cannot be {named!r:.80}. Give a file and a function, as in checks.py:polite.")
+        raise invalid("A Python check", named, "a file and a function, as in checks.py:polite")
     for function in functions_in(folder / file):
         if function.__name__ == name:
             return function

@@ -13,33 +13,40 @@ from typing import Any
 
 import msgspec
 
-from tokenglass.api.requests import build_request
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import bad_line
 from tokenglass.base.notices import announce
-from tokenglass.base.validate import whole
+from tokenglass.base.validate import invalid, whole
 from tokenglass.evals import result_db
 from tokenglass.evals.cases.case import Case, Cases, read_cases, source_name
-from tokenglass.evals.cases.staging import SharedInputs, Staged, stage
+from tokenglass.evals.cases.staging import Staged, stage
 from tokenglass.evals.checks import Check, load_check
 from tokenglass.evals.grading import job_for, mark
-from tokenglass.evals.jobs import MAX_TOKENS, Job, JobResult, LocalRunner, ModelSummary, Runner, runner_for
+from tokenglass.evals.jobs import (
+    Job,
+    JobResult,
+    LocalRunner,
+    ModelSummary,
+    Runner,
+    SharedInputs,
+    runner_for,
+    shared_inputs,
+)
 from tokenglass.evals.pairing import EXPLAINED, MOST_FLIPS, compare
 from tokenglass.evals.results import Evaluation, Home, ResultRef, list_results, open_result
 from tokenglass.prompt.messages import json_copy
 from tokenglass.runs.record import Document, hash_of_text
 from tokenglass.runs.store.batch_writer import in_batches, keep_together
 from tokenglass.runs.versions import written_fields
-from tokenglass.sampling.settings import checked
 
-MOST_SAMPLES, LARGEST_BATCH, MOST_ERRORS_TOLD = 1000, 256, 10
+MOST_SAMPLES, MOST_ERRORS_TOLD = 1000, 10
 Progress = Callable[[int, int], None]
 
 
 def _check_judging(threshold: float | None, why: int) -> None:
     whole("why", why, 0, MOST_FLIPS)
     if threshold is not None and not (type(threshold) in (int, float) and 0 <= threshold <= 1):
-        raise InputError(f"threshold cannot be {threshold!r:.80}. Give a share from 0 to 1, such as 0.9.")
+        raise invalid("threshold", threshold, "a share from 0 to 1, such as 0.9")
 
 
 def _named_functions(staged: Staged, cases: Cases, allowed: bool) -> dict[str, Check]:
@@ -117,7 +124,7 @@ def _work(
                 for done, marked in cases:
                     result_db.write_result(db, done.number, marked)
 
-        left = result_db.count_waiting(db)
+        left = db.execute("SELECT count(*) FROM waiting").fetchone()[0]
         progress(total - left, total)
         with closing(runner.answer(jobs(), left, batch)) as answers, in_batches(write) as save:
             for count, done in enumerate(answers, total - left + 1):
@@ -132,18 +139,6 @@ def _work(
                 progress(count, total)
 
 
-def _judged(
-    result: Evaluation, threshold: float | None, against: Evaluation | None, why: int, runner: Runner | None = None
-) -> Evaluation:
-    paired = against is not None and compare(
-        against, result, why, runner.model if isinstance(runner, LocalRunner) else None
-    )
-    if against is not None and not paired:
-        announce(f"No case was answered in {against.id} too, so none is compared. Cases pair by id, or else by prompt.")
-    result.head = replace(result.head, threshold=threshold, against=paired or None)
-    return result
-
-
 def report_on(
     result: ResultRef, *, threshold: float | None = None, against: ResultRef | None = None, why: int = EXPLAINED
 ) -> Evaluation:
@@ -151,9 +146,8 @@ def report_on(
     _check_judging(threshold, why)
     found = copy(open_result(result))
     threshold = found.head.threshold if threshold is None else threshold
-    if against is not None:
-        return _judged(found, threshold, open_result(against), why)
-    found.head = replace(found.head, threshold=threshold)
+    paired = found.against if against is None else compare(open_result(against), found, why, None)
+    found.head = replace(found.head, threshold=threshold, against=paired)
     return found
 
 
@@ -184,18 +178,10 @@ def evaluate(
     a scratch folder for as long as the result is in use. `progress(done, total)` counts cases.
     """
     _check_judging(threshold, why)
-    if batch is not None:
-        whole("batch", batch, 1, LARGEST_BATCH)
-    if raw and system is not None:
-        raise InputError("A system prompt needs the chat template, which raw switches off. Use one or the other.")
+    plan = shared_inputs(raw, system, documents, settings, whole("n", n, 1, MOST_SAMPLES), batch)
     if not isinstance(checks, list | tuple) or not all(map(callable, checks)):
         raise InputError("checks must be a list of functions, each taking a run and a case.")
-    given, documents = (
-        {"max_tokens": MAX_TOKENS} | checked(settings),
-        build_request(None, "", documents=documents, raw=True).documents,
-    )
-    json_copy([system, *(document.text for document in documents)], "The system prompt")
-    plan = SharedInputs(raw, system, documents, given, whole("n", n, 1, MOST_SAMPLES))
+    json_copy([system, *(document.text for document in plan.documents)], "The system prompt")
     earlier, source = None if against is None else open_result(against), source_name(cases)
     home = Home(scratch=not record)
     draft = home.path(secrets.token_hex(6)).with_suffix(".draft")
@@ -204,11 +190,11 @@ def evaluate(
             staged = stage(db, read_cases(cases, checked_elsewhere=bool(checks)), source, raw)
             named = _named_functions(staged, cases, allow_python)
             runner = runner_for(model() if inspect.isroutine(model) else model)
-            about = runner.describe()
-            if isinstance(runner, LocalRunner):
-                runner.model.resolve(given)  # a setting that suits no case is one error, not one for each
+            about, local = runner.describe(), runner.model if isinstance(runner, LocalRunner) else None
+            if local:
+                local.resolve(plan.settings)  # a setting that suits no case is one error, not one for each
             if about.kind == "exact":
-                plan = replace(plan, settings={"seed": 0} | given)  # so that a rate never moves by chance
+                plan = replace(plan, settings={"seed": 0} | plan.settings)  # so that a rate never moves by chance
             elif staged.choices_at is not None:
                 raise bad_line(source, staged.choices_at, "An endpoint cannot score choices. Use a local model.")
             if staged.choices_at is not None and checks:
@@ -225,7 +211,9 @@ def evaluate(
         return [*checks, *([] if case.python is None else [named[case.python]])]
 
     _work(Evaluation(home, path), runner, plan, functions, batch, progress or (lambda done, total: None))
-    result = _judged(Evaluation(home, path), threshold, earlier, why, runner)
+    result = Evaluation(home, path)  # with the totals as they are now
+    paired = None if earlier is None else compare(earlier, result, why, local)
+    result.head = replace(result.head, threshold=threshold, against=paired)
     with result_db.opened(path) as db:
         result_db.write_head(db, result.head)
     return result

@@ -22,7 +22,7 @@ def write_json(result: Evaluation, out: IO[str]) -> None:
     """One case to a line, so that a result under version control gives readable diffs."""
     out.write(json.dumps(result.summary(), allow_nan=False).removesuffix("}") + ', "results": [')
     for number, case in enumerate(result.results()):
-        out.write(f"{',' * bool(number)}\n{json.dumps(msgspec.to_builtins(case), allow_nan=False)}")
+        out.write(f"{',' if number else ''}\n{json.dumps(msgspec.to_builtins(case), allow_nan=False)}")
     out.write("\n]}\n")
 
 
@@ -61,9 +61,8 @@ def write_junit(result: Evaluation, out: IO[str]) -> None:
     head, totals, judged = result.head, result.totals, result.head.threshold is not None
     with result_db.opened(result.path) as db:
         failed = db.execute("SELECT count(*) FROM cases WHERE score < 1 AND NOT error").fetchone()[0]
-    counts = (
-        f'tests="{totals.done + judged}" failures="{failed + (not result.meets_threshold)}" errors="{totals.errors}"'
-    )
+    failed += not result.meets_threshold
+    counts = f'tests="{totals.done + judged}" failures="{failed}" errors="{totals.errors}"'
     out.write(f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {counts}>\n')
     out.write(f'<testsuite name={quoteattr(_xml(head.source))} {counts} skipped="0">\n')
     for case in result.results():

@@ -3,14 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from tokenglass.base.errors import InputError
 from tokenglass.display.phrases import quoted
 from tokenglass.evals.cases.case import Case
-from tokenglass.evals.cases.staging import SharedInputs
 from tokenglass.evals.checks import Check, failures, function_failure
-from tokenglass.evals.jobs import Job, JobResult
+from tokenglass.evals.jobs import Job, JobResult, SharedInputs
 from tokenglass.evals.result_db import CaseResult, Sample, ScoredChoice
 from tokenglass.runs.record import Document, Run, hash_of_text
 
@@ -22,19 +20,15 @@ def job_for(number: int, key: str, case: Case, plan: SharedInputs) -> Job:
     settings = dict(plan.settings)
     if "seed" in settings:
         settings["seed"] = int(hash_of_text(f"{settings['seed']} {key}")[:8], 16) >> 2
-    asking: dict[str, Any] = {"tools": case.tools} if case.tools else {}
     instructed = not isinstance(case.prompt, str) and case.prompt[0]["role"] in ("system", "developer")
-    return Job(
-        number=number,
-        prompt=case.prompt,
-        raw=plan.raw,
-        system=plan.system if case.system is None and not instructed else case.system,
-        documents=(*plan.documents, *(Document(name, text) for name, text in case.documents.items())),
-        asking=asking | ({"schema": case.schema} if case.enforce_schema else {}),
-        settings=settings | case.settings,
-        samples=range(plan.samples),
-        scored=case.choices,
-    )
+    options = {
+        "raw": plan.raw,
+        "system": plan.system if case.system is None and not instructed else case.system,
+        "documents": (*plan.documents, *(Document(name, text) for name, text in case.documents.items())),
+        "tools": case.tools,
+        "schema": case.schema if case.enforce_schema else None,
+    }
+    return Job(number, case.prompt, options, settings | case.settings, range(plan.samples), case.choices)
 
 
 def _logprob(run: Run) -> float | None:

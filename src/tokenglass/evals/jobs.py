@@ -1,9 +1,9 @@
 """Many prompts through one model, a batch at a time. A local model, an endpoint and Ray workers all take `Job`s."""
 
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Protocol, runtime_checkable
 
@@ -13,27 +13,50 @@ from tokenglass.api.model import Model
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.protocol import LanguageModel
 from tokenglass.api.remote import RemoteModel
+from tokenglass.api.requests import build_request
 from tokenglass.api.scoring import continuations, start_forced
 from tokenglass.api.stream import RunFailed, Stream
 from tokenglass.base.errors import ContextLengthError, InputError, TokenglassError
+from tokenglass.base.validate import whole
 from tokenglass.kernels.machine import available_memory
 from tokenglass.runs.record import Document, Run
 from tokenglass.runs.versions import written_fields
+from tokenglass.sampling.settings import checked
 
 MAX_TOKENS = 256  # unless stated: among many answers, one will ramble to the end of the context
-REQUESTS_AT_ONCE, MOST_FAILURES_IN_A_ROW = 4, 5
+LARGEST_BATCH, REQUESTS_AT_ONCE, MOST_FAILURES_IN_A_ROW = 256, 4, 5
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
+class SharedInputs:
+    """What all the cases share. A case's own system prompt and settings take the place of these."""
+
+    raw: bool
+    system: str | None
+    documents: tuple[Document, ...]
+    settings: dict[str, Any]
+    samples: int
+
+
+def shared_inputs(
+    raw: bool, system: str | None, documents: Sequence[Document], settings: dict[str, Any], n: int, batch: int | None
+) -> SharedInputs:
+    """Check the arguments that `evaluate` and `sample` have in common."""
+    if batch is not None:
+        whole("batch", batch, 1, LARGEST_BATCH)
+    if raw and system is not None:
+        raise InputError("A system prompt needs the chat template, which raw switches off. Use one or the other.")
+    settings = {"max_tokens": MAX_TOKENS} | checked(settings)
+    return SharedInputs(raw, system, build_request(None, "", documents=documents, raw=True).documents, settings, n)
+
+
+@dataclass(frozen=True)
 class Job:
     number: int
     prompt: Any
-    raw: bool = False
-    system: str | None = None
-    documents: tuple[Document, ...] = ()
-    asking: dict[str, Any] = field(default_factory=dict)  # tools and a schema
+    options: dict[str, Any]  # of `model.request`: raw, system, documents, and any tools and schema
     settings: dict[str, Any]
-    samples: range = range(1)  # each run's `choice`
+    samples: range  # each run's `choice`
     scored: tuple[str, ...] = ()  # answers to force, one run each, in place of sampling
 
     @property
@@ -70,7 +93,7 @@ def cache_limit() -> int:
 
 
 def _prepare(model: LanguageModel[Any], job: Job) -> PreparedRequest:
-    request = model.request(job.prompt, raw=job.raw, system=job.system, documents=job.documents, **job.asking)
+    request = model.request(job.prompt, **job.options)
     return model.prepare(fit_documents(model, request, job.settings), job.settings)
 
 
@@ -84,20 +107,15 @@ class LocalRunner:
     model: Model
 
     def describe(self) -> ModelSummary:
-        model = self.model
-        settings = written_fields(model.resolve({"seed": 0})[0])
-        decisive = {
-            "model": written_fields(model.identity),
-            "numerics": written_fields(model.numerics),
-            "settings": settings,
-        }
-        return ModelSummary(model.identity.name, "exact", decisive, settings["temperature"])
+        identity, numerics, settings = self.model.identity, self.model.numerics, self.model.resolve({"seed": 0})[0]
+        decisive = {"model": identity, "numerics": numerics, "settings": settings}
+        written = {name: written_fields(record) for name, record in decisive.items()}
+        return ModelSummary(identity.name, "exact", written, settings.temperature)
 
     def answer(self, jobs: Iterable[Job], count: int, batch: int | None) -> Generator[JobResult, None, None]:
         """A run starts as soon as another ends, so the batch stays full however the answers differ in length."""
         starts, active = self._starts(jobs), set[Stream]()
-        begun: dict[int, list[Stream]] = {}
-        sizes: dict[int, int] = {}
+        begun: dict[int, tuple[Job, list[Stream]]] = {}
         try:
             while True:
                 while len(active) < (batch or FULL_BATCH) and (start := next(starts, None)):
@@ -106,16 +124,14 @@ class LocalRunner:
                         yield JobResult(job.number, (), str(stream))
                     else:
                         active.add(stream)
-                        sizes[job.number] = job.size
-                        begun.setdefault(job.number, []).append(stream)
+                        begun.setdefault(job.number, (job, []))[1].append(stream)
                 if not active:
                     return
                 active -= wait_for_any(self.model, active)
-                for number in [
-                    n for n, streams in begun.items() if len(streams) == sizes[n] and active.isdisjoint(streams)
-                ]:
-                    del sizes[number]
-                    yield _done(number, (stream.cancel() for stream in begun.pop(number)))
+                for job, streams in list(begun.values()):
+                    if len(streams) == job.size and active.isdisjoint(streams):
+                        del begun[job.number]
+                        yield _done(job.number, (stream.cancel() for stream in streams))
         finally:
             for stream in active:
                 abandon(self.model, stream)
@@ -137,7 +153,7 @@ class LocalRunner:
     def _forced(self, prepared: PreparedRequest, job: Job) -> list[tuple[PreparedRequest, list[int]]]:
         """Each text is cut into tokens in its place, as `score` does. Its run then holds its log-probabilities."""
         model, request = self.model, prepared.request
-        prefix, tails = continuations(model, prepared.prompt, job.scored, raw=job.raw)
+        prefix, tails = continuations(model, prepared.prompt, job.scored, raw=job.options["raw"])
         if len(prefix) < len(prepared.prompt.ids):
             request = model.request(prefix, raw=True)
         if not all(tails):

@@ -1,11 +1,11 @@
 """Two results, case by case: how the rate moved, and why the cases that flipped did."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from tokenglass.api.model import Model
 from tokenglass.base.errors import InputError, TokenglassError
+from tokenglass.base.notices import announce
 from tokenglass.base.wording import listed
 from tokenglass.display.drawing import percent
 from tokenglass.display.phrases import quoted
@@ -15,11 +15,9 @@ from tokenglass.evals.result_db import CaseResult, Cause, Flip, Paired
 from tokenglass.evals.results import Evaluation
 from tokenglass.explain.divergence import whole_answer
 
-if TYPE_CHECKING:
-    from tokenglass.api.model import Model
-
 EXPLAINED, MOST_FLIPS = 5, 1000
 _PAIRS = "FROM cases AS b JOIN earlier.cases AS a USING (key) WHERE NOT a.error AND NOT b.error"
+_HOW_PAIRED = "Cases pair by id, or else by prompt."
 
 
 def _flip(before: CaseResult, now: CaseResult) -> Flip:
@@ -42,11 +40,11 @@ def _share(result: CaseResult) -> str:
 
 
 def _explained(
-    pair: tuple[CaseResult, CaseResult], results: tuple[Evaluation, Evaluation], model: "Model | None"
+    before: CaseResult, now: CaseResult, results: tuple[Evaluation, Evaluation], model: Model | None
 ) -> Flip:
     from tokenglass.explain.why.why import why
 
-    flip, (before, now) = _flip(*pair), pair
+    flip = _flip(before, now)
     try:
         a, b = results[0].run(flip.run_before), results[1].run(flip.run_now)
     except InputError:
@@ -64,12 +62,11 @@ def _explained(
         changed = listed(change.name for change in found.changed if change.reached_model) or "the other choices"
         right = f"The right choice, {quoted(now.choices[0].text)}, went from {_share(before)} to {_share(now)}"
         verdict = f"{right} of the choices' probability. What changed: {changed}."
-    return replace(
-        flip, verdict=verdict, causes=tuple(Cause(c.location, c.name, c.reached_model) for c in found.causes)
-    )
+    causes = tuple(Cause(c.location, c.name, c.reached_model) for c in found.causes)
+    return replace(flip, verdict=verdict, causes=causes)
 
 
-def compare(before: Evaluation, now: Evaluation, explain: int, model: "Model | None" = None) -> Paired | None:
+def compare(before: Evaluation, now: Evaluation, explain: int, model: Model | None) -> Paired | None:
     """None if they share no case. Flips are listed worst first, and the leading `explain` of them go to `why`."""
     with result_db.opened(now.path) as db:
         db.execute("ATTACH ? AS earlier", [str(before.path)])
@@ -78,16 +75,13 @@ def compare(before: Evaluation, now: Evaluation, explain: int, model: "Model | N
             sum(b.score > a.score), sum(b.score < a.score) {_PAIRS}"""
         ).fetchone()
         if not pairs:
+            announce(f"No case was answered in {before.id} too, so none is compared. {_HOW_PAIRED}")
             return None
-        query = (
-            f"SELECT a.result, b.result {_PAIRS} AND a.score != b.score ORDER BY b.score - a.score, b.number LIMIT ?"
-        )
-        flipped: Iterator[tuple[CaseResult, CaseResult]] = (
-            (result_db.as_result(a), result_db.as_result(b)) for a, b in db.execute(query, [MOST_FLIPS])
-        )
-        flips = tuple(
-            _explained(pair, (before, now), model) if n < explain else _flip(*pair) for n, pair in enumerate(flipped)
-        )
+        query = f"SELECT a.result, b.result {_PAIRS} AND a.score != b.score ORDER BY b.score - a.score, b.number"
+        flips = []
+        for number, row in enumerate(db.execute(f"{query} LIMIT {MOST_FLIPS}")):
+            a, b = map(result_db.as_result, row)
+            flips.append(_explained(a, b, (before, now), model) if number < explain else _flip(a, b))
     return Paired(
         id=before.id,
         pairs=pairs,
@@ -100,5 +94,5 @@ def compare(before: Evaluation, now: Evaluation, explain: int, model: "Model | N
         better=better,
         worse=worse,
         p_value=sign_test(better, worse),
-        flips=flips,
+        flips=tuple(flips),
     )

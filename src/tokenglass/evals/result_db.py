@@ -24,7 +24,6 @@ CREATE TABLE waiting (number INTEGER PRIMARY KEY, opening BLOB NOT NULL, body BL
 CREATE INDEX waiting_in_order ON waiting (opening, number)
 """
 SCHEMA = Schema("The result", b"tkev", TABLES, error=InputError)
-FORMAT = 1  # of the result as JSON
 CUT = ("max_tokens", "context_full")
 
 
@@ -108,11 +107,6 @@ class Head:
     against: Paired | None = None
 
 
-def refuse_newer(version: int, name: object) -> None:
-    if version > FORMAT:
-        raise InputError(f"{name} has the newer format {version}; this tokenglass reads {FORMAT}. Upgrade tokenglass.")
-
-
 def _connect(path: Path) -> sqlite3.Connection:
     """A full disk has no room for the file that connections share. What is finished can be read without it."""
     address, log = path.absolute().as_uri(), Path(f"{path}-wal")
@@ -170,10 +164,6 @@ def write_result(db: sqlite3.Connection, number: int, result: CaseResult) -> Non
 
 def as_result(stored: bytes) -> CaseResult:
     return msgspec.json.decode(stored, type=CaseResult)
-
-
-def count_waiting(db: sqlite3.Connection) -> int:
-    return int(db.execute("SELECT count(*) FROM waiting").fetchone()[0])
 
 
 def waiting(db: sqlite3.Connection) -> Iterator[tuple[int, str, bytes]]:

@@ -7,10 +7,9 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from rich.console import Group, RenderableType
@@ -21,7 +20,7 @@ from tokenglass.base.files import read_json
 from tokenglass.base.json_values import strings
 from tokenglass.base.notices import announce
 from tokenglass.base.paths import data_folder
-from tokenglass.base.wording import counted
+from tokenglass.base.wording import counted, local_time
 from tokenglass.display.drawing import one_line, percent, sections, table, title
 from tokenglass.display.phrases import quoted
 from tokenglass.display.report import Report
@@ -32,6 +31,8 @@ from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
 from tokenglass.runs.store.holders import finder
 
+FORMAT = 1  # of the result as JSON
+SHOWN = 10
 _PREFIX = re.compile(r"[0-9a-f]{1,12}")
 Folder = str | os.PathLike[str] | None
 
@@ -125,13 +126,21 @@ class Evaluation(Report):
 
     def summary(self) -> dict[str, Any]:
         head, totals = msgspec.to_builtins((self.head, self.totals), str_keys=True)
-        return {"format": result_db.FORMAT, **head, **totals, "finished": self.finished, "ok": bool(self)}
+        return {"format": FORMAT, **head, **totals, "finished": self.finished, "ok": bool(self)}
 
     def to_data(self) -> dict[str, Any]:
         return self.summary() | {"results": msgspec.to_builtins(list(self.results()))}
 
     def __rich__(self) -> RenderableType:
-        return draw_evaluation(self)
+        head = self.head
+        settings = "".join(f", {name} {value}" for name, value in head.settings.items())
+        observed = "" if head.kind == "exact" else ", observed at an endpoint"
+        return sections(
+            Group(title(rate_line(self)), *_remarks(self)),
+            _failures(self),
+            Group(*_comparison(head.against)) if head.against else None,
+            Text(one_line(f"result {head.id}: {head.model}{observed}{settings}"), "dim"),
+        )
 
 
 ResultRef = Evaluation | str | os.PathLike[str]
@@ -156,7 +165,8 @@ def results_holding(texts: Iterable[str]) -> list[Path]:
         try:
             with result_db.opened(path) as db:
                 rows = db.execute(f"{query} UNION ALL SELECT body FROM waiting")
-                found += [path] * any(any(map(holds, strings(msgspec.json.decode(row)))) for (row,) in rows)
+                if any(holds(text) for (row,) in rows for text in strings(msgspec.json.decode(row))):
+                    found.append(path)
         except InputError as error:
             announce(f"An evaluation's result was not searched. {error}")
     return found
@@ -178,7 +188,8 @@ def _from_json(path: Path) -> Evaluation:
     data = read_json(path)
     if type(data.get("format")) is not int or "results" not in data:
         raise InputError(f"{path} is not an evaluation's result. Write one with `tokenglass eval --json`.")
-    result_db.refuse_newer(data["format"], path)
+    if (version := data["format"]) > FORMAT:
+        raise InputError(f"{path} has the newer format {version}; this tokenglass reads {FORMAT}. Upgrade tokenglass.")
     try:
         head = msgspec.convert({f.name: data[f.name] for f in fields(Head) if f.name in data}, Head)
         results = msgspec.convert(data["results"], list[CaseResult])
@@ -207,13 +218,7 @@ def open_result(ref: ResultRef) -> Evaluation:
     return _from_json(Path(ref))
 
 
-if TYPE_CHECKING:
-    from tokenglass.evals.results import Evaluation
-
-SHOWN = 10
-
-
-def rate_line(result: "Evaluation") -> str:
+def rate_line(result: Evaluation) -> str:
     if result.pass_rate is None or result.interval is None:
         return "No case is done yet."
     totals, (low, high) = result.totals, result.interval
@@ -223,7 +228,7 @@ def rate_line(result: "Evaluation") -> str:
     return f"Pass rate {percent(result.pass_rate)} (95% interval {percent(low)} to {percent(high)}): {counts}."
 
 
-def _remarks(result: "Evaluation") -> Iterator[Text]:
+def _remarks(result: Evaluation) -> Iterator[Text]:
     totals, threshold = result.totals, result.head.threshold
     if threshold is not None:
         verb, colour = ("meets", "green") if result.meets_threshold else ("is below", "red")
@@ -244,11 +249,11 @@ def _failure(case: CaseResult) -> tuple[str, str, str, str]:
     return one_line(case.name), f"{sum(s.passed for s in case.samples)}/{len(case.samples)}", one_line(sample.run), told
 
 
-def _failures(result: "Evaluation") -> RenderableType | None:
+def _failures(result: Evaluation) -> RenderableType | None:
     failed, grid = list(result.results(limit=SHOWN + 1, failed=True)), table("case", ">passed", "run", "answer")
     for case in failed[:SHOWN]:
         grid.add_row(*_failure(case))
-    more = [Text("More failed: --json, --csv and --junit have every case.", "dim")] * (len(failed) > SHOWN)
+    more = [Text("More failed: --json, --csv and --junit have every case.", "dim")] if len(failed) > SHOWN else []
     return Group(title("Failed"), grid, *more) if failed else None
 
 
@@ -273,24 +278,11 @@ def _comparison(paired: Paired) -> Iterator[RenderableType]:
         yield Text(f"\nand {hidden:,} more (see --json)", "dim")
 
 
-def draw_evaluation(result: "Evaluation") -> RenderableType:
-    head = result.head
-    settings = "".join(f", {name} {value}" for name, value in head.settings.items())
-    observed = ", observed at an endpoint" * (head.kind != "exact")
-    return sections(
-        Group(title(rate_line(result)), *_remarks(result)),
-        _failures(result),
-        Group(*_comparison(head.against)) if head.against else None,
-        Text(one_line(f"result {head.id}: {head.model}{observed}{settings}"), "dim"),
-    )
-
-
-def draw_listing(results: Sequence["Evaluation"]) -> RenderableType:
+def draw_listing(results: Sequence[Evaluation]) -> RenderableType:
     grid = table("result", "started", ">pass rate", ">cases", "file", "model")
     for result in results:
         head, totals = result.head, result.totals
-        started = f"{datetime.fromisoformat(head.started).astimezone():%Y-%m-%d %H:%M}"
         rate = "" if totals.pass_rate is None else percent(totals.pass_rate)
-        cases = f"{totals.done:,}" + f" of {totals.cases:,}" * (not result.finished)
-        grid.add_row(head.id, started, rate, cases, one_line(head.source), one_line(head.model))
+        cases = f"{totals.done:,}" if result.finished else f"{totals.done:,} of {totals.cases:,}"
+        grid.add_row(head.id, local_time(head.started), rate, cases, one_line(head.source), one_line(head.model))
     return sections(grid)

@@ -6,22 +6,113 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
-from tokenglass.api.requests import build_request
+from rich.console import Group, RenderableType
+from rich.text import Text
+
 from tokenglass.api.stream import RunFailed
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
 from tokenglass.base.validate import whole
-from tokenglass.evals.evaluate import LARGEST_BATCH
-from tokenglass.evals.jobs import MAX_TOKENS, Job, runner_for
+from tokenglass.base.wording import counted
+from tokenglass.display.drawing import chance, one_line, percent, sections, table, title
+from tokenglass.display.phrases import quoted
+from tokenglass.display.report import Report
+from tokenglass.evals.jobs import Job, runner_for, shared_inputs
 from tokenglass.evals.result_db import CUT
-from tokenglass.evals.tally import DistinctAnswer, Repetition, SampleFork, Samples, Tally
 from tokenglass.explain.divergence import first_divergence, whole_answer
 from tokenglass.runs.record import Document, Run
 from tokenglass.sampling.settings import checked
 
-MOST_SAMPLES, MOST_TEMPERATURES, MOST_FORKS = 10_000, 20, 20
+MOST_SAMPLES, MOST_TEMPERATURES, MOST_FORKS, SHOWN = 10_000, 20, 20, 20
+
+
+@dataclass(frozen=True)
+class DistinctAnswer:
+    text: str
+    count: int
+    probability: float | None  # of the tokens that spelled it in these samples, after the stages; None at an endpoint
+    logprob: float | None
+    stop_reason: str
+    run: str
+
+
+@dataclass(frozen=True)
+class SampleFork:
+    """Where an answer leaves the commonest one."""
+
+    run: str
+    step: int | None  # None without log-probabilities
+    character: int
+    gap: float | None  # between the two tokens' log-probabilities, in the run where they were nearer
+    description: str
+
+
+@dataclass(frozen=True)
+class Repetition:
+    repeats: bool
+    drift: float | None  # the most that a token's log-probability moved among an endpoint's equal answers
+    forks: tuple[SampleFork, ...]
+
+
+@dataclass(frozen=True)
+class Tally:
+    temperature: float | None  # None if it was left to an endpoint
+    samples: int
+    failed: int
+    probability_seen: float | None
+    answers: tuple[DistinctAnswer, ...]  # commonest first
+    repetition: Repetition | None  # at temperature 0
+
+
+def _repetition_lines(repetition: Repetition, who: str) -> Iterator[Text]:
+    yield Text(f"The {who} {'repeated' if repetition.repeats else 'did not repeat'} itself.", "bold")
+    for fork in repetition.forks:
+        yield Text(one_line(f"{fork.run}: {fork.description}"))
+    if repetition.drift:
+        yield Text(f"Among equal answers, a token's log-probability moved by up to {repetition.drift:.2g}.")
+    elif repetition.drift == 0:
+        yield Text("Equal answers had equal log-probabilities.")
+
+
+@dataclass(frozen=True, repr=False)
+class Samples(Report):
+    model: str
+    kind: str
+    seed: int | None
+    prompt_tokens: int | None
+    prompt_tokens_computed: int | None  # over all samples; the rest came from the prefix cache
+    temperatures: tuple[Tally, ...]
+
+    @property
+    def answers(self) -> tuple[DistinctAnswer, ...]:
+        """Those at the leading temperature."""
+        return self.temperatures[0].answers
+
+    def __rich__(self) -> RenderableType:
+        facts = self.model + (", observed: an endpoint gives no exact probabilities" if self.kind != "exact" else "")
+        facts += "" if self.seed is None else f", seed {self.seed}"
+        return sections(*(Group(*self._lines(tally)) for tally in self.temperatures), Text(one_line(facts), "dim"))
+
+    def _lines(self, tally: Tally) -> Iterator[RenderableType]:
+        heat = "The endpoint's own temperature" if tally.temperature is None else f"Temperature {tally.temperature:g}"
+        failed = f", and {tally.failed:,} that failed" if tally.failed else ""
+        yield title(f"{heat}: {counted(len(tally.answers), 'answer')} in {counted(tally.samples, 'sample')}{failed}")
+        exact = self.kind == "exact"
+        grid = table(">count", ">share", *([">probability"] if exact else []), "run", "answer")
+        for answer in tally.answers[:SHOWN]:
+            cut = f" (cut by {answer.stop_reason})" if answer.stop_reason in CUT else ""
+            shares = percent(answer.count / tally.samples), *([chance(answer.logprob)] if exact else [])
+            grid.add_row(f"{answer.count:,}", *shares, Text(answer.run, "dim"), quoted(answer.text, 200) + cut)
+        yield grid
+        if len(tally.answers) > SHOWN:
+            yield Text(f"and {len(tally.answers) - SHOWN:,} more (see --json)", "dim")
+        if tally.repetition:
+            yield from _repetition_lines(tally.repetition, "model" if exact else "endpoint")
+        elif tally.probability_seen is not None:
+            yield Text(f"These answers hold {percent(round(tally.probability_seen, 12))} of the probability.")
 
 
 @dataclass
@@ -99,23 +190,18 @@ def sample(
 ) -> Samples:
     """Answer a prompt `n` times at each temperature. Sample k is the run with this seed and the choice k."""
     n, temperatures = whole("n", n, 1, MOST_SAMPLES), _temperatures(temperature)
-    if batch is not None:
-        whole("batch", batch, 1, LARGEST_BATCH)
-    if raw and system is not None:
-        raise InputError("A system prompt needs the chat template, which raw switches off. Use one or the other.")
-    runner, given = runner_for(model), {"max_tokens": MAX_TOKENS} | checked(settings)
-    about, documents = runner.describe(), build_request(None, "", documents=documents, raw=True).documents
+    shared, runner = shared_inputs(raw, system, documents, settings, n, batch), runner_for(model)
+    about, given, total = runner.describe(), shared.settings, n * len(temperatures)
     if about.kind == "exact":
         given.setdefault("seed", secrets.randbits(32))
 
     def jobs() -> Iterator[Job]:
-        for number in range(n * len(temperatures)):
-            stated, choice = given | {"temperature": temperatures[number // n]}, number % n
-            asked = {"prompt": prompt, "raw": raw, "system": system, "documents": documents}
-            yield Job(number=number, settings=stated, samples=range(choice, choice + 1), **asked)
+        options = {"raw": raw, "system": system, "documents": shared.documents}
+        for number, (one, choice) in enumerate(product(temperatures, range(n))):
+            yield Job(number, prompt, options, given | {"temperature": one}, range(choice, choice + 1))
 
     seen, failed, computed, length = [dict[object, _Seen]() for _ in temperatures], Counter[int](), 0, None
-    with closing(runner.answer(jobs(), n * len(temperatures), batch)) as answers:
+    with closing(runner.answer(jobs(), total, batch)) as answers:
         for count, done in enumerate(answers, 1):
             if not done.runs:
                 raise InputError(done.error)
@@ -124,7 +210,7 @@ def sample(
                 on_run(run)
             if done.error is None:
                 seen[place].setdefault(_said(run), _Seen(run)).add(run)
-            elif run.kind == "exact" or failed.total() + 1 == n * len(temperatures):
+            elif run.kind == "exact" or failed.total() + 1 == total:
                 raise RunFailed(run)
             else:
                 failed[place] += 1
@@ -132,7 +218,7 @@ def sample(
             if run.kind == "exact":
                 length, computed = run.usage.prompt_tokens, computed + run.usage.prompt_tokens - run.usage.cached_tokens
             if progress:
-                progress(count, n * len(temperatures))
+                progress(count, total)
     used = [about.temperature if one is None else one for one in temperatures]
     tallies = tuple(_tally(one, seen[place], failed[place]) for place, one in enumerate(used))
     return Samples(about.name, about.kind, given.get("seed"), length, computed if length else None, tallies)

@@ -14,6 +14,7 @@ from typing import Any
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import bad_line
 from tokenglass.base.notices import announce
+from tokenglass.base.validate import invalid
 from tokenglass.evals import patterns
 from tokenglass.evals.cases.rows import DECODER, Bare, Row, field_name, json_rows, json_values, table_rows, unique_keys
 from tokenglass.prompt.messages import as_messages, json_copy
@@ -21,9 +22,9 @@ from tokenglass.sampling.settings import CHECKS as SETTINGS
 from tokenglass.sampling.settings import checked
 
 MOST_CASES, MOST_CHOICES = 1_000_000, 100
-ASKING = ("id", "prompt", "messages", "system", "documents", "tools", "enforce_schema")
+INPUTS = ("id", "prompt", "messages", "system", "documents", "tools", "enforce_schema")
 CHECKS = ("equals", "contains", "excludes", "regex", "schema", "tool_call", "choices", "python")
-FIELDS = (*ASKING, *CHECKS, "answer", "ignore_case", *SETTINGS)
+FIELDS = (*INPUTS, *CHECKS, "answer", "ignore_case", *SETTINGS)
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][-+]?\d+)?", re.ASCII)
 _FLAGS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
 
@@ -189,7 +190,7 @@ def source_name(cases: Cases) -> str:
 def read_cases(cases: Cases, *, checked_elsewhere: bool = False) -> Iterator[Case]:
     """From a file, or from mappings. `checked_elsewhere` says that a Python function will check every case."""
     if isinstance(cases, Mapping) or not isinstance(cases, str | os.PathLike | Iterable):
-        raise InputError(f"cases cannot be {cases!r:.80}. Give the path of a file, or a list of dicts.")
+        raise invalid("cases", cases, "the path of a file, or a list of dicts")
     rows: Iterable[Row] = read_rows(Path(cases)) if isinstance(cases, str | os.PathLike) else enumerate(cases, 1)
     source, count, unused = source_name(cases), 0, set[str]()
     too_many = InputError(f"{source} holds more than the limit of {MOST_CASES:,} cases. Split it.")

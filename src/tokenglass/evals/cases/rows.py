@@ -64,14 +64,14 @@ def json_values(path: Path) -> Iterator[Row]:
     text = read_text(path, JSON_LIMIT).rstrip()
     listed = text.lstrip().startswith("[")
     if listed and not text.endswith("]"):
-        raise bad_line(str(path), text.count("\n") + 1, "The list of cases does not end with ]. Mend it.")
+        raise bad_line(path, text.count("\n") + 1, "The list of cases does not end with ]. Mend it.")
     place, end, line, counted = text.index("[") + 1 if listed else 0, len(text) - listed, 1, 0
     while (gap := _BETWEEN_CASES.match(text, place)) and gap.end() < end:
         line, counted = line + text.count("\n", counted, gap.end()), gap.end()
         try:
             value, place = DECODER.raw_decode(text, gap.end())
         except (ValueError, RecursionError) as error:
-            raise bad_line(str(path), getattr(error, "lineno", line), json_fault(error)) from None
+            raise bad_line(path, getattr(error, "lineno", line), json_fault(error)) from None
         yield line, value
 
 

@@ -6,27 +6,15 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from sqlite3 import Connection
-from typing import Any
 
 import msgspec
 
 from tokenglass.base.files import bad_line
 from tokenglass.base.notices import announce
 from tokenglass.evals.cases.case import Case
-from tokenglass.runs.record import Document, hash_of_text
+from tokenglass.runs.record import hash_of_text
 
 BLOCK, MOST_BLOCKS = 32, 2048  # characters
-
-
-@dataclass(frozen=True)
-class SharedInputs:
-    """What all the cases share. A case's own system prompt and settings take the place of these."""
-
-    raw: bool
-    system: str | None
-    documents: tuple[Document, ...]
-    settings: dict[str, Any]
-    samples: int
 
 
 @dataclass(frozen=True)

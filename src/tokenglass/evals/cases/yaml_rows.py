@@ -77,14 +77,14 @@ def yaml_rows(path: Path) -> Iterator[Row]:
             try:
                 row = _value(node, count())
             except InputError as error:
-                raise bad_line(str(path), line, error) from None
+                raise bad_line(path, line, error) from None
             if row is not None:
                 yield line, row
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else line
         remedy = "Indent with spaces, and put quotes round text that holds a colon or #."
-        raise bad_line(str(path), line, f"This is not valid YAML ({error.problem}). {remedy}") from None
+        raise bad_line(path, line, f"This is not valid YAML ({error.problem}). {remedy}") from None
     except yaml.YAMLError:
         raise InputError(f"{path} holds a control character below line {line}. Write it as an escape.") from None
     except RecursionError:
-        raise bad_line(str(path), line, "A case nests too deeply, or holds itself. Flatten it.") from None
+        raise bad_line(path, line, "A case nests too deeply, or holds itself. Flatten it.") from None
