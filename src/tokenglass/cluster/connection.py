@@ -32,7 +32,7 @@ def import_ray() -> Any:
 
 
 def _require_listener(host: str, port: int) -> None:
-    """Ray would go on trying for minutes."""
+    """Fail at once if nothing listens, where Ray would try for minutes."""
     try:
         socket.create_connection((host.strip("[]"), port), timeout=10).close()
     except (OSError, OverflowError, UnicodeError) as error:
@@ -41,7 +41,7 @@ def _require_listener(host: str, port: int) -> None:
 
 @contextmanager
 def cluster(address: str = LOCAL, cpus: int | None = None) -> Iterator[Any]:
-    """Gives the `ray` module, connected. If this process is connected already, that cluster is used and left running.
+    """Connect, and yield the `ray` module. An existing connection is used and left running.
 
     Left to itself, Ray aims a socket at a public DNS server to learn its address, listens on every interface, and asks
     the clouds' metadata services where it is, even with usage statistics and the dashboard off. A local cluster does
@@ -74,7 +74,7 @@ def cluster(address: str = LOCAL, cpus: int | None = None) -> Iterator[Any]:
 
 
 def shared_options(loading: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of `load`, for a process that has another working folder and maybe another TOKENGLASS_MODEL."""
+    """Make `load`'s arguments independent of the working folder and TOKENGLASS_MODEL."""
     from tokenglass.api.names import model_name
 
     given: dict[str, Any] = {"threads": None} | loading | {"name": model_name(loading.get("model"))}
@@ -86,7 +86,7 @@ def shared_options(loading: dict[str, Any]) -> dict[str, Any]:
 
 
 def local_cpus(copies: int, threads: int | None) -> int:
-    """What a cluster on this machine is told that it has, so that so many copies of a model fit."""
+    """Return the CPUs that a local cluster must claim to fit so many copies of a model."""
     from tokenglass.kernels.machine import default_threads
 
     whole("The number of workers or replicas", copies, 1, MOST_COPIES)
@@ -94,7 +94,7 @@ def local_cpus(copies: int, threads: int | None) -> int:
 
 
 def threads_each(ray: Any, copies: int, threads: int | None) -> int:
-    """As given, or the most with which the cluster's machines have room for all the copies."""
+    """Return `threads`, or else the most with which all the copies fit the cluster."""
     sizes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
     fitting = (each for each in range(max(sizes), 0, -1) if sum(size // each for size in sizes) >= copies)
     threads = threads or next(fitting, 1)

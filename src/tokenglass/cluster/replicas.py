@@ -32,16 +32,16 @@ UNASSIGNED_PORTS = range(20_000, 32_768)  # above those of Ray's workers, and be
 
 
 class StoreActor:
-    """The one process that opens the store. It lives on the machine where the deployment was started."""
+    """The one process that opens the store, on the machine that started the deployment."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._model: ModelSummary | None = None
         self._fault: str | None = None
 
-    def fault(self, heard: str | None = None) -> str | None:
-        """Why a replica could not start. Ray Serve tells the caller just that it did not."""
-        self._fault = heard or self._fault
+    def fault(self, message: str | None = None) -> str | None:
+        """Keep or return why a replica could not start. Ray Serve says only that it did not."""
+        self._fault = message or self._fault
         return self._fault
 
     def call(self, method: str, *arguments: Any, **options: Any) -> Any:
@@ -57,7 +57,7 @@ class StoreActor:
 
 
 class _RemoteStore:
-    """Stands in for the store in a replica. Each method call goes to the `StoreActor`."""
+    """A replica's store, which forwards each call to the `StoreActor`."""
 
     def __init__(self, ray: Any, actor: Any, store: Store) -> None:
         self._ray, self._actor, self.path = ray, actor, store.path
@@ -82,12 +82,12 @@ class _RemoteStore:
             return False
 
 
-def _naming(app: ASGIApp, replica: str) -> ASGIApp:
+def _with_name(app: ASGIApp, replica: str) -> ASGIApp:
     return lambda scope, receive, send: app(scope, receive, adding_headers(send, {"X-Replica": replica}))
 
 
 def _keep_to_loopback(ray: Any) -> None:
-    """Ray Serve opens a port of its own in each replica, on every interface whatever the node's address is."""
+    """On a loopback node, bind the replica's own port there. Ray Serve would use every interface."""
     from ray.serve._private import replica
 
     if is_loopback(host := ray.util.get_node_ip_address()):
@@ -108,12 +108,12 @@ def _replica(actor: Any, store: Store, options: Options, loading: dict[str, Any]
         ray.get(actor.fault.remote(str(error)))
         raise
     app = with_inspector(create_app(model, options, store=cast(Store, _RemoteStore(ray, actor, store))))
-    app.add_middleware(_naming, serve.get_replica_context().replica_id.unique_id)
+    app.add_middleware(_with_name, serve.get_replica_context().replica_id.unique_id)
     return app
 
 
 def _free_port(host: str, port: int) -> tuple[str, int]:
-    """Its URL and number. One that the system chose would be chosen again, for a process of Ray's own."""
+    """Return a free port's URL and number. One that the system chose, it would choose again for Ray."""
     *spares, last = [port] if port else random.sample(UNASSIGNED_PORTS, 20)
     for spare in spares:
         with suppress(InputError):
@@ -124,7 +124,7 @@ def _free_port(host: str, port: int) -> tuple[str, int]:
 
 @contextmanager
 def deployed(options: Options, port: int, replicas: int, address: str, loading: dict[str, Any]) -> Iterator[str]:
-    """Gives the deployment's URL. `loading` holds the arguments of `load`, with the name under `model`."""
+    """Deploy the replicas and yield their URL. `loading` holds `load`'s arguments, the name under `model`."""
     loading, store = shared_options(loading), Store()
     url, port = _free_port(options.host, port)
     with cluster(address, local_cpus(replicas, loading["threads"])) as ray:
@@ -172,7 +172,7 @@ def serve_replicas(
     loading: dict[str, Any] | None = None,
     ready: Callable[[str], object] = lambda url: None,
 ) -> None:
-    """Until SIGTERM or Ctrl-C. Requests under way are then finished."""
+    """Serve until SIGTERM or Ctrl-C, then finish the requests under way."""
     # Ray prints the ends of its own processes, at a shutdown too, as if they were output.
     with redirect_stdout(sys.stderr), deployed(options, port, replicas, address, loading or {}) as url:
         stopping = threading.Event()

@@ -1,4 +1,4 @@
-"""Jobs spread over Ray workers. Each holds the model and writes runs; checking and storing stay with the caller."""
+"""Jobs spread over Ray workers, which each hold the model. The caller checks and stores their runs."""
 
 import logging
 import math
@@ -20,7 +20,7 @@ MOST_DEATHS, PATIENCE = 3, 60.0
 
 
 class EvalWorker:
-    """It loads on request, since Ray reports an error in a constructor as a death."""
+    """Runs jobs. It loads on request, since Ray reports an error in a constructor as a death."""
 
     def load(self, loading: dict[str, Any]) -> ModelSummary:
         log.addHandler(logging.NullHandler())  # each run carries its notices
@@ -33,26 +33,29 @@ class EvalWorker:
 
 
 @dataclass
-class _Share:
-    """Neighbouring jobs, which is what keeps a common opening on one worker."""
+class _Shard:
+    """Neighbouring jobs, so that a common prefix stays on one worker."""
 
     jobs: list[Job]
     deaths: int = 0
 
 
-def _shares(jobs: Iterable[Job], most_jobs: int, most_runs: int) -> Iterator[_Share]:
-    share: list[Job] = []
+def _shards(jobs: Iterable[Job], most_jobs: int, most_runs: int) -> Iterator[_Shard]:
+    shard: list[Job] = []
     for job in jobs:
-        share.append(job)
-        if len(share) >= most_jobs or sum(one.size for one in share) >= most_runs:
-            yield _Share(share)
-            share = []
-    if share:
-        yield _Share(share)
+        shard.append(job)
+        if len(shard) >= most_jobs or sum(one.size for one in shard) >= most_runs:
+            yield _Shard(shard)
+            shard = []
+    if shard:
+        yield _Shard(shard)
 
 
 class RayWorkers:
-    """Stands in for a model in `evaluate` and `sample`, inside a `with` block. `options` are those of `load`."""
+    """Copies of a model on a Ray cluster, to pass to `evaluate` or `sample` inside a `with` block.
+
+    `address` is local, auto or the head's HOST:PORT. `threads` is for each worker, and `options` are those of `load`.
+    """
 
     def __init__(
         self,
@@ -67,8 +70,8 @@ class RayWorkers:
         self._loading = shared_options(options | {"model": model, "threads": threads})
         self._cpus = local_cpus(workers, threads)
         self._idle: list[Any] = []
-        self._busy: dict[Any, tuple[Any, _Share | None]] = {}  # by the awaited result; no share while it loads
-        self._about: ModelSummary | None = None
+        self._busy: dict[Any, tuple[Any, _Shard | None]] = {}  # by the awaited result; no shard while it loads
+        self._summary: ModelSummary | None = None
         self._lost_loading = 0
         self._stack: ExitStack | None = None
 
@@ -76,9 +79,9 @@ class RayWorkers:
         with ExitStack() as stack:
             self._ray = stack.enter_context(cluster(self._address, self._cpus))
             self._loading["threads"] = threads_each(self._ray, self._count, self._loading["threads"])
-            stack.callback(self._dismiss)
+            stack.callback(self._stop_workers)
             for _ in range(self._count):
-                self._hire()
+                self._start_worker()
             self._stack = stack.pop_all()
         return self
 
@@ -87,22 +90,22 @@ class RayWorkers:
         if stack:
             stack.close()
 
-    def _hire(self) -> None:
+    def _start_worker(self) -> None:
         worker = self._ray.remote(EvalWorker).options(num_cpus=self._loading["threads"]).remote()
         self._busy[worker.load.remote(self._loading)] = worker, None
 
-    def _dismiss(self) -> None:
+    def _stop_workers(self) -> None:
         for worker in [*self._idle, *(worker for worker, _ in self._busy.values())]:
             self._ray.kill(worker)
-        self._idle, self._busy, self._about = [], {}, None
+        self._idle, self._busy, self._summary = [], {}, None
 
-    def _next_reply(self) -> tuple[_Share | None, list[JobResult] | None]:
-        """A share with its results, or with None if its worker died. A worker that dies is replaced."""
+    def _next_reply(self) -> tuple[_Shard | None, list[JobResult] | None]:
+        """Wait for a shard and its results, which are None if its worker died and was replaced."""
         ray = self._ray
         while not (ready := ray.wait(list(self._busy), timeout=PATIENCE)[0]):
-            if not any(share for _, share in self._busy.values()):
+            if not any(shard for _, shard in self._busy.values()):
                 announce("No worker is ready yet: they are loading the model, or the cluster has no free CPUs.")
-        worker, share = self._busy.pop(ready[0])
+        worker, shard = self._busy.pop(ready[0])
         try:
             reply = ray.get(ready[0])
         except ray.exceptions.RayTaskError as error:
@@ -110,46 +113,46 @@ class RayWorkers:
             cause = error.cause
             raise cause if isinstance(cause, TokenglassError) else TokenglassError(f"A worker: {cause!r}") from None
         except ray.exceptions.RayError as error:
-            self._lost_loading += share is None
+            self._lost_loading += shard is None
             if self._lost_loading > MOST_DEATHS * self._count:
                 raise TokenglassError(f"Workers keep dying as they start. Ray says: {error!s:.500}") from None
             announce("A worker died. Another takes its place, and its cases are done again.")
             ray.kill(worker)
-            self._hire()
-            return share, None
+            self._start_worker()
+            return shard, None
         self._idle.append(worker)
-        if share is None and reply != (self._about or reply):
+        if shard is None and reply != (self._summary or reply):
             raise InputError(f"The workers hold different files under the name {reply.name}. Give all the same.")
-        if share is None:
-            self._about = reply
-        return share, reply if share else []
+        if shard is None:
+            self._summary = reply
+        return shard, reply if shard else []
 
     def describe(self) -> ModelSummary:
         if self._stack is None:
             raise InputError("RayWorkers must be started. Write: with tg.RayWorkers(name) as workers: ...")
-        while self._about is None:
+        while self._summary is None:
             self._next_reply()
-        return self._about
+        return self._summary
 
     def answer(self, jobs: Iterable[Job], count: int, batch: int | None) -> Generator[JobResult, None, None]:
-        """A share's results come back whole or not at all, so no job is lost or counted twice."""
-        shares = _shares(jobs, math.ceil(count / self._count), 4 * (batch or FULL_BATCH))
-        again, told = deque[_Share](), set[str]()
-        while any(share for _, share in self._busy.values()):  # left by a call that was interrupted
+        """Yield each job's result. A shard returns whole or not at all, so none is lost or counted twice."""
+        shards = _shards(jobs, math.ceil(count / self._count), 4 * (batch or FULL_BATCH))
+        retries, announced = deque[_Shard](), set[str]()
+        while any(shard for _, shard in self._busy.values()):  # left by a call that was interrupted
             self._next_reply()
         while count:
-            while self._idle and (share := again.popleft() if again else next(shares, None)):
+            while self._idle and (shard := retries.popleft() if retries else next(shards, None)):
                 worker = self._idle.pop()
-                self._busy[worker.answer.remote(share.jobs, batch)] = worker, share
-            share, results = self._next_reply()
-            if share and results is None:
-                share.deaths += 1
-                if share.deaths == MOST_DEATHS:
+                self._busy[worker.answer.remote(shard.jobs, batch)] = worker, shard
+            shard, results = self._next_reply()
+            if shard and results is None:
+                shard.deaths += 1
+                if shard.deaths == MOST_DEATHS:
                     raise TokenglassError(f"{MOST_DEATHS} workers died on the same cases. Try a smaller --batch.")
-                again.append(share)
+                retries.append(shard)
             for done in results or ():
-                for notice in {notice for run in done.runs for notice in run.notices} - told:
-                    told.add(notice)
+                for notice in {notice for run in done.runs for notice in run.notices} - announced:
+                    announced.add(notice)
                     announce(notice)
                 count -= 1
                 yield done

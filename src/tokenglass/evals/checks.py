@@ -1,4 +1,4 @@
-"""Holding an answer against a case. Each check says in a few words how the answer fails it."""
+"""Checking an answer against a case. Each failure is told in a few words."""
 
 import json
 import unicodedata
@@ -23,7 +23,7 @@ def _refuse(word: str) -> None:
 
 
 def _same(wanted: Any, given: Any) -> bool:
-    """As JSON values: 1 is 1.0, but true is not 1."""
+    """Compare as JSON values: 1 is 1.0, but true is not 1."""
     if isinstance(wanted, dict) and isinstance(given, dict):
         return wanted.keys() == given.keys() and all(_same(wanted[key], given[key]) for key in wanted)
     if isinstance(wanted, list) and isinstance(given, list):
@@ -32,7 +32,7 @@ def _same(wanted: Any, given: Any) -> bool:
 
 
 def _is_call(wanted: dict[str, Any], call: ToolCall) -> bool:
-    """Arguments that the case does not mention may be anything."""
+    """Whether a call matches. Arguments that the case does not mention may be anything."""
     try:
         given = json.loads(call.arguments)
     except (ValueError, RecursionError):
@@ -53,7 +53,7 @@ def _call_failures(wanted: Sequence[dict[str, Any]], calls: Sequence[ToolCall]) 
 
 
 def failures(case: Case, run: Run) -> Iterator[str]:
-    """A model's reasoning is not part of its answer."""
+    """Yield each way in which the answer fails. Reasoning is not part of it."""
     text = run.reply.content if run.reply else run.text
 
     def plain(words: str) -> str:
@@ -77,7 +77,7 @@ def failures(case: Case, run: Run) -> Iterator[str]:
 
 
 def function_failure(check: Check, case: Case, run: Run) -> str | None:
-    """False or a failed assert fails the answer. Anything else is a fault of the function's own."""
+    """Run a Python check. False or a failed assert fails the answer; anything else is the check's fault."""
     name = getattr(check, "__name__", "the check")
     try:
         verdict: Any = check(run, case)
@@ -91,7 +91,7 @@ def function_failure(check: Check, case: Case, run: Run) -> str | None:
 
 
 def load_check(named: str, folder: Path = Path()) -> Check:
-    """Runs the file of `checks.py:function`."""
+    """Run the file in `checks.py:function`, and return the function."""
     file, _, name = named.rpartition(":")
     if not (file and name.isidentifier()):
         raise invalid("A Python check", named, "a file and a function, as in checks.py:polite")

@@ -1,4 +1,4 @@
-"""`evaluate`: stage the cases, take up earlier work on them, answer and mark the rest, and compare."""
+"""`evaluate`: stage the cases, resume earlier work, answer and grade the rest, and compare."""
 
 import inspect
 import os
@@ -21,7 +21,7 @@ from tokenglass.evals import result_db
 from tokenglass.evals.cases.case import Case, Cases, read_cases, source_name
 from tokenglass.evals.cases.staging import Staged, stage
 from tokenglass.evals.checks import Check, load_check
-from tokenglass.evals.grading import job_for, mark
+from tokenglass.evals.grading import grade, job_for
 from tokenglass.evals.jobs import (
     Job,
     JobResult,
@@ -43,7 +43,7 @@ MOST_SAMPLES, MOST_ERRORS_TOLD = 1000, 10
 Progress = Callable[[int, int], None]
 
 
-def _check_judging(threshold: float | None, why: int) -> None:
+def _check_options(threshold: float | None, why: int) -> None:
     whole("why", why, 0, MOST_FLIPS)
     if threshold is not None and not (type(threshold) in (int, float) and 0 <= threshold <= 1):
         raise invalid("threshold", threshold, "a share from 0 to 1, such as 0.9")
@@ -63,13 +63,13 @@ def _named_functions(staged: Staged, cases: Cases, allowed: bool) -> dict[str, C
 
 
 def _code(function: Check) -> str:
-    """Work that was marked by other code is not taken up. With no source to go by, none is."""
+    """Identify a check's code for the fingerprint. Without its source, work never resumes."""
     with suppress(AttributeError, OSError, TypeError):
         return function.__qualname__ + Path(inspect.getfile(function)).read_bytes().hex()
     return secrets.token_hex()
 
 
-def _head(source: str, about: ModelSummary, plan: SharedInputs, decisive: list[Any]) -> result_db.Head:
+def _head(source: str, about: ModelSummary, shared: SharedInputs, decisive: list[Any]) -> result_db.Head:
     shown = {"temperature": about.temperature} if about.temperature is not None else {}
     return result_db.Head(
         id=secrets.token_hex(6),
@@ -77,9 +77,9 @@ def _head(source: str, about: ModelSummary, plan: SharedInputs, decisive: list[A
         source=source.encode(errors="replace").decode(),
         model=about.name,
         kind=about.kind,
-        samples_per_case=plan.samples,
-        settings=shown | plan.settings,
-        fingerprint=hash_of_text(msgspec.json.encode([about.decisive, written_fields(plan), decisive]).decode()),
+        samples_per_case=shared.samples,
+        settings=shown | shared.settings,
+        fingerprint=hash_of_text(msgspec.json.encode([about.decisive, written_fields(shared), decisive]).decode()),
     )
 
 
@@ -93,7 +93,7 @@ def _unfinished(home: Home, fingerprint: str) -> Path | None:
 
 
 def _last_finished(but: Path) -> Evaluation:
-    """When work resumes, the newest result is that very work."""
+    """Return the newest finished result other than the one being resumed."""
     for found in list_results():
         if found.path != but and found.finished:
             return found
@@ -103,47 +103,47 @@ def _last_finished(but: Path) -> Evaluation:
 def _work(
     result: Evaluation,
     runner: Runner,
-    plan: SharedInputs,
+    shared: SharedInputs,
     functions: Callable[[Case], list[Check]],
     batch: int | None,
     progress: Progress,
 ) -> None:
-    """A case's runs are in the store before the case is marked as done."""
+    """Answer and grade the waiting cases. A case's runs are stored before it counts as done."""
     source, total, errors = result.head.source, result.totals.cases, 0
-    out: dict[int, tuple[str, Case]] = {}
+    running: dict[int, tuple[str, Case]] = {}
     with result_db.opened(result.path) as db:
 
         def jobs() -> Iterator[Job]:
             for number, key, body in result_db.waiting(db):
-                out[number] = key, msgspec.json.decode(body, type=Case)
-                yield job_for(number, *out[number], plan)
+                running[number] = key, msgspec.json.decode(body, type=Case)
+                yield job_for(number, *running[number], shared)
 
         def write(cases: list[tuple[JobResult, result_db.CaseResult]]) -> None:
             keep_together(result.home.store, [run for done, _ in cases for run in done.runs])
             with db:
-                for done, marked in cases:
-                    result_db.write_result(db, done.number, marked)
+                for done, graded in cases:
+                    result_db.write_result(db, done.number, graded)
 
         left = db.execute("SELECT count(*) FROM waiting").fetchone()[0]
         progress(total - left, total)
         with closing(runner.answer(jobs(), left, batch)) as answers, in_batches(write) as save:
             for count, done in enumerate(answers, total - left + 1):
-                key, case = out.pop(done.number)
+                key, case = running.pop(done.number)
                 try:
-                    marked = mark(key, case, done, functions(case))
+                    graded = grade(key, case, done, functions(case))
                 except InputError as error:
                     raise bad_line(source, case.line, error) from error.__cause__
-                save((done, marked))
-                if marked.error is not None and (errors := errors + 1) <= MOST_ERRORS_TOLD:
-                    announce(str(bad_line(source, case.line, marked.error)))
+                save((done, graded))
+                if graded.error is not None and (errors := errors + 1) <= MOST_ERRORS_TOLD:
+                    announce(str(bad_line(source, case.line, graded.error)))
                 progress(count, total)
 
 
 def report_on(
     result: ResultRef, *, threshold: float | None = None, against: ResultRef | None = None, why: int = EXPLAINED
 ) -> Evaluation:
-    """A saved result, held against another threshold or result if one is given. What is saved stays as it is."""
-    _check_judging(threshold, why)
+    """Return a saved result with another threshold or comparison. The saved one does not change."""
+    _check_options(threshold, why)
     found = copy(open_result(result))
     threshold = found.head.threshold if threshold is None else threshold
     paired = found.against if against is None else compare(open_result(against), found, why, None)
@@ -177,11 +177,11 @@ def evaluate(
     are explained. With `record` the result and its runs are kept, and interrupted work resumes; otherwise they lie in
     a scratch folder for as long as the result is in use. `progress(done, total)` counts cases.
     """
-    _check_judging(threshold, why)
-    plan = shared_inputs(raw, system, documents, settings, whole("n", n, 1, MOST_SAMPLES), batch)
+    _check_options(threshold, why)
+    shared = shared_inputs(raw, system, documents, settings, whole("n", n, 1, MOST_SAMPLES), batch)
     if not isinstance(checks, list | tuple) or not all(map(callable, checks)):
         raise InputError("checks must be a list of functions, each taking a run and a case.")
-    json_copy([system, *(document.text for document in plan.documents)], "The system prompt")
+    json_copy([system, *(document.text for document in shared.documents)], "The system prompt")
     earlier, source = None if against is None else open_result(against), source_name(cases)
     home = Home(scratch=not record)
     draft = home.path(secrets.token_hex(6)).with_suffix(".draft")
@@ -192,14 +192,14 @@ def evaluate(
             runner = runner_for(model() if inspect.isroutine(model) else model)
             about, local = runner.describe(), runner.model if isinstance(runner, LocalRunner) else None
             if local:
-                local.resolve(plan.settings)  # a setting that suits no case is one error, not one for each
+                local.resolve(shared.settings)  # a setting that suits no case is one error, not one for each
             if about.kind == "exact":
-                plan = replace(plan, settings={"seed": 0} | plan.settings)  # so that a rate never moves by chance
+                shared = replace(shared, settings={"seed": 0} | shared.settings)  # so that a rate never moves by chance
             elif staged.choices_at is not None:
                 raise bad_line(source, staged.choices_at, "An endpoint cannot score choices. Use a local model.")
             if staged.choices_at is not None and checks:
                 announce("Cases with choices are scored, not written, so Python checks pass them by.")
-            head = _head(source, about, plan, [staged.hash, [*map(_code, [*checks, *named.values()])]])
+            head = _head(source, about, shared, [staged.hash, [*map(_code, [*checks, *named.values()])]])
             result_db.write_head(db, head)
         path = (None if restart else _unfinished(home, head.fingerprint)) or draft.replace(home.path(head.id))
     finally:
@@ -210,7 +210,7 @@ def evaluate(
     def functions(case: Case) -> list[Check]:
         return [*checks, *([] if case.python is None else [named[case.python]])]
 
-    _work(Evaluation(home, path), runner, plan, functions, batch, progress or (lambda done, total: None))
+    _work(Evaluation(home, path), runner, shared, functions, batch, progress or (lambda done, total: None))
     result = Evaluation(home, path)  # with the totals as they are now
     paired = None if earlier is None else compare(earlier, result, why, local)
     result.head = replace(result.head, threshold=threshold, against=paired)

@@ -19,7 +19,7 @@ _FORMULA = re.compile(r"(?:^|(?<=[;\t]))(?=[ \n\"]*[=+\-@\uff1d\uff0b\uff0d\uff2
 
 
 def write_json(result: Evaluation, out: IO[str]) -> None:
-    """One case to a line, so that a result under version control gives readable diffs."""
+    """Write one case to a line, for readable diffs."""
     out.write(json.dumps(result.summary(), allow_nan=False).removesuffix("}") + ', "results": [')
     for number, case in enumerate(result.results()):
         out.write(f"{',' if number else ''}\n{json.dumps(msgspec.to_builtins(case), allow_nan=False)}")
@@ -27,12 +27,12 @@ def write_json(result: Evaluation, out: IO[str]) -> None:
 
 
 def _cell(text: str | None) -> str:
-    """An apostrophe keeps a spreadsheet from taking text for a formula."""
+    """Add an apostrophe wherever a spreadsheet would take text for a formula."""
     return _FORMULA.sub("'", harmless(text or ""))
 
 
 def write_csv(result: Evaluation, out: IO[str]) -> None:
-    """A row for each sample. The byte-order mark tells Excel that it is UTF-8."""
+    """Write a row for each sample. The byte-order mark tells Excel that it is UTF-8."""
     out.write("\ufeff")
     writer = csv.writer(out)
     writer.writerow(COLUMNS)
@@ -57,7 +57,7 @@ def _testcase(suite: str, name: str, outcome: str | None, message: str, detail: 
 
 
 def write_junit(result: Evaluation, out: IO[str]) -> None:
-    """A case fails if any of its samples does. A threshold is one more test."""
+    """Write a test for each case, which fails if any sample does, and one for any threshold."""
     head, totals, judged = result.head, result.totals, result.head.threshold is not None
     with result_db.opened(result.path) as db:
         failed = db.execute("SELECT count(*) FROM cases WHERE score < 1 AND NOT error").fetchone()[0]

@@ -15,20 +15,20 @@ from tokenglass.runs.record import Document, Run, hash_of_text
 PROMPT_KEPT = 200  # characters; the run has the whole
 
 
-def job_for(number: int, key: str, case: Case, plan: SharedInputs) -> Job:
-    """Each case has a seed of its own. With one seed, all would share their draws, and be lucky together."""
-    settings = dict(plan.settings)
+def job_for(number: int, key: str, case: Case, shared: SharedInputs) -> Job:
+    """Make a case's job, with its own seed: cases that shared their draws would be lucky together."""
+    settings = dict(shared.settings)
     if "seed" in settings:
         settings["seed"] = int(hash_of_text(f"{settings['seed']} {key}")[:8], 16) >> 2
     instructed = not isinstance(case.prompt, str) and case.prompt[0]["role"] in ("system", "developer")
     options = {
-        "raw": plan.raw,
-        "system": plan.system if case.system is None and not instructed else case.system,
-        "documents": (*plan.documents, *(Document(name, text) for name, text in case.documents.items())),
+        "raw": shared.raw,
+        "system": shared.system if case.system is None and not instructed else case.system,
+        "documents": (*shared.documents, *(Document(name, text) for name, text in case.documents.items())),
         "tools": case.tools,
         "schema": case.schema if case.enforce_schema else None,
     }
-    return Job(number, case.prompt, options, settings | case.settings, range(plan.samples), case.choices)
+    return Job(number, case.prompt, options, settings | case.settings, range(shared.samples), case.choices)
 
 
 def _logprob(run: Run) -> float | None:
@@ -37,7 +37,7 @@ def _logprob(run: Run) -> float | None:
 
 
 def _by_likelihood(case: Case, runs: Sequence[Run], blank: CaseResult) -> CaseResult:
-    """A tie is a failure, or the order of the choices would decide."""
+    """Grade by the likeliest choice. A tie fails, or their order would decide."""
     choices = [ScoredChoice(text, _logprob(run), run.id) for text, run in zip(case.choices, runs, strict=True)]
     right = choices.pop(case.answer or 0)
     best = max([*choices, right], key=lambda choice: -math.inf if choice.logprob is None else choice.logprob)
@@ -47,8 +47,8 @@ def _by_likelihood(case: Case, runs: Sequence[Run], blank: CaseResult) -> CaseRe
     return replace(blank, score=float(passed), samples=(sample,), choices=(right, *choices))
 
 
-def mark(key: str, case: Case, done: JobResult, functions: Sequence[Check]) -> CaseResult:
-    """A check that cannot be made is the case's error. A Python check that breaks raises InputError."""
+def grade(key: str, case: Case, done: JobResult, functions: Sequence[Check]) -> CaseResult:
+    """Grade a job's runs. A check that cannot be made is the case's error; a broken Python check raises."""
     name = f"line {case.line}" if case.id is None else case.id
     blank = CaseResult(key, name, case.line, case.question[:PROMPT_KEPT], 0.0, done.error, (), ())
     if done.error is not None:

@@ -1,4 +1,4 @@
-"""Many prompts through one model, a batch at a time. A local model, an endpoint and Ray workers all take `Job`s."""
+"""Running many prompts as `Job`s, on a local model, an endpoint or Ray workers."""
 
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -29,7 +29,7 @@ LARGEST_BATCH, REQUESTS_AT_ONCE, MOST_FAILURES_IN_A_ROW = 256, 4, 5
 
 @dataclass(frozen=True)
 class SharedInputs:
-    """What all the cases share. A case's own system prompt and settings take the place of these."""
+    """What all the cases share. A case's own system prompt and settings override these."""
 
     raw: bool
     system: str | None
@@ -84,11 +84,11 @@ class Runner(Protocol):
     def describe(self) -> ModelSummary: ...
 
     def answer(self, jobs: Iterable[Job], count: int, batch: int | None) -> Generator[JobResult, None, None]:
-        """Each of the `count` jobs once, in any order. `batch` runs are under way at a time."""
+        """Yield a result for each of the `count` jobs, in any order, with `batch` runs under way at a time."""
 
 
 def cache_limit() -> int:
-    """With it, long prompts wait their turn where a batch of them would have filled the memory."""
+    """Return a cache limit that makes long prompts wait their turn rather than fill the memory."""
     return max(available_memory() // 3, 1 << 28)
 
 
@@ -97,7 +97,7 @@ def _prepare(model: LanguageModel[Any], job: Job) -> PreparedRequest:
     return model.prepare(fit_documents(model, request, job.settings), job.settings)
 
 
-def _done(number: int, runs: Iterable[Run]) -> JobResult:
+def _result(number: int, runs: Iterable[Run]) -> JobResult:
     runs = tuple(runs)
     return JobResult(number, runs, next((run.stop_detail for run in runs if run.stop_reason == "error"), None))
 
@@ -113,7 +113,7 @@ class LocalRunner:
         return ModelSummary(identity.name, "exact", written, settings.temperature)
 
     def answer(self, jobs: Iterable[Job], count: int, batch: int | None) -> Generator[JobResult, None, None]:
-        """A run starts as soon as another ends, so the batch stays full however the answers differ in length."""
+        """Start a run whenever another ends, so that the batch stays full."""
         starts, active = self._starts(jobs), set[Stream]()
         begun: dict[int, tuple[Job, list[Stream]]] = {}
         try:
@@ -131,7 +131,7 @@ class LocalRunner:
                 for job, streams in list(begun.values()):
                     if len(streams) == job.size and active.isdisjoint(streams):
                         del begun[job.number]
-                        yield _done(job.number, (stream.cancel() for stream in streams))
+                        yield _result(job.number, (stream.cancel() for stream in streams))
         finally:
             for stream in active:
                 abandon(self.model, stream)
@@ -151,7 +151,7 @@ class LocalRunner:
                 yield job, model.start(prepared, choice=choice)
 
     def _forced(self, prepared: PreparedRequest, job: Job) -> list[tuple[PreparedRequest, list[int]]]:
-        """Each text is cut into tokens in its place, as `score` does. Its run then holds its log-probabilities."""
+        """Prepare a forced run for each scored text, tokenized in its place as `score` does."""
         model, request = self.model, prepared.request
         prefix, tails = continuations(model, prepared.prompt, job.scored, raw=job.options["raw"])
         if len(prefix) < len(prepared.prompt.ids):
@@ -159,10 +159,10 @@ class LocalRunner:
         if not all(tails):
             raise InputError("A choice has no tokens in this model's vocabulary. Spell it another way.")
         plain = {"temperature": 0, "seed": 0, "ignore_eos": True, "context": prepared.settings.context}
-        orders = [(model.prepare(request, plain | {"max_tokens": len(ids)}), ids) for ids in tails]
-        if any(len(one.prompt.ids) + len(ids) - 1 > one.settings.context for one, ids in orders):
+        forced = [(model.prepare(request, plain | {"max_tokens": len(ids)}), ids) for ids in tails]
+        if any(len(one.prompt.ids) + len(ids) - 1 > one.settings.context for one, ids in forced):
             raise ContextLengthError("The prompt and a choice do not fit the context. Shorten them.")
-        return orders
+        return forced
 
 
 @dataclass(frozen=True)
@@ -180,12 +180,12 @@ class RemoteRunner:
         try:
             while True:
                 for job in islice(jobs, 2 * at_once - len(queue)):
-                    queue.append((job.number, [pool.submit(self._ask, job, choice) for choice in job.samples]))
+                    queue.append((job.number, [pool.submit(self._run, job, choice) for choice in job.samples]))
                 if not queue:
                     return
                 (number, futures), kind = queue.popleft(), TokenglassError
                 try:
-                    done = _done(number, (future.result() for future in futures))
+                    done = _result(number, (future.result() for future in futures))
                 except ContextLengthError as error:
                     yield JobResult(number, (), str(error))
                     continue
@@ -197,7 +197,7 @@ class RemoteRunner:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _ask(self, job: Job, choice: int) -> Run:
+    def _run(self, job: Job, choice: int) -> Run:
         try:
             return self.model.start(_prepare(self.model, job), choice=choice).run
         except RunFailed as failure:

@@ -1,4 +1,4 @@
-"""Two results, case by case: how the rate moved, and why the cases that flipped did."""
+"""Comparing two results case by case, and explaining the flips."""
 
 import math
 from dataclasses import replace
@@ -21,7 +21,7 @@ _HOW_PAIRED = "Cases pair by id, or else by prompt."
 
 
 def _flip(before: CaseResult, now: CaseResult) -> Flip:
-    """By preference two samples of one number, which had the same draws."""
+    """Pick a run from each side, by preference samples of one number, which had the same draws."""
     if before.choices and now.choices:
         return Flip(now.name, now.line, before.score, now.score, before.choices[0].run, now.choices[0].run)
     gained = now.score > before.score
@@ -67,7 +67,7 @@ def _explained(
 
 
 def compare(before: Evaluation, now: Evaluation, explain: int, model: Model | None) -> Paired | None:
-    """None if they share no case. Flips are listed worst first, and the leading `explain` of them go to `why`."""
+    """Compare the shared cases, if any. Flips come worst first, and the first `explain` go to `why`."""
     with result_db.opened(now.path) as db:
         db.execute("ATTACH ? AS earlier", [str(before.path)])
         pairs, old, new, squares, better, worse = db.execute(

@@ -1,4 +1,4 @@
-"""Regular expressions and JSON schemas from strangers: neither may take for ever, nor fetch anything."""
+"""Untrusted regular expressions and JSON schemas, with a time limit and no fetching."""
 
 import time
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _PIECE = regex.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]|\{\s*(\d{1,12})[\d,\s]*
 
 
 def _unrolled(pattern: str) -> int:
-    """Compiling writes counted repeats out, so (a{1000}){1000} takes the memory of a million letters."""
+    """Measure a pattern as compiled, with repeats written out: (a{1000}){1000} is a million letters."""
     totals, last = [0], 0
     for piece in _PIECE.finditer(pattern):
         if piece[0] == "(":
@@ -53,7 +53,7 @@ def _keys(value: Any) -> set[str]:
 
 
 def _one_dialect(value: Any) -> Any:
-    """jsonschema goes back to its own validator, which has no time limit, wherever it meets $schema."""
+    """Remove each $schema, at which jsonschema would go back to its own validator, with no time limit."""
     if isinstance(value, dict):
         return {key: _one_dialect(item) for key, item in value.items() if key != "$schema" or type(item) is not str}
     return [_one_dialect(item) for item in value] if isinstance(value, list) else value
@@ -78,7 +78,7 @@ def check_schema(schema: dict[str, Any]) -> None:
 
 
 def schema_fault(schema: dict[str, Any], value: Any) -> str | None:
-    """How `value` breaks the schema, if it does."""
+    """Say how `value` breaks the schema, if it does."""
     from jsonschema import ValidationError, validators
     from referencing import Registry
     from referencing.exceptions import Unresolvable

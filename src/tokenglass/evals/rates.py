@@ -14,7 +14,7 @@ def wilson(rate: float, trials: float) -> Interval:
 
 
 def rate_interval(cases: int, total: float, squares: float, samples: int) -> Interval:
-    """Wilson's interval, for as many independent trials as would vary like the cases' scores do.
+    """Return Wilson's interval, for as many independent trials as would vary like the cases' scores do.
 
     A score is the share of a case's samples that passed; `total` and `squares` sum the scores and their squares.
     Scores that are all 0 or 1 count as one trial each, however many samples gave them. A few imagined cases, half of
@@ -26,14 +26,14 @@ def rate_interval(cases: int, total: float, squares: float, samples: int) -> Int
 
 
 def difference_interval(pairs: int, total: float, squares: float) -> Interval:
-    """For the mean change of a case's score. One imagined gain and one loss make it Bonett and Price's interval."""
+    """Return Bonett and Price's interval for a score's mean change, which imagines one gain and one loss."""
     mean = total / (pairs + 2)
     reach = Z * math.sqrt(((squares + 2) / (pairs + 2) - mean * mean) / (pairs + 2))
     return max(-1.0, mean - reach), min(1.0, mean + reach)
 
 
 def sign_test(better: int, worse: int) -> float:
-    """How often a fair coin splits the changed cases at least this unevenly: McNemar's exact test."""
+    """Return how often a fair coin splits the changed cases at least this unevenly: McNemar's exact test."""
     n = better + worse
     whole = math.lgamma(n + 1) - n * math.log(2)
     tail = (math.exp(whole - math.lgamma(k + 1) - math.lgamma(n - k + 1)) for k in range(min(better, worse) + 1))

@@ -1,4 +1,4 @@
-"""One evaluation on disk: a SQLite file with a row for each case. It is why memory stays flat and work resumes."""
+"""One evaluation as a SQLite file with a row for each case, so that memory stays flat and work resumes."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -49,11 +49,11 @@ class CaseResult:
     key: str
     name: str
     line: int
-    prompt: str  # its opening
+    prompt: str  # its start
     score: float  # the share of its samples that passed
     error: str | None
     samples: tuple[Sample, ...]
-    choices: tuple[ScoredChoice, ...]  # the right one leads
+    choices: tuple[ScoredChoice, ...]  # the right one first
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Head:
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    """A full disk has no room for the file that connections share. What is finished can be read without it."""
+    """Connect. On a full disk, with no room for SQLite's shared file, finished work opens read-only."""
     address, log = path.absolute().as_uri(), Path(f"{path}-wal")
     db = sqlite3.connect(f"{address}?mode=rw", timeout=30, uri=True)
     try:
@@ -123,7 +123,7 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 @contextmanager
 def opened(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection]:
-    """What is not committed when the block fails is undone."""
+    """Open a result's database. If the block fails, what it has not committed is undone."""
     try:
         if create:
             path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -153,7 +153,7 @@ def write_head(db: sqlite3.Connection, head: Head) -> None:
 
 
 def write_result(db: sqlite3.Connection, number: int, result: CaseResult) -> None:
-    """A case that ended in an error goes on waiting, so that it is tried again."""
+    """Store a case's result. One that ended in an error stays waiting, to be tried again."""
     samples, failed = result.samples, result.error is not None
     counts = len(samples), sum(s.passed for s in samples), sum(s.stop_reason in CUT for s in samples)
     row = number, result.key, msgspec.json.encode(result), result.score, *counts, failed
@@ -167,7 +167,7 @@ def as_result(stored: bytes) -> CaseResult:
 
 
 def waiting(db: sqlite3.Connection) -> Iterator[tuple[int, str, bytes]]:
-    """Each case that is still to do, with its number and key. Those that open alike come together."""
+    """Yield each waiting case's number, key and body. Those with a common prefix come together."""
     query = """SELECT opening, number, key, body FROM waiting JOIN cases USING (number)
         WHERE (opening, number) > (?, ?) ORDER BY opening, number LIMIT 1"""
     row = (b"", -1, "", b"")

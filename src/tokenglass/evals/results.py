@@ -67,7 +67,7 @@ class Totals:
 
 
 class Evaluation(Report):
-    """Its cases stay on disk. It is true if every case was answered and any threshold was met."""
+    """An evaluation's result, with its cases on disk. True if all were answered and any threshold was met."""
 
     def __init__(self, home: Home, path: Path) -> None:
         self.home, self.path = home, path
@@ -111,14 +111,14 @@ class Evaluation(Report):
         return self.finished and not self.totals.errors and self.meets_threshold
 
     def results(self, offset: int = 0, limit: int | None = None, failed: bool = False) -> Iterator[CaseResult]:
-        """The cases that are done, in the file's order. `failed` keeps those with a failed sample or an error."""
+        """Yield the cases that are done, in the file's order. `failed` keeps those with a failure or an error."""
         query = "SELECT result FROM cases WHERE score < ? ORDER BY number LIMIT ? OFFSET ?"
         with result_db.opened(self.path) as db:
             for (stored,) in db.execute(query, [1 if failed else 2, -1 if limit is None else limit, offset]):
                 yield result_db.as_result(stored)
 
     def run(self, run_id: str) -> Run:
-        """A run that the result names. The runs of a result that came from a file are looked for in the store."""
+        """Return a run that the result names, from its own store or else the user's."""
         try:
             return self.home.store.get(run_id)
         except InputError:
@@ -147,7 +147,7 @@ ResultRef = Evaluation | str | os.PathLike[str]
 
 
 def list_results(folder: Folder = None) -> list[Evaluation]:
-    """Newest first."""
+    """Return the saved results, newest first."""
     home, found = Home(folder), []
     for path in home.paths():
         try:
@@ -158,7 +158,7 @@ def list_results(folder: Folder = None) -> list[Evaluation]:
 
 
 def results_holding(texts: Iterable[str]) -> list[Path]:
-    """The files that hold any of the texts: in an answer, a prompt's opening, a verdict or a case that still waits."""
+    """Return the result files that hold any of the texts, in an answer, prompt, verdict or waiting case."""
     query = "SELECT head FROM head UNION ALL SELECT result FROM cases WHERE result NOTNULL"
     holds, found = finder(texts), []
     for path in Home().paths():
@@ -173,7 +173,7 @@ def results_holding(texts: Iterable[str]) -> list[Path]:
 
 
 def find_result(ref: str, folder: Folder = None) -> Evaluation:
-    """By its id, the start of one, or `last`. It opens no other file, so `ref` may come from a stranger."""
+    """Find a result by id, id prefix or `last`. It opens no other file, so `ref` may be untrusted."""
     home = Home(folder)
     if ref == "last" and (results := list_results(folder)):
         return results[0]
@@ -208,7 +208,7 @@ def _from_json(path: Path) -> Evaluation:
 
 
 def open_result(ref: ResultRef) -> Evaluation:
-    """The result that an id, the start of one, `last` or a JSON file names."""
+    """Open an evaluation's result by its id, an id prefix, `last`, or the path of its JSON file."""
     if isinstance(ref, Evaluation):
         return ref
     if not isinstance(ref, str | os.PathLike):

@@ -1,4 +1,4 @@
-"""`sample`: one prompt many times, and the answers that come of it."""
+"""`sample`: one prompt many times, and a tally of the answers."""
 
 import math
 import secrets
@@ -88,7 +88,7 @@ class Samples(Report):
 
     @property
     def answers(self) -> tuple[DistinctAnswer, ...]:
-        """Those at the leading temperature."""
+        """The answers at the first temperature."""
         return self.temperatures[0].answers
 
     def __rich__(self) -> RenderableType:
@@ -97,9 +97,9 @@ class Samples(Report):
         return sections(*(Group(*self._lines(tally)) for tally in self.temperatures), Text(one_line(facts), "dim"))
 
     def _lines(self, tally: Tally) -> Iterator[RenderableType]:
-        heat = "The endpoint's own temperature" if tally.temperature is None else f"Temperature {tally.temperature:g}"
+        label = "The endpoint's own temperature" if tally.temperature is None else f"Temperature {tally.temperature:g}"
         failed = f", and {tally.failed:,} that failed" if tally.failed else ""
-        yield title(f"{heat}: {counted(len(tally.answers), 'answer')} in {counted(tally.samples, 'sample')}{failed}")
+        yield title(f"{label}: {counted(len(tally.answers), 'answer')} in {counted(tally.samples, 'sample')}{failed}")
         exact = self.kind == "exact"
         grid = table(">count", ">share", *([">probability"] if exact else []), "run", "answer")
         for answer in tally.answers[:SHOWN]:
@@ -143,8 +143,8 @@ class _Seen:
         return DistinctAnswer(run.text, self.count, probability, logprob, run.stop_reason, run.id)
 
 
-def _said(run: Run) -> object:
-    """An endpoint's tool calls are not in its text."""
+def _answer_key(run: Run) -> object:
+    """Return what tells answers apart. An endpoint's tool calls are not in its text."""
     return run.text, whole_answer(run), run.stop_reason in CUT
 
 
@@ -209,7 +209,7 @@ def sample(
             if on_run:
                 on_run(run)
             if done.error is None:
-                seen[place].setdefault(_said(run), _Seen(run)).add(run)
+                seen[place].setdefault(_answer_key(run), _Seen(run)).add(run)
             elif run.kind == "exact" or failed.total() + 1 == total:
                 raise RunFailed(run)
             else:

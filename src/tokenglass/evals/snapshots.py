@@ -18,7 +18,7 @@ UPDATE = "run pytest with --update-runs"
 
 
 def snapshot_path(test_file: Path, test: str, label: str) -> Path:
-    """A name that had to be changed to suit every file system gains a hash, so no two tests share a file."""
+    """Name a test's snapshot. A name changed to suit every file system gains a hash, to stay unique."""
     name = f"{test}.{label}" if label else test
     if not re.fullmatch(r"[a-z0-9_.]{1,80}", name):
         name = f"{re.sub(r'[^A-Za-z0-9_.]+', '-', name)[:80].strip('-')}-{hash_of_text(name)[:8]}"
@@ -37,7 +37,7 @@ def _explanation(pinned: Run, run: Run, model: Any) -> str:
 
 
 def difference(path: Path, run: object, match: str, model: Any, update: bool) -> str | None:
-    """None if the run is the pinned one, or has now been pinned. A snapshot that still holds is never rewritten."""
+    """Say how a run differs from its snapshot, or with `update` pin it. One that matches is not rewritten."""
     if not isinstance(run, Run):
         return f"pin_run takes a run, such as model.chat returns, not {run!r:.80}."
     if match not in ("digest", "text"):

@@ -12,6 +12,6 @@ POLICY = "default-src 'none'; base-uri 'none'; form-action 'none'; require-trust
 
 @cache
 def assets() -> dict[str, str]:
-    """By their paths in `web`. Requests are looked up here, and never reach the file system."""
+    """Return the files by their paths in `web`, so that no request reaches the file system."""
     found = (path for path in WEB.rglob("*") if path.suffix in KINDS)
     return {path.relative_to(WEB).as_posix(): path.read_text(encoding="utf-8") for path in found}

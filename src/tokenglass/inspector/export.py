@@ -25,7 +25,7 @@ _OUTSIDE = re.compile(r" *<(link|script) .*\n")
 
 
 def _link(name: str, linked: dict[str, str]) -> str:
-    """Add a module, after those that it imports, as a function that returns its exports. Gives its name in script."""
+    """Add a module after its imports, as a function that returns its exports. Returns its variable's name."""
     variable = "module_" + re.sub(r"\W", "_", name)
     if name not in linked:
 
@@ -39,7 +39,7 @@ def _link(name: str, linked: dict[str, str]) -> str:
     return variable
 
 
-def _allowed(text: str) -> str:
+def _csp_hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
@@ -49,11 +49,11 @@ def export(runs: Sequence[Run], why: dict[str, Any] | None = None) -> str:
     script, style = "".join(linked.values()), "".join(assets()[name] for name in _STYLE.findall(page))
     data = {"runs": [run_data(run) for run in runs], "files": [to_json(run) for run in runs], "why": why}
     # With no "<" left in it, no text can end the element that holds the data.
-    held = json.dumps(msgspec.to_builtins(data), separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
-    policy = f"{POLICY}; script-src {_allowed(script)}; style-src {_allowed(style)}"
+    embedded = json.dumps(msgspec.to_builtins(data), separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    policy = f"{POLICY}; script-src {_csp_hash(script)}; style-src {_csp_hash(style)}"
     head, _, rest = _OUTSIDE.sub("", page).partition("</head>")
     return (
         f'{head}<meta http-equiv="Content-Security-Policy" content="{html.escape(policy)}">\n<style>{style}</style>\n'
-        f'<script type="application/json" id="exported">{held}</script>\n<script type="module">{script}</script>\n'
+        f'<script type="application/json" id="exported">{embedded}</script>\n<script type="module">{script}</script>\n'
         f"</head>{rest}"
     )

@@ -16,7 +16,7 @@ from tokenglass.explain.why.experiments import Progress
 from tokenglass.inspect.stepper import Stepper
 from tokenglass.inspector.responses import PREFIX, Body, StateOf, answer, with_progress
 from tokenglass.inspector.state import InspectorState
-from tokenglass.inspector.steps import written
+from tokenglass.inspector.steps import follow
 from tokenglass.prompt.messages import Message
 from tokenglass.prompt.replies import reply_message
 from tokenglass.runs.record import Document, Run
@@ -38,42 +38,42 @@ class TakeBody(Body):
     token: int | str | None = None
 
 
-def _chat_after(run: Run, asking: PromptBody) -> list[Message]:
+def _chat_after(run: Run, body: PromptBody) -> list[Message]:
     request = run.request
-    if asking.raw or asking.system is not None:
+    if body.raw or body.system is not None:
         raise InputError("A reply is a message under its chat's own system prompt. To change that, start a new chat.")
     if request.messages is None or request.documents or request.notes or request.tools or request.prefill:
         raise InputError(f"Run {run.id} is not a plain chat, so the playground cannot go on with it. Start a new chat.")
-    return [*request.messages, reply_message(run), {"role": "user", "content": asking.prompt}]
+    return [*request.messages, reply_message(run), {"role": "user", "content": body.prompt}]
 
 
-def _prepare(inspector: InspectorState, asking: PromptBody) -> tuple[Model, PreparedRequest]:
-    if (model := next(iter(inspector.models), None)) is None:
+def _prepare(state: InspectorState, body: PromptBody) -> tuple[Model, PreparedRequest]:
+    if (model := next(iter(state.models), None)) is None:
         raise InputError("No model is loaded here. Start the page with `tokenglass serve -m MODEL`.")
-    documents = [Document(name, text) for name, text in asking.documents.items()]
-    prompt = _chat_after(inspector.run(asking.after), asking) if asking.after else asking.prompt
-    request = model.request(prompt, raw=asking.raw, system=asking.system, documents=documents)
+    documents = [Document(name, text) for name, text in body.documents.items()]
+    prompt = _chat_after(state.run(body.after), body) if body.after else body.prompt
+    request = model.request(prompt, raw=body.raw, system=body.system, documents=documents)
     imposed = imposed_settings(model)
-    prepared = model.prepare(fit_documents(model, request, settings := asking.settings | imposed), settings)
+    prepared = model.prepare(fit_documents(model, request, settings := body.settings | imposed), settings)
     return model, replace(prepared, setting_sources=prepared.setting_sources | dict.fromkeys(imposed, "server"))
 
 
-def _lapsed() -> NoReturn:
+def _expired() -> NoReturn:
     raise InputError("The server has let go of this unfinished answer. Start it again.")
 
 
 @router.post("/runs")
 @with_progress
-def generate(progress: Progress, inspector: StateOf, asking: PromptBody) -> dict[str, str]:
-    model, prepared = _prepare(inspector, asking)
-    return written(inspector, model.start(prepared), progress)
+def generate(progress: Progress, state: StateOf, body: PromptBody) -> dict[str, str]:
+    model, prepared = _prepare(state, body)
+    return follow(state, model.start(prepared), progress)
 
 
 @router.post("/walks")
 @with_progress
-def begin(progress: Progress, inspector: StateOf, asking: PromptBody) -> dict[str, Any]:
-    model, prepared = _prepare(inspector, asking)
-    stepper = inspector.steppers.get(name := secrets.token_hex(8), lambda: Stepper(model, prepared))
+def begin(progress: Progress, state: StateOf, body: PromptBody) -> dict[str, Any]:
+    model, prepared = _prepare(state, body)
+    stepper = state.steppers.get(name := secrets.token_hex(8), lambda: Stepper(model, prepared))
     coming = stepper.peek(lambda done, total: progress(done, total, "Reading the prompt"))
     about = {"seed": str(prepared.settings.seed), "tokens": prepared.prompt.tokens, "notices": prepared.notices}
     return {"walk": name, **about, "written": [], "coming": coming}
@@ -81,13 +81,13 @@ def begin(progress: Progress, inspector: StateOf, asking: PromptBody) -> dict[st
 
 @router.post("/walks/{name}/take")
 @with_progress
-def take(progress: Progress, inspector: StateOf, name: str, taking: TakeBody) -> dict[str, Any]:
-    stepper = inspector.steppers.get(name, _lapsed)
-    written = stepper.take(None if taking.token is None else token_id(stepper.model, taking.token))
+def take(progress: Progress, state: StateOf, name: str, body: TakeBody) -> dict[str, Any]:
+    stepper = state.steppers.get(name, _expired)
+    written = stepper.take(None if body.token is None else token_id(stepper.model, body.token))
     return {"written": written, "coming": stepper.peek()}
 
 
 @router.post("/walks/{name}/finish")
-def finish(inspector: StateOf, name: str) -> Response:
-    inspector.keep(run := inspector.steppers.get(name, _lapsed).cancel())
+def finish(state: StateOf, name: str) -> Response:
+    state.keep(run := state.steppers.get(name, _expired).cancel())
     return answer({"id": run.id, "stop_reason": run.stop_reason, "stop_detail": run.stop_detail})

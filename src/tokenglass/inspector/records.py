@@ -1,4 +1,4 @@
-"""Runs and explanations as the page draws them. The server and the exported file both hand it these."""
+"""Runs and explanations as the page draws them, served or exported."""
 
 import json
 import re
@@ -61,7 +61,7 @@ def _edits(a: Sequence[str], b: Sequence[str], by_word: bool) -> Iterator[tuple[
 
 
 def diff(a: str, b: str) -> list[list[str]]:
-    """[kind, text] pairs: `same` and `removed` join to A, and `same` and `added` to B."""
+    """Return [kind, text] pairs: `same` and `removed` join to A, and `same` and `added` to B."""
     merged: list[list[str]] = []
     for kind, text in _edits(sentences(a), sentences(b), by_word=False):
         if merged and merged[-1][0] == kind:
@@ -72,5 +72,5 @@ def diff(a: str, b: str) -> list[list[str]]:
 
 
 def why_data(report: Report, runs: Sequence[Run]) -> dict[str, Any]:
-    """What `why --json` prints, and for two runs how their prompts differ."""
+    """Return what `why --json` prints, and for two runs how their prompts differ."""
     return report.to_data() | ({"diff": diff(*(run.prompt.text for run in runs))} if len(runs) == 2 else {})

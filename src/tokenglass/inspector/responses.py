@@ -1,4 +1,4 @@
-"""What the inspector's routes share: the desk, and two ways to answer."""
+"""What the inspector's routes share: the state, and two ways to respond."""
 
 import asyncio
 import threading
@@ -32,7 +32,7 @@ StateOf = Annotated[InspectorState, from_app_state("inspector")]
 
 
 def answer(data: Any) -> Response:
-    """Encoded here, in the route's own thread: FastAPI would do it on the event loop, and far more slowly."""
+    """Encode JSON in the route's thread. FastAPI would do it on the event loop, and far more slowly."""
     return Response(msgspec.json.encode(data), media_type="application/json", headers=PRIVATE)
 
 

@@ -1,4 +1,4 @@
-"""One run, ready to have its steps computed again. A slider then costs the sampler's stages, and no pass."""
+"""Recomputing a run's steps. The logits are kept, so a slider costs no forward pass."""
 
 import threading
 from collections.abc import Callable, Mapping
@@ -15,7 +15,7 @@ from tokenglass.runs.record import Run
 from tokenglass.sampling.settings import checked
 from tokenglass.server.log import announcing
 
-TOP, GUESSES = 8, 5  # as in `show`
+TOP, LENS_TOP = 8, 5  # as in `show`
 
 
 class RunView:
@@ -24,29 +24,29 @@ class RunView:
         self._sequence = model.sequence([*run.prompt.ids, *(step.id for step in run.steps)])
         self._logits: tuple[int, Logits] | None = None
         self._inside: Inside | None = None
-        self._looking = threading.Lock()
+        self._lock = threading.Lock()
 
     def _position(self, step: int) -> int:
         return len(self._run.prompt.ids) - 1 + index("step", step, len(self._run.steps))
 
-    def reach(self, step: int, progress: Callable[[int, int], object]) -> None:
+    def prefill(self, step: int, progress: Callable[[int, int], object]) -> None:
         require_cache_memory(self._model, position := self._position(step))
         self._sequence.prefill(position + 1, progress)
 
     def step(self, number: int, changes: Mapping[str, Any]) -> StepView:
-        """As it was recorded, or as it would have been with some settings changed."""
-        position, known, run = self._position(number), self._logits, self._run
-        if known is None or known[0] != position:
-            known = self._logits = position, self._sequence.logits(position, position + 1)[0]
+        """Explain a step as it was recorded, or with some settings changed."""
+        position, cached, run = self._position(number), self._logits, self._run
+        if cached is None or cached[0] != position:
+            cached = self._logits = position, self._sequence.logits(position, position + 1)[0]
         settings = replace(run.settings, **given) if (given := checked(changes)) else None
         with announcing(False):  # a grammar is found by preparing the request again
-            return recorded_step(self._model, run, number % len(run.steps), TOP, logits=known[1], settings=settings)
+            return recorded_step(self._model, run, number % len(run.steps), TOP, logits=cached[1], settings=settings)
 
     def inside(self, step: int, starting: Callable[[], object] = lambda: None) -> Inside:
-        """Looks take turns. `starting` may raise, for one that is no longer wanted when its turn comes."""
+        """Capture a step's activations, one caller at a time. `starting` may raise to give up its turn."""
         position = self._position(step)
-        with self._looking:
+        with self._lock:
             starting()
             if self._inside is None or self._inside.position != position:
-                self._inside = look_at(self._model, self._sequence, position, position, None, GUESSES)
+                self._inside = look_at(self._model, self._sequence, position, position, None, LENS_TOP)
             return self._inside

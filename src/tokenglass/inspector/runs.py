@@ -34,12 +34,12 @@ class PinBody(RunIds):
 
 
 @router.get("/about")
-def about(inspector: StateOf) -> Response:
+def about(state: StateOf) -> Response:
     model = None
-    if loaded := next(iter(inspector.models), None):
+    if loaded := next(iter(state.models), None):
         defaults = {name: getattr(loaded.resolve({})[0], name) for name in SLIDERS}
         model = {"name": loaded.identity.name, "chats": bool(loaded.language.template), "sampler": defaults}
-    return answer({"version": __version__, "model": model, "record": inspector.record})
+    return answer({"version": __version__, "model": model, "record": state.record})
 
 
 def _entry(run: Run, experiment: bool) -> Entry:
@@ -52,15 +52,15 @@ def _entry(run: Run, experiment: bool) -> Entry:
     )
 
 
-def _being_written(inspector: InspectorState) -> list[dict[str, Any]]:
-    """A server that records nothing shows nobody's text."""
-    tasks = [task for model in inspector.models for task in live_generations(model)]
+def _live_runs(state: InspectorState) -> list[dict[str, Any]]:
+    """Describe the runs under way. A server that records nothing shows no text."""
+    tasks = [task for model in state.models for task in live_generations(model)]
     return [
         {
             "read": min(task.progress.computed, task.prompt_length),
             "prompt_tokens": task.prompt_length,
             "steps": len(task.steps),
-            "text": "".join(task.pieces[-40:]) if inspector.record else "",
+            "text": "".join(task.pieces[-40:]) if state.record else "",
         }
         for task in tasks[:MOST_LIVE]
     ]
@@ -68,7 +68,7 @@ def _being_written(inspector: InspectorState) -> list[dict[str, Any]]:
 
 @router.get("/runs")
 def listing(
-    inspector: StateOf,
+    state: StateOf,
     search: str | None = None,
     pinned: bool = False,
     experiments: bool = False,
@@ -77,63 +77,63 @@ def listing(
     limit: Annotated[int, Query(ge=1, le=MOST_LISTED)] = 50,
 ) -> Response:
     search = (search or "").strip() or None
-    stored = inspector.store.runs(
+    stored = state.store.runs(
         search, limit=limit + 1, pinned=pinned, experiments=experiments, model=model, stop_reason=stop_reason
     )
     held = [
-        _entry(run, run.id in inspector.experiments)
-        for run in reversed(inspector.held_runs(experiments=experiments))
+        _entry(run, run.id in state.experiments)
+        for run in reversed(state.held_runs(experiments=experiments))
         if not pinned and model in (None, run.model.name) and stop_reason in (None, run.stop_reason)
         if all(word in f"{run.prompt.text} {run.text}".casefold() for word in (search or "").casefold().split())
     ]
     found = [*held, *stored]
-    unsaved, live = list(inspector.held), _being_written(inspector)
+    unsaved, live = list(state.held), _live_runs(state)
     return answer({"runs": found[:limit], "more": len(found) > limit, "unsaved": unsaved, "live": live})
 
 
 @router.post("/runs/pin")
-def pin(inspector: StateOf, body: PinBody) -> Response:
-    if unsaved := [name for name in body.ids if name in inspector.held]:
+def pin(state: StateOf, body: PinBody) -> Response:
+    if unsaved := [name for name in body.ids if name in state.held]:
         raise InputError(f"Run {unsaved[0]} is not in the store, so it cannot be pinned. Export it to keep it.")
-    return answer({"ids": (inspector.store.pin if body.pinned else inspector.store.unpin)(*body.ids)})
+    return answer({"ids": (state.store.pin if body.pinned else state.store.unpin)(*body.ids)})
 
 
 @router.post("/runs/delete")
-def delete(inspector: StateOf, body: RunIds) -> Response:
-    return answer({"ids": inspector.delete(body.ids)})
+def delete(state: StateOf, body: RunIds) -> Response:
+    return answer({"ids": state.delete(body.ids)})
 
 
 @router.get("/runs/{name}")
-def one(inspector: StateOf, name: str) -> Response:
-    run = inspector.run(name)
-    return answer(run_data(run) | {"must_ask": inspector.must_ask(run)})
+def one(state: StateOf, name: str) -> Response:
+    run = state.run(name)
+    return answer(run_data(run) | {"must_ask": state.must_ask(run)})
 
 
 @router.get("/runs/{name}/export")
-def exported(inspector: StateOf, name: str) -> Response:
-    return Response(export([inspector.run(name)]), media_type="application/octet-stream", headers=PRIVATE)
+def exported(state: StateOf, name: str) -> Response:
+    return Response(export([state.run(name)]), media_type="application/octet-stream", headers=PRIVATE)
 
 
-def _root(inspector: InspectorState, run: Run) -> Run:
+def _root(state: InspectorState, run: Run) -> Run:
     with suppress(InputError):  # the parent has been deleted
         for _ in range(MOST_RELATIVES):  # runs from elsewhere could name each other as parents
-            run = inspector.run(run.parent) if run.parent else run
+            run = state.run(run.parent) if run.parent else run
     return run
 
 
-def _descendants(inspector: InspectorState, run: Run, depth: int) -> Iterator[dict[str, Any]]:
+def _descendants(state: InspectorState, run: Run, depth: int) -> Iterator[dict[str, Any]]:
     step = max(forced_steps(run), default=None) if depth else None
     own = b"".join(piece_bytes(s.token) for s in run.steps[0 if step is None else step + 1 :][:40])
     token = None if step is None else run.steps[step].token
     yield {"id": run.id, "depth": depth, "step": step, "token": token, "text": own.decode(errors="replace")}
-    stored = [entry.id for entry in reversed(inspector.store.runs(parent=run.id, limit=MOST_RELATIVES))]
-    for name in [*stored, *(held.id for held in inspector.held_runs() if held.parent == run.id)]:
-        yield from _descendants(inspector, inspector.run(name), depth + 1)
+    stored = [entry.id for entry in reversed(state.store.runs(parent=run.id, limit=MOST_RELATIVES))]
+    for name in [*stored, *(held.id for held in state.held_runs() if held.parent == run.id)]:
+        yield from _descendants(state, state.run(name), depth + 1)
 
 
 @router.get("/runs/{name}/family")
-def family(inspector: StateOf, name: str) -> Response:
-    """The tree of branches that a run belongs to, each parent ahead of its children."""
-    members = _descendants(inspector, _root(inspector, inspector.run(name)), 0)
+def family(state: StateOf, name: str) -> Response:
+    """List the tree of branches that a run belongs to, parents first."""
+    members = _descendants(state, _root(state, state.run(name)), 0)
     found = list(islice(members, MOST_RELATIVES))
     return answer({"members": found, "more": next(members, None) is not None})

@@ -18,17 +18,17 @@ router = APIRouter(prefix=PREFIX)
 
 
 def _conversation(name: str) -> SavedConversation:
-    """By name alone: the reader would take one that ends in .json for a path."""
+    """Read a conversation by name alone: the reader would take x.json for a path."""
     return read_conversation(find_conversation(name).stem)
 
 
-def _heading(saved: SavedConversation) -> dict[str, Any]:
+def _summary(saved: SavedConversation) -> dict[str, Any]:
     return {name: getattr(saved, name) for name in ("name", "model", "updated", "policy", "context")}
 
 
 @router.get("/conversations")
 def conversations() -> Response:
-    return answer([_heading(saved) | {"turns": len(saved.turns)} for saved in list_conversations()])
+    return answer([_summary(saved) | {"turns": len(saved.turns)} for saved in list_conversations()])
 
 
 @router.get("/conversations/{name}")
@@ -46,12 +46,12 @@ def conversation(name: str) -> Response:
         }
         for turn in saved.turns
     ]
-    return answer(_heading(saved) | {"turns": turns})
+    return answer(_summary(saved) | {"turns": turns})
 
 
 @router.get("/conversations/{name}/bill")
 def billed(
-    inspector: StateOf,
+    state: StateOf,
     name: str,
     input_price: float | None = None,
     output_price: float | None = None,
@@ -59,27 +59,27 @@ def billed(
     context: int | None = None,
 ) -> Response:
     saved = _conversation(name)
-    model = next((model for model in inspector.models if model.identity.name == saved.model), None)
+    model = next((model for model in state.models if model.identity.name == saved.model), None)
     prices: dict[str, Any] = {"input_price": input_price, "output_price": output_price}
     return answer(bill(saved.name, model=model, context=context, cache_discount=cache_discount, **prices))
 
 
 @router.get("/evaluations")
-def evaluations(inspector: StateOf) -> Response:
-    return answer([result.summary() for result in list_results(inspector.store.path.parent)])
+def evaluations(state: StateOf) -> Response:
+    return answer([result.summary() for result in list_results(state.store.path.parent)])
 
 
 @router.get("/evaluations/{name}")
 def evaluation(
-    inspector: StateOf, name: str, offset: Annotated[int, Query(ge=0, le=2**32)] = 0, failed: bool = False
+    state: StateOf, name: str, offset: Annotated[int, Query(ge=0, le=2**32)] = 0, failed: bool = False
 ) -> Response:
-    result = find_result(name, inspector.store.path.parent)
+    result = find_result(name, state.store.path.parent)
     cases = list(result.results(offset, CASES + 1, failed))
     return answer(result.summary() | {"results": cases[:CASES], "more": len(cases) > CASES, "page": CASES})
 
 
 def _training(training: Training) -> dict[str, Any]:
-    """A long curve is thinned to points that were recorded, with the last among them."""
+    """Describe a training run. A long curve is thinned to recorded points, the last included."""
     curve = read_curve(Path(training.folder))
     stride = max(1, -(-len(curve.points) // MOST_POINTS))
     return vars(training) | vars(curve) | {"done": len(curve.points), "points": curve.points[::-stride][::-1]}

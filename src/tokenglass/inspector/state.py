@@ -1,4 +1,4 @@
-"""What the inspector has at hand: runs, the models that it may compute with, and the run that is being studied."""
+"""The inspector's runs, models, run views and steppers."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 class Recent(Generic[T]):
-    """The few things that were used last. They take much memory, so all go once none has been used for a while."""
+    """An LRU cache of large things, which empties itself when it has been idle for a while."""
 
     def __init__(self, most: int) -> None:
         self._items, self._lock = LRUCache[str, T](most), threading.Lock()
@@ -68,10 +68,10 @@ class InspectorState:
         self.language = lru_cache(4)(load_language)
         self.offered: set[str] = set()  # the tokenizers that the page may ask for
         self._runs, self._views = Recent[Run](8), Recent[RunView](2)
-        self._holding = threading.Lock()
+        self._lock = threading.Lock()
 
     def run(self, name: str) -> Run:
-        """A name from a request is never taken for a file."""
+        """Find a run. The name comes from a request, so it is never taken for a file."""
         if held := self.held.get(name):
             return held
         if len(name) < ID_LENGTH:  # last, or the start of an id: either may name another run by now
@@ -86,7 +86,7 @@ class InspectorState:
             return False
 
     def hold(self, run: Run, about: Sequence[Run] = ()) -> None:
-        with self._holding:
+        with self._lock:
             self.held = dict([*self.held.items(), (run.id, run)][-MOST_HELD:])
             made = self.experiments | ({run.id: {one.id for one in about}} if about else {})
             self.experiments = {name: runs for name, runs in made.items() if name in self.held}
@@ -95,7 +95,7 @@ class InspectorState:
         return [run for run in self.held.values() if experiments or run.id not in self.experiments]
 
     def keep(self, run: Run, *, about: Sequence[Run] = ()) -> None:
-        """In memory, where it may not or cannot be recorded. A run that is `about` others is an experiment."""
+        """Store a run, or failing that hold it in memory. A run that is `about` others is an experiment."""
         with announcing(True):
             stored = self.record and self.store.keep(run, experiment=bool(about))
         if not stored:
@@ -104,11 +104,11 @@ class InspectorState:
     def delete(self, names: list[str]) -> list[str]:
         stored = [name for name in names if name not in self.held]
         deleted = self.store.delete(*stored) if stored else []
-        with self._holding:
-            going = {*names, *deleted}
-            deleted += [name for name, about in self.experiments.items() if about & going and name in self.held]
-            going.update(deleted)
-            self.held = {name: run for name, run in self.held.items() if name not in going}
+        with self._lock:
+            gone = {*names, *deleted}
+            deleted += [name for name, about in self.experiments.items() if about & gone and name in self.held]
+            gone.update(deleted)
+            self.held = {name: run for name, run in self.held.items() if name not in gone}
         self._runs.clear()
         self._views.clear()
         return list(dict.fromkeys([*names, *deleted]))
@@ -121,7 +121,7 @@ class InspectorState:
         return self.served if self.served and made(self.served, run) else self.pool.find(run)
 
     def must_ask(self, run: Run) -> bool:
-        """A stranger's model is never loaded unasked, and nor is any beside one that clients are being served."""
+        """Whether loading a run's model needs consent: it does for an untrusted run, or beside a served model."""
         return self.loaded_for(run) is None and (self.served is not None or not run.trusted)
 
     def model(self, run: Run, *, asked: bool = False) -> Model:

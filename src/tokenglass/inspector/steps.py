@@ -1,4 +1,4 @@
-"""Routes that compute with a run's model: a step laid open, the inside of the model, and branches."""
+"""Routes that compute with a run's model: a step, the inside of the model, and branches."""
 
 from typing import Annotated, Any
 
@@ -36,41 +36,41 @@ async def _changes(
 Changes = Annotated[dict[str, Any], Depends(_changes)]
 
 
-def written(inspector: InspectorState, stream: Stream, progress: Progress) -> dict[str, str]:
-    """Report an answer as it grows. One that is abandoned is kept as far as it got."""
+def follow(state: InspectorState, stream: Stream, progress: Progress) -> dict[str, str]:
+    """Report an answer as it grows, and keep it even if it is abandoned."""
     text = ""
     try:
         for piece in stream:
             progress(0, 0, text := (text + piece)[-200:])
     finally:
-        inspector.keep(stream.cancel())
+        state.keep(stream.cancel())
     return {"id": stream.id}
 
 
 @router.post("/reach")
 @with_progress
-def reach(progress: Progress, inspector: StateOf, name: str, step: int, body: LoadBody) -> dict[str, Any]:
-    """The slow part, done ahead of the other routes so that the page can show how far it has come."""
-    if inspector.loaded_for(run := inspector.run(name)) is None:
+def reach(progress: Progress, state: StateOf, name: str, step: int, body: LoadBody) -> dict[str, Any]:
+    """Prefill up to a step before the other routes need it, so that the page can show progress."""
+    if state.loaded_for(run := state.run(name)) is None:
         progress(0, 0, f"Loading {run.model.name}")
-    model = inspector.model(run, asked=body.load)
-    inspector.view_of(name).reach(step, lambda done, total: progress(done, total, "Reading the context again"))
+    model = state.model(run, asked=body.load)
+    state.view_of(name).prefill(step, lambda done, total: progress(done, total, "Reading the context again"))
     if network := count_model(model):
         return {"layers": False, "rule": RULES[network.config.smoothing]}
     return {"layers": architecture_of(model) is not None}
 
 
 @router.get("")
-def step_view(inspector: StateOf, name: str, step: int, changes: Changes) -> Response:
-    return answer(inspector.view_of(name).step(step, changes))
+def step_view(state: StateOf, name: str, step: int, changes: Changes) -> Response:
+    return answer(state.view_of(name).step(step, changes))
 
 
 @router.get("/draws")
 def draws(
-    inspector: StateOf, name: str, step: int, changes: Changes, first_seed: Annotated[int, Query(ge=0, le=2**32)] = 0
+    state: StateOf, name: str, step: int, changes: Changes, first_seed: Annotated[int, Query(ge=0, le=2**32)] = 0
 ) -> Response:
     """Count where this step's draw falls under a hundred seeds, for each of the view's intervals."""
-    view, choice = inspector.view_of(name).step(step, changes), inspector.run(name).choice
+    view, choice = state.view_of(name).step(step, changes), state.run(name).choice
     numbers = [draw(seed, choice, view.step) for seed in range(first_seed, first_seed + DRAWS)]
     edges = np.array([interval.end for interval in view.intervals])
     counts = np.bincount([land(edges, number) for number in numbers], minlength=len(edges)).tolist()
@@ -79,9 +79,9 @@ def draws(
 
 @router.post("/inside")
 @with_progress
-def inside(progress: Progress, inspector: StateOf, name: str, step: int) -> dict[str, Any]:
+def inside(progress: Progress, state: StateOf, name: str, step: int) -> dict[str, Any]:
     """Return all but the attention itself, which for a long context runs to millions of weights."""
-    found = inspector.view_of(name).inside(step, lambda: progress(0, 0, ""))
+    found = state.view_of(name).inside(step, lambda: progress(0, 0, ""))
     return {
         "position": found.position,
         "embedding": found.embedding.tolist(),
@@ -93,15 +93,15 @@ def inside(progress: Progress, inspector: StateOf, name: str, step: int) -> dict
 
 
 @router.get("/attention")
-def attention(inspector: StateOf, name: str, step: int, layer: int, head: int | None = None) -> Response:
+def attention(state: StateOf, name: str, step: int, layer: int, head: int | None = None) -> Response:
     """Return one head's weights, or with no head the mean of the layer's."""
-    layers = inspector.view_of(name).inside(step).attention
+    layers = state.view_of(name).inside(step).attention
     heads = layers[index("layer", layer, len(layers)), :, -1]
     return answer((heads.mean(0) if head is None else heads[index("head", head, len(heads))]).tolist())
 
 
 @router.post("/branch")
 @with_progress
-def branch(progress: Progress, inspector: StateOf, name: str, step: int, body: BranchBody) -> dict[str, str]:
-    run = inspector.run(name)
-    return written(inspector, start_branch(run, step, body.token, inspector.model(run), None, None), progress)
+def branch(progress: Progress, state: StateOf, name: str, step: int, body: BranchBody) -> dict[str, str]:
+    run = state.run(name)
+    return follow(state, start_branch(run, step, body.token, state.model(run), None, None), progress)

@@ -21,28 +21,28 @@ class TokenizeText(Body):
     chat: bool = False
 
 
-def _in_use(inspector: InspectorState) -> list[str]:
-    """The models that are loaded, and those of the user's own recent runs."""
-    latest = {entry.model: entry.id for entry in reversed(inspector.store.runs(limit=RECENT)) if not entry.imported}
-    own = [name for name, run in latest.items() if inspector.run(run).trusted and inspector.run(run).kind == "exact"]
-    return list(dict.fromkeys([*(model.identity.name for model in inspector.models), *reversed(own)]))
+def _in_use(state: InspectorState) -> list[str]:
+    """Name the loaded models, and those of the user's own recent runs."""
+    latest = {entry.model: entry.id for entry in reversed(state.store.runs(limit=RECENT)) if not entry.imported}
+    own = [name for name, run in latest.items() if state.run(run).trusted and state.run(run).kind == "exact"]
+    return list(dict.fromkeys([*(model.identity.name for model in state.models), *reversed(own)]))
 
 
-def _choices(inspector: InspectorState) -> dict[str, list[str]]:
-    here = list(dict.fromkeys([*_in_use(inspector), *(model.name for model in installed())]))
-    inspector.offered |= {*here, *SUGGESTED}
+def _choices(state: InspectorState) -> dict[str, list[str]]:
+    here = list(dict.fromkeys([*_in_use(state), *(model.name for model in installed())]))
+    state.offered |= {*here, *SUGGESTED}
     return {"here": here, "hub": [name for name in SUGGESTED if name not in here]}
 
 
 @router.get("/tokenizers")
-def tokenizers(inspector: StateOf) -> Response:
-    return answer(_choices(inspector) | {"most_characters": MOST_CHARACTERS})
+def tokenizers(state: StateOf) -> Response:
+    return answer(_choices(state) | {"most_characters": MOST_CHARACTERS})
 
 
 @router.post("/tokens")
-def cut(inspector: StateOf, body: TokenizeText) -> Response:
-    """A link could name any path or repository, so only the names on offer are opened."""
-    if body.model not in inspector.offered and not any(body.model in names for names in _choices(inspector).values()):
+def tokenize(state: StateOf, body: TokenizeText) -> Response:
+    """Tokenize with a tokenizer on offer, since a link could name any path or repository."""
+    if body.model not in state.offered and not any(body.model in names for names in _choices(state).values()):
         raise InputError(f"{body.model!r:.200} is not among the tokenizers on offer. Make a run with that model first.")
-    loaded = next((model.language for model in inspector.models if model.identity.name == body.model), None)
-    return answer(tokenize_with(body.model, loaded or inspector.language(body.model), body.text, body.chat, None))
+    loaded = next((model.language for model in state.models if model.identity.name == body.model), None)
+    return answer(tokenize_with(body.model, loaded or state.language(body.model), body.text, body.chat, None))

@@ -30,34 +30,34 @@ class WhyBody(Body):
 
 
 def _computes(runs: list[Run]) -> bool:
-    """Two answers that never part are compared from their records, unless there is a cost of quantising to measure."""
+    """Whether `why` needs models. Answers that never diverge need them only to measure a cost of quantising."""
     if any(run.kind != "exact" for run in runs):
         return False
     return len(runs) == 1 or first_fork(runs[0], runs[1]) is not None or runs[0].numerics != runs[1].numerics
 
 
-def _models(inspector: InspectorState, runs: list[Run], progress: Progress) -> list[Model]:
+def _models(state: InspectorState, runs: list[Run], progress: Progress) -> list[Model]:
     models = []
     for run in runs:
-        if inspector.loaded_for(run) is None:
+        if state.loaded_for(run) is None:
             progress(0, 0, f"Loading {run.model.name}")
         with suppress(ModelError):  # `why` says what it could not test without that model
-            models.append(inspector.model(run, asked=True))
+            models.append(state.model(run, asked=True))
     return list(dict.fromkeys(models))
 
 
 @router.post("/why")
 @with_progress
-def explain(progress: Progress, inspector: StateOf, question: WhyBody) -> dict[str, Any]:
-    runs = [inspector.run(name) for name in question.runs]
+def explain(progress: Progress, state: StateOf, body: WhyBody) -> dict[str, Any]:
+    runs = [state.run(name) for name in body.runs]
     needed = runs if _computes(runs) else []
-    if not question.load and (unasked := [run.id for run in needed if inspector.must_ask(run)]):
+    if not body.load and (unasked := [run.id for run in needed if state.must_ask(run)]):
         return {"unasked": unasked}
-    options = question.model_dump(include={"focus", "narrow", "budget"})
-    models, threads = _models(inspector, needed, progress), inspector.pool.threads if needed else None
+    options = body.model_dump(include={"focus", "narrow", "budget"})
+    models, threads = _models(state, needed, progress), state.pool.threads if needed else None
     report = why(*runs, model=models or None, threads=threads, progress=progress, **options)
-    if question.export:
+    if body.export:
         return {"page": export(runs, why_data(report, runs))}
     for experiment in getattr(report, "runs", ()):
-        inspector.keep(experiment, about=runs)
+        state.keep(experiment, about=runs)
     return why_data(report, runs)

@@ -1,1 +1,1 @@
-"""The HTTP door: the OpenAI API and the inspector."""
+"""The HTTP server."""

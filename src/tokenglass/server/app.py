@@ -1,4 +1,4 @@
-"""The application: the routes, behind the guard, behind the log."""
+"""The application: its routes, guard and log."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from tokenglass import __version__
 from tokenglass.api.model import Model
 from tokenglass.runs.store import Store
-from tokenglass.server.errors import answer_errors
+from tokenglass.server.errors import handle_errors
 from tokenglass.server.guard import Guard
 from tokenglass.server.log import RequestLog
 from tokenglass.server.openai import chat, completions, models, prompts
@@ -44,7 +44,7 @@ def create_app(
     store: Store | None = None,
     routers: Sequence[APIRouter] = (),
 ) -> FastAPI:
-    """Without a model, /v1 is left to `routers`."""
+    """Build the application. Without a model, /v1 is left to `routers`."""
     options = options or Options()
     service = Service(model, store or Store(), options)
     app = FastAPIOffline(
@@ -62,7 +62,7 @@ def create_app(
         routers = (*routers, chat.router, completions.router, models.router, prompts.router)
     for router in (*routers, status):
         app.include_router(router)
-    answer_errors(app)
+    handle_errors(app)
     describe(app, needs_key=options.api_key is not None)
     app.add_middleware(Guard, options)
     if origins := [origin.lower() for origin in options.allowed_origins]:  # outside the guard: a preflight has no key

@@ -1,4 +1,4 @@
-"""From the bytes of a body to checked fields."""
+"""Parsing and checking a request's body."""
 
 import json
 from typing import Any, NoReturn, TypeVar
@@ -25,7 +25,7 @@ def _too_deep(data: Any) -> bool:
 
 
 def json_object(body: bytes) -> dict[str, Any]:
-    """The content type is not asked for, since `curl -d` gives a wrong one. The guard keeps web forms out."""
+    """Parse a body of any content type, since `curl -d` gives a wrong one. The guard keeps web forms out."""
     try:
         data = json.loads(body, parse_constant=lambda name: _not_json(f"JSON has no {name}"))
         if not isinstance(data, dict):
@@ -44,12 +44,12 @@ def json_object(body: bytes) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """To JSON, 5.0 is a whole number, and some clients write every number so."""
+    """Turn 5.0 into 5: some clients write every number so."""
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
 def parse_body(kind: type[Body], body: bytes) -> Body:
-    """As with OpenAI, null leaves a field unset."""
+    """Parse and check a body. As with OpenAI, null leaves a field unset."""
     fields = {name: _plain(value) for name, value in json_object(body).items() if value is not None}
     try:
         return kind.model_validate(fields)

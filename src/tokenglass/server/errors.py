@@ -35,13 +35,13 @@ class ApiError(Exception):
         return {"error": {"message": harmless(str(self)), "type": kind, "param": self.param, "code": self.code}}
 
     def response(self) -> Response:
-        """The official client retries a 500, and an exact engine would fail in the same way again."""
+        """Build the response. Clients are told not to retry a 500, which an exact engine would repeat."""
         headers = self.headers | ({"x-should-retry": "false"} if self.status == 500 else {})
         return Response(json.dumps(self.to_data()), self.status, headers, "application/json")
 
 
 def invalid_field(problem: Mapping[str, Any]) -> ApiError:
-    """From an entry in pydantic's list of errors."""
+    """Convert one of pydantic's errors."""
     path = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
     where = harmless("".join(path).lstrip(".")[:200])
     if problem["type"] == "missing":
@@ -69,11 +69,11 @@ def api_error_for(error: Exception) -> ApiError:
     return ApiError(500, f"The server failed with {type(error).__name__}. Its log says where.")
 
 
-def answer_errors(app: FastAPI) -> None:
-    async def answer(request: Request, error: Exception) -> Response:
+def handle_errors(app: FastAPI) -> None:
+    async def handle(request: Request, error: Exception) -> Response:
         api_error = api_error_for(error)
         request.scope["remark"] = request.scope.get("remark") or api_error.code
         return api_error.response()
 
     for kind in (ApiError, TokenglassError, RequestValidationError, HTTPException):
-        app.add_exception_handler(kind, answer)
+        app.add_exception_handler(kind, handle)

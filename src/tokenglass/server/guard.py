@@ -1,4 +1,4 @@
-"""What every request passes before it reaches a route: Host, Origin, the API key and the size of its body."""
+"""The checks before any route: Host, Origin, API key and body size."""
 
 import re
 import secrets
@@ -27,7 +27,7 @@ def adding_headers(send: Send, headers: dict[str, str]) -> Send:
 
 
 def _check_host(host: str, options: Options) -> None:
-    """A page can point its own name at 127.0.0.1, and is then of the same origin. The name gives it away."""
+    """Refuse unknown host names: a page that points its own name at 127.0.0.1 has the same origin."""
     name = found[1] if (found := _HOST.fullmatch(host)) else ""
     checked = is_loopback(options.host) or options.allowed_hosts  # elsewhere the key guards, and names are many
     if checked and not is_loopback(name) and name not in map(str.lower, options.allowed_hosts):
@@ -36,7 +36,7 @@ def _check_host(host: str, options: Options) -> None:
 
 
 def _check_origin(headers: Headers, host: str, public: bool, options: Options) -> None:
-    """An image or script tag sends no Origin, but the browser says that another site asked."""
+    """Refuse other sites' pages. An image or script tag sends no Origin, but does send Sec-Fetch-Site."""
     if (origin := headers.get("origin")) is None:
         allowed = public or headers.get("sec-fetch-site", "none") in ("none", "same-origin")
     else:
@@ -60,7 +60,7 @@ def _check_size(size: int) -> None:
 
 
 async def _whole_body(receive: Receive) -> Message:
-    """A chunked body states no length, so it is counted as it comes."""
+    """Read the body, checking its size as it comes: a chunked one states no length."""
     body = bytearray()
     while (message := await receive())["type"] == "http.request":
         body += message.get("body", b"")

@@ -1,4 +1,4 @@
-"""One line for each request. No body, query or error message gets into it, since any of them may hold a prompt."""
+"""Logs a line for each request, with no body, query or error message, since those may hold a prompt."""
 
 import logging
 import time
@@ -26,12 +26,12 @@ notices.log.addFilter(lambda record: _announcing.get())
 
 @contextmanager
 def announcing(wanted: bool) -> Iterator[None]:
-    """A notice about a request may quote it. The response and the run carry it, and the log should not."""
-    held = _announcing.set(wanted)
+    """Switch notices on or off in the log. They may quote a request; its response and run carry them."""
+    token = _announcing.set(wanted)
     try:
         yield
     finally:
-        _announcing.reset(held)
+        _announcing.reset(token)
 
 
 def log_failure(error: BaseException) -> None:
@@ -40,7 +40,7 @@ def log_failure(error: BaseException) -> None:
 
 
 class RequestLog:
-    """A route may leave a remark for the line in `scope["remark"]`. An error that nothing caught ends here."""
+    """Logs each request, with any `scope["remark"]` that its route left, and answers uncaught errors."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app, self._metrics = app, metrics

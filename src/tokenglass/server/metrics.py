@@ -1,4 +1,4 @@
-"""What Prometheus is told. The names are vLLM's where it has one, with `tokenglass_` for its `vllm:`."""
+"""Prometheus metrics. The names are vLLM's where it has one, with `tokenglass_` for `vllm:`."""
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
@@ -21,10 +21,10 @@ class Metrics:
         self._queries = self._tokens("prefix_cache_queries", "Prompt tokens looked up in the prefix cache.")
         self._hits = self._tokens("prefix_cache_hits", "Prompt tokens found there.")
         self._recomputed = self._tokens("recomputed_tokens", "Tokens computed again after giving way to other runs.")
-        self._opening = self._seconds("time_to_first_token", "From a request's arrival to its opening token.")
-        self._whole = self._seconds("e2e_request_latency", "From a request's arrival to its last token.")
+        self._first_token = self._seconds("time_to_first_token", "From a request's arrival to its opening token.")
+        self._latency = self._seconds("e2e_request_latency", "From a request's arrival to its last token.")
         self._decoding = self._seconds("request_decode_time", "From a run's opening token to its last.")
-        self._pace = self._seconds("request_time_per_output_token", "A run's mean time between tokens.")
+        self._per_token = self._seconds("request_time_per_output_token", "A run's mean time between tokens.")
         self.between_tokens = self._seconds("inter_token_latency", "Between the passes that give a run tokens.")
         for gauge, meaning, read in gauges(model) if model else ():
             made = Gauge(f"tokenglass_{gauge}", meaning, ["model_name"], registry=self.registry)
@@ -41,7 +41,7 @@ class Metrics:
         return made.labels(self._name)
 
     def count(self, run: Run, finish: str, waited: float) -> None:
-        """`waited` is the time from the request's arrival until the engine had it."""
+        """Count a run that `waited` so long between the request's arrival and the engine."""
         usage, timing = run.usage, run.timing
         self._finished.labels(self._name, finish).inc()
         self._prompt.inc(usage.prompt_tokens)
@@ -51,8 +51,8 @@ class Metrics:
             self._hits.inc(usage.cached_tokens)
             self._recomputed.inc(run.reuse.recomputed_tokens)
         if run.steps:
-            self._opening.observe(waited + timing.prompt_seconds)
-            self._whole.observe(waited + timing.prompt_seconds + timing.generation_seconds)
+            self._first_token.observe(waited + timing.prompt_seconds)
+            self._latency.observe(waited + timing.prompt_seconds + timing.generation_seconds)
             self._decoding.observe(timing.generation_seconds)
         if len(run.steps) > 1:
-            self._pace.observe(timing.generation_seconds / (len(run.steps) - 1))
+            self._per_token.observe(timing.generation_seconds / (len(run.steps) - 1))

@@ -1,4 +1,4 @@
-"""How a server is set up, and the limits on what it is sent. docs/limits.md states them."""
+"""A server's options, and the limits that docs/limits.md states."""
 
 import re
 from dataclasses import dataclass, field

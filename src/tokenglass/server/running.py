@@ -1,4 +1,4 @@
-"""Putting an application on a socket, and taking it off again without losing an answer."""
+"""Starting a server, and stopping it without losing an answer."""
 
 import asyncio
 import errno
@@ -26,7 +26,7 @@ SWITCH_INTERVAL = 0.0005  # the engine gives up the GIL at each kernel call, and
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Port 0 takes any that is free."""
+    """Open a listening socket. Port 0 takes any that is free."""
     whole("--port", port, 0, 65535)
     try:
         found = socket.getaddrinfo(host.strip("[]") or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
@@ -65,7 +65,7 @@ class _Server(uvicorn.Server):
         super().__init__(config)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """uvicorn's own would raise the signal again at the end, and on a second Ctrl-C skip the recording."""
+        """Start to drain. uvicorn's own re-raises the signal, and on a second Ctrl-C skips the recording."""
         self.force_exit = self._hurry and sig == signal.SIGINT
         self._hurry, self.should_exit, self._service.draining = self.should_exit, True, True
 
@@ -92,7 +92,7 @@ class _Server(uvicorn.Server):
 
 
 def serve(app: FastAPI, listener: socket.socket, ready: Callable[[str], object] = lambda url: None) -> None:
-    """Until SIGTERM or Ctrl-C. Requests under way are then finished, and new ones refused."""
+    """Serve until SIGTERM or Ctrl-C, then finish the requests under way and refuse new ones."""
     before = sys.getswitchinterval()
     sys.setswitchinterval(SWITCH_INTERVAL)
     try:
@@ -104,7 +104,7 @@ def serve(app: FastAPI, listener: socket.socket, ready: Callable[[str], object] 
 
 @contextmanager
 def in_background(app: FastAPI) -> Iterator[str]:
-    """A server on a free port of this machine, in a thread. Gives its URL."""
+    """Serve on a free loopback port, in a thread, and yield the URL."""
     with listen("127.0.0.1", 0) as listener:
         started = Future[str]()
         server = _Server(app, lambda: started.set_result(url_of(listener)))

@@ -1,4 +1,4 @@
-"""What the routes share: the model, the store, the queue, and the threads that keep slow work off the event loop."""
+"""What the routes share: the model, store and queue, and threads for slow work."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -27,7 +27,7 @@ def shutting_down() -> ApiError:
 
 
 class Service:
-    """Its counts belong to the event loop's thread."""
+    """The server's state. Only the event loop's thread changes its counts."""
 
     def __init__(self, model: Model | None, store: Store, options: Options) -> None:
         self.model, self.store, self.options = model, store, options
@@ -41,7 +41,7 @@ class Service:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """The engine turns meanwhile. When it ends, every run is in the store."""
+        """Drive the engine during the block, then wait until every run is stored."""
         with driving(self.model) if self.model else nullcontext():
             try:
                 yield
@@ -50,7 +50,7 @@ class Service:
 
     @contextmanager
     def admitted(self, places: int = 1, holding: int = 0) -> Iterator[None]:
-        """Places in the queue, besides those that the caller is `holding`. Alone, a request may have any number."""
+        """Take places in the queue, besides those the caller is `holding`. Alone, a request may take any number."""
         if self.draining and not holding:
             raise shutting_down()
         if self.queued > holding and self.queued + places > self.options.max_queue:
@@ -65,14 +65,14 @@ class Service:
             self.queued -= places
 
     async def prepared(self, work: Callable[[bytes], Result], body: bytes) -> Result:
-        """`work(body)`, in a thread. Large bodies take turns, and keep no small one waiting."""
+        """Run `work(body)` in a thread. Large bodies take turns, and keep no small one waiting."""
         work = announcing(False)(work)
         if len(body) > LARGE_BODY:
             return await asyncio.wrap_future(self._large.submit(work, body))
         return await run_in_threadpool(work, body)
 
     async def keep(self, run: Run) -> bool:
-        """Whether the run is now in the store."""
+        """Record a run, and return whether it was stored."""
         if not self.options.record:
             return False
         if not (kept := await asyncio.shield(asyncio.wrap_future(self._recorder.submit(self.store.keep, run)))):

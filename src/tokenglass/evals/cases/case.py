@@ -59,7 +59,7 @@ class Case:
 
 
 def _typed(value: Any) -> Any:
-    """Bare values as JSON would read them. Whatever JSON has no word for is text, as is a message's content."""
+    """Read bare values as JSON would. Anything else stays text, as does a message's content."""
     if isinstance(value, Bare):
         if number := _NUMBER.fullmatch(value.strip()):
             return float(value) if number[2] or number[3] else int(value)
@@ -71,7 +71,7 @@ def _typed(value: Any) -> Any:
 
 
 def _setting(name: str, value: Any) -> Any:
-    """A number may be in quotes, and a table that pandas wrote has 20.0 for 20."""
+    """Read a setting. A number may be in quotes, and pandas writes 20.0 for 20."""
     if name == "stop":
         return _texts(name, value)
     value = _typed(Bare(value) if isinstance(value, str) else value)
@@ -98,7 +98,7 @@ def _flag(name: str, value: Any) -> bool:
 
 
 def _nested(name: str, value: Any, kind: type) -> Any:
-    """A table's cell holds a list or a mapping as JSON."""
+    """Read a list or a mapping, which a table's cell holds as JSON."""
     try:
         value = DECODER.decode(value) if isinstance(value, str) else list(value) if type(value) is tuple else value
     except ValueError as error:
@@ -188,7 +188,7 @@ def source_name(cases: Cases) -> str:
 
 
 def read_cases(cases: Cases, *, checked_elsewhere: bool = False) -> Iterator[Case]:
-    """From a file, or from mappings. `checked_elsewhere` says that a Python function will check every case."""
+    """Read cases from a file or mappings. With `checked_elsewhere`, a Python function checks them all."""
     if isinstance(cases, Mapping) or not isinstance(cases, str | os.PathLike | Iterable):
         raise invalid("cases", cases, "the path of a file, or a list of dicts")
     rows: Iterable[Row] = read_rows(Path(cases)) if isinstance(cases, str | os.PathLike) else enumerate(cases, 1)
@@ -227,7 +227,7 @@ def read_rows(path: Path) -> Iterator[Row]:
 
 
 def plainly_more_rows(path: Path, most: int) -> bool:
-    """A quick look, which checks no row. It says no for a pipe, which is read once, and for YAML, which is slow."""
+    """Whether a quick count finds too many rows. It skips a pipe, which is read once, and slow YAML."""
     breaks = 0
     with suppress(OSError):  # the reader says what is wrong
         if path.suffix.lower() not in (".yaml", ".yml") and path.is_file():

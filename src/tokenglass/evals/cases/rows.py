@@ -53,14 +53,14 @@ DECODER = json.JSONDecoder(object_pairs_hook=unique_keys, parse_float=Bare, pars
 
 def json_rows(path: Path) -> Iterator[Row]:
     """Read JSON Lines, or a list or indented objects that were saved under that suffix."""
-    lines, ahead = tee(lines_of(path))
-    first = next((text for line in ahead if (text := line.lstrip("\ufeff").strip())), "")
-    del ahead  # or every line would be kept for it
+    lines, peek = tee(lines_of(path))
+    first = next((text for line in peek if (text := line.lstrip("\ufeff").strip())), "")
+    del peek  # or every line would be kept for it
     yield from json_values(path) if first.startswith("[") or first == "{" else json_lines(lines, path, DECODER)
 
 
 def json_values(path: Path) -> Iterator[Row]:
-    """One list of cases, or cases that follow one another, laid out in any way."""
+    """Read one list of cases, or cases that follow one another, in any layout."""
     text = read_text(path, JSON_LIMIT).rstrip()
     listed = text.lstrip().startswith("[")
     if listed and not text.endswith("]"):
@@ -75,9 +75,9 @@ def json_values(path: Path) -> Iterator[Row]:
         yield line, value
 
 
-def _header(opening: list[str], source: str) -> tuple[int, str, list[str]]:
-    """How many lines lie above the header, its separator, and its cells."""
-    for above, line in enumerate(opening):
+def _header(first: list[str], source: str) -> tuple[int, str, list[str]]:
+    """Return the number of lines above the header, its separator, and its cells."""
+    for above, line in enumerate(first):
         for separator in sorted(",;\t|", key=line.count, reverse=True):
             cells = next(csv.reader([line.lstrip("\ufeff")], delimiter=separator, skipinitialspace=True), [])
             if {"prompt", "messages"} & set(map(field_name, cells)):
@@ -88,13 +88,13 @@ def _header(opening: list[str], source: str) -> tuple[int, str, list[str]]:
 def table_rows(path: Path) -> Iterator[Row]:
     source, lines = str(path), lines_of(path)
     csv.field_size_limit(max(csv.field_size_limit(), TEXT_LIMIT))
-    opening = list(islice(lines, TITLE_LINES))
-    above, separator, header = _header(opening, source)
-    if any(line.strip(f"{separator} \r\n") for line in opening[:above]):
+    first = list(islice(lines, TITLE_LINES))
+    above, separator, header = _header(first, source)
+    if any(line.strip(f"{separator} \r\n") for line in first[:above]):
         announce(f"The header of {source} is on line {above + 1}. What is above it is not read as cases.")
     names = [field_name(cell) for cell in header]
-    spaced = f"{separator} " in opening[above]
-    reader = csv.reader(chain(opening[above + 1 :], lines), delimiter=separator, skipinitialspace=spaced, strict=True)
+    spaced = f"{separator} " in first[above]
+    reader = csv.reader(chain(first[above + 1 :], lines), delimiter=separator, skipinitialspace=spaced, strict=True)
     warned = False
     while True:
         line = above + 2 + reader.line_num

@@ -1,4 +1,4 @@
-"""Cases go into a sheet before any is computed, so a bad one is found at once and the file is read once."""
+"""Copying all cases into the result's database first, so a bad one is found at once and the file is read once."""
 
 import hashlib
 import json
@@ -24,14 +24,14 @@ class Staged:
     choices_at: int | None  # a line with choices
 
 
-def _opening(case: Case) -> bytes:
-    """A key that sorts prompts with a common opening side by side, and is a fraction of their size."""
+def _prefix_key(case: Case) -> bytes:
+    """Return a short key that sorts prompts with a common prefix side by side."""
     text = json.dumps([case.system, case.tools, case.documents, case.prompt], ensure_ascii=False)[: BLOCK * MOST_BLOCKS]
     return b"".join(zlib.crc32(text[n : n + BLOCK].encode()).to_bytes(4) for n in range(0, len(text), BLOCK))
 
 
 def _key(db: Connection, case: Case, source: str) -> str:
-    """The id, or else the prompt: a case keeps its key, and so its seed, when others come and go."""
+    """Key a case by its id, or else its prompt, so that it keeps its seed when others come and go."""
     name = f"id {case.id}" if case.id is not None else hash_of_text(json.dumps(case.prompt, sort_keys=True))[:24]
     query = "INSERT INTO seen VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET times = times + 1"
     db.execute(query, [name, case.line])
@@ -57,5 +57,5 @@ def stage(db: Connection, cases: Iterable[Case], source: str, raw: bool) -> Stag
         body = msgspec.json.encode(case)
         content.update(body)
         db.execute("INSERT INTO cases (number, key) VALUES (?, ?)", [number, _key(db, case, source)])
-        db.execute("INSERT INTO waiting VALUES (?, ?, ?)", [number, _opening(case), body])
+        db.execute("INSERT INTO waiting VALUES (?, ?, ?)", [number, _prefix_key(case), body])
     return Staged(content.hexdigest(), functions, choices_at)

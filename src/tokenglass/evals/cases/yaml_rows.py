@@ -16,7 +16,7 @@ STANDARD = "tag:yaml.org,2002:"
 
 
 class _Stream:
-    """PyYAML asks for characters, and takes however many it gets."""
+    """Feeds PyYAML a line at a time, whatever size it asks for."""
 
     def __init__(self, path: Path) -> None:
         self._lines = lines_of(path)
@@ -51,7 +51,7 @@ def _value(node: yaml.Node, values: Iterator[int]) -> Any:
 
 
 def _nodes(loader: Any) -> Iterator[yaml.Node]:
-    """Each document is a list of cases, which is read a case at a time; such a list under `cases`; or one case."""
+    """Yield a node for each case. A document is a list, read lazily; a list under `cases`; or one case."""
     loader.get_event()
     while loader.check_event(yaml.DocumentStartEvent):
         loader.get_event()

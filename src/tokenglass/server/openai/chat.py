@@ -22,8 +22,8 @@ from tokenglass.text.reply import Delta
 router = APIRouter(tags=["OpenAI"])
 
 
-def _on_the_wire(delta: Delta) -> dict[str, Any]:
-    """The official client joins repeated strings, so a call's id and name go out once."""
+def _delta(delta: Delta) -> dict[str, Any]:
+    """Convert a delta. A call's id and name go out once, since the official client joins repeated strings."""
     if delta.call is None:
         return {"reasoning_content": delta.reasoning} if delta.reasoning else {"content": delta.content}
     call: dict[str, Any] = {"index": delta.call, "function": {"arguments": delta.arguments}}
@@ -40,8 +40,8 @@ def _message(run: Run) -> dict[str, Any]:
 
 
 class ChatFormatter:
-    def __init__(self, answer: LiveChoice, index: int, prompt: Sequence[logprobs.Scored] | None) -> None:
-        self.live, self._index, self._reader = answer, index, answer.prepared.reader(answer.choice)
+    def __init__(self, live: LiveChoice, index: int, prompt: Sequence[logprobs.Scored] | None) -> None:
+        self.live, self._index, self._reader = live, index, live.prepared.reader(live.choice)
 
     def _logprobs(self, tokens: Sequence[logprobs.Scored]) -> ChatLogprobs | None:
         return logprobs.for_chat(tokens, self.live.tokenizer) if self.live.logprobs else None
@@ -49,13 +49,13 @@ class ChatFormatter:
     def _choice(self, delta: dict[str, Any]) -> Choice:
         return {"index": self._index, "delta": delta, "logprobs": None, "finish_reason": None}
 
-    def opening(self) -> Choice:
+    def first(self) -> Choice:
         return {**self._choice({"role": "assistant", "content": ""}), "run_id": self.live.stream.id}
 
     def progress(self) -> list[Choice]:
         (text, tokens), run = self.live.take(), self.live.run
         deltas = [*(self._reader.push(text) if text else ()), *(self._reader.finish() if run else ())]
-        choices = [self._choice(_on_the_wire(delta)) for delta in deltas]
+        choices = [self._choice(_delta(delta)) for delta in deltas]
         if any(token.written for token in tokens):
             choices = choices or [self._choice({})]
             choices[0]["logprobs"] = self._logprobs(tokens)

@@ -29,7 +29,7 @@ def finish_reason(run: Run) -> str:
 
 
 class LiveChoice:
-    """Making one hands the order to the engine."""
+    """A choice being generated. Making one submits its request to the engine."""
 
     def __init__(self, model: Model, prepared: PreparedRequest, choice: int, logprobs: LogprobOptions | None) -> None:
         self.prepared, self.choice, self.logprobs, self.tokenizer = prepared, choice, logprobs, model.tokenizer
@@ -40,7 +40,7 @@ class LiveChoice:
         self._pieces = self._steps = self._characters = 0
 
         def note(trace: StageTrace) -> None:
-            """Not a method: a stream's finalizer holds its generation, so what leads back to the stream never dies."""
+            """Keep a step's alternatives. As a method, it would keep the stream alive through its own finalizer."""
             tops.append(final_top(trace, logprobs.alternatives if logprobs else 0))
 
         on_funnel = note if logprobs and logprobs.post_sampler else None
@@ -48,8 +48,8 @@ class LiveChoice:
         self.generation = self.stream.watch(lambda: None)
 
     def take(self) -> tuple[str, list[Scored]]:
-        """The text since the last call, and the tokens that start in it. Once `run` is set, all that is left."""
-        pieces = self.generation.pieces[self._pieces :]  # ahead of the steps, which the engine appends sooner
+        """Return the new text and the tokens that start in it. Once `run` is set, that is all the rest."""
+        pieces = self.generation.pieces[self._pieces :]  # before the steps, which the engine appends sooner
         self._pieces += len(pieces)
         self._characters += len(text := "".join(pieces))
         if self.logprobs:
@@ -75,16 +75,16 @@ class LiveChoice:
 
 
 class Formatter(Protocol):
-    """How a route words an answer: whole, or as the choices of a stream's chunks."""
+    """Formats a choice for one route: whole, or as a stream's chunks."""
 
     live: LiveChoice
 
-    def __init__(self, answer: LiveChoice, index: int, prompt: Sequence[Scored] | None) -> None:
+    def __init__(self, live: LiveChoice, index: int, prompt: Sequence[Scored] | None) -> None:
         """`prompt` is None unless it is to be echoed."""
 
-    def opening(self) -> Choice: ...
+    def first(self) -> Choice: ...
 
     def progress(self) -> list[Choice]:
-        """What is new. Once the answer has its run, the last of these holds the finish reason."""
+        """Return what is new. Once the run has ended, the last has the finish reason."""
 
     def whole(self, run: Run) -> Choice: ...

@@ -22,9 +22,9 @@ router = APIRouter(tags=["OpenAI"])
 
 
 class CompletionFormatter:
-    def __init__(self, answer: LiveChoice, index: int, prompt: Sequence[Scored] | None) -> None:
-        self.live, self._index, self._prompt = answer, index, prompt or ()
-        self._echo = "" if prompt is None else answer.prepared.prompt.text
+    def __init__(self, live: LiveChoice, index: int, prompt: Sequence[Scored] | None) -> None:
+        self.live, self._index, self._prompt = live, index, prompt or ()
+        self._echo = "" if prompt is None else live.prepared.prompt.text
 
     def _take(self) -> tuple[str, list[Scored]]:
         text, tokens = self.live.take()
@@ -35,7 +35,7 @@ class CompletionFormatter:
         choice: Choice = {"index": self._index, "text": text, "logprobs": logprobs, "finish_reason": None}
         return {**choice, "finish_reason": finish_reason(run), "digest": run.digest} if run else choice
 
-    def opening(self) -> Choice:
+    def first(self) -> Choice:
         return {**self._choice(self._echo, self._prompt), "run_id": self.live.stream.id}
 
     def progress(self) -> list[Choice]:

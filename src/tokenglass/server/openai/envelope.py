@@ -18,7 +18,7 @@ def remarks(notices: Iterable[str], left_out: Iterable[LeftOut] = ()) -> Remarks
 
 
 def _usage(plan: ResponsePlan, runs: Sequence[Run]) -> CompletionUsage:
-    """A prompt counts once, however many answers it has. One that was scored was computed whole."""
+    """Add up the usage. Each prompt counts once, and one that was scored has no cached tokens."""
     prompts = [run.usage for run in runs if run.choice == 0]
     sent, written = sum(usage.prompt_tokens for usage in prompts), sum(run.usage.completion_tokens for run in runs)
     cached = 0 if plan.echo and plan.logprobs else sum(usage.cached_tokens for usage in prompts)

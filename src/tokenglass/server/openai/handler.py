@@ -1,4 +1,4 @@
-"""One request, from its body to its last byte. However it ends, its work stops and its runs are recorded."""
+"""Handling one generation request. However it ends, its work stops and its runs are recorded."""
 
 import asyncio
 import time
@@ -38,32 +38,32 @@ class GenerationResponse(Response):
         super().__init__()
         self._served, self._service, self._body, self._planner = served, served.service, body, planner
         self._loop, self._moved, self._cancel_scope = asyncio.get_running_loop(), asyncio.Event(), CancelScope()
-        self._answers: list[LiveChoice] = []
+        self._choices: list[LiveChoice] = []
         self._recordings: list[asyncio.Task[bool]] = []
         self._arrived = self._started = time.perf_counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         service, listener = self._service, asyncio.create_task(self._listen(receive))
-        with ExitStack() as held:
-            held.callback(listener.cancel)
-            held.enter_context(service.admitted())
+        with ExitStack() as stack:
+            stack.callback(listener.cancel)
+            stack.enter_context(service.admitted())
             service.interruptions.add(interruption := lambda: self._end(shutting_down()))
-            held.callback(service.interruptions.discard, interruption)
+            stack.callback(service.interruptions.discard, interruption)
             try:
                 plan = await service.prepared(lambda body: self._planner(body, self._cancel_scope), self._body)
-                held.enter_context(service.admitted(len(plan.prompts) * plan.n - 1, holding=1))
+                stack.enter_context(service.admitted(len(plan.prompts) * plan.n - 1, holding=1))
                 await self._respond(plan, scope, receive, send)
             except ClientLeft:
                 pass
             finally:
                 self._end(ClientLeft())
-                await self._conclude([answer for answer in self._answers if answer.run is None])
+                await self._finish([live for live in self._choices if live.run is None])
                 scope["remark"] = _remark(self._runs)
                 await asyncio.gather(*self._recordings)  # a slow store holds the queue back, and memory stays bounded
 
     @property
     def _runs(self) -> list[Run]:
-        return [answer.run for answer in self._answers if answer.run]
+        return [live.run for live in self._choices if live.run]
 
     async def _listen(self, receive: Receive) -> None:
         while (await receive())["type"] != "http.disconnect":
@@ -75,12 +75,12 @@ class GenerationResponse(Response):
         self._moved.set()
 
     def _wake(self) -> None:
-        """From any thread."""
+        """Wake `_wait`, from any thread."""
         if not self._moved.is_set():
             self._loop.call_soon_threadsafe(self._moved.set)
 
-    async def _next_move(self) -> bool:
-        """False if nothing happened for a while."""
+    async def _wait(self) -> bool:
+        """Wait for progress. Returns False if a heartbeat's time passed without any."""
         with suppress(TimeoutError):
             async with asyncio.timeout(HEARTBEAT):
                 await self._moved.wait()
@@ -90,14 +90,14 @@ class GenerationResponse(Response):
         return moved
 
     async def _respond(self, plan: ResponsePlan, scope: Scope, receive: Receive, send: Send) -> None:
-        scorings = await self._score_prompts(plan)
-        formatters = await asyncio.to_thread(self._start, plan, scorings)
-        envelope = Envelope(self._served, plan, self._answers[0].stream.id)
+        scores = await self._score_prompts(plan)
+        formatters = await asyncio.to_thread(self._start, plan, scores)
+        envelope = Envelope(self._served, plan, self._choices[0].stream.id)
         if plan.stream:
             return await self._stream(plan, formatters, envelope, send)
-        while any(answer.run is None for answer in self._answers):
-            await self._next_move()
-            await self._conclude_stopped()
+        while any(live.run is None for live in self._choices):
+            await self._wait()
+            await self._finish_stopped()
 
         def body() -> bytes:
             choices = [formatter.whole(run) for formatter, run in zip(formatters, self._runs, strict=True)]
@@ -107,7 +107,7 @@ class GenerationResponse(Response):
         return await response(scope, receive, send)
 
     async def _score_prompts(self, plan: ResponsePlan) -> list[list[TokenScore]]:
-        """Ahead of the answers, which then find their prompts in the prefix cache."""
+        """Score the prompts for echo. The choices then find them in the prefix cache."""
         if not (plan.echo and (logprobs := plan.logprobs)):
             return []
         model, tasks = self._served.model, list[Pending]()
@@ -119,24 +119,24 @@ class GenerationResponse(Response):
 
         scores = [submit_scoring(model, p.prompt.ids, logprobs.alternatives, watch) for p in plan.prompts]
         while not all(task.stop_reason for task in tasks):
-            await self._next_move()
+            await self._wait()
         self._cancel_scope.check()
         if failed := next((task for task in tasks if task.stop_reason == "error"), None):
             raise ApiError(500, failed.stop_detail or "", "run_failed")
         return scores
 
-    def _start(self, plan: ResponsePlan, scorings: Sequence[Sequence[TokenScore]]) -> list[Formatter]:
+    def _start(self, plan: ResponsePlan, scores: Sequence[Sequence[TokenScore]]) -> list[Formatter]:
         model, formatters = self._served.model, list[Formatter]()
         self._started = time.perf_counter()
         for number, prepared in enumerate(plan.prompts):
-            prompt = echoed(prepared, scorings[number], model.tokenizer) if scorings else () if plan.echo else None
+            prompt = echoed(prepared, scores[number], model.tokenizer) if scores else () if plan.echo else None
             for choice in range(plan.n):
                 self._cancel_scope.check()
-                self._answers.append(answer := LiveChoice(model, prepared, choice, plan.logprobs))
-                self._cancel_scope.adopt(answer.generation)
-                answer.stream.watch(self._waker(answer.generation, plan.stream))
-                formatters.append(plan.formatter(answer, len(formatters), prompt))
-        self._wake()  # an answer may have moved before it was watched
+                self._choices.append(live := LiveChoice(model, prepared, choice, plan.logprobs))
+                self._cancel_scope.adopt(live.generation)
+                live.stream.watch(self._waker(live.generation, plan.stream))
+                formatters.append(plan.formatter(live, len(formatters), prompt))
+        self._wake()  # a choice may have moved before it was watched
         return formatters
 
     def _waker(self, task: Pending, each_token: bool) -> Callable[[], None]:
@@ -166,12 +166,12 @@ class GenerationResponse(Response):
         raw_headers = [(name.encode(), value.encode()) for name, value in headers.items()]
         await send({"type": "http.response.start", "status": 200, "headers": raw_headers})
         try:
-            await write(await asyncio.to_thread(events, (formatter.opening() for formatter in formatters)))
+            await write(await asyncio.to_thread(events, (formatter.first() for formatter in formatters)))
             while unfinished := [formatter for formatter in formatters if formatter.live.run is None]:
-                if not await self._next_move():
+                if not await self._wait():
                     await write(b": waiting\n\n")
                 await write(events(choice for formatter in unfinished for choice in formatter.progress()))
-                if await self._conclude_stopped():
+                if await self._finish_stopped():
                     await write(events(choice for formatter in unfinished for choice in formatter.progress()))
             ending = _event(envelope.usage_chunk(self._runs)) if plan.include_usage else b""
         except ClientLeft:
@@ -182,26 +182,26 @@ class GenerationResponse(Response):
             ending = _event(api_error_for(error).to_data())
         await write(ending + b"data: [DONE]\n\n", more=False)
 
-    async def _conclude_stopped(self) -> bool:
-        """Whether any answer had stopped."""
-        stopped = [answer for answer in self._answers if answer.run is None and answer.generation.stop_reason]
-        if recordings := await self._conclude(stopped):
+    async def _finish_stopped(self) -> bool:
+        """Finish the choices that have stopped, and return whether there were any."""
+        stopped = [live for live in self._choices if live.run is None and live.generation.stop_reason]
+        if recordings := await self._finish(stopped):
             await asyncio.wait(recordings, timeout=PATIENCE)  # the id opens the run as soon as the client has it all
-        for run in (answer.run for answer in stopped if answer.run):
+        for run in (live.run for live in stopped if live.run):
             if run.stop_reason == "cancelled":
                 self._cancel_scope.check()
             if run.stop_reason in ("error", "cancelled"):
                 raise ApiError(500, f"Run {run.id} failed. {run.stop_detail or 'It was cancelled.'}", "run_failed")
         return bool(stopped)
 
-    async def _conclude(self, answers: Sequence[LiveChoice]) -> list[asyncio.Task[bool]]:
-        """Make their runs, and start to record them, after any summaries that they were sent."""
+    async def _finish(self, choices: Sequence[LiveChoice]) -> list[asyncio.Task[bool]]:
+        """Make the choices' runs and start to record them, after any summaries in their prompts."""
         runs = self._cancel_scope.take_summaries()
-        if answers:
-            runs += await asyncio.to_thread(lambda: [answer.stream.cancel() for answer in answers])
-        for answer, run in zip(answers, runs[len(runs) - len(answers) :], strict=True):
-            answer.run = run
-            answer.stream.watch(lambda: None)  # or the answer and its waker keep each other in memory
+        if choices:
+            runs += await asyncio.to_thread(lambda: [live.stream.cancel() for live in choices])
+        for live, run in zip(choices, runs[len(runs) - len(choices) :], strict=True):
+            live.run = run
+            live.stream.watch(lambda: None)  # or the choice and its waker keep each other in memory
             finish = {"cancelled": "abort", "error": "error"}.get(run.stop_reason) or finish_reason(run)
             self._service.metrics.count(run, finish, self._started - self._arrived)
         recordings = [asyncio.create_task(self._service.keep(run)) for run in runs]

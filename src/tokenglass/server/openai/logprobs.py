@@ -1,4 +1,4 @@
-"""Each token's log-probability, its alternatives and its place in the text, in both of OpenAI's layouts."""
+"""Log-probabilities, alternatives and text offsets, in both of OpenAI's layouts."""
 
 import codecs
 import math
@@ -18,14 +18,14 @@ FLOOR = -9999.0  # OpenAI's stand-in, here for a prompt's token that the model r
 @dataclass(frozen=True, slots=True)
 class Scored:
     id: int
-    logprob: float | None  # None for a prompt's opening token, which nothing predicts
+    logprob: float | None  # None for a prompt's first token, which nothing predicts
     top: Top
     offset: int
     written: bool = True  # False for an end token, and for one inside a stop string
 
 
 class Offsets:
-    """Where each token starts, in characters. Tokens that share a character all start at it."""
+    """Finds the character at which each token starts. Tokens that share one all start at it."""
 
     def __init__(self, drop_leading_space: bool) -> None:
         self._at, self._drop_space = 0, drop_leading_space
@@ -41,7 +41,7 @@ class Offsets:
 
 
 def final_top(trace: StageTrace, count: int) -> Top:
-    """After the stages. A token that cannot be drawn is no alternative."""
+    """Return the best tokens after the stages, without those that cannot be drawn."""
     final = trace.final
     shares = [(int(final.ids[place]), float(final.weights[place]) / final.total) for place in final.best(count)]
     return tuple((token, log(share)) for token, share in shares if share)
@@ -69,7 +69,7 @@ def echoed(prepared: PreparedRequest, scores: Sequence[TokenScore], tokenizer: T
 
 
 def _spelled(data: bytes) -> str:
-    """As OpenAI writes a token that holds part of a character."""
+    """Spell a token as OpenAI does, in bytes if it holds part of a character."""
     return piece if isinstance(piece := as_piece(data), str) else "bytes:" + "".join(f"\\x{n:02x}" for n in data)
 
 
@@ -89,7 +89,7 @@ def for_chat(tokens: Sequence[Scored], tokenizer: Tokenizer) -> ChatLogprobs:
 
 
 def for_completion(tokens: Sequence[Scored], tokenizer: Tokenizer) -> CompletionLogprobs:
-    """The end token keeps its entry: lm-eval asks for one token after the prompt, and drops the last entry unseen."""
+    """Lay out logprobs, the end token's too: lm-eval asks for one token, and drops the last entry unseen."""
 
     def top(token: Scored) -> dict[str, float] | None:
         if token.logprob is None:

@@ -14,11 +14,11 @@ _REFERENCE = "#/components/schemas/{model}"
 _BODIES = (requests.ChatBody, requests.CompletionBody, requests.TokenizeBody, requests.DetokenizeBody)
 
 
-def described(body: type[BaseModel] | None, answer: Any, *, streams: bool = False) -> dict[str, Any]:
-    """Arguments for a route's decorator."""
+def described(body: type[BaseModel] | None, response: Any, *, streams: bool = False) -> dict[str, Any]:
+    """Return the arguments for a route's decorator."""
     events: dict[str, Any] = {"text/event-stream": {}} if streams else {}
     responses = {
-        200: {"model": answer, "content": events},
+        200: {"model": response, "content": events},
         "4XX": {"model": Error, "description": "The request is refused. A 429 comes with Retry-After."},
     }
     if body is None:

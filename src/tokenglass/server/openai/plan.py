@@ -28,7 +28,7 @@ class ResponsePlan:
 
 
 class CancelScope:
-    """The engine's tasks for one request, so that all can be called off. Threads may share it."""
+    """The engine's tasks for one request, to be cancelled together. Threads may share it."""
 
     def __init__(self) -> None:
         self.summaries: list[Run] = []  # not yet recorded

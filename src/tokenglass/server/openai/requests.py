@@ -9,7 +9,7 @@ from tokenglass.server.options import LONGEST_TOKENIZED, MOST_CHOICES, MOST_TOP_
 
 
 def _either(forms: str) -> WrapValidator:
-    """One plain complaint, where pydantic would make one for each form."""
+    """Report one plain error for a union, where pydantic reports one for each form."""
 
     def check(value: Any, validate: Any) -> Any:
         try:

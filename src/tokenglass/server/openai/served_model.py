@@ -1,4 +1,4 @@
-"""From a request's fields to orders for the engine. All of it is slow work, for a thread."""
+"""Turning a body into prepared requests. It is slow work, for a thread."""
 
 import time
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ _SAME_NAME = (
 )
 _SETTINGS = {name: name for name in _SAME_NAME} | {"max_completion_tokens": "max_tokens", "stop_token_ids": "stop_ids"}
 
-_cancel_scope = ContextVar[CancelScope]("errand")  # the fitter is shared, and each summary belongs to one request
+_cancel_scope = ContextVar[CancelScope]("cancel_scope")  # the fitter is shared, and each summary belongs to one request
 
 
 def _settings(body: Sampling, alternatives: int | None) -> dict[str, Any]:
@@ -67,7 +67,7 @@ def _prompts(body: CompletionBody) -> list[Any]:
 
 
 def _fingerprint(model: Model) -> str:
-    """The weights, any adapter, and the numerics: all that the logits depend on besides the ids."""
+    """Name all that the logits depend on besides the ids: weights, adapter and numerics."""
     identity, numerics = model.identity, model.numerics
     hashes = identity.weights[:12], identity.adapter and identity.adapter[:8]
     arithmetic = f"n{numerics.version}", numerics.quantization, numerics.cache, numerics.rotary
@@ -106,53 +106,53 @@ class ServedModel:
             schema=_schema(body.response_format),
             prefill=prefill,
         )
-        with self._overflow_in_openai_words("messages"):
+        with self._openai_overflow("messages"):
             if body.overflow == "error":
-                self._refuse_endless(sum(len(message["content"]) for message in request.messages or ()))
-                return self._noted(self.model.prepare(request, settings), body)
-            self._refuse_endless(len(request.messages[-1]["content"]) if request.messages else 0)
-            held = _cancel_scope.set(cancel_scope)
+                self._refuse_huge(sum(len(message["content"]) for message in request.messages or ()))
+                return self._with_notices(self.model.prepare(request, settings), body)
+            self._refuse_huge(len(request.messages[-1]["content"]) if request.messages else 0)
+            token = _cancel_scope.set(cancel_scope)
             try:
                 prepared, fitted = self._fitter.prepare(request, settings, body.overflow)
             finally:
-                _cancel_scope.reset(held)
+                _cancel_scope.reset(token)
         if fitted.summary:
             notice = f"Run {fitted.summary.runs[-1]} wrote the summary."
             prepared = replace(prepared, notices=(*prepared.notices, notice))
-        return self._noted(prepared, body)
+        return self._with_notices(prepared, body)
 
     def completions(self, body: CompletionBody) -> list[PreparedRequest]:
         refuse_settings(body)
         settings, schema = _settings(body, body.logprobs) | self._imposed, _schema(body.response_format)
         prompts = []
-        with self._overflow_in_openai_words("prompt"):
+        with self._openai_overflow("prompt"):
             for prompt in _prompts(body):
                 if isinstance(prompt, str):
-                    self._refuse_endless(len(prompt))
+                    self._refuse_huge(len(prompt))
                 elif len(prompt) > self.context:
                     raise ContextLengthError(f"The prompt has {len(prompt):,} tokens. Shorten it.")
                 request = self.model.request(prompt, raw=True, schema=schema)
-                prompts.append(self._noted(self.model.prepare(request, settings), body))
+                prompts.append(self._with_notices(self.model.prepare(request, settings), body))
         return prompts
 
     @cached_property
     def _longest_token(self) -> int:
         return max(len(self.model.tokenizer.piece(token)) for token in self.model.tokenizer.ids)
 
-    def _refuse_endless(self, characters: int) -> None:
-        """Counting the tokens of megabytes takes seconds, and no count could save such a text."""
+    def _refuse_huge(self, characters: int) -> None:
+        """Refuse a text that cannot fit, without the seconds it takes to tokenize megabytes."""
         if characters > max(1 << 16, self.context) and (least := characters // self._longest_token) > self.context:
             raise ContextLengthError(f"The prompt has at least {least:,} tokens. Shorten it.")
 
     @contextmanager
-    def _overflow_in_openai_words(self, field: str) -> Iterator[None]:
+    def _openai_overflow(self, field: str) -> Iterator[None]:
         try:
             yield
         except ContextLengthError as error:
             message = f"This model's maximum context length is {self.context} tokens. {error}"
             raise ApiError(400, message, "context_length_exceeded", field) from None
 
-    def _noted(self, prepared: PreparedRequest, body: Sampling) -> PreparedRequest:
+    def _with_notices(self, prepared: PreparedRequest, body: Sampling) -> PreparedRequest:
         notices = list(prepared.notices)
         if ignored := ignored_fields(body):
             notices.append(f"These fields of the request have no effect here: {', '.join(ignored)}.")

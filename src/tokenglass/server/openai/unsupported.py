@@ -12,7 +12,7 @@ from tokenglass.text.visible import harmless
 MOST_NAMED, LONGEST_NAME = 20, 60
 
 # Settings of OpenAI, vLLM and llama.cpp, each with the values at which it does nothing.
-_IDLE: dict[str, tuple[Any, ...]] = {
+_NEUTRAL: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("audio", "web_search_options", "moderation", "reasoning", "reasoning_effort", "thinking"), ()),
     **dict.fromkeys(("chat_template", "prompt_embeds", "prompt_logprobs", "truncate_prompt_tokens", "n_predict"), ()),
     **dict.fromkeys(("json_schema", "guided_json", "structured_outputs", "allowed_token_ids", "repeat_last_n"), ()),
@@ -55,12 +55,12 @@ def _unsupported(name: str, remedy: str) -> ApiError:
 
 def refuse_settings(body: BaseModel) -> None:
     for name, value in (body.model_extra or {}).items():
-        if name in _IDLE and value not in _IDLE[name] and (name, value) != ("best_of", getattr(body, "n", 1)):
+        if name in _NEUTRAL and value not in _NEUTRAL[name] and (name, value) != ("best_of", getattr(body, "n", 1)):
             raise _unsupported(name, f"Use {_INSTEAD[name]}" if name in _INSTEAD else "Leave it out")
 
 
 def refuse_media(messages: Any) -> Any:
-    """Ahead of the check of types, which could say no more than that the content is wrong."""
+    """Refuse what is not text by name. The type check could only say that the content is wrong."""
     for n, message in enumerate(messages if isinstance(messages, list) else ()):
         if not isinstance(message, dict):
             continue

@@ -1,4 +1,4 @@
-"""Listening in on a completion that is passed on. Whatever fails here, the application gets its reply."""
+"""Recording a proxied completion. Whatever fails here, the application gets its reply."""
 
 import re
 import secrets
@@ -22,19 +22,19 @@ SECRET_FIELD = re.compile("(?i)api[-_]?key|secret|password|authorization|access[
 class Recorder:
     sent: Sent
     requests: list[Request]
-    heard: Transcript = field(default_factory=Transcript)
-    id: str = field(default_factory=lambda: secrets.token_hex(6))  # of the opening choice's run
+    transcript: Transcript = field(default_factory=Transcript)
+    id: str = field(default_factory=lambda: secrets.token_hex(6))  # of the first choice's run
 
     def runs(self, cancelled: bool) -> list[Run]:
-        """One for each choice. The endpoint numbers them prompt by prompt."""
+        """Return a run for each choice. The endpoint numbers them prompt by prompt."""
         if not cancelled:
-            self.heard.close()
+            self.transcript.close()
         each = n if type(n := self.sent.body.get("n")) is int and n > 0 else 1
         runs = []
-        for index in sorted({0, *self.heard.answers}):
+        for index in sorted({0, *self.transcript.answers}):
             request = self.requests[min(index // each, len(self.requests) - 1)]
             name = secrets.token_hex(6) if index else self.id
-            run = observe(self.sent, request, self.heard, name, index=index, cancelled=cancelled)
+            run = observe(self.sent, request, self.transcript, name, index=index, cancelled=cancelled)
             usage = Usage(None, None, None) if self.requests[1:] else run.usage  # the endpoint adds the prompts up
             runs.append(replace(run, choice=index % each, usage=usage))
         return runs

@@ -1,4 +1,4 @@
-"""Carrying one reply from the upstream to the application, piece by piece, until either of them hangs up."""
+"""Relaying one reply from the upstream to the application, until either hangs up."""
 
 import asyncio
 from contextlib import aclosing
@@ -43,36 +43,36 @@ class Relay(Response):
         self._recording: asyncio.Future[None] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """A reply that was cut upstream is cut here too: returning before its end makes the server hang up."""
+        """Relay the reply. If it was cut upstream, return before its end, so that the server hangs up too."""
         with self._service.admitted():
             scope["remark"] = self._recorder and f"run {self._recorder.id}"
-            carrying, left = asyncio.create_task(self._carry(send)), asyncio.ensure_future(receive())
-            self._service.interruptions.add(carrying.cancel)
+            relaying, left = asyncio.create_task(self._relay(send)), asyncio.ensure_future(receive())
+            self._service.interruptions.add(relaying.cancel)
             try:
-                await asyncio.wait([carrying, left], return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait([relaying, left], return_when=asyncio.FIRST_COMPLETED)
             finally:
-                self._service.interruptions.discard(carrying.cancel)
-                interrupted = carrying.cancelled()
+                self._service.interruptions.discard(relaying.cancel)
+                interrupted = relaying.cancelled()
                 left.cancel()
-                carrying.cancel()
-                await asyncio.wait([carrying])
-                await self._recorded(cancelled=carrying.cancelled())
+                relaying.cancel()
+                await asyncio.wait([relaying])
+                await self._recorded(cancelled=relaying.cancelled())
             if interrupted and not self._begun:
                 raise shutting_down()
-            if not carrying.cancelled():
-                carrying.result()
+            if not relaying.cancelled():
+                relaying.result()
 
-    async def _carry(self, send: Send) -> None:
+    async def _relay(self, send: Send) -> None:
         try:
             async with aclosing(await self._transport.handle_async_request(self._request)) as reply:
                 if self._recorder:
-                    self._recorder.heard.status = reply.status_code
-                await (self._stream if reply.is_success else self._refusal)(reply, send)
+                    self._recorder.transcript.status = reply.status_code
+                await (self._stream if reply.is_success else self._relay_error)(reply, send)
         except httpx2.HTTPError as error:
             fault = told(explained(error, self._endpoint), self._keys)
             announce(fault)
             if self._recorder:
-                self._recorder.heard.fail(fault)
+                self._recorder.transcript.fail(fault)
             if not self._begun:
                 raise ApiError(504 if isinstance(error, httpx2.TimeoutException) else 502, fault, "upstream") from None
         else:
@@ -93,22 +93,24 @@ class Relay(Response):
         await self._begin(reply, send)
         async for data in reply.aiter_bytes():
             if self._recorder and not self._recording:
-                self._recorder.heard.feed(data)
-                if self._recorder.heard.done:  # an application that has its whole answer finds the run in the store
+                self._recorder.transcript.feed(data)
+                if (
+                    self._recorder.transcript.done
+                ):  # an application that has its whole answer finds the run in the store
                     await self._recorded()
             await send({"type": "http.response.body", "body": data, "more_body": True})
 
-    async def _refusal(self, reply: httpx2.Response, send: Send) -> None:
-        """It is read whole, since it may repeat a key that the application was never given."""
+    async def _relay_error(self, reply: httpx2.Response, send: Send) -> None:
+        """Relay an error, read whole to hide any key that the application was never given."""
         data = await anext(reply.aiter_bytes(LONGEST_ERROR), b"")
         data = self._endpoint.keys.hidden_in_error(data.decode("latin-1")).encode("latin-1")
         if self._recorder:
-            self._recorder.heard.feed(data)
+            self._recorder.transcript.feed(data)
         await self._begin(reply, send)
         await send({"type": "http.response.body", "body": data, "more_body": True})
 
     async def _recorded(self, cancelled: bool = False) -> None:
-        """Once, and to the end even if the application leaves meanwhile."""
+        """Record the runs once, even if the application leaves meanwhile."""
         if self._recorder:
             self._recording = self._recording or asyncio.ensure_future(self._record(self._recorder, cancelled))
             await asyncio.shield(self._recording)

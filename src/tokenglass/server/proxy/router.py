@@ -1,4 +1,4 @@
-"""`serve --upstream`: /v1 is passed on to another endpoint as it is, and each completion is recorded on its way."""
+"""`serve --upstream`: passes /v1 on unchanged, and records each completion."""
 
 import asyncio
 from collections import Counter
@@ -32,8 +32,8 @@ def _credentials(request: Request) -> Iterable[str]:
     yield from secrets_in_query(request.url.query)
 
 
-def _onward(endpoint: Endpoint, service: Service, request: Request, route: str, body: bytes) -> httpx2.Request:
-    """A key that opened this server is not the upstream's, and goes no further in any header."""
+def _forwarded(endpoint: Endpoint, service: Service, request: Request, route: str, body: bytes) -> httpx2.Request:
+    """Build the upstream's request. This server's own key goes no further, in any header."""
     own = service.options.api_key
     dropped = {*NOT_PASSED_ON, *request.headers.get("connection", "").lower().replace(" ", "").split(",")}
     dropped |= {"authorization"} if own or endpoint.authorization else set()
@@ -44,28 +44,28 @@ def _onward(endpoint: Endpoint, service: Service, request: Request, route: str, 
     ]
     headers += [(b"authorization", endpoint.authorization.encode())] if endpoint.authorization else []
     url = endpoint.url(quote(route, safe="/:@"), request.scope["query_string"].decode("latin-1"))
-    patience = {"timeout": httpx2.Timeout(endpoint.timeout).as_dict()}
-    return httpx2.Request(request.method, url, headers=headers, content=body, extensions=patience)
+    extensions = {"timeout": httpx2.Timeout(endpoint.timeout).as_dict()}
+    return httpx2.Request(request.method, url, headers=headers, content=body, extensions=extensions)
 
 
 class _Playback:
-    """A request that was recorded several times gets its replies in that order, and then again from the start."""
+    """Plays back recorded replies. A request that has several gets them in order, in a cycle."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint, self._played = endpoint, Counter[str]()
 
-    def _next(self, store: Store, mark: str) -> Run | None:
-        names = store.observed(mark)
+    def _next(self, store: Store, key: str) -> Run | None:
+        names = store.observed(key)
         for _ in names:
-            self._played[mark] += 1
-            run = store.get(names[(self._played[mark] - 1) % len(names)])
+            self._played[key] += 1
+            run = store.get(names[(self._played[key] - 1) % len(names)])
             if run.exchange and run.exchange.received is not None:
                 return run
         return None
 
     async def answer(self, store: Store, request: Request, route: str) -> Response:
-        mark = request_hash(self._endpoint.name, route, json_object(await request.body() or b"{}"))
-        run = await asyncio.to_thread(self._next, store, mark)
+        key = request_hash(self._endpoint.name, route, json_object(await request.body() or b"{}"))
+        run = await asyncio.to_thread(self._next, store, key)
         if not (run and run.exchange and run.exchange.received):
             message = "No reply is recorded for this very request. Send it once to a server without --offline."
             raise ApiError(404, message, "not_recorded")
@@ -77,7 +77,7 @@ class _Playback:
 def upstream_router(
     url: str, *, key_env: str | None = None, timeout: float | None = None, offline: bool = False
 ) -> APIRouter:
-    """The application's own key is passed on, unless `key_env` or the URL gives one, or the server has its own."""
+    """Proxy /v1. The application's key is passed on, unless `key_env`, the URL or the server has one."""
     endpoint = endpoint_at(url, None if offline else key_env, TIMEOUT if timeout is None else timeout, lend=False)
     # With no client around it, nothing logs a URL, keeps a cookie, follows a redirect or tries again.
     transport = httpx2.AsyncHTTPTransport(proxy=endpoint.proxy(), limits=httpx2.Limits(max_connections=None))
@@ -106,10 +106,10 @@ def upstream_router(
             return await playback.answer(service.store, request, route)
         body, keys = await request.body(), endpoint.keys.adding(_credentials(request))
         try:
-            onward = _onward(endpoint, service, request, route, body)
+            forwarded = _forwarded(endpoint, service, request, route, body)
         except httpx2.InvalidURL:
             raise ApiError(400, "The path or the query is not valid in a URL. Mend it.") from None
         recorder = await recorder_on(route, body, keys) if request.method == "POST" and service.options.record else None
-        return Relay(service, endpoint, transport, onward, recorder, keys)
+        return Relay(service, endpoint, transport, forwarded, recorder, keys)
 
     return router
