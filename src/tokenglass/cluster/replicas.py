@@ -7,11 +7,11 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from fastapi import FastAPI
-from starlette.datastructures import MutableHeaders
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp
 
 from tokenglass.api.loading import load
 from tokenglass.base.addresses import is_loopback
@@ -22,8 +22,8 @@ from tokenglass.evals.jobs import LocalRunner, ModelSummary
 from tokenglass.inspector.app import with_inspector
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
-from tokenglass.runs.store.listing import Entry
 from tokenglass.server.app import create_app
+from tokenglass.server.guard import adding_headers
 from tokenglass.server.options import Options
 from tokenglass.server.running import listen, url_of
 
@@ -32,16 +32,16 @@ UNASSIGNED_PORTS = range(20_000, 32_768)  # above those of Ray's workers, and be
 
 
 class StoreActor:
-    """The one process that opens the store. It lives on the machine where the deployment was started."""
+    """The one process that opens the store, on the machine that started the deployment."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._model: ModelSummary | None = None
         self._fault: str | None = None
 
-    def fault(self, heard: str | None = None) -> str | None:
-        """Why a replica could not start. Ray Serve tells the caller just that it did not."""
-        self._fault = heard or self._fault
+    def fault(self, message: str | None = None) -> str | None:
+        """Keep or return why a replica could not start. Ray Serve says only that it did not."""
+        self._fault = message or self._fault
         return self._fault
 
     def call(self, method: str, *arguments: Any, **options: Any) -> Any:
@@ -56,10 +56,14 @@ class StoreActor:
         return model == self._model
 
 
-class _RemoteStore(Store):
+class _RemoteStore:
+    """A replica's store, which forwards each call to the `StoreActor`."""
+
     def __init__(self, ray: Any, actor: Any, store: Store) -> None:
-        super().__init__(store.path.parent)
-        self._ray, self._actor = ray, actor
+        self._ray, self._actor, self.path = ray, actor, store.path
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return partial(self._call, method)
 
     def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
         try:
@@ -77,40 +81,13 @@ class _RemoteStore(Store):
             announce(f"The run was not recorded. {error}")
             return False
 
-    def get(self, ref: Run | str) -> Run:
-        run: Run = self._call("get", ref)
-        return run
 
-    def is_own(self, ref: Run | str) -> bool:
-        return bool(self._call("is_own", ref))
-
-    def runs(self, *arguments: Any, **options: Any) -> list[Entry]:
-        return list(self._call("runs", *arguments, **options))
-
-    def pin(self, *refs: Run | str) -> list[str]:
-        return list(self._call("pin", *refs))
-
-    def unpin(self, *refs: Run | str) -> list[str]:
-        return list(self._call("unpin", *refs))
-
-    def delete(self, *refs: Run | str) -> list[str]:
-        return list(self._call("delete", *refs))
-
-
-def _naming(app: ASGIApp, replica: str) -> ASGIApp:
-    async def named(scope: Scope, receive: Receive, send: Send) -> None:
-        async def sending(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message)["X-Replica"] = replica
-            await send(message)
-
-        await app(scope, receive, sending)
-
-    return named
+def _with_name(app: ASGIApp, replica: str) -> ASGIApp:
+    return lambda scope, receive, send: app(scope, receive, adding_headers(send, {"X-Replica": replica}))
 
 
 def _keep_to_loopback(ray: Any) -> None:
-    """Ray Serve opens a port of its own in each replica, on every interface whatever the node's address is."""
+    """On a loopback node, bind the replica's own port there. Ray Serve would use every interface."""
     from ray.serve._private import replica
 
     if is_loopback(host := ray.util.get_node_ip_address()):
@@ -130,13 +107,13 @@ def _replica(actor: Any, store: Store, options: Options, loading: dict[str, Any]
     except TokenglassError as error:
         ray.get(actor.fault.remote(str(error)))
         raise
-    app = with_inspector(create_app(model, options, store=_RemoteStore(ray, actor, store)))
-    app.add_middleware(_naming, serve.get_replica_context().replica_id.unique_id)
+    app = with_inspector(create_app(model, options, store=cast(Store, _RemoteStore(ray, actor, store))))
+    app.add_middleware(_with_name, serve.get_replica_context().replica_id.unique_id)
     return app
 
 
 def _free_port(host: str, port: int) -> tuple[str, int]:
-    """Its URL and number. One that the system chose would be chosen again, for a process of Ray's own."""
+    """Return a free port's URL and number. One that the system chose, it would choose again for Ray."""
     *spares, last = [port] if port else random.sample(UNASSIGNED_PORTS, 20)
     for spare in spares:
         with suppress(InputError):
@@ -147,7 +124,7 @@ def _free_port(host: str, port: int) -> tuple[str, int]:
 
 @contextmanager
 def deployed(options: Options, port: int, replicas: int, address: str, loading: dict[str, Any]) -> Iterator[str]:
-    """Gives the deployment's URL. `loading` holds the arguments of `load`, with the name under `model`."""
+    """Deploy the replicas and yield their URL. `loading` holds `load`'s arguments, the name under `model`."""
     loading, store = shared_options(loading), Store()
     url, port = _free_port(options.host, port)
     with cluster(address, local_cpus(replicas, loading["threads"])) as ray:
@@ -195,13 +172,12 @@ def serve_replicas(
     loading: dict[str, Any] | None = None,
     ready: Callable[[str], object] = lambda url: None,
 ) -> None:
-    """Until SIGTERM or Ctrl-C. Requests under way are then finished."""
+    """Serve until SIGTERM or Ctrl-C, then finish the requests under way."""
     # Ray prints the ends of its own processes, at a shutdown too, as if they were output.
     with redirect_stdout(sys.stderr), deployed(options, port, replicas, address, loading or {}) as url:
         stopping = threading.Event()
-        before = {
-            number: signal.signal(number, lambda *_: stopping.set()) for number in (signal.SIGINT, signal.SIGTERM)
-        }
+        signals = signal.SIGINT, signal.SIGTERM
+        before = {number: signal.signal(number, lambda *_: stopping.set()) for number in signals}
         try:
             ready(url)
             while not stopping.wait(0.2):  # Windows delivers no signal to a wait without end

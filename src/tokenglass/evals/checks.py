@@ -1,4 +1,4 @@
-"""Holding an answer against a case. Each check says in a few words how the answer fails it."""
+"""Checking an answer against a case. Each failure is told in a few words."""
 
 import json
 import unicodedata
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.validate import invalid
 from tokenglass.base.wording import listed
 from tokenglass.chat.functions import functions_in
 from tokenglass.display.phrases import quoted
@@ -22,7 +23,7 @@ def _refuse(word: str) -> None:
 
 
 def _same(wanted: Any, given: Any) -> bool:
-    """As JSON values: 1 is 1.0, but true is not 1."""
+    """Compare as JSON values: 1 is 1.0, but true is not 1."""
     if isinstance(wanted, dict) and isinstance(given, dict):
         return wanted.keys() == given.keys() and all(_same(wanted[key], given[key]) for key in wanted)
     if isinstance(wanted, list) and isinstance(given, list):
@@ -31,7 +32,7 @@ def _same(wanted: Any, given: Any) -> bool:
 
 
 def _is_call(wanted: dict[str, Any], call: ToolCall) -> bool:
-    """Arguments that the case does not mention may be anything."""
+    """Whether a call matches. Arguments that the case does not mention may be anything."""
     try:
         given = json.loads(call.arguments)
     except (ValueError, RecursionError):
@@ -52,7 +53,7 @@ def _call_failures(wanted: Sequence[dict[str, Any]], calls: Sequence[ToolCall]) 
 
 
 def failures(case: Case, run: Run) -> Iterator[str]:
-    """A model's reasoning is not part of its answer."""
+    """Yield each way in which the answer fails. Reasoning is not part of it."""
     text = run.reply.content if run.reply else run.text
 
     def plain(words: str) -> str:
@@ -76,12 +77,12 @@ def failures(case: Case, run: Run) -> Iterator[str]:
 
 
 def function_failure(check: Check, case: Case, run: Run) -> str | None:
-    """False or a failed assert fails the answer. Anything else is a fault of the function's own."""
+    """Run a Python check. False or a failed assert fails the answer; anything else is the check's fault."""
     name = getattr(check, "__name__", "the check")
     try:
         verdict: Any = check(run, case)
     except AssertionError as error:
-        return f"fails {name}" + f": {error!s:.200}" * bool(error.args)
+        return f"fails {name}: {error!s:.200}" if error.args else f"fails {name}"
     except Exception as error:
         raise InputError(f"{name}(run, case) raised {error!r:.200}. Mend the function.") from error
     if verdict is None or verdict not in (True, False):
@@ -90,10 +91,10 @@ def function_failure(check: Check, case: Case, run: Run) -> str | None:
 
 
 def load_check(named: str, folder: Path = Path()) -> Check:
-    """Runs the file of `checks.py:function`."""
+    """Run the file in `checks.py:function`, and return the function."""
     file, _, name = named.rpartition(":")
     if not (file and name.isidentifier()):
-        raise InputError(f"A Python check cannot be {named!r:.80}. Give a file and a function, as in checks.py:polite.")
+        raise invalid("A Python check", named, "a file and a function, as in checks.py:polite")
     for function in functions_in(folder / file):
         if function.__name__ == name:
             return function

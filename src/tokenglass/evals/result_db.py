@@ -1,4 +1,4 @@
-"""One evaluation on disk: a SQLite file with a row for each case. It is why memory stays flat and work resumes."""
+"""One evaluation as a SQLite file with a row for each case, so that memory stays flat and work resumes."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -24,7 +24,6 @@ CREATE TABLE waiting (number INTEGER PRIMARY KEY, opening BLOB NOT NULL, body BL
 CREATE INDEX waiting_in_order ON waiting (opening, number)
 """
 SCHEMA = Schema("The result", b"tkev", TABLES, error=InputError)
-FORMAT = 1  # of the result as JSON
 CUT = ("max_tokens", "context_full")
 
 
@@ -50,11 +49,11 @@ class CaseResult:
     key: str
     name: str
     line: int
-    prompt: str  # its opening
+    prompt: str  # its start
     score: float  # the share of its samples that passed
     error: str | None
     samples: tuple[Sample, ...]
-    choices: tuple[ScoredChoice, ...]  # the right one leads
+    choices: tuple[ScoredChoice, ...]  # the right one first
 
 
 @dataclass(frozen=True)
@@ -108,13 +107,8 @@ class Head:
     against: Paired | None = None
 
 
-def refuse_newer(version: int, name: object) -> None:
-    if version > FORMAT:
-        raise InputError(f"{name} has the newer format {version}; this tokenglass reads {FORMAT}. Upgrade tokenglass.")
-
-
 def _connect(path: Path) -> sqlite3.Connection:
-    """A full disk has no room for the file that connections share. What is finished can be read without it."""
+    """Connect. On a full disk, with no room for SQLite's shared file, finished work opens read-only."""
     address, log = path.absolute().as_uri(), Path(f"{path}-wal")
     db = sqlite3.connect(f"{address}?mode=rw", timeout=30, uri=True)
     try:
@@ -129,7 +123,7 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 @contextmanager
 def opened(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection]:
-    """What is not committed when the block fails is undone."""
+    """Open a result's database. If the block fails, what it has not committed is undone."""
     try:
         if create:
             path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -159,7 +153,7 @@ def write_head(db: sqlite3.Connection, head: Head) -> None:
 
 
 def write_result(db: sqlite3.Connection, number: int, result: CaseResult) -> None:
-    """A case that ended in an error goes on waiting, so that it is tried again."""
+    """Store a case's result. One that ended in an error stays waiting, to be tried again."""
     samples, failed = result.samples, result.error is not None
     counts = len(samples), sum(s.passed for s in samples), sum(s.stop_reason in CUT for s in samples)
     row = number, result.key, msgspec.json.encode(result), result.score, *counts, failed
@@ -172,12 +166,8 @@ def as_result(stored: bytes) -> CaseResult:
     return msgspec.json.decode(stored, type=CaseResult)
 
 
-def count_waiting(db: sqlite3.Connection) -> int:
-    return int(db.execute("SELECT count(*) FROM waiting").fetchone()[0])
-
-
 def waiting(db: sqlite3.Connection) -> Iterator[tuple[int, str, bytes]]:
-    """Each case that is still to do, with its number and key. Those that open alike come together."""
+    """Yield each waiting case's number, key and body. Those with a common prefix come together."""
     query = """SELECT opening, number, key, body FROM waiting JOIN cases USING (number)
         WHERE (opening, number) > (?, ?) ORDER BY opening, number LIMIT 1"""
     row = (b"", -1, "", b"")

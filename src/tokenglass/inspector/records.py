@@ -1,4 +1,4 @@
-"""Runs and explanations as the page draws them. The server and the exported file both hand it these."""
+"""Runs and explanations as the page draws them, served or exported."""
 
 import json
 import re
@@ -28,7 +28,7 @@ def run_data(run: Run) -> dict[str, Any]:
     return {
         **{name: getattr(run, name) for name in ("id", "kind", "parent", "text", "reply", "steps", "digest")},
         **{name: getattr(run, name) for name in ("stop_reason", "stop_detail", "usage", "timing", "overruled")},
-        "notices": [*run.notices, *[str(seen.loop)] * bool(seen.loop)],
+        "notices": [*run.notices, str(seen.loop)] if seen.loop else run.notices,
         "reuse": " ".join(circumstances.reused(run.usage.cached_tokens, run.reuse)),
         "endpoint": run.exchange and run.exchange.endpoint,
         "model": run.model.name,
@@ -56,12 +56,12 @@ def _edits(a: Sequence[str], b: Sequence[str], by_word: bool) -> Iterator[tuple[
         if words and max(map(len, words)) <= MOST_WORDS:
             yield from _edits(words[0], words[1], True)
         else:
-            shared = int(old[:1] == new[:1] == " ")
-            yield from (("same", " " * shared), ("removed", old[shared:]), ("added", new[shared:]))
+            space = " " if old[:1] == new[:1] == " " else ""
+            yield from (("same", space), ("removed", old.removeprefix(space)), ("added", new.removeprefix(space)))
 
 
 def diff(a: str, b: str) -> list[list[str]]:
-    """[kind, text] pairs: `same` and `removed` join to A, and `same` and `added` to B."""
+    """Return [kind, text] pairs: `same` and `removed` join to A, and `same` and `added` to B."""
     merged: list[list[str]] = []
     for kind, text in _edits(sentences(a), sentences(b), by_word=False):
         if merged and merged[-1][0] == kind:
@@ -72,5 +72,5 @@ def diff(a: str, b: str) -> list[list[str]]:
 
 
 def why_data(report: Report, runs: Sequence[Run]) -> dict[str, Any]:
-    """What `why --json` prints, and for two runs how their prompts differ."""
+    """Return what `why --json` prints, and for two runs how their prompts differ."""
     return report.to_data() | ({"diff": diff(*(run.prompt.text for run in runs))} if len(runs) == 2 else {})

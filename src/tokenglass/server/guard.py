@@ -1,4 +1,4 @@
-"""What every request passes before it reaches a route: Host, Origin, the API key and the size of its body."""
+"""The checks before any route: Host, Origin, API key and body size."""
 
 import re
 import secrets
@@ -13,10 +13,21 @@ from tokenglass.server.options import BODY_LIMIT, Options
 # These hold nothing of the user's. Any other route, present or future, needs the key.
 _PUBLIC = re.compile(r"/|/health|/openapi\.json|/docs(/.*)?|/web/.*")
 _HOST = re.compile(r"(\[[^\]]*\]|[^:]*)(:\d*)?")
+_SAFE_HEADERS = {"X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY"}
+
+
+def adding_headers(send: Send, headers: dict[str, str]) -> Send:
+    async def sending(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            for name, value in headers.items():
+                MutableHeaders(scope=message).setdefault(name, value)
+        await send(message)
+
+    return sending
 
 
 def _check_host(host: str, options: Options) -> None:
-    """A page can point its own name at 127.0.0.1, and is then of the same origin. The name gives it away."""
+    """Refuse unknown host names: a page that points its own name at 127.0.0.1 has the same origin."""
     name = found[1] if (found := _HOST.fullmatch(host)) else ""
     checked = is_loopback(options.host) or options.allowed_hosts  # elsewhere the key guards, and names are many
     if checked and not is_loopback(name) and name not in map(str.lower, options.allowed_hosts):
@@ -25,7 +36,7 @@ def _check_host(host: str, options: Options) -> None:
 
 
 def _check_origin(headers: Headers, host: str, public: bool, options: Options) -> None:
-    """An image or script tag sends no Origin, but the browser says that another site asked."""
+    """Refuse other sites' pages. An image or script tag sends no Origin, but does send Sec-Fetch-Site."""
     if (origin := headers.get("origin")) is None:
         allowed = public or headers.get("sec-fetch-site", "none") in ("none", "same-origin")
     else:
@@ -44,13 +55,12 @@ def _check_key(headers: Headers, key: str) -> None:
 
 def _check_size(size: int) -> None:
     if size > BODY_LIMIT:
-        raise ApiError(
-            413, f"The body is larger than the limit of {BODY_LIMIT >> 20} MiB. Send less.", "body_too_large"
-        )
+        message = f"The body is larger than the limit of {BODY_LIMIT >> 20} MiB. Send less."
+        raise ApiError(413, message, "body_too_large")
 
 
 async def _whole_body(receive: Receive) -> Message:
-    """A chunked body states no length, so it is counted as it comes."""
+    """Read the body, checking its size as it comes: a chunked one states no length."""
     body = bytearray()
     while (message := await receive())["type"] == "http.request":
         body += message.get("body", b"")
@@ -80,24 +90,17 @@ class Guard:
             return await self._app(scope, receive, send)
         if scope["type"] != "http":
             return await send({"type": "websocket.close"})
-
-        async def sending(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                headers = MutableHeaders(scope=message)
-                headers.setdefault("X-Content-Type-Options", "nosniff")
-                headers.setdefault("X-Frame-Options", "DENY")
-            await send(message)
-
+        send = adding_headers(send, _SAFE_HEADERS)
         try:
             self._check(scope)
             unread = [await _whole_body(receive)]
         except ApiError as api_error:
             scope["remark"] = api_error.code
-            return await api_error.response()(scope, receive, sending)
+            return await api_error.response()(scope, receive, send)
 
         async def receiving() -> Message:
             return unread.pop() if unread else await receive()
 
         if unread[0]["type"] == "http.request":
-            await self._app(scope, receiving, sending)
+            await self._app(scope, receiving, send)
         return None

@@ -16,7 +16,7 @@ STANDARD = "tag:yaml.org,2002:"
 
 
 class _Stream:
-    """PyYAML asks for characters, and takes however many it gets."""
+    """Feeds PyYAML a line at a time, whatever size it asks for."""
 
     def __init__(self, path: Path) -> None:
         self._lines = lines_of(path)
@@ -51,7 +51,7 @@ def _value(node: yaml.Node, values: Iterator[int]) -> Any:
 
 
 def _nodes(loader: Any) -> Iterator[yaml.Node]:
-    """Each document is a list of cases, which is read a case at a time; such a list under `cases`; or one case."""
+    """Yield a node for each case. A document is a list, read lazily; a list under `cases`; or one case."""
     loader.get_event()
     while loader.check_event(yaml.DocumentStartEvent):
         loader.get_event()
@@ -77,14 +77,14 @@ def yaml_rows(path: Path) -> Iterator[Row]:
             try:
                 row = _value(node, count())
             except InputError as error:
-                raise bad_line(str(path), line, error) from None
+                raise bad_line(path, line, error) from None
             if row is not None:
                 yield line, row
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else line
         remedy = "Indent with spaces, and put quotes round text that holds a colon or #."
-        raise bad_line(str(path), line, f"This is not valid YAML ({error.problem}). {remedy}") from None
+        raise bad_line(path, line, f"This is not valid YAML ({error.problem}). {remedy}") from None
     except yaml.YAMLError:
         raise InputError(f"{path} holds a control character below line {line}. Write it as an escape.") from None
     except RecursionError:
-        raise bad_line(str(path), line, "A case nests too deeply, or holds itself. Flatten it.") from None
+        raise bad_line(path, line, "A case nests too deeply, or holds itself. Flatten it.") from None

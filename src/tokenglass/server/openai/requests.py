@@ -2,13 +2,14 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, WrapValidator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WrapValidator
 
+from tokenglass.server.openai.unsupported import refuse_media
 from tokenglass.server.options import LONGEST_TOKENIZED, MOST_CHOICES, MOST_TOP_LOGPROBS
 
 
 def _either(forms: str) -> WrapValidator:
-    """One plain complaint, where pydantic would make one for each form."""
+    """Report one plain error for a union, where pydantic reports one for each form."""
 
     def check(value: Any, validate: Any) -> Any:
         try:
@@ -99,7 +100,7 @@ class ChatBody(Sampling):
     model_config = ConfigDict(
         json_schema_extra={"example": {"messages": [{"role": "user", "content": "Name a river."}], "max_tokens": 30}}
     )
-    messages: Annotated[list[Message], _FAIL_FAST, Field(min_length=1)]
+    messages: Annotated[list[Message], _FAIL_FAST, Field(min_length=1), BeforeValidator(refuse_media)]
     logprobs: bool = False
     top_logprobs: Alternatives | None = None
     tools: Annotated[list[dict[str, Any]], _FAIL_FAST] | None = None

@@ -12,7 +12,7 @@ from tokenglass.text.visible import harmless
 MOST_NAMED, LONGEST_NAME = 20, 60
 
 # Settings of OpenAI, vLLM and llama.cpp, each with the values at which it does nothing.
-_IDLE: dict[str, tuple[Any, ...]] = {
+_NEUTRAL: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("audio", "web_search_options", "moderation", "reasoning", "reasoning_effort", "thinking"), ()),
     **dict.fromkeys(("chat_template", "prompt_embeds", "prompt_logprobs", "truncate_prompt_tokens", "n_predict"), ()),
     **dict.fromkeys(("json_schema", "guided_json", "structured_outputs", "allowed_token_ids", "repeat_last_n"), ()),
@@ -55,12 +55,12 @@ def _unsupported(name: str, remedy: str) -> ApiError:
 
 def refuse_settings(body: BaseModel) -> None:
     for name, value in (body.model_extra or {}).items():
-        if name in _IDLE and value not in _IDLE[name] and (name, value) != ("best_of", getattr(body, "n", 1)):
+        if name in _NEUTRAL and value not in _NEUTRAL[name] and (name, value) != ("best_of", getattr(body, "n", 1)):
             raise _unsupported(name, f"Use {_INSTEAD[name]}" if name in _INSTEAD else "Leave it out")
 
 
-def refuse_media(messages: Any) -> None:
-    """Ahead of the check of types, which could say no more than that the content is wrong."""
+def refuse_media(messages: Any) -> Any:
+    """Refuse what is not text by name. The type check could only say that the content is wrong."""
     for n, message in enumerate(messages if isinstance(messages, list) else ()):
         if not isinstance(message, dict):
             continue
@@ -70,6 +70,7 @@ def refuse_media(messages: Any) -> None:
         for k, part in enumerate(content if isinstance(content := message.get("content"), list) else ()):
             if isinstance(part, dict) and (kind := part.get("type", "text")) != "text":
                 raise _unsupported(f"messages[{n}].content[{k}]", f"Its type is {kind!r:.40}: send text")
+    return messages
 
 
 def _unknown(body: BaseModel, within: str = "") -> Iterator[str]:
@@ -86,8 +87,5 @@ def ignored_fields(body: BaseModel) -> tuple[str, ...]:
 
 
 def ignored_header(names: tuple[str, ...]) -> dict[str, str]:
-    return (
-        {"x-tokenglass-ignored": ", ".join(quote(name, safe="")[:LONGEST_NAME] or "%20" for name in names)}
-        if names
-        else {}
-    )
+    listed = ", ".join(quote(name, safe="")[:LONGEST_NAME] or "%20" for name in names)
+    return {"x-tokenglass-ignored": listed} if names else {}

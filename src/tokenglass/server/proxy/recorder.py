@@ -1,4 +1,4 @@
-"""Listening in on a completion that is passed on. Whatever fails here, the application gets its reply."""
+"""Recording a proxied completion. Whatever fails here, the application gets its reply."""
 
 import re
 import secrets
@@ -22,19 +22,19 @@ SECRET_FIELD = re.compile("(?i)api[-_]?key|secret|password|authorization|access[
 class Recorder:
     sent: Sent
     requests: list[Request]
-    heard: Transcript = field(default_factory=Transcript)
-    id: str = field(default_factory=lambda: secrets.token_hex(6))  # of the opening choice's run
+    transcript: Transcript = field(default_factory=Transcript)
+    id: str = field(default_factory=lambda: secrets.token_hex(6))  # of the first choice's run
 
     def runs(self, cancelled: bool) -> list[Run]:
-        """One for each choice. The endpoint numbers them prompt by prompt."""
+        """Return a run for each choice. The endpoint numbers them prompt by prompt."""
         if not cancelled:
-            self.heard.close()
+            self.transcript.close()
         each = n if type(n := self.sent.body.get("n")) is int and n > 0 else 1
         runs = []
-        for index in sorted({0, *self.heard.answers}):
+        for index in sorted({0, *self.transcript.answers}):
             request = self.requests[min(index // each, len(self.requests) - 1)]
             name = secrets.token_hex(6) if index else self.id
-            run = observe(self.sent, request, self.heard, name, index=index, cancelled=cancelled)
+            run = observe(self.sent, request, self.transcript, name, index=index, cancelled=cancelled)
             usage = Usage(None, None, None) if self.requests[1:] else run.usage  # the endpoint adds the prompts up
             runs.append(replace(run, choice=index % each, usage=usage))
         return runs
@@ -43,13 +43,11 @@ class Recorder:
 def recorder_for(endpoint: str, route: str, content: bytes, keys: Keys) -> Recorder | None:
     try:
         body = json_copy(json_object(content), "The body")
-        keys = keys.adding(
-            value for name, value in body.items() if SECRET_FIELD.search(name) and isinstance(value, str)
-        )
+        secret = (value for name, value in body.items() if SECRET_FIELD.search(name) and isinstance(value, str))
+        keys = keys.adding(secret)
         requests, notices = requests_in(route, body)
     except (InputError, ApiError) as error:
         announce(f"A request is passed on, and not recorded. {told(str(error), keys)}")
         return None
-    return Recorder(
-        Sent(endpoint, route, request_hash(endpoint, route, body), body, keys, notices=tuple(notices)), requests
-    )
+    sent = Sent(endpoint, route, request_hash(endpoint, route, body), body, keys, notices=tuple(notices))
+    return Recorder(sent, requests)
