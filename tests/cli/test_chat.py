@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 
+import endpoints
 import pexpect
 import pytest
 import talker
@@ -51,6 +52,14 @@ def test_resume_list_and_json(piped):
     assert re.search(r'trip .* 2  "Always answer in French."', piped("", "--list")[1])
     assert [(c["name"], c["turns"]) for c in json.loads(piped("", "--list", "--json")[1])] == [("trip", 2)]
     assert "named trip already" in piped("Hi\n", "--name", "trip")[2]
+
+
+def test_an_endpoint_is_not_said_to_repeat_itself(piped):
+    with endpoints.Mock() as mock:
+        mock.replies = [endpoints.says("Yes."), endpoints.says("No.")]
+        status, out, err = piped("Well?\n/retry\n", "--endpoint", mock.url, "-m", "mock")
+    assert (status, out) == (0, "Yes.\nNo.\n")
+    assert "the same answer" not in err
 
 
 def test_no_record_leaves_nothing_and_why_still_works(piped, tmp_path):

@@ -64,7 +64,8 @@ def _value(text: str) -> object:
 def _retry(session: ChatSession, temperature: str) -> Events:
     before = session.chat.runs[-1:]
     yield from session.chat.stream_retry(temperature=_value(temperature) if temperature else None)
-    if (run := session.chat.runs[-1]).settings.temperature == 0 and run.digest in [old.digest for old in before]:
+    run = session.chat.runs[-1]
+    if run.kind == "exact" and run.settings.temperature == 0 and run.digest in [old.digest for old in before]:
         aside("At temperature 0 the same context gives the same answer. For another, try /retry 0.8.")
 
 
