@@ -6,6 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import endpoints
+import pexpect
 import pytest
 import tiny
 
@@ -21,6 +22,16 @@ def test_the_threshold_sets_the_exit_status(cli):
     assert (status, err) == (0, "") and "Pass rate 66.7% (95% interval 20.8% to 93.9%): 2 of 3 cases." in out
     assert '"Istanbul" lacks "Ankara"' in out
     assert [cli(*GREEDY, "--threshold", threshold)[0] for threshold in (0.66, 0.67, 90)] == [0, 1, 2]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="pexpect has no pseudo-terminal on Windows")
+def test_what_a_check_prints_goes_above_the_progress_bar(tmp_path):
+    (tmp_path / "loud.py").write_text("def check(run, case):\n    print('checked')\n    return True\n")
+    arguments = ["-m", "tokenglass", *map(str, GREEDY), "--check", f"{tmp_path / 'loud.py'}:check"]
+    with pexpect.spawn(sys.executable, arguments, env=os.environ | {"TERM": "xterm"}, timeout=120) as child:
+        shown = child.read().decode()
+    assert "Evaluating" in shown and shown.count("checked") == 3
+    assert "Evaluatingchecked" not in shown
 
 
 def test_json_is_a_baseline_and_its_runs_are_in_the_store(cli, tmp_path):

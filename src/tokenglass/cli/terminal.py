@@ -44,7 +44,8 @@ def progress_bar(name: str = "") -> Iterator[Callable[..., None]]:
     from tokenglass.display.report import console
 
     columns = BarColumn(20), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}", markup=False)
-    bar = Progress(*columns, console=console(stderr=True), transient=True, redirect_stdout=False)
+    merged = sys.stdout is sys.stderr  # as in `eval`: what is printed then must go above the bar
+    bar = Progress(*columns, console=console(stderr=True), transient=True, redirect_stdout=merged)
     task = bar.add_task("")
 
     def show(done: int, total: int, what: str = name) -> None:
