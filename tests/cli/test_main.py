@@ -1,5 +1,6 @@
 """What holds for every command."""
 
+import os
 import re
 import subprocess
 import sys
@@ -98,6 +99,13 @@ def test_one_command_takes_the_word_that_the_others_use(cli, tmp_path):
     deleted = cli("models", "delete", "nobody/nothing")
     assert deleted == cli("models", "remove", "nobody/nothing")
     assert "not in the Hugging Face cache" in deleted[2]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="it needs a POSIX shell")
+def test_a_closed_stdin_is_an_empty_one(llama_folder):
+    command = ["sh", "-c", 'exec "$@" <&-', "sh", sys.executable, "-m", "tokenglass", "chat", "-m", llama_folder]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 # Not pydantic: typer imports it to read an option.

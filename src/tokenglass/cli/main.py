@@ -89,6 +89,7 @@ def invoke(arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
+    sys.stdin = sys.stdin or io.TextIOWrapper(io.BytesIO())  # it is None if the caller closed it
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace", encoding=None if stream.isatty() else "utf-8")

@@ -34,7 +34,7 @@ def _ask(model: "Model", view: "StepView") -> int | str:
     while True:
         print(f"{HELP}\n> ", end="", file=sys.stderr, flush=True)
         try:
-            line = sys.stdin.readline(LONGEST_LINE) if sys.stdin else ""
+            line = sys.stdin.readline(LONGEST_LINE)
             if not line:
                 tell("The input has ended, so the draws take the remaining steps.")
                 return "go"
