@@ -1,21 +1,22 @@
 """Showing, recording and summing up an answer, for the commands that write one."""
 
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import typer
 
+from tokenglass.api.protocol import AnswerStream
+from tokenglass.api.stream import RunFailed
 from tokenglass.cli.terminal import tell, write_answer
-
-if TYPE_CHECKING:
-    from tokenglass.api.protocol import AnswerStream
-    from tokenglass.runs.record import Run
+from tokenglass.inspect.loops import find_loop
+from tokenglass.runs.file import to_json
+from tokenglass.runs.record import Run
+from tokenglass.runs.store import Store
 
 STATUS = {"error": 1, "cancelled": 130}
 
 
-def _show(stream: "AnswerStream", show: bool) -> None:
+def _show(stream: AnswerStream, show: bool) -> None:
     """However the answer ends, what was shown is its whole text."""
-    from tokenglass.api.stream import RunFailed
 
     shown = 0
     try:
@@ -32,10 +33,8 @@ def _show(stream: "AnswerStream", show: bool) -> None:
         write_answer(run.text[shown:] + "\n")
 
 
-def deliver(run: "Run", record: bool, as_json: bool, *, shown: bool = False) -> None:
+def deliver(run: Run, record: bool, as_json: bool, *, shown: bool = False) -> None:
     """A run is in the store before its id is printed, and is printed whatever becomes of the store."""
-    from tokenglass.runs.file import to_json
-    from tokenglass.runs.store import Store
 
     try:
         if record:
@@ -45,7 +44,7 @@ def deliver(run: "Run", record: bool, as_json: bool, *, shown: bool = False) -> 
             write_answer(f"{to_json(run) if as_json else run.text}\n")
 
 
-def follow(stream: "AnswerStream", record: bool, as_json: bool) -> "Run":
+def follow(stream: AnswerStream, record: bool, as_json: bool) -> Run:
     try:
         _show(stream, not as_json)
     finally:  # the run is kept even if the output cannot be written
@@ -53,7 +52,7 @@ def follow(stream: "AnswerStream", record: bool, as_json: bool) -> "Run":
     return stream.cancel()
 
 
-def _facts(run: "Run") -> str:
+def _facts(run: Run) -> str:
     read, steps, seconds = run.usage.prompt_tokens, run.usage.completion_tokens, run.timing.generation_seconds
     if run.exchange:
         return f"observed at {run.exchange.endpoint}" + f", {read} tokens in, {steps} out" * (None not in (read, steps))
@@ -62,8 +61,7 @@ def _facts(run: "Run") -> str:
     return f"{read} token{'s' * (read != 1)} in, {steps} out{speed}{seed}"
 
 
-def conclude(run: "Run", remark: str = "") -> NoReturn:
-    from tokenglass.inspect.loops import find_loop
+def conclude(run: Run, remark: str = "") -> NoReturn:
 
     if loop := find_loop(run):
         tell(str(loop))

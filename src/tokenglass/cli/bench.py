@@ -3,24 +3,21 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Option
 
 from tokenglass.cli import options
 from tokenglass.cli.terminal import write_json
 from tokenglass.text.visible import harmless
 
-app = Typer()
 
-
-@app.command()
-@options.with_model
-def bench(
-    choice: options.ModelChoice,
+def main(
+    *,
     prompt_tokens: Annotated[int, Option(help="Length of the prompt.")] = 512,
     generated_tokens: Annotated[int, Option(help="Tokens to generate.")] = 128,
     depth: Annotated[int, Option(help="Measure after this many tokens of context.")] = 0,
     repeats: Annotated[int, Option(help="Report the median of this many.")] = 3,
     as_json: options.JsonOption = False,
+    choice: options.ModelOptions,
 ) -> None:
     """Measure prompt and generation speed beside this machine's limits.
 

@@ -2,16 +2,14 @@
 
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
+import tokenglass as tg
 from tokenglass.cli import options
 from tokenglass.cli.terminal import write_report
 
-app = Typer()
 
-
-@app.command()
-def bill(
+def main(
     source: Annotated[
         str | None, Argument(metavar="[CONVERSATION]", help="A saved conversation, last, or a JSON file of messages.")
     ] = None,
@@ -49,7 +47,5 @@ def bill(
     """
     given = dict(locals())  # the options are the function's arguments, name for name
 
-    from tokenglass.chat.bill.report import bill as work_out
-
     del given["as_json"]
-    write_report(work_out(**given), as_json)
+    write_report(tg.bill(**given), as_json)

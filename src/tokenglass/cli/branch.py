@@ -5,14 +5,10 @@ from typing import Annotated
 import typer
 
 from tokenglass.cli import options
-from tokenglass.cli.answering import conclude, follow
 from tokenglass.cli.replay import RunModelOption
 
-app = typer.Typer()
 
-
-@app.command()
-def branch(
+def main(
     run: options.RunArgument,
     step: Annotated[int, typer.Argument(metavar="STEP", help="The step to change, counted from 0.")],
     token: Annotated[str, typer.Argument(metavar="TOKEN", help='The token to take: its text, as in " red", or id:N.')],
@@ -31,6 +27,7 @@ def branch(
     Example:
       tokenglass branch last 3 " blue"
     """
+    from tokenglass.cli.answering import conclude, follow
     from tokenglass.explain.branch import start_branch
 
     result = follow(start_branch(run, step, token, model, max_tokens, threads), not no_record, as_json)

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import tokenglass as tg
 from tokenglass.base.errors import InputError
 from tokenglass.base.wording import counted
 from tokenglass.cli.terminal import tell
 
 if TYPE_CHECKING:
-    from tokenglass.runs.store import Store
     from tokenglass.runs.store.holders import Holder
 
 SHOWN = 10
@@ -33,11 +33,11 @@ def _agreed(question: str) -> bool:
 def _name_conversations(texts: Iterable[str]) -> list[str]:
     """They are not deleted along with the runs, since each holds much else."""
     from tokenglass.base.json_values import strings
-    from tokenglass.chat.saved import list_conversations, to_data
+    from tokenglass.chat.saved import to_data
     from tokenglass.runs.store.holders import finder
 
     holds = finder(texts)
-    names = [saved.name for saved in list_conversations() if any(map(holds, strings(to_data(saved))))]
+    names = [saved.name for saved in tg.list_conversations() if any(map(holds, strings(to_data(saved))))]
     for name in names[:SHOWN]:
         tell(f"The saved conversation {name} holds the text too. To delete it: tokenglass chat --delete {name}")
     if rest := names[SHOWN:]:
@@ -56,7 +56,7 @@ def _name_evaluations(texts: Iterable[str]) -> list[str]:
     return [path.stem for path in paths]
 
 
-def _offer(found: "list[Holder]", store: "Store", yes: bool, keep_runs: bool) -> list[str]:
+def _offer(found: "list[Holder]", store: "tg.Store", yes: bool, keep_runs: bool) -> list[str]:
     one = len(found) == 1
     tell("1 stored run holds its text:" if one else f"{len(found):,} stored runs hold its text:")
     for holder in found[:SHOWN]:
@@ -75,12 +75,9 @@ def _offer(found: "list[Holder]", store: "Store", yes: bool, keep_runs: bool) ->
 
 def offer_to_erase(texts: Iterable[str], ids: Collection[str] = (), *, yes: bool, keep_runs: bool) -> dict[str, Any]:
     """With no terminal to ask on, the runs are kept. Returns what holds the text, and the ids that were erased."""
-    from tokenglass.runs.store import Store
-    from tokenglass.runs.store.holders import holders
-
     require_one_answer(yes, keep_runs)
-    store, texts = Store(), list(texts)
-    if not (found := holders(store, texts, ids)):
+    store, texts = tg.Store(), list(texts)
+    if not (found := tg.holders(store, texts, ids)):
         tell("No stored run holds its text.")
     erased = _offer(found, store, yes, keep_runs) if found else []
     kept = {"conversations": _name_conversations(texts), "evaluations": _name_evaluations(texts)}

@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
+import tokenglass as tg
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import replacing
 from tokenglass.cli import options
@@ -88,18 +89,13 @@ def _deliver(found: "Evaluation", csv: Path | None, junit: Path | None, as_json:
 
 
 @app.command("eval", cls=OptionalAddress)
-@options.with_any_model
-@options.with_settings(SETTINGS)
-def eval_(
+@options.expanded
+def main(
     invocation: typer.Context,
     cases: Annotated[Path | None, Argument(metavar="CASES", help="A JSON Lines, CSV or YAML file.")] = None,
     *,
-    settings: dict[str, Any],
-    choice: options.ModelChoice,
     n: Annotated[int, Option("--samples", "-n", help="Answers to each case.")] = 1,
-    raw: options.RawOption = False,
-    system: options.SystemOption = None,
-    doc: options.DocOption = None,
+    prompting: options.PromptOptions,
     check: Annotated[
         list[str] | None, Option(metavar="FILE:FUNCTION", help="A Python check for every case. Repeatable.")
     ] = None,
@@ -122,6 +118,8 @@ def eval_(
     listing: Annotated[bool, Option("--list", help="List the saved results.")] = False,
     no_record: Annotated[bool, Option("--no-record", help="Keep neither the result nor its runs.")] = False,
     as_json: options.JsonOption = False,
+    settings: Annotated[dict[str, Any], options.OptionGroup(SETTINGS)],
+    choice: options.AnyModelOptions,
 ) -> None:
     """Check a model's answers to many cases, and give the pass rate.
 
@@ -150,32 +148,30 @@ def eval_(
     _check_outputs([path for path in (csv, junit) if path], cases, force)
 
     from tokenglass.evals.checks import load_check
-    from tokenglass.evals.evaluate import evaluate, report_on
+    from tokenglass.evals.evaluate import report_on
     from tokenglass.evals.pairing import EXPLAINED
-    from tokenglass.prompt.retrieval.documents import read_documents
 
     def model() -> Any:
         if ray is None:
             return open_for_many(choice, settings)
-        from tokenglass.cluster.workers import RayWorkers
 
         loading = {name: value for name, value in asdict(choice).items() if name in options.LOADING}
         count = 2 if workers is None else workers
-        return stack.enter_context(RayWorkers(address=ray, workers=count, context=settings.get("context"), **loading))
+        return stack.enter_context(
+            tg.RayWorkers(address=ray, workers=count, context=settings.get("context"), **loading)
+        )
 
     judging: dict[str, Any] = {"threshold": threshold, "against": against, "why": EXPLAINED if why is None else why}
     with redirect_stdout(sys.stderr), ExitStack() as stack:  # Ray and Python checks print, and stdout is the result's
         try:
-            found = (
-                report_on(result or "", **judging)
-                if cases is None
-                else evaluate(
+            if cases is None:
+                found = report_on(result or "", **judging)
+            else:
+                found = tg.evaluate(
                     model,
                     cases,
                     n=n,
-                    raw=raw,
-                    system=system,
-                    documents=read_documents(doc or []),
+                    **prompting.read(),
                     checks=[load_check(name) for name in check or []],
                     allow_python=allow_python,
                     record=not no_record,
@@ -185,7 +181,6 @@ def eval_(
                     **judging,
                     **settings,
                 )
-            )
         except KeyboardInterrupt:
             tell("Interrupted." if no_record else "Interrupted. The same command goes on from here.")
             raise

@@ -14,6 +14,7 @@ import typer
 from tokenglass import __version__
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.notices import log
+from tokenglass.cli.options import expanded
 from tokenglass.cli.terminal import tell
 
 COMMANDS = (
@@ -38,6 +39,15 @@ def tokenglass(
         raise typer.Exit
 
 
+def _app_of(name: str) -> typer.Typer:
+    """Return the `app` of a command's module, or if it has none, one made from its function `main`."""
+    module = import_module(f"tokenglass.cli.{name}")
+    if (app := getattr(module, "app", None)) is None:
+        app = typer.Typer()
+        app.command(name)(expanded(module.main))
+    return app
+
+
 def application(commands: Iterable[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
         rich_markup_mode=None,
@@ -47,7 +57,7 @@ def application(commands: Iterable[str] = COMMANDS) -> typer.Typer:
     )
     app.callback(invoke_without_command=True)(tokenglass)
     for name in commands:
-        app.add_typer(import_module(f"tokenglass.cli.{name}").app)
+        app.add_typer(_app_of(name))
     return app
 
 

@@ -10,12 +10,11 @@ from tokenglass.cli import options
 from tokenglass.cli.terminal import tell, write_json, write_report
 from tokenglass.text.visible import harmless
 
-app, models = typer.Typer(), typer.Typer()
-app.add_typer(models, name="models")
+app = typer.Typer(name="models")
 Name = Annotated[str, typer.Argument(metavar="MODEL", help="A model's name or path.")]
 
 
-@models.callback(invoke_without_command=True)
+@app.callback(invoke_without_command=True)
 def overview(context: typer.Context, as_json: options.JsonOption = False) -> None:
     """List, pull, describe and remove models.
 
@@ -29,7 +28,7 @@ def overview(context: typer.Context, as_json: options.JsonOption = False) -> Non
         raise InputError(f"Options go after the command: tokenglass models {context.invoked_subcommand} [OPTIONS].")
 
 
-@models.command("list")
+@app.command("list")
 def list_models(as_json: options.JsonOption = False) -> None:
     """List the models in the Hugging Face cache and in Ollama's store.
 
@@ -54,7 +53,7 @@ def list_models(as_json: options.JsonOption = False) -> None:
         print(harmless(f"{model.name:{width}}  {decimal(model.bytes):>9}  {model.format:11}  {family}".rstrip()))
 
 
-@models.command()
+@app.command()
 def describe(
     name: Name,
     revision: options.RevisionOption = None,
@@ -75,7 +74,7 @@ def describe(
     write_report(description.describe(name, revision, Variant(quantize, cache_type, adapter)), as_json)
 
 
-@models.command()
+@app.command()
 def pull(name: Name, revision: options.RevisionOption = None, as_json: options.JsonOption = False) -> None:
     """Download a model and check it, so that it runs offline.
 
@@ -86,8 +85,8 @@ def pull(name: Name, revision: options.RevisionOption = None, as_json: options.J
     describe(name, revision, as_json=as_json)
 
 
-@models.command("delete", hidden=True)  # the word that `runs` and `notes` use
-@models.command()
+@app.command("delete", hidden=True)  # the word that `runs` and `notes` use
+@app.command()
 def remove(name: Name, as_json: options.JsonOption = False) -> None:
     """Delete a model from the Hugging Face cache, which other programs share.
 

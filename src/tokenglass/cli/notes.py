@@ -1,10 +1,11 @@
 """`tokenglass notes`"""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+import tokenglass as tg
 from tokenglass.base.errors import InputError
 from tokenglass.base.wording import local_time
 from tokenglass.cli.erasing import KeepRunsOption, YesOption, offer_to_erase, require_one_answer
@@ -12,27 +13,17 @@ from tokenglass.cli.options import JsonOption, TextArgument, prompt_text
 from tokenglass.cli.terminal import tell, write_json
 from tokenglass.text.visible import harmless
 
-if TYPE_CHECKING:
-    from tokenglass.chat.notes import Note, Notes
-
-app, group = typer.Typer(), typer.Typer()
-app.add_typer(group, name="notes")
+app = typer.Typer(name="notes")
 
 WHEN = "A date (2031-12-31), a span (12h, 30d, 2w), now or never."
 Number = Annotated[int, typer.Argument(metavar="NOTE", help="The note's number.")]
 
 
-def _notes() -> "Notes":
-    from tokenglass.chat.notes import Notes
-
-    return Notes()
-
-
-def _data(note: "Note") -> dict[str, Any]:
+def _data(note: "tg.Note") -> dict[str, Any]:
     return asdict(note) | {"expired": note.expired}
 
 
-def _line(note: "Note") -> str:
+def _line(note: "tg.Note") -> str:
     marks = ["always"] * note.always + ["corrected"] * bool(note.earlier)
     if note.expires:
         marks.append(f"{'expired' if note.expired else 'expires'} {local_time(note.expires)}")
@@ -40,14 +31,14 @@ def _line(note: "Note") -> str:
     return f"{note.id:>3}  {text}" + (f"  [{', '.join(marks)}]" if marks else "")
 
 
-def _report(note: "Note", as_json: bool) -> None:
+def _report(note: "tg.Note", as_json: bool) -> None:
     if as_json:
         write_json(_data(note))
     else:
         print(_line(note))
 
 
-@group.callback(invoke_without_command=True)
+@app.callback(invoke_without_command=True)
 def notes(context: typer.Context, as_json: JsonOption = False) -> None:
     """Keep notes that outlive a conversation.
 
@@ -64,7 +55,7 @@ def notes(context: typer.Context, as_json: JsonOption = False) -> None:
         raise InputError(f"Options go after the command: tokenglass notes {context.invoked_subcommand} [OPTIONS].")
 
 
-@group.command("list")
+@app.command("list")
 def list_notes(as_json: JsonOption = False) -> None:
     """List the notes, the oldest at the top.
 
@@ -72,7 +63,7 @@ def list_notes(as_json: JsonOption = False) -> None:
     Example:
       tokenglass notes list --json
     """
-    found = _notes().all()
+    found = tg.Notes().all()
     if as_json:
         write_json([_data(note) for note in found])
     elif found:
@@ -81,7 +72,7 @@ def list_notes(as_json: JsonOption = False) -> None:
         tell("There is no note yet. Save one with `tokenglass notes add TEXT`.")
 
 
-@group.command()
+@app.command()
 def add(
     text: TextArgument,
     expires: Annotated[str | None, typer.Option(metavar="WHEN", help=WHEN)] = None,
@@ -95,10 +86,10 @@ def add(
       tokenglass notes add "The boiler is serviced on Friday." --expires 7d
       tokenglass notes add "I am vegetarian." --always
     """
-    _report(_notes().add(prompt_text(text), expires, always), as_json)
+    _report(tg.Notes().add(prompt_text(text), expires, always), as_json)
 
 
-@group.command()
+@app.command()
 def correct(number: Number, text: TextArgument, as_json: JsonOption = False) -> None:
     """Give a note a new text.
 
@@ -106,10 +97,10 @@ def correct(number: Number, text: TextArgument, as_json: JsonOption = False) -> 
     Example:
       tokenglass notes correct 1 "My dog is called Pepper."
     """
-    _report(_notes().correct(number, prompt_text(text)), as_json)
+    _report(tg.Notes().correct(number, prompt_text(text)), as_json)
 
 
-@group.command()
+@app.command()
 def expire(
     number: Number,
     when: Annotated[str, typer.Argument(metavar="[WHEN]", help=WHEN)] = "now",
@@ -122,10 +113,10 @@ def expire(
       tokenglass notes expire 1
       tokenglass notes expire 1 never
     """
-    _report(_notes().expire(number, when), as_json)
+    _report(tg.Notes().expire(number, when), as_json)
 
 
-@group.command()
+@app.command()
 def delete(
     numbers: Annotated[list[int], typer.Argument(metavar="NOTE...", help="The notes' numbers.")],
     yes: YesOption = False,
@@ -139,7 +130,7 @@ def delete(
       tokenglass notes delete 1
     """
     require_one_answer(yes, keep_runs)
-    book = _notes()
+    book = tg.Notes()
     # One bad number, and none is deleted.
     found = [book.get(number, even_damaged=True) for number in dict.fromkeys(numbers)]
     for note in found:
@@ -151,7 +142,7 @@ def delete(
         write_json({"deleted": [note.id for note in found]} | runs)
 
 
-@group.command()
+@app.command()
 def erase(text: TextArgument, yes: YesOption = False, as_json: JsonOption = False) -> None:
     """List the runs that hold a text, and offer to erase them.
 

@@ -1,24 +1,19 @@
 """Options that several commands share."""
 
-import functools
-import inspect
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import tokenglass as tg
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import read_stream
 from tokenglass.base.notices import announce
-
-if TYPE_CHECKING:
-    from tokenglass.api.model import Model
-    from tokenglass.api.remote import RemoteModel
-
-Command = Callable[..., None]
 
 PromptArgument = Annotated[str, Argument(metavar="PROMPT", help="The text to send, or - to read it from stdin.")]
 TextArgument = Annotated[str, Argument(metavar="TEXT", help="A text, or - to read it from stdin.")]
@@ -38,12 +33,7 @@ CacheTypeOption = Annotated[
     str | None, Option(metavar="TYPE", help="float32 or float16 keys and values. [default: float16 if quantised]")
 ]
 AdapterOption = Annotated[str | None, Option(help="A LoRA adapter: a folder or a hub name.")]
-RawOption = Annotated[bool, Option("--raw", help="Continue the text as it is, with no chat template.")]
 SystemOption = Annotated[str | None, Option(help="A system prompt.")]
-DocOption = Annotated[
-    list[Path] | None,
-    Option(metavar="PATH", help="Send a text file, or a folder of them, ahead of the prompt. Repeatable."),
-]
 RunArgument = Annotated[str, Argument(metavar="RUN", help="A run's id or the start of it, last, or a run file.")]
 TopOption = Annotated[int, Option(help="How many of the best tokens to list.")]
 EndpointOption = Annotated[
@@ -88,6 +78,14 @@ LOADING: dict[str, Any] = {
     "adapter": AdapterOption,
     "threads": ThreadsOption,
 }
+PROMPTING: dict[str, Any] = {
+    "raw": Annotated[bool, Option("--raw", help="Continue the text as it is, with no chat template.")],
+    "system": SystemOption,
+    "doc": Annotated[
+        list[Path] | None,
+        Option(metavar="PATH", help="Send a text file, or a folder of them, ahead of the prompt. Repeatable."),
+    ],
+}
 REMOTE: dict[str, Any] = {
     "endpoint": EndpointOption,
     "key_env": KeyEnvOption,
@@ -121,26 +119,35 @@ class ModelChoice:
     def _refuse(self, names: Iterable[str], why: str) -> None:
         refuse(why, **{name: getattr(self, name) for name in names})
 
-    def load(self, **more: Any) -> "Model":
-        from tokenglass.api.loading import load
+    def load(self, **more: Any) -> "tg.Model":
 
         self._refuse(["endpoint"], "cannot be used here: this needs a local model. Leave it out.")
         self._refuse(REMOTE, "is about an endpoint. Add --endpoint URL, or leave it out.")
         if self.model and self.model.startswith(("http://", "https://")):
             raise InputError("-m takes a model's name or path, not a URL. For an endpoint, use --endpoint URL.")
         given = {name: getattr(self, name) for name in LOADING}
-        return load(given.pop("model"), **given, **more)
+        return tg.load(given.pop("model"), **given, **more)
 
-    def connect(self, *, record: bool = False) -> "RemoteModel":
-        from tokenglass.api.remote import connect
+    def connect(self, *, record: bool = False) -> "tg.RemoteModel":
 
         self._refuse(list(LOADING)[1:], "is for a local model, and has no effect at an endpoint. Leave it out.")
         options: dict[str, Any] = {"key_env": self.key_env, "timeout": self.timeout, "offline": bool(self.offline)}
-        return connect(self.endpoint or "", self.model, record=record, **options)
+        return tg.connect(self.endpoint or "", self.model, record=record, **options)
 
-    def open(self, **more: Any) -> "Model | RemoteModel":
+    def open(self, **more: Any) -> "tg.Model | tg.RemoteModel":
         """`more` is for `load`. Of it, an endpoint takes `record`; a context among the settings is refused later."""
         return self.load(**more) if self.endpoint is None else self.connect(record=more.get("record", False))
+
+
+@dataclass(frozen=True)
+class PromptChoice:
+    raw: bool | None
+    system: str | None
+    doc: list[Path] | None
+
+    def read(self) -> dict[str, Any]:
+        """Read the documents, and return the arguments for `Model.request`."""
+        return {"raw": bool(self.raw), "system": self.system, "documents": tg.read_documents(self.doc or [])}
 
 
 def _biases(entries: list[str]) -> dict[int, float]:
@@ -150,28 +157,8 @@ def _biases(entries: list[str]) -> dict[int, float]:
         raise InputError("--logit-bias takes a token id and a number, such as --logit-bias 504=-2.5.") from None
 
 
-def _gathering(options: dict[str, Any], into: str, gather: Callable[..., Any]) -> Callable[[Command], Command]:
-    """Give a command these options. It receives `gather(**their values)` as its argument named by `into`."""
-
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def gathered(**arguments: Any) -> None:
-            given = {name: arguments.pop(name) for name in options}
-            command(**arguments, **{into: gather(**given)})
-
-        own = [p for p in inspect.signature(command).parameters.values() if p.name != into]
-        added = [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-            for name, annotation in options.items()
-        ]
-        gathered.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-        gathered.__annotations__ = {p.name: p.annotation for p in (*own, *added)}
-        return gathered
-
-    return decorate
-
-
 def _settings(logit_bias: list[str] | None = None, **given: Any) -> dict[str, Any]:
+    """Return the settings that were given, checked."""
     from tokenglass.sampling.settings import checked
 
     if any("\\n" in stop for stop in given.get("stop") or ()):
@@ -179,19 +166,40 @@ def _settings(logit_bias: list[str] | None = None, **given: Any) -> dict[str, An
     return checked(given | {"logit_bias": _biases(logit_bias) if logit_bias else None})
 
 
-def with_settings(options: dict[str, Any]) -> Callable[[Command], Command]:
-    """Give a command these options. It receives those that were set, checked, as its argument `settings`."""
-    return _gathering(options, "settings", _settings)
+@dataclass(frozen=True)
+class OptionGroup:
+    """Marks a command's parameter that stands for several options, and receives `gather(**their values)`."""
+
+    options: dict[str, Any]
+    gather: Callable[..., Any] = _settings
 
 
-def with_model(command: Command) -> Command:
-    """Give a command the options that choose a model. It receives a `ModelChoice` as its argument `choice`."""
-    return _gathering(LOADING, "choice", ModelChoice)(command)
+GenerationOptions = Annotated[dict[str, Any], OptionGroup(GENERATION)]
+ModelOptions = Annotated[ModelChoice, OptionGroup(LOADING, ModelChoice)]
+AnyModelOptions = Annotated[ModelChoice, OptionGroup(LOADING | REMOTE, ModelChoice)]
+PromptOptions = Annotated[PromptChoice, OptionGroup(PROMPTING, PromptChoice)]
 
 
-def with_any_model(command: Command) -> Command:
-    """`with_model`, for a command that also works with an endpoint."""
-    return _gathering(LOADING | REMOTE, "choice", ModelChoice)(command)
+def expanded(command: Callable[..., None]) -> Callable[..., None]:
+    """Return the command as Typer needs it, with each group's options in the place of its parameter."""
+    groups, parameters = {}, []
+    for p in signature(command).parameters.values():
+        group = getattr(p.annotation, "__metadata__", [None])[0]
+        if isinstance(group, OptionGroup):
+            groups[p.name] = group
+            parameters += [p.replace(name=name, default=None, annotation=kind) for name, kind in group.options.items()]
+        else:
+            parameters.append(p)
+
+    @wraps(command)
+    def gathered(**arguments: Any) -> None:
+        for into, group in groups.items():
+            arguments[into] = group.gather(**{name: arguments.pop(name) for name in group.options})
+        command(**arguments)
+
+    gathered.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    gathered.__annotations__ = {p.name: p.annotation for p in parameters}
+    return gathered
 
 
 def prompt_text(argument: str) -> str:

@@ -5,12 +5,11 @@ import threading
 import webbrowser
 from pathlib import Path
 
+import tokenglass as tg
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import write_whole
 from tokenglass.base.validate import index, whole
 from tokenglass.cli.terminal import progress_bar, tell
-from tokenglass.runs.lookup import open_run
-from tokenglass.runs.store import Store
 
 
 def write_page(refs: list[str], path: Path, force: bool, model: str | None, threads: int | None) -> None:
@@ -21,12 +20,10 @@ def write_page(refs: list[str], path: Path, force: bool, model: str | None, thre
         raise InputError(f"{path} exists. Give another name, or --force to overwrite it.")
     if not path.absolute().parent.is_dir():
         raise InputError(f"{path} cannot be written. Give a file in a folder that exists.")
-    runs, explained = [open_run(ref) for ref in refs], None
+    runs, explained = [tg.open_run(ref) for ref in refs], None
     if len(runs) == 2:
-        from tokenglass.explain.why.why import why
-
         with progress_bar("Experiments") as bar:
-            found = why(*runs, model=model, threads=threads, progress=bar)
+            found = tg.why(*runs, model=model, threads=threads, progress=bar)
         explained = why_data(found, runs)
     page = export(runs, explained).encode()
     try:
@@ -46,7 +43,7 @@ def open_page(
     from tokenglass.server.app import create_app
     from tokenglass.server.running import listen, serve
 
-    runs, inspector = [open_run(ref) for ref in refs], InspectorState(None, Store(), threads=threads)
+    runs, inspector = [tg.open_run(ref) for ref in refs], InspectorState(None, tg.Store(), threads=threads)
     view = f"why/{runs[0].id}/{runs[1].id}" if runs[1:] else f"runs/{runs[0].id}"
     if step is not None or layer is not None:
         view += f"/steps/{index('step', step or 0, len(runs[0].steps))}"

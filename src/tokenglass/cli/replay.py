@@ -4,17 +4,16 @@ from typing import Annotated
 
 import typer
 
+import tokenglass as tg
 from tokenglass.cli import options
 from tokenglass.cli.terminal import write_report
 
-app = typer.Typer()
 RunModelOption = Annotated[
     str | None, typer.Option("--model", "-m", help="Where the run's model is now. [default: where the run says]")
 ]
 
 
-@app.command()
-def replay(
+def main(
     run: options.RunArgument,
     *,
     model: RunModelOption = None,
@@ -30,8 +29,6 @@ def replay(
       tokenglass replay last
       tokenglass replay run.json -m ./my-model
     """
-    from tokenglass.explain.replay import replay as verify
-
-    result = verify(run, model, threads=threads)
+    result = tg.replay(run, model, threads=threads)
     write_report(result, as_json)
     raise typer.Exit(0 if result.ok else 1)

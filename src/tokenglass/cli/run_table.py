@@ -3,22 +3,20 @@
 import shutil
 from datetime import datetime
 from pathlib import PureWindowsPath
-from typing import TYPE_CHECKING
 
+from rich.cells import cell_len, set_cell_size
+
+from tokenglass.runs.store.listing import Entry
 from tokenglass.text.visible import harmless
-
-if TYPE_CHECKING:
-    from tokenglass.runs.store.listing import Entry
 
 
 def _cell(text: str, width: int) -> str:
-    from rich.cells import cell_len, set_cell_size
 
     line = harmless(" ".join(text.split()))
     return set_cell_size(line, width) if cell_len(line) <= width else set_cell_size(line, width - 1) + "…"
 
 
-def run_table(entries: list["Entry"]) -> str:
+def run_table(entries: list[Entry]) -> str:
     lines, year = [("ID", "STARTED", "MODEL", "QUESTION", "ANSWER", "")], datetime.now().year
     for e in entries:
         notes = [note for note in ("pinned", "imported", "experiment", "observed") if getattr(e, note)]

@@ -3,22 +3,19 @@
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+import tokenglass as tg
 from tokenglass.base.errors import InputError
+from tokenglass.base.files import write_whole
 from tokenglass.base.wording import counted
 from tokenglass.cli.options import JsonOption
-from tokenglass.cli.run_table import run_table
 from tokenglass.cli.terminal import tell, write_json
 from tokenglass.text.visible import harmless
 
-if TYPE_CHECKING:
-    from tokenglass.runs.store import Store
-
-app, group = typer.Typer(), typer.Typer()
-app.add_typer(group, name="runs")
+app = typer.Typer(name="runs")
 
 LIMIT = 20
 Names = Annotated[list[str], typer.Argument(metavar="RUN...", help="Ids, the starts of ids, or last.")]
@@ -29,14 +26,10 @@ Experiments = Annotated[bool, typer.Option("--experiments", help="Also show the 
 Yes = Annotated[bool, typer.Option("--yes", help="Go ahead, though runs will be deleted.")]
 
 
-def _store() -> "Store":
-    from tokenglass.runs.store import Store
-
-    return Store()
-
-
 def _list(words: str | None, limit: int, pinned: bool, experiments: bool, as_json: bool) -> None:
-    found = _store().runs(words, limit=limit + 1 if limit else None, pinned=pinned, experiments=experiments)
+    from tokenglass.cli.run_table import run_table
+
+    found = tg.Store().runs(words, limit=limit + 1 if limit else None, pinned=pinned, experiments=experiments)
     shown = found[: limit or None]
     if as_json:
         write_json([vars(entry) for entry in shown])
@@ -60,7 +53,7 @@ def _either(names: list[str] | None, everything: bool) -> None:
         raise InputError("Name some runs, or give --all, but not both.")
 
 
-@group.callback(invoke_without_command=True)
+@app.callback(invoke_without_command=True)
 def runs(
     context: typer.Context,
     limit: Limit = LIMIT,
@@ -83,7 +76,7 @@ def runs(
         raise InputError(f"Options go after the command: tokenglass runs {context.invoked_subcommand} [OPTIONS].")
 
 
-@group.command("list")
+@app.command("list")
 def list_runs(
     limit: Limit = LIMIT, pinned: Pinned = False, experiments: Experiments = False, as_json: JsonOption = False
 ) -> None:
@@ -96,7 +89,7 @@ def list_runs(
     _list(None, limit, pinned, experiments, as_json)
 
 
-@group.command()
+@app.command()
 def search(
     words: Annotated[list[str], typer.Argument(help="Words, or the starts of words. Quote a phrase.")],
     limit: Limit = LIMIT,
@@ -114,7 +107,7 @@ def search(
     _list(" ".join(terms), limit, pinned, experiments, as_json)
 
 
-@group.command()
+@app.command()
 def export(
     names: SomeNames = None,
     everything: Annotated[bool, typer.Option("--all", help="Every run, experiments apart.")] = False,
@@ -130,15 +123,12 @@ def export(
       tokenglass runs export last > run.json
       tokenglass runs export --all --to backup
     """
-    from tokenglass.base.files import write_whole
-    from tokenglass.runs.file import to_json
-
     _either(names, everything)
-    store = _store()
+    store = tg.Store()
     if to is None:
         if names is None or len(names) > 1:
             raise InputError("A run file holds one run. To export several, add --to FOLDER.")
-        print(to_json(store.get(names[0])))
+        print(tg.to_json(store.get(names[0])))
         return
     if to.suffix == ".json" or (to.exists() and not to.is_dir()):
         raise InputError(f"--to takes a folder. For one file, use: tokenglass runs export RUN > {to}")
@@ -146,11 +136,11 @@ def export(
     for run in map(store.get, ids):
         moment = datetime.fromisoformat(run.timing.started).astimezone(UTC)  # names sort, and so import, oldest first
         name = f"{moment:%Y%m%d-%H%M%S}.{moment.microsecond // 1000:03}-{run.id}.json"
-        write_whole(to / name, f"{to_json(run)}\n".encode())
+        write_whole(to / name, f"{tg.to_json(run)}\n".encode())
     _report("exported", ids, as_json)
 
 
-@group.command("import")
+@app.command("import")
 def import_runs(
     paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Run files, or folders of them.")],
     as_json: JsonOption = False,
@@ -163,7 +153,7 @@ def import_runs(
     Example:
       tokenglass runs import run.json
     """
-    store, ids, files = _store(), [], []
+    store, ids, files = tg.Store(), [], []
     for path in paths:
         inside = sorted(path.glob("*.json")) if path.is_dir() else [path]
         if not inside:
@@ -179,7 +169,7 @@ def import_runs(
     raise typer.Exit(0 if len(ids) == len(files) else 2)
 
 
-@group.command()
+@app.command()
 def delete(
     names: SomeNames = None,
     everything: Annotated[bool, typer.Option("--all", help="Every run that is not pinned.")] = False,
@@ -193,7 +183,7 @@ def delete(
       tokenglass runs delete last
     """
     _either(names, everything)
-    store = _store()
+    store = tg.Store()
     names = names or [entry.id for entry in store.runs(limit=None, experiments=True) if not entry.pinned]
     if everything and names and not yes:
         raise InputError(f"This would erase {counted(len(names), 'run')} for good. Add --yes to go ahead.")
@@ -202,7 +192,7 @@ def delete(
         tell(f"Kept {counted(left, 'pinned run')}.")
 
 
-@group.command()
+@app.command()
 def pin(names: Names, as_json: JsonOption = False) -> None:
     """Keep runs, whatever the size cap.
 
@@ -210,10 +200,10 @@ def pin(names: Names, as_json: JsonOption = False) -> None:
     Example:
       tokenglass runs pin last
     """
-    _report("pinned", _store().pin(*names), as_json)
+    _report("pinned", tg.Store().pin(*names), as_json)
 
 
-@group.command()
+@app.command()
 def unpin(names: Names, as_json: JsonOption = False) -> None:
     """Let the size cap delete runs again.
 
@@ -221,10 +211,10 @@ def unpin(names: Names, as_json: JsonOption = False) -> None:
     Example:
       tokenglass runs unpin 3fa2
     """
-    _report("unpinned", _store().unpin(*names), as_json)
+    _report("unpinned", tg.Store().unpin(*names), as_json)
 
 
-@group.command()
+@app.command()
 def cap(
     size: Annotated[str | None, typer.Argument(help="A new cap, such as 500MB or 2GB.")] = None,
     yes: Yes = False,
@@ -240,7 +230,7 @@ def cap(
     """
     from tokenglass.runs.store.cap import parse_cap, size_text
 
-    store = _store()
+    store = tg.Store()
     if size is not None:
         if parse_cap(size) < (held := store.status().bytes) and not yes:
             raise InputError(f"The store holds {size_text(held)}, so that cap would delete runs. Add --yes to set it.")

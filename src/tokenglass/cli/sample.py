@@ -5,13 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
+import tokenglass as tg
 from tokenglass.cli import options
 from tokenglass.cli.terminal import progress_bar, write_report
 
-app = typer.Typer()
 MANY: dict[str, Any] = options.GENERATION | {
     "max_tokens": Annotated[int | None, typer.Option(help="Stop an answer after this many tokens. [default: 256]")]
 }
+SETTINGS = {name: option for name, option in MANY.items() if name != "temperature"}
 BatchOption = Annotated[
     int | None, typer.Option(help="Answers under way at a time. [default: 32, or 4 at an endpoint]")
 ]
@@ -23,22 +24,17 @@ def open_for_many(choice: options.ModelChoice, settings: dict[str, Any]) -> Any:
     return choice.open(context=settings.get("context"), cache_limit_bytes=cache_limit())
 
 
-@app.command()
-@options.with_any_model
-@options.with_settings({name: option for name, option in MANY.items() if name != "temperature"})
-def sample(
+def main(
     prompt: options.PromptArgument,
     *,
-    settings: dict[str, Any],
-    choice: options.ModelChoice,
     n: Annotated[int, typer.Option("--samples", "-n", help="Answers at each temperature.")] = 20,
     temperature: Annotated[list[float] | None, typer.Option(help="0 is greedy. Repeatable.")] = None,
-    raw: options.RawOption = False,
-    system: options.SystemOption = None,
-    doc: options.DocOption = None,
+    prompting: options.PromptOptions,
     batch: BatchOption = None,
     no_record: Annotated[bool, typer.Option("--no-record", help="Keep these runs out of the store.")] = False,
     as_json: options.JsonOption = False,
+    settings: Annotated[dict[str, Any], options.OptionGroup(SETTINGS)],
+    choice: options.AnyModelOptions,
 ) -> None:
     """Answer one prompt many times, and count the answers.
 
@@ -49,27 +45,15 @@ def sample(
     Example:
       tokenglass sample "Name one colour." -n 50 --temperature 0.5 --temperature 1
     """
-    text = options.prompt_text(prompt)
+    text, request = options.prompt_text(prompt), prompting.read()
 
-    from tokenglass.evals.sample import sample as draw
-    from tokenglass.prompt.retrieval.documents import read_documents
-    from tokenglass.runs.store import Store
     from tokenglass.runs.store.batch_writer import in_batches, keep_together
 
-    documents, model = read_documents(doc or []), open_for_many(choice, settings)
-    with progress_bar("Sampling") as show, in_batches(partial(keep_together, Store())) as keep:
-        found = draw(
-            model,
-            text,
-            n,
-            temperature=temperature or None,
-            raw=raw,
-            system=system,
-            documents=documents,
-            batch=batch,
-            on_run=None if no_record else keep,
-            progress=show,
-            **settings,
+    model = open_for_many(choice, settings)
+    with progress_bar("Sampling") as show, in_batches(partial(keep_together, tg.Store())) as keep:
+        on_run = None if no_record else keep
+        found = tg.sample(
+            model, text, n, temperature=temperature, batch=batch, on_run=on_run, progress=show, **request, **settings
         )
     write_report(found, as_json)
     raise typer.Exit(int(any(tally.failed for tally in found.temperatures)))

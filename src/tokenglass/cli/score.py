@@ -3,14 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
+import tokenglass as tg
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import read_text
 from tokenglass.cli import options
 from tokenglass.cli.terminal import progress_bar, tell, write_report
-
-app = Typer()
 
 
 def _is_file(text: str) -> bool:
@@ -20,14 +19,11 @@ def _is_file(text: str) -> bool:
         return False
 
 
-@app.command()
-@options.with_model
-def score(
+def main(
     texts: Annotated[
         list[str] | None, Argument(metavar="TEXT", help="One text or several, or - to read one from stdin.")
     ] = None,
     *,
-    choice: options.ModelChoice,
     file: Annotated[list[Path] | None, Option(help="Score this file's text. Repeatable.")] = None,
     after: Annotated[str | None, Option(help="An opening that is read and not scored, or - for stdin.")] = None,
     chat: Annotated[bool, Option("--chat", help="The opening is a question, and each text an answer to it.")] = False,
@@ -37,6 +33,7 @@ def score(
     ] = None,
     context: Annotated[int | None, Option(help="A longer text is read in windows of this size.")] = None,
     as_json: options.JsonOption = False,
+    choice: options.ModelOptions,
 ) -> None:
     """Show how probable a model finds a text, or each of several.
 
@@ -59,12 +56,10 @@ def score(
             raise InputError(f"{path} is empty, so there is nothing to score. Give another file.")
     opening = None if after is None else options.prompt_text(after)
 
-    from tokenglass.inspect.score import score as measure
-
     model = choice.load(context=context)
     other = None if against is None else options.ModelChoice(against, threads=choice.threads).load(context=context)
     with progress_bar("Scoring") as show:
-        found = measure(
+        found = tg.score(
             model, given, after=opening, chat=chat, system=system, against=other, context=context, progress=show
         )
     write_report(found, as_json)

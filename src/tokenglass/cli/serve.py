@@ -4,13 +4,11 @@ import logging
 from dataclasses import asdict
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Option
 
 from tokenglass.base.errors import InputError
 from tokenglass.cli import options
 from tokenglass.cli.terminal import tell
-
-app = Typer()
 
 PREFIX_CACHE = 10**9
 
@@ -33,11 +31,8 @@ def _caches(limit: str | None, prefix_cache: str | None, copies: int = 1) -> dic
     return {"cache_limit_bytes": most, "prefix_cache_bytes": idle}
 
 
-@app.command()
-@options.with_model
-def serve(
+def main(
     *,
-    choice: options.ModelChoice,
     host: Annotated[str, Option(help="The address to listen on. Any but loopback needs an API key.")] = "127.0.0.1",
     port: Annotated[int, Option(help="0 takes any that is free.")] = 8000,
     api_key: Annotated[
@@ -71,6 +66,7 @@ def serve(
     key_env: options.KeyEnvOption = None,
     timeout: options.TimeoutOption = None,
     offline: options.OfflineOption = False,
+    choice: options.ModelOptions,
 ) -> None:
     """Serve OpenAI's API. Each request becomes a run that can be shown, replayed and explained.
 

@@ -3,17 +3,15 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
+import tokenglass as tg
 from tokenglass.base.errors import InputError
 from tokenglass.cli import options
 from tokenglass.cli.terminal import write_report
 
-app = Typer()
 
-
-@app.command()
-def show(
+def main(
     run: options.RunArgument,
     other: Annotated[
         str | None, Argument(metavar="OTHER", help="With --web or --html, a second run to compare with.")
@@ -74,9 +72,7 @@ def show(
     if other is not None:
         raise InputError("Two runs are shown with --web or --html. In the terminal, use `tokenglass why`.")
 
-    from tokenglass.inspect.show import show as look
-
-    view = look(
+    view = tg.show(
         run, step, steps=steps, inside=inside, position=position, layer=layer, top=top, model=model, threads=threads
     )
     return write_report(view, as_json)

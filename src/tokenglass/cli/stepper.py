@@ -2,23 +2,23 @@
 
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
+from tokenglass.api.model import Model
+from tokenglass.api.prepared import PreparedRequest
+from tokenglass.api.stream import RunFailed
+from tokenglass.api.token_names import token_id
 from tokenglass.base.errors import InputError
 from tokenglass.cli.terminal import tell
-
-if TYPE_CHECKING:
-    from tokenglass.api.model import Model
-    from tokenglass.api.prepared import PreparedRequest
-    from tokenglass.inspect.step import StepView
-    from tokenglass.runs.record import Run
+from tokenglass.display.report import console
+from tokenglass.inspect.step import StepView
+from tokenglass.inspect.stepper import Stepper
+from tokenglass.runs.record import Run
 
 LONGEST_LINE = 4096
 HELP = 'Enter takes the drawn token. Or type a rank, a "token", id:N, go to finish, or quit.'
 
 
-def _named(model: "Model", view: "StepView", line: str) -> int:
-    from tokenglass.api.token_names import token_id
+def _named(model: Model, view: StepView, line: str) -> int:
 
     if not (line.isascii() and line.isdecimal()):
         quoted = len(line) > 2 and line[0] == line[-1] == '"'
@@ -29,7 +29,7 @@ def _named(model: "Model", view: "StepView", line: str) -> int:
     raise InputError(f'No token of rank {line:.20} is listed. Put digits in quotes, as in "7", to name that token.')
 
 
-def _ask(model: "Model", view: "StepView") -> int | str:
+def _ask(model: Model, view: StepView) -> int | str:
     """A token's id, "go" or "quit"."""
     while True:
         print(f"{HELP}\n> ", end="", file=sys.stderr, flush=True)
@@ -51,11 +51,8 @@ def _ask(model: "Model", view: "StepView") -> int | str:
             tell(str(error))
 
 
-def step_through(model: "Model", prepared: "PreparedRequest") -> "Run":
+def step_through(model: Model, prepared: PreparedRequest) -> Run:
     """Ask at each step, and return the run however it ends."""
-    from tokenglass.api.stream import RunFailed
-    from tokenglass.display.report import console
-    from tokenglass.inspect.stepper import Stepper
 
     screen, stepper = console(stderr=True), Stepper(model, prepared)
     with suppress(KeyboardInterrupt, RunFailed):

@@ -2,16 +2,14 @@
 
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Option
 
+import tokenglass as tg
 from tokenglass.cli import options
 from tokenglass.cli.terminal import write_report
 
-app = Typer()
 
-
-@app.command()
-def tokens(
+def main(
     text: options.TextArgument,
     model: Annotated[
         list[str] | None, Option("--model", "-m", help="A hub name, folder or file. Repeat it to compare tokenizers.")
@@ -31,6 +29,4 @@ def tokens(
     """
     given = options.prompt_text(text)
 
-    from tokenglass.inspect.tokens import tokens as cut
-
-    write_report(cut(model, given, chat=chat, system=system, revision=revision), as_json)
+    write_report(tg.tokens(model, given, chat=chat, system=system, revision=revision), as_json)

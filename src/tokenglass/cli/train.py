@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option, Typer
 
+import tokenglass as tg
 from tokenglass.cli import options
 from tokenglass.cli.terminal import progress_bar, tell, write_report
 
 if TYPE_CHECKING:
     from tokenglass.train.curve import Check, Point
 
-app, train = Typer(), Typer()
-app.add_typer(train, name="train")
+app = Typer(name="train")
 
 Files = Annotated[list[Path], Argument(metavar="FILE...", help="Text files, or JSON Lines (.jsonl).")]
 Out = Annotated[Path, Option(metavar="FOLDER", help="The folder to write to.")]
@@ -25,7 +25,7 @@ VocabSize = Annotated[int | None, Option(help="The most tokens to learn. [defaul
 TOKENIZER = "words or bpe, to learn one from the text; or a tokenizer's folder, or a model."
 
 
-@train.callback(invoke_without_command=True)
+@app.callback(invoke_without_command=True)
 def overview(context: Context) -> None:
     """Make a tokenizer, a count model or a transformer from your own text.
 
@@ -38,7 +38,7 @@ def overview(context: Context) -> None:
         print(context.get_help())
 
 
-@train.command()
+@app.command()
 def bpe(
     files: Files,
     out: Out,
@@ -54,12 +54,10 @@ def bpe(
       tokenglass train bpe book.txt --vocab-size 2000 --out pieces
       tokenglass tokens "It was a dark night" -m pieces
     """
-    from tokenglass.train.bpe import train_bpe
-
-    write_report(train_bpe(files, out, vocab_size=vocab_size, top=top, force=force), as_json)
+    write_report(tg.train_bpe(files, out, vocab_size=vocab_size, top=top, force=force), as_json)
 
 
-@train.command()
+@app.command()
 def ngram(
     files: Files,
     out: Out,
@@ -80,9 +78,7 @@ def ngram(
       tokenglass run "It was" --raw -m counts
       tokenglass show last --step 0
     """
-    from tokenglass.train.ngram import train_ngram
-
-    result = train_ngram(
+    result = tg.train_ngram(
         files,
         out,
         order=order,
@@ -104,7 +100,7 @@ def _show(bar: Callable[..., None], point: "Point", steps: int, check: "Check | 
         tell(f"step {point.step:{len(str(steps))}}/{steps}: loss {point.loss:.3f}{held}  | {check.sample}")
 
 
-@train.command()
+@app.command()
 def transformer(
     files: Files,
     out: Annotated[Path | None, Option(metavar="FOLDER", help="The folder for the checkpoint.")] = None,
@@ -152,11 +148,9 @@ def transformer(
     given = {name: value for name, value in dict(locals()).items() if name not in ("as_json", "explain", "lines")}
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")  # or, on a busy machine, torch's threads spin more than they work
 
-    from tokenglass.train.transformer.train import train_transformer
-
     at_once = explain and out is not None and not as_json
     with progress_bar() as bar:
-        result = train_transformer(
+        result = tg.train_transformer(
             **given,
             lines=lines or None,
             explain=(lambda report: write_report(report, False)) if at_once else explain,

@@ -4,32 +4,26 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import tokenglass as tg
 from tokenglass.cli import options
 from tokenglass.cli.terminal import progress_bar, write_report
 
 if TYPE_CHECKING:
     from tokenglass.display.report import Report
-    from tokenglass.runs.lookup import RunRef
-
-app = typer.Typer()
 
 
-def investigate(run: "RunRef", other: "RunRef | None", *, record: bool, **given: Any) -> "Report":
+def investigate(run: "str | tg.Run", other: "str | tg.Run | None", *, record: bool, **given: Any) -> "Report":
     """`why` under a progress bar, with its experiments stored if `record`."""
-    from tokenglass.explain.why.why import why as explain
-    from tokenglass.runs.store import Store
-
     with progress_bar() as progress:
-        result = explain(run, other, progress=progress, **given)
-    store = Store()
+        result = tg.why(run, other, progress=progress, **given)
+    store = tg.Store()
     for experiment in result.runs if record else []:
         if not store.keep(experiment, experiment=True):
             break  # it has said why, and once is enough
     return result
 
 
-@app.command()
-def why(
+def main(
     run: options.RunArgument,
     other: Annotated[str | None, typer.Argument(metavar="OTHER", help="A second run, to compare with.")] = None,
     *,

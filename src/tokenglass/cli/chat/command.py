@@ -3,32 +3,26 @@
 import sys
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-import typer
 from typer import Option
 
+import tokenglass as tg
 from tokenglass.base.errors import InputError
 from tokenglass.cli import options
 from tokenglass.cli.erasing import KeepRunsOption
 
-if TYPE_CHECKING:
-    from tokenglass.chat.conversation import Conversation
-
-app = typer.Typer()
-
 
 def _open(
     choice: options.ModelChoice, resume: str | None, name: str | None, record: bool, given: dict[str, Any]
-) -> "Conversation":
-    from tokenglass.chat.conversation import Conversation
+) -> "tg.Conversation":
     from tokenglass.chat.resuming import model_of
     from tokenglass.chat.saved import find_conversation, fresh_name, read_conversation
 
     loading = {"context": given.get("context"), "record": record}
     if resume is None:
         name = (name or fresh_name()) if record else None
-        return Conversation(choice.open(**loading), name=name, notes=given.pop("notes", True), **given)
+        return tg.Conversation(choice.open(**loading), name=name, notes=given.pop("notes", True), **given)
     saved = read_conversation(find_conversation(resume).stem)
     if saved.endpoint and choice.endpoint:
         choice = replace(choice, model=choice.model or saved.model)
@@ -36,19 +30,14 @@ def _open(
         model = choice.open(**loading)
     else:
         model = model_of(saved, **{name: getattr(choice, name) for name in list(options.LOADING)[1:]}, **loading)
-    conversation = Conversation.resume(saved.name, model, **given)
+    conversation = tg.Conversation.resume(saved.name, model, **given)
     if name:
         conversation.save(name)
     return conversation
 
 
-@app.command()
-@options.with_any_model
-@options.with_settings(options.GENERATION)
-def chat(
+def main(
     *,
-    settings: dict[str, Any],
-    choice: options.ModelChoice,
     system: options.SystemOption = None,
     doc: Annotated[
         list[Path] | None, Option(metavar="PATH", help="A text file or a folder of them. Repeatable.")
@@ -72,6 +61,8 @@ def chat(
     keep_runs: KeepRunsOption = False,
     no_record: Annotated[bool, Option("--no-record", help="Save neither the conversation nor its runs.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON: in a chat, each run's file on a line.")] = False,
+    settings: options.GenerationOptions,
+    choice: options.AnyModelOptions,
 ) -> None:
     """Hold a conversation, and see all that is sent.
 
@@ -103,19 +94,17 @@ def chat(
         options.refuse("has no effect with --no-record. Leave it out.", name=name, resume=resume)
 
     from tokenglass.chat.saved import require_free
-    from tokenglass.chat.toolbox import Toolbox
     from tokenglass.cli.chat.session import hold
     from tokenglass.prompt.budget import policy_named
-    from tokenglass.prompt.retrieval.documents import read_documents
 
     policy_named(overflow or "trim")  # what can be refused is refused before the model loads
-    read_documents([path for path in doc or () if path.is_file() or not path.exists()])
+    tg.read_documents([path for path in doc or () if path.is_file() or not path.exists()])
     if name is not None and name != resume:
         require_free(name)
     given |= {"documents": doc or None}
     if tools:
         given["tools"] = (
-            Toolbox.from_file(tools) if max_steps is None else Toolbox.from_file(tools, max_steps=max_steps)
+            tg.Toolbox.from_file(tools) if max_steps is None else tg.Toolbox.from_file(tools, max_steps=max_steps)
         )
     given = {key: value for key, value in given.items() if value is not None}
     return hold(_open(choice, resume, name, not no_record, given), ask=not yes, as_json=as_json)
