@@ -30,6 +30,5 @@ def main(
       tokenglass beam --raw "The best way to learn is" --width 3 --stop .
     """
     text, request = options.prompt_text(prompt), prompting.read()
-
     model = choice.load(context=settings.get("context"))
     write_report(tg.beam(model, text, width=width, max_tokens=max_tokens, **request, **settings), as_json)

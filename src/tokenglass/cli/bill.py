@@ -45,7 +45,4 @@ def main(
       tokenglass bill --turns 10 --tokens-per-turn 500
       tokenglass bill last --input-price 3 --output-price 15 --cache-discount 0.9
     """
-    given = dict(locals())  # the options are the function's arguments, name for name
-
-    del given["as_json"]
-    write_report(tg.bill(**given), as_json)
+    write_report(tg.bill(**options.forwarded(locals())), as_json)

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from tokenglass.cli import options
 from tokenglass.cli.replay import RunModelOption
@@ -10,14 +10,14 @@ from tokenglass.cli.replay import RunModelOption
 
 def main(
     run: options.RunArgument,
-    step: Annotated[int, typer.Argument(metavar="STEP", help="The step to change, counted from 0.")],
-    token: Annotated[str, typer.Argument(metavar="TOKEN", help='The token to take: its text, as in " red", or id:N.')],
+    step: Annotated[int, Argument(metavar="STEP", help="The step to change, counted from 0.")],
+    token: Annotated[str, Argument(metavar="TOKEN", help='The token to take: its text, as in " red", or id:N.')],
     *,
-    max_tokens: Annotated[int | None, typer.Option(help="Stop after this many tokens. [default: the run's]")] = None,
+    max_tokens: Annotated[int | None, Option(help="Stop after this many tokens. [default: the run's]")] = None,
     model: RunModelOption = None,
     threads: options.ThreadsOption = None,
-    no_record: Annotated[bool, typer.Option("--no-record", help="Keep the new run out of the store.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the run file instead of the answer.")] = False,
+    no_record: Annotated[bool, Option("--no-record", help="Keep the new run out of the store.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print the run file instead of the answer.")] = False,
 ) -> None:
     """Force another token at one step of a run, and go on from there.
 

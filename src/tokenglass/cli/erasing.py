@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Option
 
 import tokenglass as tg
 from tokenglass.base.errors import InputError
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from tokenglass.runs.store.holders import Holder
 
 SHOWN = 10
-YesOption = Annotated[bool, typer.Option("--yes", help="Erase the runs that hold the text, without asking.")]
-KeepRunsOption = Annotated[bool, typer.Option("--keep-runs", help="Keep the runs that hold the text, without asking.")]
+YesOption = Annotated[bool, Option("--yes", help="Erase the runs that hold the text, without asking.")]
+KeepRunsOption = Annotated[bool, Option("--keep-runs", help="Keep the runs that hold the text, without asking.")]
 
 
 def require_one_answer(yes: bool, keep_runs: bool) -> None:
@@ -30,30 +30,28 @@ def _agreed(question: str) -> bool:
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-def _name_conversations(texts: Iterable[str]) -> list[str]:
-    """They are not deleted along with the runs, since each holds much else."""
+def _tell_first(found: list[Any], template: str, where: str = "") -> None:
+    for item in found[:SHOWN]:
+        tell(template.format(item))
+    if rest := found[SHOWN:]:
+        tell(f"So do {len(rest):,} more{where}; --json names them all.")
+
+
+def _other_holders(texts: list[str]) -> dict[str, list[str]]:
+    """Name the conversations and evaluations that hold the texts. They are not deleted, since each holds much else."""
     from tokenglass.base.json_values import strings
     from tokenglass.chat.saved import to_data
+    from tokenglass.evals.results import results_holding
     from tokenglass.runs.store.holders import finder
 
     holds = finder(texts)
     names = [saved.name for saved in tg.list_conversations() if any(map(holds, strings(to_data(saved))))]
-    for name in names[:SHOWN]:
-        tell(f"The saved conversation {name} holds the text too. To delete it: tokenglass chat --delete {name}")
-    if rest := names[SHOWN:]:
-        tell(f"So do {len(rest):,} more; --json names them all.")
-    return names
-
-
-def _name_evaluations(texts: Iterable[str]) -> list[str]:
-    from tokenglass.evals.results import results_holding
-
+    _tell_first(names, "The saved conversation {0} holds the text too. To delete it: tokenglass chat --delete {0}")
     paths = results_holding(texts)
-    for path in paths[:SHOWN]:
-        tell(f"The evaluation result {path.stem} holds the text too. To be rid of it, delete {path}")
-    if rest := paths[SHOWN:]:
-        tell(f"So do {len(rest):,} more in that folder; --json names them all.")
-    return [path.stem for path in paths]
+    _tell_first(
+        paths, "The evaluation result {0.stem} holds the text too. To be rid of it, delete {0}", " in that folder"
+    )
+    return {"conversations": names, "evaluations": [path.stem for path in paths]}
 
 
 def _offer(found: "list[Holder]", store: "tg.Store", yes: bool, keep_runs: bool) -> list[str]:
@@ -75,10 +73,8 @@ def _offer(found: "list[Holder]", store: "tg.Store", yes: bool, keep_runs: bool)
 
 def offer_to_erase(texts: Iterable[str], ids: Collection[str] = (), *, yes: bool, keep_runs: bool) -> dict[str, Any]:
     """With no terminal to ask on, the runs are kept. Returns what holds the text, and the ids that were erased."""
-    require_one_answer(yes, keep_runs)
     store, texts = tg.Store(), list(texts)
     if not (found := tg.holders(store, texts, ids)):
         tell("No stored run holds its text.")
     erased = _offer(found, store, yes, keep_runs) if found else []
-    kept = {"conversations": _name_conversations(texts), "evaluations": _name_evaluations(texts)}
-    return {"holders": list(map(asdict, found)), "erased": erased, **kept}
+    return {"holders": list(map(asdict, found)), "erased": erased, **_other_holders(texts)}

@@ -2,12 +2,10 @@
 
 import sys
 from contextlib import ExitStack, redirect_stdout
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-from typer import Argument, Option
+from typer import Argument, Context, Exit, Option, Typer
 from typer.core import TyperCommand
 
 import tokenglass as tg
@@ -20,7 +18,7 @@ from tokenglass.cli.terminal import progress_bar, tell, write_json, write_report
 if TYPE_CHECKING:
     from tokenglass.evals.results import Evaluation
 
-app = typer.Typer()
+app = Typer()
 SETTINGS = MANY | {"seed": Annotated[int | None, Option(help="Each case's seed is made from it. [default: 0]")]}
 ABOUT_A_RESULT = {"result", "against", "why", "threshold", "csv", "junit", "force", "as_json"}
 
@@ -39,7 +37,7 @@ class OptionalAddress(TyperCommand):
         return super().parse_args(ctx, filled)
 
 
-def _refuse_others(context: typer.Context, allowed: set[str], flag: str) -> None:
+def _refuse_others(context: Context, allowed: set[str], flag: str) -> None:
     for option in context.command.params:
         if option.name not in allowed and context.params.get(option.name or "") not in (option.default, None, (), []):
             raise InputError(f"{flag} computes no answers, so {option.opts[0]} has no effect. Leave it out.")
@@ -91,7 +89,7 @@ def _deliver(found: "Evaluation", csv: Path | None, junit: Path | None, as_json:
 @app.command("eval", cls=OptionalAddress)
 @options.expanded
 def main(
-    invocation: typer.Context,
+    invocation: Context,
     cases: Annotated[Path | None, Argument(metavar="CASES", help="A JSON Lines, CSV or YAML file.")] = None,
     *,
     n: Annotated[int, Option("--samples", "-n", help="Answers to each case.")] = 1,
@@ -141,7 +139,7 @@ def main(
     for flag, given, needed, other in (("--workers", workers, "--ray", ray), ("--why", why, "--against", against)):
         if given is not None and other is None:
             raise InputError(f"{flag} has no effect without {needed}. Add that, or leave it out.")
-    if ray is not None and any(getattr(choice, name) for name in options.REMOTE):
+    if ray is not None and any(choice.remote.values()):
         raise InputError(
             "--ray spreads a local model, so it takes no endpoint options. For an endpoint, raise --batch."
         )
@@ -154,12 +152,8 @@ def main(
     def model() -> Any:
         if ray is None:
             return open_for_many(choice, settings)
-
-        loading = {name: value for name, value in asdict(choice).items() if name in options.LOADING}
-        count = 2 if workers is None else workers
-        return stack.enter_context(
-            tg.RayWorkers(address=ray, workers=count, context=settings.get("context"), **loading)
-        )
+        count, context = 2 if workers is None else workers, settings.get("context")
+        return stack.enter_context(tg.RayWorkers(choice.model, ray, workers=count, context=context, **choice.local))
 
     judging: dict[str, Any] = {"threshold": threshold, "against": against, "why": EXPLAINED if why is None else why}
     with redirect_stdout(sys.stderr), ExitStack() as stack:  # Ray and Python checks print, and stdout is the result's
@@ -185,4 +179,4 @@ def main(
             tell("Interrupted." if no_record else "Interrupted. The same command goes on from here.")
             raise
     _deliver(found, csv, junit, as_json)
-    raise typer.Exit(0 if found else 1)
+    raise Exit(0 if found else 1)

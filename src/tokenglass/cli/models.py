@@ -3,29 +3,26 @@
 from dataclasses import asdict
 from typing import Annotated
 
-import typer
+from typer import Argument, Context, Typer
 
-from tokenglass.base.errors import InputError
 from tokenglass.cli import options
 from tokenglass.cli.terminal import tell, write_json, write_report
 from tokenglass.text.visible import harmless
 
-app = typer.Typer(name="models")
-Name = Annotated[str, typer.Argument(metavar="MODEL", help="A model's name or path.")]
+app = Typer(name="models")
+Name = Annotated[str, Argument(metavar="MODEL", help="A model's name or path.")]
 
 
 @app.callback(invoke_without_command=True)
-def overview(context: typer.Context, as_json: options.JsonOption = False) -> None:
+def overview(context: Context, as_json: options.JsonOption = False) -> None:
     """List, pull, describe and remove models.
 
     \b
     Example:
       tokenglass models describe HuggingFaceTB/SmolLM2-135M-Instruct
     """
-    if context.invoked_subcommand is None:
+    if options.called_bare(context):
         list_models(as_json)
-    elif as_json:
-        raise InputError(f"Options go after the command: tokenglass models {context.invoked_subcommand} [OPTIONS].")
 
 
 @app.command("list")

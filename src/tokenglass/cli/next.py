@@ -21,7 +21,7 @@ def main(
     token: Annotated[
         list[str] | None, Option(help="Also report this token, by its text or as id:N. Repeatable.")
     ] = None,
-    top: options.TopOption = 10,
+    top: Annotated[int, Option(help="How many of the best tokens to list.")] = 10,
     prompting: options.PromptOptions,
     no_record: Annotated[bool, Option("--no-record", help="Keep an endpoint's reply out of the store.")] = False,
     as_json: options.JsonOption = False,
@@ -37,7 +37,6 @@ def main(
       tokenglass next --raw "The capital of France is" --top-p 0.9 --token " Lyon"
     """
     text, request = options.prompt_text(prompt), prompting.read()
-
     model = choice.open(context=settings.get("context"))
     if choice.endpoint is not None and not no_record:
         model.on_run = partial(tg.Store().keep, experiment=True)  # for --offline; it is not listed, and is never `last`

@@ -3,20 +3,20 @@
 from dataclasses import asdict
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Context, Option, Typer
 
 import tokenglass as tg
 from tokenglass.base.errors import InputError
 from tokenglass.base.wording import local_time
 from tokenglass.cli.erasing import KeepRunsOption, YesOption, offer_to_erase, require_one_answer
-from tokenglass.cli.options import JsonOption, TextArgument, prompt_text
+from tokenglass.cli.options import JsonOption, TextArgument, called_bare, prompt_text
 from tokenglass.cli.terminal import tell, write_json
 from tokenglass.text.visible import harmless
 
-app = typer.Typer(name="notes")
+app = Typer(name="notes")
 
 WHEN = "A date (2031-12-31), a span (12h, 30d, 2w), now or never."
-Number = Annotated[int, typer.Argument(metavar="NOTE", help="The note's number.")]
+Number = Annotated[int, Argument(metavar="NOTE", help="The note's number.")]
 
 
 def _data(note: "tg.Note") -> dict[str, Any]:
@@ -39,7 +39,7 @@ def _report(note: "tg.Note", as_json: bool) -> None:
 
 
 @app.callback(invoke_without_command=True)
-def notes(context: typer.Context, as_json: JsonOption = False) -> None:
+def notes(context: Context, as_json: JsonOption = False) -> None:
     """Keep notes that outlive a conversation.
 
     A chat sends those that share a word with the question. With no command, this lists them.
@@ -49,10 +49,8 @@ def notes(context: typer.Context, as_json: JsonOption = False) -> None:
       tokenglass notes add "My dog is called Biscuit."
       tokenglass notes
     """
-    if context.invoked_subcommand is None:
+    if called_bare(context):
         list_notes(as_json)
-    elif as_json:
-        raise InputError(f"Options go after the command: tokenglass notes {context.invoked_subcommand} [OPTIONS].")
 
 
 @app.command("list")
@@ -75,8 +73,8 @@ def list_notes(as_json: JsonOption = False) -> None:
 @app.command()
 def add(
     text: TextArgument,
-    expires: Annotated[str | None, typer.Option(metavar="WHEN", help=WHEN)] = None,
-    always: Annotated[bool, typer.Option("--always", help="Send it whatever the question is about.")] = False,
+    expires: Annotated[str | None, Option(metavar="WHEN", help=WHEN)] = None,
+    always: Annotated[bool, Option("--always", help="Send it whatever the question is about.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Save a note.
@@ -103,7 +101,7 @@ def correct(number: Number, text: TextArgument, as_json: JsonOption = False) -> 
 @app.command()
 def expire(
     number: Number,
-    when: Annotated[str, typer.Argument(metavar="[WHEN]", help=WHEN)] = "now",
+    when: Annotated[str, Argument(metavar="[WHEN]", help=WHEN)] = "now",
     as_json: JsonOption = False,
 ) -> None:
     """Stop sending a note, now or later, but keep it.
@@ -118,7 +116,7 @@ def expire(
 
 @app.command()
 def delete(
-    numbers: Annotated[list[int], typer.Argument(metavar="NOTE...", help="The notes' numbers.")],
+    numbers: Annotated[list[int], Argument(metavar="NOTE...", help="The notes' numbers.")],
     yes: YesOption = False,
     keep_runs: KeepRunsOption = False,
     as_json: JsonOption = False,

@@ -1,14 +1,14 @@
 """Options that several commands share."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import wraps
 from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import tokenglass as tg
 from tokenglass.base.errors import InputError
@@ -17,15 +17,6 @@ from tokenglass.base.notices import announce
 
 PromptArgument = Annotated[str, Argument(metavar="PROMPT", help="The text to send, or - to read it from stdin.")]
 TextArgument = Annotated[str, Argument(metavar="TEXT", help="A text, or - to read it from stdin.")]
-ModelOption = Annotated[
-    str | None,
-    Option(
-        "--model",
-        "-m",
-        metavar="MODEL",
-        help="A hub or Ollama name, folder or file. [default: $TOKENGLASS_MODEL, or SmolLM2-360M-Instruct]",
-    ),
-]
 RevisionOption = Annotated[str | None, Option(help="A branch, tag or commit of a hub model.")]
 ThreadsOption = Annotated[int | None, Option(help="Never changes a result. [default: the cores available]")]
 QuantizeOption = Annotated[str | None, Option(metavar="q8|q4", help="Quantise a float model as it loads.")]
@@ -35,10 +26,6 @@ CacheTypeOption = Annotated[
 AdapterOption = Annotated[str | None, Option(help="A LoRA adapter: a folder or a hub name.")]
 SystemOption = Annotated[str | None, Option(help="A system prompt.")]
 RunArgument = Annotated[str, Argument(metavar="RUN", help="A run's id or the start of it, last, or a run file.")]
-TopOption = Annotated[int, Option(help="How many of the best tokens to list.")]
-EndpointOption = Annotated[
-    str | None, Option(metavar="URL", help="Ask an OpenAI-compatible endpoint, whose model -m names.")
-]
 KeyEnvOption = Annotated[
     str | None, Option(metavar="NAME", help="The environment variable that holds the endpoint's key.")
 ]
@@ -70,8 +57,9 @@ GENERATION: dict[str, Any] = SAMPLER | {
     "context": Annotated[int | None, Option(help="Positions for prompt and answer. [default: all the model has]")],
     "top_logprobs": Annotated[int | None, Option(help="Alternatives to record at each step. [default: 5]")],
 }
+_MODEL_HELP = "A hub or Ollama name, folder or file. [default: $TOKENGLASS_MODEL, or SmolLM2-360M-Instruct]"
 LOADING: dict[str, Any] = {
-    "model": ModelOption,
+    "model": Annotated[str | None, Option("--model", "-m", metavar="MODEL", help=_MODEL_HELP)],
     "revision": RevisionOption,
     "quantize": QuantizeOption,
     "cache_type": CacheTypeOption,
@@ -87,7 +75,9 @@ PROMPTING: dict[str, Any] = {
     ],
 }
 REMOTE: dict[str, Any] = {
-    "endpoint": EndpointOption,
+    "endpoint": Annotated[
+        str | None, Option(metavar="URL", help="Ask an OpenAI-compatible endpoint, whose model -m names.")
+    ],
     "key_env": KeyEnvOption,
     "timeout": TimeoutOption,
     "offline": OfflineOption,
@@ -114,40 +104,42 @@ class ModelChoice:
     endpoint: str | None = field(default=None, repr=False)  # it may hold a key
     key_env: str | None = None
     timeout: float | None = None
-    offline: bool | None = None
+    offline: bool = False
 
-    def _refuse(self, names: Iterable[str], why: str) -> None:
-        refuse(why, **{name: getattr(self, name) for name in names})
+    @property
+    def local(self) -> dict[str, Any]:
+        """The options for `load`, the model's name apart."""
+        return {name: getattr(self, name) for name in LOADING if name != "model"}
+
+    @property
+    def remote(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in REMOTE}
 
     def load(self, **more: Any) -> "tg.Model":
-
-        self._refuse(["endpoint"], "cannot be used here: this needs a local model. Leave it out.")
-        self._refuse(REMOTE, "is about an endpoint. Add --endpoint URL, or leave it out.")
+        refuse("is about an endpoint. Add --endpoint URL, or leave it out.", **self.remote)
         if self.model and self.model.startswith(("http://", "https://")):
             raise InputError("-m takes a model's name or path, not a URL. For an endpoint, use --endpoint URL.")
-        given = {name: getattr(self, name) for name in LOADING}
-        return tg.load(given.pop("model"), **given, **more)
+        return tg.load(self.model, **self.local, **more)
 
-    def connect(self, *, record: bool = False) -> "tg.RemoteModel":
-
-        self._refuse(list(LOADING)[1:], "is for a local model, and has no effect at an endpoint. Leave it out.")
-        options: dict[str, Any] = {"key_env": self.key_env, "timeout": self.timeout, "offline": bool(self.offline)}
-        return tg.connect(self.endpoint or "", self.model, record=record, **options)
-
-    def open(self, **more: Any) -> "tg.Model | tg.RemoteModel":
-        """`more` is for `load`. Of it, an endpoint takes `record`; a context among the settings is refused later."""
-        return self.load(**more) if self.endpoint is None else self.connect(record=more.get("record", False))
+    def open(self, *, record: bool = False, **more: Any) -> "tg.Model | tg.RemoteModel":
+        """Load the model with the arguments in `more`, or connect to the endpoint, which ignores them."""
+        if self.endpoint is None:
+            return self.load(record=record, **more)
+        refuse("is for a local model, and has no effect at an endpoint. Leave it out.", **self.local)
+        return tg.connect(
+            self.endpoint, self.model, key_env=self.key_env, timeout=self.timeout, offline=self.offline, record=record
+        )
 
 
 @dataclass(frozen=True)
 class PromptChoice:
-    raw: bool | None
+    raw: bool
     system: str | None
     doc: list[Path] | None
 
     def read(self) -> dict[str, Any]:
         """Read the documents, and return the arguments for `Model.request`."""
-        return {"raw": bool(self.raw), "system": self.system, "documents": tg.read_documents(self.doc or [])}
+        return {"raw": self.raw, "system": self.system, "documents": tg.read_documents(self.doc or [])}
 
 
 def _biases(entries: list[str]) -> dict[int, float]:
@@ -187,7 +179,9 @@ def expanded(command: Callable[..., None]) -> Callable[..., None]:
         group = getattr(p.annotation, "__metadata__", [None])[0]
         if isinstance(group, OptionGroup):
             groups[p.name] = group
-            parameters += [p.replace(name=name, default=None, annotation=kind) for name, kind in group.options.items()]
+            for name, kind in group.options.items():
+                default = False if kind.__origin__ is bool else None
+                parameters.append(p.replace(name=name, default=default, annotation=kind))
         else:
             parameters.append(p)
 
@@ -200,6 +194,19 @@ def expanded(command: Callable[..., None]) -> Callable[..., None]:
     gathered.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     gathered.__annotations__ = {p.name: p.annotation for p in parameters}
     return gathered
+
+
+def called_bare(context: Context) -> bool:
+    """Whether a group was given no command. If it was given one, the group's own options are refused."""
+    command = context.invoked_subcommand
+    if command and any(context.params[p.name or ""] != p.default for p in context.command.params):
+        raise InputError(f"Options go after the command: tokenglass {context.info_name} {command} [OPTIONS].")
+    return command is None
+
+
+def forwarded(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return a command's `locals()` without --json, for a function that takes its options name for name."""
+    return {name: value for name, value in arguments.items() if name != "as_json"}
 
 
 def prompt_text(argument: str) -> str:

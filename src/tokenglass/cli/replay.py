@@ -2,14 +2,14 @@
 
 from typing import Annotated
 
-import typer
+from typer import Exit, Option
 
 import tokenglass as tg
 from tokenglass.cli import options
 from tokenglass.cli.terminal import write_report
 
 RunModelOption = Annotated[
-    str | None, typer.Option("--model", "-m", help="Where the run's model is now. [default: where the run says]")
+    str | None, Option("--model", "-m", help="Where the run's model is now. [default: where the run says]")
 ]
 
 
@@ -31,4 +31,4 @@ def main(
     """
     result = tg.replay(run, model, threads=threads)
     write_report(result, as_json)
-    raise typer.Exit(0 if result.ok else 1)
+    raise Exit(0 if result.ok else 1)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
 import tokenglass as tg
 from tokenglass.base.errors import InputError
@@ -15,11 +15,11 @@ def main(
     *,
     prompting: options.PromptOptions,
     schema: Annotated[
-        Path | None, typer.Option("--schema", metavar="FILE", help="Hold the answer to the JSON schema in this file.")
+        Path | None, Option("--schema", metavar="FILE", help="Hold the answer to the JSON schema in this file.")
     ] = None,
-    step: Annotated[bool, typer.Option("--step", help="Show each step's stages and draw, and pick the token.")] = False,
-    no_record: Annotated[bool, typer.Option("--no-record", help="Keep this run out of the store.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the run file instead of the answer.")] = False,
+    step: Annotated[bool, Option("--step", help="Show each step's stages and draw, and pick the token.")] = False,
+    no_record: Annotated[bool, Option("--no-record", help="Keep this run out of the store.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print the run file instead of the answer.")] = False,
     settings: options.GenerationOptions,
     choice: options.AnyModelOptions,
 ) -> None:

@@ -5,25 +5,25 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Context, Exit, Option, Typer
 
 import tokenglass as tg
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import write_whole
 from tokenglass.base.wording import counted
-from tokenglass.cli.options import JsonOption
+from tokenglass.cli.options import JsonOption, called_bare
 from tokenglass.cli.terminal import tell, write_json
 from tokenglass.text.visible import harmless
 
-app = typer.Typer(name="runs")
+app = Typer(name="runs")
 
 LIMIT = 20
-Names = Annotated[list[str], typer.Argument(metavar="RUN...", help="Ids, the starts of ids, or last.")]
-SomeNames = Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="Ids, the starts of ids, or last.")]
-Limit = Annotated[int, typer.Option("--limit", "-n", min=0, max=10**9, help="Show at most this many; 0 shows all.")]
-Pinned = Annotated[bool, typer.Option("--pinned", help="Show pinned runs alone.")]
-Experiments = Annotated[bool, typer.Option("--experiments", help="Also show the runs that `why` made.")]
-Yes = Annotated[bool, typer.Option("--yes", help="Go ahead, though runs will be deleted.")]
+Names = Annotated[list[str], Argument(metavar="RUN...", help="Ids, the starts of ids, or last.")]
+SomeNames = Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Ids, the starts of ids, or last.")]
+Limit = Annotated[int, Option("--limit", "-n", min=0, max=10**9, help="Show at most this many; 0 shows all.")]
+Pinned = Annotated[bool, Option("--pinned", help="Show pinned runs alone.")]
+Experiments = Annotated[bool, Option("--experiments", help="Also show the runs that `why` made.")]
+Yes = Annotated[bool, Option("--yes", help="Go ahead, though runs will be deleted.")]
 
 
 def _list(words: str | None, limit: int, pinned: bool, experiments: bool, as_json: bool) -> None:
@@ -55,7 +55,7 @@ def _either(names: list[str] | None, everything: bool) -> None:
 
 @app.callback(invoke_without_command=True)
 def runs(
-    context: typer.Context,
+    context: Context,
     limit: Limit = LIMIT,
     pinned: Pinned = False,
     experiments: Experiments = False,
@@ -70,10 +70,8 @@ def runs(
       tokenglass runs
       tokenglass runs search home office
     """
-    if context.invoked_subcommand is None:
+    if called_bare(context):
         _list(None, limit, pinned, experiments, as_json)
-    elif limit != LIMIT or pinned or experiments or as_json:
-        raise InputError(f"Options go after the command: tokenglass runs {context.invoked_subcommand} [OPTIONS].")
 
 
 @app.command("list")
@@ -91,7 +89,7 @@ def list_runs(
 
 @app.command()
 def search(
-    words: Annotated[list[str], typer.Argument(help="Words, or the starts of words. Quote a phrase.")],
+    words: Annotated[list[str], Argument(help="Words, or the starts of words. Quote a phrase.")],
     limit: Limit = LIMIT,
     pinned: Pinned = False,
     experiments: Experiments = False,
@@ -110,9 +108,9 @@ def search(
 @app.command()
 def export(
     names: SomeNames = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every run, experiments apart.")] = False,
+    everything: Annotated[bool, Option("--all", help="Every run, experiments apart.")] = False,
     to: Annotated[
-        Path | None, typer.Option("--to", "--out", metavar="FOLDER", help="Write each run there as TIME-ID.json.")
+        Path | None, Option("--to", "--out", metavar="FOLDER", help="Write each run there as TIME-ID.json.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -142,7 +140,7 @@ def export(
 
 @app.command("import")
 def import_runs(
-    paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Run files, or folders of them.")],
+    paths: Annotated[list[Path], Argument(metavar="FILE...", help="Run files, or folders of them.")],
     as_json: JsonOption = False,
 ) -> None:
     """Add run files to the store.
@@ -166,13 +164,13 @@ def import_runs(
             tell(f"error: {error}")
     if ids or as_json:
         _report("imported", ids, as_json)
-    raise typer.Exit(0 if len(ids) == len(files) else 2)
+    raise Exit(0 if len(ids) == len(files) else 2)
 
 
 @app.command()
 def delete(
     names: SomeNames = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every run that is not pinned.")] = False,
+    everything: Annotated[bool, Option("--all", help="Every run that is not pinned.")] = False,
     yes: Yes = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -216,7 +214,7 @@ def unpin(names: Names, as_json: JsonOption = False) -> None:
 
 @app.command()
 def cap(
-    size: Annotated[str | None, typer.Argument(help="A new cap, such as 500MB or 2GB.")] = None,
+    size: Annotated[str | None, Argument(help="A new cap, such as 500MB or 2GB.")] = None,
     yes: Yes = False,
     as_json: JsonOption = False,
 ) -> None:

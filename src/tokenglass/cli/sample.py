@@ -3,19 +3,17 @@
 from functools import partial
 from typing import Annotated, Any
 
-import typer
+from typer import Exit, Option
 
 import tokenglass as tg
 from tokenglass.cli import options
 from tokenglass.cli.terminal import progress_bar, write_report
 
 MANY: dict[str, Any] = options.GENERATION | {
-    "max_tokens": Annotated[int | None, typer.Option(help="Stop an answer after this many tokens. [default: 256]")]
+    "max_tokens": Annotated[int | None, Option(help="Stop an answer after this many tokens. [default: 256]")]
 }
 SETTINGS = {name: option for name, option in MANY.items() if name != "temperature"}
-BatchOption = Annotated[
-    int | None, typer.Option(help="Answers under way at a time. [default: 32, or 4 at an endpoint]")
-]
+BatchOption = Annotated[int | None, Option(help="Answers under way at a time. [default: 32, or 4 at an endpoint]")]
 
 
 def open_for_many(choice: options.ModelChoice, settings: dict[str, Any]) -> Any:
@@ -27,11 +25,11 @@ def open_for_many(choice: options.ModelChoice, settings: dict[str, Any]) -> Any:
 def main(
     prompt: options.PromptArgument,
     *,
-    n: Annotated[int, typer.Option("--samples", "-n", help="Answers at each temperature.")] = 20,
-    temperature: Annotated[list[float] | None, typer.Option(help="0 is greedy. Repeatable.")] = None,
+    n: Annotated[int, Option("--samples", "-n", help="Answers at each temperature.")] = 20,
+    temperature: Annotated[list[float] | None, Option(help="0 is greedy. Repeatable.")] = None,
     prompting: options.PromptOptions,
     batch: BatchOption = None,
-    no_record: Annotated[bool, typer.Option("--no-record", help="Keep these runs out of the store.")] = False,
+    no_record: Annotated[bool, Option("--no-record", help="Keep these runs out of the store.")] = False,
     as_json: options.JsonOption = False,
     settings: Annotated[dict[str, Any], options.OptionGroup(SETTINGS)],
     choice: options.AnyModelOptions,
@@ -56,4 +54,4 @@ def main(
             model, text, n, temperature=temperature, batch=batch, on_run=on_run, progress=show, **request, **settings
         )
     write_report(found, as_json)
-    raise typer.Exit(int(any(tally.failed for tally in found.temperatures)))
+    raise Exit(int(any(tally.failed for tally in found.temperatures)))

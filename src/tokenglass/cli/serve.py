@@ -102,7 +102,7 @@ def main(
     if replicas is not None:
         from tokenglass.cluster.replicas import serve_replicas
 
-        loading = {key: getattr(choice, key) for key in options.LOADING} | {"context": context}
+        loading = {"model": choice.model, **choice.local, "context": context}
         loading |= _caches(cache_limit, prefix_cache, max(1, replicas))
         serve_replicas(chosen, port, replicas, ray or "local", loading, lambda url: tell(f"Serving at {url}/v1"))
         return

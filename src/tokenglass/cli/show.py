@@ -1,7 +1,7 @@
 """`tokenglass show`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -9,6 +9,10 @@ import tokenglass as tg
 from tokenglass.base.errors import InputError
 from tokenglass.cli import options
 from tokenglass.cli.terminal import write_report
+
+
+def _refuse(why: str, **flags: Any) -> None:
+    options.refuse(f"has no effect here. {why}", **flags)
 
 
 def main(
@@ -44,35 +48,25 @@ def main(
       tokenglass show last --web
       tokenglass show before.json last --html report.html
     """
+    if not web:
+        _refuse("It goes with --web.", port=port)
+    if html is None:
+        _refuse("It goes with --html.", force=force)
+    terminal: dict[str, Any] = {"steps": steps, "inside": inside, "position": position, "top": top}
+    if not web and html is None:
+        if other is not None:
+            raise InputError("Two runs are shown with --web or --html. In the terminal, use `tokenglass why`.")
+        return write_report(tg.show(run, step, layer=layer, model=model, threads=threads, **terminal), as_json)
+
+    from tokenglass.cli import pages
+
+    _refuse("It is for the terminal; leave it out.", **terminal, json=as_json)
     refs = [run] if other is None else [run, other]
-    options.refuse("has no effect here. It goes with --web.", port=None if web else port)
-    options.refuse("has no effect here. It goes with --html.", force=force and html is None)
-    if web or html is not None:
-        from tokenglass.cli import pages
-
-        terminal = {"steps": steps, "inside": inside, "position": position, "top": top, "json": as_json}
-        options.refuse("has no effect here. It is for the terminal; leave it out.", **terminal)
-        if html is not None:
-            options.refuse(
-                "has no effect here. --html writes the whole run to a file; leave it out.",
-                web=web,
-                step=step,
-                layer=layer,
-            )
-            options.refuse(
-                "has no effect here. One run is written from its record.",
-                **({} if other else {"model": model, "threads": threads}),
-            )
-            return pages.write_page(refs, html, force, model, threads)
-        options.refuse(
-            "has no effect here. Two runs open on their comparison; leave it out.",
-            **({"step": step, "layer": layer} if other else {}),
-        )
-        return pages.open_page(refs, step, layer, model, threads, port or 0)
-    if other is not None:
-        raise InputError("Two runs are shown with --web or --html. In the terminal, use `tokenglass why`.")
-
-    view = tg.show(
-        run, step, steps=steps, inside=inside, position=position, layer=layer, top=top, model=model, threads=threads
-    )
-    return write_report(view, as_json)
+    if html is not None:
+        _refuse("--html writes the whole run to a file; leave it out.", web=web, step=step, layer=layer)
+        if not other:
+            _refuse("One run is written from its record.", model=model, threads=threads)
+        return pages.write_page(refs, html, force, model, threads)
+    if other:
+        _refuse("Two runs open on their comparison; leave it out.", step=step, layer=layer)
+    return pages.open_page(refs, step, layer, model, threads, port or 0)

@@ -27,6 +27,4 @@ def main(
     Example:
       tokenglass tokens "naïve café" -m openai-community/gpt2
     """
-    given = options.prompt_text(text)
-
-    write_report(tg.tokens(model, given, chat=chat, system=system, revision=revision), as_json)
+    write_report(tg.tokens(model, options.prompt_text(text), chat=chat, system=system, revision=revision), as_json)

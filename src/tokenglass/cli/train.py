@@ -54,7 +54,7 @@ def bpe(
       tokenglass train bpe book.txt --vocab-size 2000 --out pieces
       tokenglass tokens "It was a dark night" -m pieces
     """
-    write_report(tg.train_bpe(files, out, vocab_size=vocab_size, top=top, force=force), as_json)
+    write_report(tg.train_bpe(**options.forwarded(locals())), as_json)
 
 
 @app.command()
@@ -78,18 +78,7 @@ def ngram(
       tokenglass run "It was" --raw -m counts
       tokenglass show last --step 0
     """
-    result = tg.train_ngram(
-        files,
-        out,
-        order=order,
-        smoothing=smoothing,
-        tokenizer=tokenizer,
-        vocab_size=vocab_size,
-        lines=lines,
-        held_out=held_out,
-        force=force,
-    )
-    write_report(result, as_json)
+    write_report(tg.train_ngram(**options.forwarded(locals())), as_json)
 
 
 def _show(bar: Callable[..., None], point: "Point", steps: int, check: "Check | None") -> None:
@@ -145,15 +134,11 @@ def transformer(
       tokenglass train transformer book.txt --explain
       tokenglass train transformer chats.jsonl --from HuggingFaceTB/SmolLM2-135M-Instruct --lora --out tuned
     """
-    given = {name: value for name, value in dict(locals()).items() if name not in ("as_json", "explain", "lines")}
+    given = options.forwarded(locals())
+    given["lines"] = lines or None  # unset, so that --resume keeps the checkpoint's
+    if explain and out is not None and not as_json:
+        given["explain"] = partial(write_report, as_json=False)  # at once, before the rest of the training
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")  # or, on a busy machine, torch's threads spin more than they work
-
-    at_once = explain and out is not None and not as_json
     with progress_bar() as bar:
-        result = tg.train_transformer(
-            **given,
-            lines=lines or None,
-            explain=(lambda report: write_report(report, False)) if at_once else explain,
-            progress=partial(_show, bar),
-        )
+        result = tg.train_transformer(**given, progress=partial(_show, bar))
     write_report(result, as_json)

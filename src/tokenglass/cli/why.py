@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Argument, Option
 
 import tokenglass as tg
 from tokenglass.cli import options
@@ -25,19 +25,19 @@ def investigate(run: "str | tg.Run", other: "str | tg.Run | None", *, record: bo
 
 def main(
     run: options.RunArgument,
-    other: Annotated[str | None, typer.Argument(metavar="OTHER", help="A second run, to compare with.")] = None,
+    other: Annotated[str | None, Argument(metavar="OTHER", help="A second run, to compare with.")] = None,
     *,
-    focus: Annotated[str | None, typer.Option(metavar="TEXT", help="Ask about these words of an answer.")] = None,
+    focus: Annotated[str | None, Option(metavar="TEXT", help="Ask about these words of an answer.")] = None,
     narrow: Annotated[
         str | None,
-        typer.Option(metavar="PART", help="Of one run, the part to cut into sentences. [default: the weightiest]"),
+        Option(metavar="PART", help="Of one run, the part to cut into sentences. [default: the weightiest]"),
     ] = None,
-    budget: Annotated[int | None, typer.Option(help="The most experiments to run. [default: 64]")] = None,
+    budget: Annotated[int | None, Option(help="The most experiments to run. [default: 64]")] = None,
     model: Annotated[
-        list[str] | None, typer.Option("--model", "-m", metavar="MODEL", help="Where a run's model is now. Repeatable.")
+        list[str] | None, Option("--model", "-m", metavar="MODEL", help="Where a run's model is now. Repeatable.")
     ] = None,
     threads: options.ThreadsOption = None,
-    no_record: Annotated[bool, typer.Option("--no-record", help="Keep the experiments out of the store.")] = False,
+    no_record: Annotated[bool, Option("--no-record", help="Keep the experiments out of the store.")] = False,
     as_json: options.JsonOption = False,
 ) -> None:
     """Say why two answers differ, or what one answer rests on.

@@ -19,17 +19,17 @@ def _open(
     from tokenglass.chat.resuming import model_of
     from tokenglass.chat.saved import find_conversation, fresh_name, read_conversation
 
-    loading = {"context": given.get("context"), "record": record}
+    loading: dict[str, Any] = {"context": given.get("context"), "record": record}
     if resume is None:
         name = (name or fresh_name()) if record else None
         return tg.Conversation(choice.open(**loading), name=name, notes=given.pop("notes", True), **given)
     saved = read_conversation(find_conversation(resume).stem)
     if saved.endpoint and choice.endpoint:
         choice = replace(choice, model=choice.model or saved.model)
-    if choice.model or any(getattr(choice, name) for name in options.REMOTE):
+    if choice.model or any(choice.remote.values()):
         model = choice.open(**loading)
     else:
-        model = model_of(saved, **{name: getattr(choice, name) for name in list(options.LOADING)[1:]}, **loading)
+        model = model_of(saved, **choice.local, **loading)
     conversation = tg.Conversation.resume(saved.name, model, **given)
     if name:
         conversation.save(name)
@@ -78,7 +78,7 @@ def main(
     if listing or delete is not None:
         from tokenglass.cli.chat.saved import delete_one, list_all
 
-        others = given | asdict(choice) | {"doc": doc or None, "tools": tools, "max_steps": max_steps, "name": name}
+        others = given | asdict(choice) | {"doc": doc, "tools": tools, "max_steps": max_steps, "name": name}
         others |= {"resume": resume, "no_record": no_record}
         if delete is None:
             options.refuse("has no effect with --list. Leave it out.", **others, yes=yes, keep_runs=keep_runs)
@@ -101,10 +101,9 @@ def main(
     tg.read_documents([path for path in doc or () if path.is_file() or not path.exists()])
     if name is not None and name != resume:
         require_free(name)
-    given |= {"documents": doc or None}
+    given["documents"] = doc
     if tools:
-        given["tools"] = (
-            tg.Toolbox.from_file(tools) if max_steps is None else tg.Toolbox.from_file(tools, max_steps=max_steps)
-        )
+        limit: dict[str, Any] = {} if max_steps is None else {"max_steps": max_steps}
+        given["tools"] = tg.Toolbox.from_file(tools, **limit)
     given = {key: value for key, value in given.items() if value is not None}
     return hold(_open(choice, resume, name, not no_record, given), ask=not yes, as_json=as_json)
