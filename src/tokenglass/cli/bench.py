@@ -6,8 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from tokenglass.cli import options
-from tokenglass.cli.terminal import write_json
-from tokenglass.text.visible import harmless
+from tokenglass.cli.terminal import write_result
 
 
 def main(
@@ -30,11 +29,8 @@ def main(
 
     model = choice.load(prefix_cache_bytes=WHOLE_DEPTH if depth else 0, speculate=False)
     b = measure(model, prompt_tokens, generated_tokens, repeats, depth)
-    if as_json:
-        write_json(asdict(b))
-        return
-    print(
-        f"{harmless(b.model)} on {b.cpu}, {b.kernels} kernels, {b.threads} threads, depth {b.depth}\n"
+    text = (
+        f"{b.model} on {b.cpu}, {b.kernels} kernels, {b.threads} threads, depth {b.depth}\n"
         f"prompt      {b.prompt_tokens:5} tokens {b.prompt_tokens_per_second:8.1f} tokens/s"
         f" {b.prompt_gflops:7.1f} G operations/s, {b.prompt_share_of_peak:.0%} of the multiply-add peak\n"
         f"generation  {b.generated_tokens:5} tokens {b.generated_tokens_per_second:8.1f} tokens/s"
@@ -42,3 +38,4 @@ def main(
         f" of the memory's {b.memory_gb_per_second:.1f}\n"
         f"digest      {b.digest[:16]}"
     )
+    write_result(asdict(b), text, as_json)

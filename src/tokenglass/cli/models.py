@@ -6,8 +6,7 @@ from typing import Annotated
 from typer import Argument, Context, Typer
 
 from tokenglass.cli import options
-from tokenglass.cli.terminal import tell, write_json, write_report
-from tokenglass.text.visible import harmless
+from tokenglass.cli.terminal import write_report, write_result
 
 app = Typer(name="models")
 Name = Annotated[str, Argument(metavar="MODEL", help="A model's name or path.")]
@@ -38,16 +37,13 @@ def list_models(as_json: options.JsonOption = False) -> None:
     from tokenglass.checkpoints.inventory import installed
     from tokenglass.models.families import FAMILIES
 
-    found = installed()
-    if as_json:
-        write_json({"models": [asdict(model) for model in found]})
-        return
-    if not found:
-        tell("No model is on this machine yet. Get one with `tokenglass models pull NAME`.")
+    found, lines = installed(), []
     width = max((len(model.name) for model in found), default=0)
     for model in found:
         family = f"{model.family} (not supported)" if model.family not in (None, *FAMILIES) else model.family or ""
-        print(harmless(f"{model.name:{width}}  {decimal(model.bytes):>9}  {model.format:11}  {family}".rstrip()))
+        lines.append(f"{model.name:{width}}  {decimal(model.bytes):>9}  {model.format:11}  {family}".rstrip())
+    none = "No model is on this machine yet. Get one with `tokenglass models pull NAME`."
+    write_result({"models": [asdict(model) for model in found]}, "\n".join(lines), as_json, none)
 
 
 @app.command()
@@ -96,7 +92,4 @@ def remove(name: Name, as_json: options.JsonOption = False) -> None:
     from tokenglass.checkpoints import inventory
 
     freed = inventory.remove(name)
-    if as_json:
-        write_json({"removed": name, "bytes": freed})
-    else:
-        print(harmless(f"Removed {name}, which frees {decimal(freed)}."))
+    write_result({"removed": name, "bytes": freed}, f"Removed {name}, which frees {decimal(freed)}.", as_json)

@@ -11,7 +11,7 @@ from tokenglass.cli.terminal import write_report
 
 SETTINGS = options.SAMPLER | {
     "max_tokens": Annotated[int | None, Option(help="Leave this much room for an answer when cutting --doc.")],
-    "context": options.GENERATION["context"],
+    "context": options.ContextOption,
 }
 
 

@@ -10,8 +10,7 @@ from tokenglass.base.errors import InputError
 from tokenglass.base.wording import local_time
 from tokenglass.cli.erasing import KeepRunsOption, YesOption, offer_to_erase, require_one_answer
 from tokenglass.cli.options import JsonOption, TextArgument, called_bare, prompt_text
-from tokenglass.cli.terminal import tell, write_json
-from tokenglass.text.visible import harmless
+from tokenglass.cli.terminal import write_json, write_result
 
 app = Typer(name="notes")
 
@@ -24,18 +23,15 @@ def _data(note: "tg.Note") -> dict[str, Any]:
 
 
 def _line(note: "tg.Note") -> str:
-    marks = ["always"] * note.always + ["corrected"] * bool(note.earlier)
+    marks = [mark for mark, applies in (("always", note.always), ("corrected", note.earlier)) if applies]
     if note.expires:
         marks.append(f"{'expired' if note.expired else 'expires'} {local_time(note.expires)}")
-    text = harmless(" ".join(note.text.split()))
+    text = " ".join(note.text.split())
     return f"{note.id:>3}  {text}" + (f"  [{', '.join(marks)}]" if marks else "")
 
 
 def _report(note: "tg.Note", as_json: bool) -> None:
-    if as_json:
-        write_json(_data(note))
-    else:
-        print(_line(note))
+    write_result(_data(note), _line(note), as_json)
 
 
 @app.callback(invoke_without_command=True)
@@ -61,13 +57,8 @@ def list_notes(as_json: JsonOption = False) -> None:
     Example:
       tokenglass notes list --json
     """
-    found = tg.Notes().all()
-    if as_json:
-        write_json([_data(note) for note in found])
-    elif found:
-        print("\n".join(map(_line, found)))
-    else:
-        tell("There is no note yet. Save one with `tokenglass notes add TEXT`.")
+    found, none = tg.Notes().all(), "There is no note yet. Save one with `tokenglass notes add TEXT`."
+    write_result([_data(note) for note in found], "\n".join(map(_line, found)), as_json, none)
 
 
 @app.command()

@@ -34,6 +34,7 @@ TimeoutOption = Annotated[
     Option(metavar="SECONDS", help="Give up when the endpoint is silent this long. [default: 120; serve: 600]"),
 ]
 OfflineOption = Annotated[bool, Option("--offline", help="Play back the endpoint's recorded replies; contact nothing.")]
+ContextOption = Annotated[int | None, Option(help="Positions for prompt and answer. [default: all the model has]")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
 
 SAMPLER: dict[str, Any] = {
@@ -54,7 +55,7 @@ GENERATION: dict[str, Any] = SAMPLER | {
         list[str] | None, Option(metavar="TEXT", help="Stop at this text; a newline is $'\\n'. Repeatable.")
     ],
     "ignore_eos": Annotated[bool | None, Option("--ignore-eos", help="Write on past the model's end token.")],
-    "context": Annotated[int | None, Option(help="Positions for prompt and answer. [default: all the model has]")],
+    "context": ContextOption,
     "top_logprobs": Annotated[int | None, Option(help="Alternatives to record at each step. [default: 5]")],
 }
 _MODEL_HELP = "A hub or Ollama name, folder or file. [default: $TOKENGLASS_MODEL, or SmolLM2-360M-Instruct]"

@@ -12,8 +12,7 @@ from tokenglass.base.errors import InputError
 from tokenglass.base.files import write_whole
 from tokenglass.base.wording import counted
 from tokenglass.cli.options import JsonOption, called_bare
-from tokenglass.cli.terminal import tell, write_json
-from tokenglass.text.visible import harmless
+from tokenglass.cli.terminal import tell, write_json, write_result
 
 app = Typer(name="runs")
 
@@ -42,10 +41,8 @@ def _list(words: str | None, limit: int, pinned: bool, experiments: bool, as_jso
 
 
 def _report(done: str, ids: list[str], as_json: bool) -> None:
-    if as_json:
-        write_json({done: ids})
-    else:
-        print(f"{done.capitalize()} {counted(len(ids), 'run')}" + (f": {', '.join(ids)}" if 0 < len(ids) <= 6 else "."))
+    listed = f": {', '.join(ids)}" if 0 < len(ids) <= 6 else "."
+    write_result({done: ids}, f"{done.capitalize()} {counted(len(ids), 'run')}{listed}", as_json)
 
 
 def _either(names: list[str] | None, everything: bool) -> None:
@@ -234,10 +231,10 @@ def cap(
             raise InputError(f"The store holds {size_text(held)}, so that cap would delete runs. Add --yes to set it.")
         store.set_cap(size)
     status = store.status()
-    if as_json:
-        write_json(asdict(status))
-    else:
-        kept = f"{counted(status.runs, 'run')} and {counted(status.experiments, 'experiment')}"
-        print(f"Store  {harmless(status.path)}")
-        print(f"Holds  {kept}; {status.pinned:,} pinned")
-        print(f"Size   {size_text(status.bytes)} of a cap of {size_text(status.cap)}")
+    kept = f"{counted(status.runs, 'run')} and {counted(status.experiments, 'experiment')}"
+    text = (
+        f"Store  {status.path}\n"
+        f"Holds  {kept}; {status.pinned:,} pinned\n"
+        f"Size   {size_text(status.bytes)} of a cap of {size_text(status.cap)}"
+    )
+    write_result(asdict(status), text, as_json)

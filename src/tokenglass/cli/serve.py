@@ -46,7 +46,7 @@ def main(
         list[str] | None, Option(metavar="URL", help="Let web pages of this origin call the server. Repeatable.")
     ] = None,
     name: Annotated[str | None, Option(help="What responses call the model. [default: as loaded]")] = None,
-    context: Annotated[int | None, Option(help="Positions for prompt and answer. [default: all the model has]")] = None,
+    context: options.ContextOption = None,
     cache_limit: Annotated[
         str | None, Option(metavar="SIZE", help="Memory for all keys and values. [default: a third of what is free]")
     ] = None,

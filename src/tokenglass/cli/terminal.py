@@ -27,6 +27,16 @@ def tell(message: str) -> None:
     print(harmless(message).replace("\n", "\\n"), file=sys.stderr, flush=True)
 
 
+def write_result(data: Any, text: str, as_json: bool, if_empty: str = "") -> None:
+    """Print `data` as JSON, or else `text`. If there is no text, `if_empty` goes to stderr."""
+    if as_json:
+        write_json(data)
+    elif text:
+        print(harmless(text))
+    else:
+        tell(if_empty)
+
+
 def write_report(report: "Report", as_json: bool) -> None:
     from tokenglass.display.report import console
 

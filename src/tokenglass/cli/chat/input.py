@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import cast
 
 from prompt_toolkit import PromptSession
-from prompt_toolkit.completion import CompleteEvent, Completer, Completion
-from prompt_toolkit.document import Document
+from prompt_toolkit.completion import ConditionalCompleter, WordCompleter
+from prompt_toolkit.filters import Condition
 from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
@@ -52,28 +52,18 @@ def _keys() -> KeyBindings:
     return keys
 
 
-class _Commands(Completer):
-    def __init__(self, meanings: Mapping[str, str]) -> None:
-        self._meanings = meanings
-
-    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
-        typed = document.text_before_cursor
-        for name, meaning in self._meanings.items():
-            if typed and f"/{name}".startswith(typed):
-                yield Completion(f"/{name}", -len(typed), display_meta=meaning)
-
-
 class Keyboard:
     """It draws on stderr, so stdout holds just the answers. What was typed is never written to a history file."""
 
     def __init__(self, earlier: Iterable[str], commands: Mapping[str, str]) -> None:
+        names = WordCompleter(list(commands), meta_dict=commands, sentence=True)
         self._output = create_output(sys.stderr)
         self._turns: PromptSession[str] = PromptSession(
             history=InMemoryHistory(list(earlier)),
             multiline=True,
             prompt_continuation="... ",
             key_bindings=_keys(),
-            completer=_Commands(commands),
+            completer=ConditionalCompleter(names, Condition(lambda: self._turns.default_buffer.cursor_position > 0)),
             complete_while_typing=False,
             reserve_space_for_menu=4,
             enable_open_in_editor=True,

@@ -22,8 +22,8 @@ _COMMAND = re.compile(r"/([a-z?]+)(?:\s+(.*))?", re.DOTALL | re.IGNORECASE)
 RECALLED = 2  # turns that are shown again on resuming
 
 
-def _follow(session: ChatSession, events: Events, as_json: bool) -> None:
-    chat, screen = session.chat, Screen(as_json)
+def _follow(session: ChatSession, events: Events) -> None:
+    chat, screen = session.chat, Screen(session.as_json)
     before = chat.saved.turns
     try:
         with closing(events):
@@ -32,14 +32,14 @@ def _follow(session: ChatSession, events: Events, as_json: bool) -> None:
     finally:
         screen.close()
         if chat.saved.turns is not before:
-            if not screen.answered and not as_json:
+            if not screen.answered and not session.as_json:
                 write_answer("\n")
             session.earlier = before[-1].runs[-1] if before and before[-1].runs else None
             session.seen = {**dict(list(session.seen.items())[-4:]), chat.runs[-1].id: chat.runs[-1]}
             aside(status_line(chat.runs[-1], chat.meter))
 
 
-def _take(session: ChatSession, line: str, as_json: bool) -> None:
+def _take(session: ChatSession, line: str) -> None:
     """A message that begins with a slash and a word is typed with two slashes, or between triple quotes."""
     if session.keyboard and (inner := unfenced(line)) is not None:
         events: Events | None = session.chat.stream(inner)
@@ -48,7 +48,7 @@ def _take(session: ChatSession, line: str, as_json: bool) -> None:
     else:
         events = session.chat.stream(line[1:] if line[0] == "/" and _COMMAND.fullmatch(line[1:].rstrip()) else line)
     if events is not None:
-        _follow(session, events, as_json)
+        _follow(session, events)
 
 
 class _Consent:
@@ -70,7 +70,7 @@ class _Consent:
         return answer in ("y", "yes", "a", "always")
 
 
-def _at_terminal(session: ChatSession, keyboard: Keyboard, as_json: bool) -> None:
+def _at_terminal(session: ChatSession, keyboard: Keyboard) -> None:
     """An error or Ctrl-C ends a turn, never the chat."""
     while True:
         try:
@@ -81,7 +81,7 @@ def _at_terminal(session: ChatSession, keyboard: Keyboard, as_json: bool) -> Non
         before = session.chat.saved.turns
         try:
             if line.strip():
-                _take(session, line, as_json)
+                _take(session, line)
         except KeyboardInterrupt:
             aside("Stopped.")
         except TokenglassError as error:
@@ -109,16 +109,16 @@ def _greet(session: ChatSession) -> None:
 
 def hold(chat: Conversation, *, ask: bool, as_json: bool) -> None:
     """From a pipe, the first error ends the chat, since later lines may count on the one that failed."""
-    session = ChatSession(chat)
+    session = ChatSession(chat, as_json)
     try:
         if sys.stdin.isatty():
             asked = (turn.messages[0]["content"] for turn in chat.saved.turns)
-            session.keyboard = Keyboard(asked, {name: command.meaning for name, command in COMMANDS.items()})
+            session.keyboard = Keyboard(asked, {f"/{name}": command.meaning for name, command in COMMANDS.items()})
             chat.approve = _Consent(session.keyboard) if ask else None
             _greet(session)
-            _at_terminal(session, session.keyboard, as_json)
+            _at_terminal(session, session.keyboard)
         for line in piped_lines():
-            _take(session, line, as_json)
+            _take(session, line)
     except (EOFError, typer.Exit):
         pass
     finally:

@@ -29,6 +29,7 @@ class ChatSession:
     """What the commands work on."""
 
     chat: Conversation
+    as_json: bool
     keyboard: Keyboard | None = None  # None if the turns come from a pipe
     earlier: str | None = None  # the run that answered before the latest, even if it has been retried
     seen: dict[str, Run] = field(default_factory=dict)  # the latest few, which the store lacks under --no-record
@@ -74,13 +75,14 @@ def _undo(session: ChatSession, _: str) -> None:
     session.earlier = None
 
 
+def _context(session: ChatSession, _: str) -> None:
+    draw(context_view(session.latest(), session.chat.meter))
+
+
 def _why(session: ChatSession, focus: str, earlier: Run | None = None) -> None:
     runs, model = (earlier, session.latest()) if earlier else (session.latest(), None), session.chat.model
-    draw(
-        investigate(
-            *runs, record=model.on_run is not None, model=model if model.language else None, focus=focus or None
-        )
-    )
+    local = model if model.language else None
+    draw(investigate(*runs, record=model.on_run is not None, model=local, focus=focus or None))
 
 
 def _compare(session: ChatSession, focus: str) -> None:
@@ -156,10 +158,8 @@ def _set(session: ChatSession, words: str) -> None:
         raise InputError(f"/set {name} needs a value. Give one, or default.")
     if name:
         session.chat.change(**{name.replace("-", "_"): _value(value.strip())})
-    chosen = {
-        "overflow": session.chat.saved.policy,
-        "reserve": session.chat.meter.reserve,
-    } | session.chat.saved.settings
+    saved = session.chat.saved
+    chosen = {"overflow": saved.policy, "reserve": session.chat.meter.reserve} | saved.settings
     aside(", ".join(f"{name} {value}" for name, value in chosen.items()))
 
 
@@ -175,11 +175,7 @@ def _quit(session: ChatSession, _: str) -> None:
 COMMANDS = {
     "retry": Command(_retry, "[TEMPERATURE]", "Answer the latest question afresh"),
     "undo": Command(_undo, "", "Take back the latest turn"),
-    "context": Command(
-        lambda session, _: draw(context_view(session.latest(), session.chat.meter)),
-        "",
-        "Show what was sent, and what was not",
-    ),
+    "context": Command(_context, "", "Show what was sent, and what was not"),
     "why": Command(_why, "[WORDS]", "Find what the answer, or some of its words, rests on"),
     "compare": Command(_compare, "[WORDS]", "Find why the answer differs from the one before"),
     "history": Command(lambda session, _: show_history(session.chat.saved.turns), "", "Show every turn"),
