@@ -1,6 +1,5 @@
 """`train bpe`: from the 256 bytes up, join the most frequent pair of neighbours, again and again."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +16,7 @@ from tokenglass.display.report import Report
 from tokenglass.inspect.arguments import MOST_LISTED
 from tokenglass.text.pieces import Piece
 from tokenglass.text.tokenizer import Tokenizer
-from tokenglass.train.corpus import Files, read_corpus
+from tokenglass.train.corpus import AnyPath, Files, read_corpus
 from tokenglass.train.encoding import Encoder, Ids
 from tokenglass.train.output import PROVENANCE, Output, write_json, write_language
 from tokenglass.train.provenance import Data, Provenance
@@ -79,7 +78,7 @@ def _merges(pairs: Sequence[Pair], tokenizer: Tokenizer, ids: Ids) -> Iterator[M
 
 
 def train_bpe(
-    files: Files, out: str | os.PathLike[str], *, vocab_size: int = VOCAB_SIZE, top: int = 20, force: bool = False
+    files: Files, out: AnyPath, *, vocab_size: int = VOCAB_SIZE, top: int = 20, force: bool = False
 ) -> TrainedBpe:
     """Learn a byte-level BPE tokenizer and save it as tokenizer.json in the folder `out`. `top` merges are printed."""
     top, folder = whole("top", top, 0, MOST_LISTED), Path(out)

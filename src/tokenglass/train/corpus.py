@@ -23,7 +23,8 @@ MANY = 20  # with this many texts, whole ones are held out
 MOST_UNUSED = 20  # fields of a file that are announced
 _OPENING_OBJECT = re.compile(r"\s*(\{.*)")
 SHAPES = '{"messages": [...]}, {"prompt": "...", "completion": "..."} or {"text": "..."}'
-Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+AnyPath = str | os.PathLike[str]
+Files = AnyPath | Sequence[AnyPath]
 
 
 @dataclass(frozen=True)
@@ -71,14 +72,13 @@ def _fields_learned(data: dict[str, Any]) -> set[str]:
 def _entry(data: Any, place: str, unused: set[str]) -> str | Chat:
     if not isinstance(data, dict):
         raise InputError(f"{place} is not one JSON object. Write each line as {SHAPES}.")
-    others = data.keys() - _fields_learned(data) - unused
-    if _fields_learned(data) and others and len(unused) < MOST_UNUSED:
+    learned = _fields_learned(data)
+    if learned and (others := data.keys() - learned - unused) and len(unused) < MOST_UNUSED:
         unused |= others
         announce(f"{place}: Not learned, here or further on: {', '.join(sorted(others)):.200}.")
-    if "messages" not in data and {"prompt", "completion"} <= data.keys():
-        data["messages"] = [
-            {"role": r, "content": data[k]} for r, k in (("user", "prompt"), ("assistant", "completion"))
-        ]
+    if "prompt" in learned:
+        question, answer = data["prompt"], data["completion"]
+        data["messages"] = [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
     try:
         if "messages" not in data and isinstance(text := data.get("text"), str):
             require_unicode(text)

@@ -1,5 +1,6 @@
 """The loss curve that training leaves in a checkpoint, and the list of checkpoints trained here. Needs no torch."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +33,9 @@ class Check:
     loss: float | None  # on the held-out text, if there is any
     bits_per_byte: float | None
     sample: str
+
+
+OnStep = Callable[[Point, int, Check | None], None]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,6 @@
 """`train ngram`: a model that is nothing but counts."""
 
 import math
-import os
 from dataclasses import dataclass
 from typing import cast, get_args
 
@@ -9,13 +8,13 @@ import numpy as np
 from rich.console import RenderableType
 
 from tokenglass.base.errors import InputError
-from tokenglass.base.validate import whole
+from tokenglass.base.validate import invalid, whole
 from tokenglass.checkpoints.folder import WEIGHTS
 from tokenglass.display.report import Report
 from tokenglass.display.tables import facts
 from tokenglass.models.ngram import HIGHEST_ORDER, Ngram, NgramConfig, Smoothing
 from tokenglass.models.ngram_file import write_levels
-from tokenglass.train.corpus import Corpus, Files, hold_out, read_corpus
+from tokenglass.train.corpus import AnyPath, Corpus, Files, hold_out, read_corpus
 from tokenglass.train.counting import count_levels, estimate_discounts
 from tokenglass.train.encoding import Encoder
 from tokenglass.train.measures import HeldOut, held_out_result, require_held_out
@@ -70,11 +69,11 @@ def _test(model: Ngram, encoder: Encoder, held: Corpus) -> HeldOut:
 
 def train_ngram(
     files: Files,
-    out: str | os.PathLike[str],
+    out: AnyPath,
     *,
     order: int = 3,
     smoothing: str = "none",
-    tokenizer: str | os.PathLike[str] = "words",
+    tokenizer: AnyPath = "words",
     vocab_size: int | None = None,
     lines: bool = False,
     held_out: float = 0.0,
@@ -83,7 +82,7 @@ def train_ngram(
     """Count what follows each `order - 1` tokens of the files, and save that as a model in the folder `out`."""
     order = whole("order", order, 1, HIGHEST_ORDER)
     if smoothing not in get_args(Smoothing):
-        raise InputError(f"smoothing cannot be {smoothing!r:.80}. Give one of {', '.join(get_args(Smoothing))}.")
+        raise invalid("smoothing", smoothing, f"one of {', '.join(get_args(Smoothing))}")
     output, corpus = Output.claim(out, force), read_corpus(files, lines)
     output.spare(corpus.names)
     if corpus.chats:

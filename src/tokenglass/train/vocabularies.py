@@ -22,6 +22,7 @@ from tokenglass.text.tokenizer import Tokenizer
 from tokenglass.train.encoding import BARE, blocks, byte_level, chunks_of, word_level
 
 BOS, EOS, UNKNOWN = "<bos>", "<eos>", "<unk>"
+SPECIAL = {"bos_token": BOS, "eos_token": EOS, "unk_token": UNKNOWN}
 VOCAB_SIZE, LARGEST_VOCABULARY = 1024, 1 << 22
 CHAT_TEMPLATE = (
     "{{ bos_token }}{% for message in messages %}{{ message.role }}:\n{{ message.content }}{{ eos_token }}{% endfor %}"
@@ -76,7 +77,7 @@ def word_language(texts: Sequence[str], vocab_size: int | None) -> Language:
     tokens = [BOS, EOS, UNKNOWN, *(word for word, _ in words.most_common(room))]
     backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({token: n for n, token in enumerate(tokens)}, UNKNOWN))
     backend.pre_tokenizer, backend.decoder = rule, tokenizers.decoders.Metaspace()
-    return _language(backend, {"bos_token": BOS, "eos_token": EOS, "unk_token": UNKNOWN})
+    return _language(backend, dict(SPECIAL))
 
 
 def _existing(name: str) -> Language:
@@ -86,8 +87,7 @@ def _existing(name: str) -> Language:
     if path.name == "tokenizer.json" and (path.parent / "tokenizer_config.json").is_file():
         return load_language(path.parent)
     tokenizer = Tokenizer(read_text(path, JSON_LIMIT), name)
-    named = {"bos_token": BOS, "eos_token": EOS, "unk_token": UNKNOWN}
-    return Language(tokenizer, None, {role: token for role, token in named.items() if token in tokenizer.controls})
+    return Language(tokenizer, None, {role: token for role, token in SPECIAL.items() if token in tokenizer.controls})
 
 
 def choose_language(choice: str | os.PathLike[str], texts: Sequence[str], vocab_size: int | None) -> Language:

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
 from typing import Annotated, Any
+
+import msgspec
 
 from tokenglass.base.errors import InputError
 from tokenglass.base.validate import Range, checks_of
 
-CONTEXT, LONGEST_CONTEXT = 256, 4096  # of a new model, unless it is given
 MOST_STEPS = 1000  # unless they are given
 LAST_RATE = 0.05  # of the highest
 
@@ -106,10 +108,16 @@ def scheduled(config: TrainingConfig, examples: int) -> TrainingConfig:
     return replace(config, batch_size=batch_size, steps=steps, warmup=warmup)
 
 
-def require_same(saved: TrainingConfig, given: Mapping[str, Any], folder: str) -> None:
+def resumed_config(stored: Mapping[str, Any], given: Mapping[str, Any], folder: Path) -> TrainingConfig:
+    try:
+        saved = msgspec.convert(stored, TrainingConfig)
+        checked_options({name: value for name, value in asdict(saved).items() if name != "method"})
+    except (msgspec.ValidationError, InputError) as error:
+        raise InputError(f"The settings in {folder} are damaged ({error}). Start again with --force.") from None
     for name, value in given.items():
         if value != getattr(saved, name):
             raise InputError(
                 f"{folder} was started with {name} {getattr(saved, name)!r:.80}, and --resume cannot change that. "
                 f"Leave {flag(name)} out, or start a new training with --from {folder}."
             )
+    return saved

@@ -7,9 +7,9 @@ from tokenglass.base.notices import announce
 from tokenglass.train.corpus import Corpus
 from tokenglass.train.encoding import Encoder
 from tokenglass.train.transformer.chats import ChatFormat, chat_examples
-from tokenglass.train.transformer.config import CONTEXT
 from tokenglass.train.transformer.examples import Example, Examples, Lines, Rows, Windows, scoring_windows
 
+CONTEXT, LONGEST_CONTEXT = 256, 4096  # of a new model, unless it is given
 SAMPLE_OPENING = 5  # tokens
 
 
@@ -20,7 +20,6 @@ class Dataset:
     tokens: int  # that are learned from in one pass
     context: int
     opening: list[int]  # what each sample goes on from
-    answers: bool = False  # the opening is a question
 
 
 def _chats(kept: Corpus, held: Corpus, form: ChatFormat, context: int, most: int) -> Dataset:
@@ -28,7 +27,7 @@ def _chats(kept: Corpus, held: Corpus, form: ChatFormat, context: int, most: int
     context = context or max(min(CONTEXT, most), *(len(row.inputs) for row in (*rows, *tests)))
     shown = (tests or rows)[0]
     opening = shown.ids[: shown.learned.argmax() + 1].tolist()
-    return Dataset(Rows(rows), tests, sum(int(row.learned.sum()) for row in rows), context, opening, answers=True)
+    return Dataset(Rows(rows), tests, sum(int(row.learned.sum()) for row in rows), context, opening)
 
 
 def _lines(kept: Corpus, held: Corpus, encoder: Encoder, context: int, most: int) -> Dataset:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,13 +28,6 @@ class Example:
     @property
     def targets(self) -> Ids:
         return self.ids[1:]
-
-
-class Examples(Protocol):
-    def __len__(self) -> int: ...
-
-    def take(self, number: int, shift: int) -> Example:
-        """`shift` is a random number that is new in each pass over the data."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +70,9 @@ class Windows:
         start = shift + number * self.context
         window = self.ids[np.arange(start, start + self.context + 1 - len(opening)) % len(self.ids)]
         return Example.whole(np.concatenate([opening, window]))
+
+
+Examples = Rows | Lines | Windows  # `take` is given a random `shift`, which is new in each pass over the data
 
 
 @lru_cache(maxsize=2)

@@ -6,33 +6,21 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from tokenglass.api.load_plan import LoadPlan, Variant, plan_load
 from tokenglass.api.names import load_language, table_path
 from tokenglass.base.errors import InputError, ModelError
 from tokenglass.base.notices import announce
 from tokenglass.checkpoints.finding import find_checkpoint
 from tokenglass.checkpoints.folder import Checkpoint, Language
-from tokenglass.train.corpus import Corpus, Files, hold_out, read_corpus
+from tokenglass.train.corpus import AnyPath, Corpus, Files, hold_out, read_corpus
 from tokenglass.train.curve import known_trainings
 from tokenglass.train.encoding import Encoder
 from tokenglass.train.measures import require_held_out
 from tokenglass.train.provenance import Data, Provenance, read_provenance
 from tokenglass.train.transformer.chats import ChatFormat
-from tokenglass.train.transformer.config import (
-    LONGEST_CONTEXT,
-    TrainingConfig,
-    checked_options,
-    held_out_share,
-    new_config,
-    require_same,
-    scheduled,
-)
-from tokenglass.train.transformer.dataset import Dataset, prepare
+from tokenglass.train.transformer.config import TrainingConfig, held_out_share, new_config, resumed_config, scheduled
+from tokenglass.train.transformer.dataset import LONGEST_CONTEXT, Dataset, prepare
 from tokenglass.train.vocabularies import CHAT_TEMPLATE, choose_language
-
-Place = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -46,7 +34,7 @@ class TrainingJob:
     held: Corpus
 
 
-def _base(place: Place, revision: str | None) -> LoadPlan:
+def _base(place: AnyPath, revision: str | None) -> LoadPlan:
     name = os.fspath(place)
     if table_path(name) or not isinstance(checkpoint := find_checkpoint(name, revision), Checkpoint):
         raise ModelError(f"{name} cannot be trained. Give a transformer in safetensors, as a folder or a hub name.")
@@ -74,7 +62,7 @@ def _job(
 
 
 def new_job(
-    files: Files, parent: Place | None, revision: str | None, lora: bool, given: Mapping[str, Any], threads: int
+    files: Files, parent: AnyPath | None, revision: str | None, lora: bool, given: Mapping[str, Any], threads: int
 ) -> TrainingJob:
     if revision and parent is None:
         raise InputError("--revision picks a version of the model given with --from. Give that, or leave it out.")
@@ -108,7 +96,7 @@ def new_job(
 def resumed_job(
     files: Files,
     folder: Path,
-    parent: Place | None,
+    parent: AnyPath | None,
     revision: str | None,
     lora: bool,
     given: Mapping[str, Any],
@@ -116,12 +104,7 @@ def resumed_job(
 ) -> TrainingJob:
     """What is given again must be what it was. The rest comes from the checkpoint."""
     provenance = read_provenance(folder)
-    try:
-        config = msgspec.convert(provenance.settings, TrainingConfig)
-        checked_options({name: value for name, value in asdict(config).items() if name != "method"})
-    except (msgspec.ValidationError, InputError) as error:
-        raise InputError(f"The settings in {folder} are damaged ({error}). Start again with --force.") from None
-    require_same(config, given, str(folder))
+    config = resumed_config(provenance.settings, given, folder)
     was = provenance.parent
     if (lora and config.method != "lora") or ((parent is not None or revision) and not was):
         raise InputError(

@@ -2,9 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ import torch
 from tokenglass.base.errors import TokenglassError
 from tokenglass.base.interrupts import interrupts_deferred
 from tokenglass.base.notices import announce
-from tokenglass.train.curve import Check, Curve, Point, write_curve
+from tokenglass.train.curve import Check, Curve, OnStep, Point, write_curve
 from tokenglass.train.measures import HeldOut, held_out_result
 from tokenglass.train.output import Output
 from tokenglass.train.transformer.saving import save
@@ -43,23 +43,15 @@ def spare_threads(trainer: Trainer) -> None:
         torch.set_num_threads(1)
 
 
-@dataclass
 class TrainingLoop:
-    trainer: Trainer
-    curve: Curve  # as it was at the start
-    output: Output | None
-    progress: Callable[[Point, int, Check | None], None]
-    points: list[Point] = field(init=False)
-    checks: list[Check] = field(init=False)
-    saved: int = field(init=False)  # the step
-    save_due: float = 0.0
-    held_out: HeldOut | None = None
-
-    def __post_init__(self) -> None:
-        self.points, self.checks, self.saved = list(self.curve.points), list(self.curve.checks), len(self.curve.points)
+    def __init__(self, trainer: Trainer, start: Curve, output: Output | None, progress: OnStep | None) -> None:
+        self.trainer, self.start, self.output, self.progress = trainer, start, output, progress
+        self.points, self.checks = list(start.points), list(start.checks)
+        self.saved, self.save_due = len(start.points), 0.0  # a step; a time
+        self.held_out: HeldOut | None = None
 
     def so_far(self) -> Curve:
-        return replace(self.curve, points=tuple(self.points), checks=tuple(self.checks))
+        return replace(self.start, points=tuple(self.points), checks=tuple(self.checks))
 
     def _require_finite(self, finite: bool, step: int) -> None:
         if not finite:
@@ -130,20 +122,21 @@ class TrainingLoop:
             self.save_due = time.monotonic() + WORK_PER_SAVE * (time.monotonic() - began)
 
     def _after(self, point: Point, save_every: int | None) -> None:
-        steps = self.curve.steps
+        steps = self.start.steps
         last, apart = point.step == steps, min(MOST_APART, -(-steps // CHECKS))
         check = self._check() if last or point.step % apart == 0 else None
         if last or (point.step % save_every == 0 if save_every else check and time.monotonic() >= self.save_due):
             self._save()
         elif check and self.output and self.output.owned:
             write_curve(self.output.folder, self.so_far())
-        self.progress(point, steps, check)
+        if self.progress:
+            self.progress(point, steps, check)
 
     def run(self, save_every: int | None) -> None:
         try:
             if len(self.points) > self.saved:
                 self._after(self.points[-1], save_every)
-            while len(self.points) < self.curve.steps:
+            while len(self.points) < self.start.steps:
                 self._after(self.step(), save_every)
         except KeyboardInterrupt:
             self._save()

@@ -55,13 +55,13 @@ def save(trainer: Trainer, curve: Curve, output: Output) -> None:
     for name, parameter in trainer.parameters.items():
         tensors[f"weights/{name}"] = parameter
         tensors |= {f"{average}/{name}": trainer.optimizer.state[parameter][average] for average in AVERAGES}
-    step = len(curve.points)
+    step, threads = len(curve.points), torch.get_num_threads()
     notes = {
         "format": FORMAT,
         "step": step,
         "examples": step * trainer.job.config.batch_size,
-        "threads": torch.get_num_threads(),
-        "checksum": _checksum(step, torch.get_num_threads(), (tensors[name] for name in sorted(tensors))),
+        "threads": threads,
+        "checksum": _checksum(step, threads, (tensors[name] for name in sorted(tensors))),
     }
     with output.draft() as draft:
         if not output.owned:

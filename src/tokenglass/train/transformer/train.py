@@ -16,13 +16,13 @@ from tokenglass.display.report import Report
 from tokenglass.display.tables import facts
 from tokenglass.kernels.machine import default_threads
 from tokenglass.runs.record import Identity
-from tokenglass.train.corpus import Files
-from tokenglass.train.curve import Check, Curve, Point
+from tokenglass.train.corpus import AnyPath, Files
+from tokenglass.train.curve import Curve, OnStep
 from tokenglass.train.measures import HeldOut
 from tokenglass.train.output import Output
 from tokenglass.train.transformer.config import TrainingConfig, checked_options
 from tokenglass.train.transformer.examples import Windows
-from tokenglass.train.transformer.job import Place, TrainingJob, new_job, resumed_job
+from tokenglass.train.transformer.job import TrainingJob, new_job, resumed_job
 from tokenglass.train.transformer.step_report import StepReport
 
 EXTRA = ("torch", "transformers", "peft")
@@ -71,7 +71,7 @@ def require_extra() -> None:
         )
 
 
-def _claim(out: Place | None, parent: Place | None, resume: bool, force: bool, explain: bool) -> Output | None:
+def _claim(out: AnyPath | None, parent: AnyPath | None, resume: bool, force: bool, explain: bool) -> Output | None:
     if out is None:
         if not explain or resume or force:
             raise InputError(
@@ -101,9 +101,9 @@ def _weigh_data(job: TrainingJob) -> None:
 
 def train_transformer(
     files: Files,
-    out: Place | None = None,
+    out: AnyPath | None = None,
     *,
-    parent: Place | None = None,
+    parent: AnyPath | None = None,
     revision: str | None = None,
     lora: bool = False,
     resume: bool = False,
@@ -111,7 +111,7 @@ def train_transformer(
     explain: bool | Callable[[StepReport], None] = False,
     save_every: int | None = None,
     threads: int | None = None,
-    progress: Callable[[Point, int, Check | None], None] | None = None,
+    progress: OnStep | None = None,
     **settings: Any,
 ) -> TrainedTransformer:
     """Train on text or chat JSON Lines, and keep a checkpoint in the folder `out`. The settings are the command's.
@@ -147,7 +147,7 @@ def train_transformer(
             announce(f"The checkpoint has {len(curve.points):,} of its {config.steps:,} steps.")
         elif threads is None:
             spare_threads(trainer)
-        loop = TrainingLoop(trainer, curve, output, progress or (lambda *_: None))
+        loop = TrainingLoop(trainer, curve, output, progress)
         if len(curve.points) == config.steps:
             loop.test()
         elif explain:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tokenglass.train.curve import Point
-from tokenglass.train.transformer.examples import Example, batch_at
+from tokenglass.train.transformer.examples import Example, Rows, batch_at
 from tokenglass.train.transformer.job import TrainingJob
 from tokenglass.train.transformer.network import build, trained
 
@@ -87,7 +87,7 @@ class Trainer:
         """The same draws each time, so that samples differ because the model does."""
         self.model.eval()
         job, random = self.job, torch.Generator().manual_seed(0)
-        ids, cache, answering = list(job.dataset.opening), None, job.dataset.answers
+        ids, cache = list(job.dataset.opening), None
         with torch.no_grad():
             for _ in range(min(SAMPLE_TOKENS, job.config.context + 1 - len(ids))):
                 fed = torch.tensor([ids[-1:] if cache else ids])
@@ -98,5 +98,6 @@ class Trainer:
                 if (token := int(torch.multinomial(chances, 1, generator=random))) in job.end_ids:
                     break
                 ids.append(token)
-        shown = ids[len(job.dataset.opening) if answering else int(job.encoder.bos is not None) :]
+        is_answer = isinstance(job.dataset.examples, Rows)  # to a question, which is not shown
+        shown = ids[len(job.dataset.opening) if is_answer else int(job.encoder.bos is not None) :]
         return job.encoder.tokenizer.decode(shown)
