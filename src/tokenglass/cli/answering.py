@@ -55,10 +55,11 @@ def follow(stream: AnswerStream, record: bool, as_json: bool) -> Run:
 def _facts(run: Run) -> str:
     read, steps, seconds = run.usage.prompt_tokens, run.usage.completion_tokens, run.timing.generation_seconds
     if run.exchange:
-        return f"observed at {run.exchange.endpoint}" + f", {read} tokens in, {steps} out" * (None not in (read, steps))
+        counts = "" if None in (read, steps) else f", {read} tokens in, {steps} out"
+        return f"observed at {run.exchange.endpoint}{counts}"
     speed = f" at {(steps - 1) / seconds:.1f} tokens/s" if steps > 1 and seconds else ""
     seed = f", seed {run.settings.seed}" if run.settings.temperature else ""
-    return f"{read} token{'s' * (read != 1)} in, {steps} out{speed}{seed}"
+    return f"{read} token{'' if read == 1 else 's'} in, {steps} out{speed}{seed}"
 
 
 def conclude(run: Run, remark: str = "") -> NoReturn:

@@ -77,7 +77,7 @@ def invoke(arguments: list[str]) -> int:
         return int(status or 0)
     except typer.TyperException as error:
         message = error.format_message().rstrip(".")
-        tell(f"error: {message}{'.' * (not message.endswith('?'))} See --help.")
+        tell(f"error: {message}{'' if message.endswith('?') else '.'} See --help.")
         return 2
     except TokenglassError as error:
         tell(f"error: {error}")

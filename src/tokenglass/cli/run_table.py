@@ -20,7 +20,8 @@ def run_table(entries: list[Entry]) -> str:
     lines, year = [("ID", "STARTED", "MODEL", "QUESTION", "ANSWER", "")], datetime.now().year
     for e in entries:
         notes = [note for note in ("pinned", "imported", "experiment", "observed") if getattr(e, note)]
-        notes += [e.stop_reason] * (e.stop_reason in ("cancelled", "error"))
+        if e.stop_reason in ("cancelled", "error"):
+            notes.append(e.stop_reason)
         moment = datetime.fromisoformat(e.started).astimezone()
         started = f"{moment:%b %d %H:%M}" if moment.year == year else f"{moment:%b %d  %Y}"
         lines.append((e.id, started, PureWindowsPath(e.model).name, e.question, e.answer, ", ".join(notes)))

@@ -124,7 +124,7 @@ def main(
 
             router = upstream_router(upstream, key_env=key_env, timeout=timeout, offline=offline)
             application = with_inspector(create_app(None, chosen, routers=[router]))
-            served = "the recorded replies of " * offline + endpoint_at(upstream, lend=False).name
+            served = ("the recorded replies of " if offline else "") + endpoint_at(upstream, lend=False).name
 
         def ready(url: str) -> None:
             tell(f"Serving {served} at {url}/v1")

@@ -117,7 +117,7 @@ class Encoder:
     def _by_blocks(self, texts: Sequence[str]) -> Encoded:
         """A tokenizer that puts a space ahead of every text gives back the one that is dropped at each cut."""
         dropped = int(self.tokenizer.spelling.dummy_space)
-        cut = [[block[dropped * bool(n) :] for n, block in enumerate(blocks(text, _BETWEEN_WORDS))] for text in texts]
+        cut = [[block[dropped if n else 0 :] for n, block in enumerate(blocks(text, _BETWEEN_WORDS))] for text in texts]
         encoded = self._each(chain.from_iterable(cut), max(1, 8 * BLOCK // min(BLOCK, max(map(len, texts)))))
         return Encoded(encoded.ids, encoded.ends[np.cumsum([len(pieces) for pieces in cut]) - 1])
 

@@ -71,8 +71,10 @@ def status_line(run: Run, meter: Meter) -> str:
     cached = "" if usage.cached_tokens is None else f" ({usage.cached_tokens:,} cached)"
     known = None not in (usage.prompt_tokens, usage.completion_tokens)
     facts = [f"{usage.prompt_tokens:,} in{cached}, {usage.completion_tokens:,} out" if known else "no counts given"]
-    facts += [f"stopped by {run.stop_reason}"] * (run.stop_reason not in NATURAL_ENDS)
-    facts += [f"{counted(withheld, 'note')} left out"] * bool(withheld)
+    if run.stop_reason not in NATURAL_ENDS:
+        facts.append(f"stopped by {run.stop_reason}")
+    if withheld:
+        facts.append(f"{counted(withheld, 'note')} left out")
     return f"[run {run.id}: {', '.join(facts)} | {meter}]"
 
 

@@ -92,7 +92,7 @@ def _at_terminal(session: ChatSession, keyboard: Keyboard) -> None:
 
 def _greet(session: ChatSession) -> None:
     chat = session.chat
-    tools = f" Tools: {', '.join(chat.saved.tools)}." * bool(chat.saved.tools)
+    tools = f" Tools: {', '.join(chat.saved.tools)}." if chat.saved.tools else ""
     window = f"with a window of {chat.meter.context:,} tokens"
     if chat.saved.endpoint and chat.meter.context == UNKNOWN_WINDOW:
         window = f"at {chat.saved.endpoint}. All of the history is sent, unless --context states the window"

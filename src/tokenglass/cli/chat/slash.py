@@ -120,7 +120,7 @@ def _remember(session: ChatSession, text: str) -> None:
 
 def _notes(session: ChatSession, _: str) -> None:
     notes, withheld = (session.chat.notes or Notes()).all(), session.chat.saved.withheld_notes
-    states = ["withheld" if note.id in withheld else "expired" * note.expired for note in notes]
+    states = ["withheld" if note.id in withheld else "expired" if note.expired else "" for note in notes]
     rows = [(note.name, state, note.text) for note, state in zip(notes, states, strict=True)]
     draw(grid(rows) if rows else "There are no notes. /remember TEXT saves one.")
     if rows and session.chat.notes is None:

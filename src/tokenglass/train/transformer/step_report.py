@@ -55,13 +55,14 @@ class StepReport(Report):
             cells = token_text(self.tokens[at]), str(pair.target), chances[0], f"{pair.loss:.3f}", chances[1]
             rows.add_row(ending(self.tokens[:at]), *cells)
         more = len(self.ids) - 1 - self.unlearned - len(self.pairs)
+        notes = [f"… and {more:,} more."] if more else []
+        if self.unlearned:
+            notes.append(f"{self.unlearned:,} other tokens are read and not learned: they are not the assistant's.")
         return Group(
             title("1. Each token is the target of the tokens ahead of it"),
             f"The batch has {counted(self.examples, 'example')} and {counted(self.targets, 'target')}. Here is one:",
             rows,
-            *[f"… and {more:,} more."] * bool(more),
-            *[f"{self.unlearned:,} other tokens are read and not learned: they are not the assistant's."]
-            * bool(self.unlearned),
+            *notes,
         )
 
     def _moved(self) -> RenderableType:
@@ -76,22 +77,16 @@ class StepReport(Report):
                 f"{t.largest_change:.2e}",
             )
         moved, size = sum(t.moved for t in self.tensors), sum(t.size for t in self.tensors)
-        some = f" These {len(steepest)} of {len(self.tensors)} tensors had the largest gradients:"
-        return Group(
-            title("4. AdamW moves the parameters against the gradient"),
-            f"At a learning rate of {self.learning_rate:.2e}, {moved:,} of {size:,} moved."
-            + f" Another {self.frozen:,} are frozen." * bool(self.frozen)
-            + some * (len(steepest) < len(self.tensors)),
-            rows,
-            f"The loss on this batch is now {self.loss_after:.4f}.",
-        )
+        summary = f"At a learning rate of {self.learning_rate:.2e}, {moved:,} of {size:,} moved."
+        if self.frozen:
+            summary += f" Another {self.frozen:,} are frozen."
+        if len(steepest) < len(self.tensors):
+            summary += f" These {len(steepest)} of {len(self.tensors)} tensors had the largest gradients:"
+        heading = title("4. AdamW moves the parameters against the gradient")
+        return Group(heading, summary, rows, f"The loss on this batch is now {self.loss_after:.4f}.")
 
     def __rich__(self) -> RenderableType:
-        clipped = (
-            f"is scaled down to {self.clip:g}"
-            if self.gradient_norm > self.clip
-            else f"is within the clip of {self.clip:g}"
-        )
+        clipped = "is scaled down to" if self.gradient_norm > self.clip else "is within the clip of"
         return sections(
             title(f"Step {self.step}"),
             self._pairs(),
@@ -102,7 +97,7 @@ class StepReport(Report):
             ),
             Group(
                 title("3. The gradient says how the loss changes with each parameter"),
-                f"Its length is {self.gradient_norm:.4f}, which {clipped}.",
+                f"Its length is {self.gradient_norm:.4f}, which {clipped} {self.clip:g}.",
             ),
             self._moved(),
         )
