@@ -16,7 +16,7 @@ STATUS = {"error": 1, "cancelled": 130}
 
 
 def _show(stream: AnswerStream, show: bool) -> None:
-    """However the answer ends, what was shown is its whole text."""
+    """Read the stream to its end, printing it if `show`. However it ends, the whole text is printed."""
 
     shown = 0
     try:
@@ -34,7 +34,7 @@ def _show(stream: AnswerStream, show: bool) -> None:
 
 
 def deliver(run: Run, record: bool, as_json: bool, *, shown: bool = False) -> None:
-    """A run is in the store before its id is printed, and is printed whatever becomes of the store."""
+    """Store a run, then print it unless it was `shown`. It is printed even if the store fails."""
 
     try:
         if record:

@@ -1,5 +1,3 @@
-"""`tokenglass beam`"""
-
 from typing import Annotated, Any
 
 from typer import Option

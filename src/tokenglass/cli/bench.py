@@ -1,5 +1,3 @@
-"""`tokenglass bench`"""
-
 from dataclasses import asdict
 from typing import Annotated
 

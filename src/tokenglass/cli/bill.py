@@ -1,5 +1,3 @@
-"""`tokenglass bill`"""
-
 from typing import Annotated
 
 from typer import Argument, Option

@@ -1,5 +1,3 @@
-"""`tokenglass branch`"""
-
 from typing import Annotated
 
 from typer import Argument, Option

@@ -25,7 +25,7 @@ def require_one_answer(yes: bool, keep_runs: bool) -> None:
         raise InputError("--yes erases the runs that --keep-runs keeps. Use one of them.")
 
 
-def _agreed(question: str) -> bool:
+def _confirm(question: str) -> bool:
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
@@ -63,7 +63,7 @@ def _offer(found: "list[Holder]", store: "tg.Store", yes: bool, keep_runs: bool)
     if rest := found[SHOWN:]:
         tell(f"  and {len(rest):,} more, {sum(holder.pinned for holder in rest):,} of them pinned")
     them, erased = "it" if one else "them", []
-    if yes or (not keep_runs and sys.stdin.isatty() and _agreed(f"Erase {them} for good?")):
+    if yes or (not keep_runs and sys.stdin.isatty() and _confirm(f"Erase {them} for good?")):
         erased = store.delete(*(holder.id for holder in found))
         tell(f"Erased {counted(len(erased), 'run')} for good.")
     else:
@@ -72,7 +72,7 @@ def _offer(found: "list[Holder]", store: "tg.Store", yes: bool, keep_runs: bool)
 
 
 def offer_to_erase(texts: Iterable[str], ids: Collection[str] = (), *, yes: bool, keep_runs: bool) -> dict[str, Any]:
-    """With no terminal to ask on, the runs are kept. Returns what holds the text, and the ids that were erased."""
+    """Offer to erase the runs that hold the texts, and return the data for --json. With no terminal, runs are kept."""
     store, texts = tg.Store(), list(texts)
     if not (found := tg.holders(store, texts, ids)):
         tell("No stored run holds its text.")

@@ -1,5 +1,3 @@
-"""`tokenglass eval`"""
-
 import sys
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
@@ -24,7 +22,7 @@ ABOUT_A_RESULT = {"result", "against", "why", "threshold", "csv", "junit", "forc
 
 
 class OptionalAddress(TyperCommand):
-    """Typer has no option whose value may be left out, so a bare --ray is given one."""
+    """Gives a bare --ray its default address, since Typer has no option whose value may be left out."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         from tokenglass.cluster.connection import ADDRESS, LOCAL
@@ -57,7 +55,7 @@ def _list(as_json: bool) -> None:
 
 
 def _check_outputs(paths: list[Path], cases: Path | None, force: bool) -> None:
-    """Before the work, not after it."""
+    """Refuse, before the work, any file that could not be written after it."""
     if len({path.resolve() for path in [*paths, *filter(None, [cases])]}) < len(paths) + bool(cases):
         raise InputError("The cases, --csv and --junit need a file each. Give different names.")
     for path in paths:

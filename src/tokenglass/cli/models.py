@@ -1,5 +1,3 @@
-"""`tokenglass models`"""
-
 from dataclasses import asdict
 from typing import Annotated
 

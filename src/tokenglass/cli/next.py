@@ -1,5 +1,3 @@
-"""`tokenglass next`"""
-
 from functools import partial
 from typing import Annotated, Any
 

@@ -1,5 +1,3 @@
-"""`tokenglass notes`"""
-
 from dataclasses import asdict
 from typing import Annotated, Any
 
@@ -119,11 +117,11 @@ def delete(
       tokenglass notes delete 1
     """
     require_one_answer(yes, keep_runs)
-    book = tg.Notes()
+    store = tg.Notes()
     # One bad number, and none is deleted.
-    found = [book.get(number, even_damaged=True) for number in dict.fromkeys(numbers)]
+    found = [store.get(number, even_damaged=True) for number in dict.fromkeys(numbers)]
     for note in found:
-        book.delete(note.id)
+        store.delete(note.id)
         if not as_json:
             print(f"Deleted {note.name}.", flush=True)
     runs = offer_to_erase([text for note in found for text in note.texts], yes=yes, keep_runs=keep_runs)

@@ -86,7 +86,7 @@ REMOTE: dict[str, Any] = {
 
 
 def refuse(why: str, /, **flags: Any) -> None:
-    """Raises if any of these options was given. `why` goes on from its name."""
+    """Raise if any of these options was given. The message is its name, then `why`."""
     for name, value in flags.items():
         if value is not None and value is not False:
             raise InputError(f"--{name.replace('_', '-')} {why}")

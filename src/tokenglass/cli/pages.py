@@ -36,7 +36,7 @@ def write_page(refs: list[str], path: Path, force: bool, model: str | None, thre
 def open_page(
     refs: list[str], step: int | None, layer: int | None, model: str | None, threads: int | None, port: int
 ) -> None:
-    """The model is loaded once the page needs it. A run from a file is held in memory, and not imported."""
+    """Serve the inspector and open it. The model loads once the page needs it, and a run file is not imported."""
     from tokenglass.api.recorded_model import load_for, model_for
     from tokenglass.inspector.app import with_inspector
     from tokenglass.inspector.state import InspectorState

@@ -1,5 +1,3 @@
-"""`tokenglass replay`"""
-
 from typing import Annotated
 
 from typer import Exit, Option

@@ -1,5 +1,3 @@
-"""`tokenglass run`"""
-
 from pathlib import Path
 from typing import Annotated
 

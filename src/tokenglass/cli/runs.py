@@ -1,5 +1,3 @@
-"""`tokenglass runs`"""
-
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -227,8 +225,8 @@ def cap(
 
     store = tg.Store()
     if size is not None:
-        if parse_cap(size) < (held := store.status().bytes) and not yes:
-            raise InputError(f"The store holds {size_text(held)}, so that cap would delete runs. Add --yes to set it.")
+        if parse_cap(size) < (used := store.status().bytes) and not yes:
+            raise InputError(f"The store holds {size_text(used)}, so that cap would delete runs. Add --yes to set it.")
         store.set_cap(size)
     status = store.status()
     kept = f"{counted(status.runs, 'run')} and {counted(status.experiments, 'experiment')}"

@@ -1,5 +1,3 @@
-"""`tokenglass sample`"""
-
 from functools import partial
 from typing import Annotated, Any
 

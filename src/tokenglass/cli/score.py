@@ -1,5 +1,3 @@
-"""`tokenglass score`"""
-
 from pathlib import Path
 from typing import Annotated
 
@@ -54,12 +52,12 @@ def main(
     for path, text in zip(file or [], given[len(arguments) :], strict=True):
         if not text:
             raise InputError(f"{path} is empty, so there is nothing to score. Give another file.")
-    opening = None if after is None else options.prompt_text(after)
+    prefix = None if after is None else options.prompt_text(after)
 
     model = choice.load(context=context)
     other = None if against is None else options.ModelChoice(against, threads=choice.threads).load(context=context)
     with progress_bar("Scoring") as show:
         found = tg.score(
-            model, given, after=opening, chat=chat, system=system, against=other, context=context, progress=show
+            model, given, after=prefix, chat=chat, system=system, against=other, context=context, progress=show
         )
     write_report(found, as_json)

@@ -1,5 +1,3 @@
-"""`tokenglass serve`"""
-
 import logging
 from dataclasses import asdict
 from typing import Annotated
@@ -23,7 +21,7 @@ def _size(flag: str, given: str) -> int:
 
 
 def _caches(limit: str | None, prefix_cache: str | None, copies: int = 1) -> dict[str, int]:
-    """Arguments for `load`."""
+    """Return the cache sizes, as arguments for `load`."""
     from tokenglass.kernels.machine import available_memory
 
     most = available_memory() // (3 * copies) if limit is None else _size("--cache-limit", limit)
@@ -112,12 +110,14 @@ def main(
     from tokenglass.server.app import create_app
     from tokenglass.server.log import log
 
-    with running.listen(host, port) as listener:  # ahead of loading, which is slow
+    with running.listen(host, port) as listener:  # before loading, which is slow
         if upstream is None:
             model = choice.load(context=context, **_caches(cache_limit, prefix_cache))
             application, served = with_inspector(create_app(model, chosen)), name or model.identity.name
-            if (held := application.state.served.context) < model.context:
-                tell(f"The cache's limit holds {held:,} tokens, so that is the context. Raise it with --cache-limit.")
+            if (fitting := application.state.served.context) < model.context:
+                tell(
+                    f"The cache's limit holds {fitting:,} tokens, so that is the context. Raise it with --cache-limit."
+                )
         else:
             from tokenglass.remote.endpoint import endpoint_at
             from tokenglass.server.proxy.router import upstream_router

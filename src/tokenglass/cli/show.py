@@ -1,5 +1,3 @@
-"""`tokenglass show`"""
-
 from pathlib import Path
 from typing import Annotated, Any
 

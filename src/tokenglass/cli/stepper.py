@@ -1,4 +1,4 @@
-"""`tokenglass run --step`: the dialogue. It is held on stderr, so stdout stays free for the answer."""
+"""The dialogue of `run --step`. It is on stderr, so stdout stays free for the answer."""
 
 import sys
 from contextlib import suppress
@@ -30,7 +30,7 @@ def _named(model: Model, view: StepView, line: str) -> int:
 
 
 def _ask(model: Model, view: StepView) -> int | str:
-    """A token's id, "go" or "quit"."""
+    """Return the chosen token's id, "go" or "quit"."""
     while True:
         print(f"{HELP}\n> ", end="", file=sys.stderr, flush=True)
         try:

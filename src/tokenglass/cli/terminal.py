@@ -1,4 +1,4 @@
-"""Writing to a terminal. Text from models and files is shown, never obeyed."""
+"""Writing to a terminal. Control characters from models and files are escaped."""
 
 import json
 import sys
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def write_answer(text: str) -> None:
-    """A pipe or file gets the text as it is."""
+    """Write to stdout: escaped for a terminal, and as it is for a pipe or file."""
     sys.stdout.write(harmless(text) if sys.stdout.isatty() else text)
     sys.stdout.flush()
 
@@ -23,7 +23,7 @@ def write_json(data: Any) -> None:
 
 
 def tell(message: str) -> None:
-    """One line on stderr."""
+    """Print one line on stderr."""
     print(harmless(message).replace("\n", "\\n"), file=sys.stderr, flush=True)
 
 
@@ -48,7 +48,7 @@ def write_report(report: "Report", as_json: bool) -> None:
 
 @contextmanager
 def progress_bar(name: str = "") -> Iterator[Callable[..., None]]:
-    """Give `show(done, total, what=name)`. A bar appears with the first call, on a terminal, and leaves no trace."""
+    """Yield `show(done, total, what=name)`. A bar appears with the first call, on a terminal, and leaves no trace."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
     from tokenglass.display.report import console

@@ -1,5 +1,3 @@
-"""`tokenglass tokens`"""
-
 from typing import Annotated
 
 from typer import Option

@@ -1,5 +1,3 @@
-"""`tokenglass train`"""
-
 import os
 from collections.abc import Callable
 from functools import partial
@@ -85,8 +83,8 @@ def _show(bar: Callable[..., None], point: "Point", steps: int, check: "Check | 
     """Move the bar, and print a line for each test with its sample."""
     bar(point.step, steps, f"loss {point.loss:.3f}")
     if check:
-        held = "" if check.loss is None else f", held out {check.loss:.3f}"
-        tell(f"step {point.step:{len(str(steps))}}/{steps}: loss {point.loss:.3f}{held}  | {check.sample}")
+        held_out = "" if check.loss is None else f", held out {check.loss:.3f}"
+        tell(f"step {point.step:{len(str(steps))}}/{steps}: loss {point.loss:.3f}{held_out}  | {check.sample}")
 
 
 @app.command()

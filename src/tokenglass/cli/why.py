@@ -1,5 +1,3 @@
-"""`tokenglass why`"""
-
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -13,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def investigate(run: "str | tg.Run", other: "str | tg.Run | None", *, record: bool, **given: Any) -> "Report":
-    """`why` under a progress bar, with its experiments stored if `record`."""
+    """Run `why` under a progress bar, and store its experiments if `record`."""
     with progress_bar() as progress:
         result = tg.why(run, other, progress=progress, **given)
     store = tg.Store()

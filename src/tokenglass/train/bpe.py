@@ -62,7 +62,7 @@ class TrainedBpe(Report):
 
 
 def _merges(pairs: Sequence[Pair], tokenizer: Tokenizer, ids: Ids) -> Iterator[Merge]:
-    """A merge was applied once for each of its tokens that is left, and once for each that a later merge used up."""
+    """Yield the merges with their counts: one for each of its tokens that is left, or that a later merge used up."""
     triples = [[tokenizer.id_of(token) or 0 for token in (left, right, left + right)] for left, right in pairs]
     made = np.bincount(ids, minlength=len(tokenizer.ids)).tolist()
     earliest = {token: n for n, (_, _, token) in reversed(list(enumerate(triples)))}
@@ -88,7 +88,7 @@ def train_bpe(
         )
     output = Output.claim(folder.parent if folder.name == "tokenizer.json" else folder, force)
     corpus = read_corpus(files)
-    output.spare(corpus.names)
+    output.protect(corpus.names)
     texts = corpus.prose()
     pairs = learn_merges(texts, vocab_size)
     language = bpe_language(pairs)

@@ -21,7 +21,7 @@ from tokenglass.text.tokenizer import require_unicode
 SIZE_LIMIT = 512 << 20
 MANY = 20  # with this many texts, whole ones are held out
 MOST_UNUSED = 20  # fields of a file that are announced
-_OPENING_OBJECT = re.compile(r"\s*(\{.*)")
+_FIRST_OBJECT = re.compile(r"\s*(\{.*)")
 SHAPES = '{"messages": [...]}, {"prompt": "...", "completion": "..."} or {"text": "..."}'
 AnyPath = str | os.PathLike[str]
 Files = AnyPath | Sequence[AnyPath]
@@ -51,11 +51,11 @@ class Corpus:
         return self.names[0] if len(self.names) == 1 else f"{self.names[0]} and the other files"
 
     def prose(self) -> Sequence[str]:
-        """All the text there is, for a tokenizer to learn from."""
+        """Return all the text, for a tokenizer to learn from."""
         return self.texts or [f"{m['role']}:\n{m['content']}" for chat in self.chats for m in chat.messages]
 
     def hash(self) -> str:
-        """Of the content, whatever the files' names, encodings and line ends."""
+        """Hash the content, whatever the files' names, encodings and line ends."""
         digest = hashlib.sha256()
         for text in self.texts or (json.dumps([chat.messages, chat.tools], sort_keys=True) for chat in self.chats):
             digest.update(f"{len(text)}:{text}".encode())
@@ -63,7 +63,7 @@ class Corpus:
 
 
 def _fields_learned(data: dict[str, Any]) -> set[str]:
-    """Empty if the object has none of the shapes."""
+    """Return the keys that training reads, or none if the object has none of the shapes."""
     if "messages" in data:
         return {"messages", "tools"}
     return {"prompt", "completion", "tools"} if {"prompt", "completion"} <= data.keys() else data.keys() & {"text"}
@@ -103,17 +103,17 @@ def is_learned(message: Message) -> bool:
     return bool(message["role"] == "assistant" and message.get("weight", 1))
 
 
-def _opens_as_json_lines(text: str) -> bool:
-    if not (opening := _OPENING_OBJECT.match(text)):
+def _starts_as_json_lines(text: str) -> bool:
+    if not (first := _FIRST_OBJECT.match(text)):
         return False
     try:
-        return bool(_fields_learned(parse_json(opening[1], "")))
+        return bool(_fields_learned(parse_json(first[1], "")))
     except InputError:
-        return opening[1].startswith('{"messages"')
+        return first[1].startswith('{"messages"')
 
 
 def _entries(path: Path, text: str, lines: bool) -> Iterator[str | Chat]:
-    if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or _opens_as_json_lines(text):
+    if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or _starts_as_json_lines(text):
         unused = set[str]()
         yield from (_entry(data, f"{path}, line {n}", unused) for n, data in json_lines(text.split("\n"), path))
     else:
@@ -148,16 +148,16 @@ def read_corpus(files: Files, lines: bool = False) -> Corpus:
 
 
 def _cut(text: str, share: float) -> int:
-    """Near the place asked for: at the start of a line, or else ahead of a word."""
+    """Return where to cut off the last `share`: at the start of a nearby line, or else before a word."""
     at = round(len(text) * (1 - share))
     near = max(0, at - min(1000, len(text) - at))
     return text.rfind("\n", near, at) + 1 or (space if (space := text.rfind(" ", near, at)) > 0 else at)
 
 
 def hold_out(corpus: Corpus, share: float) -> tuple[Corpus, Corpus]:
-    """What is learned from, and what is not: the end of each long text, or a scattering of many short ones.
+    """Split into training and held-out data: the end of each long text, or a scattering of many short ones.
 
-    No seed has a say, so any two models of one corpus are tested on the same text.
+    No seed is used, so any two models of one corpus are tested on the same text.
     """
     if not real("The share held out", share, 0, 0.5):
         return corpus, Corpus(corpus.names)

@@ -11,20 +11,20 @@ PLAIN_DISCOUNTS = (0.5, 1.0, 1.5)  # where there is too little text to estimate 
 
 
 def _distinct(keys: Integers) -> tuple[Integers, Integers, Ids]:
-    """As np.unique with counts and inverse, in half the memory."""
+    """Return the distinct keys, their counts and the inverse, as np.unique does, in half the memory."""
     order = keys.argsort()
     keys = keys[order]
-    opens = np.ones(len(keys), bool)
-    opens[1:] = keys[1:] != keys[:-1]
-    distinct, places = keys[opens], np.empty(len(keys), np.int32)
-    places[order] = opens.cumsum(dtype=np.int32) - 1
-    return distinct, np.diff(np.flatnonzero(opens), append=len(keys)), places
+    is_new = np.ones(len(keys), bool)
+    is_new[1:] = keys[1:] != keys[:-1]
+    distinct, places = keys[is_new], np.empty(len(keys), np.int32)
+    places[order] = is_new.cumsum(dtype=np.int32) - 1
+    return distinct, np.diff(np.flatnonzero(is_new), append=len(keys)), places
 
 
 def count_levels(encoded: Encoded, order: int, width: int, bos: int | None, *, continuations: bool) -> list[Level]:
-    """No n-gram spans two texts.
+    """Count the n-grams of each length up to `order`. None spans two texts.
 
-    With `continuations`, an n-gram below the order counts the different tokens ahead of it, as Kneser-Ney asks.
+    With `continuations`, an n-gram below the order counts the different tokens before it, as Kneser-Ney asks.
     """
     ids = encoded.ids
     inner = np.ones(len(ids), bool)
@@ -43,12 +43,12 @@ def count_levels(encoded: Encoded, order: int, width: int, bos: int | None, *, c
         places, ends_here = np.zeros(len(ids), np.int32), longer
         places[longer] = found
     if bos is not None:
-        counts[0][bos] -= np.count_nonzero(ids[~inner] == bos)  # it opens a text, and is not predicted there
+        counts[0][bos] -= np.count_nonzero(ids[~inner] == bos)  # it starts a text, and is not predicted there
     return [Level(k, c.astype(np.uint32)) for k, c in zip(keys, counts, strict=True)]
 
 
 def estimate_discounts(levels: Sequence[Level]) -> tuple[tuple[float, float, float], ...]:
-    """Chen and Goodman's estimate, from how many n-grams were seen once, twice, three times and four times."""
+    """Estimate the discounts as Chen and Goodman do, from how many n-grams were seen one to four times."""
     found = []
     for level in levels:
         n, discounts = [int(np.count_nonzero(level.counts == times)) for times in range(5)], PLAIN_DISCOUNTS

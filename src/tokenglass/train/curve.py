@@ -85,7 +85,7 @@ def write_curve(folder: Path, curve: Curve) -> None:
 
 
 def known_trainings() -> list[Training]:
-    """Those whose curve is still there, the most recently written leading."""
+    """Return the trainings whose curve is still there, the latest first."""
     found = []
     for pointer in (data_folder() / "trainings").glob("*.json"):
         with suppress(InputError, OSError, ValueError):

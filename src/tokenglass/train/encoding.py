@@ -26,12 +26,12 @@ _CHUNK_END = re.compile(f"(?<=[^{_SPACE}])[{_SPACE}]")
 
 
 def byte_level() -> tokenizers.pre_tokenizers.PreTokenizer:
-    """GPT-2's rule: letters, digits and other signs are kept apart, and a space goes with what follows it."""
+    """Split as GPT-2 does: letters, digits and other signs apart, and a space with what follows it."""
     return tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
 
 
 def word_level() -> tokenizers.pre_tokenizers.PreTokenizer:
-    """`It's late.` gives ▁It's, ▁late and a full stop. Any white space counts as one space."""
+    """Split into words: `It's late.` gives ▁It's, ▁late and a full stop. Any white space counts as one space."""
     p, word = tokenizers.pre_tokenizers, tokenizers.Regex(r"▁?(?:\w+(?:['\x{2019}]\w+)*|[^\w▁])")
     return p.Sequence([p.WhitespaceSplit(), p.Metaspace(split=False), p.Split(word, "isolated")])
 
@@ -47,7 +47,7 @@ def blocks(text: str, boundary: re.Pattern[str] = _CHUNK_END) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Chunks:
-    distinct: list[str]  # the opening one is empty, and ends each text
+    distinct: list[str]  # the first is empty, and ends each text
     order: Ids
 
 
@@ -77,15 +77,15 @@ class Encoder:
     def __init__(self, language: Language) -> None:
         self.language, self.tokenizer = language, language.tokenizer
         self._backend = self.tokenizer.build_backend()
-        opening = self.tokenizer.encode("", add_special=True).ids
+        prefix = self.tokenizer.encode("", add_special=True).ids
         self.eos = self.tokenizer.id_of(language.special_tokens.get("eos_token", ""))
-        self.bos = opening[0] if opening else None  # what the tokenizer puts ahead of every raw prompt
-        if len(opening) > 1:
+        self.bos = prefix[0] if prefix else None  # what the tokenizer puts before every raw prompt
+        if len(prefix) > 1:
             raise InputError("This tokenizer adds several tokens to every text, and training handles one. Use another.")
 
     @cached_property
     def _chunk(self) -> re.Pattern[str] | None:
-        """What can be encoded apart from its neighbours, if the tokenizer splits by one of the two rules above."""
+        """The pattern of chunks that can be encoded apart, if the tokenizer splits by one of the two rules above."""
         rule, added = self._backend.pre_tokenizer, self._backend.get_added_tokens_decoder().values()
         known = {byte_level().__getstate__(): SPACED, word_level().__getstate__(): BARE}
         plain = not any(t.lstrip or t.rstrip or t.content.split() != [t.content] for t in added)
@@ -115,20 +115,20 @@ class Encoder:
         return Encoded(np.concatenate(parts), np.concatenate(ends))
 
     def _by_blocks(self, texts: Sequence[str]) -> Encoded:
-        """A tokenizer that puts a space ahead of every text gives back the one that is dropped at each cut."""
+        """Encode in blocks. A tokenizer that starts every text with a space gives back the one dropped at each cut."""
         dropped = int(self.tokenizer.spelling.dummy_space)
         cut = [[block[dropped if n else 0 :] for n, block in enumerate(blocks(text, _BETWEEN_WORDS))] for text in texts]
         encoded = self._each(chain.from_iterable(cut), max(1, 8 * BLOCK // min(BLOCK, max(map(len, texts)))))
         return Encoded(encoded.ids, encoded.ends[np.cumsum([len(pieces) for pieces in cut]) - 1])
 
     def encode(self, texts: Sequence[str]) -> Encoded:
-        """The ids of each text as a raw prompt would have them, without BOS."""
+        """Encode each text as a raw prompt, without BOS."""
         if not texts:
             return Encoded(np.zeros(0, np.int32), np.zeros(0, np.int64))
         return self._by_chunks(chunks_of(texts, self._chunk)) if self._chunk else self._by_blocks(texts)
 
     def framed(self, texts: Sequence[str], *, bos: bool = True, eos: bool = True) -> Encoded:
-        """Each text between BOS and EOS, where the tokenizer has them and the text does not spell them out itself."""
+        """Encode each text between BOS and EOS, where the tokenizer has them and the text lacks them."""
         encoded = self.encode(texts)
         ids, ends, starts = encoded.ids, encoded.ends, encoded.starts
         if not len(ids):
@@ -141,7 +141,7 @@ class Encoder:
         return Encoded(np.insert(ids, np.stack([starts, ends], axis=1)[wanted], tokens), ends + wanted.sum(1).cumsum())
 
     def bytes_of(self, ids: Ids) -> int:
-        """Control tokens stand for no text."""
+        """Count the bytes of text that the ids stand for. Control tokens have none."""
         controls, counts = set(self.tokenizer.controls.values()), np.bincount(ids).tolist()
         return sum(
             times * len(self.tokenizer.piece(n)) for n, times in enumerate(counts) if times and n not in controls

@@ -49,7 +49,7 @@ class TrainedNgram(Report):
 
 
 def _probability(model: Ngram, context: tuple[int, ...], token: int) -> float:
-    """One entry of `model.probabilities`, without the work of the whole row."""
+    """Return one entry of `model.probabilities`, without computing the whole row."""
     found, left = model.evidence(context)
     places = ((e, int(e.followers.searchsorted(token))) for e in found)
     shares = (e.offered * float(e.shares[n]) for e, n in places if n < len(e.followers) and e.followers[n] == token)
@@ -84,7 +84,7 @@ def train_ngram(
     if smoothing not in get_args(Smoothing):
         raise invalid("smoothing", smoothing, f"one of {', '.join(get_args(Smoothing))}")
     output, corpus = Output.claim(out, force), read_corpus(files, lines)
-    output.spare(corpus.names)
+    output.protect(corpus.names)
     if corpus.chats:
         raise InputError(
             f"{corpus.name} holds conversations, and a count model learns plain text. Use train transformer."

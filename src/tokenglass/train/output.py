@@ -71,7 +71,7 @@ def _swap(draft: Path) -> None:
 
 
 def _finish_swaps(folder: Path) -> None:
-    """A model that is whole, because the swap had not touched it or someone has put one there since, stays."""
+    """Finish any save that was cut off. A whole model in the folder, untouched or put there since, stays."""
     for ready in list(folder.glob(f"{DRAFT}*/{READY}")):
         draft = ready.parent
         moved_in = "config.json" in _listed(draft) and not (draft / "config.json").exists()
@@ -90,7 +90,7 @@ class Output:
 
     @classmethod
     def claim(cls, out: str | os.PathLike[str], force: bool, *, resume: bool = False) -> "Output":
-        """Whatever would stop the save is found now, before the work."""
+        """Check, before the work, that the folder can be saved to."""
         try:
             _finish_swaps(folder := Path(out).expanduser())
             output = cls(folder, force, owned=resume and (folder / STATE).is_file())
@@ -102,8 +102,8 @@ class Output:
             raise InputError(f"{nearest} is not a folder that can be written to. Give another --out.")
         return output
 
-    def spare(self, files: Iterable[str]) -> None:
-        """The data may have the name of a model's file, as training.json has."""
+    def protect(self, files: Iterable[str]) -> None:
+        """Refuse to overwrite data that has the name of a model's file, such as training.json."""
         own = {(self.folder.resolve() / name) for name in OWN_FILES}
         if lost := next((file for file in files if Path(file).resolve() in own), None):
             raise InputError(f"{lost} is the data, and would be replaced by a file of the model. Give another --out.")
@@ -116,7 +116,7 @@ class Output:
 
     @contextmanager
     def draft(self) -> Iterator[Path]:
-        """Write files into the folder that this gives. They take their places, each whole, once all are written.
+        """Yield a folder to write files into. They take their places, each whole, once all are written.
 
         An earlier model's files go only then, and files that are no part of a model stay.
         """

@@ -42,20 +42,20 @@ def _language(backend: tokenizers.Tokenizer, special: dict[str, str]) -> Languag
 
 
 def learn_merges(texts: Sequence[str], vocab_size: int) -> list[Pair]:
-    """In order. Learning ends early once no pair is left that occurs twice."""
+    """Return the merges in order. Learning ends early once no pair occurs twice."""
     room = whole("vocab_size", vocab_size, 258, LARGEST_VOCABULARY) - 2
-    learner = tokenizers.Tokenizer(tokenizers.models.BPE())
-    learner.pre_tokenizer = byte_level()
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE())
+    backend.pre_tokenizer = byte_level()
     trainer = tokenizers.trainers.BpeTrainer(
         vocab_size=room, min_frequency=2, show_progress=False, initial_alphabet=list(BYTE_SYMBOLS.values())
     )
     pieces = (piece for text in texts for block in blocks(text) for piece in _CONTROL.split(block))
-    learner.train_from_iterator((part for piece in pieces for part in _ENDLESS.split(piece)), trainer)
-    return [(left, right) for left, right in json.loads(learner.to_str())["model"]["merges"]]
+    backend.train_from_iterator((part for piece in pieces for part in _ENDLESS.split(piece)), trainer)
+    return [(left, right) for left, right in json.loads(backend.to_str())["model"]["merges"]]
 
 
 def bpe_language(merges: Sequence[Pair]) -> Language:
-    """A byte's id is its value. The merges follow in order, and then BOS and EOS."""
+    """Build a tokenizer whose ids are the bytes' values, then the merges in order, then BOS and EOS."""
     tokens = dict.fromkeys([*(BYTE_SYMBOLS[byte] for byte in range(256)), *map("".join, merges)])
     backend = tokenizers.Tokenizer(tokenizers.models.BPE({token: n for n, token in enumerate(tokens)}, list(merges)))
     backend.pre_tokenizer, backend.decoder = byte_level(), tokenizers.decoders.ByteLevel()
@@ -63,7 +63,7 @@ def bpe_language(merges: Sequence[Pair]) -> Language:
 
 
 def word_language(texts: Sequence[str], vocab_size: int | None) -> Language:
-    """The most frequent words lead. Any other word is `<unk>`."""
+    """Build a tokenizer of words, the most frequent first. Any other word is `<unk>`."""
     room = whole("vocab_size", LARGEST_VOCABULARY if vocab_size is None else vocab_size, 4, LARGEST_VOCABULARY) - 3
     chunks, rule, words = chunks_of(texts, BARE), word_level(), Counter[str]()
     for chunk, times in zip(chunks.distinct, np.bincount(chunks.order).tolist(), strict=True):
@@ -91,7 +91,7 @@ def _existing(name: str) -> Language:
 
 
 def choose_language(choice: str | os.PathLike[str], texts: Sequence[str], vocab_size: int | None) -> Language:
-    """`words` and `bpe` learn a tokenizer from the texts. Anything else names one, or a model that has one."""
+    """Learn a tokenizer from the texts for `words` and `bpe`, or else load the tokenizer or model named."""
     if choice == "words":
         return word_language(texts, vocab_size)
     if choice == "bpe":

@@ -1,5 +1,3 @@
-"""`tokenglass chat`"""
-
 import sys
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -94,7 +92,7 @@ def main(
         options.refuse("has no effect with --no-record. Leave it out.", name=name, resume=resume)
 
     from tokenglass.chat.saved import require_free
-    from tokenglass.cli.chat.session import hold
+    from tokenglass.cli.chat.session import run_chat
     from tokenglass.prompt.budget import policy_named
 
     policy_named(overflow or "trim")  # what can be refused is refused before the model loads
@@ -106,4 +104,4 @@ def main(
         limit: dict[str, Any] = {} if max_steps is None else {"max_steps": max_steps}
         given["tools"] = tg.Toolbox.from_file(tools, **limit)
     given = {key: value for key, value in given.items() if value is not None}
-    return hold(_open(choice, resume, name, not no_record, given), ask=not yes, as_json=as_json)
+    return run_chat(_open(choice, resume, name, not no_record, given), ask=not yes, as_json=as_json)

@@ -19,7 +19,7 @@ FENCE = '"""'
 
 
 def piped_lines() -> Iterator[str]:
-    """Yield each line of stdin as it comes, so that another program can hold the conversation."""
+    """Yield each line of stdin as it comes, so that another program can drive the chat."""
     lines = read_lines(cast("io.BufferedIOBase", sys.stdin.buffer), "Standard input")
     return filter(str.strip, (line.removeprefix("\ufeff").rstrip("\r\n") for line in lines))
 
@@ -29,7 +29,7 @@ def _is_open(text: str) -> bool:
 
 
 def unfenced(text: str) -> str | None:
-    """What stands between triple quotes, if they enclose the text."""
+    """Return the text between triple quotes, or None if they do not enclose it."""
     if not text.startswith(FENCE) or _is_open(text):
         return None
     return text.rstrip()[len(FENCE) : -len(FENCE)].removeprefix("\n").removesuffix("\n")
@@ -53,7 +53,7 @@ def _keys() -> KeyBindings:
 
 
 class Keyboard:
-    """It draws on stderr, so stdout holds just the answers. What was typed is never written to a history file."""
+    """The line editor. It draws on stderr, so stdout holds just the answers, and it keeps no history file."""
 
     def __init__(self, earlier: Iterable[str], commands: Mapping[str, str]) -> None:
         names = WordCompleter(list(commands), meta_dict=commands, sentence=True)
@@ -71,7 +71,7 @@ class Keyboard:
         )
 
     def read(self) -> str:
-        """Ctrl-D raises EOFError, and Ctrl-C KeyboardInterrupt."""
+        """Read a turn. Ctrl-D raises EOFError, and Ctrl-C KeyboardInterrupt."""
         return self._turns.prompt([("bold", ">>> ")])
 
     def edit(self, label: str, text: str) -> str:
@@ -79,7 +79,7 @@ class Keyboard:
         return editor.prompt([("bold", label)], default=text)
 
     def answer(self, question: str) -> str:
-        """Keys that were pressed before the question appeared are no answer to it, and are dropped."""
+        """Ask a question. Keys that were pressed before it appeared are dropped."""
         asker: PromptSession[str] = PromptSession(output=self._output)
         with asker.input.raw_mode():
             while asker.input.read_keys():

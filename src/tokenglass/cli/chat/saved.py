@@ -17,26 +17,28 @@ from tokenglass.display import drawing
 from tokenglass.display.phrases import quoted
 from tokenglass.display.report import console
 
-TELLING = 30  # characters; a shorter message, such as "yes", would be found in runs that have nothing to do with it
+SHORTEST_SEARCHED = 30  # characters; a message such as "yes" would be found in unrelated runs
 
 
-def _opening(saved: SavedConversation) -> str:
+def _first_message(saved: SavedConversation) -> str:
     return str(saved.turns[0].messages[0]["content"]) if saved.turns else ""
+
+
+def _summary(saved: SavedConversation) -> dict[str, Any]:
+    fields = {name: getattr(saved, name) for name in ("name", "model", "created", "updated")}
+    return fields | {"turns": len(saved.turns), "opening": _first_message(saved)}
 
 
 def list_all(as_json: bool) -> None:
     found = list_conversations()
     if as_json:
-        fields = ("name", "model", "created", "updated")
-        write_json(
-            [{f: getattr(s, f) for f in fields} | {"turns": len(s.turns), "opening": _opening(s)} for s in found]
-        )
+        write_json([_summary(saved) for saved in found])
     elif not found:
         tell("No conversation is saved yet. Begin one with `tokenglass chat`.")
     else:
         rows = drawing.table("name", "updated", ">turns", "opens with")
         for saved in found:
-            cells = saved.name, local_time(saved.updated), f"{len(saved.turns):,}", quoted(_opening(saved), 34)
+            cells = saved.name, local_time(saved.updated), f"{len(saved.turns):,}", quoted(_first_message(saved), 34)
             rows.add_row(*map(drawing.one_line, cells))
         console().print(rows)
 
@@ -54,7 +56,7 @@ def delete_one(name: str, yes: bool, keep_runs: bool, as_json: bool) -> None:
     if saved is None:
         tell("It could not be read, so the runs that hold its text are unknown. See `tokenglass notes erase`.")
     else:
-        texts = {m["content"] for turn in saved.turns for m in turn.messages if len(m["content"]) >= TELLING}
+        texts = {m["content"] for turn in saved.turns for m in turn.messages if len(m["content"]) >= SHORTEST_SEARCHED}
         found = offer_to_erase(texts, saved.runs, yes=yes, keep_runs=keep_runs)
     if as_json:
         write_json({"deleted": name, **found})

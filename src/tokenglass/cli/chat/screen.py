@@ -79,7 +79,7 @@ def status_line(run: Run, meter: Meter) -> str:
 
 
 def context_view(run: Run, meter: Meter) -> RenderableType:
-    """The prompt of a run, part by part; then who took how much of the window; then what was left out."""
+    """Draw a run's prompt part by part, each source's share of the window, and what was left out."""
     prompt, window = run.prompt, run.settings.context
     parts = drawing.table("part", ">characters" if run.exchange else ">tokens", "text")
     for part in prompt.parts:

@@ -1,4 +1,4 @@
-"""The chat's loop: read a line, then take a turn or obey a command."""
+"""The chat's loop: read a line, then take a turn or run a command."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from tokenglass.base.wording import counted
 from tokenglass.chat.conversation import Conversation, Events
 from tokenglass.cli.chat.input import Keyboard, piped_lines, unfenced
 from tokenglass.cli.chat.screen import Screen, aside, status_line
-from tokenglass.cli.chat.slash import COMMANDS, ChatSession, obey, show_history
+from tokenglass.cli.chat.slash import COMMANDS, ChatSession, run_command, show_history
 from tokenglass.cli.terminal import tell, write_answer
 from tokenglass.display.drawing import one_line
 from tokenglass.prompt.budget import UNKNOWN_WINDOW
@@ -39,19 +39,19 @@ def _follow(session: ChatSession, events: Events) -> None:
             aside(status_line(chat.runs[-1], chat.meter))
 
 
-def _take(session: ChatSession, line: str) -> None:
-    """A message that begins with a slash and a word is typed with two slashes, or between triple quotes."""
+def _handle_line(session: ChatSession, line: str) -> None:
+    """Run a command or send a message. Two slashes, or triple quotes, send what looks like a command."""
     if session.keyboard and (inner := unfenced(line)) is not None:
         events: Events | None = session.chat.stream(inner)
     elif command := _COMMAND.fullmatch(line.rstrip()):
-        events = obey(session, command[1].lower(), command[2] or "")
+        events = run_command(session, command[1].lower(), command[2] or "")
     else:
         events = session.chat.stream(line[1:] if line[0] == "/" and _COMMAND.fullmatch(line[1:].rstrip()) else line)
     if events is not None:
         _follow(session, events)
 
 
-class _Consent:
+class _ToolApproval:
     def __init__(self, keyboard: Keyboard) -> None:
         self._keyboard, self._always = keyboard, set[str]()
 
@@ -71,7 +71,7 @@ class _Consent:
 
 
 def _at_terminal(session: ChatSession, keyboard: Keyboard) -> None:
-    """An error or Ctrl-C ends a turn, never the chat."""
+    """Read and take turns. An error or Ctrl-C ends a turn, never the chat."""
     while True:
         try:
             line = keyboard.read()
@@ -81,7 +81,7 @@ def _at_terminal(session: ChatSession, keyboard: Keyboard) -> None:
         before = session.chat.saved.turns
         try:
             if line.strip():
-                _take(session, line)
+                _handle_line(session, line)
         except KeyboardInterrupt:
             aside("Stopped.")
         except TokenglassError as error:
@@ -107,18 +107,18 @@ def _greet(session: ChatSession) -> None:
     aside("/help lists the commands. Alt+Enter begins a new line, and Ctrl-D leaves.")
 
 
-def hold(chat: Conversation, *, ask: bool, as_json: bool) -> None:
-    """From a pipe, the first error ends the chat, since later lines may count on the one that failed."""
+def run_chat(chat: Conversation, *, ask: bool, as_json: bool) -> None:
+    """Chat until the input ends. From a pipe the first error ends it too, since later lines may count on that one."""
     session = ChatSession(chat, as_json)
     try:
         if sys.stdin.isatty():
             asked = (turn.messages[0]["content"] for turn in chat.saved.turns)
             session.keyboard = Keyboard(asked, {f"/{name}": command.meaning for name, command in COMMANDS.items()})
-            chat.approve = _Consent(session.keyboard) if ask else None
+            chat.approve = _ToolApproval(session.keyboard) if ask else None
             _greet(session)
             _at_terminal(session, session.keyboard)
         for line in piped_lines():
-            _take(session, line)
+            _handle_line(session, line)
     except (EOFError, typer.Exit):
         pass
     finally:

@@ -135,7 +135,7 @@ def _withhold(session: ChatSession, number: str, withheld: bool = True) -> None:
 
 
 def _doc(session: ChatSession, path: str) -> None:
-    """A path that is there already is read again."""
+    """List, add or remove documents. A path that is there already is read again."""
     saved = session.chat.saved
     if path and path != "none":
         added = str(Path(os.path.expanduser(path.strip("\"'"))).absolute())  # noqa: PTH111 (it never raises)
@@ -195,7 +195,7 @@ COMMANDS = {
 ALIASES = {"exit": "quit", "bye": "quit", "?": "help"}
 
 
-def obey(session: ChatSession, name: str, argument: str) -> Events | None:
+def run_command(session: ChatSession, name: str, argument: str) -> Events | None:
     if (command := COMMANDS.get(ALIASES.get(name, name))) is None:
         hint = "".join(f" Did you mean /{close}?" for close in difflib.get_close_matches(name, COMMANDS, 1))
         raise InputError(f"There is no command /{name}.{hint} See /help, or send it as a message with //{name}.")

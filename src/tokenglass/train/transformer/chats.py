@@ -20,14 +20,14 @@ class ChatFormat:
     end_ids: Collection[int]
     date: str  # what a template is told is now: fixed, so that a resumed training sees the same ids
 
-    def _ids(self, chat: Chat, length: int, asking: bool) -> tuple[int, ...]:
+    def _ids(self, chat: Chat, length: int, generation_prompt: bool) -> tuple[int, ...]:
         request = build_request(self.language, chat.messages[:length], tools=chat.tools)
-        variables = request.variables | {"add_generation_prompt": asking}
+        variables = request.variables | {"add_generation_prompt": generation_prompt}
         request = replace(request, variables=variables, date=self.date)
         return assemble(request, self.language.tokenizer).prompt.ids
 
     def _turns(self, chat: Chat) -> Iterator[tuple[tuple[int, ...], int]]:
-        """For each answer, the ids up to its end token, and where in them the answer starts."""
+        """Yield, for each answer, the ids up to its end token and where in them it starts."""
         for n in (n for n, message in enumerate(chat.messages) if is_learned(message)):
             asked, answered = self._ids(chat, n, True), self._ids(chat, n + 1, False)
             start = common_length(asked, answered)
@@ -37,7 +37,7 @@ class ChatFormat:
             yield answered[:end], start
 
     def examples(self, chat: Chat) -> list[Example]:
-        """One for the whole conversation, or several if the template rewrites an answer once it is history."""
+        """Return one example, or several if the template rewrites an answer once it is history."""
         rows: list[Example] = []
         try:
             for ids, start in self._turns(chat):

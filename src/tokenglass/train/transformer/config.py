@@ -40,7 +40,7 @@ class TrainingConfig:
     seed: Annotated[int, Range(0, 2**63 - 1)] = 0
 
     def rate_at(self, step: int) -> float:
-        """Up in a straight line, then down along a cosine. Steps count from 1."""
+        """Return the learning rate: a linear warm-up, then a cosine decay. Steps count from 1."""
         warmup = self.warmup or 0
         if step <= warmup:
             return self.learning_rate * step / warmup
@@ -62,7 +62,7 @@ def flag(name: str) -> str:
 
 
 def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that were set."""
+    """Return the settings that were given, checked."""
     given, names = {k: v for k, v in options.items() if v is not None}, [f.name for f in fields(TrainingConfig)][1:]
     for name, value in given.items():
         if name not in names:
@@ -90,13 +90,13 @@ def new_config(given: Mapping[str, Any], has_parent: bool, lora: bool) -> Traini
 
 
 def held_out_share(config: TrainingConfig, characters: int) -> float:
-    """A tenth, but no more than is quick to test on, and none of a text that has none to spare."""
+    """Return the share to hold out: a tenth, no more than is quick to test on, and none of a very short text."""
     enough = 200_000 if config.method == "scratch" else 20_000
     return 0.0 if characters < 1000 else min(0.1, enough / characters)
 
 
 def scheduled(config: TrainingConfig, examples: int) -> TrainingConfig:
-    """A new model goes over its data many times, and one that exists a few."""
+    """Settle the batch size, steps and warm-up. A new model makes many passes, and one that exists a few."""
     passes, fewest = (12, 100) if config.method == "scratch" else (3, 30)
     batch_size = config.batch_size or min(8, examples)
     steps = config.steps or min(MOST_STEPS, max(fewest, math.ceil(passes * examples / batch_size)))

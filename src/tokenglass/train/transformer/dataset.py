@@ -10,7 +10,7 @@ from tokenglass.train.transformer.chats import ChatFormat, chat_examples
 from tokenglass.train.transformer.examples import Example, Examples, Lines, Rows, Windows, scoring_windows
 
 CONTEXT, LONGEST_CONTEXT = 256, 4096  # of a new model, unless it is given
-SAMPLE_OPENING = 5  # tokens
+SAMPLE_PROMPT = 5  # tokens
 
 
 @dataclass(frozen=True)
@@ -19,15 +19,15 @@ class Dataset:
     held_out: list[Example]
     tokens: int  # that are learned from in one pass
     context: int
-    opening: list[int]  # what each sample goes on from
+    prompt: list[int]  # what each sample goes on from
 
 
 def _chats(kept: Corpus, held: Corpus, form: ChatFormat, context: int, most: int) -> Dataset:
     rows, tests = (chat_examples(part.chats, form, context or most) for part in (kept, held))
     context = context or max(min(CONTEXT, most), *(len(row.inputs) for row in (*rows, *tests)))
     shown = (tests or rows)[0]
-    opening = shown.ids[: shown.learned.argmax() + 1].tolist()
-    return Dataset(Rows(rows), tests, sum(int(row.learned.sum()) for row in rows), context, opening)
+    prompt = shown.ids[: shown.learned.argmax() + 1].tolist()
+    return Dataset(Rows(rows), tests, sum(int(row.learned.sum()) for row in rows), context, prompt)
 
 
 def _lines(kept: Corpus, held: Corpus, encoder: Encoder, context: int, most: int) -> Dataset:
@@ -55,12 +55,12 @@ def _running_text(kept: Corpus, held: Corpus, encoder: Encoder, context: int) ->
     examples = [e for n in range(len(tests.ends)) for e in scoring_windows(tests.text(n), encoder.bos, context)]
     examples = [example for example in examples if example.learned.any()]
     windows = Windows(ids, encoder.bos, context)
-    opening = (examples[0] if examples else windows.take(0, 0)).inputs[:SAMPLE_OPENING].tolist()
-    return Dataset(windows, examples, len(ids), context, opening)
+    prompt = (examples[0] if examples else windows.take(0, 0)).inputs[:SAMPLE_PROMPT].tolist()
+    return Dataset(windows, examples, len(ids), context, prompt)
 
 
 def prepare(kept: Corpus, held: Corpus, encoder: Encoder, form: ChatFormat, context: int, most: int) -> Dataset:
-    """A `context` of 0 is chosen to fit the data. The model has at `most` that many positions."""
+    """Build the dataset. A `context` of 0 is chosen to fit the data, within the model's `most` positions."""
     if lost := {character for text in kept.prose() for character in encoder.tokenizer.lost_characters(text)}:
         names = ", ".join(f"U+{ord(character):04X}" for character in sorted(lost)[:8])
         announce(f"The tokenizer lacks tokens for {names}, so the model does not see those characters whole.")

@@ -1,4 +1,4 @@
-"""What a transformer learns from: rows of ids, in which each token is the target of all the tokens ahead of it."""
+"""What a transformer learns from: rows of ids, in which each token is the target of all the tokens before it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -54,7 +54,7 @@ class Lines:
 
 @dataclass(frozen=True)
 class Windows:
-    """Running text, joined into a ring and cut at other places in each pass. BOS opens each, as it does a prompt."""
+    """Running text, joined into a ring and cut at other places in each pass. BOS starts each, as it does a prompt."""
 
     ids: Ids
     bos: int | None
@@ -64,12 +64,12 @@ class Windows:
         return -(-len(self.ids) // self.context)
 
     def take(self, number: int, shift: int) -> Example:
-        opening = np.array([] if self.bos is None else [self.bos], np.int32)
+        prefix = np.array([] if self.bos is None else [self.bos], np.int32)
         if len(self) == 1:
-            return Example.whole(np.concatenate([opening, self.ids]))
+            return Example.whole(np.concatenate([prefix, self.ids]))
         start = shift + number * self.context
-        window = self.ids[np.arange(start, start + self.context + 1 - len(opening)) % len(self.ids)]
-        return Example.whole(np.concatenate([opening, window]))
+        window = self.ids[np.arange(start, start + self.context + 1 - len(prefix)) % len(self.ids)]
+        return Example.whole(np.concatenate([prefix, window]))
 
 
 Examples = Rows | Lines | Windows  # `take` is given a random `shift`, which is new in each pass over the data
@@ -82,7 +82,7 @@ def _shuffled(seed: int, number: int, size: int) -> tuple[NDArray[np.int64], int
 
 
 def batch_at(examples: Examples, step: int, size: int, seed: int) -> list[Example]:
-    """The batch follows from the step's number alone, so that number is all the data position there is to save."""
+    """Return a step's batch. It follows from the step's number, so no other data position need be saved."""
     batch = []
     for position in range((step - 1) * size, step * size):
         number, place = divmod(position, len(examples))
@@ -92,10 +92,10 @@ def batch_at(examples: Examples, step: int, size: int, seed: int) -> list[Exampl
 
 
 def scoring_windows(ids: Ids, bos: int | None, context: int) -> Iterator[Example]:
-    """As `score` reads a text: BOS opens each window, then the last token of the one before, and all count once."""
-    opening = int(bos is not None)
-    lead, rest, room = ids[:opening], ids[opening:], context - opening
-    for start in range(0, max(opening, len(rest) - 1), room):
-        example = Example.whole(np.concatenate([lead, rest[start : start + room + 1]]))
-        example.learned[: opening if start else 0] = False
+    """Cut a text as `score` does: each window is BOS, the last token so far, then new ones. Each counts once."""
+    skip = int(bos is not None)
+    prefix, rest, room = ids[:skip], ids[skip:], context - skip
+    for start in range(0, max(skip, len(rest) - 1), room):
+        example = Example.whole(np.concatenate([prefix, rest[start : start + room + 1]]))
+        example.learned[: skip if start else 0] = False
         yield example

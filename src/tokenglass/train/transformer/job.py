@@ -102,7 +102,7 @@ def resumed_job(
     given: Mapping[str, Any],
     threads: int,
 ) -> TrainingJob:
-    """What is given again must be what it was. The rest comes from the checkpoint."""
+    """Rebuild a checkpoint's job. Whatever is given again must be what it was."""
     provenance = read_provenance(folder)
     config = resumed_config(provenance.settings, given, folder)
     was = provenance.parent

@@ -16,7 +16,7 @@ from tokenglass.train.curve import Check, Curve, OnStep, Point, write_curve
 from tokenglass.train.measures import HeldOut, held_out_result
 from tokenglass.train.output import Output
 from tokenglass.train.transformer.saving import save
-from tokenglass.train.transformer.step_report import MOST_PAIRS, Movement, Pair, StepReport
+from tokenglass.train.transformer.step_report import MOST_PAIRS, Pair, StepReport, TensorUpdate
 from tokenglass.train.transformer.trainer import Trainer
 
 CHECKS, MOST_APART = 10, 200  # in a training; steps
@@ -25,8 +25,8 @@ WORK_PER_SAVE = 10  # a large model is saved less often, so that saving stays a 
 
 
 @contextmanager
-def torch_borrowed(threads: int) -> Iterator[None]:
-    """A program that trains through the library keeps its own threads and random numbers."""
+def torch_threads(threads: int) -> Iterator[None]:
+    """Set torch's threads, and afterwards restore the caller's threads and random state."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
@@ -36,8 +36,8 @@ def torch_borrowed(threads: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def spare_threads(trainer: Trainer) -> None:
-    """Threads that share tiny products spend longer waiting for each other than computing."""
+def limit_threads(trainer: Trainer) -> None:
+    """Use one thread for a tiny model, where threads would wait longer than they compute."""
     positions = sum(len(example.inputs) for example in trainer.batch(1))
     if positions * sum(parameter.numel() for parameter in trainer.model.parameters()) < WORTH_THREADS:
         torch.set_num_threads(1)
@@ -92,7 +92,7 @@ class TrainingLoop:
             clip=job.config.clip,
             learning_rate=point.learning_rate,
             tensors=tuple(
-                Movement(name, p.numel(), int(change.count_nonzero()), float(p.grad.norm()), float(change.max()))
+                TensorUpdate(name, p.numel(), int(change.count_nonzero()), float(p.grad.norm()), float(change.max()))
                 for name, p, change in changes
             ),
             frozen=sum(p.numel() for p in trainer.model.parameters() if not p.requires_grad),

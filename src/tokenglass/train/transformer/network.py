@@ -15,7 +15,7 @@ from tokenglass.models.weight_map import parameter_count
 from tokenglass.train.output import write_json
 from tokenglass.train.transformer.job import TrainingJob
 
-# Keys with which a stranger's config could name code to run or a file to open.
+# Keys with which an untrusted config could name code to run or a file to open.
 NEVER_PASSED_ON = ("auto_map", "_name_or_path", "transformers_weights", "torch_dtype", "custom_pipelines")
 
 
@@ -44,8 +44,8 @@ def config_of(job: TrainingJob) -> dict[str, Any]:
 
 
 def _require_memory(values: dict[str, Any], lora: bool) -> None:
-    """Four bytes each for a weight, its gradient and AdamW's two averages; with LoRA, for it and a merged copy."""
     family, architecture = identify(values)
+    # Four bytes each for a weight, its gradient and AdamW's two averages; with LoRA, for it and a merged copy.
     needed = parameter_count(family.naming, architecture) * (8 if lora else 16)
     if needed > (available := available_memory()):
         raise InputError(
@@ -55,7 +55,7 @@ def _require_memory(values: dict[str, Any], lora: bool) -> None:
 
 
 def _pretrained(job: TrainingJob, config: Any) -> Any:
-    """transformers gets tensors that were checked here, and never a path to look around in."""
+    """Load the parent into transformers, from tensors that were checked here and never from a path."""
     assert job.base
     paths, names = {t.path for t in job.base.weight_map.tensors}, {t.name for t in job.base.weight_map.tensors}
     tensors = {name: tensor for path in sorted(paths) for name, tensor in load_file(path).items() if name in names}
@@ -96,8 +96,8 @@ def build(job: TrainingJob) -> Any:
     return model
 
 
-def trained(model: Any) -> dict[str, Any]:
-    """The parameters that may move, by the names that their files give them."""
+def trainable(model: Any) -> dict[str, Any]:
+    """Return the trainable parameters, by the names that their files give them."""
     return {name.replace(".default.", "."): p for name, p in model.named_parameters() if p.requires_grad}
 
 
@@ -113,7 +113,7 @@ def save_tensors(tensors: dict[str, Any], path: Path, notes: dict[str, str]) -> 
 
 @torch.no_grad()  # type: ignore[untyped-decorator]
 def write_weights(model: Any, job: TrainingJob, folder: Path) -> None:
-    """With LoRA the folder's own weights are merged, so that it is a whole model, and `adapter` holds the change."""
+    """Write the weights. With LoRA they are merged into a whole model, and `adapter` holds the change."""
     weights = {name.replace(".base_layer.", "."): p for name, p in model.named_parameters() if ".lora_" not in name}
     if job.config.method == "lora":
         adapted = {name: module for name, module in model.named_modules() if hasattr(module, "lora_A")}
@@ -122,7 +122,7 @@ def write_weights(model: Any, job: TrainingJob, folder: Path) -> None:
         settings, parent = model.peft_config["default"], job.provenance.parent
         assert parent
         (folder / "adapter").mkdir()
-        halves = {f"base_model.model.{name}": half for name, half in trained(model).items()}
+        halves = {f"base_model.model.{name}": half for name, half in trainable(model).items()}
         save_tensors(halves, folder / "adapter" / ADAPTER_WEIGHTS, {"format": "pt"})
         write_json(
             folder / "adapter" / ADAPTER_CONFIG,

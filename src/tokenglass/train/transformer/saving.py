@@ -73,7 +73,7 @@ def save(trainer: Trainer, curve: Curve, output: Output) -> None:
 
 
 def restore(trainer: Trainer, folder: Path, threads: int | None) -> Curve:
-    """Put the learner back where it stood, and return the curve up to there."""
+    """Restore the trainer to its saved step, and return the curve up to there."""
     path, remedy = folder / STATE, f"go on from its weights with --from {folder} and a new --out"
     try:
         curve = read_curve(folder)

@@ -1,4 +1,4 @@
-"""`--explain`: one step of training, laid open."""
+"""`--explain`: one step of training, in detail."""
 
 import math
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Movement:
+class TensorUpdate:
     name: str
     size: int
     moved: int
@@ -35,7 +35,7 @@ class StepReport(Report):
     step: int
     examples: int
     targets: int
-    ids: tuple[int, ...]  # of the batch's opening example
+    ids: tuple[int, ...]  # of the batch's first example
     tokens: tuple[Piece, ...]
     unlearned: int  # its targets that do not count
     pairs: tuple[Pair, ...]  # the earliest that do
@@ -45,7 +45,7 @@ class StepReport(Report):
     gradient_norm: float
     clip: float
     learning_rate: float
-    tensors: tuple[Movement, ...]
+    tensors: tuple[TensorUpdate, ...]
     frozen: int
 
     def _pairs(self) -> RenderableType:

@@ -88,7 +88,7 @@ def _claim(out: AnyPath | None, parent: AnyPath | None, resume: bool, force: boo
     return output
 
 
-def _weigh_data(job: TrainingJob) -> None:
+def _check_text_length(job: TrainingJob) -> None:
     tokens = job.dataset.tokens
     if not job.base and isinstance(job.dataset.examples, Windows) and tokens < FEW_TOKENS:
         if tokens < FEWEST_TOKENS:
@@ -116,8 +116,8 @@ def train_transformer(
 ) -> TrainedTransformer:
     """Train on text or chat JSON Lines, and keep a checkpoint in the folder `out`. The settings are the command's.
 
-    `explain` lays one step open, and hands that over at once if it is a function; with no `out`, that step is all.
-    `progress(point, steps, check)` hears of every step.
+    `explain` reports one step in detail, and a function is given that report at once; with no `out`, that step is all.
+    `progress(point, steps, check)` is called after every step.
     """
     require_extra()
     given = checked_options(settings)
@@ -129,10 +129,10 @@ def train_transformer(
     else:
         job = new_job(files, parent, revision, lora, given, cores)
         if output:
-            output.spare(job.held.names)
-            _weigh_data(job)
+            output.protect(job.held.names)
+            _check_text_length(job)
 
-    from tokenglass.train.transformer.loop import TrainingLoop, spare_threads, torch_borrowed
+    from tokenglass.train.transformer.loop import TrainingLoop, limit_threads, torch_threads
     from tokenglass.train.transformer.saving import restore
     from tokenglass.train.transformer.trainer import Trainer
 
@@ -140,13 +140,13 @@ def train_transformer(
     curve = Curve(
         started=job.provenance.started, method=config.method, parent=origin.name if origin else None, steps=config.steps
     )
-    with torch_borrowed(cores):
+    with torch_threads(cores):
         trainer = Trainer(job)
         if output and output.owned:
             curve = restore(trainer, output.folder, threads)
             announce(f"The checkpoint has {len(curve.points):,} of its {config.steps:,} steps.")
         elif threads is None:
-            spare_threads(trainer)
+            limit_threads(trainer)
         loop = TrainingLoop(trainer, curve, output, progress)
         if len(curve.points) == config.steps:
             loop.test()

@@ -10,7 +10,7 @@ import torch
 from tokenglass.train.curve import Point
 from tokenglass.train.transformer.examples import Example, Rows, batch_at
 from tokenglass.train.transformer.job import TrainingJob
-from tokenglass.train.transformer.network import build, trained
+from tokenglass.train.transformer.network import build, trainable
 
 MOST_POSITIONS = 2048  # in one pass; a larger batch adds up the gradients of several
 SAMPLE_TOKENS, SAMPLE_TEMPERATURE = 24, 0.7
@@ -30,7 +30,7 @@ def _groups(examples: Sequence[Example]) -> Iterator[list[Example]]:
 class Trainer:
     def __init__(self, job: TrainingJob) -> None:
         self.job, self.model = job, build(job)
-        self.parameters = trained(self.model)
+        self.parameters = trainable(self.model)
         groups = [
             {"params": [p for p in self.parameters.values() if p.ndim > 1], "weight_decay": job.config.weight_decay},
             {"params": [p for p in self.parameters.values() if p.ndim < 2], "weight_decay": 0.0},
@@ -38,7 +38,7 @@ class Trainer:
         self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
 
     def losses(self, examples: Sequence[Example]) -> Any:
-        """Minus the log-probability of each target that counts, in order.
+        """Return minus the log-probability of each target that counts, in order.
 
         Short rows are padded at the end, which needs no mask: no position sees a later one.
         """
@@ -56,7 +56,7 @@ class Trainer:
         return batch_at(self.job.dataset.examples, step, self.job.config.batch_size, self.job.config.seed)
 
     def measure(self, step: int) -> Point:
-        """Leaves the gradient of the batch's mean loss, clipped, beside each parameter."""
+        """Compute a step's mean loss, and leave its gradient, clipped, beside each parameter."""
         batch, config, loss = self.batch(step), self.job.config, 0.0
         targets = sum(int(example.learned.sum()) for example in batch)
         torch.manual_seed((config.seed + step * 0x9E3779B97F4A7C15) % 2**64)  # for dropout, in a model that has it
@@ -78,16 +78,16 @@ class Trainer:
         return all(bool(parameter.isfinite().all()) for parameter in self.parameters.values())
 
     def test(self, examples: Sequence[Example]) -> list[float]:
-        """The losses, with nothing learned."""
+        """Return the losses, without learning."""
         self.model.eval()
         with torch.no_grad():
             return [loss for group in _groups(examples) for loss in self.losses(group).tolist()]
 
     def sample(self) -> str:
-        """The same draws each time, so that samples differ because the model does."""
+        """Generate a short sample. The draws are fixed, so samples differ because the model does."""
         self.model.eval()
         job, random = self.job, torch.Generator().manual_seed(0)
-        ids, cache = list(job.dataset.opening), None
+        ids, cache = list(job.dataset.prompt), None
         with torch.no_grad():
             for _ in range(min(SAMPLE_TOKENS, job.config.context + 1 - len(ids))):
                 fed = torch.tensor([ids[-1:] if cache else ids])
@@ -99,5 +99,5 @@ class Trainer:
                     break
                 ids.append(token)
         is_answer = isinstance(job.dataset.examples, Rows)  # to a question, which is not shown
-        shown = ids[len(job.dataset.opening) if is_answer else int(job.encoder.bos is not None) :]
+        shown = ids[len(job.dataset.prompt) if is_answer else int(job.encoder.bos is not None) :]
         return job.encoder.tokenizer.decode(shown)
