@@ -1,21 +1,22 @@
 """Showing, recording and summing up an answer, for the commands that write one."""
 
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import typer
 
+from tokenglass.api.protocol import AnswerStream
+from tokenglass.api.stream import RunFailed
 from tokenglass.cli.terminal import tell, write_answer
-
-if TYPE_CHECKING:
-    from tokenglass.api.protocol import AnswerStream
-    from tokenglass.runs.record import Run
+from tokenglass.inspect.loops import find_loop
+from tokenglass.runs.file import to_json
+from tokenglass.runs.record import Run
+from tokenglass.runs.store import Store
 
 STATUS = {"error": 1, "cancelled": 130}
 
 
-def _show(stream: "AnswerStream", show: bool) -> None:
-    """However the answer ends, what was shown is its whole text."""
-    from tokenglass.api.stream import RunFailed
+def _show(stream: AnswerStream, show: bool) -> None:
+    """Read the stream to its end, printing it if `show`. However it ends, the whole text is printed."""
 
     shown = 0
     try:
@@ -32,10 +33,8 @@ def _show(stream: "AnswerStream", show: bool) -> None:
         write_answer(run.text[shown:] + "\n")
 
 
-def deliver(run: "Run", record: bool, as_json: bool, *, shown: bool = False) -> None:
-    """A run is in the store before its id is printed, and is printed whatever becomes of the store."""
-    from tokenglass.runs.file import to_json
-    from tokenglass.runs.store import Store
+def deliver(run: Run, record: bool, as_json: bool, *, shown: bool = False) -> None:
+    """Store a run, then print it unless it was `shown`. It is printed even if the store fails."""
 
     try:
         if record:
@@ -45,7 +44,7 @@ def deliver(run: "Run", record: bool, as_json: bool, *, shown: bool = False) -> 
             write_answer(f"{to_json(run) if as_json else run.text}\n")
 
 
-def follow(stream: "AnswerStream", record: bool, as_json: bool) -> "Run":
+def follow(stream: AnswerStream, record: bool, as_json: bool) -> Run:
     try:
         _show(stream, not as_json)
     finally:  # the run is kept even if the output cannot be written
@@ -53,17 +52,17 @@ def follow(stream: "AnswerStream", record: bool, as_json: bool) -> "Run":
     return stream.cancel()
 
 
-def _facts(run: "Run") -> str:
+def _facts(run: Run) -> str:
     read, steps, seconds = run.usage.prompt_tokens, run.usage.completion_tokens, run.timing.generation_seconds
     if run.exchange:
-        return f"observed at {run.exchange.endpoint}" + f", {read} tokens in, {steps} out" * (None not in (read, steps))
+        counts = "" if None in (read, steps) else f", {read} tokens in, {steps} out"
+        return f"observed at {run.exchange.endpoint}{counts}"
     speed = f" at {(steps - 1) / seconds:.1f} tokens/s" if steps > 1 and seconds else ""
     seed = f", seed {run.settings.seed}" if run.settings.temperature else ""
-    return f"{read} token{'s' * (read != 1)} in, {steps} out{speed}{seed}"
+    return f"{read} token{'' if read == 1 else 's'} in, {steps} out{speed}{seed}"
 
 
-def conclude(run: "Run", remark: str = "") -> NoReturn:
-    from tokenglass.inspect.loops import find_loop
+def conclude(run: Run, remark: str = "") -> NoReturn:
 
     if loop := find_loop(run):
         tell(str(loop))

@@ -1,26 +1,20 @@
-"""`tokenglass bench`"""
-
 from dataclasses import asdict
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Option
 
 from tokenglass.cli import options
-from tokenglass.cli.terminal import write_json
-from tokenglass.text.visible import harmless
-
-app = Typer()
+from tokenglass.cli.terminal import write_result
 
 
-@app.command()
-@options.with_model
-def bench(
-    choice: options.ModelChoice,
+def main(
+    *,
     prompt_tokens: Annotated[int, Option(help="Length of the prompt.")] = 512,
     generated_tokens: Annotated[int, Option(help="Tokens to generate.")] = 128,
     depth: Annotated[int, Option(help="Measure after this many tokens of context.")] = 0,
     repeats: Annotated[int, Option(help="Report the median of this many.")] = 3,
     as_json: options.JsonOption = False,
+    choice: options.ModelOptions,
 ) -> None:
     """Measure prompt and generation speed beside this machine's limits.
 
@@ -33,11 +27,8 @@ def bench(
 
     model = choice.load(prefix_cache_bytes=WHOLE_DEPTH if depth else 0, speculate=False)
     b = measure(model, prompt_tokens, generated_tokens, repeats, depth)
-    if as_json:
-        write_json(asdict(b))
-        return
-    print(
-        f"{harmless(b.model)} on {b.cpu}, {b.kernels} kernels, {b.threads} threads, depth {b.depth}\n"
+    text = (
+        f"{b.model} on {b.cpu}, {b.kernels} kernels, {b.threads} threads, depth {b.depth}\n"
         f"prompt      {b.prompt_tokens:5} tokens {b.prompt_tokens_per_second:8.1f} tokens/s"
         f" {b.prompt_gflops:7.1f} G operations/s, {b.prompt_share_of_peak:.0%} of the multiply-add peak\n"
         f"generation  {b.generated_tokens:5} tokens {b.generated_tokens_per_second:8.1f} tokens/s"
@@ -45,3 +36,4 @@ def bench(
         f" of the memory's {b.memory_gb_per_second:.1f}\n"
         f"digest      {b.digest[:16]}"
     )
+    write_result(asdict(b), text, as_json)

@@ -1,15 +1,12 @@
-"""`tokenglass eval`"""
-
 import sys
 from contextlib import ExitStack, redirect_stdout
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-from typer import Argument, Option
+from typer import Argument, Context, Exit, Option, Typer
 from typer.core import TyperCommand
 
+import tokenglass as tg
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import replacing
 from tokenglass.cli import options
@@ -19,13 +16,13 @@ from tokenglass.cli.terminal import progress_bar, tell, write_json, write_report
 if TYPE_CHECKING:
     from tokenglass.evals.results import Evaluation
 
-app = typer.Typer()
+app = Typer()
 SETTINGS = MANY | {"seed": Annotated[int | None, Option(help="Each case's seed is made from it. [default: 0]")]}
 ABOUT_A_RESULT = {"result", "against", "why", "threshold", "csv", "junit", "force", "as_json"}
 
 
 class OptionalAddress(TyperCommand):
-    """Typer has no option whose value may be left out, so a bare --ray is given one."""
+    """Gives a bare --ray its default address, since Typer has no option whose value may be left out."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         from tokenglass.cluster.connection import ADDRESS, LOCAL
@@ -38,7 +35,7 @@ class OptionalAddress(TyperCommand):
         return super().parse_args(ctx, filled)
 
 
-def _refuse_others(context: typer.Context, allowed: set[str], flag: str) -> None:
+def _refuse_others(context: Context, allowed: set[str], flag: str) -> None:
     for option in context.command.params:
         if option.name not in allowed and context.params.get(option.name or "") not in (option.default, None, (), []):
             raise InputError(f"{flag} computes no answers, so {option.opts[0]} has no effect. Leave it out.")
@@ -58,7 +55,7 @@ def _list(as_json: bool) -> None:
 
 
 def _check_outputs(paths: list[Path], cases: Path | None, force: bool) -> None:
-    """Before the work, not after it."""
+    """Refuse, before the work, any file that could not be written after it."""
     if len({path.resolve() for path in [*paths, *filter(None, [cases])]}) < len(paths) + bool(cases):
         raise InputError("The cases, --csv and --junit need a file each. Give different names.")
     for path in paths:
@@ -88,18 +85,13 @@ def _deliver(found: "Evaluation", csv: Path | None, junit: Path | None, as_json:
 
 
 @app.command("eval", cls=OptionalAddress)
-@options.with_any_model
-@options.with_settings(SETTINGS)
-def eval_(
-    invocation: typer.Context,
+@options.expanded
+def main(
+    invocation: Context,
     cases: Annotated[Path | None, Argument(metavar="CASES", help="A JSON Lines, CSV or YAML file.")] = None,
     *,
-    settings: dict[str, Any],
-    choice: options.ModelChoice,
     n: Annotated[int, Option("--samples", "-n", help="Answers to each case.")] = 1,
-    raw: options.RawOption = False,
-    system: options.SystemOption = None,
-    doc: options.DocOption = None,
+    prompting: options.PromptOptions,
     check: Annotated[
         list[str] | None, Option(metavar="FILE:FUNCTION", help="A Python check for every case. Repeatable.")
     ] = None,
@@ -122,6 +114,8 @@ def eval_(
     listing: Annotated[bool, Option("--list", help="List the saved results.")] = False,
     no_record: Annotated[bool, Option("--no-record", help="Keep neither the result nor its runs.")] = False,
     as_json: options.JsonOption = False,
+    settings: Annotated[dict[str, Any], options.OptionGroup(SETTINGS)],
+    choice: options.AnyModelOptions,
 ) -> None:
     """Check a model's answers to many cases, and give the pass rate.
 
@@ -143,39 +137,33 @@ def eval_(
     for flag, given, needed, other in (("--workers", workers, "--ray", ray), ("--why", why, "--against", against)):
         if given is not None and other is None:
             raise InputError(f"{flag} has no effect without {needed}. Add that, or leave it out.")
-    if ray is not None and any(getattr(choice, name) for name in options.REMOTE):
+    if ray is not None and any(choice.remote.values()):
         raise InputError(
             "--ray spreads a local model, so it takes no endpoint options. For an endpoint, raise --batch."
         )
     _check_outputs([path for path in (csv, junit) if path], cases, force)
 
     from tokenglass.evals.checks import load_check
-    from tokenglass.evals.evaluate import evaluate, report_on
+    from tokenglass.evals.evaluate import report_on
     from tokenglass.evals.pairing import EXPLAINED
-    from tokenglass.prompt.retrieval.documents import read_documents
 
     def model() -> Any:
         if ray is None:
             return open_for_many(choice, settings)
-        from tokenglass.cluster.workers import RayWorkers
-
-        loading = {name: value for name, value in asdict(choice).items() if name in options.LOADING}
-        count = 2 if workers is None else workers
-        return stack.enter_context(RayWorkers(address=ray, workers=count, context=settings.get("context"), **loading))
+        count, context = 2 if workers is None else workers, settings.get("context")
+        return stack.enter_context(tg.RayWorkers(choice.model, ray, workers=count, context=context, **choice.local))
 
     judging: dict[str, Any] = {"threshold": threshold, "against": against, "why": EXPLAINED if why is None else why}
     with redirect_stdout(sys.stderr), ExitStack() as stack:  # Ray and Python checks print, and stdout is the result's
         try:
-            found = (
-                report_on(result or "", **judging)
-                if cases is None
-                else evaluate(
+            if cases is None:
+                found = report_on(result or "", **judging)
+            else:
+                found = tg.evaluate(
                     model,
                     cases,
                     n=n,
-                    raw=raw,
-                    system=system,
-                    documents=read_documents(doc or []),
+                    **prompting.read(),
                     checks=[load_check(name) for name in check or []],
                     allow_python=allow_python,
                     record=not no_record,
@@ -185,9 +173,8 @@ def eval_(
                     **judging,
                     **settings,
                 )
-            )
         except KeyboardInterrupt:
             tell("Interrupted." if no_record else "Interrupted. The same command goes on from here.")
             raise
     _deliver(found, csv, junit, as_json)
-    raise typer.Exit(0 if found else 1)
+    raise Exit(0 if found else 1)

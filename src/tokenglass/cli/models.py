@@ -1,35 +1,28 @@
-"""`tokenglass models`"""
-
 from dataclasses import asdict
 from typing import Annotated
 
-import typer
+from typer import Argument, Context, Typer
 
-from tokenglass.base.errors import InputError
 from tokenglass.cli import options
-from tokenglass.cli.terminal import tell, write_json, write_report
-from tokenglass.text.visible import harmless
+from tokenglass.cli.terminal import write_report, write_result
 
-app, models = typer.Typer(), typer.Typer()
-app.add_typer(models, name="models")
-Name = Annotated[str, typer.Argument(metavar="MODEL", help="A model's name or path.")]
+app = Typer(name="models")
+Name = Annotated[str, Argument(metavar="MODEL", help="A model's name or path.")]
 
 
-@models.callback(invoke_without_command=True)
-def overview(context: typer.Context, as_json: options.JsonOption = False) -> None:
+@app.callback(invoke_without_command=True)
+def overview(context: Context, as_json: options.JsonOption = False) -> None:
     """List, pull, describe and remove models.
 
     \b
     Example:
       tokenglass models describe HuggingFaceTB/SmolLM2-135M-Instruct
     """
-    if context.invoked_subcommand is None:
+    if options.called_bare(context):
         list_models(as_json)
-    elif as_json:
-        raise InputError(f"Options go after the command: tokenglass models {context.invoked_subcommand} [OPTIONS].")
 
 
-@models.command("list")
+@app.command("list")
 def list_models(as_json: options.JsonOption = False) -> None:
     """List the models in the Hugging Face cache and in Ollama's store.
 
@@ -42,19 +35,16 @@ def list_models(as_json: options.JsonOption = False) -> None:
     from tokenglass.checkpoints.inventory import installed
     from tokenglass.models.families import FAMILIES
 
-    found = installed()
-    if as_json:
-        write_json({"models": [asdict(model) for model in found]})
-        return
-    if not found:
-        tell("No model is on this machine yet. Get one with `tokenglass models pull NAME`.")
+    found, lines = installed(), []
     width = max((len(model.name) for model in found), default=0)
     for model in found:
         family = f"{model.family} (not supported)" if model.family not in (None, *FAMILIES) else model.family or ""
-        print(harmless(f"{model.name:{width}}  {decimal(model.bytes):>9}  {model.format:11}  {family}".rstrip()))
+        lines.append(f"{model.name:{width}}  {decimal(model.bytes):>9}  {model.format:11}  {family}".rstrip())
+    none = "No model is on this machine yet. Get one with `tokenglass models pull NAME`."
+    write_result({"models": [asdict(model) for model in found]}, "\n".join(lines), as_json, none)
 
 
-@models.command()
+@app.command()
 def describe(
     name: Name,
     revision: options.RevisionOption = None,
@@ -75,7 +65,7 @@ def describe(
     write_report(description.describe(name, revision, Variant(quantize, cache_type, adapter)), as_json)
 
 
-@models.command()
+@app.command()
 def pull(name: Name, revision: options.RevisionOption = None, as_json: options.JsonOption = False) -> None:
     """Download a model and check it, so that it runs offline.
 
@@ -86,8 +76,8 @@ def pull(name: Name, revision: options.RevisionOption = None, as_json: options.J
     describe(name, revision, as_json=as_json)
 
 
-@models.command("delete", hidden=True)  # the word that `runs` and `notes` use
-@models.command()
+@app.command("delete", hidden=True)  # the word that `runs` and `notes` use
+@app.command()
 def remove(name: Name, as_json: options.JsonOption = False) -> None:
     """Delete a model from the Hugging Face cache, which other programs share.
 
@@ -100,7 +90,4 @@ def remove(name: Name, as_json: options.JsonOption = False) -> None:
     from tokenglass.checkpoints import inventory
 
     freed = inventory.remove(name)
-    if as_json:
-        write_json({"removed": name, "bytes": freed})
-    else:
-        print(harmless(f"Removed {name}, which frees {decimal(freed)}."))
+    write_result({"removed": name, "bytes": freed}, f"Removed {name}, which frees {decimal(freed)}.", as_json)

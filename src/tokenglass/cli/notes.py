@@ -1,54 +1,39 @@
-"""`tokenglass notes`"""
-
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-import typer
+from typer import Argument, Context, Option, Typer
 
+import tokenglass as tg
 from tokenglass.base.errors import InputError
 from tokenglass.base.wording import local_time
 from tokenglass.cli.erasing import KeepRunsOption, YesOption, offer_to_erase, require_one_answer
-from tokenglass.cli.options import JsonOption, TextArgument, prompt_text
-from tokenglass.cli.terminal import tell, write_json
-from tokenglass.text.visible import harmless
+from tokenglass.cli.options import JsonOption, TextArgument, called_bare, prompt_text
+from tokenglass.cli.terminal import write_json, write_result
 
-if TYPE_CHECKING:
-    from tokenglass.chat.notes import Note, Notes
-
-app, group = typer.Typer(), typer.Typer()
-app.add_typer(group, name="notes")
+app = Typer(name="notes")
 
 WHEN = "A date (2031-12-31), a span (12h, 30d, 2w), now or never."
-Number = Annotated[int, typer.Argument(metavar="NOTE", help="The note's number.")]
+Number = Annotated[int, Argument(metavar="NOTE", help="The note's number.")]
 
 
-def _notes() -> "Notes":
-    from tokenglass.chat.notes import Notes
-
-    return Notes()
-
-
-def _data(note: "Note") -> dict[str, Any]:
+def _data(note: "tg.Note") -> dict[str, Any]:
     return asdict(note) | {"expired": note.expired}
 
 
-def _line(note: "Note") -> str:
-    marks = ["always"] * note.always + ["corrected"] * bool(note.earlier)
+def _line(note: "tg.Note") -> str:
+    marks = [mark for mark, applies in (("always", note.always), ("corrected", note.earlier)) if applies]
     if note.expires:
         marks.append(f"{'expired' if note.expired else 'expires'} {local_time(note.expires)}")
-    text = harmless(" ".join(note.text.split()))
+    text = " ".join(note.text.split())
     return f"{note.id:>3}  {text}" + (f"  [{', '.join(marks)}]" if marks else "")
 
 
-def _report(note: "Note", as_json: bool) -> None:
-    if as_json:
-        write_json(_data(note))
-    else:
-        print(_line(note))
+def _report(note: "tg.Note", as_json: bool) -> None:
+    write_result(_data(note), _line(note), as_json)
 
 
-@group.callback(invoke_without_command=True)
-def notes(context: typer.Context, as_json: JsonOption = False) -> None:
+@app.callback(invoke_without_command=True)
+def notes(context: Context, as_json: JsonOption = False) -> None:
     """Keep notes that outlive a conversation.
 
     A chat sends those that share a word with the question. With no command, this lists them.
@@ -58,13 +43,11 @@ def notes(context: typer.Context, as_json: JsonOption = False) -> None:
       tokenglass notes add "My dog is called Biscuit."
       tokenglass notes
     """
-    if context.invoked_subcommand is None:
+    if called_bare(context):
         list_notes(as_json)
-    elif as_json:
-        raise InputError(f"Options go after the command: tokenglass notes {context.invoked_subcommand} [OPTIONS].")
 
 
-@group.command("list")
+@app.command("list")
 def list_notes(as_json: JsonOption = False) -> None:
     """List the notes, the oldest at the top.
 
@@ -72,20 +55,15 @@ def list_notes(as_json: JsonOption = False) -> None:
     Example:
       tokenglass notes list --json
     """
-    found = _notes().all()
-    if as_json:
-        write_json([_data(note) for note in found])
-    elif found:
-        print("\n".join(map(_line, found)))
-    else:
-        tell("There is no note yet. Save one with `tokenglass notes add TEXT`.")
+    found, none = tg.Notes().all(), "There is no note yet. Save one with `tokenglass notes add TEXT`."
+    write_result([_data(note) for note in found], "\n".join(map(_line, found)), as_json, none)
 
 
-@group.command()
+@app.command()
 def add(
     text: TextArgument,
-    expires: Annotated[str | None, typer.Option(metavar="WHEN", help=WHEN)] = None,
-    always: Annotated[bool, typer.Option("--always", help="Send it whatever the question is about.")] = False,
+    expires: Annotated[str | None, Option(metavar="WHEN", help=WHEN)] = None,
+    always: Annotated[bool, Option("--always", help="Send it whatever the question is about.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Save a note.
@@ -95,10 +73,10 @@ def add(
       tokenglass notes add "The boiler is serviced on Friday." --expires 7d
       tokenglass notes add "I am vegetarian." --always
     """
-    _report(_notes().add(prompt_text(text), expires, always), as_json)
+    _report(tg.Notes().add(prompt_text(text), expires, always), as_json)
 
 
-@group.command()
+@app.command()
 def correct(number: Number, text: TextArgument, as_json: JsonOption = False) -> None:
     """Give a note a new text.
 
@@ -106,13 +84,13 @@ def correct(number: Number, text: TextArgument, as_json: JsonOption = False) -> 
     Example:
       tokenglass notes correct 1 "My dog is called Pepper."
     """
-    _report(_notes().correct(number, prompt_text(text)), as_json)
+    _report(tg.Notes().correct(number, prompt_text(text)), as_json)
 
 
-@group.command()
+@app.command()
 def expire(
     number: Number,
-    when: Annotated[str, typer.Argument(metavar="[WHEN]", help=WHEN)] = "now",
+    when: Annotated[str, Argument(metavar="[WHEN]", help=WHEN)] = "now",
     as_json: JsonOption = False,
 ) -> None:
     """Stop sending a note, now or later, but keep it.
@@ -122,12 +100,12 @@ def expire(
       tokenglass notes expire 1
       tokenglass notes expire 1 never
     """
-    _report(_notes().expire(number, when), as_json)
+    _report(tg.Notes().expire(number, when), as_json)
 
 
-@group.command()
+@app.command()
 def delete(
-    numbers: Annotated[list[int], typer.Argument(metavar="NOTE...", help="The notes' numbers.")],
+    numbers: Annotated[list[int], Argument(metavar="NOTE...", help="The notes' numbers.")],
     yes: YesOption = False,
     keep_runs: KeepRunsOption = False,
     as_json: JsonOption = False,
@@ -139,11 +117,11 @@ def delete(
       tokenglass notes delete 1
     """
     require_one_answer(yes, keep_runs)
-    book = _notes()
+    store = tg.Notes()
     # One bad number, and none is deleted.
-    found = [book.get(number, even_damaged=True) for number in dict.fromkeys(numbers)]
+    found = [store.get(number, even_damaged=True) for number in dict.fromkeys(numbers)]
     for note in found:
-        book.delete(note.id)
+        store.delete(note.id)
         if not as_json:
             print(f"Deleted {note.name}.", flush=True)
     runs = offer_to_erase([text for note in found for text in note.texts], yes=yes, keep_runs=keep_runs)
@@ -151,7 +129,7 @@ def delete(
         write_json({"deleted": [note.id for note in found]} | runs)
 
 
-@group.command()
+@app.command()
 def erase(text: TextArgument, yes: YesOption = False, as_json: JsonOption = False) -> None:
     """List the runs that hold a text, and offer to erase them.
 

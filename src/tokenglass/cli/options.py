@@ -1,36 +1,22 @@
 """Options that several commands share."""
 
-import functools
-import inspect
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
+import tokenglass as tg
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import read_stream
 from tokenglass.base.notices import announce
 
-if TYPE_CHECKING:
-    from tokenglass.api.model import Model
-    from tokenglass.api.remote import RemoteModel
-
-Command = Callable[..., None]
-
 PromptArgument = Annotated[str, Argument(metavar="PROMPT", help="The text to send, or - to read it from stdin.")]
 TextArgument = Annotated[str, Argument(metavar="TEXT", help="A text, or - to read it from stdin.")]
-ModelOption = Annotated[
-    str | None,
-    Option(
-        "--model",
-        "-m",
-        metavar="MODEL",
-        help="A hub or Ollama name, folder or file. [default: $TOKENGLASS_MODEL, or SmolLM2-360M-Instruct]",
-    ),
-]
 RevisionOption = Annotated[str | None, Option(help="A branch, tag or commit of a hub model.")]
 ThreadsOption = Annotated[int | None, Option(help="Never changes a result. [default: the cores available]")]
 QuantizeOption = Annotated[str | None, Option(metavar="q8|q4", help="Quantise a float model as it loads.")]
@@ -38,17 +24,8 @@ CacheTypeOption = Annotated[
     str | None, Option(metavar="TYPE", help="float32 or float16 keys and values. [default: float16 if quantised]")
 ]
 AdapterOption = Annotated[str | None, Option(help="A LoRA adapter: a folder or a hub name.")]
-RawOption = Annotated[bool, Option("--raw", help="Continue the text as it is, with no chat template.")]
 SystemOption = Annotated[str | None, Option(help="A system prompt.")]
-DocOption = Annotated[
-    list[Path] | None,
-    Option(metavar="PATH", help="Send a text file, or a folder of them, ahead of the prompt. Repeatable."),
-]
 RunArgument = Annotated[str, Argument(metavar="RUN", help="A run's id or the start of it, last, or a run file.")]
-TopOption = Annotated[int, Option(help="How many of the best tokens to list.")]
-EndpointOption = Annotated[
-    str | None, Option(metavar="URL", help="Ask an OpenAI-compatible endpoint, whose model -m names.")
-]
 KeyEnvOption = Annotated[
     str | None, Option(metavar="NAME", help="The environment variable that holds the endpoint's key.")
 ]
@@ -57,6 +34,7 @@ TimeoutOption = Annotated[
     Option(metavar="SECONDS", help="Give up when the endpoint is silent this long. [default: 120; serve: 600]"),
 ]
 OfflineOption = Annotated[bool, Option("--offline", help="Play back the endpoint's recorded replies; contact nothing.")]
+ContextOption = Annotated[int | None, Option(help="Positions for prompt and answer. [default: all the model has]")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
 
 SAMPLER: dict[str, Any] = {
@@ -77,19 +55,30 @@ GENERATION: dict[str, Any] = SAMPLER | {
         list[str] | None, Option(metavar="TEXT", help="Stop at this text; a newline is $'\\n'. Repeatable.")
     ],
     "ignore_eos": Annotated[bool | None, Option("--ignore-eos", help="Write on past the model's end token.")],
-    "context": Annotated[int | None, Option(help="Positions for prompt and answer. [default: all the model has]")],
+    "context": ContextOption,
     "top_logprobs": Annotated[int | None, Option(help="Alternatives to record at each step. [default: 5]")],
 }
+_MODEL_HELP = "A hub or Ollama name, folder or file. [default: $TOKENGLASS_MODEL, or SmolLM2-360M-Instruct]"
 LOADING: dict[str, Any] = {
-    "model": ModelOption,
+    "model": Annotated[str | None, Option("--model", "-m", metavar="MODEL", help=_MODEL_HELP)],
     "revision": RevisionOption,
     "quantize": QuantizeOption,
     "cache_type": CacheTypeOption,
     "adapter": AdapterOption,
     "threads": ThreadsOption,
 }
+PROMPTING: dict[str, Any] = {
+    "raw": Annotated[bool, Option("--raw", help="Continue the text as it is, with no chat template.")],
+    "system": SystemOption,
+    "doc": Annotated[
+        list[Path] | None,
+        Option(metavar="PATH", help="Send a text file, or a folder of them, ahead of the prompt. Repeatable."),
+    ],
+}
 REMOTE: dict[str, Any] = {
-    "endpoint": EndpointOption,
+    "endpoint": Annotated[
+        str | None, Option(metavar="URL", help="Ask an OpenAI-compatible endpoint, whose model -m names.")
+    ],
     "key_env": KeyEnvOption,
     "timeout": TimeoutOption,
     "offline": OfflineOption,
@@ -97,7 +86,7 @@ REMOTE: dict[str, Any] = {
 
 
 def refuse(why: str, /, **flags: Any) -> None:
-    """Raises if any of these options was given. `why` goes on from its name."""
+    """Raise if any of these options was given. The message is its name, then `why`."""
     for name, value in flags.items():
         if value is not None and value is not False:
             raise InputError(f"--{name.replace('_', '-')} {why}")
@@ -116,31 +105,42 @@ class ModelChoice:
     endpoint: str | None = field(default=None, repr=False)  # it may hold a key
     key_env: str | None = None
     timeout: float | None = None
-    offline: bool | None = None
+    offline: bool = False
 
-    def _refuse(self, names: Iterable[str], why: str) -> None:
-        refuse(why, **{name: getattr(self, name) for name in names})
+    @property
+    def local(self) -> dict[str, Any]:
+        """The options for `load`, the model's name apart."""
+        return {name: getattr(self, name) for name in LOADING if name != "model"}
 
-    def load(self, **more: Any) -> "Model":
-        from tokenglass.api.loading import load
+    @property
+    def remote(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in REMOTE}
 
-        self._refuse(["endpoint"], "cannot be used here: this needs a local model. Leave it out.")
-        self._refuse(REMOTE, "is about an endpoint. Add --endpoint URL, or leave it out.")
+    def load(self, **more: Any) -> "tg.Model":
+        refuse("is about an endpoint. Add --endpoint URL, or leave it out.", **self.remote)
         if self.model and self.model.startswith(("http://", "https://")):
             raise InputError("-m takes a model's name or path, not a URL. For an endpoint, use --endpoint URL.")
-        given = {name: getattr(self, name) for name in LOADING}
-        return load(given.pop("model"), **given, **more)
+        return tg.load(self.model, **self.local, **more)
 
-    def connect(self, *, record: bool = False) -> "RemoteModel":
-        from tokenglass.api.remote import connect
+    def open(self, *, record: bool = False, **more: Any) -> "tg.Model | tg.RemoteModel":
+        """Load the model with the arguments in `more`, or connect to the endpoint, which ignores them."""
+        if self.endpoint is None:
+            return self.load(record=record, **more)
+        refuse("is for a local model, and has no effect at an endpoint. Leave it out.", **self.local)
+        return tg.connect(
+            self.endpoint, self.model, key_env=self.key_env, timeout=self.timeout, offline=self.offline, record=record
+        )
 
-        self._refuse(list(LOADING)[1:], "is for a local model, and has no effect at an endpoint. Leave it out.")
-        options: dict[str, Any] = {"key_env": self.key_env, "timeout": self.timeout, "offline": bool(self.offline)}
-        return connect(self.endpoint or "", self.model, record=record, **options)
 
-    def open(self, **more: Any) -> "Model | RemoteModel":
-        """`more` is for `load`. Of it, an endpoint takes `record`; a context among the settings is refused later."""
-        return self.load(**more) if self.endpoint is None else self.connect(record=more.get("record", False))
+@dataclass(frozen=True)
+class PromptChoice:
+    raw: bool
+    system: str | None
+    doc: list[Path] | None
+
+    def read(self) -> dict[str, Any]:
+        """Read the documents, and return the arguments for `Model.request`."""
+        return {"raw": self.raw, "system": self.system, "documents": tg.read_documents(self.doc or [])}
 
 
 def _biases(entries: list[str]) -> dict[int, float]:
@@ -150,28 +150,8 @@ def _biases(entries: list[str]) -> dict[int, float]:
         raise InputError("--logit-bias takes a token id and a number, such as --logit-bias 504=-2.5.") from None
 
 
-def _gathering(options: dict[str, Any], into: str, gather: Callable[..., Any]) -> Callable[[Command], Command]:
-    """Give a command these options. It receives `gather(**their values)` as its argument named by `into`."""
-
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def gathered(**arguments: Any) -> None:
-            given = {name: arguments.pop(name) for name in options}
-            command(**arguments, **{into: gather(**given)})
-
-        own = [p for p in inspect.signature(command).parameters.values() if p.name != into]
-        added = [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-            for name, annotation in options.items()
-        ]
-        gathered.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-        gathered.__annotations__ = {p.name: p.annotation for p in (*own, *added)}
-        return gathered
-
-    return decorate
-
-
 def _settings(logit_bias: list[str] | None = None, **given: Any) -> dict[str, Any]:
+    """Return the settings that were given, checked."""
     from tokenglass.sampling.settings import checked
 
     if any("\\n" in stop for stop in given.get("stop") or ()):
@@ -179,19 +159,55 @@ def _settings(logit_bias: list[str] | None = None, **given: Any) -> dict[str, An
     return checked(given | {"logit_bias": _biases(logit_bias) if logit_bias else None})
 
 
-def with_settings(options: dict[str, Any]) -> Callable[[Command], Command]:
-    """Give a command these options. It receives those that were set, checked, as its argument `settings`."""
-    return _gathering(options, "settings", _settings)
+@dataclass(frozen=True)
+class OptionGroup:
+    """Marks a command's parameter that stands for several options, and receives `gather(**their values)`."""
+
+    options: dict[str, Any]
+    gather: Callable[..., Any] = _settings
 
 
-def with_model(command: Command) -> Command:
-    """Give a command the options that choose a model. It receives a `ModelChoice` as its argument `choice`."""
-    return _gathering(LOADING, "choice", ModelChoice)(command)
+GenerationOptions = Annotated[dict[str, Any], OptionGroup(GENERATION)]
+ModelOptions = Annotated[ModelChoice, OptionGroup(LOADING, ModelChoice)]
+AnyModelOptions = Annotated[ModelChoice, OptionGroup(LOADING | REMOTE, ModelChoice)]
+PromptOptions = Annotated[PromptChoice, OptionGroup(PROMPTING, PromptChoice)]
 
 
-def with_any_model(command: Command) -> Command:
-    """`with_model`, for a command that also works with an endpoint."""
-    return _gathering(LOADING | REMOTE, "choice", ModelChoice)(command)
+def expanded(command: Callable[..., None]) -> Callable[..., None]:
+    """Return the command as Typer needs it, with each group's options in the place of its parameter."""
+    groups, parameters = {}, []
+    for p in signature(command).parameters.values():
+        group = getattr(p.annotation, "__metadata__", [None])[0]
+        if isinstance(group, OptionGroup):
+            groups[p.name] = group
+            for name, kind in group.options.items():
+                default = False if kind.__origin__ is bool else None
+                parameters.append(p.replace(name=name, default=default, annotation=kind))
+        else:
+            parameters.append(p)
+
+    @wraps(command)
+    def gathered(**arguments: Any) -> None:
+        for into, group in groups.items():
+            arguments[into] = group.gather(**{name: arguments.pop(name) for name in group.options})
+        command(**arguments)
+
+    gathered.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    gathered.__annotations__ = {p.name: p.annotation for p in parameters}
+    return gathered
+
+
+def called_bare(context: Context) -> bool:
+    """Whether a group was given no command. If it was given one, the group's own options are refused."""
+    command = context.invoked_subcommand
+    if command and any(context.params[p.name or ""] != p.default for p in context.command.params):
+        raise InputError(f"Options go after the command: tokenglass {context.info_name} {command} [OPTIONS].")
+    return command is None
+
+
+def forwarded(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return a command's `locals()` without --json, for a function that takes its options name for name."""
+    return {name: value for name, value in arguments.items() if name != "as_json"}
 
 
 def prompt_text(argument: str) -> str:

@@ -1,42 +1,32 @@
-"""`tokenglass runs`"""
-
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import typer
+from typer import Argument, Context, Exit, Option, Typer
 
+import tokenglass as tg
 from tokenglass.base.errors import InputError
+from tokenglass.base.files import write_whole
 from tokenglass.base.wording import counted
-from tokenglass.cli.options import JsonOption
-from tokenglass.cli.run_table import run_table
-from tokenglass.cli.terminal import tell, write_json
-from tokenglass.text.visible import harmless
+from tokenglass.cli.options import JsonOption, called_bare
+from tokenglass.cli.terminal import tell, write_json, write_result
 
-if TYPE_CHECKING:
-    from tokenglass.runs.store import Store
-
-app, group = typer.Typer(), typer.Typer()
-app.add_typer(group, name="runs")
+app = Typer(name="runs")
 
 LIMIT = 20
-Names = Annotated[list[str], typer.Argument(metavar="RUN...", help="Ids, the starts of ids, or last.")]
-SomeNames = Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="Ids, the starts of ids, or last.")]
-Limit = Annotated[int, typer.Option("--limit", "-n", min=0, max=10**9, help="Show at most this many; 0 shows all.")]
-Pinned = Annotated[bool, typer.Option("--pinned", help="Show pinned runs alone.")]
-Experiments = Annotated[bool, typer.Option("--experiments", help="Also show the runs that `why` made.")]
-Yes = Annotated[bool, typer.Option("--yes", help="Go ahead, though runs will be deleted.")]
-
-
-def _store() -> "Store":
-    from tokenglass.runs.store import Store
-
-    return Store()
+Names = Annotated[list[str], Argument(metavar="RUN...", help="Ids, the starts of ids, or last.")]
+SomeNames = Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Ids, the starts of ids, or last.")]
+Limit = Annotated[int, Option("--limit", "-n", min=0, max=10**9, help="Show at most this many; 0 shows all.")]
+Pinned = Annotated[bool, Option("--pinned", help="Show pinned runs alone.")]
+Experiments = Annotated[bool, Option("--experiments", help="Also show the runs that `why` made.")]
+Yes = Annotated[bool, Option("--yes", help="Go ahead, though runs will be deleted.")]
 
 
 def _list(words: str | None, limit: int, pinned: bool, experiments: bool, as_json: bool) -> None:
-    found = _store().runs(words, limit=limit + 1 if limit else None, pinned=pinned, experiments=experiments)
+    from tokenglass.cli.run_table import run_table
+
+    found = tg.Store().runs(words, limit=limit + 1 if limit else None, pinned=pinned, experiments=experiments)
     shown = found[: limit or None]
     if as_json:
         write_json([vars(entry) for entry in shown])
@@ -49,10 +39,8 @@ def _list(words: str | None, limit: int, pinned: bool, experiments: bool, as_jso
 
 
 def _report(done: str, ids: list[str], as_json: bool) -> None:
-    if as_json:
-        write_json({done: ids})
-    else:
-        print(f"{done.capitalize()} {counted(len(ids), 'run')}" + (f": {', '.join(ids)}" if 0 < len(ids) <= 6 else "."))
+    listed = f": {', '.join(ids)}" if 0 < len(ids) <= 6 else "."
+    write_result({done: ids}, f"{done.capitalize()} {counted(len(ids), 'run')}{listed}", as_json)
 
 
 def _either(names: list[str] | None, everything: bool) -> None:
@@ -60,9 +48,9 @@ def _either(names: list[str] | None, everything: bool) -> None:
         raise InputError("Name some runs, or give --all, but not both.")
 
 
-@group.callback(invoke_without_command=True)
+@app.callback(invoke_without_command=True)
 def runs(
-    context: typer.Context,
+    context: Context,
     limit: Limit = LIMIT,
     pinned: Pinned = False,
     experiments: Experiments = False,
@@ -77,13 +65,11 @@ def runs(
       tokenglass runs
       tokenglass runs search home office
     """
-    if context.invoked_subcommand is None:
+    if called_bare(context):
         _list(None, limit, pinned, experiments, as_json)
-    elif limit != LIMIT or pinned or experiments or as_json:
-        raise InputError(f"Options go after the command: tokenglass runs {context.invoked_subcommand} [OPTIONS].")
 
 
-@group.command("list")
+@app.command("list")
 def list_runs(
     limit: Limit = LIMIT, pinned: Pinned = False, experiments: Experiments = False, as_json: JsonOption = False
 ) -> None:
@@ -96,9 +82,9 @@ def list_runs(
     _list(None, limit, pinned, experiments, as_json)
 
 
-@group.command()
+@app.command()
 def search(
-    words: Annotated[list[str], typer.Argument(help="Words, or the starts of words. Quote a phrase.")],
+    words: Annotated[list[str], Argument(help="Words, or the starts of words. Quote a phrase.")],
     limit: Limit = LIMIT,
     pinned: Pinned = False,
     experiments: Experiments = False,
@@ -114,12 +100,12 @@ def search(
     _list(" ".join(terms), limit, pinned, experiments, as_json)
 
 
-@group.command()
+@app.command()
 def export(
     names: SomeNames = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every run, experiments apart.")] = False,
+    everything: Annotated[bool, Option("--all", help="Every run, experiments apart.")] = False,
     to: Annotated[
-        Path | None, typer.Option("--to", "--out", metavar="FOLDER", help="Write each run there as TIME-ID.json.")
+        Path | None, Option("--to", "--out", metavar="FOLDER", help="Write each run there as TIME-ID.json.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -130,15 +116,12 @@ def export(
       tokenglass runs export last > run.json
       tokenglass runs export --all --to backup
     """
-    from tokenglass.base.files import write_whole
-    from tokenglass.runs.file import to_json
-
     _either(names, everything)
-    store = _store()
+    store = tg.Store()
     if to is None:
         if names is None or len(names) > 1:
             raise InputError("A run file holds one run. To export several, add --to FOLDER.")
-        print(to_json(store.get(names[0])))
+        print(tg.to_json(store.get(names[0])))
         return
     if to.suffix == ".json" or (to.exists() and not to.is_dir()):
         raise InputError(f"--to takes a folder. For one file, use: tokenglass runs export RUN > {to}")
@@ -146,13 +129,13 @@ def export(
     for run in map(store.get, ids):
         moment = datetime.fromisoformat(run.timing.started).astimezone(UTC)  # names sort, and so import, oldest first
         name = f"{moment:%Y%m%d-%H%M%S}.{moment.microsecond // 1000:03}-{run.id}.json"
-        write_whole(to / name, f"{to_json(run)}\n".encode())
+        write_whole(to / name, f"{tg.to_json(run)}\n".encode())
     _report("exported", ids, as_json)
 
 
-@group.command("import")
+@app.command("import")
 def import_runs(
-    paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Run files, or folders of them.")],
+    paths: Annotated[list[Path], Argument(metavar="FILE...", help="Run files, or folders of them.")],
     as_json: JsonOption = False,
 ) -> None:
     """Add run files to the store.
@@ -163,7 +146,7 @@ def import_runs(
     Example:
       tokenglass runs import run.json
     """
-    store, ids, files = _store(), [], []
+    store, ids, files = tg.Store(), [], []
     for path in paths:
         inside = sorted(path.glob("*.json")) if path.is_dir() else [path]
         if not inside:
@@ -176,13 +159,13 @@ def import_runs(
             tell(f"error: {error}")
     if ids or as_json:
         _report("imported", ids, as_json)
-    raise typer.Exit(0 if len(ids) == len(files) else 2)
+    raise Exit(0 if len(ids) == len(files) else 2)
 
 
-@group.command()
+@app.command()
 def delete(
     names: SomeNames = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every run that is not pinned.")] = False,
+    everything: Annotated[bool, Option("--all", help="Every run that is not pinned.")] = False,
     yes: Yes = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -193,7 +176,7 @@ def delete(
       tokenglass runs delete last
     """
     _either(names, everything)
-    store = _store()
+    store = tg.Store()
     names = names or [entry.id for entry in store.runs(limit=None, experiments=True) if not entry.pinned]
     if everything and names and not yes:
         raise InputError(f"This would erase {counted(len(names), 'run')} for good. Add --yes to go ahead.")
@@ -202,7 +185,7 @@ def delete(
         tell(f"Kept {counted(left, 'pinned run')}.")
 
 
-@group.command()
+@app.command()
 def pin(names: Names, as_json: JsonOption = False) -> None:
     """Keep runs, whatever the size cap.
 
@@ -210,10 +193,10 @@ def pin(names: Names, as_json: JsonOption = False) -> None:
     Example:
       tokenglass runs pin last
     """
-    _report("pinned", _store().pin(*names), as_json)
+    _report("pinned", tg.Store().pin(*names), as_json)
 
 
-@group.command()
+@app.command()
 def unpin(names: Names, as_json: JsonOption = False) -> None:
     """Let the size cap delete runs again.
 
@@ -221,12 +204,12 @@ def unpin(names: Names, as_json: JsonOption = False) -> None:
     Example:
       tokenglass runs unpin 3fa2
     """
-    _report("unpinned", _store().unpin(*names), as_json)
+    _report("unpinned", tg.Store().unpin(*names), as_json)
 
 
-@group.command()
+@app.command()
 def cap(
-    size: Annotated[str | None, typer.Argument(help="A new cap, such as 500MB or 2GB.")] = None,
+    size: Annotated[str | None, Argument(help="A new cap, such as 500MB or 2GB.")] = None,
     yes: Yes = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -240,16 +223,16 @@ def cap(
     """
     from tokenglass.runs.store.cap import parse_cap, size_text
 
-    store = _store()
+    store = tg.Store()
     if size is not None:
-        if parse_cap(size) < (held := store.status().bytes) and not yes:
-            raise InputError(f"The store holds {size_text(held)}, so that cap would delete runs. Add --yes to set it.")
+        if parse_cap(size) < (used := store.status().bytes) and not yes:
+            raise InputError(f"The store holds {size_text(used)}, so that cap would delete runs. Add --yes to set it.")
         store.set_cap(size)
     status = store.status()
-    if as_json:
-        write_json(asdict(status))
-    else:
-        kept = f"{counted(status.runs, 'run')} and {counted(status.experiments, 'experiment')}"
-        print(f"Store  {harmless(status.path)}")
-        print(f"Holds  {kept}; {status.pinned:,} pinned")
-        print(f"Size   {size_text(status.bytes)} of a cap of {size_text(status.cap)}")
+    kept = f"{counted(status.runs, 'run')} and {counted(status.experiments, 'experiment')}"
+    text = (
+        f"Store  {status.path}\n"
+        f"Holds  {kept}; {status.pinned:,} pinned\n"
+        f"Size   {size_text(status.bytes)} of a cap of {size_text(status.cap)}"
+    )
+    write_result(asdict(status), text, as_json)

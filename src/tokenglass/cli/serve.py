@@ -1,16 +1,12 @@
-"""`tokenglass serve`"""
-
 import logging
 from dataclasses import asdict
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Option
 
 from tokenglass.base.errors import InputError
 from tokenglass.cli import options
 from tokenglass.cli.terminal import tell
-
-app = Typer()
 
 PREFIX_CACHE = 10**9
 
@@ -25,7 +21,7 @@ def _size(flag: str, given: str) -> int:
 
 
 def _caches(limit: str | None, prefix_cache: str | None, copies: int = 1) -> dict[str, int]:
-    """Arguments for `load`."""
+    """Return the cache sizes, as arguments for `load`."""
     from tokenglass.kernels.machine import available_memory
 
     most = available_memory() // (3 * copies) if limit is None else _size("--cache-limit", limit)
@@ -33,11 +29,8 @@ def _caches(limit: str | None, prefix_cache: str | None, copies: int = 1) -> dic
     return {"cache_limit_bytes": most, "prefix_cache_bytes": idle}
 
 
-@app.command()
-@options.with_model
-def serve(
+def main(
     *,
-    choice: options.ModelChoice,
     host: Annotated[str, Option(help="The address to listen on. Any but loopback needs an API key.")] = "127.0.0.1",
     port: Annotated[int, Option(help="0 takes any that is free.")] = 8000,
     api_key: Annotated[
@@ -51,7 +44,7 @@ def serve(
         list[str] | None, Option(metavar="URL", help="Let web pages of this origin call the server. Repeatable.")
     ] = None,
     name: Annotated[str | None, Option(help="What responses call the model. [default: as loaded]")] = None,
-    context: Annotated[int | None, Option(help="Positions for prompt and answer. [default: all the model has]")] = None,
+    context: options.ContextOption = None,
     cache_limit: Annotated[
         str | None, Option(metavar="SIZE", help="Memory for all keys and values. [default: a third of what is free]")
     ] = None,
@@ -71,6 +64,7 @@ def serve(
     key_env: options.KeyEnvOption = None,
     timeout: options.TimeoutOption = None,
     offline: options.OfflineOption = False,
+    choice: options.ModelOptions,
 ) -> None:
     """Serve OpenAI's API. Each request becomes a run that can be shown, replayed and explained.
 
@@ -106,7 +100,7 @@ def serve(
     if replicas is not None:
         from tokenglass.cluster.replicas import serve_replicas
 
-        loading = {key: getattr(choice, key) for key in options.LOADING} | {"context": context}
+        loading = {"model": choice.model, **choice.local, "context": context}
         loading |= _caches(cache_limit, prefix_cache, max(1, replicas))
         serve_replicas(chosen, port, replicas, ray or "local", loading, lambda url: tell(f"Serving at {url}/v1"))
         return
@@ -116,19 +110,21 @@ def serve(
     from tokenglass.server.app import create_app
     from tokenglass.server.log import log
 
-    with running.listen(host, port) as listener:  # ahead of loading, which is slow
+    with running.listen(host, port) as listener:  # before loading, which is slow
         if upstream is None:
             model = choice.load(context=context, **_caches(cache_limit, prefix_cache))
             application, served = with_inspector(create_app(model, chosen)), name or model.identity.name
-            if (held := application.state.served.context) < model.context:
-                tell(f"The cache's limit holds {held:,} tokens, so that is the context. Raise it with --cache-limit.")
+            if (fitting := application.state.served.context) < model.context:
+                tell(
+                    f"The cache's limit holds {fitting:,} tokens, so that is the context. Raise it with --cache-limit."
+                )
         else:
             from tokenglass.remote.endpoint import endpoint_at
             from tokenglass.server.proxy.router import upstream_router
 
             router = upstream_router(upstream, key_env=key_env, timeout=timeout, offline=offline)
             application = with_inspector(create_app(None, chosen, routers=[router]))
-            served = "the recorded replies of " * offline + endpoint_at(upstream, lend=False).name
+            served = ("the recorded replies of " if offline else "") + endpoint_at(upstream, lend=False).name
 
         def ready(url: str) -> None:
             tell(f"Serving {served} at {url}/v1")

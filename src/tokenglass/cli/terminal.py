@@ -1,4 +1,4 @@
-"""Writing to a terminal. Text from models and files is shown, never obeyed."""
+"""Writing to a terminal. Control characters from models and files are escaped."""
 
 import json
 import sys
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def write_answer(text: str) -> None:
-    """A pipe or file gets the text as it is."""
+    """Write to stdout: escaped for a terminal, and as it is for a pipe or file."""
     sys.stdout.write(harmless(text) if sys.stdout.isatty() else text)
     sys.stdout.flush()
 
@@ -23,8 +23,18 @@ def write_json(data: Any) -> None:
 
 
 def tell(message: str) -> None:
-    """One line on stderr."""
+    """Print one line on stderr."""
     print(harmless(message).replace("\n", "\\n"), file=sys.stderr, flush=True)
+
+
+def write_result(data: Any, text: str, as_json: bool, if_empty: str = "") -> None:
+    """Print `data` as JSON, or else `text`. If there is no text, `if_empty` goes to stderr."""
+    if as_json:
+        write_json(data)
+    elif text:
+        print(harmless(text))
+    else:
+        tell(if_empty)
 
 
 def write_report(report: "Report", as_json: bool) -> None:
@@ -38,13 +48,14 @@ def write_report(report: "Report", as_json: bool) -> None:
 
 @contextmanager
 def progress_bar(name: str = "") -> Iterator[Callable[..., None]]:
-    """Give `show(done, total, what=name)`. A bar appears with the first call, on a terminal, and leaves no trace."""
+    """Yield `show(done, total, what=name)`. A bar appears with the first call, on a terminal, and leaves no trace."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
     from tokenglass.display.report import console
 
     columns = BarColumn(20), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}", markup=False)
-    bar = Progress(*columns, console=console(stderr=True), transient=True, redirect_stdout=False)
+    merged = sys.stdout is sys.stderr  # as in `eval`: what is printed then must go above the bar
+    bar = Progress(*columns, console=console(stderr=True), transient=True, redirect_stdout=merged)
     task = bar.add_task("")
 
     def show(done: int, total: int, what: str = name) -> None:

@@ -1,5 +1,3 @@
-"""`tokenglass train`"""
-
 import os
 from collections.abc import Callable
 from functools import partial
@@ -8,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option, Typer
 
+import tokenglass as tg
 from tokenglass.cli import options
 from tokenglass.cli.terminal import progress_bar, tell, write_report
 
 if TYPE_CHECKING:
     from tokenglass.train.curve import Check, Point
 
-app, train = Typer(), Typer()
-app.add_typer(train, name="train")
+app = Typer(name="train")
 
 Files = Annotated[list[Path], Argument(metavar="FILE...", help="Text files, or JSON Lines (.jsonl).")]
 Out = Annotated[Path, Option(metavar="FOLDER", help="The folder to write to.")]
@@ -25,7 +23,7 @@ VocabSize = Annotated[int | None, Option(help="The most tokens to learn. [defaul
 TOKENIZER = "words or bpe, to learn one from the text; or a tokenizer's folder, or a model."
 
 
-@train.callback(invoke_without_command=True)
+@app.callback(invoke_without_command=True)
 def overview(context: Context) -> None:
     """Make a tokenizer, a count model or a transformer from your own text.
 
@@ -38,7 +36,7 @@ def overview(context: Context) -> None:
         print(context.get_help())
 
 
-@train.command()
+@app.command()
 def bpe(
     files: Files,
     out: Out,
@@ -54,12 +52,10 @@ def bpe(
       tokenglass train bpe book.txt --vocab-size 2000 --out pieces
       tokenglass tokens "It was a dark night" -m pieces
     """
-    from tokenglass.train.bpe import train_bpe
-
-    write_report(train_bpe(files, out, vocab_size=vocab_size, top=top, force=force), as_json)
+    write_report(tg.train_bpe(**options.forwarded(locals())), as_json)
 
 
-@train.command()
+@app.command()
 def ngram(
     files: Files,
     out: Out,
@@ -80,31 +76,18 @@ def ngram(
       tokenglass run "It was" --raw -m counts
       tokenglass show last --step 0
     """
-    from tokenglass.train.ngram import train_ngram
-
-    result = train_ngram(
-        files,
-        out,
-        order=order,
-        smoothing=smoothing,
-        tokenizer=tokenizer,
-        vocab_size=vocab_size,
-        lines=lines,
-        held_out=held_out,
-        force=force,
-    )
-    write_report(result, as_json)
+    write_report(tg.train_ngram(**options.forwarded(locals())), as_json)
 
 
 def _show(bar: Callable[..., None], point: "Point", steps: int, check: "Check | None") -> None:
     """Move the bar, and print a line for each test with its sample."""
     bar(point.step, steps, f"loss {point.loss:.3f}")
     if check:
-        held = "" if check.loss is None else f", held out {check.loss:.3f}"
-        tell(f"step {point.step:{len(str(steps))}}/{steps}: loss {point.loss:.3f}{held}  | {check.sample}")
+        held_out = "" if check.loss is None else f", held out {check.loss:.3f}"
+        tell(f"step {point.step:{len(str(steps))}}/{steps}: loss {point.loss:.3f}{held_out}  | {check.sample}")
 
 
-@train.command()
+@app.command()
 def transformer(
     files: Files,
     out: Annotated[Path | None, Option(metavar="FOLDER", help="The folder for the checkpoint.")] = None,
@@ -149,17 +132,11 @@ def transformer(
       tokenglass train transformer book.txt --explain
       tokenglass train transformer chats.jsonl --from HuggingFaceTB/SmolLM2-135M-Instruct --lora --out tuned
     """
-    given = {name: value for name, value in dict(locals()).items() if name not in ("as_json", "explain", "lines")}
+    given = options.forwarded(locals())
+    given["lines"] = lines or None  # unset, so that --resume keeps the checkpoint's
+    if explain and out is not None and not as_json:
+        given["explain"] = partial(write_report, as_json=False)  # at once, before the rest of the training
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")  # or, on a busy machine, torch's threads spin more than they work
-
-    from tokenglass.train.transformer.train import train_transformer
-
-    at_once = explain and out is not None and not as_json
     with progress_bar() as bar:
-        result = train_transformer(
-            **given,
-            lines=lines or None,
-            explain=(lambda report: write_report(report, False)) if at_once else explain,
-            progress=partial(_show, bar),
-        )
+        result = tg.train_transformer(**given, progress=partial(_show, bar))
     write_report(result, as_json)

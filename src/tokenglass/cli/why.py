@@ -1,49 +1,41 @@
-"""`tokenglass why`"""
-
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Argument, Option
 
+import tokenglass as tg
 from tokenglass.cli import options
 from tokenglass.cli.terminal import progress_bar, write_report
 
 if TYPE_CHECKING:
     from tokenglass.display.report import Report
-    from tokenglass.runs.lookup import RunRef
-
-app = typer.Typer()
 
 
-def investigate(run: "RunRef", other: "RunRef | None", *, record: bool, **given: Any) -> "Report":
-    """`why` under a progress bar, with its experiments stored if `record`."""
-    from tokenglass.explain.why.why import why as explain
-    from tokenglass.runs.store import Store
-
+def investigate(run: "str | tg.Run", other: "str | tg.Run | None", *, record: bool, **given: Any) -> "Report":
+    """Run `why` under a progress bar, and store its experiments if `record`."""
     with progress_bar() as progress:
-        result = explain(run, other, progress=progress, **given)
-    store = Store()
+        result = tg.why(run, other, progress=progress, **given)
+    store = tg.Store()
     for experiment in result.runs if record else []:
         if not store.keep(experiment, experiment=True):
             break  # it has said why, and once is enough
     return result
 
 
-@app.command()
-def why(
+def main(
     run: options.RunArgument,
-    other: Annotated[str | None, typer.Argument(metavar="OTHER", help="A second run, to compare with.")] = None,
+    other: Annotated[str | None, Argument(metavar="OTHER", help="A second run, to compare with.")] = None,
     *,
-    focus: Annotated[str | None, typer.Option(metavar="TEXT", help="Ask about these words of an answer.")] = None,
+    focus: Annotated[str | None, Option(metavar="TEXT", help="Ask about these words of an answer.")] = None,
     narrow: Annotated[
         str | None,
-        typer.Option(metavar="PART", help="Of one run, the part to cut into sentences. [default: the weightiest]"),
+        Option(metavar="PART", help="Of one run, the part to cut into sentences. [default: the weightiest]"),
     ] = None,
-    budget: Annotated[int | None, typer.Option(help="The most experiments to run. [default: 64]")] = None,
+    budget: Annotated[int | None, Option(help="The most experiments to run. [default: 64]")] = None,
     model: Annotated[
-        list[str] | None, typer.Option("--model", "-m", metavar="MODEL", help="Where a run's model is now. Repeatable.")
+        list[str] | None, Option("--model", "-m", metavar="MODEL", help="Where a run's model is now. Repeatable.")
     ] = None,
     threads: options.ThreadsOption = None,
-    no_record: Annotated[bool, typer.Option("--no-record", help="Keep the experiments out of the store.")] = False,
+    no_record: Annotated[bool, Option("--no-record", help="Keep the experiments out of the store.")] = False,
     as_json: options.JsonOption = False,
 ) -> None:
     """Say why two answers differ, or what one answer rests on.

@@ -1,5 +1,6 @@
 """The loss curve that training leaves in a checkpoint, and the list of checkpoints trained here. Needs no torch."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +33,9 @@ class Check:
     loss: float | None  # on the held-out text, if there is any
     bits_per_byte: float | None
     sample: str
+
+
+OnStep = Callable[[Point, int, Check | None], None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +85,7 @@ def write_curve(folder: Path, curve: Curve) -> None:
 
 
 def known_trainings() -> list[Training]:
-    """Those whose curve is still there, the most recently written leading."""
+    """Return the trainings whose curve is still there, the latest first."""
     found = []
     for pointer in (data_folder() / "trainings").glob("*.json"):
         with suppress(InputError, OSError, ValueError):

@@ -71,13 +71,15 @@ def status_line(run: Run, meter: Meter) -> str:
     cached = "" if usage.cached_tokens is None else f" ({usage.cached_tokens:,} cached)"
     known = None not in (usage.prompt_tokens, usage.completion_tokens)
     facts = [f"{usage.prompt_tokens:,} in{cached}, {usage.completion_tokens:,} out" if known else "no counts given"]
-    facts += [f"stopped by {run.stop_reason}"] * (run.stop_reason not in NATURAL_ENDS)
-    facts += [f"{counted(withheld, 'note')} left out"] * bool(withheld)
+    if run.stop_reason not in NATURAL_ENDS:
+        facts.append(f"stopped by {run.stop_reason}")
+    if withheld:
+        facts.append(f"{counted(withheld, 'note')} left out")
     return f"[run {run.id}: {', '.join(facts)} | {meter}]"
 
 
 def context_view(run: Run, meter: Meter) -> RenderableType:
-    """The prompt of a run, part by part; then who took how much of the window; then what was left out."""
+    """Draw a run's prompt part by part, each source's share of the window, and what was left out."""
     prompt, window = run.prompt, run.settings.context
     parts = drawing.table("part", ">characters" if run.exchange else ">tokens", "text")
     for part in prompt.parts:

@@ -29,6 +29,7 @@ class ChatSession:
     """What the commands work on."""
 
     chat: Conversation
+    as_json: bool
     keyboard: Keyboard | None = None  # None if the turns come from a pipe
     earlier: str | None = None  # the run that answered before the latest, even if it has been retried
     seen: dict[str, Run] = field(default_factory=dict)  # the latest few, which the store lacks under --no-record
@@ -64,7 +65,8 @@ def _value(text: str) -> object:
 def _retry(session: ChatSession, temperature: str) -> Events:
     before = session.chat.runs[-1:]
     yield from session.chat.stream_retry(temperature=_value(temperature) if temperature else None)
-    if (run := session.chat.runs[-1]).settings.temperature == 0 and run.digest in [old.digest for old in before]:
+    run = session.chat.runs[-1]
+    if run.kind == "exact" and run.settings.temperature == 0 and run.digest in [old.digest for old in before]:
         aside("At temperature 0 the same context gives the same answer. For another, try /retry 0.8.")
 
 
@@ -73,13 +75,14 @@ def _undo(session: ChatSession, _: str) -> None:
     session.earlier = None
 
 
+def _context(session: ChatSession, _: str) -> None:
+    draw(context_view(session.latest(), session.chat.meter))
+
+
 def _why(session: ChatSession, focus: str, earlier: Run | None = None) -> None:
     runs, model = (earlier, session.latest()) if earlier else (session.latest(), None), session.chat.model
-    draw(
-        investigate(
-            *runs, record=model.on_run is not None, model=model if model.language else None, focus=focus or None
-        )
-    )
+    local = model if model.language else None
+    draw(investigate(*runs, record=model.on_run is not None, model=local, focus=focus or None))
 
 
 def _compare(session: ChatSession, focus: str) -> None:
@@ -117,7 +120,7 @@ def _remember(session: ChatSession, text: str) -> None:
 
 def _notes(session: ChatSession, _: str) -> None:
     notes, withheld = (session.chat.notes or Notes()).all(), session.chat.saved.withheld_notes
-    states = ["withheld" if note.id in withheld else "expired" * note.expired for note in notes]
+    states = ["withheld" if note.id in withheld else "expired" if note.expired else "" for note in notes]
     rows = [(note.name, state, note.text) for note, state in zip(notes, states, strict=True)]
     draw(grid(rows) if rows else "There are no notes. /remember TEXT saves one.")
     if rows and session.chat.notes is None:
@@ -132,7 +135,7 @@ def _withhold(session: ChatSession, number: str, withheld: bool = True) -> None:
 
 
 def _doc(session: ChatSession, path: str) -> None:
-    """A path that is there already is read again."""
+    """List, add or remove documents. A path that is there already is read again."""
     saved = session.chat.saved
     if path and path != "none":
         added = str(Path(os.path.expanduser(path.strip("\"'"))).absolute())  # noqa: PTH111 (it never raises)
@@ -155,10 +158,8 @@ def _set(session: ChatSession, words: str) -> None:
         raise InputError(f"/set {name} needs a value. Give one, or default.")
     if name:
         session.chat.change(**{name.replace("-", "_"): _value(value.strip())})
-    chosen = {
-        "overflow": session.chat.saved.policy,
-        "reserve": session.chat.meter.reserve,
-    } | session.chat.saved.settings
+    saved = session.chat.saved
+    chosen = {"overflow": saved.policy, "reserve": session.chat.meter.reserve} | saved.settings
     aside(", ".join(f"{name} {value}" for name, value in chosen.items()))
 
 
@@ -174,11 +175,7 @@ def _quit(session: ChatSession, _: str) -> None:
 COMMANDS = {
     "retry": Command(_retry, "[TEMPERATURE]", "Answer the latest question afresh"),
     "undo": Command(_undo, "", "Take back the latest turn"),
-    "context": Command(
-        lambda session, _: draw(context_view(session.latest(), session.chat.meter)),
-        "",
-        "Show what was sent, and what was not",
-    ),
+    "context": Command(_context, "", "Show what was sent, and what was not"),
     "why": Command(_why, "[WORDS]", "Find what the answer, or some of its words, rests on"),
     "compare": Command(_compare, "[WORDS]", "Find why the answer differs from the one before"),
     "history": Command(lambda session, _: show_history(session.chat.saved.turns), "", "Show every turn"),
@@ -198,7 +195,7 @@ COMMANDS = {
 ALIASES = {"exit": "quit", "bye": "quit", "?": "help"}
 
 
-def obey(session: ChatSession, name: str, argument: str) -> Events | None:
+def run_command(session: ChatSession, name: str, argument: str) -> Events | None:
     if (command := COMMANDS.get(ALIASES.get(name, name))) is None:
         hint = "".join(f" Did you mean /{close}?" for close in difflib.get_close_matches(name, COMMANDS, 1))
         raise InputError(f"There is no command /{name}.{hint} See /help, or send it as a message with //{name}.")
