@@ -98,6 +98,7 @@ def test_next_and_beam_take_the_documents_that_run_takes(cli, llama_folder, flag
         json.loads(cli(*command, *given)[1]) for command in (("run", "--temperature", 0), ["next"], ["beam"])
     )
     assert run["request"]["left_out"] and best["prompt_tokens"] == run["usage"]["prompt_tokens"]
+    assert any("do not fit whole" in notice for notice in run["notices"])
     first = run["steps"][0]
     assert [(row["id"], row["logprob"]) for row in best["top"][:5]] == [
         (row["id"], row["logprob"]) for row in first["top"]

@@ -33,11 +33,11 @@ def test_json_detect_encoding_still_names_each_codec(encoding, marked):
     assert data.decode(json.detect_encoding(data)) == TEXT
     assert files.read_stream(io.BytesIO(data), "it") == TEXT
     for stream in (io.BytesIO(data), Trickle(data)):
-        assert list(files.read_lines(stream, "it")) == ["Größe\r\n", "北京\r", "cat 🐈\n", "\n", "end"]
+        assert list(files.read_lines(stream.read1, "it")) == ["Größe\r\n", "北京\r", "cat 🐈\n", "\n", "end"]
 
 
 def test_a_cr_that_ends_a_chunk_still_ends_its_line():
-    assert list(files.read_lines(Trickle(b"last\rline"), "it")) == ["last\r", "line"]
+    assert list(files.read_lines(Trickle(b"last\rline").read1, "it")) == ["last\r", "line"]
 
 
 @pytest.mark.parametrize("text", ["", "a", "é", "北京", "\n"])
@@ -54,7 +54,7 @@ def test_a_short_text_is_utf_8(text):
     ],
 )
 def test_nothing_is_guessed_or_replaced(data, cause):
-    for read in (files.read_stream, lambda stream, name: list(files.read_lines(stream, name))):
+    for read in (files.read_stream, lambda stream, name: list(files.read_lines(stream.read1, name))):
         with pytest.raises(InputError, match=f"it, {cause}"):
             read(Trickle(data), "it")
 

@@ -11,7 +11,6 @@ from cachetools import LRUCache
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.protocol import LanguageModel
 from tokenglass.base.errors import ContextLengthError
-from tokenglass.base.notices import announce
 from tokenglass.prompt.assembly import assemble
 from tokenglass.prompt.budget import Budget, budget_for
 from tokenglass.prompt.fitting import Fitted, fit
@@ -28,15 +27,15 @@ RESERVE = 512  # tokens kept beside documents, for an answer whose length is not
 SPARE = 8  # a stretch of text may take a few more tokens inside the instruction than it does alone
 
 
-def fit_documents(model: LanguageModel[Any], request: Request, settings: Mapping[str, Any]) -> Request:
-    """Return the request as it is if it fits the context, or else with the best passages that leave room to answer."""
+def prepare_fitted(model: LanguageModel[Any], request: Request, settings: Mapping[str, Any]) -> PreparedRequest:
+    """Prepare a request with its documents whole if they fit, or else with the passages that leave room to answer."""
     if not request.documents or model.language is None:
-        return request
+        return model.prepare(request, settings)
     tokenizer, resolved, bare = model.language.tokenizer, model.resolve(settings)[0], replace(request, documents=())
     context, length = resolved.context, len(assemble(bare, tokenizer).prompt.ids)
     plausible = fits(as_sent(request.documents), 2 * context, lambda text: tokenizer.count([text])[0])
     if length >= context or (plausible and len(assemble(request, tokenizer).prompt.ids) <= context):
-        return request  # if it is too long even without them, it is refused as any such prompt is
+        return model.prepare(request, settings)  # which refuses one that is too long even without them
     reserve = min(resolved.max_tokens or min(RESERVE, context // 8), (context - length) // 2)
     fitted, notices = attach(bare, tokenizer, context - reserve, request.documents, turn=False)
     if not fitted.documents:
@@ -44,9 +43,9 @@ def fit_documents(model: LanguageModel[Any], request: Request, settings: Mapping
             f"The prompt has {length:,} tokens without its documents and the context holds {context:,}, which leaves "
             "no room for a passage of them and an answer. Shorten the prompt, or use a larger context."
         )
-    for notice in notices:
-        announce(notice)
-    return fitted
+    prepared = model.prepare(fitted, settings)
+    model._announce(notices)
+    return replace(prepared, notices=(*prepared.notices, *notices))
 
 
 class Fitter:

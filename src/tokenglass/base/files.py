@@ -6,7 +6,7 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -41,7 +41,7 @@ def _decoded(chunks: Iterator[bytes], name: str) -> Iterator[str]:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[io.BufferedIOBase]:
+def reading(path: Path) -> Iterator[IO[bytes]]:
     try:
         with path.open("rb") as stream:
             yield stream
@@ -49,7 +49,7 @@ def reading(path: Path) -> Iterator[io.BufferedIOBase]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-def read_stream(stream: IO[bytes] | io.BufferedIOBase, name: str, limit: int = TEXT_LIMIT) -> str:
+def read_stream(stream: IO[bytes], name: str, limit: int = TEXT_LIMIT) -> str:
     if len(data := stream.read(limit + 1)) > limit:
         raise InputError(f"{name} is larger than the limit of {limit >> 20} MiB. Use a smaller one.")
     return "".join(_decoded(iter([data]), name))
@@ -60,10 +60,10 @@ def read_text(path: Path, limit: int = TEXT_LIMIT) -> str:
         return read_stream(stream, str(path), limit)
 
 
-def read_lines(stream: io.BufferedIOBase, name: str) -> Iterator[str]:
-    """Yield each line with its LF, CR or CRLF, as soon as it has arrived."""
+def read_lines(read: Callable[[int], bytes], name: str) -> Iterator[str]:
+    """Yield each line with its LF, CR or CRLF, as soon as `read(size)` has given all of it."""
     rest, number = "", 0
-    for text in _decoded(iter(lambda: stream.read1(1 << 20), b""), name):
+    for text in _decoded(iter(lambda: read(1 << 20), b""), name):
         has_break = "\n" in text or "\r" in text or rest.endswith("\r")
         lines = io.StringIO(rest + text, newline="").readlines() if has_break else [rest + text]
         if len(lines[0]) > TEXT_LIMIT:

@@ -72,7 +72,7 @@ PROMPTING: dict[str, Any] = {
     "system": SystemOption,
     "doc": Annotated[
         list[Path] | None,
-        Option(metavar="PATH", help="Send a text file, or a folder of them, ahead of the prompt. Repeatable."),
+        Option(metavar="PATH", help="Send a text file, or a folder of them, before the prompt. Repeatable."),
     ],
 }
 REMOTE: dict[str, Any] = {

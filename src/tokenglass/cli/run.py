@@ -40,7 +40,7 @@ def main(
         raise InputError("--step needs a local model: an endpoint cannot be held at a step. Leave one of them out.")
     text = options.prompt_text(prompt)
 
-    from tokenglass.api.fitting import fit_documents
+    from tokenglass.api.fitting import prepare_fitted
     from tokenglass.cli.answering import conclude, deliver, follow
     from tokenglass.sampling.schemas import read_schema
 
@@ -48,7 +48,7 @@ def main(
     arguments["schema"] = read_schema(schema) if schema else None
     model = choice.open(context=settings.get("context"))
     request = model.request(text, **arguments)
-    prepared = model.prepare(fit_documents(model, request, settings), settings)
+    prepared = prepare_fitted(model, request, settings)
     if step and isinstance(model, tg.Model):
         from tokenglass.cli.stepper import step_through
 

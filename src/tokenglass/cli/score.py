@@ -23,8 +23,8 @@ def main(
     ] = None,
     *,
     file: Annotated[list[Path] | None, Option(help="Score this file's text. Repeatable.")] = None,
-    after: Annotated[str | None, Option(help="An opening that is read and not scored, or - for stdin.")] = None,
-    chat: Annotated[bool, Option("--chat", help="The opening is a question, and each text an answer to it.")] = False,
+    after: Annotated[str | None, Option(help="A prefix that is read and not scored, or - for stdin.")] = None,
+    chat: Annotated[bool, Option("--chat", help="The prefix is a question, and each text an answer to it.")] = False,
     system: options.SystemOption = None,
     against: Annotated[
         str | None, Option(metavar="MODEL", help="Measure the distance from this model, which has the same tokens.")

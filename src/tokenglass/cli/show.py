@@ -19,7 +19,7 @@ def main(
         str | None, Argument(metavar="OTHER", help="With --web or --html, a second run to compare with.")
     ] = None,
     steps: Annotated[bool, Option("--steps", help="List every step too.")] = False,
-    step: Annotated[int | None, Option(help="Lay this step open: logits, stages, intervals, draw. From 0.")] = None,
+    step: Annotated[int | None, Option(help="Explain this step: logits, stages, intervals, draw. From 0.")] = None,
     inside: Annotated[
         bool, Option("--inside", help="Look inside the model as it predicts --step. [default step: 0]")
     ] = False,

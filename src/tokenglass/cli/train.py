@@ -59,7 +59,7 @@ def bpe(
 def ngram(
     files: Files,
     out: Out,
-    order: Annotated[int, Option(help="The length of what is counted: 3 predicts a token from the two ahead.")] = 3,
+    order: Annotated[int, Option(help="The length of what is counted: 3 predicts a token from the two before.")] = 3,
     smoothing: Annotated[str, Option(metavar="KIND", help="none, backoff, interpolate or kneser-ney.")] = "none",
     tokenizer: Annotated[str, Option(help=TOKENIZER)] = "words",
     vocab_size: VocabSize = None,
@@ -112,12 +112,12 @@ def transformer(
     weight_decay: Annotated[float | None, Option(help="[default: 0.4, or 0 with --from]")] = None,
     clip: Annotated[float | None, Option(help="A longer gradient is scaled down to this. [default: 1]")] = None,
     held_out: Annotated[float | None, Option(metavar="SHARE", help="Kept to test on. [default: up to 0.1]")] = None,
-    seed: Annotated[int | None, Option(help="Fixes the opening weights and the data's order. [default: 0]")] = None,
+    seed: Annotated[int | None, Option(help="Fixes the initial weights and the data's order. [default: 0]")] = None,
     threads: Annotated[
         int | None, Option(help="May change the weights' last bits. [default: the cores available]")
     ] = None,
     save_every: Annotated[int | None, Option(metavar="STEPS", help="[default: at each test, if that is cheap]")] = None,
-    explain: Annotated[bool, Option("--explain", help="Lay one step open. Without --out, stop after it.")] = False,
+    explain: Annotated[bool, Option("--explain", help="Explain one step. Without --out, stop after it.")] = False,
     resume: Annotated[bool, Option("--resume", help="Go on from the last saved step.")] = False,
     force: Force = False,
     as_json: options.JsonOption = False,

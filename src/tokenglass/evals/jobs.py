@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, Protocol, runtime_checkable
 
 from tokenglass.api.background import FULL_BATCH, abandon, wait_for_any
-from tokenglass.api.fitting import fit_documents
+from tokenglass.api.fitting import prepare_fitted
 from tokenglass.api.model import Model
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.protocol import LanguageModel
@@ -94,7 +94,7 @@ def cache_limit() -> int:
 
 def _prepare(model: LanguageModel[Any], job: Job) -> PreparedRequest:
     request = model.request(job.prompt, **job.options)
-    return model.prepare(fit_documents(model, request, job.settings), job.settings)
+    return prepare_fitted(model, request, job.settings)
 
 
 def _result(number: int, runs: Iterable[Run]) -> JobResult:

@@ -1,12 +1,12 @@
 """Beam search: the most probable whole continuations, which the most probable token at each step may miss."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rich.console import RenderableType
 
-from tokenglass.api.fitting import fit_documents
+from tokenglass.api.fitting import prepare_fitted
 from tokenglass.api.model import EngineSequence, Model, require_loaded
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.scoring import best_next
@@ -46,7 +46,7 @@ class Beams(Report):
         if self.best[0].ids == self.greedy.ids:
             return "The search found nothing more probable than greedy's text."
         if gain < 0:
-            return "Greedy's text beats these: its opening fell out of the beam. A wider one may keep it."
+            return "Greedy's text beats these: its start fell out of the beam. A wider one may keep it."
         ratio = f"{1 / probability_of(-gain):,.1f}" if gain < 20 else "over 100 million"
         return f"The best text found is {ratio} times as probable as greedy's."
 
@@ -127,8 +127,8 @@ def beam(
     model, width = require_loaded(model), whole("width", width, 1, WIDEST)
     limit = {} if max_tokens is None else {"max_tokens": whole("max_tokens", max_tokens, 1)}
     given = only(settings | limit, SETTINGS, "beam search")
-    request = fit_documents(model, model.request(prompt, raw=raw, system=system, documents=documents), given)
-    prepared = model.prepare(request, {"max_tokens": MAX_TOKENS} | given)
+    prepared = prepare_fitted(model, model.request(prompt, raw=raw, system=system, documents=documents), given)
+    prepared = replace(prepared, settings=replace(prepared.settings, max_tokens=max_tokens or MAX_TOKENS))
     sequence = model.sequence(prepared.prompt.ids)
     enough = 2 * width + len(prepared.settings.end_ids)  # to refill the beam as paths end
     found, (greedy,) = _search(model, prepared, sequence, width, enough), _search(model, prepared, sequence, 1, 1)

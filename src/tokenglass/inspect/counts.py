@@ -17,7 +17,7 @@ RULES = {
     "backoff": "The longest context that was seen answers alone.",
     "interpolate": "Each context shares out its weight by these counts.",
     "kneser-ney": "Each context shares out its weight by these counts, less a discount. Below the model's order, "
-    "a count is how many different tokens came ahead of that sequence.",
+    "a count is how many different tokens came before that sequence.",
 }
 
 

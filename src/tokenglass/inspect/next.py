@@ -7,7 +7,7 @@ from typing import Any, overload
 from rich.console import RenderableType
 
 from tokenglass.api.distribution import PENALTIES, StageSummary, TokenProbability, sample_step
-from tokenglass.api.fitting import fit_documents
+from tokenglass.api.fitting import prepare_fitted
 from tokenglass.api.model import Model, require_loaded
 from tokenglass.api.remote import RemoteModel
 from tokenglass.api.requests import Schema
@@ -166,7 +166,7 @@ def next_token(
     named = [token_id(model, name) for name in names]
     given = only(settings, SETTINGS + FITTING, "the next token's distribution")
     request = model.request(prompt, raw=raw, system=system, documents=documents, schema=schema)
-    prepared = model.prepare(fit_documents(model, request, given), given)
+    prepared = prepare_fitted(model, request, given)
     ids = prepared.prompt.ids
     about = model.identity.name, len(ids), ending(prepared.prompt.tokens)
     logits = model.logits(ids, len(ids) - 1)[0]

@@ -162,9 +162,7 @@ def _tokenize(
         announce(notice)
     prefix, tails = continuations(model, prompt := assembled[0].prompt, texts, raw=True)
     if after and (rest := prompt.tokens[len(prefix) :]):
-        announce(
-            f"The opening's end, {ending(rest)}, joins a text in one token, so it is scored as part of every text."
-        )
+        announce(f"The prefix's end, {ending(rest)}, joins a text in one token, so it is scored as part of every text.")
     return prefix, tails
 
 
@@ -241,7 +239,7 @@ def _check(prefix: list[int], ids: list[int], width: int, context: int, windowed
         raise InputError(f"The text has the token id {highest}, and the model has ids 0 to {width - 1}. Remove it.")
     if (length := len(prefix) + (1 if windowed else len(ids) - 1)) > context:
         raise ContextLengthError(
-            f"The opening and a text need {length:,} positions and the context holds {context:,}. "
+            f"The prefix and a text need {length:,} positions and the context holds {context:,}. "
             "Shorten them, or score the whole as one text."
         )
 

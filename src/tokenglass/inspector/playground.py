@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from tokenglass.api.fitting import fit_documents
+from tokenglass.api.fitting import prepare_fitted
 from tokenglass.api.model import Model
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.token_names import token_id
@@ -54,7 +54,7 @@ def _prepare(state: InspectorState, body: PromptBody) -> tuple[Model, PreparedRe
     prompt = _chat_after(state.run(body.after), body) if body.after else body.prompt
     request = model.request(prompt, raw=body.raw, system=body.system, documents=documents)
     imposed = imposed_settings(model)
-    prepared = model.prepare(fit_documents(model, request, settings := body.settings | imposed), settings)
+    prepared = prepare_fitted(model, request, body.settings | imposed)
     return model, replace(prepared, setting_sources=prepared.setting_sources | dict.fromkeys(imposed, "server"))
 
 

@@ -21,9 +21,9 @@ class Metrics:
         self._queries = self._tokens("prefix_cache_queries", "Prompt tokens looked up in the prefix cache.")
         self._hits = self._tokens("prefix_cache_hits", "Prompt tokens found there.")
         self._recomputed = self._tokens("recomputed_tokens", "Tokens computed again after giving way to other runs.")
-        self._first_token = self._seconds("time_to_first_token", "From a request's arrival to its opening token.")
+        self._first_token = self._seconds("time_to_first_token", "From a request's arrival to its first token.")
         self._latency = self._seconds("e2e_request_latency", "From a request's arrival to its last token.")
-        self._decoding = self._seconds("request_decode_time", "From a run's opening token to its last.")
+        self._decoding = self._seconds("request_decode_time", "From a run's first token to its last.")
         self._per_token = self._seconds("request_time_per_output_token", "A run's mean time between tokens.")
         self.between_tokens = self._seconds("inter_token_latency", "Between the passes that give a run tokens.")
         for gauge, meaning, read in gauges(model) if model else ():

@@ -1,9 +1,7 @@
 """Where the chat's turns come from: a line editor, or the lines of a pipe."""
 
-import io
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from typing import cast
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import ConditionalCompleter, WordCompleter
@@ -20,7 +18,7 @@ FENCE = '"""'
 
 def piped_lines() -> Iterator[str]:
     """Yield each line of stdin as it comes, so that another program can drive the chat."""
-    lines = read_lines(cast("io.BufferedIOBase", sys.stdin.buffer), "Standard input")
+    lines = read_lines(sys.stdin.buffer.readline, "Standard input")
     return filter(str.strip, (line.removeprefix("\ufeff").rstrip("\r\n") for line in lines))
 
 

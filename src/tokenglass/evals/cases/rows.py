@@ -36,7 +36,7 @@ def field_name(written: object) -> str:
 
 def lines_of(path: Path) -> Iterator[str]:
     with reading(path) as stream:
-        yield from read_lines(stream, str(path))
+        yield from read_lines(stream.read, str(path))
 
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
