@@ -84,3 +84,8 @@ def test_impossible_new_fields_are_refused(tmp_path, edit, cause):
 def test_trust_travels_with_copies_of_a_run(model):
     for run, trusted in ((tg.open_run(SUMMARISED[1]), False), (model.chat("Hi"), True)):
         assert [copy.trusted for copy in (run, replace(run), pickle.loads(pickle.dumps(run)))] == [trusted] * 3
+
+
+def test_a_stored_run_is_shown_as_it_was_when_made(model):
+    tg.Store().keep(run := model.chat("Hi", seed=1, max_tokens=3))
+    assert repr(tg.show(run.id)) == repr(tg.show(run))

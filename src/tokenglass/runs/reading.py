@@ -50,8 +50,8 @@ def from_data(data: dict[str, Any], name: str) -> Run:
                 f"{name} holds {dotted((*path, unknown[0]))}, which this tokenglass does not know: it was edited, or "
                 "written by a newer version. Get a fresh copy, or upgrade tokenglass."
             )
-        for key in known:  # msgspec leaves a missing key's default on the class, where writing would not find it
-            object.__setattr__(record, key, getattr(record, key))
+        if hasattr(record, "__dict__"):  # msgspec leaves a missing key on the class, and the rest in the data's order
+            object.__setattr__(record, "__dict__", {key: getattr(record, key) for key in record.__dataclass_fields__})
     return replace(run, trusted=False)
 
 
