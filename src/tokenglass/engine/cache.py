@@ -82,13 +82,11 @@ class PageCache:
             page, length = self._known.longest(blocks.last_hash, wanted := self._next_ids(blocks, ids, limit))
             if page is None or length < self.shape.slots:
                 return
-            self._idle.pop(page, None)
-            self._holders[page] += 1
-            blocks.pages.append(page)
+            self._hold(blocks, page)
             blocks.hashes.append(prefix_hash(blocks.last_hash, wanted))
 
     def borrow(self, blocks: BlockTable, ids: Sequence[int], limit: int) -> tuple[int, str]:
-        """After `reuse`, copy the page that matches furthest. Returns where the match ends, and why there."""
+        """After `reuse`, take or copy the page that matches furthest. Returns where the match ends, and why there."""
         if not (self.shares or blocks.pin):
             return 0, "off"
         start = len(blocks.hashes) * self.shape.slots
@@ -99,7 +97,9 @@ class PageCache:
             reason = "evicted"
         else:
             reason = "differs" if page and length < len(self._known.entries[page][1]) else "new_text"
-        if page and length:
+        if page and page in self._idle and length == len(self._known.entries[page][1]):
+            self._hold(blocks, page)  # nobody writes on it, and all that it holds stays
+        elif page and length:
             self.grow(blocks, start + length)  # which may recycle that very page, as it is
             if blocks.pages[-1] is not page:
                 blocks.pages[-1].copy_from(page)
@@ -110,8 +110,12 @@ class PageCache:
             spare, at_limit = self._unpinned(), self.held + self.idle >= self.most_pages
             oldest = next(iter(spare or self._idle), None) if at_limit else next(iter(spare), None)
             page = self._evict(oldest) if oldest and (at_limit or len(spare) >= self._most_idle) else Page(self.shape)
-            self._holders[page] = 1
-            blocks.pages.append(page)
+            self._hold(blocks, page)
+
+    def _hold(self, blocks: BlockTable, page: Page) -> None:
+        self._idle.pop(page, None)
+        self._holders[page] += 1
+        blocks.pages.append(page)
 
     def share(self, blocks: BlockTable, ids: Sequence[int], computed: int, *, unfilled: bool = False) -> None:
         """Offer the pages that have filled up to other sequences, and the `unfilled` last one if asked."""
