@@ -11,7 +11,7 @@ from tokenglass.base.validate import boolean, invalid, whole
 from tokenglass.checkpoints.folder import Language
 from tokenglass.prompt.messages import as_messages, json_copy
 from tokenglass.prompt.tools import as_tools
-from tokenglass.runs.record import KINDS, Document, Request, Withheld
+from tokenglass.runs.record import GRAMMAR, KINDS, Document, Request, Withheld
 from tokenglass.runs.versions import with_turn
 from tokenglass.text.tokenizer import require_unicode
 
@@ -68,11 +68,15 @@ def build_request(
     tool_choice: str | Mapping[str, Any] | None = None,
     parallel_tool_calls: bool = True,
     schema: Schema | None = None,
+    strict: bool = True,
     prefill: bool | str = False,
     notes: Sequence[Document] = (),
     left_out: Sequence[Withheld] = (),
 ) -> Request:
     """Check the arguments of `chat`, or of `complete` if `raw`. A model at an endpoint has no `language`."""
+    masked: dict[str, Any] = {"schema": as_schema(schema), "strict": boolean("strict", strict) or schema is None}
+    if language and (schema is not None or tools):
+        masked["grammar"] = GRAMMAR
     if raw:
         if system is not None or variables or tools or tool_choice or prefill or notes or left_out:
             raise InputError(
@@ -80,7 +84,7 @@ def build_request(
                 "Use one or the other."
             )
         text, ids = (prompt, None) if isinstance(prompt, str) else (None, as_ids(prompt))
-        return Request(text=text, ids=ids, documents=_documents(documents), schema=as_schema(schema))
+        return Request(text=text, ids=ids, documents=_documents(documents), **masked)
     if variables and language is None:
         raise InputError("An endpoint applies its own template, so template_variables have no effect there.")
     if not isinstance(variables, Mapping | None):
@@ -102,6 +106,6 @@ def build_request(
         tools=as_tools(tools, choice),
         tool_choice=choice,
         parallel_tool_calls=parallel_tool_calls,
-        schema=as_schema(schema),
         prefill=bool(prefill),
+        **masked,
     )

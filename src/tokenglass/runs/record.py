@@ -14,6 +14,7 @@ from tokenglass.text.pieces import Piece
 from tokenglass.text.visible import harmless
 
 KINDS = ("user", "assistant", "call", "tool")  # of the texts in a turn
+GRAMMAR = 2  # the version of the mask that new runs use
 FORMAT = 3  # the newest. A run has the lowest format that holds it, from 2 up
 
 # None in an observed run, and never in an exact one. Like typeshed's MaybeNone, it spares code for exact runs a check.
@@ -94,6 +95,8 @@ class Request:
     prefill: bool = since(2, False)  # the last message is the assistant's, and the answer continues it
     documents_first: bool = since(2, False)  # they go with the first message from the user, not the last
     summaries: tuple[int, ...] = since(3, ())  # the indices of the messages that stand in for earlier turns
+    strict: bool = since(3, True)  # a schema that cannot be enforced in full is refused, and not enforced in part
+    grammar: Annotated[int, Range(1, GRAMMAR)] = since(3, 1)  # the version of the mask for its schema and tools
 
 
 @dataclass(frozen=True)

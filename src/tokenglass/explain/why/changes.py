@@ -15,7 +15,7 @@ from tokenglass.runs.record import Document, Request, Run
 from tokenglass.text import template
 
 DRAWS = (("setting", "seed"), ("choice", None))
-MASKS = ("schema", "tool_choice", "parallel_tool_calls")  # parts of a request that act in the sampler
+MASKS = ("schema", "tool_choice", "parallel_tool_calls", "strict", "grammar")  # these act in the sampler
 NUMERICS = {"version": "the version of the numerics", "cache": "the cache type", "rotary": "the rotary setting"}
 
 

@@ -91,6 +91,8 @@ def _add_requests(run_pair: RunPair) -> None:
     for request, own in zip(requests, run_pair.inputs, strict=True):
         own[TEMPLATE] = (request.messages is not None, request.template)
         own |= _values("request", request, TAKEN_APART)
+        if request.schema is None and not request.tools:  # it has no mask, so it takes the other's version of one
+            own["request", "grammar"] = max(either.grammar for either in requests)
         if requests[0].messages is not None and requests[1].messages is not None:
             own |= {("variable", name): value for name, value in request.variables.items()}
         else:  # a raw text has no variables, so they come and go with the template
