@@ -1,4 +1,5 @@
 import codecs
+import json
 
 import pytest
 import tiny
@@ -127,3 +128,10 @@ def test_force_never_replaces_the_data(cli, write, prose, tmp_path, kind):
     before = data.read_bytes()
     status, _, err = cli("train", kind, data, "--out", tmp_path, "--force", *["--steps", 1] * (kind == "transformer"))
     assert (status, "would be replaced" in err, data.read_bytes()) == (2, True, before)
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_json_array_is_named_as_one(tmp_path, indent):
+    (tmp_path / "data.json").write_text(json.dumps([{"text": "a b"}, {"text": "c d"}], indent=indent))
+    with pytest.raises(tg.InputError, match=r"data\.json is a JSON array.*one object on each line"):
+        read_corpus(tmp_path / "data.json")

@@ -114,6 +114,8 @@ def _starts_as_json_lines(text: str) -> bool:
 
 def _entries(path: Path, text: str, lines: bool) -> Iterator[str | Chat]:
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or _starts_as_json_lines(text):
+        if text.lstrip().startswith("["):
+            raise InputError(f"{path} is a JSON array. Save it as JSON Lines, with one object on each line: {SHAPES}.")
         unused = set[str]()
         yield from (_entry(data, f"{path}, line {n}", unused) for n, data in json_lines(text.split("\n"), path))
     else:
