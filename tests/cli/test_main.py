@@ -132,3 +132,23 @@ for words, barred in {steps!r}:
 """
     done = subprocess.run([sys.executable, "-X", "utf8", "-"], input=script, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "flag"),
+    [
+        (["eval", "cases.csv", "-m", "a", "--ray", "--model=b"], "--model"),
+        (["run", "hi", "--seed", "1", "--seed", "2"], "--seed"),
+        (["run", "hi", "--logit-bias", "1=2", "--logit-bias", "1=3"], "--logit-bias"),
+        (["chat", "--notes", "--no-notes"], "--notes"),
+        (["runs", "-n", "1", "--limit", "2"], "--limit"),
+        (["train", "ngram", "a.txt", "--out", "a", "--out", "b"], "--out"),
+    ],
+)
+def test_an_option_that_takes_one_value_refuses_two(cli, arguments, flag):
+    status, _, err = cli(*arguments)
+    assert (status, f"{flag} takes one value" in err) == (2, True)
+
+
+def test_an_option_may_be_repeated_with_the_same_value(cli):
+    assert cli("runs", "--json", "-n", "1", "--json", "--limit", "1")[:2] == (0, "[]\n")

@@ -80,7 +80,7 @@ def test_a_prompt_from_stdin_is_not_altered(cli, llama_folder, monkeypatch, enco
     ],
 )
 def test_bad_input_gets_one_line_and_status_2(cli, llama_folder, flags, cause):
-    status, out, err = cli("run", "hi", "-m", llama_folder, *flags)
+    status, out, err = cli("run", "hi", *([] if "-m" in flags else ["-m", llama_folder]), *flags)
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert cause in err
 

@@ -4,12 +4,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Exit, Option, Typer
-from typer.core import TyperCommand
 
 import tokenglass as tg
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import replacing
-from tokenglass.cli import options
+from tokenglass.cli import options, repeats
 from tokenglass.cli.sample import MANY, BatchOption, open_for_many
 from tokenglass.cli.terminal import progress_bar, tell, write_json, write_report
 
@@ -21,7 +20,7 @@ SETTINGS = MANY | {"seed": Annotated[int | None, Option(help="Each case's seed i
 ABOUT_A_RESULT = {"result", "against", "why", "threshold", "csv", "junit", "force", "as_json"}
 
 
-class OptionalAddress(TyperCommand):
+class OptionalAddress(repeats.Command):
     """Gives a bare --ray its default address, since Typer has no option whose value may be left out."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

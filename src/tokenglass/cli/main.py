@@ -14,6 +14,7 @@ import typer
 from tokenglass import __version__
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.notices import log
+from tokenglass.cli import repeats
 from tokenglass.cli.options import expanded
 from tokenglass.cli.terminal import tell
 
@@ -45,6 +46,9 @@ def _app_of(name: str) -> typer.Typer:
     if (app := getattr(module, "app", None)) is None:
         app = typer.Typer()
         app.command(name)(expanded(module.main))
+    app.info.cls = repeats.Group
+    for command in app.registered_commands:
+        command.cls = command.cls if command.cls and issubclass(command.cls, repeats.Command) else repeats.Command
     return app
 
 

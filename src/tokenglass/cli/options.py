@@ -145,9 +145,12 @@ class PromptChoice:
 
 def _biases(entries: list[str]) -> dict[int, float]:
     try:
-        return {int(token): float(bias) for token, bias in (entry.split("=") for entry in entries)}
+        pairs = [(int(token), float(bias)) for token, bias in (entry.split("=") for entry in entries)]
     except ValueError:
         raise InputError("--logit-bias takes a token id and a number, such as --logit-bias 504=-2.5.") from None
+    if len(set(pairs)) > len(biases := dict(pairs)):
+        raise InputError("--logit-bias takes one value for each token id, and was given two. Keep one of them.")
+    return biases
 
 
 def _settings(logit_bias: list[str] | None = None, **given: Any) -> dict[str, Any]:
