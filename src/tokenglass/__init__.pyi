@@ -1,9 +1,9 @@
 from .api.loading import load as load
 from .api.model import Model as Model
+from .api.protocol import Interrupted as Interrupted
+from .api.protocol import RunFailed as RunFailed
 from .api.remote import RemoteModel as RemoteModel
 from .api.remote import connect as connect
-from .api.stream import Interrupted as Interrupted
-from .api.stream import RunFailed as RunFailed
 from .api.stream import Stream as Stream
 from .base.errors import ContextLengthError as ContextLengthError
 from .base.errors import InputError as InputError

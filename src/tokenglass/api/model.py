@@ -132,12 +132,20 @@ class Recording:
     def __init__(self, model: Model, prepared: PreparedRequest, parent: str | None = None, **options: Any) -> None:
         self.id, self._started = secrets.token_hex(6), datetime.now(UTC).isoformat(timespec="milliseconds")
         self._model, self._prepared, self._parent = model, prepared, parent
+        self._run: Run | None = None
         self.generation = Generation(
             prepared.prompt.ids, prepared.settings, model.tokenizer, model.token_ids, mask=prepared.mask(), **options
         )
 
     def record(self) -> Run:
-        """Make the run, and hand it to the model's `on_run`."""
+        """Return the run. The first call makes it, and hands it to the model's `on_run`."""
+        if self._run is None:
+            self._run = self._made()
+            if self._model.on_run:
+                self._model.on_run(self._run)
+        return self._run
+
+    def _made(self) -> Run:
         model, prepared, g = self._model, self._prepared, self.generation
         prompt, reader, text = prepared.prompt, prepared.reader(g.choice), "".join(g.pieces)
         run = Run(
@@ -162,7 +170,4 @@ class Recording:
             reuse=Reuse(g.match_ended, prompt.part_at(g.cached), g.recomputed) if g.match_ended else None,
             timing=Timing(self._started, round(g.opened - g.began, 6), round(g.ended - g.opened, 6)),
         )
-        run = stamped(run)
-        if model.on_run:
-            model.on_run(run)
-        return run
+        return stamped(run)

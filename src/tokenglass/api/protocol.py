@@ -6,6 +6,8 @@ from typing import Any, Generic, Literal, Self, TypeVar, overload
 
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.requests import Messages, Schema, build_request
+from tokenglass.base.errors import TokenglassError
+from tokenglass.base.interrupts import interrupts_deferred
 from tokenglass.base.notices import announce
 from tokenglass.checkpoints.folder import Language
 from tokenglass.runs.record import Document, Identity, Request, Run, Withheld
@@ -13,6 +15,28 @@ from tokenglass.sampling.settings import Settings
 
 MOST_REMEMBERED = 1000  # notices; some quote the request, and a server meets ever new ones
 _OF_A_CHAT = ("system", "notes", "left_out", "tools", "tool_choice", "parallel_tool_calls", "prefill")
+
+
+class RunFailed(TokenglassError):
+    """A run ended with the stop reason `error`. `run` holds the steps until then."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run.stop_detail)
+        self.run = run
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.run,), vars(self)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C ended a run. `run` holds it, with the stop reason `cancelled`."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self.run = run
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.run,), vars(self)
 
 
 class AnswerStream(Iterator[str]):
@@ -136,8 +160,15 @@ class LanguageModel(ABC, Generic[S]):
         return self._answer(request, settings, stream)
 
     def _answer(self, request: Request, settings: Mapping[str, Any], stream: bool) -> Run | S:
-        answer = self.start(self.prepare(request, settings))
-        return answer if stream else answer.run
+        prepared, answer = self.prepare(request, settings), None
+        try:
+            with interrupts_deferred():
+                answer = self.start(prepared)
+            return answer if stream else answer.run
+        except KeyboardInterrupt:
+            if answer is None:
+                raise
+            raise Interrupted(answer.cancel()) from None
 
     def _announce(self, notices: Iterable[str]) -> None:
         """Print each notice once. Every record keeps its own."""

@@ -5,27 +5,11 @@ import weakref
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 
-from tokenglass.api.protocol import AnswerStream
-from tokenglass.base.errors import TokenglassError
+from tokenglass.api.protocol import AnswerStream, Interrupted, RunFailed
+from tokenglass.base.interrupts import interrupts_deferred
 from tokenglass.engine.generation import Generation
 from tokenglass.engine.loop import Engine
 from tokenglass.runs.record import Run
-
-
-class RunFailed(TokenglassError):
-    """A run ended with the stop reason `error`. `run` holds the steps until then."""
-
-    def __init__(self, run: Run) -> None:
-        super().__init__(run.stop_detail)
-        self.run = run
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C ended a run. `run` holds it, with the stop reason `cancelled`."""
-
-    def __init__(self, run: Run) -> None:
-        super().__init__()
-        self.run = run
 
 
 class Stream(AnswerStream):
@@ -72,7 +56,7 @@ class Stream(AnswerStream):
         return self._generation
 
     def _finished(self) -> Run:
-        with self._recording:
+        with interrupts_deferred(once=True), self._recording:  # `on_run` may wait for a store
             if self._run is None:
                 self._run = self._record()
             return self._run

@@ -4,8 +4,8 @@ from typing import NoReturn
 
 import typer
 
-from tokenglass.api.protocol import AnswerStream
-from tokenglass.api.stream import RunFailed
+from tokenglass.api.protocol import AnswerStream, RunFailed
+from tokenglass.base.interrupts import interrupts_deferred
 from tokenglass.cli.terminal import tell, write_answer
 from tokenglass.inspect.loops import find_loop
 from tokenglass.runs.file import to_json
@@ -15,40 +15,40 @@ from tokenglass.runs.store import Store
 STATUS = {"error": 1, "cancelled": 130}
 
 
-def _show(stream: AnswerStream, show: bool) -> None:
-    """Read the stream to its end, printing it if `show`. However it ends, the whole text is printed."""
-
-    shown = 0
-    try:
-        for piece in stream:
-            shown += len(piece)
-            if show:
-                write_answer(piece)
-    except (KeyboardInterrupt, RunFailed):
-        pass
-    except BrokenPipeError:
-        show = False
-    run = stream.cancel()
-    if show:
-        write_answer(run.text[shown:] + "\n")
-
-
-def deliver(run: Run, record: bool, as_json: bool, *, shown: bool = False) -> None:
-    """Store a run, then print it unless it was `shown`. It is printed even if the store fails."""
-
-    try:
-        if record:
-            Store().keep(run)
-    finally:
-        if as_json or not shown:
-            write_answer(f"{to_json(run) if as_json else run.text}\n")
+def deliver(run: Run, record: bool, as_json: bool, *, shown: int = 0) -> None:
+    """Store a run, then print it, less the characters already `shown`. It is printed even if the store fails."""
+    with interrupts_deferred(once=True):
+        try:
+            if record:
+                Store().keep(run)
+        finally:
+            write_answer(f"{to_json(run) if as_json else run.text[shown:]}\n")
 
 
 def follow(stream: AnswerStream, record: bool, as_json: bool) -> Run:
+    """Print an answer as it comes, and store it. Wherever Ctrl-C lands, what is printed is what is stored."""
+    shown, delivered = 0, False
+
+    def finish() -> None:
+        nonlocal delivered
+        with interrupts_deferred(once=True):
+            if not delivered:
+                delivered = True
+                deliver(stream.cancel(), record, as_json, shown=shown)
+
     try:
-        _show(stream, not as_json)
-    finally:  # the run is kept even if the output cannot be written
-        deliver(stream.cancel(), record, as_json, shown=True)
+        try:
+            for piece in stream:
+                if not as_json:
+                    with interrupts_deferred(once=True):  # a pipe may be full
+                        write_answer(piece)
+                        shown += len(piece)
+        finally:  # the run is kept even if the output cannot be written
+            finish()
+    except (KeyboardInterrupt, RunFailed):
+        finish()  # Ctrl-C may have landed on the way into the first call
+    except BrokenPipeError:
+        pass
     return stream.cancel()
 
 

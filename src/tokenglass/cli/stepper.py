@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from tokenglass.api.model import Model
 from tokenglass.api.prepared import PreparedRequest
-from tokenglass.api.stream import RunFailed
+from tokenglass.api.protocol import RunFailed
 from tokenglass.api.token_names import token_id
 from tokenglass.base.errors import InputError
 from tokenglass.cli.terminal import tell

@@ -50,6 +50,11 @@ class PageCache:
         self._known: PrefixIndex[Page] = PrefixIndex()
         self._evicted = FIFOCache[bytes, None](MOST_REMEMBERED)  # hashes, kept to say why a match ended
 
+    def emptied(self) -> "PageCache":
+        """Return a new cache with the same limits."""
+        size = max(1, self.shape.bytes)
+        return PageCache(self.shape, self._most_idle * size, self.most_pages * size)
+
     @property
     def held(self) -> int:
         return len(self._holders)

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from tokenglass.base.forking import after_fork, fork_safe_lock
 from tokenglass.base.interrupts import interrupts_deferred
 from tokenglass.engine.admission import admit, make_room, out_of_memory
 from tokenglass.engine.cache import UNLIMITED, PageCache
@@ -15,6 +16,7 @@ from tokenglass.models.network import Logits, Network
 
 LOGIT_ROWS = 48
 MOST_DRAFTING = 2  # with more tasks in a pass, arithmetic is the limit and a draft costs what it would save
+FORKED = "The process was forked meanwhile, and this work goes on in the parent. Ask again in the child."
 
 
 class Engine:
@@ -27,25 +29,36 @@ class Engine:
         self.speculate = speculate
         self.tasks: list[Task] = []  # in order of arrival; replaced, never changed, so any thread may read it
         self.has_work = threading.Event()
-        self._lock, self._turnstile, self._listing = threading.Lock(), threading.Lock(), threading.Lock()
+        self._lock, self._turnstile, self._listing = threading.Lock(), fork_safe_lock(), fork_safe_lock()
+        after_fork(self, Engine._start_afresh)
+
+    def _start_afresh(self) -> None:
+        """In a forked child, leave the parent's tasks to it, and drop a cache that a pass may have half written."""
+        for task in self.tasks:
+            if not task.stop_reason:
+                task.stop("error", FORKED)
+        if self.tasks or self._lock.locked():
+            self.tasks, self.cache = [], self.cache.emptied()
+        self._lock, self.has_work = threading.Lock(), threading.Event()
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
         """Hold the network and the cache for this thread."""
-        with self._turnstile:  # a waiter holds it, so the thread that ran the last pass cannot jump the queue
-            self._lock.acquire()
-        try:
-            with interrupts_deferred(), ieee_arithmetic():
-                yield
-        finally:
-            self._lock.release()
+        with interrupts_deferred():  # before the lock, or Ctrl-C could land between taking it and `try`
+            with self._turnstile:  # a waiter holds it, so the thread that ran the last pass cannot jump the queue
+                self._lock.acquire()
+            try:
+                with ieee_arithmetic():
+                    yield
+            finally:
+                self._lock.release()
 
     def submit(self, task: Task) -> None:
         """Queue a task without waiting for a pass."""
         if not task.stop_reason:
-            with self._listing:
+            with interrupts_deferred(), self._listing:
                 self.tasks = [*self.tasks, task]
-            self.has_work.set()
+                self.has_work.set()
 
     def cancel(self, task: Task) -> None:
         task.abandoned = True

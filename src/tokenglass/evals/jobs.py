@@ -11,11 +11,11 @@ from tokenglass.api.background import FULL_BATCH, abandon, wait_for_any
 from tokenglass.api.fitting import prepare_fitted
 from tokenglass.api.model import Model
 from tokenglass.api.prepared import PreparedRequest
-from tokenglass.api.protocol import LanguageModel
+from tokenglass.api.protocol import LanguageModel, RunFailed
 from tokenglass.api.remote import RemoteModel
 from tokenglass.api.requests import build_request
 from tokenglass.api.scoring import continuations, start_forced
-from tokenglass.api.stream import RunFailed, Stream
+from tokenglass.api.stream import Stream
 from tokenglass.base.errors import ContextLengthError, InputError, TokenglassError
 from tokenglass.base.validate import whole
 from tokenglass.kernels.machine import available_memory

@@ -12,7 +12,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from tokenglass.api.stream import RunFailed
+from tokenglass.api.protocol import RunFailed
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
 from tokenglass.base.validate import whole

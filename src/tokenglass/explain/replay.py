@@ -9,9 +9,9 @@ from typing import Any
 from rich.text import Text
 
 from tokenglass.api.model import Model
+from tokenglass.api.protocol import RunFailed
 from tokenglass.api.recorded_model import Mismatch, ModelRef, load_for, mismatches
 from tokenglass.api.recorded_request import at_most, forced_steps, prepare_again, unrecorded, was_cut_short
-from tokenglass.api.stream import RunFailed
 from tokenglass.base.errors import InputError
 from tokenglass.base.wording import capital, counted, listed
 from tokenglass.display.phrases import edit

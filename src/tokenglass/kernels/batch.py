@@ -63,7 +63,7 @@ class Batch:
         self.counts[:ONE] = len(rows), len(wanted), len(bundles)
 
     def unload(self) -> None:
-        self.counts[:ONE] = 0
+        self.counts[:ONE] = self.capture[:] = 0
         self._in_use.clear()
 
     def want(self, rows: int) -> None:

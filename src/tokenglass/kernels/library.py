@@ -5,7 +5,6 @@ import hashlib
 import os
 import subprocess
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -16,13 +15,14 @@ import llvmlite.binding as llvm
 
 from tokenglass.base.errors import TokenglassError
 from tokenglass.base.files import write_whole
+from tokenglass.base.forking import fork_safe_lock
 from tokenglass.base.notices import announce
 from tokenglass.base.paths import cache_folder
 from tokenglass.kernels.blocks import BLOCKS
 from tokenglass.kernels.target import target
 
 SOURCES = Path(__file__).parent
-_loading = threading.Lock()
+_loading = fork_safe_lock()
 
 # The modules of `source` that are compiled together. Whoever runs no quantised model never waits for its kernels.
 UNITS = {
