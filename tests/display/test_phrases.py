@@ -1,7 +1,7 @@
 import pytest
 
 import tokenglass as tg
-from tokenglass.display.phrases import MOST_SENTENCES, edit, edits
+from tokenglass.display.phrases import edits
 
 RULES = "Today is {}.\nAnswer briefly, and from the policy alone.\n\nHotels cost {}. Leave is 25 days. Desks cost {}."
 
@@ -22,9 +22,10 @@ def test_why_lists_every_edit_of_one_message(llama):
     ("before", "after", "shown"),
     [
         ("a\nb\nc\nd", "b\nc\nnew\nd", '2 edits: removed "a"; added "new"'),
-        ("a\nb\nc", "a \nb\nC", r'2 edits: "a\n" → "a \n"; "c" → "C"'),
-        ("a\nb\nc", "a\n\nb\nC", r'2 edits: "a\n" → "a\n\n"; "c" → "C"'),
-        ("a\nb\nc", "a\nB\nc", r'"a\nb\nc" → "a\nB\nc"'),
+        ("a\nb\nc", "a \nb\nC", '2 edits: "a" → "a "; "c" → "C"'),
+        ("a\nb\nc", "a\n\nb\nC", '2 edits: added an empty line; "c" → "C"'),
+        ("a\nb\nc", "a\nB\nc", '"b" → "B"'),
+        ("a\nb\nc", "b\nc\na", 'moved "a"'),
     ],
 )
 def test_added_and_removed_lines_and_white_space_are_shown(before, after, shown):
@@ -37,8 +38,6 @@ def test_many_edits_are_counted_and_cut_short():
     assert (shown[:10], shown.count("→"), shown[-3:]) == ("40 edits: ", 6, "; …")
 
 
-def test_only_the_stretch_between_the_edits_counts_towards_the_limit():
-    filler = "The same.\n" * MOST_SENTENCES
-    assert edits(f"{filler}a\nb\nc\n{filler}", f"{filler}A\nb\nC\n{filler}") == '2 edits: "a" → "A"; "c" → "C"'
-    far_apart = f"a\n{filler}c", f"A\n{filler}C"
-    assert edits(*far_apart) == edit(*far_apart)
+def test_edits_far_apart_are_both_shown():
+    filler = "The same.\n" * 3000
+    assert edits(f"a\n{filler}c", f"A\n{filler}C") == '2 edits: "a" → "A"; "c" → "C"'

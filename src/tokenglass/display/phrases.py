@@ -2,15 +2,13 @@
 
 import math
 import unicodedata
-from collections.abc import Iterator
 
 from tokenglass.base.prefix import common_length
+from tokenglass.text.edits import Diff
 from tokenglass.text.pieces import Piece, piece_bytes
-from tokenglass.text.sentences import aligned, sentences
 
 AROUND = 16  # characters shown on each side of an edit, and then the rest of a short word
 SHOWN_EDITS = 6
-MOST_SENTENCES = 1000  # between the first edit and the last; aligning them takes more than linear time
 
 
 def escaped(text: str) -> str:
@@ -42,33 +40,20 @@ def edit(before: str, after: str) -> str:
     return f"{quoted(old)} → {quoted(new)}"
 
 
-def _edited(before: list[str], after: list[str]) -> Iterator[tuple[str, str]]:
-    for old, new in aligned(before, after):
-        if len(old) == len(new):
-            yield from (pair for pair in zip(old, new, strict=True) if pair[0] != pair[1])
-        else:
-            yield "".join(old), "".join(new)
-
-
-def _one_edit(before: str, after: str) -> str:
-    if before.rstrip() != after.rstrip():
-        before, after = before.rstrip(), after.rstrip()
-    if before and after:
+def worded(kind: str, before: str, after: str, most: int = 70) -> str:
+    """Describe one edit, of a kind that `Diff` finds."""
+    if kind == "changed":
         return edit(before, after)
-    return f"removed {quoted(before)}" if before else f"added {quoted(after)}"
+    return f"{kind} {quoted(before or after, most)}" if before or after else f"{kind} an empty line"
 
 
 def edits(before: str, after: str) -> str:
     """Describe each sentence that differs, so that a harmless early edit does not hide the rest."""
-    old, new = sentences(before), sentences(after)
-    for _ in range(2):  # what they share at the start, then at the end
-        shared = common_length(old, new)
-        old, new = old[shared:][::-1], new[shared:][::-1]
-    found = list(_edited(old, new)) if max(len(old), len(new)) <= MOST_SENTENCES else []
+    found = Diff(before, after).edits
+    shown = "; ".join(worded(one.kind, one.before, one.after) for one in found[:SHOWN_EDITS])
     if len(found) < 2:
-        return edit(before, after)
-    shown = [_one_edit(*pair) for pair in found[:SHOWN_EDITS]]
-    return f"{len(found)} edits: {'; '.join(shown)}" + ("; …" if len(found) > SHOWN_EDITS else "")
+        return shown or edit(before, after)
+    return f"{len(found)} edits: {shown}" + ("; …" if len(found) > SHOWN_EDITS else "")
 
 
 def times(log_ratio: float) -> str:
