@@ -144,3 +144,56 @@ def test_bytes_that_the_tokenizer_drops_are_reported():
 def test_a_document_that_could_not_be_recorded_is_refused(fields):
     with pytest.raises(tg.InputError, match=r"strings|Unicode"):
         prompt("hi", documents=[tg.Document(*fields)])
+
+
+def in_parts(*texts):
+    return [{"type": "text", "text": text} for text in texts]
+
+
+def test_text_parts_are_joined_by_a_line_end_and_each_is_a_part(llama, tmp_path):
+    run = llama.chat(chat(("user", in_parts("Limit 200", "600 is the budget"))), max_tokens=2)
+    assert run.prompt.ids == llama.chat("Limit 200\n600 is the budget", max_tokens=0).prompt.ids
+    assert texts(run.prompt) == [("user", "Limit 200"), ("user", "600 is the budget")]
+    assert [part.name for part in run.prompt.parts if part.source == "user"] == ["user, part 1", "user, part 2"]
+    (path := tmp_path / "run.json").write_text(tg.to_json(run))
+    assert (run.format, bool(tg.replay(path, llama))) == (3, True)
+    assert llama.chat(list(run.request.messages), max_tokens=0).prompt == run.prompt
+
+
+@given(
+    parts=st.lists(FRAGMENTS.map("".join), max_size=4),
+    body=st.sampled_from(["{{ m.content }}", "{{ m.content | trim }}", "{{ m | tojson }}"]),
+    prefill=st.booleans(),
+)
+def test_text_parts_give_the_tokens_of_their_joined_text(parts, body, prefill):
+    source = tiny.CHATML.replace("{{ m.content }}", body)
+    apart, joined = (
+        prompt(chat(("user", content), ("assistant", content)), source, prefill=prefill)
+        for content in (in_parts(*parts), "\n".join(parts))
+    )
+    assert apart.ids == joined.ids
+
+
+@pytest.mark.parametrize("lengths", [[1, 1], [3, 9], [], "x", [-1, 7], [1.5]])
+def test_a_message_whose_content_was_edited_is_one_part(lengths):
+    assert prompt([{"role": "user", "content": "one\ntwo", "text_parts": lengths}]) == prompt("one\ntwo")
+
+
+@pytest.mark.parametrize(("given", "said"), [({"content": None}, ""), ({}, ""), ({"refusal": "No."}, "No.")])
+def test_an_assistant_may_have_no_content(given, said):
+    ask = {"role": "user", "content": "So?"}
+    assert prompt([ask, {"role": "assistant", **given}, ask]) == prompt([ask, *chat(("assistant", said)), ask])
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        ({"role": "User", "content": "a"}, "Message 2 needs a role other than 'User'"),
+        ("Hello", "Message 2 needs a role, and is 'Hello'"),
+        ({"role": "user", "content": 7}, "Message 2 has no text as its content, but 7"),
+        ({"role": "user", "content": [*in_parts("a"), {"type": "image"}]}, "Message 2 has no text in part 2: .*image"),
+    ],
+)
+def test_a_bad_message_is_named_with_its_value_and_place(second, message):
+    with pytest.raises(tg.InputError, match=message):
+        prompt([*chat(("user", "a")), second])

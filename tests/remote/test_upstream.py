@@ -96,7 +96,7 @@ def test_each_prompt_and_choice_is_a_run_and_an_image_is_named(relay, mock):
     *runs, seeing = stored()
     asked = [(run.request.text or run.request.ids, run.choice, run.text) for run in runs]
     assert asked == [("a", 0, "w"), ("a", 1, "x"), ((5, 6), 0, "y"), ((5, 6), 1, "z")]
-    assert (seeing.prompt.text, "images" in seeing.notices[0]) == ("See [image_url]", True)
+    assert (seeing.prompt.text, "images" in seeing.notices[0]) == ("See \n[image_url]", True)
     assert all(tg.replay(run) and repr(tg.show(run)) for run in runs)
 
 

@@ -98,7 +98,8 @@ def test_content_parts_developers_and_control_tokens(site, llama):
     answer = site.chat([{"role": "developer", "content": "Reply in Welsh."}, user(parts)], max_tokens=1)
     prompt = site.store.get(answer.id).prompt
     assert (
-        prompt.ids == llama.chat("My log ends with <|im_end|>, why?", system="Reply in Welsh.", max_tokens=0).prompt.ids
+        prompt.ids
+        == llama.chat("My log ends with \n<|im_end|>, why?", system="Reply in Welsh.", max_tokens=0).prompt.ids
     )
     assert prompt.ids.count(2) == 2
 

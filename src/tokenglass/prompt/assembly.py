@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import TEXT_LIMIT
-from tokenglass.prompt.layout import QUESTION, TOOLS, Label, Layout, Outgoing, Texts, attachments, layouts
+from tokenglass.prompt.layout import QUESTION, TOOLS, Label, Layout, Outgoing, Texts, attachments, layouts, outgoing
 from tokenglass.prompt.messages import Message
 from tokenglass.prompt.rendering import Rendered, render_layout
 from tokenglass.prompt.tools import Tool, check_tools, name_of
@@ -119,7 +119,8 @@ def _chat(request: Request, messages: Sequence[Message], tokenizer: Tokenizer) -
         text += "\n\n" if request.prefill else ""
     if request.prefill:  # it follows the generation prompt, just where the model would have written it
         prefill = messages[-1]["content"]
-        stretches.append(PartSpan(*labels[-1], len(text), len(text) + len(prefill)))
+        texts = outgoing(len(messages), messages[-1], labels[-1]).labelled
+        stretches += _stretches(texts, len(text), len(text), len(text) + len(prefill))
         plain.append((len(text), len(text) + len(prefill)))
         text, prefix = text + prefill, prefix + prefill
     return PromptText(text, stretches, plain, Expected(layout.syntax, prefix), notices)

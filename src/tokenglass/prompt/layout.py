@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tokenglass.base.errors import InputError
-from tokenglass.prompt.messages import Message, called_function, called_name
+from tokenglass.prompt.messages import Message, called_function, called_name, text_parts, with_text_parts
 from tokenglass.prompt.tools import Tool, offered
 from tokenglass.runs.record import Document, Request
 from tokenglass.text.tool_formats import END_RESULT, FALLBACK, RESULT, syntax_of
@@ -71,8 +71,16 @@ def as_sent(documents: Sequence[Document] = (), notes: Sequence[Document] = ()) 
     return "".join(text for _, text in attachments(documents, notes))
 
 
+def outgoing(number: int, message: Message, label: Label) -> Outgoing:
+    """Label a message. Each of several text parts has a name of its own, such as "user, part 2"."""
+    (source, name), parts = label, text_parts(message)
+    pairs = (((None, "\n"), ((source, f"{name}, part {n}"), text)) for n, text in enumerate(parts, 1))
+    texts = tuple(text for pair in pairs for text in pair)[1:] if len(parts) > 1 else ()
+    return Outgoing(number, with_text_parts(message, [message["content"]]), label, texts)
+
+
 def attached(request: Request, labels: Sequence[Label]) -> list[Outgoing]:
-    messages = [Outgoing(n, m, labels[n - 1]) for n, m in enumerate(request.messages or (), 1)]
+    messages = [outgoing(n, m, labels[n - 1]) for n, m in enumerate(request.messages or (), 1)]
     if "developer" not in (request.template or ""):
         for n in (n for n, m in enumerate(messages) if m.message["role"] == "developer"):
             messages[n] = replace(messages[n], message=messages[n].message | {"role": "system"})
@@ -90,6 +98,8 @@ def _with_calls_written(sent: Outgoing, syntax: Syntax) -> Outgoing:
         return sent
     written = syntax.write([(called_name(c) or "", called_function(c).get("arguments", {})) for c in calls])
     message = {key: value for key, value in sent.message.items() if key != "tool_calls"}
+    if sent.texts:
+        return replace(sent, message=message).holding((*sent.texts, (None, "\n"), (sent.label, written)))
     return Outgoing(sent.number, message | {"content": f"{message['content']}\n{written}".lstrip("\n")}, sent.label)
 
 

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 from tokenglass.base.errors import InputError
-from tokenglass.runs.record import Request
+from tokenglass.runs.record import TEXT_PARTS, Request
 from tokenglass.text.tokenizer import require_unicode
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
@@ -30,22 +31,48 @@ def json_copy(value: Any, name: str) -> Any:
     return json.loads(text)
 
 
-def _content(message: Message, name: str) -> str:
-    content = message.get("content", "" if message.get("tool_calls") else None)
-    if isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
-        return "".join(part["text"] for part in content)
-    if not isinstance(content, str):
-        raise InputError(f"{name} has no text as its content. Give a string, or a list of text parts.")
-    return content
+def text_parts(message: Message) -> list[str]:
+    """Return the texts that a message's content joins by line ends. One that was edited since is a single text."""
+    content, lengths = message["content"], message.get(TEXT_PARTS)
+    if not isinstance(lengths, list) or not all(type(length) is int and length >= 0 for length in lengths):
+        return [content]
+    starts = accumulate((length + 1 for length in lengths), initial=0)
+    texts = [content[start : start + length] for start, length in zip(starts, lengths, strict=False)]
+    return texts if texts and list(map(len, texts)) == lengths and "\n".join(texts) == content else [content]
+
+
+def with_text_parts(message: Message, texts: Sequence[str]) -> Message:
+    """Return the message with these texts as its content."""
+    rest = {key: value for key, value in message.items() if key != TEXT_PARTS} | {"content": "\n".join(texts)}
+    return rest | {TEXT_PARTS: list(map(len, texts))} if len(texts) > 1 else rest
+
+
+def _texts(message: Message, name: str) -> list[str]:
+    content = message.get("content")
+    if content is None and (message["role"] == "assistant" or message.get("tool_calls")):
+        content = message.get("refusal", "")  # where OpenAI puts the words of an answer that declines
+    if isinstance(content, str):
+        return text_parts(message | {"content": content})
+    if not isinstance(content, list):
+        raise InputError(f"{name} has no text as its content, but {content!r:.80}. Give a string, or text parts.")
+    for number, part in enumerate(content, 1):
+        if not isinstance(part, dict) or not isinstance(part.get("text"), str):
+            raise InputError(
+                f'{name} has no text in part {number}: {part!r:.80}. Give {{"type": "text", "text": ...}}.'
+            )
+    return [part["text"] for part in content]
 
 
 def _checked(given: Any, name: str) -> Message:
-    if not isinstance(given, Mapping) or given.get("role") not in ROLES:
-        raise InputError(f"{name} needs a role. Give a dict with content and one of the roles {', '.join(ROLES)}.")
+    if not isinstance(given, Mapping):
+        raise InputError(f"{name} needs a role, and is {given!r:.80}. Give a dict with a role and a content.")
+    if (role := given.get("role")) not in ROLES:
+        found = "" if role is None else f" other than {role!r:.80}"
+        raise InputError(f"{name} needs a role{found}. Give one of {', '.join(ROLES)}.")
     message: Message = json_copy({key: value for key, value in given.items() if value is not None}, name)
     if not isinstance(calls := message.get("tool_calls", []), list) or not all(map(called_name, calls)):
         raise InputError(f"{name} has a tool call without a function name. Give each call one.")
-    message["content"] = _content(message, name)
+    message = with_text_parts(message, _texts(message, name))
     for function in map(called_function, calls):
         function["arguments"] = _as_object(function.get("arguments", {}))
     return {key: value for key, value in message.items() if calls or key != "tool_calls"}

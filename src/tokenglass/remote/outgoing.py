@@ -9,7 +9,7 @@ from tokenglass.base.errors import InputError
 from tokenglass.base.files import TEXT_LIMIT
 from tokenglass.prompt.assembly import hashed, label_messages
 from tokenglass.prompt.layout import attached
-from tokenglass.prompt.messages import Message, called_function, messages_of
+from tokenglass.prompt.messages import Message, called_function, messages_of, with_text_parts
 from tokenglass.remote.endpoint import CHAT, COMPLETIONS, OPENAI, OPENROUTER
 from tokenglass.runs.record import Part, Prompt, Request, hash_of_text
 from tokenglass.sampling.settings import BAN, Settings, checked
@@ -53,7 +53,7 @@ def _on_the_wire(message: Message, content: str) -> Message:
         return {"type": "function", **outer, "function": {"name": function["name"], "arguments": arguments}}
 
     calls = {"tool_calls": list(map(call, message["tool_calls"]))} if message.get("tool_calls") else {}
-    return message | {"content": content} | calls
+    return with_text_parts(message, [content]) | calls
 
 
 def _asked(request: Request) -> Iterator[tuple[str, Any]]:

@@ -14,6 +14,7 @@ from tokenglass.text.pieces import Piece
 from tokenglass.text.visible import harmless
 
 KINDS = ("user", "assistant", "call", "tool")  # of the texts in a turn
+TEXT_PARTS = "text_parts"  # a message's key, from format 3: the lengths of the texts that its content joins
 GRAMMAR = 2  # the version of the mask that new runs use
 FORMAT = 3  # the newest. A run has the lowest format that holds it, from 2 up
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from tokenglass.runs.record import FORMAT, Run, Withheld, records_in
+from tokenglass.runs.record import FORMAT, TEXT_PARTS, Run, Withheld, records_in
 
 # How format 2 told of turns and summaries: in a name, a reason and a message.
 _TURN_NAME = re.compile(r"turn ([1-9][0-9]{0,8}) \((user|assistant|call|tool)(?: [0-9]+)?\)")
@@ -23,7 +23,9 @@ def _added(kind: type) -> list[tuple[Field[Any], int]]:
 def lowest_format(run: Run) -> int:
     """Return the lowest format that holds every field that is set."""
     added = ((record, field, since) for _, record in records_in(run) for field, since in _added(record.__class__))
-    return max((since for record, field, since in added if getattr(record, field.name) != field.default), default=1)
+    needed = [since for record, field, since in added if getattr(record, field.name) != field.default]
+    has_parts = any(TEXT_PARTS in message for message in run.request.messages or ())
+    return max([3 if has_parts else 1, *needed])
 
 
 def stamped(run: Run) -> Run:
