@@ -55,8 +55,51 @@ def test_a_long_document_is_narrowed_down_within_the_budget(answer):
     assert max(result.sentences, key=lambda sentence: sentence.drop).text == f"{FACT} "
 
 
-def test_what_two_parts_both_say_rests_on_neither(answer):
-    assert "rests on no single part" in tg.why(answer(FACT, FACT), focus="600").verdict
+@pytest.mark.parametrize("focus", [None, "600"])
+def test_a_fact_that_is_stated_twice_is_found_in_both_places(answer, focus):
+    result = tg.why(answer(f"Ask first. {FACT}", "Leave is 25 days.", f"{FACT} Keep receipts."), focus=focus)
+    assert [(o.name, o.text.strip()) for o in result.together] == [("0.txt", FACT), ("2.txt", FACT)]
+    assert result.together[0].drop == pytest.approx(math.log(8))
+    assert "rests on 2 sentences, of which any one is enough" in result.verdict
+    assert FACT not in result.together[0].run.prompt.text
+    assert result.together[0].run in result.runs
+
+
+@pytest.fixture
+def pasted(table):
+    """The question weighs more than the fact, which may also be put in words."""
+    rules = [
+        {"after": ">", "contains": [fact, "limit"], "next": {"600": 0.9, "750": 0.1}} for fact in ("600", "ix hundred")
+    ]
+    rules += [{"after": ">", "contains": "limit", "next": {"600": 0.1, "750": 0.9}}]
+    rules += [{"after": ">", "next": {"600": 0.001, "750": 0.999}}, {"next": {"<end>": 1}}]
+    model = table(rules, chat_template="{% for m in messages %}{{ m.content }}\n{% endfor %}>")
+    return lambda text: tg.why(model.chat(text, temperature=0))
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "Context:\n{}\n\nWhat is the limit?\nAnswer:",
+        "What is the limit?\n\n{}",
+        "{}\nTell me the limit.",
+        "Give the limit.\n{}",
+    ],
+)
+def test_passages_pasted_around_the_question_are_narrowed_down_and_the_question_is_not_named(pasted, layout):
+    result = pasted(layout.format("Leave is 25 days.\nKeep all your receipts.\nYou may spend 600."))
+    assert result.verdict.endswith('this counts most: "You may spend 600."')
+    assert ["limit" in o.text for o in result.sentences if o.question] == [True]
+    assert max(result.sentences, key=lambda sentence: sentence.drop).question
+
+
+def test_a_fact_that_is_repeated_in_other_words(pasted):
+    result = pasted("Leave is 25 days. You may spend 600. Keep receipts. Six hundred is the most. What is the limit?")
+    assert [o.text for o in result.together] == ["You may spend 600. ", "Six hundred is the most. "]
+
+
+def test_a_bare_question_is_no_source(pasted):
+    assert pasted("What is the limit?").verdict.startswith("The prompt holds nothing but the question")
 
 
 def test_running_out_of_budget_is_said(cli, answer):
@@ -71,7 +114,7 @@ def test_a_raw_prompt_is_cut_into_sentences(table):
     result = tg.why(table(RULES).complete(f"Hello. {FACT} It is $", temperature=0))
     assert [sentence.drop for sentence in result.sentences] == pytest.approx([0, math.log(8), math.inf])
     assert (result.complete, result.to_data()["sentences"][2]["drop"]) == (True, None)
-    assert repr(result).startswith('Within the user\'s message, this counts most: "It is $"')
+    assert repr(result).startswith('Within the user\'s message, this counts most: "The limit is 600."')
 
 
 def test_sentences_end_at_stops_and_lines():

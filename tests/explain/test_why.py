@@ -247,8 +247,16 @@ def wordy(table):
     )
 
 
-def test_the_first_fork_may_be_wording_and_focus_gets_past_it(wordy):
+def test_by_default_the_words_that_moved_are_explained_and_not_the_wording(wordy):
     result = tg.why(*wordy)
+    assert (names(result.causes), names(result.did_not_matter)) == ([("context", "policy")], [("context", "system")])
+    assert (result.fork.step, result.question.step, result.question.kind) == (0, 1, "moved")
+    assert result.verdict.startswith('The document policy makes B say "750": a real shift')
+    assert {(word.holder, word.words) for word in result.moved} == {("A", "600"), ("B", "750")}
+
+
+def test_the_first_fork_may_be_wording_and_focus_gets_past_it(wordy):
+    result = tg.why(*wordy, first_fork=True)
     assert names(result.causes) == [("sampler", "seed")]
     assert "Over the whole answers the document policy weighs most: it shifts the odds 9,800 times" in result.verdict
     for focus, holder in (("750", "B"), ("60", "A")):

@@ -26,6 +26,9 @@ def main(
     other: Annotated[str | None, Argument(metavar="OTHER", help="A second run, to compare with.")] = None,
     *,
     focus: Annotated[str | None, Option(metavar="TEXT", help="Ask about these words of an answer.")] = None,
+    first_fork: Annotated[
+        bool, Option("--first-fork", help="Ask about the first token that differs, not the words that moved most.")
+    ] = False,
     narrow: Annotated[
         str | None,
         Option(metavar="PART", help="Of one run, the part to cut into sentences. [default: the weightiest]"),
@@ -40,14 +43,15 @@ def main(
 ) -> None:
     """Say why two answers differ, or what one answer rests on.
 
-    Of two runs, it swaps the inputs that changed until it has the smallest set that flips the answer. Of one, it
-    leaves each part of the context out. Every experiment is a run that `show` opens.
+    Of two runs, it finds the words that the changed inputs moved, and swaps those inputs and then their edits until
+    it has the few that decide. Of one, it leaves each part of the context out. Every experiment is a run that
+    `show` opens.
 
     \b
     Example:
       tokenglass why before.json last --focus 750
       tokenglass why last
     """
-    given = {"model": model, "focus": focus, "narrow": narrow, "threads": threads}
+    given = {"model": model, "focus": focus, "first_fork": first_fork, "narrow": narrow, "threads": threads}
     given |= {} if budget is None else {"budget": budget}
     write_report(investigate(run, other, record=not no_record, **given), as_json)

@@ -66,7 +66,7 @@ def _as_json(a: str, b: str) -> tuple[Any, Any, Callable[[Any], str]] | None:
 
 
 def _cut(a: str, b: str) -> tuple[list[str], list[str], str] | None:
-    """Cut two texts into the largest units of which both have several, or else either. Also returns what joins the units."""
+    """Cut two texts into the largest units that both have, or else either. Also returns what joins the units."""
     for shared, joint in product((all, any), (*_RULE.findall(a)[:1], "\r\n\r\n", "\n\n", "\r\n", "\n")):
         if shared(joint in text for text in (a, b)):
             return a.split(joint), b.split(joint), joint
@@ -131,7 +131,7 @@ class Diff:
         """Compare a text with its absence. Each sentence can come or go by itself."""
         added = a is ABSENT
         parts = sentences(b if added else a)
-        finer = [self._edit(*((ABSENT, part) if added else (part, ABSENT)), path) for part in parts]
+        finer = [self._edit(ABSENT if added else part, part if added else ABSENT, path) for part in parts]
         self.edits.append(self._edit(a, b, path, finer))
         return lambda made: (
             "".join(p for p, e in zip(parts, finer, strict=True) if _is_made(e, made) == added) or ABSENT

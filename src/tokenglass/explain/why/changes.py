@@ -7,8 +7,10 @@ from typing import Any
 from tokenglass.api.recorded_model import brief
 from tokenglass.base.errors import InputError
 from tokenglass.display.phrases import edits, quoted
+from tokenglass.explain.why.alignment import Messages
+from tokenglass.explain.why.edits import spoken
 from tokenglass.explain.why.inputs import LISTED, Key, RunPair, mix
-from tokenglass.explain.why.omission import phrase_for, tool_name
+from tokenglass.explain.why.names import phrase_for, tool_name
 from tokenglass.prompt.assembly import EPOCH
 from tokenglass.prompt.history import EarlierTurn
 from tokenglass.runs.record import Document, Request, Run
@@ -81,26 +83,12 @@ def _turn(a: EarlierTurn | None, b: EarlierTurn | None) -> Change:
     return _sent(name, phrase_for("history", name), old, new, reason)
 
 
-def _without_ids(message: dict[str, Any]) -> dict[str, Any]:
-    calls = [{key: value for key, value in call.items() if key != "id"} for call in message.get("tool_calls", ())]
-    return message | {"tool_call_id": None, "tool_calls": calls}
-
-
-def _message(name: str, a: dict[str, Any] | None, b: dict[str, Any] | None) -> Change:
-    phrase = phrase_for("tool" if (b or a or {})["role"] == "tool" else name, name)
-    old, new = (None if m is None else m["content"] or _json(m.get("tool_calls")) or "" for m in (a, b))
-    if a and b and (old == new or _without_ids(a) | {"content": ""} != _without_ids(b) | {"content": ""}):
+def _message(name: str, a: Messages | None, b: Messages | None) -> Change:
+    phrase = phrase_for("tool" if (b or a or ({},))[0]["role"] == "tool" else name, name)
+    old, new = (None if messages is None else spoken(messages) for messages in (a, b))
+    if old == new:
         old, new = _json(a), _json(b)
     return _sent(name, phrase, old, new)
-
-
-def _ids_alone_differ(run_pair: RunPair, key: Key) -> bool:
-    """Whether a message differs only in call ids, which each run makes up, and neither prompt holds them."""
-    a, b = (inputs.get(key) for inputs in run_pair.inputs)
-    if key[0] != "message" or not (a and b) or _without_ids(a) != _without_ids(b):
-        return False
-    ids = [n for m in (a, b) for n in (m.get("tool_call_id"), *(c.get("id") for c in m.get("tool_calls", ()))) if n]
-    return bool(ids) and not any(str(n) in run.prompt.text for n in ids for run in run_pair.runs)
 
 
 def _order(run_pair: RunPair, kind: str) -> Change:
@@ -136,7 +124,7 @@ def _describe(run_pair: RunPair, key: Key) -> Change:
         case "turn":
             return _turn(*run_pair.turns[key])
         case "prefill":
-            return _sent("prefill", "the prefill", a and a["content"], b and b["content"])
+            return _sent("prefill", "the prefill", a and spoken(a), b and spoken(b))
         case "message":
             return _message(run_pair.names[key], a, b)
         case "order":
@@ -177,7 +165,7 @@ def why_idle(run_pair: RunPair, key: Key) -> str | None:
         return "auto is the default"
     if key[0] == "tool" and all(run.request.tool_choice == "none" for run in run_pair.runs):
         return "tool_choice is none in both runs"
-    return "only the ids of calls differ, and neither prompt holds them" if _ids_alone_differ(run_pair, key) else None
+    return None
 
 
 def _rendered(request: Request) -> Any:

@@ -1,49 +1,34 @@
-"""`why A B`: list what differs, find where the answers diverge, and experiment until the cause is known."""
+"""The result of `why A B`, as JSON and in a terminal."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, partial
-from itertools import count
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 from rich.console import RenderableType, group
 from rich.text import Text
 
-from tokenglass.api.internals import bytes_held, layer_shapes
-from tokenglass.api.pool import ModelPool, pool_for
-from tokenglass.api.recorded_model import ModelRef
-from tokenglass.api.scoring import require_same_vocabulary, score_against
-from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.prefix import common_length
 from tokenglass.base.wording import finite, listed
 from tokenglass.display.drawing import percent, probability_bar, probability_of, token_text
 from tokenglass.display.phrases import escaped, quoted, signed
 from tokenglass.display.report import Report
 from tokenglass.display.tables import grid, line, section
-from tokenglass.explain.divergence import step_at
-from tokenglass.explain.why.changes import DRAWS, Change, find_changes, why_idle
-from tokenglass.explain.why.experiments import (
-    Experiment,
-    ExperimentRunner,
-    Pair,
-    Progress,
-    Score,
-    Trials,
-    score_answers,
-    score_change,
-)
-from tokenglass.explain.why.inputs import WEIGHTS, Key, pair_runs
-from tokenglass.explain.why.search import Finding, smallest_sets
-from tokenglass.explain.why.target import TargetSpan, first_fork, focus_on
-from tokenglass.explain.why.unsent import stale_files, unsent_changes
-from tokenglass.explain.why.verdict import explained, later_cause, no_fork
+from tokenglass.explain.why.changes import Change
+from tokenglass.explain.why.cost import Cost
+from tokenglass.explain.why.edits import InputEdit, described, spoken
+from tokenglass.explain.why.experiments import Experiment, Pair, Score
+from tokenglass.explain.why.moved import MovedWord
+from tokenglass.explain.why.narrowing import EditExperiment
+from tokenglass.prompt.messages import as_messages
+from tokenglass.prompt.replies import reply_message
 from tokenglass.runs.record import Alternative, Run, Step
 from tokenglass.text.pieces import Piece, piece_bytes
 from tokenglass.text.visible import visible
 
-SHOWN_TOKENS, SHOWN_EXPERIMENTS, SHOWN_UNSENT = 4, 16, 6
+SHOWN_TOKENS, SHOWN_EXPERIMENTS, SHOWN_UNSENT, SHOWN_EDITS = 4, 16, 6, 12
 Row = tuple[str | Text, ...]
 
 
@@ -64,24 +49,32 @@ class Question:
     step: int
     words: str | None  # None for the end of the answer
     held: tuple[Change, ...]  # the holder's in every experiment
+    kind: str = "first_fork"  # or focus, or moved
+    threshold: float | None = None  # if set, the words need not come: they must become this probable
 
 
 @dataclass(frozen=True)
-class Cost:
-    """How far the coarser model's distributions lie from the finer one's, along that one's answer."""
+class Origin:
+    """The earlier pair of requests at which two traces part, and the cause there."""
 
-    reference: str  # A or B: the finer one
-    steps: int
-    mean_kl: float
-    most_kl: float
-    top_changes: int
+    comparison: "Comparison"
+    chain: tuple[tuple[Run | None, Run | None], ...]  # the requests from there on; None once a trace has ended
 
-    def __str__(self) -> str:
-        return (
-            f"KL divergence from {self.reference}, in nats a token: mean {self.mean_kl:.3g}, most {self.most_kl:.3g}\n"
-            f"The top token differs at {self.top_changes:,} of the {self.steps:,} steps of {self.reference}'s answer "
-            f"({percent(self.top_changes / self.steps)})"
-        )
+    @property
+    def a(self) -> Run:
+        return self.comparison.a
+
+    @property
+    def b(self) -> Run:
+        return self.comparison.b
+
+    @property
+    def causes(self) -> tuple[Change, ...]:
+        return self.comparison.causes
+
+    @property
+    def edits(self) -> tuple[InputEdit, ...]:
+        return self.comparison.edits
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -102,11 +95,16 @@ class Comparison(Report):
     scores: tuple[Score, ...] = ()
     cost: Cost | None = None  # if the quantisation or the cache type differs
     notes: tuple[str, ...] = ()
+    moved: tuple[MovedWord, ...] = ()  # the largest move first
+    edits: tuple[InputEdit, ...] = ()
+    edit_experiments: tuple[EditExperiment, ...] = ()
+    origin: Origin | None = None
 
     @property
     def runs(self) -> list[Run]:
         """Those that the experiments made."""
-        return [experiment.run for experiment in self.experiments if experiment.run]
+        own = [experiment.run for experiment in (*self.experiments, *self.edit_experiments) if experiment.run]
+        return own + (self.origin.comparison.runs if self.origin else [])
 
     def to_data(self) -> dict[str, Any]:
         details = [_plain(change) | {"detail": change.detail} for change in self.changed]
@@ -116,11 +114,22 @@ class Comparison(Report):
     def __rich__(self) -> Iterator[RenderableType]:
         yield line(self.verdict, "bold")
         yield section("Answers", grid([("A", *self._answer(self.a)), ("B", *self._answer(self.b))]))
+        if self.origin:
+            rows: list[Row] = [(str(n), *map(_chain_cell, pair)) for n, pair in enumerate(self.origin.chain, 1)]
+            yield section("The traces, from where they part", grid(rows, ("", "A", "B")))
+            if self.origin.edits:
+                yield section("Edits there", _edit_table(self.origin.edits))
         if self.changed:
             yield section("What changed", self._change_table())
+        if len(self.edits) > len({edit.name for edit in self.edits}):
+            yield section("Edits", _edit_table(self.edits))
+        if self.moved:
+            words = [(w.holder, str(w.step), quoted(w.words, 30), *map(percent, w.probabilities)) for w in self.moved]
+            header = "", "step", "", "under A", "under B"
+            yield section("Words that the inputs moved", grid(words, header, right=(1, 3, 4)))
         if self.fork and (rows := list(self._fork_rows(self.fork))):
             yield section(f"Where they part: step {self.fork.step}", grid(rows, right=(3,)))
-        if self.question and self.runs:
+        if self.question and any(experiment.run for experiment in self.experiments):
             yield self._experiment_table(self.question)
         if self.scores:
             rows = [(s.change.name, signed(s.shift_into_a), signed(s.shift_out_of_b)) for s in self.scores]
@@ -141,7 +150,12 @@ class Comparison(Report):
 
     def _change_table(self) -> RenderableType:
         hidden = set([change for change in self.changed if change.left_out][SHOWN_UNSENT:])
-        rows = [(self._role(c), c.location, c.name, c.detail) for c in self.changed if c not in hidden]
+        counts = Counter(edit.name for edit in self.edits)
+        rows = [
+            (self._role(c), c.location, c.name, f"{counts[c.name]:,} edits" if counts[c.name] > 1 else c.detail)
+            for c in self.changed
+            if c not in hidden
+        ]
         if hidden:
             rows.append((Text("unused", "dim"), "", "", f"and {len(hidden):,} more that were left out (see --json)"))
         return grid(rows)
@@ -149,6 +163,8 @@ class Comparison(Report):
     def _role(self, change: Change) -> Text:
         if change in self.causes:
             return Text("cause", "bold red")
+        if self.origin and change.name in [cause.name for cause in self.origin.causes]:
+            return Text("origin", "bold red")
         if not change.reached_model:
             return Text("unused", "dim")
         if self.question and change in self.question.held:
@@ -180,6 +196,8 @@ class Comparison(Report):
         title = f"Experiments: {base}'s inputs with some of {question.holder}'s swapped in"
         if kept := [name for name, given in (("opening", question.step), ("draws", question.held)) if given]:
             title += f", given {question.holder}'s {listed(kept)}"
+        if question.threshold is not None:
+            title += f"; a flip is {percent(question.threshold)} or more"
         return section(title, grid(rows, ("swapped in", f"step {question.step}", "", f"P({words})", "run"), right=(3,)))
 
     def _experiment_row(self, experiment: Experiment, step: int) -> Row:
@@ -191,6 +209,23 @@ class Comparison(Report):
         wrote = visible(tuple(b"".join(piece_bytes(s.token) for s in run.steps[step:]))) or f"({run.stop_reason})"
         chance = "" if experiment.probability is None else percent(experiment.probability)
         return swapped, wrote, Text("flips" if experiment.flips else "", "bold red"), chance, Text(run.id, "dim")
+
+
+def _edit_table(edits: Sequence[InputEdit]) -> RenderableType:
+    shown = [edit for n, edit in enumerate(edits) if n < SHOWN_EDITS or edit.cause]
+    rows = [(Text("cause" * edit.cause, "bold red"), edit.name, described(edit)) for edit in shown]
+    if hidden := len(edits) - len(shown):
+        rows.append((Text(), "", f"and {hidden:,} more (see --json)"))
+    return grid(rows)
+
+
+def said(run: Run) -> str:
+    """Return a run's answer, with a call written as name(arguments)."""
+    return spoken(as_messages([reply_message(run)]))
+
+
+def _chain_cell(run: Run | None) -> Text:
+    return Text.assemble((f"{run.id} ", "dim"), quoted(said(run))) if run else Text()
 
 
 def token_row(side: str, token: Piece, logprob: float, mark: str) -> Row:
@@ -212,155 +247,9 @@ def _plain(value: Any) -> Any:
         return value.id
     if isinstance(value, Change):
         return {"location": value.location, "name": value.name, "reached_model": value.reached_model}
+    if isinstance(value, Origin):
+        names = "a", "b", "causes", "edits", "chain"
+        return {name: _plain(getattr(value, name)) for name in names} | {"verdict": value.comparison.verdict}
     if isinstance(value, Experiment | Score | Question):
         return {name: _plain(item) for name, item in vars(value).items()}
     return [_plain(item) for item in value] if isinstance(value, tuple) else msgspec.to_builtins(value)
-
-
-def compare(
-    runs: tuple[Run, Run],
-    models: Sequence[ModelRef],
-    focus: str | None,
-    budget: int,
-    threads: int | None,
-    progress: Progress,
-) -> Comparison:
-    pool = cache(partial(pool_for, runs, models, threads))  # models are loaded only if they are needed
-    found = _experiment(runs, pool, focus, budget, progress)
-    coarser = len({(run.numerics.quantization, run.numerics.cache) for run in runs}) > 1
-    if found.fork is None and (focus or (models and not coarser)):
-        found = replace(found, notes=("There is no fork to experiment on, so any model or focus given is unused.",))
-    return _with_cost(found, pool()) if coarser else found
-
-
-def measure_cost(runs: tuple[Run, Run], pool: ModelPool) -> Cost | None:
-    """Compare the models along the finer one's answer. Raises InputError if one is missing or they are unrelated."""
-    models = [pool.combined(runs, run.model, run.numerics) for run in runs]
-    require_same_vocabulary(*models)
-    if layer_shapes(models[0]) != layer_shapes(models[1]) or runs[0].model.adapter != runs[1].model.adapter:
-        raise InputError("The models differ in shape or adapter too. Compare two quantisations of one model.")
-    side = int(bytes_held(models[1]) > bytes_held(models[0]))
-    run, fine, coarse = runs[side], models[side], models[1 - side]
-    ids = [step.id for step in run.steps][: max(0, coarse.context + 1 - len(run.prompt.ids))]
-    if not ids:
-        return None
-    scored = list(score_against((coarse, fine), [model.sequence(run.prompt.ids) for model in (coarse, fine)], ids))
-    divergences, changes = [kl for _, _, kl in scored], sum(own.best != other.best for own, other, _ in scored)
-    return Cost("AB"[side], len(ids), math.fsum(divergences) / len(ids), max(divergences), changes)
-
-
-def _with_cost(found: Comparison, pool: ModelPool) -> Comparison:
-    try:
-        found = replace(found, cost=measure_cost((found.a, found.b), pool))
-    except InputError as error:
-        return replace(found, notes=(*found.notes, f"The cost of quantising could not be measured. {error}"))
-    if found.cost and found.a.model.weights != found.b.model.weights:
-        assumption = "The weights' files differ, so the cost is that of quantising only if both came from one model."
-        return replace(found, notes=(*found.notes, assumption))
-    return found
-
-
-def _experiment(
-    runs: tuple[Run, Run], pool: Callable[[], ModelPool], focus: str | None, budget: int, progress: Progress
-) -> Comparison:
-    (a, b), run_pair = runs, pair_runs(*runs)
-    changes = find_changes(run_pair)
-    changed = (*changes.values(), *unsent_changes(run_pair), *stale_files(runs))
-    fork, focused = first_fork(a, b), None if focus is None else focus_on(focus, a, b)
-    remark = f"Both answers say {quoted(focus)}." if focus and not focused else ""
-    if fork is None:
-        return Comparison(verdict=no_fork(a, b, changed), a=a, b=b, changed=changed)
-    live = {key: change for key, change in changes.items() if not why_idle(run_pair, key)}
-    tied = [live.pop(key) for key in changes if key in run_pair.tied]
-    if not live:
-        raise TokenglassError(f"Runs {a.id} and {b.id} differ though their inputs do not. Replay both: one is wrong.")
-
-    scored = [key for key, change in live.items() if change.location != "sampler"]
-    steps = count()
-
-    def announce(what: str) -> None:
-        done = next(steps)
-        progress(done, max(3 + len(live) + len(scored), done + 1), what)
-
-    runner = ExperimentRunner(run_pair, pool())
-    trials = _about_focus(runner, live, focused, announce) if focused else None
-    if focused and not trials:
-        holder, other = "AB"[focused.holder], "BA"[focused.holder]
-        remark = f"After {holder}'s opening, {other}'s inputs say {quoted(focus or '')} too, so the wording decides."
-    trials = trials or Trials(runner, live, fork, announce)
-    trials.check_controls()
-    finding = smallest_sets(list(trials.changes), lambda swapped: trials.run(swapped).flips, budget)
-    scores = []
-    for key in (key for key in scored if frozenset({key}) in trials.done):
-        announce(f"scoring both answers: {live[key].name}")
-        scores.append(score_change(runner, live, key))
-    found = _report(trials, finding, scores, changed, fork, remark)
-    return _with_tied(found, live[WEIGHTS], tied) if tied else found
-
-
-def _with_tied(found: Comparison, weights: Change, tied: Sequence[Change]) -> Comparison:
-    """Give the changes that were swapped with the weights the same verdict."""
-
-    def both(changes: tuple[Change, ...]) -> tuple[Change, ...]:
-        return tuple(each for change in changes for each in ((weights, *tied) if change == weights else (change,)))
-
-    note = f"The {listed(c.name for c in tied)} went with the weights, as neither model can use the other's."
-    return replace(
-        found,
-        causes=both(found.causes),
-        smallest_sets=tuple(map(both, found.smallest_sets)),
-        did_not_matter=both(found.did_not_matter),
-        notes=(*found.notes, note),
-    )
-
-
-def _about_focus(
-    runner: ExperimentRunner, live: dict[Key, Change], focused: TargetSpan, announce: Callable[[str], None]
-) -> Trials | None:
-    """Return trials for the focus, or None if its words come with nothing swapped.
-
-    The other run never drew after this prefix, so its seed is tested only if no other change is needed.
-    """
-    for held in (DRAWS, ()) if live.keys() & set(DRAWS) else ((),):
-        flips = (trials := Trials(runner, live, focused, announce, held)).run(frozenset()).flips
-        if flips is False or (flips is None and not held):  # draws are held only once shown not to be enough
-            return trials
-    return None
-
-
-def _report(
-    trials: Trials,
-    finding: Finding[Key],
-    scores: Sequence[Score],
-    changed: tuple[Change, ...],
-    fork: TargetSpan,
-    remark: str,
-) -> Comparison:
-    (a, b), target, live = trials.runs, trials.target, trials.changes
-    sentences, effect = explained(trials, finding, scores)
-    sentences = [remark, *sentences] if remark else sentences  # the focus was asked about, so it is answered first
-    in_sets = frozenset[Key]().union(*finding.sets)
-    words = target.focus or (None if target.words is None else target.words.decode(errors="backslashreplace"))
-    scores = [score for score in scores if score.into_a or score.out_of_b]
-    notes = [*sentences[2:], *dict.fromkeys(e.problem for e in trials.done.values() if e.problem)]
-    if finding.ran_out:
-        notes.append("The budget ran out before the search ended. Raise it with --budget.")
-    if not remark and later_cause(trials, finding, scores):
-        notes.append("The first fork may be mere wording. Ask about the words that you care about with --focus.")
-    return Comparison(
-        verdict=" ".join(sentences[:2]),
-        a=a,
-        b=b,
-        changed=changed,
-        causes=tuple(change for key, change in live.items() if key in finding.needed),
-        smallest_sets=tuple(tuple(change for key, change in live.items() if key in found) for found in finding.sets),
-        did_not_matter=tuple(c for key, c in live.items() if key not in in_sets and finding.rest_flips is False),
-        effect=effect,
-        complete=finding.complete,
-        fork=Fork(fork.start, step_at(a, fork.start), step_at(b, fork.start)),
-        question=Question("AB"[target.holder], target.start, words, tuple(trials.held.values())),
-        experiments=tuple(sorted(trials.done.values(), key=lambda experiment: len(experiment.swapped))),
-        baseline=(score_answers(trials.runner, ()), score_answers(trials.runner, live)) if scores else (None, None),
-        scores=tuple(sorted(scores, key=lambda score: -score.shift)),
-        notes=tuple(notes),
-    )

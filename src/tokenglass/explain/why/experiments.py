@@ -1,7 +1,7 @@
 """The experiments of `why A B`: reruns with changes swapped in, and both whole answers scored under each swap."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -58,7 +58,7 @@ class ExperimentRunner:
     def __init__(self, run_pair: RunPair, pool: ModelPool) -> None:
         self.run_pair, self._pool = run_pair, pool
         self._requests: dict[frozenset[Key], tuple[Mix, Model, PreparedRequest]] = {}
-        self._logprobs: dict[tuple[Model, tuple[int, ...], tuple[int, ...]], float] = {}
+        self._logprobs: dict[tuple[Model, tuple[int, ...], tuple[int, ...]], list[float]] = {}
         self._vocabulary = cache(lambda tokenizer: {tokenizer.piece(n): n for n in sorted(tokenizer.ids)})
 
     def _prepared(self, from_b: Collection[Key]) -> tuple[Mix, Model, PreparedRequest]:
@@ -103,14 +103,24 @@ class ExperimentRunner:
             if stop is not None:
                 raise
             answer = model.tokenizer.encode(run.text, plain=[(0, len(run.text))]).ids
-        key = model, (*prepared.prompt.ids, *answer[:start]), tuple(answer[start:])
-        if key not in self._logprobs:
-            self._logprobs[key] = math.fsum(score.logprob for score in model.sequence(key[1]).score(key[2]))
+        return math.fsum(self._scored(model, (*prepared.prompt.ids, *answer[:start]), answer[start:]))
+
+    def step_logprobs(self, from_b: Collection[Key], side: int) -> list[float]:
+        """The raw model's log-probability for each step of one answer."""
+        (_, model, prepared), run = self._prepared(from_b), self.run_pair.runs[side]
+        return self._scored(model, prepared.prompt.ids, self._ids(model, run, 0, len(run.steps)))
+
+    def _scored(self, model: Model, prefix: tuple[int, ...], ids: Sequence[int]) -> list[float]:
+        if (key := (model, prefix, tuple(ids))) not in self._logprobs:
+            self._logprobs[key] = [score.logprob for score in model.sequence(prefix).score(ids)]
         return self._logprobs[key]
 
 
 class Trials:
-    """Swaps changes into the inputs of the run that lacks the target's words. Those `held` always go in."""
+    """Swaps changes into the inputs of the run that lacks the target's words. Those `held` always go in.
+
+    A set flips if the words come, or, given a `threshold`, if they become at least that probable.
+    """
 
     def __init__(
         self,
@@ -119,44 +129,55 @@ class Trials:
         target: TargetSpan,
         announce: Callable[[str], None],
         held: Collection[Key] = (),
+        threshold: float | None = None,
     ) -> None:
+        self.threshold = threshold
         self.runner, self.runs, self.target, self._announce = runner, runner.run_pair.runs, target, announce
         self.changes = {key: change for key, change in changes.items() if key not in held}
         self.held = {key: change for key, change in changes.items() if key in held}
         self.done: dict[frozenset[Key], Experiment] = {}
 
-    def _from_b(self, swapped: Collection[Key]) -> Collection[Key]:
+    def from_b(self, swapped: Collection[Key]) -> set[Key]:
         return {*swapped, *self.held} if self.target.holder else self.changes.keys() - set(swapped)
 
     def probability(self, swapped: Collection[Key], side: int) -> float | None:
         """Return the probability of one run's tokens at the target's steps."""
+        return self._probability(self.from_b(swapped), side)
+
+    def _probability(self, from_b: Collection[Key], side: int) -> float | None:
         start, stop = self.target.start, self.target.stop
         if start >= len(self.runs[side].steps):
             return None
         try:
-            return math.exp(self.runner.logprob(self._from_b(swapped), side, start, stop))
+            return math.exp(self.runner.logprob(from_b, side, start, stop))
         except TokenglassError:
             return None
 
     def run(self, swapped: frozenset[Key]) -> Experiment:
         if swapped not in self.done:
             changes = tuple(change for key, change in self.changes.items() if key in swapped)
-            self._announce(" + ".join(change.name for change in changes) or "nothing swapped")
-            try:
-                run = self.runner.rerun(self._from_b(swapped), self.target)
-            except TokenglassError as error:
-                self.done[swapped] = Experiment(changes, None, None, None, str(error))
-            else:
-                flips = self.target.met_by(run, self.runs[self.target.holder])
-                self.done[swapped] = Experiment(changes, run, flips, self.probability(swapped, self.target.holder))
+            what = " + ".join(change.name for change in changes) or "nothing swapped"
+            self.done[swapped] = replace(self.attempt(self.from_b(swapped), what, self.threshold), swapped=changes)
         return self.done[swapped]
+
+    def attempt(self, from_b: Collection[Key], what: str, threshold: float | None) -> Experiment:
+        """Run one mix, and judge it."""
+        self._announce(what)
+        try:
+            run = self.runner.rerun(from_b, self.target)
+        except TokenglassError as error:
+            return Experiment((), None, None, None, str(error))
+        probability = self._probability(from_b, self.target.holder)
+        if threshold is None or probability is None:
+            return Experiment((), run, self.target.met_by(run, self.runs[self.target.holder]), probability)
+        return Experiment((), run, probability >= threshold, probability)
 
     def check_controls(self) -> None:
         """Require that swapping nothing, and everything, gives the recorded runs again."""
         runs, target = self.runs, self.target
         for side, swapped in ((1 - target.holder, frozenset[Key]()), (target.holder, frozenset(self.changes))):
             again = self.run(swapped).run
-            comparable = side == target.holder or target.focus is None
+            comparable = side == target.holder or target.focus is None or (target.rival and not self.held)
             if again and comparable and _course(again, target.stop) != _course(runs[side], target.stop):
                 raise TokenglassError(
                     f"Run {runs[side].id} does not come out as recorded. See `tokenglass replay` for the difference."

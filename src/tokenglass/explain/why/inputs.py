@@ -1,19 +1,22 @@
 """Two runs taken apart into inputs that can be swapped one by one, and put together again."""
 
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from tokenglass.api.recorded_model import NOT_COMPUTED_WITH, quantized_at_load
 from tokenglass.api.recorded_request import forced_steps
 from tokenglass.explain.why import alignment
-from tokenglass.explain.why.alignment import Pair, merged_order
-from tokenglass.explain.why.omission import tool_name
+from tokenglass.explain.why.alignment import Messages, Pair, call_ids, calls_of, merged_order, with_ids
+from tokenglass.explain.why.edits import InputDiff, diff_of, order_diff
+from tokenglass.explain.why.names import tool_name
 from tokenglass.prompt.assembly import label_messages
 from tokenglass.prompt.history import PINNED, EarlierTurn, earlier_turns, withheld_turns
 from tokenglass.prompt.messages import messages_of
 from tokenglass.runs.record import Document, Identity, Numerics, Request, Run, hash_of_text
 from tokenglass.sampling.settings import Settings
+from tokenglass.text.edits import ABSENT
 
 Key = tuple[str, Any]  # a kind of input, and which one of that kind
 Inputs = dict[Key, Any]  # a key that one run lacks stands for something that it did not have
@@ -32,10 +35,16 @@ class RunPair:
     names: dict[Key, str]  # of the messages
     tied: frozenset[Key]  # swapped along with the weights, since they make no sense with the other run's
     turns: dict[Key, tuple[EarlierTurn | None, EarlierTurn | None]] = field(default_factory=dict)  # sent or not
+    diffs: dict[Key, InputDiff] = field(default_factory=dict)  # of the texts that differ
 
     def differing(self) -> list[Key]:
         a, b = self.inputs
         return [key for key in a | b if (key in a, a.get(key)) != (key in b, b.get(key))]
+
+
+def atom_key(key: Key, atom: int) -> Key:
+    """Name one of the smallest edits of an input. A mix takes it from B as it does a whole input."""
+    return "edit", (key, atom)
 
 
 def _values(kind: str, record: Any, but: Collection[str] = ()) -> Inputs:
@@ -53,6 +62,12 @@ def _add_listed(kind: str, items: Sequence[Sequence[Any]], pairs: list[Pair], in
     inputs[1]["order", kind] = inputs[0]["order", kind] if shared[0] == shared[1] else merged_order(*orders[::-1])
 
 
+def _with_same_ids(run_pair: RunPair, a: Messages, b: Messages) -> tuple[Messages, Messages]:
+    """Give B's calls the ids of A's, unless a prompt holds one. Each run makes up its own, which is no change."""
+    told = any(call in run.prompt.text for call in (*call_ids(a), *call_ids(b)) for run in run_pair.runs)
+    return a, b if told else with_ids(b, call_ids(a))
+
+
 def _add_turns(run_pair: RunPair) -> list[range]:
     """Make each turn of a trimmed history one input, so that no mix parts a call from its result.
 
@@ -66,24 +81,39 @@ def _add_turns(run_pair: RunPair) -> list[range]:
         a, b = (None if place is None else own[place] for own, place in zip(turns, pair, strict=True))
         run_pair.turns["turn", slot] = a, b
     for key, both in run_pair.turns.items():
-        for own, turn in zip(run_pair.inputs, both, strict=True):
-            own |= {key: turn.messages} if turn and turn.reason is None else {}
+        sent = _with_same_ids(run_pair, *(turn.messages if turn and turn.reason is None else () for turn in both))
+        for own, messages in zip(run_pair.inputs, sent, strict=True):
+            own |= {key: messages} if messages else {}
     return list(places)
 
 
 def _add_messages(run_pair: RunPair) -> None:
+    """Make each message an input. A call and its results are one, unless both runs made the same call."""
     requests = [run.request for run in run_pair.runs]
     trimmed = any(withheld_turns(request.left_out) for request in requests)
-    in_turns, rest = _add_turns(run_pair) if trimmed else [range(0)] * 2, []
+    in_turns = _add_turns(run_pair) if trimmed else [range(0)] * 2
+    groups: list[list[Messages]] = []
+    names: list[list[list[str]]] = []
     for request, own, taken in zip(requests, run_pair.inputs, in_turns, strict=True):
         messages = messages_of(request)
-        own |= {PREFILL: messages[-1]} if request.prefill else {}
-        labels = label_messages(messages, request.summaries)[: -1 if request.prefill else None]
-        rest.append([(messages[n], name) for n, (_, name) in enumerate(labels) if n not in taken])
-    for slot, pair in enumerate(alignment.align_messages(*([message for message, _ in own] for own in rest))):
-        for side, place in enumerate(pair):
-            if place is not None:
-                run_pair.inputs[side]["message", slot], run_pair.names["message", slot] = rest[side][place]
+        labels = label_messages(messages, request.summaries)
+        if request.prefill:
+            messages, own[PREFILL] = messages[:-1], messages[-1:]
+        places = [group for group in alignment.with_results(messages) if group.start not in taken]
+        groups.append([messages[group.start : group.stop] for group in places])
+        names.append([[labels[n][1] for n in group] for group in places])
+    for slot, (i, j) in enumerate(alignment.align_messages(*groups)):
+        a, b = _with_same_ids(run_pair, () if i is None else groups[0][i], () if j is None else groups[1][j])
+        called = names[0][i or 0] if j is None else names[1][j]
+        if len(a) == len(b) and (calls_of(a), call_ids(a)) == (calls_of(b), call_ids(b)):
+            swapped = [(a[n : n + 1], b[n : n + 1], name) for n, name in enumerate(called)]
+        else:
+            results = f" with its {'result' if len(called) == 2 else 'results'}" if len(called) > 1 else ""
+            swapped = [(a, b, called[0] + results)]
+        for n, (old, new, name) in enumerate(swapped):
+            run_pair.names[key := ("message", (slot, n))] = name
+            for own, group in zip(run_pair.inputs, (old, new), strict=True):
+                own |= {key: group} if group else {}
 
 
 def _add_requests(run_pair: RunPair) -> None:
@@ -105,6 +135,16 @@ def _add_requests(run_pair: RunPair) -> None:
     _add_listed("tool", tools, alignment.align_names(*(map(tool_name, own) for own in tools)), run_pair.inputs)
 
 
+def _diffs(run_pair: RunPair) -> Iterator[tuple[Key, InputDiff]]:
+    for key in run_pair.differing():
+        (kind, which), (a, b) = key, (inputs.get(key) for inputs in run_pair.inputs)
+        if kind == "order" and a and b:
+            items = _of_kind(run_pair.inputs[0] | run_pair.inputs[1], which)
+            yield key, order_diff(a, b, {n: tool_name(x) if which == "tool" else x.name for n, x in items.items()})
+        elif diff := diff_of(which if key == ("request", "schema") else kind, a, b):
+            yield key, diff
+
+
 def pair_runs(a: Run, b: Run) -> RunPair:
     inputs: tuple[Inputs, Inputs] = {}, {}
     run_pair = RunPair((a, b), inputs, {}, frozenset())
@@ -119,6 +159,7 @@ def pair_runs(a: Run, b: Run) -> RunPair:
         own |= _values("setting", run.settings) | {CHOICE: run.choice}
         own |= {("forced", number): run.steps[number].token for number in forced_steps(run)}
         own |= _values("numerics", run.numerics)
+    run_pair.diffs.update(_diffs(run_pair))
     tied = _tied(a, b) if inputs[0][WEIGHTS] != inputs[1][WEIGHTS] else []
     return replace(run_pair, tied=frozenset(key for key in tied if inputs[0][key] != inputs[1][key]))
 
@@ -158,10 +199,10 @@ def _request(inputs: Inputs) -> Request:
         whole: Request = inputs[WHOLE_REQUEST]
         return whole
     is_chat, template, *variables = inputs[TEMPLATE]
-    messages = [message for _, message in sorted(_of_kind(inputs, "message").items())]
+    messages = [message for _, group in sorted(_of_kind(inputs, "message").items()) for message in group]
     header = next((n for n, message in enumerate(messages) if message["role"] not in PINNED), len(messages))
     messages[header:header] = [message for _, turn in sorted(_of_kind(inputs, "turn").items()) for message in turn]
-    messages += [inputs[PREFILL]] if PREFILL in inputs else []
+    messages += inputs.get(PREFILL, ())
     listed: dict[str, Any] = {
         name: tuple(inputs[kind, slot] for slot in inputs["order", kind] if (kind, slot) in inputs)
         for kind, name in LISTED.items()
@@ -195,7 +236,11 @@ def mix(run_pair: RunPair, from_b: Collection[Key]) -> Mix:
     (a, b), (run_a, run_b) = run_pair.inputs, run_pair.runs
     from_b = set(from_b) | run_pair.tied if WEIGHTS in from_b else set(from_b) - run_pair.tied
     inputs = {key: value for key, value in a.items() if key not in from_b} | {k: b[k] for k in b if k in from_b}
-    request = _request(inputs)
+    made = defaultdict[Key, set[int]](set)
+    for key, atom in (which for kind, which in from_b if kind == "edit"):
+        made[key].add(atom)
+    inputs |= {key: run_pair.diffs[key].apply(atoms) for key, atoms in made.items()}
+    request = _request(inputs := {key: value for key, value in inputs.items() if value is not ABSENT})
     template = hash_of_text(request.template) if request.template else None
     model = replace((run_b if WEIGHTS in from_b else run_a).model, **_of_kind(inputs, "model"), template=template)
     model = replace(model, adapter_name=(run_b if ("model", "adapter") in from_b else run_a).model.adapter_name)

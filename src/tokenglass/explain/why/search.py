@@ -67,3 +67,18 @@ def smallest_sets(changes: Sequence[T], flips: Callable[[frozenset[T]], bool | N
     needed = frozenset(change for found in sets for change in found if trial(found - {change}) is False)
     rest, ran_out = frozenset(changes).difference(*sets), trial.ran_out
     return Finding(sets, needed, complete, ran_out, trial(rest) if rest else None)
+
+
+def minimal_sets(changes: Sequence[T], flips: Callable[[frozenset[T]], bool | None], budget: int) -> Finding[T]:
+    """Find a set that flips and has no needless member, then another among the rest, for as long as the rest flips.
+
+    One cause among n changes takes about 2 log n trials. The early changes are dropped first, so that in a text the
+    trials share a long prefix.
+    """
+    trial, rest, sets = _Trials(changes, flips, budget), list(changes), []
+    while rest and trial(rest):
+        sets.append(frozenset(_shrunk(rest, trial)))
+        rest = [change for change in rest if change not in sets[-1]]
+    needed = frozenset(change for found in sets for change in found if trial(found - {change}) is False)
+    complete = not trial.ran_out and None not in trial.known.values()
+    return Finding(tuple(sets), needed, complete, trial.ran_out, trial(rest) if rest else None)

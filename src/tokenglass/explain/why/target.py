@@ -1,5 +1,6 @@
-"""The words that experiments try to bring about: the first token where two answers part, or the user's focus."""
+"""The words that experiments try to bring about, and how an answer's steps make up words."""
 
+import re
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from itertools import accumulate
@@ -11,6 +12,8 @@ from tokenglass.display.phrases import quoted
 from tokenglass.runs.record import Run
 from tokenglass.text.pieces import piece_bytes
 
+_WORD = re.compile(rb"(?:\w|[\xc2-\xe1][\x80-\xbf]+)+|[\xe2-\xff][\x80-\xbf]+")  # in UTF-8; a CJK character is a word
+
 
 @dataclass(frozen=True)
 class TargetSpan:
@@ -20,18 +23,36 @@ class TargetSpan:
     start: int
     stop: int
     words: bytes | None  # None if the holder ends here
-    focus: str | None = None
+    focus: str | None = None  # the words as text; None for the one token at the first fork
+    rival: str | None = None  # what A says in their place, if they are B's and follow the same prefix
 
     def met_by(self, run: Run, holder: Run) -> bool:
         """Whether a run that shares the holder's prefix writes the words."""
         if self.words is None:
             return len(run.steps) == self.start and run.text == holder.text
-        written = _spelled(run)[self.start :]
-        return written == [self.words] if self.focus is None else b"".join(written).startswith(self.words)
+        pieces = _spelled(run)[self.start :]
+        return pieces == [self.words] if self.focus is None else b"".join(pieces).startswith(self.words)
 
 
 def _spelled(run: Run) -> list[bytes]:
     return [piece_bytes(step.token) for step in run.steps]
+
+
+def words_of(run: Run) -> list[range]:
+    """Group an answer's steps, so that no group ends inside a word."""
+    pieces = _spelled(run)
+    inside = {at for word in _WORD.finditer(b"".join(pieces)) for at in range(word.start() + 1, word.end())}
+    starts = [n for n, at in enumerate(accumulate(map(len, pieces[:-1]), initial=0)) if at not in inside]
+    return list(map(range, starts, [*starts[1:], len(pieces)])) if pieces else []
+
+
+def written(run: Run, steps: range) -> bytes:
+    return b"".join(piece_bytes(step.token) for step in run.steps[steps.start : steps.stop])
+
+
+def word_at(run: Run, steps: range) -> str:
+    text = written(run, steps).decode(errors="backslashreplace")
+    return text.strip() or text
 
 
 def first_fork(a: Run, b: Run) -> TargetSpan | None:
@@ -64,5 +85,5 @@ def focus_on(focus: str, a: Run, b: Run) -> TargetSpan | None:
     if len(holders) == 2:
         return None
     steps = steps_spelling(focus, holder := (a, b)[holders[0]])
-    written = b"".join(_spelled(holder)[steps.start : steps.stop])
-    return TargetSpan(holders[0], steps.start, steps.stop, b"".join(written.partition(focus.encode())[:2]), focus)
+    words = b"".join(written(holder, steps).partition(focus.encode())[:2])
+    return TargetSpan(holders[0], steps.start, steps.stop, words, focus)

@@ -1,32 +1,47 @@
 """What the experiments showed, in one or two plain sentences."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tokenglass.api.recorded_request import was_cut_short
 from tokenglass.base.wording import capital, counted, listed
 from tokenglass.display.drawing import percent
 from tokenglass.display.phrases import quoted, times
 from tokenglass.explain.why.changes import DRAWS, Change
+from tokenglass.explain.why.edits import described, reported
 from tokenglass.explain.why.experiments import Score, Trials
 from tokenglass.explain.why.inputs import Key
+from tokenglass.explain.why.moved import MovedWord
+from tokenglass.explain.why.narrowing import Narrowed
 from tokenglass.explain.why.search import Finding
 from tokenglass.runs.record import Run
 
 STOP_RULES = [("setting", name) for name in ("max_tokens", "stop", "stop_ids", "end_ids", "ignore_eos", "context")]
 # A real shift moves a probability by ten points, or threefold if it is not tiny.
 POINTS, FOLD, TINY = 0.1, 3, 0.01
+MOST_TEXTS = 3  # whose edits the verdict names
 LARGE_SHIFT = math.log(10)  # a shift in the odds of the whole answers that deserves a mention
 
 
-def no_fork(a: Run, b: Run, changed: Sequence[Change]) -> str:
+def _how_far(words: Sequence[MovedWord]) -> str:
+    """Say how far the probabilities of equal answers moved. `words` are all of them, the largest move first."""
+    if not words or not words[0].size:
+        return ""
+    a, b = (math.prod(word.probabilities[side] for word in words) for side in (0, 1))
+    most = f"{quoted(words[0].words)} moves most, from {' to '.join(map(percent, words[0].probabilities))}"
+    if len(words) == 1 or min(a, b) < TINY:
+        return f" Of their words, {most}."
+    return f" The answer's probability goes from {percent(a)} to {percent(b)}, and {most}."
+
+
+def no_fork(a: Run, b: Run, changed: Sequence[Change], moved: Sequence[MovedWord]) -> str:
     same = "The answers are the same"
     if a.text != b.text or len(a.steps) != len(b.steps):
         cut = [(side, run) for side, run in (("A", a), ("B", b)) if was_cut_short(run)]
         side, run = min(cut, key=lambda pair: len(pair[1].steps))
         same = f"The answers agree until {side} ended as {run.stop_reason}, after {counted(len(run.steps), 'step')}"
     if reached := [change.name for change in changed if change.reached_model]:
-        first = f"{same}, though {listed(reached)} changed."
+        first = f"{same}, though {listed(reached)} changed.{_how_far(moved)}"
     else:
         first = f"{same}, and nothing that reached the model changed."
     if unsent := [change.phrase for change in changed if change.left_out]:
@@ -78,6 +93,8 @@ def effect_of(trials: Trials, cause: frozenset[Key]) -> tuple[str | None, str]:
 def _outcome(trials: Trials, plural: bool = False) -> str:
     """What the cause does, such as: turns "6" into "7" at step 5"""
     target, s = trials.target, "" if plural else "s"
+    if target.focus and target.rival:
+        return f"turn{s} {quoted(target.rival)} into {quoted(target.focus)} at step {target.start}"
     if target.focus:
         return f"make{s} {'AB'[target.holder]} say {quoted(target.focus)}"
     old, new = (run.steps[target.start].token if run.steps[target.start :] else None for run in trials.runs)
@@ -137,6 +154,27 @@ def _aside(trials: Trials, finding: Finding[Key], scores: Sequence[Score]) -> st
         return f"The other changes ({listed(others)}) do so too, but it takes more of them."
     how = "did not matter there" if finding.rest_flips is False else "did not do so alone"
     return f"The other change{'s' if len(others) > 1 else ''} ({listed(others)}) {how}."
+
+
+def _deciding(name: str, text: Narrowed) -> str:
+    """Say which of a text's edits decide."""
+    among = f"Of the {len(text.edits):,} edits to {name}"
+    sets = [
+        [described(reported(name, e)) for e in text.edits if e in found] for found in text.sets if found <= text.causes
+    ]
+    if not sets:
+        return f"{among}, the search could not single out any."
+    if len(text.edits) == 1:
+        return f"The edit to {name}: {sets[0][0]}"
+    if len(sets) > 1:
+        return f"{among}, each of these is enough: {listed((listed(found) for found in sets), 'or', 3)}"
+    return f"{among}, {'these decide together' if sets[0][1:] else 'this one decides'}: {listed(sets[0], most=3)}"
+
+
+def deciding_edits(trials: Trials, narrowed: Mapping[Key, Narrowed]) -> list[str]:
+    diffs = trials.runner.run_pair.diffs
+    told = [_deciding(trials.changes[key].name, text) for key, text in narrowed.items() if not diffs[key].brief]
+    return [sentence if sentence.endswith((".", '."')) else f"{sentence}." for sentence in told[:MOST_TEXTS]]
 
 
 def explained(trials: Trials, finding: Finding[Key], scores: Sequence[Score]) -> tuple[list[str], str | None]:

@@ -1,30 +1,21 @@
 """The parts of a request that can be left out or put back, and the request that results."""
 
 import json
+import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 from typing import Any
 
+from tokenglass.explain.why.names import PHRASES, tool_name
 from tokenglass.prompt.assembly import label_messages
 from tokenglass.prompt.history import EarlierTurn, earlier_turns
 from tokenglass.prompt.messages import messages_of
-from tokenglass.prompt.tools import name_of, offered
+from tokenglass.prompt.tools import offered
 from tokenglass.runs.record import Document, Request
+from tokenglass.text.sentences import sentence_spans
 
-_PHRASES = {"system": "the system prompt", "user": "the user's message", "summary": "the summary"}
-_PHRASES |= {"prefill": "the prefill"}
-
-
-def tool_name(tool: dict[str, Any]) -> str:
-    return f"tool {name_of(tool)}"
-
-
-def phrase_for(source: str, name: str) -> str:
-    if source == "document" or (source == "note" and not name.startswith("note ")):
-        return f"the {source} {name}"
-    if source == "tool":
-        return f"the {name}" if name.startswith("tool ") else f"the tool result in {name.removesuffix(' (tool)')}"
-    return _PHRASES.get(name, name)
+Span = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -39,6 +30,12 @@ class Passage:
     def is_prose(self) -> bool:
         """Whether some of it can be left out and the rest still be sent."""
         return self.field != "tools"
+
+    def sentences(self) -> list[Span]:
+        return sentence_spans(self.text) if self.is_prose else [(0, len(self.text))]
+
+
+Piece = tuple[Passage, Span]  # some characters of a passage
 
 
 def _messages(request: Request) -> list[Passage]:
@@ -58,7 +55,7 @@ def passages(request: Request) -> list[Passage]:
         *(Passage("document", d.name, d.text, "documents", n) for n, d in enumerate(request.documents)),
         *(Passage("note", note.name, note.text, "notes", n) for n, note in enumerate(request.notes)),
         *(Passage("tool", tool_name(t), json.dumps(t, ensure_ascii=False), "tools", n) for n, t in enumerate(tools)),
-        *sorted(_messages(request), key=lambda part: part.source == "history" and part.name not in _PHRASES),
+        *sorted(_messages(request), key=lambda part: part.source == "history" and part.name not in PHRASES),
     ]
 
 
@@ -81,6 +78,42 @@ def without(request: Request, passage: Passage) -> Request:
     if passage.field == "tools":
         changed["tool_choice"] = None  # it might ask for the tool that is gone
     return replace(request, **changed)
+
+
+def without_pieces(request: Request, pieces: Collection[Piece]) -> Request:
+    """Remove some stretches of text, and each passage of which nothing is left."""
+    for passage in sorted({passage for passage, _ in pieces}, key=lambda passage: -passage.place):
+        edges = [0, *chain.from_iterable(sorted(span for own, span in pieces if own == passage)), len(passage.text)]
+        rest = "".join(passage.text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+        request = with_text(request, passage, rest) if rest.strip() else without(request, passage)
+    return request
+
+
+def words_in(texts: Iterable[str]) -> set[str]:
+    return {word for text in texts for word in re.findall(r"\w+", text.casefold())}
+
+
+def question_in(asking: Passage, parts: Iterable[Passage], answer: str) -> list[Span]:
+    """Return the sentences of the user's last message that ask, as opposed to those pasted around them.
+
+    They are those with a question mark. Failing that, it is the last or else the first sentence, unless that one alone
+    holds some word of the answer. A closing label such as "Answer:" counts as asking.
+    """
+    spans = asking.sentences()
+    texts = [asking.text[start:end] for start, end in spans]
+    last = max((n for n, text in enumerate(texts) if len(text.split()) > 2 or len(text) > 12), default=0)
+    asked = [n for n, text in enumerate(texts) if text.rstrip().rstrip("\"')”»").endswith(("?", "\uff1f", "\u061f"))]
+    elsewhere = [part.text for part in parts if part != asking]
+    for n in (last, 0) if spans else ():
+        if not asked and not (words_in([answer]) & words_in([texts[n]])) - words_in(
+            [*elsewhere, *texts[:n], *texts[n + 1 :]]
+        ):
+            asked = [n]
+    return [
+        span
+        for n, span in enumerate(spans)
+        if n in asked or len(spans) == 1 or (n > last and texts[n].rstrip().endswith(":"))
+    ]
 
 
 @dataclass(frozen=True)

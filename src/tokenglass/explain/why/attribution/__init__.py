@@ -1,0 +1,1 @@
+"""`why RUN`: what one answer rests on."""
