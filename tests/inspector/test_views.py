@@ -222,6 +222,21 @@ def test_why_two_answers_differ(page, world, cli):
     expect(page.locator(".trail .id")).to_have_text(experiment)
 
 
+def test_why_shows_the_edit_that_decides_and_can_ask_about_the_first_fork(page, world, cli):
+    texts = f"Hotels cost 200 {MARKUP}.\nThe budget is 600.", f"Hotels cost 250 {MARKUP}.\nThe budget is 750."
+    ids = [world.table.chat("Budget?", system=text, temperature=0).id for text in texts]
+    page.visit(f"why/{ids[0]}/{ids[1]}")
+    load_model(page)
+    assert rows(page, "Edits") == [
+        ["", "system ", "changed", f"Hotels cost 200 {MARKUP}. Hotels cost 250 {MARKUP}."],
+        ["cause", "system ", "changed", "The budget is 600. The budget is 750."],
+    ]
+    assert rows(page, "Moved words") == [["A", "600", "1", "80.0%", "10.0%"], ["B", "750", "1", "20.0%", "90.0%"]]
+    page.get_by_role("link", name="First fork").click()
+    expect(page.locator(".verdict")).to_have_text(printed(cli, "why", *ids, "--first-fork", "--json")["verdict"])
+    cli("runs", "delete", *ids)
+
+
 def test_what_one_answer_rests_on(page, world, cli):
     page.visit(f"why/{world.after.id}")
     load_model(page)

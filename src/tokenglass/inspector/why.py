@@ -24,6 +24,7 @@ class WhyBody(Body):
     runs: list[str] = Field(min_length=1, max_length=2)
     focus: str | None = None
     narrow: str | None = None
+    first_fork: bool = False
     budget: int = BUDGET
     load: bool = False  # the user has asked for the runs' models to be loaded
     export: bool = False  # answer with the one-file page
@@ -53,7 +54,7 @@ def explain(progress: Progress, state: StateOf, body: WhyBody) -> dict[str, Any]
     needed = runs if _computes(runs) else []
     if not body.load and (unasked := [run.id for run in needed if state.must_ask(run)]):
         return {"unasked": unasked}
-    options = body.model_dump(include={"focus", "narrow", "budget"})
+    options = body.model_dump(include={"focus", "narrow", "first_fork", "budget"})
     models, threads = _models(state, needed, progress), state.pool.threads if needed else None
     report = why(*runs, model=models or None, threads=threads, progress=progress, **options)
     if body.export:

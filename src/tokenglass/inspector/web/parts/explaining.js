@@ -35,7 +35,8 @@ export async function explaining({ args, query: given, signal }, title, draw) {
   const runs = await Promise.all(args.map((name) => runNamed(name, signal)));
   const ids = runs.map((run) => run.id);
   const [focus, narrow, budget] = ["focus", "narrow", "budget"].map((name) => given.get(name) || undefined);
-  const question = { runs: ids, focus, narrow, budget: budget && Number(budget) };
+  const atFork = given.has("first_fork");
+  const question = { runs: ids, focus, narrow, first_fork: atFork, budget: budget && Number(budget) };
   const [body, saving, key] = [h("div", "stack wide"), h("div"), JSON.stringify(question)];
   const about = ids.map((id, n) => h("span", "", ids.length > 1 ? `${"AB"[n]} ` : "Run ", runLink(id)));
   if (exported) {
@@ -68,6 +69,8 @@ export async function explaining({ args, query: given, signal }, title, draw) {
     location.hash = link("why", ...ids) + query({ focus: words.value, narrow, budget: most.value });
   };
   const swap = ids.length > 1 && h("a", { class: "button", href: link("why", ids[1], ids[0]) }, "Swap A and B");
+  const other = link("why", ...ids) + query({ first_fork: atFork ? undefined : "1" });
+  const toggle = ids.length > 1 && h("a", { class: "button", href: other }, atFork ? "Moved words" : "First fork");
   const asking = form(
     "row asking",
     askAgain,
@@ -76,5 +79,5 @@ export async function explaining({ args, query: given, signal }, title, draw) {
     h("button", "button", "Ask"),
   );
   await Promise.race([explain(false), pause(200)]);
-  return [heading(title, { trail: [upTo("Runs"), "Why"], about, actions: [asking, swap, save] }), saving, body];
+  return [heading(title, { trail: [upTo("Runs"), "Why"], about, actions: [asking, toggle, swap, save] }), saving, body];
 }

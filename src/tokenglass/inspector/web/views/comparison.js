@@ -1,6 +1,6 @@
 /** Why two answers differ. @import {Page, Run, Step} from "../types.js" */
 
-import { link } from "../api.js";
+import { exported, link } from "../api.js";
 import { h } from "../dom.js";
 import { counted, fixed, harmless, number, percent, short, signed } from "../format.js";
 import { explaining, verdict } from "../parts/explaining.js";
@@ -10,7 +10,18 @@ import { badge, card, meter, runLink, stats, table } from "../parts/widgets.js";
 
 /**
  * @typedef {{location: string, name: string, reached_model: boolean}} Change
+ * @typedef {object} Edit
+ * @property {string} name
+ * @property {string} kind
+ * @property {string} before
+ * @property {string} after
+ * @property {boolean} cause
+ * @property {string} path
+ * @property {[string, string] | null} words
  * @typedef {object} Comparison
+ * @property {Edit[]} edits
+ * @property {{holder: string, step: number, words: string, probabilities: [number, number]}[]} moved
+ * @property {{a: string, b: string, causes: Change[], edits: Edit[], chain: (string | null)[][]} | null} origin
  * @property {string} verdict
  * @property {string[]} notes
  * @property {(Change & {detail: string})[]} details
@@ -19,19 +30,22 @@ import { badge, card, meter, runLink, stats, table } from "../parts/widgets.js";
  * @property {Change[]} causes
  * @property {Change[]} did_not_matter
  * @property {boolean} complete
- * @property {{holder: string, step: number, words: string | null, held: Change[]} | null} question
+ * @property {{holder: string, step: number, words: string | null, held: Change[], threshold: number | null} | null} question
  * @property {{swapped: Change[], run: string | null, flips: boolean | null, probability: number | null}[]} experiments
  * @property {{change: Change, shift_into_a: number | null, shift_out_of_b: number | null}[]} scores
  * @property {{reference: string, steps: number, mean_kl: number, most_kl: number, top_changes: number} | null} cost
  */
 
 const AROUND = 140; // characters of unchanged text on each side of an edit
+const SHOWN_EDITS = 50; // besides those that decide
+const LONGEST = 400; // characters of an edit's text
 
 /** @param {Comparison} report @param {Change} change */
 function role(report, change) {
   const among = (/** @type {Change[] | undefined} */ changes) =>
     changes?.some(({ location, name }) => location === change.location && name === change.name);
   if (among(report.causes)) return badge("cause", "bad");
+  if (among(report.origin?.causes)) return badge("origin", "bad");
   if (!change.reached_model) return badge("unused");
   if (among(report.question?.held)) return badge("held");
   if (among(report.did_not_matter) || (report.complete && !report.fork)) return badge("no flip", "good");
@@ -59,13 +73,56 @@ function promptDiff(diff) {
   ];
 }
 
+/** @param {Edit} edit */
+function editText({ kind, before, after, words }) {
+  const clipped = (/** @type {string} */ text) => harmless(text.length > LONGEST ? `${text.slice(0, LONGEST)}…` : text);
+  if (kind === "moved") return clipped(after);
+  const [old, now] = words ?? [before, after];
+  return [old && h("del", "", clipped(old)), " ", now && h("ins", "", clipped(now)), words && [" in ", clipped(after)]];
+}
+
+/** @param {string} label @param {Edit[]} edits */
+function editTable(label, edits) {
+  const shown = edits.filter((edit, n) => n < SHOWN_EDITS || edit.cause);
+  const rows = shown.map((edit) => [
+    edit.cause && badge("cause", "bad"),
+    harmless(`${edit.name} ${edit.path}`),
+    edit.kind,
+    h("span", "prose", editText(edit)),
+  ]);
+  return [
+    table(label, ["finding", "input", "?kind", "from A to B"], rows),
+    shown.length < edits.length && h("p", "muted", `And ${counted(edits.length - shown.length, "other edit")}.`),
+  ];
+}
+
+/** @param {Comparison} report */
+function originCard({ origin }) {
+  if (!origin) return null;
+  const rows = origin.chain.map((pair, n) => [String(n + 1), ...pair.map((id) => id && runLink(id))]);
+  return card(
+    "Where the traces part",
+    !exported && h("a", { href: link("why", origin.a, origin.b) }, "Compare those two requests"),
+    origin.edits.length > 0 && editTable("Edits where the traces part", origin.edits),
+    table("The requests from there on", ["request", "A", "B"], rows),
+  );
+}
+
+/** @param {Comparison} report */
+function movedCard({ moved }) {
+  const rows = moved.map((one) => [one.holder, chip(one.words), String(one.step), ...one.probabilities.map(percent)]);
+  const headings = ["answer", "words", ">step", ">under A's inputs", ">under B's inputs"];
+  return rows.length > 0 && card("Words that the inputs moved", null, table("Moved words", headings, rows));
+}
+
 /** @param {Comparison} report */
 function changedCard(report) {
+  const editsTo = (/** @type {Change} */ change) => report.edits.filter(({ name }) => name === change.name).length;
   const rows = report.details.map((change) => [
     role(report, change),
     h("b", "", harmless(change.name)),
     change.location,
-    h("span", "prose", harmless(change.detail)),
+    h("span", "prose", editsTo(change) > 1 ? counted(editsTo(change), "edit") : harmless(change.detail)),
   ]);
   return card(
     "What changed",
@@ -73,6 +130,10 @@ function changedCard(report) {
     rows.length
       ? table("Changed inputs", ["finding", "input", "?where", "from A to B"], rows)
       : h("p", "muted", "No input differs."),
+    report.details.some((change) => editsTo(change) > 1) && [
+      h("div", "card-head", h("h3", "", "Edits")),
+      editTable("Edits", report.edits),
+    ],
     report.diff.some(([kind]) => kind !== "same") && promptDiff(report.diff),
   );
 }
@@ -113,8 +174,9 @@ function experimentsCard({ question, experiments }) {
     probability !== null && percent(probability),
     run && runLink(run),
   ]);
-  const { holder, step, words } = question;
-  const asked = words === null ? "the answer end" : [chip(words), " come"];
+  const { holder, step, words, threshold } = question;
+  const outcome = threshold === null ? " come" : ` reach a probability of ${percent(threshold)}`;
+  const asked = words === null ? "the answer end" : [chip(words), outcome];
   const given = [step > 0 && "opening", question.held.length > 0 && "draws"].filter(Boolean).join(" and ");
   return card(
     "Experiments",
@@ -166,7 +228,9 @@ export function comparisonView(page) {
       runs.map((run, side) => sideCard(report, run, side)),
     ),
     legend(),
+    originCard(report),
     changedCard(report),
+    movedCard(report),
     h("div", "columns level", experimentsCard(report), scoresCard(report)),
     costFigures(report),
   ]);

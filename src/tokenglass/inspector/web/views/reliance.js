@@ -6,19 +6,20 @@ import { harmless, percent, signed } from "../format.js";
 import { explaining, verdict } from "../parts/explaining.js";
 import { answer, chip } from "../parts/passage.js";
 import { partList, partName } from "../parts/prompt.js";
-import { card, meter, runLink, table } from "../parts/widgets.js";
+import { badge, card, meter, runLink, table } from "../parts/widgets.js";
 
 /**
  * @typedef {object} Omission
  * @property {string} source
  * @property {string} name
  * @property {string} text
+ * @property {boolean} question
  * @property {[number, number] | null} characters
  * @property {string | null} run
  * @property {number | null} drop Null with a run: without this text the answer is ruled out.
  * @property {number | null} step
  * @property {[number, number] | null} probabilities
- * @typedef {Record<"parts" | "sentences" | "left_out", Omission[]>} Omissions
+ * @typedef {Record<"parts" | "sentences" | "together" | "left_out", Omission[]>} Omissions
  * @typedef {Omissions & {verdict: string, notes: string[], focus: string | null}} Reliance
  */
 
@@ -29,15 +30,15 @@ function loss({ run, drop }) {
 
 /** @param {Reliance} report @param {Run} run */
 function draw(report, run) {
-  const { parts, sentences, left_out: unsent, focus } = report;
-  const full = Math.max(Math.LN2, ...[...parts, ...sentences, ...unsent].map(({ drop }) => drop ?? 0));
+  const { parts, sentences, together, left_out: unsent, focus } = report;
+  const full = Math.max(Math.LN2, ...[...parts, ...sentences, ...together, ...unsent].map(({ drop }) => drop ?? 0));
   const share = (/** @type {Omission} */ one) => (one.run === null ? 0 : Math.max(0, (one.drop ?? full) / full));
   const mark = (/** @type {Omission} */ one, /** @type {string} */ text) =>
     h("mark", { title: `Loss without it: ${loss(one)}`, style: { "--strength": share(one) } }, harmless(text));
 
   function shade(/** @type {Part} */ part) {
     const is = (/** @type {Omission} */ one) => one.name === part.name && one.source === part.source;
-    const [whole, own] = [parts.find(is), sentences.filter(is)];
+    const [whole, own] = [parts.find(is), (together.some(is) ? together : sentences).filter(is)];
     const text = [];
     let rest = part.text;
     for (const one of own) {
@@ -55,7 +56,10 @@ function draw(report, run) {
       const hit = one.step !== null && one.probabilities && share(one) * full >= Math.LN2;
       const narrowed = link("why", run.id) + query({ focus, narrow: one.name });
       return [
-        one.characters ? h("span", "prose", harmless(one.text.trim().slice(0, 160))) : partName(one),
+        [
+          one.characters ? h("span", "prose", harmless(one.text.trim().slice(0, 160))) : partName(one),
+          one.question && [" ", badge("the question")],
+        ],
         meter(share(one)),
         loss(one),
         hit && [chip(run.steps[one.step ?? 0].token), ` ${one.probabilities?.map(percent).join(" → ")}`],
@@ -82,6 +86,12 @@ function draw(report, run) {
         `Sentences of ${harmless(sentences[0].name)} left out`,
         null,
         table("Sentences left out", ["left out", ...headings], rows(sentences)),
+      ),
+    together.length > 0 &&
+      card(
+        "Sentences left out together",
+        "Any one of them is enough, so the figures are for leaving out all",
+        table("Sentences left out together", ["left out", ...headings], rows(together)),
       ),
     unsent.length > 0 &&
       card("Not sent, and put back", null, table("Put back", ["put back", ...headings], rows(unsent))),
