@@ -77,10 +77,8 @@ def family(kind, folder, **changes):
 
 
 def write_gguf(path, architecture, keys, tensors, *, pre="gpt-2", **options):
-    """`keys` go under the architecture. A tensor is an array of floats, or a block type and its bytes."""
+    """`keys` go under the architecture, but for the tokenizer's. A tensor is floats, or a block type and its bytes."""
     writer = gguf.GGUFWriter(path, architecture, **options)
-    for key, value in keys.items():
-        writer.add_key_value(f"{architecture}.{key}", value, gguf.GGUFValueType.get_type(value))
     vocabulary = tiny.byte_tokenizer().get_vocab()
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre(pre)
@@ -89,6 +87,9 @@ def write_gguf(path, architecture, keys, tensors, *, pre="gpt-2", **options):
     writer.add_token_merges([" ".join(pair) for pair in tiny.MERGES])
     writer.add_eos_token_id(2)
     writer.add_chat_template(tiny.CHATML)
+    for key, value in keys.items():
+        name = key if key.startswith("tokenizer.") else f"{architecture}.{key}"
+        writer.add_key_value(name, value, gguf.GGUFValueType.get_type(value))
     for name, tensor in tensors.items():
         kind, data = tensor if isinstance(tensor, tuple) else (None, tensor)
         writer.add_tensor(name, np.ascontiguousarray(data), raw_dtype=kind and gguf.GGMLQuantizationType[kind])

@@ -13,9 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tokenglass as tg
+from tokenglass.checkpoints.gguf import tokenizer as gguf_tokenizer
 from tokenglass.checkpoints.gguf.checkpoint import choose_file
 from tokenglass.checkpoints.gguf.header import read_gguf
-from tokenglass.checkpoints.gguf.tokenizer import Vocabulary, language_of
+from tokenglass.checkpoints.gguf.tokenizer import Vocabulary, end_ids_of, language_of
 
 
 @pytest.fixture
@@ -190,3 +191,39 @@ def test_a_model_from_ollamas_store(path, tmp_path, monkeypatch, cli):
     assert "ollama:tiny:latest" in [model["name"] for model in json.loads(cli("models", "--json")[1])["models"]]
     assert "It has: tiny:latest" in cli("run", "hi", "-m", "tiny:7b")[2]
     assert "ollama rm" in cli("models", "remove", "ollama:tiny")[2]
+
+
+def test_a_quantisation_after_an_underscore():
+    files = ["model_q8_0.gguf", "model_bf16.gguf", "m_q4_0.gguf", "longer-Q4_0.gguf"]
+    assert [choose_file(files, tag, "o/r") for tag in ("Q8_0", "BF16", "Q4_0")] == [*files[:2], files[3]]
+    with pytest.raises(tg.ModelError, match="Choose one of: BF16, Q4_0, Q8_0, m_q4_0"):
+        choose_file(files, "F16", "o/r")
+
+
+@pytest.mark.parametrize(
+    ("types", "ends"),
+    [
+        ({"<end_of_turn>": 3, "<eos>": 3, "<bos>": 3, "</s>": 4}, ["<end_of_turn>", "<eos>"]),
+        ({"<|eot_id|>": 3, "<|end_of_text|>": 3, "<|python_tag|>": 3}, ["<|eot_id|>", "<|end_of_text|>"]),
+        ({"<|im_end|>": 3, "</s>": 3, "<|file_sep|>": 3, "<PAD>": 1}, ["<|im_end|>", "</s>", "<|file_sep|>"]),
+        ({"<|return|>": 3, "<|call|>": 3, "<|end|>": 3}, ["<|return|>", "<|call|>"]),
+    ],
+)
+def test_end_tokens_are_those_of_llama_cpp(types, ends):
+    vocabulary = Vocabulary("llama", list(types), list(types.values()), eos_token_id=0)
+    assert [vocabulary.tokens[n] for n in sorted(end_ids_of(vocabulary))] == ends
+
+
+def test_a_large_vocabulary_is_restated_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKENGLASS_CACHE", str(tmp_path))
+    tokens = ["<unk>", "▁", *map(str, range(10_000))]
+    vocabulary, built = Vocabulary("llama", tokens, [2] + [1] * 10_001, [0.0] * 10_002), []
+    restate = gguf_tokenizer._sentencepiece
+    monkeypatch.setattr(gguf_tokenizer, "_sentencepiece", lambda v: built.append(v) or restate(v))
+    first, second = (language_of(vocabulary, {}).tokenizer for _ in range(2))
+    assert (len(built), second.source, second.hash) == (1, first.source, first.hash)
+    (kept,) = (tmp_path / "vocabularies").iterdir()
+    kept.write_bytes(kept.read_bytes().replace(b'"17"', b'"71"'))
+    assert language_of(vocabulary, {}).tokenizer.source == first.source
+    vocabulary.scores[20] = 1.0
+    assert language_of(vocabulary, {}).tokenizer.source != first.source

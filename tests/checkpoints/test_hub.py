@@ -7,31 +7,39 @@ import shutil
 import subprocess
 import sys
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import families
 import pytest
 import tiny
+from huggingface_hub import HfApi, constants, hf_hub_download, scan_cache_dir
+from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 
-COMMIT = "c0" * 20
+import tokenglass as tg
+
+COMMIT, NEWER = "c0" * 20, "d1" * 20
 
 
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
-        folder, name = self.server.folder, self.path.rpartition("/")[2]
-        if self.path.partition("?")[0] == "/api/models/tiny/llama":
+        folder, path, commit = self.server.folder, self.path.partition("?")[0], self.server.main
+        commit = next((c for c in (COMMIT, NEWER) if c in path), commit)
+        if self.server.gone:
+            status, body = 404, b""
+        elif path.partition("/revision/")[0] == "/api/models/tiny/llama":
             files = [{"rfilename": path.name} for path in folder.iterdir()]
-            status, body = 200, json.dumps({"id": "tiny/llama", "sha": COMMIT, "siblings": files}).encode()
-        elif self.path.startswith(f"/tiny/llama/resolve/{COMMIT}/"):
-            status, body = 200, (folder / name).read_bytes()
+            status, body = 200, json.dumps({"id": "tiny/llama", "sha": commit, "siblings": files}).encode()
+        elif path.startswith(f"/tiny/llama/resolve/{commit}/"):
+            status, body = 200, (folder / path.rpartition("/")[2]).read_bytes()
         else:
             status, body = 404, b""
         self.send_response(status)
         for header in {
             "Content-Length": len(body),
             "ETag": hashlib.sha1(body).hexdigest(),
-            "X-Repo-Commit": COMMIT,
+            "X-Repo-Commit": commit,
         }.items():
             self.send_header(*header)
         self.end_headers()
@@ -48,8 +56,9 @@ class Hub(BaseHTTPRequestHandler):
 def hub(tmp_path, llama_folder):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.folder, server.asked = shutil.copytree(llama_folder, tmp_path / "repository"), []
+    server.main, server.gone = COMMIT, False
     (server.folder / "pytorch_model.bin").write_bytes(b"not needed")
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
 
     def command(*arguments, **variables):
         variables |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_CACHE": str(tmp_path / "hub")}
@@ -123,3 +132,128 @@ def test_pull_list_describe_and_remove(hub, tmp_path):
     assert models() == {"models": []}
     assert hub.command("models", "remove", str(hub.folder)).returncode == 2
     assert hub.run().returncode == 0
+
+
+@pytest.fixture
+def cache(hub, tmp_path, monkeypatch, llama):
+    """Point this process at the hub, with empty caches. `llama` has loaded the kernels from the real one."""
+    endpoint = f"http://127.0.0.1:{hub.server_port}"
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("huggingface_hub.model_info", HfApi(endpoint).model_info)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", partial(hf_hub_download, endpoint=endpoint))
+    monkeypatch.setattr("huggingface_hub.scan_cache_dir", partial(scan_cache_dir, tmp_path / "hub"))
+    monkeypatch.setenv("TOKENGLASS_CACHE", str(tmp_path / "ours"))
+    return tmp_path / "hub"
+
+
+def references(cache):
+    """What `hf cache prune` goes by: it deletes each revision that has no reference."""
+    scanned = scan_cache_dir(cache)
+    assert not scanned.warnings
+    return {revision.commit_hash: set(revision.refs) for repo in scanned.repos for revision in repo.revisions}
+
+
+def test_a_download_is_not_pruned_and_stays_at_its_commit_without_our_cache(hub, cache, tmp_path):
+    tg.load("tiny/llama")
+    assert references(cache) == {COMMIT: {"main"}}
+    shutil.rmtree(tmp_path / "ours")
+    hub.main = NEWER
+    assert tg.load("tiny/llama").identity.revision == COMMIT
+    assert tg.load("tiny/llama", revision=NEWER).identity.revision == NEWER
+    tg.load("tiny/llama", revision="v2")
+    assert references(cache) == {COMMIT: {"main"}, NEWER: {"v2"}}
+
+
+def test_a_download_of_an_earlier_release_gains_its_reference_offline(hub, cache, tmp_path):
+    tg.load("tiny/llama")
+    shutil.rmtree(cache / "models--tiny--llama/refs", ignore_errors=True)
+    for path in (tmp_path / "ours/hub").iterdir():
+        tiny.write_json(path, [*json.loads(path.read_text())[:2], None])
+    hub.asked.clear()
+    tg.load("tiny/llama")
+    assert (references(cache), hub.asked) == ({COMMIT: {"main"}}, [])
+
+
+def test_a_cached_model_outlives_its_repository(hub, cache, tmp_path, caplog):
+    run = tg.load("tiny/llama").chat("hi", max_tokens=2)
+    shutil.rmtree(tmp_path / "ours")
+    hub.gone = True
+    assert tg.load("tiny/llama").identity == run.model
+    assert "no longer offers" in caplog.text
+    assert tg.replay(run)
+
+
+def test_a_cached_adapter_loads_and_says_so_when_its_template_cannot_be_had(hub, cache, llama_folder):
+    tiny.with_adapter(hub.folder)
+    (hub.folder / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    assert tg.load(llama_folder, adapter="tiny/llama").chat("hi", max_tokens=1).prompt.text == "hi"
+    next(cache.rglob("tokenizer_config.json")).unlink()
+    hub.gone = True
+    assert "template are not used" in tg.load(llama_folder, adapter="tiny/llama").chat("hi", max_tokens=1).notices[0]
+
+
+@pytest.mark.parametrize(
+    ("given", "name", "commit"),
+    [
+        ("hf.co/tiny/llama", "tiny/llama", COMMIT),
+        ("https://huggingface.co/tiny/llama/", "tiny/llama", COMMIT),
+        (f"https://huggingface.co/tiny/llama/tree/{NEWER}", "tiny/llama", NEWER),
+        ("hf.co/tiny/llama:Q8_0", "tiny/llama:Q8_0", COMMIT),
+        ("https://huggingface.co/tiny/llama/resolve/main/m_q8_0.gguf?download=true", "tiny/llama:m_q8_0", COMMIT),
+    ],
+)
+def test_names_as_they_are_copied_from_the_hub(hub, cache, cli, given, name, commit):
+    families.quantised(hub.folder / "m_q8_0.gguf", "Q8_0")
+    model = json.loads(cli("run", "hi", "-m", given, "--max-tokens", 1, "--json")[1])["model"]
+    assert (model["name"], model["revision"]) == (name, commit)
+    assert cli("replay", "last")[0] == 0
+    assert cli("models", "remove", given)[0] == 0
+    assert references(cache) == {}
+
+
+def test_a_repository_of_gguf_files_needs_no_tag_if_one_is_usual(hub, cache, caplog):
+    for path in list(hub.folder.iterdir()):
+        path.unlink()
+    for kind in ("Q4_0", "Q8_0"):
+        families.quantised(hub.folder / f"m_{kind.lower()}.gguf", kind)
+    with pytest.raises(tg.ModelError, match="one of: :Q4_0, :Q8_0"):
+        tg.load("hf.co/tiny/llama")
+    families.quantised(hub.folder / "m_q4_k_m.gguf", "Q4_K")
+    assert tg.load("hf.co/tiny/llama").identity.name == "tiny/llama:Q4_K_M"
+    assert "tiny/llama:Q4_K_M is used" in caplog.text
+
+
+def test_a_hub_model_that_seems_too_large_is_fetched_if_asked(hub, cache, cli, monkeypatch):
+    monkeypatch.setattr("tokenglass.models.weights.available_memory", lambda: 1000)
+    assert cli("models", "pull", "tiny/llama")[0] == 2
+    assert cli("models", "pull", "tiny/llama", "--skip-memory-check")[0] == 0
+    assert cli("run", "hi", "-m", "tiny/llama", "--max-tokens", 1, "--skip-memory-check")[0] == 0
+
+
+def put_shared(cache, repository, file, data):
+    """Cache a file as huggingface_hub does a download through Xet."""
+    folder, digest = cache / f"models--{repository.replace('/', '--')}", hashlib.sha256(data).hexdigest()
+    blob, link = folder / "blobs" / digest, folder / "snapshots" / COMMIT / file
+    for path in (blob, link):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    blob.write_bytes(data)
+    assert publish_blob_to_shared_store(blob_path=str(blob), xet_hash=digest, cache_dir=cache, expected_size=len(data))
+    link.symlink_to(os.path.relpath(blob, link.parent))
+    return link
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the shared store is made of symbolic links")
+def test_removing_frees_what_it_says_and_nothing_of_anothers(cache, cli):
+    def remove(name):
+        before = scan_cache_dir(cache).size_on_disk
+        freed = json.loads(cli("models", "remove", name, "--json")[1])["bytes"]
+        assert before - scan_cache_dir(cache).size_on_disk == freed
+        return freed
+
+    for file, size in {"m-Q4_0.gguf": 400, "m-Q5_0.gguf": 500, "m-Q6_K.gguf": 600, "m-Q8_0.gguf": 800}.items():
+        put_shared(cache, "one/m", file, bytes(size))
+    theirs = [put_shared(cache, "two/m", f"{size}.gguf", bytes(size)) for size in (400, 800)]
+    assert [remove(name) for name in ("one/m:Q4_0", "one/m:Q5_0", "one/m")] == [0, 500, 600]
+    assert [path.read_bytes() for path in theirs] == [bytes(400), bytes(800)]
+    assert remove("two/m") == 1200

@@ -146,3 +146,11 @@ def test_a_template_file_replaces_the_entry_and_a_list_has_a_default(tmp_path):
     assert tg.load(folder).language.template == "D"
     (folder / "chat_template.jinja").write_text("F")
     assert tg.load(folder).language.template == "F"
+
+
+def test_the_memory_check_can_be_skipped(llama_folder, monkeypatch, cli):
+    monkeypatch.setattr(weights, "available_memory", lambda: 1000)
+    assert "--skip-memory-check" in cli("run", "-m", llama_folder, "hi")[2]
+    assert cli("run", "-m", llama_folder, "hi", "--max-tokens", 1, "--skip-memory-check")[0] == 0
+    monkeypatch.setenv("TOKENGLASS_SKIP_MEMORY_CHECK", "1")
+    assert cli("replay", "last")[0] == 0

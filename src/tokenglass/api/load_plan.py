@@ -7,10 +7,12 @@ from typing import Any
 from tokenglass.base.errors import InputError, ModelError
 from tokenglass.checkpoints.defaults import stated_settings
 from tokenglass.checkpoints.finding import AnyCheckpoint
-from tokenglass.checkpoints.folder import Checkpoint
+from tokenglass.checkpoints.folder import Checkpoint, Language
 from tokenglass.checkpoints.gguf.checkpoint import GgufCheckpoint
 from tokenglass.checkpoints.hashes import hash_of, hash_of_weights
+from tokenglass.checkpoints.hub import HubError
 from tokenglass.checkpoints.sources import find_source
+from tokenglass.checkpoints.templates import turn_end
 from tokenglass.checkpoints.tensors import Tensor
 from tokenglass.kernels.blocks import BLOCKS
 from tokenglass.kernels.pages import PageShape
@@ -53,13 +55,15 @@ class LoadPlan:
     kinds: dict[Key, str]
     numerics: Numerics
     stated: dict[str, Any]  # the model's own settings
+    language: Language  # with what an adapter's folder changes
+    end_ids: list[int]
 
     def page_shape(self, slots: int) -> PageShape:
         a = self.architecture
         return PageShape(a.layers, a.key_heads, a.head_size, slots, self.numerics.cache)
 
     def identity(self, threads: int) -> Identity:
-        identity = identity_of(self.checkpoint, self.weight_map.tensors, threads)
+        identity = identity_of(self.checkpoint, self.language, self.weight_map.tensors, threads)
         if not (lora := self.adapter):
             return identity
         scaling = float(lora.adapter_config["lora_alpha"]), bool(lora.adapter_config.get("use_rslora"))
@@ -67,8 +71,7 @@ class LoadPlan:
         return replace(identity, adapter=adapter, adapter_name=lora.name)
 
 
-def identity_of(checkpoint: AnyCheckpoint, tensors: Collection[Tensor], threads: int) -> Identity:
-    language = checkpoint.language
+def identity_of(checkpoint: AnyCheckpoint, language: Language, tensors: Collection[Tensor], threads: int) -> Identity:
     return Identity(
         name=checkpoint.name,
         revision=checkpoint.source.revision,
@@ -86,6 +89,24 @@ def default_settings(checkpoint: AnyCheckpoint) -> dict[str, Any]:
         raise ModelError(f"In the generation config of {checkpoint.name}: {error}") from None
 
 
+def end_ids_of(language: Language, stated: Collection[int]) -> list[int]:
+    """The ids that end a run: those stated, the tokenizer's end token, and the one that closes an assistant's turn."""
+    closing = language.template and turn_end(language.template, language.special_tokens, language.tokenizer)
+    named = map(language.tokenizer.id_of, filter(None, (language.special_tokens.get("eos_token"), closing)))
+    return sorted({token for token in (*stated, *named) if token is not None and token >= 0})
+
+
+def _language_and_ends(checkpoint: AnyCheckpoint, adapter: Checkpoint | None) -> tuple[Language, list[int]]:
+    language, stated = checkpoint.language, checkpoint.end_ids
+    if adapter:
+        try:
+            language, stated = adapter.language_over(language), stated | adapter.stated_end_ids
+        except HubError as error:  # its weights may be cached without these files
+            notice = f"The adapter's own tokenizer and template are not used. {error}"
+            language = replace(language, notices=(*language.notices, notice))
+    return language, end_ids_of(language, stated)
+
+
 def _architecture(config: dict[str, Any], rotary: str | None, context: int | None) -> tuple[Family, Architecture]:
     """Identify the model, with the long rotary factors if the context is beyond the short ones."""
     family, architecture = identify(config, rotary)
@@ -96,7 +117,9 @@ def _architecture(config: dict[str, Any], rotary: str | None, context: int | Non
     return family, architecture
 
 
-def plan_load(checkpoint: AnyCheckpoint, variant: Variant, context: int | None = None) -> LoadPlan:
+def plan_load(
+    checkpoint: AnyCheckpoint, variant: Variant, context: int | None = None, *, skip_memory_check: bool = False
+) -> LoadPlan:
     """Check a model and plan its loading. Small files come first, so most refusals precede the weights' download."""
     if is_ngram(checkpoint):
         raise ModelError(f"{checkpoint.name} is a count model, which has no layers or weights. Give a transformer.")
@@ -105,14 +128,13 @@ def plan_load(checkpoint: AnyCheckpoint, variant: Variant, context: int | None =
         check_adapter(adapter.adapter_config)
     family, architecture = _architecture(checkpoint.config, variant.rotary, context)
     naming = family.gguf if isinstance(checkpoint, GgufCheckpoint) else family.naming
-    if checkpoint.source.revision and isinstance(checkpoint, Checkpoint):
+    if checkpoint.source.revision and isinstance(checkpoint, Checkpoint) and not skip_memory_check:
         require_memory(int(LEAST_BYTES[variant.quantize] * parameter_count(naming, architecture)))
     stated = default_settings(checkpoint)
-    if isinstance(checkpoint, Checkpoint):
-        _ = checkpoint.language
+    language, end_ids = _language_and_ends(checkpoint, adapter)
     found = map_weights(naming, architecture, checkpoint.tensors)
     kinds = kinds_in_memory(found, variant.quantize)
     quantization = variant.quantize or "+".join(sorted(BLOCKS.keys() & set(kinds.values()))) or None
     cache = variant.cache_type or ("float16" if quantization else "float32")
     numerics = Numerics(quantization=quantization, cache=cache, rotary=architecture.rotary_factors)
-    return LoadPlan(checkpoint, adapter, family, architecture, found, kinds, numerics, stated)
+    return LoadPlan(checkpoint, adapter, family, architecture, found, kinds, numerics, stated, language, end_ids)

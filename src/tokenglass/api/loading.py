@@ -7,7 +7,7 @@ from typing import Annotated
 
 import msgspec
 
-from tokenglass.api.load_plan import LoadPlan, Variant, default_settings, identity_of, plan_load
+from tokenglass.api.load_plan import LoadPlan, Variant, default_settings, end_ids_of, identity_of, plan_load
 from tokenglass.api.model import Model
 from tokenglass.api.names import model_name, table_path
 from tokenglass.base.errors import InputError, ModelError
@@ -24,7 +24,7 @@ from tokenglass.models.ngram import Ngram
 from tokenglass.models.ngram_file import is_ngram, read_ngram
 from tokenglass.models.table import Table, read_table, table_language
 from tokenglass.models.transformer import Transformer
-from tokenglass.models.weights import load_weights
+from tokenglass.models.weights import bytes_in_memory, load_weights, require_memory
 from tokenglass.runs.record import Identity, Numerics, hash_of_text
 from tokenglass.runs.store import Store
 from tokenglass.sampling.settings import checked
@@ -40,6 +40,7 @@ class Tuning:
     prefix_cache_bytes: Annotated[int, Range(0, UNLIMITED)]
     cache_limit_bytes: Annotated[int, Range(1, UNLIMITED)]
     speculate: Annotated[bool, boolean]
+    skip_memory_check: Annotated[bool, boolean]
 
     def engine(self, network: Network) -> Engine:
         return Engine(network, self.prefix_cache_bytes, self.cache_limit_bytes, speculate=self.speculate)
@@ -61,12 +62,14 @@ def load(
     prefix_cache_bytes: int = 192 << 20,
     cache_limit_bytes: int | None = None,
     speculate: bool = True,
+    skip_memory_check: bool = False,
 ) -> Model:
     """Load a model by hub or Ollama name, or from a folder, a GGUF file or a table model's JSON file."""
     name = model_name(name)
     threads = default_threads() if threads is None else threads
     limit = UNLIMITED if cache_limit_bytes is None else cache_limit_bytes
-    check_fields(tuning := Tuning(threads, chunk_size, page_size, prefix_cache_bytes, limit, speculate))
+    tuning = Tuning(threads, chunk_size, page_size, prefix_cache_bytes, limit, speculate, skip_memory_check)
+    check_fields(tuning)
     variant = Variant(quantize, cache_type, None if adapter is None else os.fspath(adapter), rotary)
     asked = checked({"context": context})
     try:
@@ -77,7 +80,8 @@ def load(
             _require_plain(variant, "A count model")
             model = _load_ngram(checkpoint, tuning, asked)
         else:
-            model = _load_transformer(plan_load(checkpoint, variant, context), tuning, asked)
+            plan = plan_load(checkpoint, variant, context, skip_memory_check=skip_memory_check)
+            model = _load_transformer(plan, tuning, asked)
     except MemoryError:
         raise ModelError(f"{name} does not fit in memory. Use a smaller model, or free some memory.") from None
     if record:
@@ -93,10 +97,11 @@ def _require_plain(variant: Variant, kind: str) -> None:
 def _load_ngram(checkpoint: AnyCheckpoint, tuning: Tuning, asked: dict[str, int]) -> Model:
     config, levels = read_ngram(checkpoint)
     network = Ngram(config, levels, capacity=tuning.chunk_size, slots=tuning.page_size)
-    identity = identity_of(checkpoint, checkpoint.tensors.values(), tuning.threads)
-    own = {"context": config.context, "end_ids": [n for n in checkpoint.end_ids if n >= 0]}
+    identity = identity_of(checkpoint, checkpoint.language, checkpoint.tensors.values(), tuning.threads)
+    own = {"context": config.context, "end_ids": end_ids_of(checkpoint.language, checkpoint.end_ids)}
     defaults = {"model": own, "generation_config": default_settings(checkpoint), "load": asked}
-    return Model(tuning.engine(network), checkpoint.language, identity, Numerics(), defaults, _unapplied(checkpoint))
+    notices = [*checkpoint.language.notices, *_unapplied(checkpoint)]
+    return Model(tuning.engine(network), checkpoint.language, identity, Numerics(), defaults, notices)
 
 
 def _unapplied(checkpoint: AnyCheckpoint) -> list[str]:
@@ -120,13 +125,15 @@ def _load_table(path: Path, tuning: Tuning, asked: dict[str, int]) -> Model:
 
 def _load_transformer(plan: LoadPlan, tuning: Tuning, asked: dict[str, int]) -> Model:
     checkpoint, architecture, threads = plan.checkpoint, plan.architecture, tuning.threads
+    if not tuning.skip_memory_check:
+        require_memory(bytes_in_memory(plan.weight_map, plan.kinds))
     changes = {}
     if lora := plan.adapter:
         changes = load_adapter(lora.adapter_config, lora.adapter_tensors, plan.family.naming, architecture, threads)
     weights, shape = load_weights(plan.weight_map, plan.kinds, threads), plan.page_shape(tuning.page_size)
     network = Transformer(architecture, weights, changes, shape, capacity=tuning.chunk_size, threads=threads)
-    own = {"context": architecture.context, "end_ids": [n for n in checkpoint.end_ids if n >= 0]}
-    notices = [*plan.weight_map.notices, *_unapplied(checkpoint)]
+    own = {"context": architecture.context, "end_ids": plan.end_ids}
+    notices = [*plan.weight_map.notices, *plan.language.notices, *_unapplied(checkpoint)]
     defaults = {"model": own, "generation_config": plan.stated, "load": asked}
     engine, identity = tuning.engine(network), plan.identity(threads)
-    return Model(engine, checkpoint.language, identity, plan.numerics, defaults, notices)
+    return Model(engine, plan.language, identity, plan.numerics, defaults, notices)

@@ -64,10 +64,14 @@ class ModelPool:
         for place, trusted in places:
             if getattr(place, part) != getattr(wanted.model, part):
                 continue
-            identity = replace(wanted.model, name=place.name, revision=place.revision)
-            key = replace(identity, tokenizer="", template=None), wanted.numerics, trusted
+            if part == "tokenizer":  # it may be the adapter's, so that comes along
+                identity, may_open = place, trusted
+            else:
+                identity = replace(wanted.model, name=place.name, revision=place.revision, tokenizer=place.tokenizer)
+                may_open = trusted and own_adapter
+            key = replace(identity, template=None), wanted.numerics, trusted
             if key not in self._tried:
-                run = replace(wanted, model=identity, trusted=trusted and own_adapter)
+                run = replace(wanted, model=identity, trusted=may_open)
                 try:
                     self._tried[key] = self.add(load_for(run, place.name if trusted else None, threads=self.threads))
                 except InputError as error:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from tokenglass.api.loading import load
 from tokenglass.api.model import Model
 from tokenglass.base.errors import AlreadyQuantisedError, InputError, ModelError
 from tokenglass.base.validate import invalid
-from tokenglass.checkpoints.sources import HUB_NAME, local_path
+from tokenglass.checkpoints.sources import HUB_NAME, local_path, plain_name
 from tokenglass.models.weights import QUANTISATIONS
 from tokenglass.runs.record import Identity, Numerics, Run
 from tokenglass.runs.store import Store
@@ -91,18 +91,30 @@ def quantized_at_load(numerics: Numerics) -> str | None:
     return numerics.quantization if numerics.quantization in QUANTISATIONS else None
 
 
+def _with_tokenizer_of(run: Run, model: Model) -> Model:
+    """Go back to the model's own tokenizer file, if the run was made with it and not with an adapter's or additions."""
+    earlier = model.language.replaced
+    if earlier is None or earlier.hash != run.model.tokenizer:
+        return model
+    language, identity = replace(model.language, tokenizer=earlier), replace(model.identity, tokenizer=earlier.hash)
+    other = Model(model.engine, language, identity, model.numerics, {"model": {"context": model.context}})
+    other.on_run = model.on_run
+    return other
+
+
 def load_for(run: Run, model: ModelRef | None = None, *, threads: int | None = None) -> Model:
     """The model given, or else the one that the run names, whatever its files hold by now."""
     require_exact(run)
     if isinstance(model, Model):
-        return model
+        return _with_tokenizer_of(run, model)
     if model is not None and not isinstance(model, str | os.PathLike):
         raise invalid("model", model, "a loaded model, a hub name or a path")
     if model is None:
         name, revision = _recorded_place(run, run.trusted)
     else:
-        name = os.fspath(model)
-        name, revision = _recorded_place(run, True) if name == run.model.name else (name, None)
+        name, revision = plain_name(os.fspath(model))
+        if name == run.model.name and revision in (None, "main"):
+            name, revision = _recorded_place(run, True)
     load_as_recorded = partial(
         load,
         name,
@@ -113,9 +125,10 @@ def load_for(run: Run, model: ModelRef | None = None, *, threads: int | None = N
         threads=threads,
     )
     try:
-        return load_as_recorded(quantize=quantized_at_load(run.numerics))
+        loaded = load_as_recorded(quantize=quantized_at_load(run.numerics))
     except AlreadyQuantisedError:  # then it is another model, which the caller will find and say
-        return load_as_recorded()
+        loaded = load_as_recorded()
+    return _with_tokenizer_of(run, loaded)
 
 
 def model_for(run: Run, model: ModelRef | None = None, *, threads: int | None = None) -> Model:

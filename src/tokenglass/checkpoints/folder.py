@@ -7,15 +7,21 @@ from typing import Any
 
 from tokenglass.base.errors import ModelError
 from tokenglass.base.files import JSON_LIMIT, read_json, read_text
+from tokenglass.base.notices import announce
 from tokenglass.checkpoints.hashes import hash_of
+from tokenglass.checkpoints.hub import HubError
 from tokenglass.checkpoints.safetensors import read_tensors
 from tokenglass.checkpoints.sources import FolderSource, Source
+from tokenglass.checkpoints.templates import named_templates, with_tool_template
 from tokenglass.checkpoints.tensors import Tensor
+from tokenglass.checkpoints.tokenizer_config import TokenizerConfig
+from tokenglass.checkpoints.vocabularies import converted
 from tokenglass.text.tokenizer import Tokenizer
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
-SPECIAL_TOKENS = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
+TEMPLATE, TOOL_TEMPLATE = "chat_template.jinja", "additional_chat_templates/tool_use.jinja"
+PROCESSOR_TEMPLATE = "chat_template.json"  # of a model that also reads images
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,8 @@ class Language:
     tokenizer: Tokenizer
     template: str | None
     special_tokens: dict[str, str] = field(default_factory=dict)  # the template's variables
+    notices: tuple[str, ...] = ()  # of what the files ask for and is not done
+    replaced: Tokenizer | None = None  # the model's own file, where `tokenizer` is another. Stored runs may name it
 
 
 class Checkpoint:
@@ -69,38 +77,81 @@ class Checkpoint:
         return self._json("generation_config.json")
 
     @cached_property
-    def language(self) -> Language:
-        self._require("tokenizer.json", "Load the tokenizer in transformers and save it again to make one.")
-        path = self.source.fetch("tokenizer.json")
+    def _tokenizer_config(self) -> TokenizerConfig:
         settings = self._json("tokenizer_config.json")
-        named = settings if "added_tokens_decoder" in settings else settings | self._json("special_tokens_map.json")
-        spellings = {name: named.get(name) for name in SPECIAL_TOKENS}
-        spellings = {name: t.get("content") if isinstance(t, dict) else t for name, t in spellings.items()}
-        special = {name: token for name, token in spellings.items() if isinstance(token, str)}
-        return Language(Tokenizer(read_text(path, JSON_LIMIT), str(path)), self._template(settings), special)
+        if "added_tokens_decoder" in settings:
+            return TokenizerConfig(self.name, settings, {})
+        return TokenizerConfig(self.name, settings | self._json("special_tokens_map.json"), self._added_tokens())
 
-    def _template(self, settings: dict[str, Any]) -> str | None:
-        if self.source.has("chat_template.jinja"):
-            return read_text(self.source.fetch("chat_template.jinja")).replace("\r\n", "\n")
-        template = settings.get("chat_template")
-        if isinstance(template, list):
-            named = (entry for entry in template if isinstance(entry, dict) and entry.get("name") == "default")
-            template = next(named, {}).get("template", template)
-        if template is not None and not isinstance(template, str):
-            raise ModelError(f"{self.name} has no chat template named default. Mend tokenizer_config.json.")
-        return template or None
+    def _added_tokens(self) -> dict[str, Any]:
+        """A tokenizer.json holds them all. Not asking spares a download to a model that is cached without the file."""
+        return {} if self.source.has("tokenizer.json") else self._json("added_tokens.json")
 
     @cached_property
-    def end_ids(self) -> frozenset[int]:
-        """Every end token that the tokenizer, the config or the generation config names; they may differ."""
-        spelled = self.language.special_tokens.get("eos_token")
-        found = [self.language.tokenizer.id_of(spelled) if spelled else None]
-        for settings in (self.config, self.generation_config):
+    def template(self) -> str | None:
+        if self.source.has(TEMPLATE):
+            named = {"default": self._text(TEMPLATE)}
+        else:
+            entry = self._tokenizer_config.settings.get("chat_template")
+            if entry is None and self._can_have(PROCESSOR_TEMPLATE):
+                entry = self._json(PROCESSOR_TEMPLATE).get("chat_template")
+            named = named_templates(entry, self.name)
+        tool_use = self._text(TOOL_TEMPLATE) if self._can_have(TOOL_TEMPLATE) else named.get("tool_use")
+        return with_tool_template(named.get("default"), tool_use)
+
+    def _text(self, file: str) -> str:
+        return read_text(self.source.fetch(file)).replace("\r\n", "\n")
+
+    def _can_have(self, file: str) -> bool:
+        """Whether a file that the model can do without is at hand. One that is cached without it still loads."""
+        try:
+            return self.source.has(file) and self.source.fetch(file).is_file()
+        except HubError as error:
+            announce(f"{file} is not used. {error}")
+            return False
+
+    @cached_property
+    def language(self) -> Language:
+        return self.language_over(None)
+
+    def language_over(self, base: Language | None) -> Language:
+        """Read the tokenizer and the template. What an adapter's folder lacks comes from its `base`."""
+        config, family = self._tokenizer_config, self._json("config.json").get("model_type")
+        original = base and (base.replaced or base.tokenizer)
+        if self.source.has("tokenizer.json"):
+            text = read_text(path := self.source.fetch("tokenizer.json"), JSON_LIMIT)
+            stored = original if original and original.source == text else Tokenizer(text, str(path))
+        elif built := converted(self.source, config, family):
+            stored, config = built
+        elif base:
+            stored = base.tokenizer
+        else:
+            raise ModelError(
+                f"{self.name} has no tokenizer.json, tokenizer.model, or vocab.json with merges.txt. "
+                "Save the model's tokenizer into it."
+            )
+        tokenizer, original = config.completed(stored), original or stored
+        template = self.template or (base.template if base else None)
+        variables = (base.special_tokens if base else {}) | config.variables(template, family)
+        notices = dict.fromkeys([*(base.notices if base else ()), *config.unapplied(tokenizer, family)])
+        return Language(tokenizer, template, variables, tuple(notices), None if original is tokenizer else original)
+
+    @cached_property
+    def stated_end_ids(self) -> frozenset[int]:
+        """Every end token that the config or the generation config names; they may differ."""
+        found = []
+        for settings in (self._json("config.json"), self.generation_config):
             stated = settings.get("eos_token_id")
             found += stated if isinstance(stated, list) else [stated]
         if not all(token is None or type(token) is int for token in found):
             raise ModelError(f"eos_token_id of {self.name} is not an id or a list of ids. Mend its config.")
         return frozenset(token for token in found if token is not None)
+
+    @cached_property
+    def end_ids(self) -> frozenset[int]:
+        spelled = self.language.special_tokens.get("eos_token")
+        own = self.language.tokenizer.id_of(spelled) if spelled else None
+        return self.stated_end_ids if own is None else self.stated_end_ids | {own}
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:

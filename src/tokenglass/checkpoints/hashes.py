@@ -3,10 +3,12 @@
 import hashlib
 import json
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
+
+import xxhash
 
 from tokenglass.base.files import write_whole
 from tokenglass.base.paths import cache_folder
@@ -18,6 +20,18 @@ SETTLED_SECONDS = 2  # a file younger than this could change again within one ti
 
 def hash_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def cached_text(name: str, build: Callable[[], str]) -> str:
+    """Return a text from the cache folder. It is built, and kept there, if it is missing or fails its checksum."""
+    with suppress(OSError):
+        check, _, data = (cache_folder() / name).read_bytes().partition(b" ")
+        if check == xxhash.xxh3_128_hexdigest(data).encode():
+            return data.decode()
+    data = (text := build()).encode()
+    with suppress(OSError):  # the next load builds it again, and no more is lost
+        write_whole(cache_folder() / name, b"%s %s" % (xxhash.xxh3_128_hexdigest(data).encode(), data))
+    return text
 
 
 def hash_of_tensor(tensor: Tensor) -> str:

@@ -1,6 +1,7 @@
 """A repository on the Hugging Face hub, pinned to one commit and fetched file by file.
 
-The commit's list of files is kept, so that once the files are cached no load needs the network.
+The commit is in the cache's `refs`, as huggingface_hub keeps it. Its list of files is kept too, so that once the files
+are cached no load needs the network.
 """
 
 import json
@@ -17,7 +18,11 @@ from tokenglass.checkpoints.hashes import hash_of
 SECONDS_TO_ANSWER = 20
 
 
-class HubUnreachableError(ModelError):
+class HubError(ModelError):
+    """The hub did not give what was asked of it."""
+
+
+class HubUnreachableError(HubError):
     pass
 
 
@@ -28,13 +33,13 @@ def _as_model_errors(name: str) -> Iterator[None]:
     try:
         yield
     except errors.GatedRepoError:
-        raise ModelError(f"{name} is gated. Accept its terms on huggingface.co and set HF_TOKEN.") from None
+        raise HubError(f"{name} is gated. Accept its terms on huggingface.co and set HF_TOKEN.") from None
     except errors.RevisionNotFoundError:
-        raise ModelError(f"The hub has no such revision of {name}. Check the revision.") from None
+        raise HubError(f"The hub has no such revision of {name}. Check the revision.") from None
     except Exception as error:  # the HTTP library's errors come through too, and it differs between versions
         status = getattr(getattr(error, "response", None), "status_code", None)
         if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
-            raise ModelError(
+            raise HubError(
                 f"{name} is neither a folder here nor a model that the hub offers. "
                 "Check the name, or set HF_TOKEN if it is private."
             ) from None
@@ -48,20 +53,25 @@ def _as_model_errors(name: str) -> Iterator[None]:
 
 class HubSource:
     def __init__(self, name: str, revision: str | None) -> None:
-        self.name = name
-        self.revision, self.files = self._saved_listing(revision) or self._fetch_listing(revision)
+        self.name, self._asked = name, revision or "main"
+        self._seen = self._cached_commit()
+        self.revision, self.files = self._saved_listing() or self._fetch_listing()
 
     def has(self, file: str) -> bool:
         return file in self.files
 
     def fetch(self, file: str) -> Path:
-        if (path := self._folder / "snapshots" / self.revision / file).is_file():
-            return path
-        from huggingface_hub import hf_hub_download
+        if not (path := self._snapshot(self.revision) / file).is_file():
+            from huggingface_hub import hf_hub_download
 
-        announce(f"Downloading {file} of {self.name}")
-        with _as_model_errors(self.name):
-            return Path(hf_hub_download(self.name, file, revision=self.revision))
+            announce(f"Downloading {file} of {self.name}")
+            with _as_model_errors(self.name):
+                path = Path(hf_hub_download(self.name, file, revision=self.revision))
+        # Not before a file is there: to huggingface_hub, a reference to a missing snapshot is a damaged repository.
+        if self.revision != self._seen == self._cached_commit():
+            with suppress(OSError):  # a cache may be read-only
+                write_whole(self._folder / "refs" / self._asked, self.revision.encode())
+        return path
 
     @property
     def _folder(self) -> Path:
@@ -70,37 +80,44 @@ class HubSource:
 
         return Path(HF_HUB_CACHE) / f"models--{self.name.replace('/', '--')}"
 
-    def _listing_path(self, revision: str | None) -> Path:
-        return cache_folder() / "hub" / f"{hash_of([str(self._folder), revision or 'main'])}.json"
+    def _snapshot(self, commit: str) -> Path:
+        return self._folder / "snapshots" / commit
 
-    def _cached_commit(self, revision: str | None) -> str | None:
+    def _listing_path(self, revision: str) -> Path:
+        return cache_folder() / "hub" / f"{hash_of([str(self._folder), revision])}.json"
+
+    def _cached_commit(self) -> str:
+        """The commit that the cache's reference names, or else the revision as it was asked for."""
         with suppress(OSError, ValueError):
-            return (self._folder / "refs" / (revision or "main")).read_text().strip()
-        return revision
+            return (self._folder / "refs" / self._asked).read_text().strip()
+        return self._asked
 
-    def _saved_listing(self, revision: str | None) -> tuple[str, list[str]] | None:
+    def _saved_listing(self) -> tuple[str, list[str]] | None:
         """The saved commit and file list, if its snapshot is still cached and no other tool has updated the model."""
         with suppress(OSError, ValueError, TypeError):
-            commit, files, reference = json.loads(self._listing_path(revision).read_bytes())
-            if (self._folder / "snapshots" / commit).is_dir() and self._cached_commit(revision) in (commit, reference):
+            commit, files, reference = json.loads(self._listing_path(self._asked).read_bytes())
+            if self._snapshot(commit).is_dir() and self._seen in (commit, reference or "main"):
                 return commit, files
         return None
 
-    def _fetch_listing(self, revision: str | None) -> tuple[str, list[str]]:
+    def _fetch_listing(self) -> tuple[str, list[str]]:
+        """Ask for the files of the cached commit if there is one, so that a model never moves unasked."""
         from huggingface_hub import model_info
 
-        cached = self._cached_commit(revision)
+        snapshots = [path for path in (self._folder / "snapshots").glob("*") if self._seen in ("main", path.name)]
+        wanted = self._seen if snapshots else self._asked
         try:
             with _as_model_errors(self.name):
-                info = model_info(self.name, revision=revision, timeout=SECONDS_TO_ANSWER)
-        except HubUnreachableError:
-            snapshots = [path for path in (self._folder / "snapshots").glob("*") if cached in (None, path.name)]
+                info = model_info(self.name, revision=None if wanted == "main" else wanted, timeout=SECONDS_TO_ANSWER)
+        except HubError as error:
             if len(snapshots) != 1:
                 raise
-            announce(f"The hub is out of reach; using the files of {self.name} that are already cached.")
-            return snapshots[0].name, [path.relative_to(snapshots[0]).as_posix() for path in snapshots[0].rglob("*")]
+            cause = "is out of reach" if isinstance(error, HubUnreachableError) else "no longer offers this version"
+            announce(f"The hub {cause}; using the files of {self.name} that are already cached.")
+            self._seen = (commit := snapshots[0].name)  # the hub has not vouched for it, so no reference is written
+            return commit, [path.relative_to(snapshots[0]).as_posix() for path in snapshots[0].rglob("*")]
         commit, files = str(info.sha), [sibling.rfilename for sibling in info.siblings or []]
         with suppress(OSError):  # the next load asks again, and no more is lost
-            write_whole(self._listing_path(revision), json.dumps([commit, files, cached]).encode())
+            write_whole(self._listing_path(self._asked), json.dumps([commit, files, self._seen]).encode())
             write_whole(self._listing_path(commit), json.dumps([commit, files, commit]).encode())
         return commit, files

@@ -1,18 +1,17 @@
 """The models that are on this machine: in the Hugging Face cache, and in Ollama's store."""
 
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from tokenglass.base.errors import InputError, ModelError
 from tokenglass.base.files import read_json
 from tokenglass.checkpoints import ollama
-from tokenglass.checkpoints.gguf.checkpoint import PART, choose_file
+from tokenglass.checkpoints.gguf.checkpoint import PART, choose_file, tags_of
+from tokenglass.checkpoints.sources import plain_name
 
 if TYPE_CHECKING:
-    from huggingface_hub import CachedRepoInfo
+    from huggingface_hub import CachedFileInfo, CachedRepoInfo, HFCacheInfo
 
 
 @dataclass(frozen=True)
@@ -24,27 +23,31 @@ class Installed:
     path: str
 
 
-def _repositories() -> list["CachedRepoInfo"]:
-    from huggingface_hub import errors, scan_cache_dir
+def _scan() -> "HFCacheInfo":
+    from huggingface_hub import HFCacheInfo, errors, scan_cache_dir
 
     try:
-        return [repository for repository in scan_cache_dir().repos if repository.repo_type == "model"]
+        return scan_cache_dir()
     except errors.CacheNotFound:
-        return []
+        return HFCacheInfo(size_on_disk=0, repos=frozenset(), incomplete_files=frozenset(), warnings=[])
 
 
-def _files(repository: "CachedRepoInfo") -> dict[str, Path]:
-    """The cached files by their names in the repository. The newest revision's win."""
+def _repositories(cache: "HFCacheInfo") -> dict[str, "CachedRepoInfo"]:
+    return {repository.repo_id: repository for repository in cache.repos if repository.repo_type == "model"}
+
+
+def _files(repository: "CachedRepoInfo") -> list[tuple[str, "CachedFileInfo"]]:
+    """The cached files with their names in the repository, the newest revision's last."""
     revisions = sorted(repository.revisions, key=lambda revision: revision.last_modified)
-    return {f.file_path.relative_to(r.snapshot_path).as_posix(): f.file_path for r in revisions for f in r.files}
+    return [(f.file_path.relative_to(r.snapshot_path).as_posix(), f) for r in revisions for f in r.files]
 
 
-def _parts(files: dict[str, Path], file: str) -> list[Path]:
-    return [path for name, path in files.items() if PART.sub("", name) == PART.sub("", file)]
+def _same_model(one: str, other: str) -> bool:
+    return PART.sub("", one) == PART.sub("", other)
 
 
 def _in_repository(repository: "CachedRepoInfo") -> Iterator[Installed]:
-    files, name = _files(repository), repository.repo_id
+    files, name = {name: file.file_path for name, file in _files(repository)}, repository.repo_id
     if "config.json" in files and (weights := [path for path in files.values() if path.suffix == ".safetensors"]):
         try:
             family = str(read_json(files["config.json"]).get("model_type"))
@@ -52,16 +55,13 @@ def _in_repository(repository: "CachedRepoInfo") -> Iterator[Installed]:
             family = "unreadable"
         size = sum(path.stat().st_size for path in weights)
         yield Installed(name, "safetensors", family, size, str(files["config.json"].parent))
-    for file in sorted({PART.sub("", file) for file in files if file.lower().endswith(".gguf")}):
-        if "mmproj" not in file.lower():
-            stem, parts = Path(file).stem, sorted(_parts(files, file))
-            short = re.split("[-.]", stem)[-1]
-            tag = short if PART.sub("", choose_file(list(files), short, name)) == file else stem
-            yield Installed(f"{name}:{tag}", "gguf", None, sum(path.stat().st_size for path in parts), str(parts[0]))
+    for tag, first in tags_of(files).items():
+        size = sum(path.stat().st_size for file, path in files.items() if _same_model(file, first))
+        yield Installed(f"{name}:{tag}", "gguf", None, size, str(files[first]))
 
 
 def installed() -> list[Installed]:
-    found = [model for repository in _repositories() for model in _in_repository(repository)]
+    found = [model for repository in _repositories(_scan()).values() for model in _in_repository(repository)]
     for name, path in ollama.ollama_models().items():
         if path.is_file():
             found.append(Installed(ollama.PREFIX + name, "gguf", None, path.stat().st_size, str(path)))
@@ -69,26 +69,27 @@ def installed() -> list[Installed]:
 
 
 def remove(name: str) -> int:
-    """Delete a repository, or one quantisation of it, from the Hugging Face cache. Returns the bytes freed."""
-    repository_name, _, tag = name.partition(":")
+    """Delete a repository, or one quantisation of it, from the Hugging Face cache, and return the bytes freed.
+
+    A file that another repository shares through the cache's blob store stays, and is not counted.
+    """
+    repository_name, _, tag = plain_name(name)[0].partition(":")
     if tag and "/" not in repository_name:
         raise ModelError(f"{name} belongs to Ollama. Remove it with `ollama rm`.")
-    repository = next((r for r in _repositories() if r.repo_id == repository_name), None)
-    if repository is None:
+    if (repository := _repositories(cache := _scan()).get(repository_name)) is None:
         raise ModelError(
             f"{name} is not in the Hugging Face cache. See `tokenglass models`; folders are never removed."
         )
-    if not tag:
-        from huggingface_hub import DeleteCacheStrategy
-
-        none: frozenset[Path] = frozenset()
-        whole = frozenset([repository.repo_path])  # by path: another repository may hold the same commit
-        DeleteCacheStrategy(repository.size_on_disk, blobs=none, refs=none, repos=whole, snapshots=none).execute()
-        return repository.size_on_disk
-    files = _files(repository)
-    blobs = {path.resolve() for path in _parts(files, choose_file(list(files), tag, repository_name))}
-    freed = sum(blob.stat().st_size for blob in blobs)
-    links = [f.file_path for r in repository.revisions for f in r.files if f.file_path.resolve() in blobs]
-    for path in (*links, *blobs):
-        path.unlink(missing_ok=True)
+    files = chosen = _files(repository)
+    if tag:
+        first = choose_file(dict(files), tag, repository_name)
+        chosen = [(file, info) for file, info in files if _same_model(file, first)]
+    plan = cache.delete_files(*(info for _, info in chosen))
+    freed = plan.expected_freed_size
+    if len(chosen) == len(files):  # the folder goes too, with any unfinished downloads
+        plan = replace(plan, repos=frozenset([repository.repo_path]), blobs=frozenset())
+        freed += sum(f.size_on_disk for f in cache.incomplete_files if repository.repo_path in f.file_path.parents)
+    plan.execute()
+    if left := [path for path in (*plan.repos, *plan.blobs) if path.exists()]:  # the library only logs a refusal
+        raise ModelError(f"Cannot delete {left[0]}. Check its permissions.")
     return freed

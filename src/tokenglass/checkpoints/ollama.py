@@ -8,6 +8,7 @@ from typing import Any
 
 from tokenglass.base.errors import InputError, ModelError
 from tokenglass.base.files import read_json
+from tokenglass.checkpoints.sources import HUB_HOST
 
 PREFIX = "ollama:"
 WEIGHTS = "application/vnd.ollama.image.model"
@@ -55,7 +56,7 @@ def ollama_models() -> dict[str, Path]:
 
 def find_in_ollama(name: str) -> tuple[str, Path]:
     """The model's full name, and its file."""
-    wanted, models = name.removeprefix(PREFIX).lower(), ollama_models()
+    wanted, models = HUB_HOST.sub("", name.removeprefix(PREFIX)).lower(), ollama_models()
     for known, path in models.items():
         if known.lower() in (wanted, f"{wanted}:latest"):
             return PREFIX + known, path

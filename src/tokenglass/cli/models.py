@@ -51,6 +51,7 @@ def describe(
     quantize: options.QuantizeOption = None,
     cache_type: options.CacheTypeOption = None,
     adapter: options.AdapterOption = None,
+    skip_memory_check: options.SkipMemoryCheckOption = False,
     as_json: options.JsonOption = False,
 ) -> None:
     """Show a model's shape, context, memory needs and hashes. It is downloaded if need be.
@@ -62,18 +63,24 @@ def describe(
     from tokenglass.api.load_plan import Variant
     from tokenglass.inspect import description
 
-    write_report(description.describe(name, revision, Variant(quantize, cache_type, adapter)), as_json)
+    variant = Variant(quantize, cache_type, adapter)
+    write_report(description.describe(name, revision, variant, skip_memory_check), as_json)
 
 
 @app.command()
-def pull(name: Name, revision: options.RevisionOption = None, as_json: options.JsonOption = False) -> None:
+def pull(
+    name: Name,
+    revision: options.RevisionOption = None,
+    skip_memory_check: options.SkipMemoryCheckOption = False,
+    as_json: options.JsonOption = False,
+) -> None:
     """Download a model and check it, so that it runs offline.
 
     \b
     Example:
       tokenglass models pull HuggingFaceTB/SmolLM2-135M-Instruct
     """
-    describe(name, revision, as_json=as_json)
+    describe(name, revision, skip_memory_check=skip_memory_check, as_json=as_json)
 
 
 @app.command("delete", hidden=True)  # the word that `runs` and `notes` use

@@ -24,6 +24,9 @@ CacheTypeOption = Annotated[
     str | None, Option(metavar="TYPE", help="float32 or float16 keys and values. [default: float16 if quantised]")
 ]
 AdapterOption = Annotated[str | None, Option(help="A LoRA adapter: a folder or a hub name.")]
+SkipMemoryCheckOption = Annotated[
+    bool, Option("--skip-memory-check", help="Go on even if the model is larger than the available memory.")
+]
 SystemOption = Annotated[str | None, Option(help="A system prompt.")]
 RunArgument = Annotated[str, Argument(metavar="RUN", help="A run's id or the start of it, last, or a run file.")]
 KeyEnvOption = Annotated[
@@ -66,6 +69,7 @@ LOADING: dict[str, Any] = {
     "cache_type": CacheTypeOption,
     "adapter": AdapterOption,
     "threads": ThreadsOption,
+    "skip_memory_check": SkipMemoryCheckOption,
 }
 PROMPTING: dict[str, Any] = {
     "raw": Annotated[bool, Option("--raw", help="Continue the text as it is, with no chat template.")],
@@ -102,6 +106,7 @@ class ModelChoice:
     quantize: str | None = None
     cache_type: str | None = None
     adapter: str | None = None
+    skip_memory_check: bool = False
     endpoint: str | None = field(default=None, repr=False)  # it may hold a key
     key_env: str | None = None
     timeout: float | None = None
@@ -117,9 +122,11 @@ class ModelChoice:
         return {name: getattr(self, name) for name in REMOTE}
 
     def load(self, **more: Any) -> "tg.Model":
+        from tokenglass.checkpoints.sources import HUB_HOST
+
         refuse("is about an endpoint. Add --endpoint URL, or leave it out.", **self.remote)
-        if self.model and self.model.startswith(("http://", "https://")):
-            raise InputError("-m takes a model's name or path, not a URL. For an endpoint, use --endpoint URL.")
+        if self.model and self.model.startswith(("http://", "https://")) and not HUB_HOST.match(self.model):
+            raise InputError("-m takes a model's name, path or hub URL. For an endpoint, use --endpoint URL.")
         return tg.load(self.model, **self.local, **more)
 
     def open(self, *, record: bool = False, **more: Any) -> "tg.Model | tg.RemoteModel":

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -55,7 +55,8 @@ def main(
     prefix = None if after is None else options.prompt_text(after)
 
     model = choice.load(context=context)
-    other = None if against is None else options.ModelChoice(against, threads=choice.threads).load(context=context)
+    shared: dict[str, Any] = {"threads": choice.threads, "skip_memory_check": choice.skip_memory_check}
+    other = None if against is None else options.ModelChoice(against, **shared).load(context=context)
     with progress_bar("Scoring") as show:
         found = tg.score(
             model, given, after=prefix, chat=chat, system=system, against=other, context=context, progress=show

@@ -89,7 +89,7 @@ class CountDescription(Report):
 def describe_counts(checkpoint: AnyCheckpoint) -> CountDescription:
     (config, levels), tensors = read_ngram(checkpoint), checkpoint.tensors.values()
     return CountDescription(
-        model=identity_of(checkpoint, tensors, 1),
+        model=identity_of(checkpoint, checkpoint.language, tensors, 1),
         family=config.model_type,
         order=config.order,
         smoothing=config.smoothing,
@@ -100,13 +100,15 @@ def describe_counts(checkpoint: AnyCheckpoint) -> CountDescription:
     )
 
 
-def describe(name: str, revision: str | None, variant: Variant) -> TransformerDescription | CountDescription:
+def describe(
+    name: str, revision: str | None, variant: Variant, skip_memory_check: bool = False
+) -> TransformerDescription | CountDescription:
     """Describe a model, downloading it if need be, after every check that loading would make."""
     if table_path(name):
         raise InputError(f"{name} is a table model, which has no shape to describe. Open the file to read its rules.")
     if is_ngram(checkpoint := find_checkpoint(name, revision)) and variant == Variant():
         return describe_counts(checkpoint)
-    plan = plan_load(checkpoint, variant)
+    plan = plan_load(checkpoint, variant, skip_memory_check=skip_memory_check)
     a, found, types = plan.architecture, plan.weight_map, Counter[str]()
     for key, kind in plan.kinds.items():
         types[kind] += math.prod(found.weights[key].shape)

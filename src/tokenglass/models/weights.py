@@ -1,5 +1,6 @@
 """Reading mapped tensors into packed weights in memory, a slab at a time."""
 
+import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from tokenglass.kernels.quantising import quantise
 from tokenglass.models.weight_map import Key, Stored, WeightMap
 
 SLAB = 1 << 19  # bytes read and packed at a time: they stay in the CPU's cache in between
+SKIP_MEMORY_CHECK = "TOKENGLASS_SKIP_MEMORY_CHECK"
 QUANTISATIONS = {"q8": "Q8_0", "q4": "Q4_0"}
 
 
@@ -30,10 +32,11 @@ class Weights:
 
 
 def require_memory(size: int) -> None:
-    if size > (available := available_memory()):
+    if os.environ.get(SKIP_MEMORY_CHECK) != "1" and size > (available := available_memory()):
         raise ModelError(
             f"The model needs {size / 1e9:,.1f} GB of memory and {available / 1e9:,.1f} GB is available. "
-            "Use a smaller or quantised model, or free some memory."
+            "Use a smaller or quantised model, or free some memory. To load it anyway, add --skip-memory-check "
+            f"(in Python, skip_memory_check=True), or set {SKIP_MEMORY_CHECK}=1 for any command."
         )
 
 
@@ -102,7 +105,6 @@ def _vector(stored: Stored) -> NDArray[np.float32]:
 
 
 def load_weights(found: WeightMap, kinds: Mapping[Key, str], threads: int) -> Weights:
-    require_memory(bytes_in_memory(found, kinds))
     matrices = load_matrices(found.weights, kinds, threads)
     matrices.setdefault(("head", None), matrices["embedding", None])
     norms = {key: _vector(stored) for key, stored in found.weights.items() if len(stored.shape) == 1}

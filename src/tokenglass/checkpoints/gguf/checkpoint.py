@@ -1,6 +1,7 @@
 """A checkpoint in one GGUF file, or in the numbered parts of one."""
 
 import re
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
@@ -15,18 +16,39 @@ from tokenglass.checkpoints.sources import Source
 from tokenglass.checkpoints.tensors import Tensor
 
 PART = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
+QUANTISATION = re.compile(r"(?<![a-z0-9])(I?Q\d(_[a-z0-9]+)*|B?FP?16|FP?32)$", re.IGNORECASE)
 SAMPLING = {"temp": "temperature", "top_k": "top_k", "top_p": "top_p", "min_p": "min_p"}
 SAMPLING["penalty_repeat"] = "repetition_penalty"
 
 
-def choose_file(files: list[str], quantisation: str, name: str) -> str:
-    """The file whose name ends in the quantisation: model-Q4_K_M.gguf, or the first part of a split one."""
+def _by_stem(files: Iterable[str]) -> dict[str, str]:
+    """Each model's file, or its first part, by its name without folder, part number and suffix."""
     whole = {PART.sub("", file): file for file in sorted(files, reverse=True) if file.lower().endswith(".gguf")}
-    stems = {PurePosixPath(key).stem.upper(): file for key, file in whole.items() if "mmproj" not in key.lower()}
-    ending = re.compile(rf"(^|[-.]){re.escape(quantisation.upper().removesuffix('.GGUF'))}$")
-    if matches := sorted((stem for stem in stems if ending.search(stem)), key=len):
-        return stems[matches[0]]
-    offered = ", ".join(sorted({re.split("[-.]", stem)[-1] for stem in stems}))
+    return {PurePosixPath(key).stem: file for key, file in whole.items() if "mmproj" not in key.lower()}
+
+
+def _ending_in(stems: Mapping[str, str], tag: str) -> str | None:
+    for separator in ("^|[-.]", "_"):  # an underscore comes last, since it also occurs inside Q4_K_M
+        ending = re.compile(f"({separator}){re.escape(tag)}$", re.IGNORECASE)
+        if matches := [stem for stem in stems if ending.search(stem)]:
+            return stems[min(matches, key=len)]
+    return None
+
+
+def tags_of(files: Iterable[str]) -> dict[str, str]:
+    """Map a tag that picks each GGUF model to its file. It is the quantisation if that is enough, or else the name."""
+    stems, tags = _by_stem(files), {}
+    for stem, file in stems.items():
+        short = found[0].upper() if (found := QUANTISATION.search(stem)) else re.split("[-.]", stem)[-1]
+        tags[short if _ending_in(stems, short) == file else stem] = file
+    return dict(sorted(tags.items()))
+
+
+def choose_file(files: Collection[str], quantisation: str, name: str) -> str:
+    """The file whose name ends in the quantisation, in either case: model-Q4_K_M.gguf, or model_q4_k_m.gguf."""
+    if file := _ending_in(_by_stem(files), PART.sub("", quantisation.lower().removesuffix(".gguf") + ".gguf")[:-5]):
+        return file
+    offered = ", ".join(sorted(tags_of(files), key=lambda tag: (not QUANTISATION.fullmatch(tag), tag)))
     remedy = f"Choose one of: {offered}." if offered else "Name a repository that has GGUF files."
     raise ModelError(f"{name} has no GGUF file for {quantisation}. {remedy}")
 

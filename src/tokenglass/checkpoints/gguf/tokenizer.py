@@ -1,42 +1,63 @@
 """A GGUF file's vocabulary, restated as a `tokenizer.json`."""
 
+import hashlib
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from tokenglass.base.errors import ModelError
+from tokenglass.checkpoints import vocabularies
 from tokenglass.checkpoints.folder import Language
-from tokenglass.checkpoints.hashes import hash_of
+from tokenglass.checkpoints.hashes import cached_text, hash_of
+from tokenglass.checkpoints.templates import with_bos, with_tool_template
+from tokenglass.checkpoints.vocabularies import (
+    CONTRACTION,
+    CONTROL,
+    LEAD,
+    LONGEST_MERGED,
+    NORMAL,
+    SPACES,
+    UNKNOWN,
+    USER_DEFINED,
+    isolating,
+    post_processor,
+    replacing_text,
+    sentencepiece_decoder,
+    splits,
+    word_pattern,
+)
 from tokenglass.text.tokenizer import Tokenizer
 
-NORMAL, UNKNOWN, CONTROL, USER_DEFINED = 1, 2, 3, 4
-END_SPELLINGS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>", "<|endoftext|>")
+CACHED_FROM = 10_000  # tokens; a smaller vocabulary is restated in no time
+
+# llama.cpp ends a run at a token with any of these spellings. The first lot are control tokens whatever their type.
+TURN_ENDS = frozenset({"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>", "<|endoftext|>"})
+ENDS = TURN_ENDS | {"<eos>", "<|end_of_text|>", "<\uff5cend▁of▁sentence\uff5c>", "<end_of_utterance>", "<turn|>"}
+ENDS |= {"<|tool_response>", "<|return|>", "<|call|>", "<|calls|>", "<|flush|>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]"}
+# Here these count only as control tokens, since they are also plain text: to Gemma and Qwen, </s> is a tag of HTML.
+CONTROL_ENDS = {"</s>", "[e~[", "<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]", "<|file_sep|>"}
+CONTROL_ENDS |= {"<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"}
 KEEP_SPACE = ("<unk>", "<s>", "<|endoftext|>")  # Phi-3's other added tokens take in the spaces that follow
 
 # The file names its way of splitting words and does not store it. These are the models' own patterns.
-_CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-_LEAD, _UPPER, _LOWER = r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
-
-
-def _words(digits: str) -> str:
-    return rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|\p{{N}}{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 
 
 def _cased_words(ending: str, digits: str) -> str:
-    words = f"{_LEAD}{_UPPER}*{_LOWER}+{ending}|{_LEAD}{_UPPER}+{_LOWER}*{ending}"
-    return rf"{words}|\p{{N}}{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
+    words = f"{LEAD}{_UPPER}*{_LOWER}+{ending}|{LEAD}{_UPPER}+{_LOWER}*{ending}"
+    return rf"{words}|\p{{N}}{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{SPACES}"
 
 
 DIGITS_APART = ("smollm", "refact", "starcoder")  # ... and then split as GPT-2 does
 WHOLE_WORDS = ("llama-bpe", "llama3", "llama-v3", "tekken")  # a word in the vocabulary skips the merges; BOS is added
 PATTERNS = {
     **dict.fromkeys(("gpt-2", *DIGITS_APART)),
-    **dict.fromkeys(("llama-bpe", "llama3", "llama-v3", "smaug-bpe", "dbrx"), _words("{1,3}")),
-    **dict.fromkeys(("qwen2", "deepseek-r1-qwen"), _words("")),
-    "gpt-4o": _cased_words(f"{_CONTRACTION}?", "{1,3}"),
+    **dict.fromkeys(("llama-bpe", "llama3", "llama-v3", "smaug-bpe", "dbrx"), word_pattern("{1,3}")),
+    **dict.fromkeys(("qwen2", "deepseek-r1-qwen"), word_pattern("")),
+    "gpt-4o": _cased_words(f"{CONTRACTION}?", "{1,3}"),
     "tekken": _cased_words("", ""),
 }
 
@@ -54,6 +75,9 @@ class Vocabulary(msgspec.Struct):
     eos_token_id: int | None = None
     eot_token_id: int | None = None
     eom_token_id: int | None = None
+    fim_pad_token_id: int | None = None
+    fim_rep_token_id: int | None = None
+    fim_sep_token_id: int | None = None
     unknown_token_id: int | None = None
     padding_token_id: int | None = None
     add_bos_token: bool | None = None
@@ -62,6 +86,10 @@ class Vocabulary(msgspec.Struct):
 
     def spelling(self, token: int | None) -> str | None:
         return self.tokens[token] if token is not None and 0 <= token < len(self.tokens) else None
+
+    @property
+    def adds_bos(self) -> bool:
+        return self.model == "llama" or self.pre in WHOLE_WORDS if self.add_bos_token is None else self.add_bos_token
 
 
 def read_vocabulary(metadata: Mapping[str, Any]) -> Vocabulary:
@@ -84,7 +112,7 @@ def _byte_level(v: Vocabulary) -> dict[str, Any]:
     pattern, bytewise = PATTERNS[v.pre], {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
     steps: list[dict[str, Any]] = [{"type": "Digits", "individual_digits": True}] if v.pre in DIGITS_APART else []
     if pattern:
-        steps.append({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False})
+        steps.append(isolating(pattern))
     return {
         "model": {"merges": [merge.split(" ") for merge in v.merges], "ignore_merges": v.pre in WHOLE_WORDS},
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*steps, bytewise | {"use_regex": not pattern}]},
@@ -94,56 +122,73 @@ def _byte_level(v: Vocabulary) -> dict[str, Any]:
 
 def _sentencepiece(v: Vocabulary) -> dict[str, Any]:
     """Restate SentencePiece as BPE. It joins neighbours by best score, so any cut of a token into two is a merge."""
-    known = {token: n for n, token in enumerate(v.tokens) if v.token_type[n] == NORMAL and len(token) <= 256}
+    known = {token: n for n, token in enumerate(v.tokens) if v.token_type[n] == NORMAL and len(token) <= LONGEST_MERGED}
     scores = v.scores or [0.0] * len(v.tokens)
-    merges = [
-        (token[:cut], token[cut:])
-        for token in sorted(known, key=lambda token: (-scores[known[token]], -len(token)))
-        for cut in range(len(token) - 1, 0, -1)
-        if token[:cut] in known and token[cut:] in known
-    ]
-    spaces, back = ({"type": "Replace", "pattern": {"String": old}, "content": new} for old, new in (" ▁", "▁ "))
+    best_first = sorted(known, key=lambda token: (-scores[known[token]], -len(token)))
+    merges = [pair for token in best_first for pair in splits(token, known)[::-1]]
     prefix = [{"type": "Prepend", "prepend": "▁"}] if v.add_space_prefix else []
-    strip = [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] if v.add_space_prefix else []
     return {
         "model": {"merges": merges, "byte_fallback": True, "unk_token": v.spelling(v.unknown_token_id or 0)},
-        "normalizer": {"type": "Sequence", "normalizers": [*prefix, spaces]},
-        "decoder": {"type": "Sequence", "decoders": [back, {"type": "ByteFallback"}, {"type": "Fuse"}, *strip]},
+        "normalizer": {"type": "Sequence", "normalizers": [*prefix, replacing_text(" ", "▁")]},
+        "decoder": sentencepiece_decoder(v.add_space_prefix),
     }
 
 
-def _post_processor(v: Vocabulary) -> dict[str, Any]:
-    add_bos = v.model == "llama" or v.pre in WHOLE_WORDS if v.add_bos_token is None else v.add_bos_token
-    ids = {"bos": v.bos_token_id if add_bos else None, "eos": v.eos_token_id if v.add_eos_token else None}
-    special = {name: {"id": name, "ids": [n], "tokens": [v.spelling(n)]} for name, n in ids.items() if v.spelling(n)}
-    order = [("SpecialToken", "bos"), ("Sequence", "A"), ("SpecialToken", "eos")]
-    single = [{kind: {"id": name, "type_id": 0}} for kind, name in order if name in ("A", *special)]
-    return {"type": "TemplateProcessing", "single": single, "pair": single, "special_tokens": special}
+def _ends(v: Vocabulary, spellings: frozenset[str]) -> set[int]:
+    stated = {n for n in (v.eos_token_id, v.eot_token_id, v.eom_token_id) if n is not None and v.spelling(n)}
+    return stated | {n for n, token in enumerate(v.tokens) if token in spellings}
 
 
 def end_ids_of(v: Vocabulary) -> frozenset[int]:
-    stated = [n for n in (v.eos_token_id, v.eot_token_id, v.eom_token_id) if n is not None and v.spelling(n)]
-    return frozenset([*stated, *(n for n, token in enumerate(v.tokens) if token in END_SPELLINGS)])
+    infill = (v.fim_pad_token_id, v.fim_rep_token_id, v.fim_sep_token_id)
+    ends = _ends(v, ENDS) | {n for n in infill if n is not None and v.spelling(n)}
+    ends |= {n for n, token in enumerate(v.tokens) if token in CONTROL_ENDS and v.token_type[n] == CONTROL}
+    spelled = {v.tokens[n] for n in ends}
+    goes_on = spelled >= {"<|return|>", "<|call|>"} or spelled >= {"<|calls|>", "<|flush|>"}  # after <|end|>, to answer
+    return frozenset(n for n in ends if not (goes_on and v.tokens[n] == "<|end|>"))
 
 
-def language_of(v: Vocabulary, metadata: Mapping[str, Any]) -> Language:
-    if v.model not in ("gpt2", "llama"):
-        raise ModelError(f"The GGUF file's tokenizer {v.model!r:.80} is not supported. Use one with gpt2 or llama.")
+def _restated(v: Vocabulary, eats_space: bool) -> str:
+    """Return the vocabulary's hash, a space, and its tokenizer.json."""
     parts = _byte_level(v) if v.model == "gpt2" else _sentencepiece(v)
-    ids, ends = {token: n for n, token in enumerate(v.tokens)}, end_ids_of(v)
-    eats_space = v.model == "llama" and metadata.get("general.architecture") == "phi3"
+    ids, ends = {token: n for n, token in enumerate(v.tokens)}, _ends(v, TURN_ENDS)
     added = [
         {"id": n, "content": token, "special": v.token_type[n] != USER_DEFINED or n in ends, "normalized": False}
         | {"single_word": False, "lstrip": False, "rstrip": eats_space and token not in KEEP_SPACE}
         for token, n in ids.items()
         if token and (v.token_type[n] in (UNKNOWN, CONTROL, USER_DEFINED) or n in ends)
     ]
+    around = (v.bos_token_id if v.adds_bos else None, v.eos_token_id if v.add_eos_token else None)
     parts |= {"model": {"type": "BPE", "vocab": ids, **parts["model"]}, "added_tokens": added}
-    tokenizer = Tokenizer(json.dumps(parts | {"post_processor": _post_processor(v)}), "The GGUF file's vocabulary")
-    tokenizer.hash = hash_of(
-        [v.model, v.pre, v.tokens, v.token_type, v.scores, v.merges, v.add_bos_token, v.add_space_prefix]
-    )
+    parts["post_processor"] = post_processor(*((v.spelling(n), n) for n in around))
+    keys = [v.model, v.pre, v.tokens, v.token_type, v.scores, v.merges, v.add_bos_token, v.add_space_prefix]
+    return f"{hash_of(keys)} {json.dumps(parts)}"
+
+
+def _tokenizer(v: Vocabulary, eats_space: bool) -> Tokenizer:
+    if len(v.tokens) < CACHED_FROM:
+        restated = _restated(v, eats_space)
+    else:  # the key covers the code that restates it too
+        code = [Path(file).read_bytes() for file in (__file__, vocabularies.__file__)]
+        key = hashlib.sha256(msgspec.msgpack.encode([v, eats_space, code])).hexdigest()
+        restated = cached_text(f"vocabularies/{key}", lambda: _restated(v, eats_space))
+    digest, _, source = restated.partition(" ")
+    tokenizer = Tokenizer(source, "The GGUF file's vocabulary")
+    tokenizer.hash = digest
+    return tokenizer
+
+
+def language_of(v: Vocabulary, metadata: Mapping[str, Any]) -> Language:
+    if v.model not in ("gpt2", "llama"):
+        raise ModelError(f"The GGUF file's tokenizer {v.model!r:.80} is not supported. Use one with gpt2 or llama.")
+    tokenizer = _tokenizer(v, v.model == "llama" and metadata.get("general.architecture") == "phi3")
     named = {"bos": v.bos_token_id, "eos": v.eos_token_id, "unk": v.unknown_token_id, "pad": v.padding_token_id}
     special = {f"{name}_token": spelled for name, n in named.items() if (spelled := v.spelling(n))}
-    template = metadata.get("tokenizer.chat_template")
-    return Language(tokenizer, template if template and isinstance(template, str) else None, special)
+    given = (metadata.get(f"tokenizer.chat_template{name}") for name in ("", ".tool_use"))
+    template = with_tool_template(*(text if isinstance(text, str) else None for text in given))
+    if not (template and v.adds_bos and "bos_token" in special):
+        return Language(tokenizer, template, special)
+    if tokenizer.encode(special["bos_token"]).ids != [v.bos_token_id]:
+        notice = "The GGUF file asks for a BOS token that is not a control token, so none is added to a chat."
+        return Language(tokenizer, template, special, (notice,))
+    return Language(tokenizer, with_bos(template, special), special)

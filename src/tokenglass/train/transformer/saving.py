@@ -17,6 +17,8 @@ from safetensors import SafetensorError, safe_open
 
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
+from tokenglass.checkpoints.folder import Checkpoint
+from tokenglass.checkpoints.sources import FolderSource
 from tokenglass.train.curve import CURVE, Curve, read_curve, register
 from tokenglass.train.output import HELD_OUT, PROVENANCE, STATE, TOKENIZER_FILES, Output, write_json, write_language
 from tokenglass.train.transformer.job import TrainingJob
@@ -33,7 +35,8 @@ def _write_unchanging(job: TrainingJob, folder: Path) -> None:
         source = job.base.checkpoint.source
         for name in filter(source.has, (*TOKENIZER_FILES, "generation_config.json")):
             shutil.copyfile(source.fetch(name), folder / name)
-        if language.template and not job.base.checkpoint.language.template:
+        (folder / "tokenizer.json").write_bytes(language.tokenizer.source.encode())  # the base may have had none
+        if language.template and language.template != Checkpoint(FolderSource(folder)).template:
             (folder / "chat_template.jinja").write_bytes(language.template.encode())
     else:
         write_language(folder, language)
