@@ -93,10 +93,12 @@ def test_an_adapters_folder_gives_the_template_tokenizer_and_end(tmp_path):
     assert tg.why(base, run).complete
 
 
-def test_an_adapter_with_only_a_template(tmp_path):
+def test_an_adapter_without_a_tokenizer(tmp_path):
     for path in (given := adapter(tmp_path))["adapter"].glob("tokenizer*"):
         path.unlink()
-    assert tg.load(**given).chat("hi", max_tokens=0).prompt.text == "user: hi<|im_end|>"
+    tiny.write_json(given["adapter"] / "generation_config.json", {"eos_token_id": 7, "top_k": 3})
+    run = tg.load(**given).chat("hi", max_tokens=0)
+    assert (run.prompt.text, run.settings.end_ids, run.settings.top_k) == ("user: hi<|im_end|>", (2, 7), 3)
 
 
 def test_a_token_that_only_the_config_lists(tmp_path):

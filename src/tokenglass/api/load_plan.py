@@ -96,15 +96,17 @@ def end_ids_of(language: Language, stated: Collection[int]) -> list[int]:
     return sorted({token for token in (*stated, *named) if token is not None and token >= 0})
 
 
-def _language_and_ends(checkpoint: AnyCheckpoint, adapter: Checkpoint | None) -> tuple[Language, list[int]]:
-    language, stated = checkpoint.language, checkpoint.end_ids
+def _with_adapter(checkpoint: AnyCheckpoint, adapter: Checkpoint | None) -> tuple[Language, list[int], dict[str, Any]]:
+    """Return the language, the end ids and the default settings, with what the adapter's folder changes."""
+    language, ends, stated = checkpoint.language, checkpoint.end_ids, default_settings(checkpoint)
     if adapter:
         try:
-            language, stated = adapter.language_over(language), stated | adapter.stated_end_ids
+            language, more_ends = adapter.language_over(language), adapter.stated_end_ids
+            ends, stated = ends | more_ends, stated | default_settings(adapter)
         except HubError as error:  # its weights may be cached without these files
             notice = f"The adapter's own tokenizer and template are not used. {error}"
             language = replace(language, notices=(*language.notices, notice))
-    return language, end_ids_of(language, stated)
+    return language, end_ids_of(language, ends), stated
 
 
 def _architecture(config: dict[str, Any], rotary: str | None, context: int | None) -> tuple[Family, Architecture]:
@@ -130,8 +132,7 @@ def plan_load(
     naming = family.gguf if isinstance(checkpoint, GgufCheckpoint) else family.naming
     if checkpoint.source.revision and isinstance(checkpoint, Checkpoint) and not skip_memory_check:
         require_memory(int(LEAST_BYTES[variant.quantize] * parameter_count(naming, architecture)))
-    stated = default_settings(checkpoint)
-    language, end_ids = _language_and_ends(checkpoint, adapter)
+    language, end_ids, stated = _with_adapter(checkpoint, adapter)
     found = map_weights(naming, architecture, checkpoint.tensors)
     kinds = kinds_in_memory(found, variant.quantize)
     quantization = variant.quantize or "+".join(sorted(BLOCKS.keys() & set(kinds.values()))) or None

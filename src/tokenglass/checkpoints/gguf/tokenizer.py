@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -104,6 +104,12 @@ def read_vocabulary(metadata: Mapping[str, Any]) -> Vocabulary:
     return vocabulary
 
 
+def _compact(merges: Sequence[Sequence[str]]) -> Sequence[Sequence[str]]:
+    """Write each merge as "a b" if that loses nothing: the library reads those in half the time that pairs take."""
+    joined = list(map(" ".join, merges))
+    return joined if all(m.count(" ") == 1 and not m.startswith("#version") for m in joined) else merges
+
+
 def _byte_level(v: Vocabulary) -> dict[str, Any]:
     if v.pre not in PATTERNS:
         raise ModelError(
@@ -114,7 +120,7 @@ def _byte_level(v: Vocabulary) -> dict[str, Any]:
     if pattern:
         steps.append(isolating(pattern))
     return {
-        "model": {"merges": [merge.split(" ") for merge in v.merges], "ignore_merges": v.pre in WHOLE_WORDS},
+        "model": {"merges": _compact([merge.split(" ") for merge in v.merges]), "ignore_merges": v.pre in WHOLE_WORDS},
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*steps, bytewise | {"use_regex": not pattern}]},
         "decoder": bytewise,
     }
@@ -128,7 +134,7 @@ def _sentencepiece(v: Vocabulary) -> dict[str, Any]:
     merges = [pair for token in best_first for pair in splits(token, known)[::-1]]
     prefix = [{"type": "Prepend", "prepend": "▁"}] if v.add_space_prefix else []
     return {
-        "model": {"merges": merges, "byte_fallback": True, "unk_token": v.spelling(v.unknown_token_id or 0)},
+        "model": {"merges": _compact(merges), "byte_fallback": True, "unk_token": v.spelling(v.unknown_token_id or 0)},
         "normalizer": {"type": "Sequence", "normalizers": [*prefix, replacing_text(" ", "▁")]},
         "decoder": sentencepiece_decoder(v.add_space_prefix),
     }
