@@ -109,7 +109,7 @@ def test_a_content_that_the_template_rewrites_is_still_found():
 @pytest.mark.parametrize(
     ("messages", "message"),
     [
-        (chat(("system", "4 m"), ("user", "4 m")), r"leaves out message 1 \(system\)"),
+        (chat(("assistant", "4 m"), ("user", "4 m")), r"leaves out message 1 \(assistant\)"),
         (chat(("wizard", "hi")), "Message 1 needs a role"),
         (chat(("user", [{"type": "image_url"}])), "no text"),
         (chat(("user", "\ud800")), "lone surrogate"),
@@ -118,7 +118,7 @@ def test_a_content_that_the_template_rewrites_is_still_found():
 )
 def test_a_message_that_cannot_be_sent_is_never_dropped(messages, message):
     with pytest.raises(tg.InputError, match=message):
-        prompt(messages, "{% for m in messages if m.role != 'system' %}[{{ m.content }}]{% endfor %}")
+        prompt(messages, "{% for m in messages if m.role != 'assistant' %}[{{ m.content }}]{% endfor %}")
 
 
 def test_a_model_with_no_template_is_run_raw_and_says_so(tmp_path, caplog):
@@ -197,3 +197,14 @@ def test_an_assistant_may_have_no_content(given, said):
 def test_a_bad_message_is_named_with_its_value_and_place(second, message):
     with pytest.raises(tg.InputError, match=message):
         prompt([*chat(("user", "a")), second])
+
+
+def test_an_empty_document_is_announced_by_its_path(cli, llama_folder, tmp_path, monkeypatch):
+    (empty := tmp_path / "empty.txt").touch()
+    (long := tmp_path / "long.txt").write_text("A line about hotels.\n" * 200)
+    for more in ([], ["--doc", long]):
+        status, _, told = cli("run", "Hi", "-m", llama_folder, "--max-tokens", 1, "--doc", empty, *more)
+        assert (status, told.count(f"The document {empty} is empty.")) == (0, 1)
+    monkeypatch.chdir(tmp_path)
+    status, _, told = cli("run", "Hi", "-m", llama_folder, "--doc", "")
+    assert (status, "'' is not the path of a document" in told) == (2, True)

@@ -222,3 +222,30 @@ def test_a_history_too_long_to_summarise_is_refused_before_any_run(summariser):
     with pytest.raises(tg.ContextLengthError, match="too small to summarise"):
         Fitter(model).prepare(build_request(model.language, history(400)), {}, "summarise")
     assert runs == []
+
+
+def thinker(table, opening, after_thought):
+    """A model that reasons without end, unless its answer begins with a closed thought."""
+    rules = [
+        {"after": "assistant\n", "next": {"<think>": 1}},
+        {"after": "</think>\n\n", "next": {after_thought: 1}},
+        {"after": "Gist.", "next": {"<end>": 1}},
+        {"next": {"Hm. ": 1}},
+    ]
+    source = tiny.CHATML.replace("assistant\n", f"assistant\n{opening}")
+    return table(rules, chat_template=source, control=tiny.CONTROLS, context=500)
+
+
+@pytest.mark.parametrize("opening", ["{{ '<think>\\n' }}", ""])
+def test_a_model_that_always_reasons_still_writes_a_summary(table, opening):
+    model = thinker(table, opening, "Gist.")
+    model.on_run = (runs := []).append
+    assert Fitter(model).prepare(build_request(model.language, history(20)), {}, "summarise")[1].summary.text == "Gist."
+    assert sum(run.text != "Gist." for run in runs) == (not opening)
+    assert runs[-1].prompt.text.endswith("assistant\n<think>\n\n</think>\n\n")
+
+
+def test_an_empty_summary_never_replaces_turns(table):
+    model = thinker(table, "{{ '<think>\\n' }}", "<end>")
+    with pytest.raises(tg.InputError, match=r"could not be summarised: the model gave an empty answer .* trim"):
+        Fitter(model).prepare(build_request(model.language, history(20)), {}, "summarise")

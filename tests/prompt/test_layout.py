@@ -181,3 +181,51 @@ def test_remembered_tokens_equal_those_of_the_whole_text(piece):
     for backend, tokenizer in PAIRS * 2:
         theirs, ours = backend.encode(text, add_special_tokens=False), tokenizer.encode(text)
         assert (ours.ids, ours.offsets) == (theirs.ids, theirs.offsets)
+
+
+def said(*roles):
+    return [{"role": role, "content": f"{role[0]}{n}"} for n, role in enumerate(roles, 1)]
+
+
+NO_SYSTEM = "{% for m in messages if m.role != 'system' %}[{{ m.role[0] }} {{ m.content }}]{% endfor %}"
+FIRST_SYSTEM = NO_SYSTEM.replace("m.role != 'system'", "m.role != 'system' or m == messages[0]")
+FOLDED, JOINED = layout.FOLDED_NOTICE, layout.JOINED_NOTICE
+
+
+@pytest.mark.parametrize(
+    ("source", "roles", "text", "notices"),
+    [
+        (NO_SYSTEM, "system user", "[u s1\n\nu2]", (FOLDED,)),
+        (STRICT, "developer user", "[d1\n\nu2]", (FOLDED,)),
+        (STRICT, "user user", "[u1\n\nu2]", (JOINED,)),
+        (STRICT, "user assistant assistant user", "[u1][a2\n\na3][u4]", (JOINED,)),
+        (STRICT, "system user user", "[s1\n\nu2\n\nu3]", (FOLDED, JOINED)),
+        (STRICT, "system assistant user", "[s1][a2][u3]", (FOLDED,)),
+        (FIRST_SYSTEM, "system system user", "[s s1\n\ns2][u u3]", (JOINED,)),
+        (FIRST_SYSTEM, "system user assistant system user", "[s s1][u u2][a a3][u s4][u u5]", (FOLDED,)),
+        (NO_SYSTEM, "user user", "[u u1][u u2]", ()),
+    ],
+)
+def test_messages_that_the_template_cannot_take_are_folded_and_stay_parts(source, roles, text, notices):
+    found = made(messages := said(*roles.split()), source)
+    assert (found.prompt.text, found.notices) == (text, notices)
+    assert [*parts(found).values()] == [message["content"] for message in messages]
+
+
+@given(st.lists(st.sampled_from(["system", "user", "assistant"]), max_size=6), st.sampled_from([(), (TIDE,)]))
+def test_any_order_of_roles_reaches_a_strict_template_whole(roles, tools):
+    messages = said("user", *roles, "user")
+    found = parts(made(messages, STRICT, tools=tools))
+    assert [text for name, text in found.items() if name != "tools"] == [message["content"] for message in messages]
+
+
+def test_a_name_is_given_to_the_template_or_announced():
+    messages, source = [{"role": "user", "name": "Ann", "content": "Hi"}], tiny.CHATML.replace("m.role", "m.name")
+    theirs = render_jinja_template([messages], chat_template=source, add_generation_prompt=True)
+    assert (made(messages, source).prompt.text, made(messages, source).notices) == (theirs[0][0], ())
+    (notice,) = made([*messages, {"role": "user", "content": "Hi, Ann"}]).notices
+    assert "does not write a message's name ('Ann')" in notice
+    strict = STRICT.replace("[{{", "[{{ m.name }}{{")
+    assert "('Ann', 'Bo')" in made([*messages, messages[0] | {"name": "Bo"}], strict).notices[-1]
+    *before, result = history()
+    assert made([*before, result | {"name": "tide_height"}], TEMPLATES["hermes"]).notices == ()

@@ -82,7 +82,7 @@ def test_a_piece_is_passed_on_before_the_next_is_written_and_tool_calls_are_reco
             seen.set()
     assert (waited, vars(stored()[0].reply.tool_calls[0])) == (
         [True],
-        {"id": "c1", "name": "tide", "arguments": '{"a":1}'},
+        {"id": "c1", "name": "tide", "arguments": '{"a":1}', "extra_content": None},
     )
 
 

@@ -154,8 +154,8 @@ def test_a_bad_template_fails_chats_and_leaves_completions_working(saying):
 
 def test_a_message_that_the_template_drops_is_refused(saying):
     site = saying("a", chat_template="{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}{{ mark }}")
-    with pytest.raises(openai.BadRequestError, match="leaves out message 1"):
-        site.chat([{"role": "system", "content": "Be brief."}, user("Hi")])
+    with pytest.raises(openai.BadRequestError, match="leaves out message 2"):
+        site.chat([user("Hi"), {"role": "assistant", "content": "Hello."}, user("Hi")])
     assert site.chat("Hi", extra_body={"chat_template_kwargs": {"mark": ">"}}).choices[0].message.content == "a"
 
 

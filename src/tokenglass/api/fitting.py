@@ -10,7 +10,7 @@ from cachetools import LRUCache
 
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.protocol import LanguageModel
-from tokenglass.base.errors import ContextLengthError
+from tokenglass.base.errors import ContextLengthError, InputError
 from tokenglass.prompt.assembly import assemble
 from tokenglass.prompt.budget import Budget, budget_for
 from tokenglass.prompt.fitting import Fitted, fit
@@ -18,9 +18,10 @@ from tokenglass.prompt.history import Summary, Turn
 from tokenglass.prompt.layout import as_sent
 from tokenglass.prompt.retrieval.attachments import attach
 from tokenglass.prompt.retrieval.passages import fits
-from tokenglass.prompt.summaries import instruction, prefix_of, transcript
-from tokenglass.runs.record import Request, Run, hash_of_text
+from tokenglass.prompt.summaries import NO_THOUGHT, instruction, prefix_of, transcript
+from tokenglass.runs.record import Reply, Request, Run, hash_of_text
 from tokenglass.text.estimate import estimating_tokenizer
+from tokenglass.text.tool_formats.syntax import THINK
 
 MOST_SUMMARY_RUNS, REMEMBERED = 32, 256
 RESERVE = 512  # tokens kept beside documents, for an answer whose length is not set
@@ -53,7 +54,7 @@ class Fitter:
 
     def __init__(self, model: LanguageModel[Any], answer: Callable[[PreparedRequest], Run] | None = None) -> None:
         self._model, self._answer = model, answer or (lambda prepared: model.start(prepared).run)  # for summaries
-        self._written = LRUCache[str, tuple[str, str]](REMEMBERED)
+        self._written = LRUCache[str, tuple[Reply, str]](REMEMBERED)
         self._lock = threading.Lock()
         self.tokenizer = model.language.tokenizer if model.language else estimating_tokenizer()
 
@@ -71,6 +72,7 @@ class Fitter:
     ) -> tuple[PreparedRequest, Fitted]:
         budget = self.budget(settings, reserve)
         blank = Request(template=request.template, variables=request.variables, date=request.date)
+        blank = replace(blank, structure_tokens=request.structure_tokens)
         summarise = partial(self._summarise, blank, budget.context)
         fitted = fit(request, self.tokenizer, budget, policy, summarise=summarise, summary=summary)
         prepared = self._prepare(fitted.request, settings)
@@ -90,8 +92,13 @@ class Fitter:
             blank = replace(blank, variables=blank.variables | {"enable_thinking": False})
 
         def request_for(stretch: str) -> Request:
-            return replace(blank, messages=({"role": "user", "content": instruction(text, stretch)},))
+            begun = [{"role": "assistant", "content": prefill}] if prefill else []
+            messages = ({"role": "user", "content": instruction(text, stretch)}, *begun)
+            return replace(blank, messages=messages, prefill=bool(prefill))
 
+        prefill = ""
+        if assemble(request_for(""), tokenizer).expected.opening == THINK:  # the template opens it, whatever it is told
+            prefill = NO_THOUGHT.removeprefix(f"{THINK}\n")
         while unread:
             room = context - most - len(assemble(request_for(""), tokenizer).prompt.ids) - SPARE
             if room <= 0 or tokenizer.count([unread])[0] > room * MOST_SUMMARY_RUNS:
@@ -100,19 +107,29 @@ class Fitter:
                     "runs. Raise the context, or choose the overflow policy trim."
                 )
             stretch = prefix_of(unread, room, tokenizer)
-            text, run = self._write(request_for(stretch), {"temperature": 0, "max_tokens": most, "context": context})
-            unread, runs = unread[len(stretch) :], (*runs, run)
+            reply, run = self._write(request_for(stretch), {"temperature": 0, "max_tokens": most, "context": context})
+            runs = (*runs, run)
+            if reply.content.strip():
+                text, unread = reply.content.strip(), unread[len(stretch) :]
+            elif reply.reasoning and self._model.language and not prefill:  # the model opens it of its own accord
+                prefill = NO_THOUGHT
+            else:
+                cause = f"spent its {most:,} tokens on reasoning" if reply.reasoning else "gave an empty answer"
+                raise InputError(
+                    f"The earlier turns could not be summarised: the model {cause} (run {run}). "
+                    "Choose the overflow policy trim, or raise the context."
+                )
         return Summary(text, turns[-1].number, runs)
 
-    def _write(self, request: Request, settings: Mapping[str, Any]) -> tuple[str, str]:
-        """A summary's text, and the id of its run."""
+    def _write(self, request: Request, settings: Mapping[str, Any]) -> tuple[Reply, str]:
+        """Return the reply to a request for a summary, and the id of its run."""
         prepared = self._prepare(request, settings)
         key = hash_of_text(f"{prepared.prompt.ids or prepared.prompt.text}{prepared.settings.max_tokens}")
         with self._lock:
             known = self._written.get(key)
         if known is None:
             run = self._answer(prepared)
-            known = (run.reply.content if run.reply else run.text).strip(), run.id
+            known = run.reply or Reply(run.text), run.id
         with self._lock:
             self._written[key] = known
         return known

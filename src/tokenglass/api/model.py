@@ -22,6 +22,7 @@ from tokenglass.models.network import Logits
 from tokenglass.prompt.assembly import assemble
 from tokenglass.prompt.overlong import refuse_overlong
 from tokenglass.prompt.replies import reply_of
+from tokenglass.prompt.structure import narrowed
 from tokenglass.runs.record import Identity, Numerics, Request, Reuse, Run, Timing, Usage, digest_of
 from tokenglass.runs.versions import stamped
 from tokenglass.sampling.sampler import StageTrace
@@ -88,7 +89,7 @@ class Model(LanguageModel[Stream]):
         settings, sources = self.resolve(given)
         check_ids(request.ids or (), self.logits_width, "the prompt")
         refuse_overlong(request, self.tokenizer, settings.context)
-        assembled = assemble(request, self.tokenizer)
+        assembled = assemble(request := narrowed(request), self.tokenizer)
         self._check_prompt(assembled.prompt.ids, settings.context)
         grammar = grammar_for(request, assembled, self.tokenizer, self.logits_width)
         notices = (*self._notices, *assembled.notices, *(grammar.notices if grammar else ()))

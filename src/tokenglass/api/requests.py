@@ -10,6 +10,7 @@ from tokenglass.base.errors import InputError
 from tokenglass.base.validate import boolean, invalid, whole
 from tokenglass.checkpoints.folder import Language
 from tokenglass.prompt.messages import as_messages, json_copy
+from tokenglass.prompt.structure import structure_tokens
 from tokenglass.prompt.tools import as_tools
 from tokenglass.runs.record import GRAMMAR, KINDS, Document, Request, Withheld
 from tokenglass.runs.versions import with_turn
@@ -77,6 +78,8 @@ def build_request(
     masked: dict[str, Any] = {"schema": as_schema(schema), "strict": boolean("strict", strict) or schema is None}
     if language and (schema is not None or tools):
         masked["grammar"] = GRAMMAR
+    if language and (documents or not raw):
+        masked["structure_tokens"] = structure_tokens(language)
     if raw:
         if system is not None or variables or tools or tool_choice or prefill or notes or left_out:
             raise InputError(

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import wraps
 from inspect import Signature, signature
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Context, Option
@@ -71,7 +70,7 @@ PROMPTING: dict[str, Any] = {
     "raw": Annotated[bool, Option("--raw", help="Continue the text as it is, with no chat template.")],
     "system": SystemOption,
     "doc": Annotated[
-        list[Path] | None,
+        list[str] | None,
         Option(metavar="PATH", help="Send a text file, or a folder of them, before the prompt. Repeatable."),
     ],
 }
@@ -136,7 +135,7 @@ class ModelChoice:
 class PromptChoice:
     raw: bool
     system: str | None
-    doc: list[Path] | None
+    doc: list[str] | None
 
     def read(self) -> dict[str, Any]:
         """Read the documents, and return the arguments for `Model.request`."""

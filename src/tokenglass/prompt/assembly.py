@@ -8,9 +8,22 @@ from itertools import accumulate
 
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import TEXT_LIMIT
-from tokenglass.prompt.layout import QUESTION, TOOLS, Label, Layout, Outgoing, Texts, attachments, layouts, outgoing
-from tokenglass.prompt.messages import Message
+from tokenglass.base.wording import some_of
+from tokenglass.prompt.layout import (
+    QUESTION,
+    TOOLS,
+    Label,
+    Layout,
+    Outgoing,
+    Texts,
+    attachments,
+    empty_notices,
+    layouts,
+    outgoing,
+)
+from tokenglass.prompt.messages import Message, called_name
 from tokenglass.prompt.rendering import Rendered, render_layout
+from tokenglass.prompt.structure import narrowed
 from tokenglass.prompt.tools import Tool, check_tools, name_of
 from tokenglass.runs.record import LeftOut, Part, Prompt, Request, Withheld, hash_of_text
 from tokenglass.text import template
@@ -18,6 +31,7 @@ from tokenglass.text.reply import Expected
 from tokenglass.text.scanner import SPACE
 from tokenglass.text.segments import Encoding
 from tokenglass.text.tokenizer import Span, Tokenizer
+from tokenglass.text.tool_formats import MARKERS
 from tokenglass.text.tool_formats.syntax import THINK
 
 UNTRUSTED = ("tool", "document", "note")
@@ -51,6 +65,7 @@ class PromptText:
     plain: list[Span]  # where the spelling of a control token is text
     expected: Expected
     notices: tuple[str, ...] = ()
+    adapted: bool = False  # the messages were not sent as they are
 
 
 def _stretches(texts: Texts, start: int, low: int, high: int) -> Iterator[PartSpan]:
@@ -101,6 +116,18 @@ def _rendered(request: Request, labels: Sequence[Label], tokenizer: Tokenizer) -
     raise failure
 
 
+def _name_notices(messages: Sequence[Message], rendered: Rendered) -> tuple[str, ...]:
+    """Announce the names that the template does not write. That of a tool's result is in its call already."""
+    seen = rendered.named | {("tool", called_name(call)) for m in messages for call in m.get("tool_calls", ())}
+    names = [str(m["name"]) for m in messages if m.get("name") and (m["role"], str(m["name"])) not in seen]
+    if not names:
+        return ()
+    some = some_of([f"{name!r:.40}" for name in dict.fromkeys(names)], 3)
+    return (
+        f"The chat template does not write a message's name ({some}). For the model to see it, put it in the text.",
+    )
+
+
 def _chat(request: Request, messages: Sequence[Message], tokenizer: Tokenizer) -> PromptText:
     check_tools(request.tools, request.tool_choice)
     if request.prefill and (len(messages) < 2 or messages[-1]["role"] != "assistant" or "tool_calls" in messages[-1]):
@@ -123,7 +150,8 @@ def _chat(request: Request, messages: Sequence[Message], tokenizer: Tokenizer) -
         stretches += _stretches(texts, len(text), len(text), len(text) + len(prefill))
         plain.append((len(text), len(text) + len(prefill)))
         text, prefix = text + prefill, prefix + prefill
-    return PromptText(text, stretches, plain, Expected(layout.syntax, prefix), notices)
+    expected, unnamed = Expected(layout.syntax, prefix), _name_notices(messages, rendered)
+    return PromptText(text, stretches, plain, expected, (*notices, *unnamed), adapted=bool(notices))
 
 
 def _raw(request: Request) -> PromptText:
@@ -185,14 +213,16 @@ def assemble(request: Request, tokenizer: Tokenizer) -> Assembled:
     texts += [item.text for item in (*request.documents, *request.notes)]
     if sum(map(len, texts)) > TEXT_LIMIT:
         raise InputError(f"The prompt is longer than the limit of {TEXT_LIMIT:,} characters. Shorten it.")
+    structure = narrowed(request).structure_tokens
+    tokenizer = tokenizer.with_controls(frozenset(structure) - MARKERS)
     written = _raw(request) if request.messages is None else _chat(request, request.messages, tokenizer)
-    text, notices = written.text, written.notices
+    text, notices = written.text, (*written.notices, *empty_notices(request.documents))
     sealed = [(s.start, s.end) for s in written.stretches if s.source in UNTRUSTED and (s.source, s.name) != TOOLS]
     encoding = tokenizer.encode(
         text,
         add_special=request.messages is None or request.template is None,
         plain=written.plain,
-        sealed=sealed if request.tools or written.notices else (),  # otherwise released runs would not replay
+        sealed=sealed if request.tools or written.adapted or structure else (),  # or released runs would not replay
     )
     if lost := tokenizer.lost_characters(text):
         names = ", ".join(f"U+{ord(character):04X}" for character in lost[:8])

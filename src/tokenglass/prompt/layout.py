@@ -3,8 +3,11 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.wording import some_of
+from tokenglass.prompt.history import PINNED
 from tokenglass.prompt.messages import Message, called_function, called_name, text_parts, with_text_parts
 from tokenglass.prompt.tools import Tool, offered
 from tokenglass.runs.record import Document, Request
@@ -34,6 +37,8 @@ HISTORY_NOTICE = (
 )
 CALLS_NOTICE = "The chat template cannot write these tool calls, so they are written into the assistant's messages."
 SYSTEM_NOTICE = "The chat template cannot place the system prompt here, so it goes ahead of the user's message."
+FOLDED_NOTICE = "The chat template has no place for a system message here, so its text goes in as the user's."
+JOINED_NOTICE = "The chat template cannot take two messages of one role in a row, so they are joined."
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,12 @@ def attachments(documents: Sequence[Document], notes: Sequence[Document]) -> Tex
 
 def as_sent(documents: Sequence[Document] = (), notes: Sequence[Document] = ()) -> str:
     return "".join(text for _, text in attachments(documents, notes))
+
+
+def empty_notices(documents: Sequence[Document]) -> tuple[str, ...]:
+    empty = [d.origin or d.name for d in documents if not d.text.strip() and d.lines is None]
+    which = f"documents {some_of(empty, 3)} are" if empty[1:] else f"document {''.join(empty)} is"
+    return (f"The {which} empty.",) if empty else ()
 
 
 def outgoing(number: int, message: Message, label: Label) -> Outgoing:
@@ -140,8 +151,50 @@ def _and_without_system(layout: Layout) -> Iterator[Layout]:
         yield replace(layout, messages=[folded, *rest], notices=(*layout.notices, SYSTEM_NOTICE))
 
 
+def _joined(messages: Sequence[Outgoing]) -> Iterator[Outgoing]:
+    """Join neighbours of one role by a blank line. Calls and results stay as they are."""
+
+    def speaker(sent: Outgoing) -> object:
+        return id(sent) if sent.message["role"] == "tool" or "tool_calls" in sent.message else sent.message["role"]
+
+    for _, group in groupby(messages, speaker):
+        *earlier, last = neighbours = list(group)
+        spoken = (sent for sent in neighbours if sent.message["content"])
+        texts = tuple(text for sent in spoken for text in ((None, "\n\n"), *sent.labelled))[1:]
+        shared = {key: v for key, v in last.message.items() if all(sent.message.get(key) == v for sent in earlier)}
+        yield replace(last, message=shared).holding(texts) if earlier else last
+
+
+def _folded(layout: Layout) -> Iterator[Layout]:
+    """Join neighbours of one role; then also give the user the system messages after the first, and then all."""
+    tried = [list(layout.messages)]
+    header = next((n for n, sent in enumerate(tried[0]) if sent.message["role"] not in PINNED), len(tried[0]))
+    for kept, join in ((len(tried[0]), True), (header, False), (header, True), (0, True)):
+        moved = [n for n, sent in enumerate(tried[0]) if n >= kept and sent.message["role"] in PINNED]
+        messages = list(tried[0])
+        for n in moved:
+            messages[n] = replace(messages[n], message=messages[n].message | {"role": "user"})
+        if (messages := list(_joined(messages)) if join else messages) not in tried:
+            tried.append(messages)
+            notices = {FOLDED_NOTICE: bool(moved), JOINED_NOTICE: join and len(list(_joined(tried[0]))) < len(tried[0])}
+            yield replace(layout, messages=messages, notices=(*layout.notices, *filter(notices.get, notices)))
+
+
 def layouts(request: Request, labels: Sequence[Label]) -> Iterator[Layout]:
-    """Ways to send the messages, from the template's own to the fallback. The earliest that loses nothing is taken."""
+    """Ways to send the messages, from the template's own to the fallback. The earliest that loses nothing is taken.
+
+    A new way goes last, so that a recorded request keeps its prompt.
+    """
+    unfolded = []
+    for layout in _for_tools(request, labels):
+        unfolded.append(layout)
+        yield layout
+    for layout in unfolded:
+        if SYSTEM_NOTICE not in layout.notices:
+            yield from _folded(layout)
+
+
+def _for_tools(request: Request, labels: Sequence[Label]) -> Iterator[Layout]:
     messages = attached(request, labels)[: -1 if request.prefill else None]
     tools, own = offered(request), syntax_of(request.template)
     history = any(message["role"] == "tool" or message.get("tool_calls") for message in request.messages or ())

@@ -23,6 +23,7 @@ class Rendered:
     spans: list[Span | None]  # of each message's content, without its outer white space; None if it has no text
     tools: Span | None
     spelled: list[Span]  # places where a message or a tool, in any field, spells a control token
+    named: set[tuple[str, str]]  # the role and name of each message whose name the template writes
 
 
 def _attempt(render: Render, messages: Sequence[Message]) -> str:
@@ -104,6 +105,11 @@ def _content_spans(
     return [found.get(n) for n in range(len(messages))]
 
 
+def _marks_in(text: str, mark: str) -> set[str]:
+    """Return the numbers that follow a mark, which a template that writes ASCII alone has escaped."""
+    return set(re.findall(f"(?:{mark}|\\\\ud...)(\\d+);", text))
+
+
 def _require_calls(render: Render, messages: Sequence[Message], numbers: Sequence[int], mark: str) -> None:
     calls: list[tuple[int, str | None]] = []
 
@@ -116,13 +122,21 @@ def _require_calls(render: Render, messages: Sequence[Message], numbers: Sequenc
         m | {"tool_calls": [marked(n, call) for call in m["tool_calls"]]} if m.get("tool_calls") else m
         for n, m in enumerate(messages)
     ]
-    # A template that writes ASCII alone has escaped the mark.
-    written = set(re.findall(f"(?:{mark}|\\\\ud...)(\\d+);", _attempt(render, changed))) if calls else set()
+    written = _marks_in(_attempt(render, changed), mark) if calls else set()
     for place, (number, name) in enumerate(calls, 1):
         if str(place) not in written:
             raise InputError(
                 f"The chat template leaves out the call to {name} in message {number}. Write the call into its content."
             )
+
+
+def _named(render: Render, messages: Sequence[Message], mark: str) -> list[int]:
+    """Return the places of the messages whose `name` the template writes."""
+    if not any("name" in message for message in messages):
+        return []
+    changed = [m | {"name": f"{mark}{n};"} if "name" in m else m for n, m in enumerate(messages)]
+    written = _marks_in(_attempt(render, changed), mark)
+    return [n for n, message in enumerate(messages) if "name" in message and str(n) in written]
 
 
 def _tools_span(
@@ -171,4 +185,5 @@ def render_layout(render: RenderWithTools, layout: Layout, tokenizer: Tokenizer,
     spelled = [match.span() for stand_in in stand_ins.values() for match in re.finditer(stand_in, text)]
     for head, stand_in in stand_ins.items():
         text = text.replace(stand_in, head)
-    return Rendered(text, spans, described, spelled)
+    named = (layout.messages[n].message for n in _named(with_tools, messages, marks[0]))
+    return Rendered(text, spans, described, spelled, {(m["role"], str(m["name"])) for m in named})

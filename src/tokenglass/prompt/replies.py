@@ -17,15 +17,22 @@ def reply_of(deltas: Sequence[Delta], text: str | None = None) -> Reply | None:
     return Reply(content, reasoning or None, calls) if calls or reasoning or text not in (None, content) else None
 
 
+def _extra(holder: Reply | ToolCall) -> Message:
+    return {"extra_content": holder.extra_content} if holder.extra_content else {}
+
+
 def reply_message(run: Run) -> Message:
     """The assistant's message that stands for this run in a history, in OpenAI's form."""
     reply = run.reply or Reply(run.text)
     message: Message = {"role": "assistant", "content": reply.content}
     if reply.reasoning:
         message["reasoning_content"] = reply.reasoning
+    if reply.reasoning_details and run.stop_reason not in ("cancelled", "error"):  # a cut block lacks its signature
+        message["reasoning_details"] = list(reply.reasoning_details)
     if reply.tool_calls:
         message["tool_calls"] = [
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            | _extra(call)
             for call in reply.tool_calls
         ]
-    return message
+    return message | _extra(reply)

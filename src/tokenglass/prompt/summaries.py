@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from tokenglass.prompt.history import Turn, texts_of
 from tokenglass.text.tokenizer import Tokenizer
+from tokenglass.text.tool_formats.syntax import END_THINK, THINK
 
 SPEAKERS = {"user": "User", "assistant": "Assistant", "call": "Tool call", "tool": "Tool result"}
 # Without the given first words, SmolLM2-360M copies the transcript.
@@ -11,6 +12,7 @@ ASK = (
     'Summarise the conversation above in a few sentences, beginning with "The user". '
     "Keep instructions, names and numbers."
 )
+NO_THOUGHT = f"{THINK}\n\n{END_THINK}\n\n"  # begins the answer of a model that would spend its tokens on reasoning
 LONGEST_TOKEN = 32  # characters; it bounds how much is encoded, and a longer token merely shortens a stretch
 
 

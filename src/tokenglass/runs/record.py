@@ -98,6 +98,7 @@ class Request:
     summaries: tuple[int, ...] = since(3, ())  # the indices of the messages that stand in for earlier turns
     strict: bool = since(3, True)  # a schema that cannot be enforced in full is refused, and not enforced in part
     grammar: Annotated[int, Range(1, GRAMMAR)] = since(3, 1)  # the version of the mask for its schema and tools
+    structure_tokens: tuple[str, ...] = since(3, ())  # not special in the tokenizer, and yet kept as text in messages
 
 
 @dataclass(frozen=True)
@@ -173,6 +174,7 @@ class ToolCall:
     id: str
     name: str
     arguments: str  # JSON, as the model wrote it
+    extra_content: dict[str, Any] | None = since(3, None, compare=False)  # an endpoint's own data, which it wants back
 
 
 @dataclass(frozen=True)
@@ -182,6 +184,8 @@ class Reply:
     content: str
     reasoning: str | None = None
     tool_calls: tuple[ToolCall, ...] = ()
+    reasoning_details: tuple[dict[str, Any], ...] = since(3, (), compare=False)  # signed reasoning, to be sent back
+    extra_content: dict[str, Any] | None = since(3, None, compare=False)  # as in a call
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from tokenglass.text.segments import Encoding, Segments, can_cut_at_controls, en
 from tokenglass.text.tool_formats import MARKERS
 
 Span = tuple[int, int]
-MOST_COUNTS = 1 << 16
+MOST_COUNTS, MOST_COPIES = 1 << 16, 2
 LONG, MANY = 4000, 64  # characters; control tokens
 _UNENCODABLE = "The tokenizer cannot encode this text ({}). Use words that it knows."
 _MARKER = re.compile("|".join(map(re.escape, sorted(MARKERS))))
@@ -63,6 +63,8 @@ class Tokenizer:
         self._added = self._backend.get_added_tokens_decoder()
         self.controls = {token.content: n for n, token in self._added.items() if token.special and token.content}
         self._control = re.compile("|".join(map(re.escape, sorted(self.controls, key=len, reverse=True))) or "(?!)")
+        self.ordinary_added = tuple(token.content for _, token in sorted(self._added.items()) if not token.special)
+        self._copies: dict[frozenset[str], Tokenizer] = {}
         self._pieces: dict[int, bytes] = {}
         self._counts: dict[int, int] = {}  # by a text's hash; a conversation counts its turns again with each new one
         self._aliased: tuple[str, tokenizers.Tokenizer, dict[int, int]] | None = None
@@ -127,15 +129,16 @@ class Tokenizer:
     def _segments(self) -> Segments | None:
         return Segments(self._backend) if can_cut_at_controls(self._backend) else None
 
-    @cached_property
-    def _with_markers_as_controls(self) -> "Tokenizer":
-        """A copy in which <tool_call> and its like are control tokens. Qwen's are not, and so match in any text."""
-        if all(token.special or token.content not in MARKERS for token in self._added.values()):
+    def with_controls(self, spellings: frozenset[str]) -> "Tokenizer":
+        """Return a copy in which these added tokens are control tokens. Otherwise they match in any text."""
+        if not (promoted := spellings.intersection(self.ordinary_added)):
             return self
-        data = json.loads(self.source)
-        for token in data["added_tokens"]:
-            token["special"] = token["special"] or token["content"] in MARKERS
-        return Tokenizer(json.dumps(data))
+        if promoted not in (copies := self._copies):
+            data = json.loads(self.source)
+            for token in data["added_tokens"]:
+                token["special"] = token["special"] or token["content"] in promoted
+            copies = self._copies = dict([*copies.items(), (promoted, Tokenizer(json.dumps(data)))][-MOST_COPIES:])
+        return copies[promoted]
 
     def encode(
         self, text: str, *, add_special: bool = False, plain: Sequence[Span] = (), sealed: Sequence[Span] = ()
@@ -148,7 +151,7 @@ class Tokenizer:
         spelled = self.control_spans(text)
         meant = _outside(spelled, plain, len(text))
         forged = [(start, end) for start, end in sealed if _MARKER.search(text, start, end)]
-        if forged and (strict := self._with_markers_as_controls) is not self:
+        if forged and (strict := self.with_controls(MARKERS)) is not self:
             return strict.encode(text, add_special=add_special, plain=[*(set(spelled) - set(meant)), *forged])
         try:
             if len(meant) == len(spelled) > MANY and not add_special and self._segments:

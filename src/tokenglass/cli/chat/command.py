@@ -38,7 +38,7 @@ def main(
     *,
     system: options.SystemOption = None,
     doc: Annotated[
-        list[Path] | None, Option(metavar="PATH", help="A text file or a folder of them. Repeatable.")
+        list[str] | None, Option(metavar="PATH", help="A text file or a folder of them. Repeatable.")
     ] = None,
     tools: Annotated[Path | None, Option(metavar="FILE.py", help="Run this file; its functions become tools.")] = None,
     max_steps: Annotated[int | None, Option(help="The most rounds of tool calls in one turn. [default: 8]")] = None,
@@ -96,7 +96,7 @@ def main(
     from tokenglass.prompt.budget import policy_named
 
     policy_named(overflow or "trim")  # what can be refused is refused before the model loads
-    tg.read_documents([path for path in doc or () if path.is_file() or not path.exists()])
+    tg.read_documents([path for path in doc or () if not path or Path(path).is_file() or not Path(path).exists()])
     if name is not None and name != resume:
         require_free(name)
     given["documents"] = doc

@@ -12,6 +12,7 @@ from tokenglass.explain.why.omission import tool_name
 from tokenglass.prompt.assembly import label_messages
 from tokenglass.prompt.history import PINNED, EarlierTurn, earlier_turns, withheld_turns
 from tokenglass.prompt.messages import messages_of
+from tokenglass.prompt.structure import narrowed
 from tokenglass.runs.record import Document, Identity, Numerics, Request, Run, hash_of_text
 from tokenglass.sampling.settings import Settings
 
@@ -93,6 +94,9 @@ def _add_requests(run_pair: RunPair) -> None:
         own |= _values("request", request, TAKEN_APART)
         if request.schema is None and not request.tools:  # it has no mask, so it takes the other's version of one
             own["request", "grammar"] = max(either.grammar for either in requests)
+        tokens = max((other.structure_tokens for other in requests), key=len)
+        if not narrowed(replace(request, structure_tokens=tokens)).structure_tokens:  # likewise if it spells none
+            own["request", "structure_tokens"] = request.structure_tokens or tokens
         if requests[0].messages is not None and requests[1].messages is not None:
             own |= {("variable", name): value for name, value in request.variables.items()}
         else:  # a raw text has no variables, so they come and go with the template

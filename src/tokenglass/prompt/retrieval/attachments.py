@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tokenglass.prompt.assembly import assemble
 from tokenglass.prompt.fitting import pinned_prompt
-from tokenglass.prompt.layout import as_sent
+from tokenglass.prompt.layout import as_sent, empty_notices
 from tokenglass.prompt.retrieval.passages import NO_ROOM, Count, Selection, choose_documents, describe
 from tokenglass.prompt.summaries import LONGEST_TOKEN
 from tokenglass.runs.record import Document, Request
@@ -73,4 +73,5 @@ def attach(
         room = max(0, room - max(over, room // 50))  # texts counted apart can take fewer tokens than they do joined
     notices = [f"Sent {note.name}: {note.text}" for note in notes.sent]
     notices += [f"Left out {note.name}: {NO_ROOM}." for note in notes.left_out if note.reason == NO_ROOM]
+    notices += empty_notices(documents) if chosen.left_out else ()  # otherwise they are sent, and the run says so
     return fitted, [*notices, *filter(None, [describe(chosen)])]

@@ -18,8 +18,8 @@ MOST_FILES, MOST_ENTRIES = 10_000, 200_000
 
 
 def _path(path: str | os.PathLike[str]) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"{path!r:.80} is not a path. Give the path of a text file.")
+    if not isinstance(path, str | os.PathLike) or path == "":  # which would be the current folder
+        raise InputError(f"{path!r:.80} is not the path of a document. Give that of a text file.")
     return Path(path)
 
 
