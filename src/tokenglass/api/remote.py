@@ -4,7 +4,7 @@ import json
 import secrets
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -41,7 +41,9 @@ class RemoteModel(LanguageModel[RemoteStream]):
         self._client: Client | None = None
         self._connecting = threading.Lock()
         self._conceded: list[refusals.Concession] = []
-        name = name or (self._recorded(self.endpoint, 0, "any request").model.name if offline else self._only_listed())
+        name = name or (
+            self._recorded([self.endpoint], 0, "any request").model.name if offline else self._only_listed()
+        )
         self.identity = Identity(name, None, None, None, None, None)
 
     def __repr__(self) -> str:
@@ -68,7 +70,8 @@ class RemoteModel(LanguageModel[RemoteStream]):
         body = outgoing.body_of(order.request, given, self.identity.name, endpoint.host, order.streamed)
         digest = request_hash(endpoint.name, route, body)
         if self.offline:
-            run = self._recorded(digest, choice, "this request with these settings")
+            earlier = request_hash(endpoint.name, route, refusals.without_strict(body))  # as the first release asked
+            run = self._recorded([digest, earlier], choice, "this request with these settings")
             return RemoteStream(run.id, (text for text in [run.text] if text), lambda: self._ended(run))
         allowed = tuple(c for c in refusals.CONCESSIONS if not (c is refusals.LOGPROBS and "top_logprobs" in given))
         sent = Sent(endpoint.name, route, digest, body, endpoint.keys, notices=order.notices)
@@ -91,9 +94,10 @@ class RemoteModel(LanguageModel[RemoteStream]):
                 weakref.finalize(self, self._client.close).atexit = False
             return self._client
 
-    def _recorded(self, digest: str, choice: int, what: str) -> Run:
-        if found := Store().observed(digest, choice):
-            return Store().get(found[-1])
+    def _recorded(self, digests: Sequence[str], choice: int, what: str) -> Run:
+        for digest in digests:
+            if found := Store().observed(digest, choice):
+                return Store().get(found[-1])
         which = f" as answer {choice + 1}" if choice else ""
         raise InputError(f"No reply from {self.endpoint} is recorded for {what}{which}. Ask once without --offline.")
 

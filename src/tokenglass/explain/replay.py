@@ -132,11 +132,11 @@ def _verdict(run: Run, edited: bool, other: list[Mismatch], difference: Differen
     return f"Run {run.id} does not replay: {told}."
 
 
-def _reread(run: Run, exchange: Exchange) -> Run:
+def _reread(run: Run, exchange: Exchange, *, as_released: bool = False) -> Run:
     """Rebuild an observed run from its reply's body. A run that keeps no body is taken at its word."""
     if exchange.received is None:
         return run
-    heard = Transcript()
+    heard = Transcript(as_released=as_released)
     heard.feed(exchange.received.encode())
     heard.close()
     sent = Sent(exchange.endpoint, exchange.route, exchange.request_hash, exchange.parameters, Keys())
@@ -148,13 +148,15 @@ def _reread(run: Run, exchange: Exchange) -> Run:
 
 
 def _play_back(run: Run, edited: bool, exchange: Exchange) -> Replay:
-    difference = next(_differences(None, "run", run, _reread(run, exchange)), None)
+    difference, misread = next(_differences(None, "run", run, _reread(run, exchange)), None), ""
+    if difference and run.format < 3 and run == _reread(run, exchange, as_released=True):
+        difference, misread = None, " as an earlier release read it, which ran calls together or dropped extra fields"
     difference = difference and replace(difference, field=difference.field.removeprefix("run."))
     if edited or difference:
         reason = EDITED if edited else "it differs from the reply that it holds"
         return Replay(run.id, False, f"Run {run.id} does not play back: {reason}.", edited, (), 0, difference, run.kind)
     verdict = f"Run {run.id} was observed at {exchange.endpoint} and cannot be verified. Its recorded reply plays back"
-    return Replay(run.id, True, f"{verdict}{_ending(run)}:", False, (), 0, None, run.kind, whole_answer(run))
+    return Replay(run.id, True, f"{verdict}{misread}{_ending(run)}:", False, (), 0, None, run.kind, whole_answer(run))
 
 
 def replay(run: RunRef, model: ModelRef | None = None, *, threads: int | None = None) -> Replay:

@@ -50,7 +50,7 @@ class Client:
     """A connection that threads may share."""
 
     def __init__(self, endpoint: Endpoint, retries: int) -> None:
-        self._endpoint = endpoint
+        self._endpoint, self.retries = endpoint, retries
         http = httpx2.Client(transport=_Addressed(endpoint), follow_redirects=False, trust_env=False)
         self._openai = openai.OpenAI(
             api_key="unused", base_url=PLACEHOLDER, timeout=endpoint.timeout, max_retries=retries, http_client=http

@@ -8,7 +8,7 @@ from typing import Any
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import TEXT_LIMIT
 from tokenglass.prompt.assembly import hashed, label_messages
-from tokenglass.prompt.layout import attached
+from tokenglass.prompt.layout import attached, empty_notices
 from tokenglass.prompt.messages import Message, called_function, messages_of, with_text_parts
 from tokenglass.remote.endpoint import CHAT, COMPLETIONS, OPENAI, OPENROUTER
 from tokenglass.runs.record import Part, Prompt, Request, hash_of_text
@@ -71,7 +71,8 @@ def _asked(request: Request) -> Iterator[tuple[str, Any]]:
     if request.schema == {"type": "object"}:
         yield "response_format", {"type": "json_object"}
     elif request.schema is not None:
-        yield "response_format", {"type": "json_schema", "json_schema": {"name": "answer", "schema": request.schema}}
+        described = {"name": "answer", "schema": request.schema, "strict": True}  # or OpenAI takes it as a hint
+        yield "response_format", {"type": "json_schema", "json_schema": described}
 
 
 def sendable(request: Request, settings: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
@@ -84,7 +85,8 @@ def sendable(request: Request, settings: Mapping[str, Any]) -> tuple[dict[str, A
     if request.ids is not None and request.documents:
         raise InputError("Documents cannot be added to a prompt of ids. Give the prompt as text.")
     unsure = [name for name in EXTENSIONS if name in given]
-    return given, [f"{name} is not in OpenAI's API. It is sent, and some endpoints ignore it." for name in unsure]
+    notices = [f"{name} is not in OpenAI's API. It is sent, and some endpoints ignore it." for name in unsure]
+    return given, [*notices, *empty_notices(request.documents)]
 
 
 def route_of(request: Request) -> str:

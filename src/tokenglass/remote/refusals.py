@@ -8,7 +8,7 @@ from typing import Any
 from tokenglass.base.errors import ContextLengthError, InputError
 from tokenglass.remote.endpoint import Endpoint
 from tokenglass.remote.observing import told
-from tokenglass.remote.transcript import Transcript
+from tokenglass.remote.transcript import REMEDIES, Transcript
 
 Body = dict[str, Any]
 PASSING = (408, 409, 429)  # like 5xx, these say nothing against the request
@@ -22,6 +22,7 @@ class Concession:
     complaint: str  # a pattern
     change: Callable[[Body], Body]
     notice: str | None = None
+    lasting: bool = True  # the endpoint would refuse the same in any request
 
 
 def _without(*names: str) -> Callable[[Body], Body]:
@@ -32,6 +33,20 @@ def _renamed(body: Body) -> Body:
     return {"max_completion_tokens" if name == "max_tokens" else name: value for name, value in body.items()}
 
 
+def without_strict(body: Body) -> Body:
+    match body.get("response_format"):
+        case {"json_schema": dict(described), **rest}:
+            return body | {"response_format": {**rest, "json_schema": _without("strict")(described)}}
+    return body
+
+
+STRICT = Concession(
+    "strict|schema|response_format",
+    without_strict,
+    "The endpoint refused to enforce the schema strictly, so it was asked without strict and may not follow it. "
+    "OpenAI wants every property required, and additionalProperties false.",
+    lasting=False,
+)
 LOGPROBS = Concession(
     "logprobs|can handle the requested parameters",  # the second is OpenRouter's
     _without("logprobs", "top_logprobs"),
@@ -42,11 +57,18 @@ CONCESSIONS = (
     Concession("max_completion_tokens", _renamed),
     Concession("repeat_penalty", _without("repeat_penalty")),  # it went beside repetition_penalty, which stays
     LOGPROBS,
+    STRICT,
 )
 
 
 def is_refusal(heard: Transcript) -> bool:
     return heard.status is not None and 300 <= heard.status < 500 and heard.status not in PASSING
+
+
+def is_passing(heard: Transcript) -> bool:
+    """Whether a reply of status 200 holds nothing but an error that is worth another try."""
+    status = heard.stated_status
+    return status is not None and (status in PASSING or status >= 500) and not heard.has_begun
 
 
 def concession_for(heard: Transcript, body: Body, allowed: tuple[Concession, ...]) -> Concession | None:
@@ -61,6 +83,8 @@ def refusal(heard: Transcript, endpoint: Endpoint) -> InputError:
         return InputError(f"{said} Check the key.")
     if heard.status in (401, 403):
         return InputError(f"{said} No key was sent. Name the variable that holds it with --key-env.")
+    if heard.status in REMEDIES:
+        return InputError(f"{said} {REMEDIES[heard.status]}")
     if heard.status in range(300, 400):
         return InputError(f"{said} A redirect is not followed, since the key would go with it. Give the new URL.")
     if heard.status in (404, 405):

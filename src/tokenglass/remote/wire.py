@@ -3,7 +3,10 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import accumulate, groupby
+from operator import itemgetter
 from typing import Any
 
 from msgspec import Struct
@@ -40,6 +43,7 @@ class WireCall(Struct):
     index: int | None = None
     id: str | None = None
     function: WireFunction | None = None
+    extra_content: Any = None
 
 
 class WirePart(Struct):
@@ -52,6 +56,8 @@ class WireMessage(Struct):
     reasoning: str | None = None
     reasoning_content: str | None = None
     tool_calls: list[WireCall] | None = None
+    reasoning_details: Any = None
+    extra_content: Any = None
 
 
 class WireChoice(Struct):
@@ -93,10 +99,35 @@ def count(number: int | None) -> int | None:
 
 
 def complaint(error: Any) -> str:
-    """The message of an error body, wherever this endpoint puts it."""
+    """The message of an error body, wherever this endpoint puts it, and that of the provider behind OpenRouter."""
+    behind = ""
     while isinstance(error, dict) and (inner := error.get("error") or error.get("message") or error.get("detail")):
+        if isinstance(about := error.get("metadata"), dict) and (raw := about.get("raw")):
+            with suppress(TypeError, ValueError, RecursionError):
+                raw = json.loads(raw)
+            behind = f" ({about.get('provider_name') or 'the provider'}: {complaint(raw)})"
         error = inner
-    return " ".join(valid(error if isinstance(error, str) else json.dumps(error)).split())
+    return " ".join(valid((error if isinstance(error, str) else json.dumps(error)) + behind).split())
+
+
+def status_in(error: Any) -> int | None:
+    """Return the HTTP status that an error states, as OpenRouter's do once it has answered 200."""
+    code = str(error.get("code")) if isinstance(error, dict) else ""
+    return int(code) if re.fullmatch("[45][0-9][0-9]", code) else None
+
+
+def whole_details(fragments: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Join the streamed fragments of each block of reasoning. A signature is for the whole text, and ends its block."""
+    signed = accumulate((bool(fragment.get("signature")) for fragment in fragments), initial=0)
+    keyed = (((f.get("type"), f.get("index"), count), f) for f, count in zip(fragments, signed, strict=False))
+    for (kind, _, _), pairs in groupby(keyed, itemgetter(0)):
+        block = [fragment for _, fragment in pairs]
+        if kind in ("reasoning.text", "reasoning.summary"):
+            key = kind.removeprefix("reasoning.")
+            given = {name: value for fragment in block for name, value in fragment.items() if value not in (None, "")}
+            yield block[0] | given | {key: "".join(str(fragment.get(key) or "") for fragment in block)}
+        else:
+            yield from block
 
 
 def _measured(logprob: float | None) -> float | None:
