@@ -1,18 +1,23 @@
 """Fill a scratch store, then time the `runs` commands on it, start-up included, and measure the bytes a step costs.
 
     python benchmarks/store.py [--runs 100000] [--model NAME]
+    python benchmarks/store.py --growth
 
-Exits 1 if listing takes 0.5 s or more, or a step costs 300 bytes or more.
+Exits 1 if listing takes 0.5 s or more, or a step costs 300 bytes or more. With --growth it measures how bytes and CPU
+time grow with a chat's turns, with questions on one document, and with the runs that are erased, under a table model.
 """
 
 import argparse
+import logging
 import os
 import random
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -22,6 +27,7 @@ from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store, database, rows
 
 TOPICS = ("rivers", "the moon", "bread", "chess", "volcanoes", "bees", "jazz", "glaciers")
+CLERK = Path(__file__).parents[1] / "examples" / "tutorial" / "clerk-a.json"
 
 
 def bytes_per_step(store: Store, runs: list[Run]) -> float:
@@ -51,11 +57,66 @@ def seconds(folder: Path, *words: str) -> float:
     return time.perf_counter() - began
 
 
+def sentences(seed: int) -> Iterator[str]:
+    source = random.Random(seed)
+    words = [source.randbytes(3).hex() for _ in range(5000)]
+    while True:
+        yield " ".join(source.choices(words, k=9)) + "."
+
+
+def chat_growth(overflow: str) -> None:
+    store, said = tg.Store(), sentences(0)
+    chat = tg.Conversation(tg.load(CLERK, record=True), name="long", overflow=overflow, context=1000, temperature=0)
+    began = time.process_time()
+    for turn in range(1, 901):
+        chat.send(next(said))
+        if turn in (30, 300, 900):
+            taken, file = time.process_time() - began, store.path.parent / "conversations" / "long.json"
+            sizes = f"store {store.status().bytes / 1e6:.2f} MB, conversation {file.stat().st_size / 1e6:.2f} MB"
+            print(f"{turn} turns under {overflow}: {sizes}, {taken:.2f} s of CPU")
+
+
+def document_growth() -> None:
+    store, said, model, sizes = tg.Store(), sentences(1), tg.load(CLERK, record=True), []
+    lines = [next(said) for _ in range(7656)]
+    document = tg.Document("long.txt", "\n".join(lines))
+    for n in range(10):
+        question = f"What of {lines[n * 700][: 14 + 5 * n]}?"
+        tg.Conversation(model, documents=[document], context=4096, temperature=0).send(question)
+        sizes.append(store.status().bytes / 1e3)
+    later = f"{(sizes[-1] - sizes[0]) / 9:.1f} kB for each of nine more"
+    print(f"a document of {len(document.text) / 1e3:.0f} kB: {sizes[0]:.0f} kB for the first question, {later}")
+
+
+def erasing_growth(count: int) -> None:
+    fill(store := tg.Store(), tg.load(CLERK).chat("Hello"), count)
+    began = time.process_time()
+    found = tg.holders(store, "question")
+    searched = time.process_time()
+    erased = store.delete(*(holder.id for holder in found))
+    taken = f"{searched - began:.2f} s of CPU to find them, {time.process_time() - searched:.2f} s to erase them"
+    print(f"a text in {len(erased):,} runs: {taken}")
+
+
+def growth() -> int:
+    logging.disable(logging.WARNING)
+    print(cpu_name())
+    chats = [partial(chat_growth, overflow) for overflow in ("trim", "summarise")]
+    for measure in (*chats, document_growth, partial(erasing_growth, 500), partial(erasing_growth, 5000)):
+        with tempfile.TemporaryDirectory() as scratch:
+            os.environ["TOKENGLASS_HOME"] = scratch
+            measure()
+    return 0
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runs", type=int, default=100_000)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--growth", action="store_true")
     given = parser.parse_args()
+    if given.growth:
+        return growth()
     model = tg.load(given.model)
 
     def answers(length: int, count: int) -> list[Run]:

@@ -14,7 +14,7 @@ from tokenglass.base.errors import ContextLengthError
 from tokenglass.prompt.assembly import assemble
 from tokenglass.prompt.budget import Budget, budget_for
 from tokenglass.prompt.fitting import Fitted, fit
-from tokenglass.prompt.history import Summary, Turn
+from tokenglass.prompt.history import NO_PAST, Past, Summary, Turn
 from tokenglass.prompt.layout import as_sent
 from tokenglass.prompt.retrieval.attachments import attach
 from tokenglass.prompt.retrieval.passages import fits
@@ -68,11 +68,12 @@ class Fitter:
         policy: str,
         reserve: int | None = None,
         summary: Summary | None = None,
+        past: Past = NO_PAST,
     ) -> tuple[PreparedRequest, Fitted]:
         budget = self.budget(settings, reserve)
         blank = Request(template=request.template, variables=request.variables, date=request.date)
         summarise = partial(self._summarise, blank, budget.context)
-        fitted = fit(request, self.tokenizer, budget, policy, summarise=summarise, summary=summary)
+        fitted = fit(request, self.tokenizer, budget, policy, summarise=summarise, summary=summary, past=past)
         prepared = self._prepare(fitted.request, settings)
         return replace(prepared, notices=(*prepared.notices, *fitted.notices)), fitted
 

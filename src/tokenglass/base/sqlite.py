@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,6 +52,20 @@ class Schema:
         if found < self.version:
             db.execute(f"PRAGMA application_id = {int.from_bytes(self.application)}")
             db.execute(f"PRAGMA user_version = {self.version}")
+
+    def stand_in(self, db: sqlite3.Connection) -> None:
+        """Show the tables that a file lacks as empty ones that take no rows, for when it cannot be migrated now."""
+        with closing(sqlite3.connect(":memory:")) as newest:
+            self.upgrade(newest, Path())
+            tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
+            for (name,) in set(newest.execute(tables)) - set(db.execute(tables)):
+                columns = ", ".join(column[1] for column in newest.execute(f"PRAGMA table_info({name})"))
+                db.execute(f"CREATE TEMP TABLE {name} ({columns}, CHECK (0))")
+
+
+def no_room(error: BaseException) -> bool:
+    """Whether SQLite failed as it does on a full disk, or at a quota."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
 def connect(path: Path, *, create: bool, timeout: float) -> sqlite3.Connection:

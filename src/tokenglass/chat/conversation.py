@@ -10,11 +10,13 @@ from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.protocol import AnswerStream, LanguageModel
 from tokenglass.api.requests import build_request
 from tokenglass.base.errors import ContextLengthError, InputError
+from tokenglass.base.interrupts import interrupts_deferred
 from tokenglass.base.notices import announce
 from tokenglass.base.validate import invalid, whole
 from tokenglass.chat.meter import Meter
 from tokenglass.chat.note_selection import choose_notes
-from tokenglass.chat.notes import Notes
+from tokenglass.chat.notes import Note, Notes, NotesError
+from tokenglass.chat.old_turns import OldTurns
 from tokenglass.chat.resuming import Source, loading_of, model_of, open_sources, sources_of
 from tokenglass.chat.saved import (
     ConversationFile,
@@ -70,7 +72,9 @@ class Conversation:
         self.notes = notes if isinstance(notes, Notes) else Notes() if notes else None
         self.toolbox = tools if isinstance(tools, Toolbox) else Toolbox(tools) if tools else None
         self.runs: tuple[Run, ...] = ()  # those of the latest turn, if it was answered in this process
+        self.attempted: tuple[Run, ...] = ()  # those of the latest turn that was begun, even if it was not kept
         self._fitter = Fitter(model, self._write_summary)
+        self._old = OldTurns(self._fitter.tokenizer)
         blank = SavedConversation(
             name=name or "",
             created=now(),
@@ -215,8 +219,16 @@ class Conversation:
     def _write_summary(self, prepared: PreparedRequest) -> Run:
         announce("Summarising the oldest turns.")
         stream: AnswerStream = self.model.start(prepared)
-        self._file.update(other_runs=(*self.saved.other_runs, stream.id))
-        return stream.run
+        with stream:
+            self._file.update(other_runs=(*self.saved.other_runs, stream.id))
+            return stream.run
+
+    def _saved_notes(self) -> list[Note]:
+        try:
+            return self.notes.all() if self.notes else []
+        except NotesError as error:
+            announce(f"No notes were sent. {error}")
+            return []
 
     def _request(self, earlier: Sequence[SavedTurn], text: str, schema: Any, settings: Mapping[str, Any]) -> Request:
         saved, tools = self.saved, self.toolbox.schemas if self.toolbox else ()
@@ -225,7 +237,7 @@ class Conversation:
         )
         *system, question = request.messages or ()
         request = replace(request, messages=(*system, *(m for turn in earlier for m in turn.messages), question))
-        if not (notes := self.notes.all() if self.notes else ()) and not self._documents:
+        if not (notes := self._saved_notes()) and not self._documents:
             return request
         limit = self._fitter.budget(settings, saved.reserve).limit
         choose = partial(choose_notes, notes, withheld=saved.withheld_notes)
@@ -238,22 +250,45 @@ class Conversation:
         self, earlier: tuple[SavedTurn, ...], text: str, choice: int, schema: Any, settings: Mapping[str, Any]
     ) -> Events:
         saved, started, settings = self.saved, now(), self.saved.settings | checked(settings)
-        request, replaced = self._request(earlier, text, schema, settings), saved.turns[len(earlier) :]
         summary = saved.summary if saved.summary and saved.summary.turns <= len(earlier) else None
-        turn = TurnRunner(self.model, self._fitter, saved, request, settings, summary, self.meter.dropped, choice)
+        may_go = {"trim": len(earlier), "summarise": summary.turns if summary else 0, "error": 0}[saved.policy]
+        dropped = self.meter.dropped
+        past = self._old.past(earlier, self._fitter.budget(settings, saved.reserve).limit, may_go if dropped else 0)
+        request = self._request(earlier[past.turns :], text, schema, settings)
+        turn = TurnRunner(self.model, self._fitter, saved, self._old, past, request, settings, summary, dropped, choice)
+        ended = False
+
+        def end() -> None:
+            nonlocal ended
+            with interrupts_deferred(once=True):
+                if not ended:
+                    ended = True
+                    try:
+                        turn.end_answer()
+                    finally:  # an endpoint's refusal is raised again there
+                        self._keep(turn, earlier, started)
+
         try:
-            yield from turn.events(self.toolbox, self.approve)
+            try:
+                yield from turn.events(self.toolbox, self.approve)
+            finally:
+                end()
+        except KeyboardInterrupt:
+            end()  # Ctrl-C may have landed on the way into the first call
+            raise
         except ContextLengthError as error:
             if saved.endpoint is None:
                 raise
             remedy = "The history is trimmed to the window that --context states (in Python, context=)"
             raise ContextLengthError(f"{error} {remedy}: give a smaller one.") from None
-        finally:
-            ids = tuple(run.id for run in turn.runs)
-            if turn.worth_keeping() and self.saved.turns is saved.turns:
-                usage, self.runs = tuple(run.usage for run in turn.runs), tuple(turn.runs)
-                new = SavedTurn(turn.whole_messages(), ids, usage, started, turn.dropped, turn.summary, choice)
-                others = (*self.saved.other_runs, *(run for old in replaced for run in old.runs))
-                self._file.update(turns=(*earlier, new), other_runs=others)
-            elif ids:
-                self._file.update(other_runs=(*self.saved.other_runs, *ids))
+
+    def _keep(self, turn: TurnRunner, earlier: tuple[SavedTurn, ...], started: str) -> None:
+        """Add a turn that has ended to the history, in place of any after `earlier`."""
+        self.attempted, ids = tuple(turn.runs), tuple(run.id for run in turn.runs)
+        if turn.worth_keeping() and self.saved.turns is turn.saved.turns:
+            usage, self.runs = tuple(run.usage for run in turn.runs), self.attempted
+            new = SavedTurn(turn.whole_messages(), ids, usage, started, turn.dropped, turn.summary, turn.choice)
+            replaced = (run for old in self.saved.turns[len(earlier) :] for run in old.runs)
+            self._file.update(turns=(*earlier, new), other_runs=(*self.saved.other_runs, *replaced))
+        elif ids:
+            self._file.update(other_runs=(*self.saved.other_runs, *ids))

@@ -13,7 +13,7 @@ from typing import Any
 
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.paths import data_folder
-from tokenglass.base.sqlite import Schema, connect
+from tokenglass.base.sqlite import MARKS, Schema, connect, no_room
 from tokenglass.runs.store import database
 
 MOST_NOTES, LONGEST_NOTE = 10_000, 10_000
@@ -28,6 +28,10 @@ COLUMNS = "id, text, added, expires, always, earlier"
 _SPAN = re.compile(r"(\d{1,5}) ?(h|d|w|hours?|days?|weeks?)")
 
 When = str | datetime | timedelta | None
+
+
+class NotesError(TokenglassError):
+    """The file of notes cannot be read or written."""
 
 
 @dataclass(frozen=True)
@@ -132,10 +136,11 @@ class Notes:
     def __repr__(self) -> str:
         return f"<Notes {self.path}>"
 
-    def all(self) -> list[Note]:
+    def all(self, *, even_damaged: bool = False) -> list[Note]:
         """Return the notes, oldest first, expired ones included."""
         with self._transaction(write=False) as db:
-            return [_note(row) for row in db.execute(f"SELECT {COLUMNS} FROM notes ORDER BY id")]
+            rows = db.execute(f"SELECT {COLUMNS} FROM notes ORDER BY id")
+            return list(map(_remains if even_damaged else _note, rows))
 
     def get(self, id: int, *, even_damaged: bool = False) -> Note:
         with self._transaction(write=False) as db:
@@ -163,20 +168,37 @@ class Notes:
 
     def delete(self, id: int) -> Note:
         """Delete a note and overwrite its bytes. Runs that were sent it still hold it: see `tokenglass.holders`."""
-        with self._transaction(write=True) as db:
+        try:
+            return self._delete(id, in_place=False)
+        except NotesError as error:
+            if not error.__context__ or not no_room(error.__context__):
+                raise
+        return self._delete(id, in_place=True)
+
+    def _delete(self, id: int, *, in_place: bool) -> Note:
+        with self._transaction(write=True, in_place=in_place) as db:
             note = _find(db, id, _remains)
             db.execute("DELETE FROM notes WHERE id = ?", [id])
             return note
 
     @contextmanager
-    def _transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
-        """Open a transaction. SQLite's plain journal is removed at each commit, so it keeps no deleted text."""
+    def _transaction(self, *, write: bool, in_place: bool = False) -> Iterator[sqlite3.Connection]:
+        """Open a transaction. SQLite's plain journal is removed at each commit, so it keeps no deleted text.
+
+        Reading writes nothing, and `in_place` keeps the journal in memory, so both work on a full disk.
+        """
         try:
             with closing(connect(self.path, create=write, timeout=database.PATIENCE)) as db, db:
                 db.text_factory = _text_or_bytes
                 db.execute("PRAGMA secure_delete = ON")
-                db.execute("BEGIN IMMEDIATE")  # even to read, since the schema may have to be made
-                SCHEMA.upgrade(db, self.path)
+                db.execute("PRAGMA temp_store = MEMORY")
+                if in_place:
+                    db.execute("PRAGMA journal_mode = MEMORY")
+                db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                if write or SCHEMA.version_in(db.execute(MARKS), self.path):
+                    SCHEMA.upgrade(db, self.path)
+                else:  # no note was ever saved
+                    SCHEMA.stand_in(db)
                 yield db
         except database.FAULTS as error:
-            raise TokenglassError(f"The file of notes {self.path} {database.explained(error)}.") from None
+            raise NotesError(f"The file of notes {self.path} {database.explained(error)}.") from None

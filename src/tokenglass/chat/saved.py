@@ -18,6 +18,7 @@ from tokenglass.prompt.budget import policy_named
 from tokenglass.prompt.history import Summary
 from tokenglass.prompt.messages import Message, as_messages
 from tokenglass.runs.record import Document, Usage
+from tokenglass.runs.versions import written_fields
 from tokenglass.sampling.settings import checked
 
 FORMAT = 2  # the newest. A conversation with no endpoint is written as format 1
@@ -65,6 +66,14 @@ class SavedConversation:
         return (*system, *(message for turn in self.turns for message in turn.messages))
 
     @property
+    def texts(self) -> tuple[Any, ...]:
+        """What the user, the model and the tools wrote, as values of JSON's types."""
+        said = [[value for key, value in message.items() if key != "role"] for message in self.messages]
+        summaries = [turn.summary.text for turn in self.turns if turn.summary]
+        attached = [(document.name, document.text, document.origin) for document in self.attached]
+        return self.name, said, summaries, attached, self.documents, self.settings, self.template_variables
+
+    @property
     def runs(self) -> tuple[str, ...]:
         return (*(run for turn in self.turns for run in turn.runs), *self.other_runs)
 
@@ -107,7 +116,9 @@ def stamp_of(name: str) -> tuple[int, int] | None:
 
 
 def to_data(saved: SavedConversation) -> dict[str, Any]:
-    data: dict[str, Any] = msgspec.to_builtins(saved, str_keys=True)
+    """Return the file's keys. The turns stay records, which msgspec encodes without copying them first."""
+    data: dict[str, Any] = msgspec.to_builtins(replace(saved, turns=()), str_keys=True)
+    data |= {"turns": saved.turns, "attached": [written_fields(document, 2) for document in saved.attached]}
     return data | {"format": 2} if saved.endpoint else {key: value for key, value in data.items() if key != "endpoint"}
 
 

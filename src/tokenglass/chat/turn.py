@@ -6,12 +6,14 @@ from typing import Any
 
 from tokenglass.api.fitting import Fitter
 from tokenglass.api.prepared import PreparedRequest
-from tokenglass.api.protocol import LanguageModel
+from tokenglass.api.protocol import AnswerStream, LanguageModel
+from tokenglass.base.interrupts import interrupts_deferred
 from tokenglass.base.notices import announce
+from tokenglass.chat.old_turns import OldTurns
 from tokenglass.chat.saved import SavedConversation
 from tokenglass.chat.toolbox import Approve, Toolbox
 from tokenglass.prompt.fitting import pinned_prompt
-from tokenglass.prompt.history import Summary
+from tokenglass.prompt.history import Past, Summary
 from tokenglass.prompt.messages import Message, as_messages
 from tokenglass.prompt.replies import reply_message
 from tokenglass.runs.record import Request, Run, Withheld
@@ -32,7 +34,9 @@ class TurnRunner:
     model: LanguageModel[Any]
     fitter: Fitter
     saved: SavedConversation
-    request: Request  # with the whole history, and the question last
+    old: OldTurns
+    past: Past
+    request: Request  # with the history after the past, and the question last
     settings: Mapping[str, Any]
     summary: Summary | None
     dropped: int
@@ -40,6 +44,7 @@ class TurnRunner:
     messages: list[Message] = field(default_factory=list)  # those after the question
     runs: list[Run] = field(default_factory=list)
     answered: bool = False
+    _stream: AnswerStream | None = None
 
     def events(self, toolbox: Toolbox | None, approve: Approve | None) -> Iterator[Event]:
         calls = toolbox.turn(approve) if toolbox else None
@@ -71,23 +76,30 @@ class TurnRunner:
 
     def _fitted(self, request: Request) -> PreparedRequest:
         policy, reserve = self.saved.policy, self.saved.reserve
-        prepared, fitted = self.fitter.prepare(request, self.settings, policy, reserve, self.summary)
+        prepared, fitted = self.fitter.prepare(request, self.settings, policy, reserve, self.summary, self.past)
         for notice in fitted.notices if fitted.dropped != self.dropped or len(fitted.notices) > 1 else ():
             announce(notice)
         self.dropped, self.summary = fitted.dropped, fitted.summary or self.summary
-        return prepared
+        return self.old.recorded_in(prepared, self.past)
 
     def _written(self, prepared: PreparedRequest) -> Iterator[Event]:
         """Stream an answer. It joins the messages without its calls, until they have results."""
-        stream, reader = self.model.start(prepared, choice=self.choice), prepared.reader(self.choice)
-        try:
-            for piece in stream:
-                yield from _shown(reader.push(piece))
-            yield from _shown(reader.finish())
-        finally:
-            self.runs.append(run := stream.cancel())
-            said = {key: value for key, value in reply_message(run).items() if key != "tool_calls"}
-            self.messages += as_messages([said])
+        reader = prepared.reader(self.choice)
+        with interrupts_deferred():
+            self._stream = self.model.start(prepared, choice=self.choice)
+        for piece in self._stream:
+            yield from _shown(reader.push(piece))
+        yield from _shown(reader.finish())
+        self.end_answer()
+
+    def end_answer(self) -> None:
+        """Stop any answer that is under way, and keep it as far as it went."""
+        with interrupts_deferred(once=True):
+            stream, self._stream = self._stream, None
+            if stream is not None:
+                self.runs.append(run := stream.cancel())
+                said = {key: value for key, value in reply_message(run).items() if key != "tool_calls"}
+                self.messages += as_messages([said])
 
     def _make_room(self, results: int) -> None:
         """Replace each result that would overflow the window by itself with an error for the model."""

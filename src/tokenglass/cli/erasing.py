@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import tokenglass as tg
-from tokenglass.base.errors import InputError
+from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.wording import counted
 from tokenglass.cli.terminal import tell
 
@@ -37,21 +37,25 @@ def _tell_first(found: list[Any], template: str, where: str = "") -> None:
         tell(f"So do {len(rest):,} more{where}; --json names them all.")
 
 
-def _other_holders(texts: list[str]) -> dict[str, list[str]]:
-    """Name the conversations and evaluations that hold the texts. They are not deleted, since each holds much else."""
-    from tokenglass.base.json_values import strings
-    from tokenglass.chat.saved import to_data
+def _other_holders(texts: list[str]) -> dict[str, list[Any]]:
+    """Name the notes, conversations and evaluations that hold the texts. They hold more, so they are not deleted."""
     from tokenglass.evals.results import results_holding
-    from tokenglass.runs.store.holders import finder
+    from tokenglass.runs.store.finder import Finder
 
-    holds = finder(texts)
-    names = [saved.name for saved in tg.list_conversations() if any(map(holds, strings(to_data(saved))))]
+    finder = Finder(texts)
+    try:
+        notes = [note.id for note in tg.Notes().all(even_damaged=True) if finder.anywhere(note.texts)]
+    except TokenglassError as error:
+        notes = []
+        tell(f"The notes were not searched. {error}")
+    _tell_first(notes, "Note {0} holds the text too. To delete it: tokenglass notes delete {0}")
+    names = [saved.name for saved in tg.list_conversations() if finder.anywhere(saved.texts)]
     _tell_first(names, "The saved conversation {0} holds the text too. To delete it: tokenglass chat --delete {0}")
     paths = results_holding(texts)
     _tell_first(
         paths, "The evaluation result {0.stem} holds the text too. To be rid of it, delete {0}", " in that folder"
     )
-    return {"conversations": names, "evaluations": [path.stem for path in paths]}
+    return {"notes": notes, "conversations": names, "evaluations": [path.stem for path in paths]}
 
 
 def _offer(found: "list[Holder]", store: "tg.Store", yes: bool, keep_runs: bool) -> list[str]:

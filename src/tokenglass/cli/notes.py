@@ -133,6 +133,8 @@ def delete(
 def erase(text: TextArgument, yes: YesOption = False, as_json: JsonOption = False) -> None:
     """List the runs that hold a text, and offer to erase them.
 
+    Part of a word counts. Notes, conversations and evaluations that hold it are named.
+
     \b
     Example:
       tokenglass notes erase "Biscuit"

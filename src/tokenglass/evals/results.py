@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sqlite3
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +18,6 @@ from rich.text import Text
 
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import read_json
-from tokenglass.base.json_values import strings
 from tokenglass.base.notices import announce
 from tokenglass.base.paths import data_folder
 from tokenglass.base.wording import counted, local_time
@@ -29,7 +29,7 @@ from tokenglass.evals.rates import Interval, rate_interval
 from tokenglass.evals.result_db import CaseResult, Head, Paired
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
-from tokenglass.runs.store.holders import finder
+from tokenglass.runs.store.finder import Finder
 
 FORMAT = 1  # of the result as JSON
 SHOWN = 10
@@ -157,15 +157,23 @@ def list_results(folder: Folder = None) -> list[Evaluation]:
     return sorted(found, key=lambda result: result.head.started, reverse=True)
 
 
+def _holds(db: sqlite3.Connection, finder: Finder) -> bool:
+    for (stored,) in db.execute("SELECT result FROM cases WHERE result NOTNULL"):
+        case = result_db.as_result(stored)
+        said = [(sample.text, sample.failures) for sample in case.samples], [choice.text for choice in case.choices]
+        if finder.anywhere([case.name, case.prompt, case.error, said]):
+            return True
+    waiting = (msgspec.json.decode(body) for (body,) in db.execute("SELECT body FROM waiting"))
+    return any(map(finder.anywhere, waiting)) or finder.as_whole_words(msgspec.to_builtins(result_db.read_head(db)))
+
+
 def results_holding(texts: Iterable[str]) -> list[Path]:
     """Return the result files that hold any of the texts, in an answer, prompt, verdict or waiting case."""
-    query = "SELECT head FROM head UNION ALL SELECT result FROM cases WHERE result NOTNULL"
-    holds, found = finder(texts), []
+    finder, found = Finder(texts), []
     for path in Home().paths():
         try:
             with result_db.opened(path) as db:
-                rows = db.execute(f"{query} UNION ALL SELECT body FROM waiting")
-                if any(holds(text) for (row,) in rows for text in strings(msgspec.json.decode(row))):
+                if _holds(db, finder):
                     found.append(path)
         except InputError as error:
             announce(f"An evaluation's result was not searched. {error}")

@@ -45,14 +45,14 @@ def summary_allowance(budget: Budget) -> int:
     return max(1, min(LONGEST_SUMMARY, budget.limit // 8))
 
 
-def turns_to_drop(sizes: Sequence[int], room: int) -> int:
+def turns_to_drop(sizes: Sequence[int], room: int, before: int = 0) -> int:
     """How many of the oldest turns go. The last of `sizes` is the current turn, which never does.
 
     Every cut costs the prefix cache, so cuts are few and large: they fall on a grid that is counted from the start of
     the history, one to two thirds of the room apart. A longer history gets the same cut until it overflows again, and
-    nothing has to be remembered between turns.
+    nothing has to be remembered between turns. `before` is the size of any turns ahead of these that are certain to go.
     """
-    ends, earlier = list(accumulate(sizes)), len(sizes) - 1
+    ends, earlier = list(accumulate(sizes, initial=before))[1:], len(sizes) - 1
     if not ends or (excess := ends[-1] - room) <= 0:
         return 0
     step = 1 << (max(1, 2 * room // 3).bit_length() - 1)

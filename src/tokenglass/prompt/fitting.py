@@ -8,7 +8,7 @@ from tokenglass.base.errors import ContextLengthError
 from tokenglass.prompt import history
 from tokenglass.prompt.assembly import assemble
 from tokenglass.prompt.budget import Budget, policy_named, summary_allowance, turns_to_drop
-from tokenglass.prompt.history import Summary, Turn, split_turns
+from tokenglass.prompt.history import NO_PAST, Past, Summary, Turn, split_turns
 from tokenglass.prompt.overlong import refuse_overlong
 from tokenglass.runs.record import Prompt, Request, Withheld
 from tokenglass.text.tokenizer import Tokenizer
@@ -38,7 +38,7 @@ def tokens_by_source(prompt: Prompt) -> dict[str, int]:
 
 
 def without_turns(request: Request, turns: Sequence[Turn], cut: int, summary: Summary | None) -> Request:
-    if not cut:
+    if not cut and not summary:
         return request
     messages, start = request.messages or (), turns[cut].start
     pinned = [message for message in messages[:start] if message["role"] in history.PINNED]
@@ -79,7 +79,7 @@ def _framing(request: Request, tokenizer: Tokenizer) -> int:
 
 def _sizes(turns: Sequence[Turn], tokenizer: Tokenizer, framing: int) -> list[int]:
     """Estimate each turn's tokens, to choose a cut by. The result is then counted exactly."""
-    counts = tokenizer.count(["".join(text for _, text in history.texts_of(turn)) for turn in turns])
+    counts = tokenizer.count(list(map(history.joined_text, turns)))
     return [count + framing * len(turn.messages) for turn, count in zip(turns, counts, strict=True)]
 
 
@@ -97,22 +97,27 @@ def fit(
     *,
     summarise: Summarise | None = None,
     summary: Summary | None = None,
+    past: Past = NO_PAST,
 ) -> Fitted:
-    """Drop or summarise the oldest turns until the prompt fits. An earlier `summary` of them is used and extended."""
-    policy, turns = policy_named(policy), split_turns(request.messages or ())
+    """Drop or summarise the oldest turns until the prompt fits. An earlier `summary` of them is used and extended.
+
+    The cut is the same whether the turns of the `past` are in the request or not. The caller records those as left out.
+    """
+    policy, turns = policy_named(policy), split_turns(request.messages or (), past.turns + 1)
     if policy == "summarise" and summarise is None:
         raise TypeError("the policy summarise needs a function that writes summaries")
     refuse_overlong(request, tokenizer, budget.context)
-    summary = summary if policy == "summarise" and summary and summary.turns < len(turns) else None
+    summary = summary if policy == "summarise" and summary and summary.turns < past.turns + len(turns) else None
 
     def attempt(cut: int, summary: Summary | None) -> Fitted:
-        shorter = without_turns(request, turns, cut, summary)
-        notices = (_notice(cut, summary, budget),) if cut else ()
-        return Fitted(shorter, assemble(shorter, tokenizer).prompt, cut, summary, notices)
+        shorter, dropped = without_turns(request, turns, cut, summary), past.turns + cut
+        notices = (_notice(dropped, summary, budget),) if dropped else ()
+        return Fitted(shorter, assemble(shorter, tokenizer).prompt, dropped, summary, notices)
 
-    cut, tried = summary.turns if summary else 0, None
+    cut, tried = summary.turns - past.turns if summary else 0, None
     characters = sum(len(message["content"]) for turn in turns[cut:] for message in turn.messages)
-    if policy == "error" or len(turns) < 2 or characters <= HOPELESS * budget.limit:
+    hopeless = characters > HOPELESS * budget.limit or (past.turns and not summary)
+    if policy == "error" or len(turns) < 2 or not hopeless:
         tried = attempt(cut, summary)
         if len(tried.prompt.ids) <= budget.limit:
             return tried
@@ -126,13 +131,14 @@ def fit(
 
     first, framing, allowance = cut, _framing(request, tokenizer), summary_allowance(budget)
     sizes = _sizes(turns[first:], tokenizer, framing)
+    gone = 0 if summary else past.tokens + framing * past.messages
     room = budget.limit - len(pinned.ids) + sizes[-1]
     if policy == "summarise":
         room -= allowance + 2 * framing + tokenizer.count([history.SUMMARY_REQUEST])[0]
     while tried is None or (len(tried.prompt.ids) > budget.limit and cut < len(turns) - 1):
         if tried:
             room = min(room, sum(sizes[cut - first :]) - (len(tried.prompt.ids) - budget.limit))
-        before, cut = cut, max(cut + bool(tried), first + turns_to_drop(sizes, room))
+        before, cut = cut, max(cut + bool(tried), first + turns_to_drop(sizes, room, gone))
         if policy == "summarise" and summarise and cut > before:
             summary = summarise(summary, turns[before:cut], allowance)
         tried = attempt(cut, summary)

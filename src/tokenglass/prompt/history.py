@@ -23,6 +23,18 @@ class Turn:
 
 
 @dataclass(frozen=True)
+class Past:
+    """The oldest turns, when they are so far from fitting that a request does not even hold them."""
+
+    turns: int = 0
+    messages: int = 0
+    tokens: int = 0  # of their texts alone
+
+
+NO_PAST = Past()
+
+
+@dataclass(frozen=True)
 class Summary:
     text: str
     turns: int  # it stands in for this many of the oldest
@@ -51,8 +63,8 @@ def _between_call_and_result(messages: Sequence[Message]) -> list[bool]:
     return inside
 
 
-def split_turns(messages: Sequence[Message]) -> list[Turn]:
-    """Group messages into turns. System messages are pinned, and belong to none."""
+def split_turns(messages: Sequence[Message], first: int = 1) -> list[Turn]:
+    """Group messages into turns, numbered from `first`. System messages are pinned, and belong to none."""
     groups: list[tuple[int, list[Message]]] = []
     for place, (message, inside) in enumerate(zip(messages, _between_call_and_result(messages), strict=True)):
         if message["role"] in PINNED:
@@ -60,7 +72,7 @@ def split_turns(messages: Sequence[Message]) -> list[Turn]:
         if not groups or (message["role"] == "user" and not inside):
             groups.append((place, []))
         groups[-1][1].append(message)
-    return [Turn(number, start, tuple(group)) for number, (start, group) in enumerate(groups, 1)]
+    return [Turn(number, start, tuple(group)) for number, (start, group) in enumerate(groups, first)]
 
 
 def texts_of(turn: Turn) -> Iterator[tuple[str, str]]:
@@ -70,6 +82,11 @@ def texts_of(turn: Turn) -> Iterator[tuple[str, str]]:
             yield message["role"], message["content"]
         if message.get("tool_calls"):
             yield "call", json.dumps(message["tool_calls"], ensure_ascii=False)
+
+
+def joined_text(turn: Turn) -> str:
+    """Return the text whose tokens estimate a turn's size."""
+    return "".join(text for _, text in texts_of(turn))
 
 
 def withheld(turns: Iterable[Turn], reason: str) -> Iterator[Withheld]:

@@ -61,6 +61,7 @@ class Document:
     text: str
     origin: str | None = None  # the file it was read from
     lines: Annotated[tuple[int, int] | None, Range(1)] = since(2, None)  # first and last, if it is a passage
+    within: Annotated[tuple[str, int] | None, Range(0)] = since(3, None, compare=False)  # see Withheld
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,8 @@ class Withheld:
     reason: str
     turn: Annotated[int | None, Range(1)] = since(3, None, compare=False)  # of a conversation, if it is part of one
     kind: str | None = since(3, None, compare=False)  # within that turn; one of KINDS
+    # Of a passage: the hash of its whole document's text, and the character at which it starts there.
+    within: Annotated[tuple[str, int] | None, Range(0)] = since(3, None, compare=False)
 
 
 @dataclass(frozen=True)

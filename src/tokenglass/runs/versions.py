@@ -22,8 +22,14 @@ def _added(kind: type) -> list[tuple[Field[Any], int]]:
 
 def lowest_format(run: Run) -> int:
     """Return the lowest format that holds every field that is set."""
-    added = ((record, field, since) for _, record in records_in(run) for field, since in _added(record.__class__))
-    return max((since for record, field, since in added if getattr(record, field.name) != field.default), default=1)
+    lowest = 1
+    for _, record in records_in(run):
+        for field, since in _added(record.__class__):
+            if since > lowest and getattr(record, field.name) != field.default:
+                lowest = since
+        if lowest == FORMAT:  # a long chat's runs list thousands of turns
+            break
+    return lowest
 
 
 def stamped(run: Run) -> Run:
@@ -38,7 +44,7 @@ def written_fields(record: Any, version: int = FORMAT) -> dict[str, Any]:
     for path, inner in records_in(record):
         for field, since in _added(inner.__class__):
             if since > version or (since > 2 and getattr(inner, field.name) == field.default):
-                del reduce(getitem, path, data)[field.name]  # type: ignore[arg-type]
+                reduce(getitem, path, data).pop(field.name, None)  # type: ignore[arg-type]
     return data
 
 

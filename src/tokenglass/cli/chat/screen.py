@@ -1,6 +1,9 @@
 """What the chat shows. Answers go to stdout, and all else to stderr."""
 
 import sys
+from collections import Counter
+from collections.abc import Sequence
+from operator import attrgetter, countOf
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -16,7 +19,7 @@ from tokenglass.display.tables import grid
 from tokenglass.explain.why.unsent import describe_left_out
 from tokenglass.prompt.fitting import tokens_by_source
 from tokenglass.runs.file import to_json
-from tokenglass.runs.record import Run
+from tokenglass.runs.record import Reply, Run
 from tokenglass.text.visible import harmless, visible_passage
 
 NATURAL_ENDS = ("end_token", "grammar_end")
@@ -37,11 +40,16 @@ class Screen:
     def __init__(self, as_json: bool) -> None:
         self._as_json = as_json
         self._open: str | None = None  # the kind of text whose line is unfinished
+        self._shown: Counter[str] = Counter()  # the characters of each kind, since the last run ended
+        self._ended = 0  # runs
         self.answered = False
 
     def show(self, event: Event) -> None:
         if event.kind != self._open:
             self.close()
+        self._shown[event.kind] += len(event.text)
+        if event.run:
+            self._shown, self._ended = Counter(), self._ended + 1
         match event.kind:
             case "text" if not self._as_json:
                 self._open, self.answered = "text", True
@@ -58,6 +66,15 @@ class Screen:
             case "result":
                 aside(f"Tool result: {quoted(event.text, LONGEST_RESULT)}", "cyan")
 
+    def catch_up(self, runs: Sequence[Run]) -> None:
+        """Show what the runs of a turn that was cut off hold beyond the events that arrived."""
+        for run in runs[self._ended :]:
+            reply = run.reply or Reply(run.text)
+            for kind, text in (("reasoning", reply.reasoning or ""), ("text", reply.content)):
+                if rest := text[self._shown[kind] :]:
+                    self.show(Event(kind, rest))
+            self.show(Event("run", run=run))
+
     def close(self) -> None:
         was, self._open = self._open, None
         if was == "text":
@@ -67,7 +84,7 @@ class Screen:
 
 
 def status_line(run: Run, meter: Meter) -> str:
-    usage, withheld = run.usage, sum(item.source == "note" for item in run.request.left_out)
+    usage, withheld = run.usage, countOf(map(attrgetter("source"), run.request.left_out), "note")
     cached = "" if usage.cached_tokens is None else f" ({usage.cached_tokens:,} cached)"
     known = None not in (usage.prompt_tokens, usage.completion_tokens)
     facts = [f"{usage.prompt_tokens:,} in{cached}, {usage.completion_tokens:,} out" if known else "no counts given"]

@@ -3,12 +3,12 @@
 import json
 import re
 import sys
-from contextlib import closing
 from typing import Any
 
 import typer
 
 from tokenglass.base.errors import TokenglassError
+from tokenglass.base.interrupts import interrupts_deferred
 from tokenglass.base.wording import counted
 from tokenglass.chat.conversation import Conversation, Events
 from tokenglass.cli.chat.input import Keyboard, piped_lines, unfenced
@@ -23,20 +23,36 @@ RECALLED = 2  # turns that are shown again on resuming
 
 
 def _follow(session: ChatSession, events: Events) -> None:
+    """Show a turn as it comes. Wherever Ctrl-C lands, what is printed is what is recorded."""
     chat, screen = session.chat, Screen(session.as_json)
-    before = chat.saved.turns
+    before, attempted, finished = chat.saved.turns, chat.attempted, False
+
+    def finish() -> None:
+        nonlocal finished
+        with interrupts_deferred(once=True):
+            if finished:
+                return
+            finished = True
+            events.close()
+            screen.catch_up(() if chat.attempted is attempted else chat.attempted)
+            screen.close()
+            if chat.saved.turns is not before:
+                if not screen.answered and not session.as_json:
+                    write_answer("\n")
+                session.earlier = before[-1].runs[-1] if before and before[-1].runs else None
+                session.seen = {**dict(list(session.seen.items())[-4:]), chat.runs[-1].id: chat.runs[-1]}
+                aside(status_line(chat.runs[-1], chat.meter))
+
     try:
-        with closing(events):
+        try:
             for event in events:
-                screen.show(event)
-    finally:
-        screen.close()
-        if chat.saved.turns is not before:
-            if not screen.answered and not session.as_json:
-                write_answer("\n")
-            session.earlier = before[-1].runs[-1] if before and before[-1].runs else None
-            session.seen = {**dict(list(session.seen.items())[-4:]), chat.runs[-1].id: chat.runs[-1]}
-            aside(status_line(chat.runs[-1], chat.meter))
+                with interrupts_deferred(once=True):
+                    screen.show(event)
+        finally:
+            finish()
+    except KeyboardInterrupt:
+        finish()  # Ctrl-C may have landed on the way into the first call
+        raise
 
 
 def _handle_line(session: ChatSession, line: str) -> None:

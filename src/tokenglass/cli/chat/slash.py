@@ -10,8 +10,9 @@ from pathlib import Path
 import typer
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.notices import announce
 from tokenglass.chat.conversation import Conversation, Events
-from tokenglass.chat.notes import Notes
+from tokenglass.chat.notes import Notes, NotesError
 from tokenglass.chat.saved import SavedTurn
 from tokenglass.cli.chat.input import Keyboard
 from tokenglass.cli.chat.screen import aside, context_view, draw
@@ -114,7 +115,11 @@ def _edit(session: ChatSession, _: str) -> None:
 
 
 def _remember(session: ChatSession, text: str) -> None:
-    note = (session.chat.notes or Notes()).add(text)
+    try:
+        note = (session.chat.notes or Notes()).add(text)
+    except NotesError as error:  # as with a run that is not recorded, the chat goes on
+        announce(f"The note was not saved. {error}")
+        return
     aside(f"Saved as {note.name}, for later conversations too. To delete it: tokenglass notes delete {note.id}")
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tokenglass.runs.record import Document
+from tokenglass.runs.record import Document, hash_of_text
 from tokenglass.text.sentences import sentence_spans
 
 _LINE_END = re.compile(r"\r\n|\n|\r")
@@ -49,13 +49,14 @@ def split_passages(document: Document, size: int) -> Iterator[Document]:
     if len(text) <= size:
         yield document
         return
+    whole = hash_of_text(text)
     while start < len(text):
         end = _end(text, start, size, piece > 0)
         ended = text[end - 1] in "\r\n"
         last = line + len(_LINE_END.findall(text, start, end)) - ended
         piece += piece > 0 or not (ended or end == len(text))
         name = _place(document.name, line, last) + (f"#{piece}" if piece else "")
-        yield replace(document, name=name, text=text[start:end], lines=(line, last))
+        yield replace(document, name=name, text=text[start:end], lines=(line, last), within=(whole, start))
         start, line, piece = end, last + ended, 0 if ended else piece
 
 

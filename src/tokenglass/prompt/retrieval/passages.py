@@ -15,7 +15,7 @@ Count = Callable[[str], int]  # the tokens in a text
 SHORTEST, LONGEST = 40, 1000  # bounds on a passage's size, in characters
 WEAK = 0.2  # of the best score; weaker passages cost time and distract a model, so room alone does not earn them
 TRIES = 20  # passages that are found too long for what room is left, before it counts as full
-BLOCK = 32  # What is left out is recorded in fixed blocks of passages, so the store shares most of it between runs.
+BLOCK = 32  # passages; a left-out stretch has no more, so that its reason stays close to theirs
 
 NO_MATCH, WEAK_MATCH = "it does not match the question", "other passages match the question better"
 NO_ROOM = "there was no room for it"
@@ -66,7 +66,7 @@ def _left_out(document: Document, judged: Sequence[tuple[Document, str | None]])
                 passages, reasons = zip(*group, strict=True)
                 reason = next(reason for reason in (NO_ROOM, WEAK_MATCH, NO_MATCH) if reason in reasons)
                 text = "".join(passage.text for passage in passages)
-                yield Withheld("document", stretch_name(document, passages), text, reason)
+                yield Withheld("document", stretch_name(document, passages), text, reason, within=passages[0].within)
 
 
 def choose_documents(documents: Sequence[Document], question: str, room: int, count: Count) -> Selection:

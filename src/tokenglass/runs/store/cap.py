@@ -5,7 +5,7 @@ from sqlite3 import Connection
 
 from tokenglass.base.validate import invalid
 from tokenglass.runs.store import rows
-from tokenglass.runs.store.database import transaction
+from tokenglass.runs.store.database import size_of, transaction
 
 DEFAULT_CAP, LEAST_CAP, MOST_CAP = 10**9, 10**6, 10**18
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,18})?) ?([kmgt])(i?)b?", re.IGNORECASE)
@@ -24,11 +24,6 @@ def parse_cap(given: int | str) -> int:
     if type(size) is not int or not LEAST_CAP <= size <= MOST_CAP:
         raise invalid("The cap", given, "a size of 1MB or more, such as 500MB or 2GB")
     return size
-
-
-def size_of(db: Connection) -> int:
-    query = "SELECT (page_count - freelist_count) * page_size"
-    return int(db.execute(f"{query} FROM pragma_page_count, pragma_freelist_count, pragma_page_size").fetchone()[0])
 
 
 def cap_of(db: Connection) -> int:
@@ -52,7 +47,7 @@ def trim(db: Connection) -> int:
             for (number,) in db.execute(spare).fetchall():
                 if wanted <= 0:
                     break
-                wanted -= rows.remove(db, number)
+                wanted -= rows.remove(db, [number])
                 removed += 1
             if removed == before:
                 break

@@ -1,5 +1,6 @@
 """The store's SQLite file: its schema, and transactions that wait their turn and fail with a clear message."""
 
+import shutil
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -7,9 +8,11 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from tokenglass.base.errors import TokenglassError
-from tokenglass.base.sqlite import MARKS, Schema, connect
+from tokenglass.base.interrupts import interrupts_deferred
+from tokenglass.base.sqlite import MARKS, Schema, connect, no_room
 
 PATIENCE = 30.0  # seconds to wait for another writer
+LOG_ROOM = 128_000  # bytes that the write-ahead log needs for a run, besides the pages that the run adds
 FAULTS = (sqlite3.Error, OSError, UnicodeDecodeError)
 
 TABLES = """
@@ -38,13 +41,22 @@ CREATE INDEX uses_by_run ON uses (run);
 CREATE VIRTUAL TABLE words USING fts5(text, content='', columnsize=0);
 CREATE TABLE options (name TEXT PRIMARY KEY, value NOT NULL)
 """
+# Version 2. Its records may point at slices of a text, and at a tree of what was left out.
+LINKS = """
+CREATE TABLE links (content INTEGER NOT NULL, holder INTEGER NOT NULL, PRIMARY KEY (content, holder)) WITHOUT ROWID;
+CREATE INDEX links_by_holder ON links (holder);
+CREATE TABLE aliases (key BLOB PRIMARY KEY, content INTEGER NOT NULL) WITHOUT ROWID;
+CREATE INDEX aliases_by_content ON aliases (content)
+"""
+# To add a version, append here. One that only adds tables can wait while the disk is full: see `Schema.stand_in`.
+MIGRATIONS = (LINKS,)
 
 
 class StoreError(TokenglassError):
     """The store cannot be read or written."""
 
 
-SCHEMA = Schema("The store", b"tkgl", TABLES, error=StoreError)
+SCHEMA = Schema("The store", b"tkgl", TABLES, MIGRATIONS, StoreError)
 
 
 def _code(error: Exception) -> int:
@@ -68,25 +80,50 @@ def _set_up(db: sqlite3.Connection, path: Path) -> None:
     _patiently(db, "PRAGMA auto_vacuum = FULL")  # the file shrinks as runs go
     _patiently(db, "PRAGMA journal_mode = WAL")
     _patiently(db, "BEGIN IMMEDIATE")
-    SCHEMA.upgrade(db, path)  # it looks again: another process may have won the race
-    _patiently(db, "COMMIT")
+    with db:
+        SCHEMA.upgrade(db, path)  # it looks again: another process may have won the race
+        _require_room(db)
+        _patiently(db, "COMMIT")
 
 
-def _open(path: Path, create: bool, alone: bool = False) -> sqlite3.Connection:
+def opened(path: Path, create: bool = False, alone: bool = False) -> sqlite3.Connection:
+    """Connect, with faults as SQLite raises them. With `alone`, other connections are locked out."""
     db = connect(path, create=create, timeout=0.1)
     try:
         if alone:
             db.execute("PRAGMA locking_mode = EXCLUSIVE")
-        if SCHEMA.version_in(_patiently(db, MARKS), path) < SCHEMA.version:
-            _set_up(db, path)
+        version = SCHEMA.version_in(_patiently(db, MARKS), path)
         for pragma in ("synchronous = FULL", "secure_delete = ON", "temp_store = MEMORY"):
             _patiently(db, f"PRAGMA {pragma}")
+        if version < SCHEMA.version:
+            try:
+                _set_up(db, path)
+            except sqlite3.Error as error:
+                if create or not (no_room(error) or _code(error) == sqlite3.SQLITE_READONLY):
+                    raise
+                SCHEMA.stand_in(db)  # runs can still be read and deleted
     except BaseException as error:
         db.close()
         if alone or not getattr(error, "sqlite_errorname", "").startswith("SQLITE_IOERR_SHM"):
             raise
-        return _open(path, create, alone=True)  # a full disk has no room for the file that connections share
+        return opened(path, create, alone=True)  # a full disk has no room for the file that connections share
     return db
+
+
+def size_of(db: sqlite3.Connection) -> int:
+    query = "SELECT (page_count - freelist_count) * page_size"
+    return int(db.execute(f"{query} FROM pragma_page_count, pragma_freelist_count, pragma_page_size").fetchone()[0])
+
+
+def _require_room(db: sqlite3.Connection) -> None:
+    """Refuse a change that might fit in the log but not then in the file: that log would block deleting too."""
+    name = db.execute("PRAGMA database_list").fetchone()[2]
+    if name and (growth := size_of(db) - Path(name).stat().st_size) > 0:
+        disk = shutil.disk_usage(name)
+        if disk.total and disk.free < 2 * growth + LOG_ROOM:
+            error = sqlite3.OperationalError("the disk is full")
+            error.sqlite_errorcode = sqlite3.SQLITE_FULL
+            raise error
 
 
 def explained(error: Exception) -> str:
@@ -97,7 +134,7 @@ def explained(error: Exception) -> str:
         return f"cannot be opened ({error.strerror}). Check its folder's space and permissions, or set TOKENGLASS_HOME"
     if _code(error) == sqlite3.SQLITE_BUSY:
         return f"was locked by another program for {PATIENCE:g} s. Close that program, or try again"
-    if _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+    if no_room(error):
         return f"cannot be written ({error}). Free some disk space"
     if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
         return f"is damaged ({error}). Move it aside, and a new one will be made"
@@ -105,13 +142,19 @@ def explained(error: Exception) -> str:
 
 
 @contextmanager
-def connected(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection]:
-    """Open the store, with faults as StoreError. Without `create`, a missing one reads as empty."""
+def reported(path: Path) -> Iterator[None]:
+    """Raise the block's faults as StoreError."""
     try:
-        with closing(_open(path, create)) as db:
-            yield db
+        yield
     except FAULTS as error:
         raise StoreError(f"The store {path} {explained(error)}.") from None
+
+
+@contextmanager
+def connected(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection]:
+    """Open the store, with faults as StoreError. Without `create`, a missing one reads as empty."""
+    with reported(path), closing(opened(path, create)) as db:
+        yield db
 
 
 @contextmanager
@@ -120,6 +163,21 @@ def transaction(db: sqlite3.Connection, *, write: bool) -> Iterator[None]:
     with db:
         _patiently(db, "SELECT count(*) FROM options").fetchall()  # takes the snapshot, which may have to wait
         yield
+        if write:
+            _require_room(db)
+
+
+@contextmanager
+def in_place(path: Path) -> Iterator[sqlite3.Connection]:
+    """Open the store to change it with no log, which takes no room on the disk. A kill in a commit can damage it."""
+    with interrupts_deferred(), closing(opened(path, create=False, alone=True)) as db:
+        Path(f"{path}-shm").unlink(missing_ok=True)  # no one else has it open, and emptying the log may need its room
+        db.execute("PRAGMA journal_mode = MEMORY")
+        db.execute("PRAGMA cache_spill = OFF")  # nothing is written before the commit, which first shrinks the file
+        try:
+            yield db
+        finally:
+            db.execute("PRAGMA journal_mode = WAL")
 
 
 def empty_log(db: sqlite3.Connection) -> bool:

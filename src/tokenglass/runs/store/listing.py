@@ -7,11 +7,13 @@ from sqlite3 import Connection
 from typing import Any
 
 from tokenglass.base.errors import InputError
+from tokenglass.runs.store.contents import and_holders
 from tokenglass.runs.store.rows import OBSERVED_HASH
 
 PREFIX = re.compile("[0-9a-fA-F]{1,12}")
 PREVIEW, MOST_WORDS, LONGEST_SEARCH = 200, 32, 1000
 _TERM = re.compile(r'"([^"]+)"|(\S+)')
+_INVALID = re.compile("[\0\ud800-\udfff]")
 # The index splits at spaces and punctuation. It is no help for Thai, Lao, Burmese, Khmer, Chinese, Japanese or emoji.
 _UNINDEXED = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2600-\u27bf\u2e80-\u9fff\uf900-\ufaff\U0001f000-\U0003ffff]"
@@ -55,7 +57,7 @@ def find(db: Connection, name: str) -> int:
 
 
 def _terms(search: str) -> list[str]:
-    if not isinstance(search, str) or len(search) > LONGEST_SEARCH or re.search("[\0\ud800-\udfff]", search):
+    if not isinstance(search, str) or len(search) > LONGEST_SEARCH or _INVALID.search(search):
         raise InputError(f"A search must be valid text of at most {LONGEST_SEARCH:,} characters. Give a few words.")
     terms = [quoted or word for quoted, word in _TERM.findall(search)]
     if not 0 < len(terms) <= MOST_WORDS:
@@ -63,11 +65,23 @@ def _terms(search: str) -> list[str]:
     return terms
 
 
+def _is_indexed(term: str) -> bool:
+    return not _UNINDEXED.search(term) and any(character.isalnum() for character in term)
+
+
 def _holding(term: str) -> tuple[str, str]:
     """A query for the contents that hold a term, and its argument. A term is never read as FTS5's syntax."""
-    if _UNINDEXED.search(term) or not any(character.isalnum() for character in term):
+    if not _is_indexed(term):
         return "SELECT number FROM contents WHERE typeof(content) = 'text' AND instr(content, ?)", term
     return "SELECT rowid FROM words WHERE words MATCH ?", '"' + term.replace('"', '""') + '"*'
+
+
+def texts_found(db: Connection, phrase: str) -> list[str]:
+    """Return the stored texts in which a search for a phrase finds it through the index."""
+    if len(phrase) > LONGEST_SEARCH or _INVALID.search(phrase) or not _is_indexed(phrase):
+        return []
+    query, argument = _holding(phrase)
+    return [text for (text,) in db.execute(f"SELECT content FROM contents WHERE number IN ({query})", [argument])]
 
 
 def entries(
@@ -78,7 +92,8 @@ def entries(
         raise InputError(f"limit cannot be {limit!r:.80}. Give a whole number from 1.")
     conditions, arguments = ["pinned" if pinned else "1", "1" if experiments or pinned else "experiment = 0"], []
     for query, argument in map(_holding, [] if search is None else _terms(search)):
-        conditions.append(f"number IN (SELECT run FROM uses WHERE searched AND content IN ({query}))")
+        holding = f"WITH RECURSIVE {and_holders('found', query)} SELECT content FROM found"
+        conditions.append(f"number IN (SELECT run FROM uses WHERE searched AND content IN ({holding}))")
         arguments.append(argument)
     conditions += [f"{column} = ?" for column, value in equal.items() if value is not None]
     arguments += [value for value in equal.values() if value is not None]

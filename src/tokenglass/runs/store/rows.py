@@ -1,35 +1,21 @@
 """One run into, and out of, the store's tables. Every function works inside its caller's transaction."""
 
-import hashlib
+from collections.abc import Iterable
 from dataclasses import replace
 from sqlite3 import Connection
 
 from tokenglass.base.errors import InputError
 from tokenglass.runs.reading import from_data
 from tokenglass.runs.record import Run
+from tokenglass.runs.store import contents
+from tokenglass.runs.store.contents import Content, and_held, and_holders, content_hash
 from tokenglass.runs.store.database import StoreError
-from tokenglass.runs.store.packing import DAMAGE, Content, pack, unpack
+from tokenglass.runs.store.packing import DAMAGE, pack, reader, unpack
 from tokenglass.runs.versions import upgraded
 
 # A label is a content that is never read. Its users are the runs that it labels, so they need no table of their own.
 OBSERVED = b"observed"
-
-
-def _hash(content: Content) -> bytes:
-    return hashlib.sha256(b"t" + content.encode() if isinstance(content, str) else b"b" + content).digest()
-
-
-OBSERVED_HASH = _hash(OBSERVED)
-
-
-def _share(db: Connection, content: Content) -> int:
-    key = _hash(content)
-    if found := db.execute("SELECT number FROM contents WHERE hash = ?", [key]).fetchone():
-        return int(found[0])
-    number = db.execute("INSERT INTO contents (hash, content) VALUES (?, ?)", [key, content]).lastrowid or 0
-    if isinstance(content, str):
-        db.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", [number, content])
-    return number
+OBSERVED_HASH = content_hash(OBSERVED)
 
 
 def question_of(run: Run) -> str:
@@ -45,7 +31,7 @@ def _label(mark: str, choice: int) -> bytes:
 def observed(db: Connection, mark: str, choice: int) -> list[str]:
     query = """SELECT id FROM contents JOIN uses ON uses.content = contents.number JOIN runs ON runs.number = run
         WHERE hash = ? ORDER BY run"""
-    return [name for (name,) in db.execute(query, [_hash(_label(mark, choice))])]
+    return [name for (name,) in db.execute(query, [content_hash(_label(mark, choice))])]
 
 
 def insert(db: Connection, run: Run, *, experiment: bool = False) -> bool:
@@ -56,10 +42,12 @@ def insert(db: Connection, run: Run, *, experiment: bool = False) -> bool:
         return False
     uses: dict[int, bool] = {}
 
-    def share(content: Content, searched: bool) -> int:
-        number = _share(db, content)
+    def use(number: int, searched: bool) -> int:
         uses[number] = searched or uses.get(number, False)
         return number
+
+    def share(content: Content, searched: bool) -> int:
+        return use(contents.share(db, content), searched)
 
     # A branch inherits its parent's paths, and with them the doubt about who wrote them.
     own_parent = db.execute("SELECT 1 FROM runs WHERE id = ? AND own", [run.parent]).fetchone()
@@ -77,7 +65,7 @@ def insert(db: Connection, run: Run, *, experiment: bool = False) -> bool:
         "own": run.trusted and (run.parent is None or own_parent is not None),
     }
     number = db.execute(f"INSERT INTO runs ({', '.join(row)}) VALUES (:{', :'.join(row)})", row).lastrowid
-    db.execute("INSERT INTO records VALUES (?, ?)", [number, pack(run, share)])
+    db.execute("INSERT INTO records VALUES (?, ?)", [number, pack(db, run, use)])
     if run.exchange:
         share(OBSERVED, False)
     if run.exchange and run.stop_reason not in ("cancelled", "error"):
@@ -88,47 +76,42 @@ def insert(db: Connection, run: Run, *, experiment: bool = False) -> bool:
 
 
 def fetch(db: Connection, number: int) -> Run:
-    def content(number: int) -> Content:
-        key, found = db.execute("SELECT hash, content FROM contents WHERE number = ?", [number]).fetchone()
-        if _hash(found) != key:
-            raise ValueError("a text does not match its hash")
-        return found if isinstance(found, str) else bytes(found)
-
     query = "SELECT id, own, record FROM runs LEFT JOIN records ON run = number WHERE number = ?"
     name, own, record = db.execute(query, [number]).fetchone()
     try:
-        data = unpack(record, content)
+        data = unpack(record, reader(db))
     except DAMAGE:
         raise StoreError(f"The stored run {name} is damaged. Remove it with `tokenglass runs delete {name}`.") from None
     return upgraded(replace(from_data(data, f"The stored run {name}"), trusted=bool(own)))
 
 
-def remove(db: Connection, number: int) -> int:
-    """Delete a run and the contents that no other uses. Returns about the bytes freed."""
-    query = "SELECT coalesce(sum(length(record)), 0) FROM records WHERE run = ?"
-    freed: int = db.execute(query, [number]).fetchone()[0]
-    unshared = """SELECT number, content FROM contents WHERE number IN (SELECT content FROM uses WHERE run = :run)
-        AND NOT EXISTS (SELECT 1 FROM uses WHERE uses.content = number AND run != :run)"""
-    for key, content in db.execute(unshared, {"run": number}).fetchall():
-        if isinstance(content, str):
-            db.execute("INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)", [key, content])
-        db.execute("DELETE FROM contents WHERE number = ?", [key])
-        freed += len(content.encode() if isinstance(content, str) else content)
-    for table, column in (("uses", "run"), ("records", "run"), ("runs", "number")):
-        db.execute(f"DELETE FROM {table} WHERE {column} = ?", [number])
-    return freed
+def remove(db: Connection, numbers: Iterable[int]) -> int:
+    """Delete runs, and the contents that no other holds. Returns about the bytes freed."""
+    freed, used = 0, set[int]()
+    for number in sorted(numbers):
+        freed += db.execute("SELECT coalesce(sum(length(record)), 0) FROM records WHERE run = ?", [number]).fetchone()[
+            0
+        ]
+        used.update(content for (content,) in db.execute("SELECT content FROM uses WHERE run = ?", [number]))
+        for table, column in (("uses", "run"), ("records", "run"), ("runs", "number")):
+            db.execute(f"DELETE FROM {table} WHERE {column} = ?", [number])
+    return freed + contents.release(db, used)
 
 
 def experiments_on(db: Connection, numbers: list[int]) -> set[int]:
     """The unpinned experiments that come from these runs, or hold a text that would otherwise go with them."""
     db.execute("CREATE TEMP TABLE going (number INTEGER PRIMARY KEY)")
     db.executemany("INSERT OR IGNORE INTO going VALUES (?)", [(number,) for number in numbers])
+    staying = """SELECT content FROM related WHERE EXISTS (SELECT 1 FROM uses CROSS JOIN runs ON number = run
+        WHERE uses.content = related.content AND NOT experiment AND number NOT IN going)"""
+    orphans = """SELECT number FROM contents
+        WHERE number IN texts AND number NOT IN kept AND typeof(content) = 'text'"""
     found = db.execute(
-        """WITH leaving AS (SELECT * FROM runs WHERE number IN going AND NOT experiment),
-        texts AS (SELECT DISTINCT content FROM uses WHERE searched AND run IN (SELECT number FROM leaving)),
-        orphans AS (SELECT content FROM texts WHERE NOT EXISTS (
-            SELECT 1 FROM uses CROSS JOIN runs ON number = run
-            WHERE uses.content = texts.content AND NOT experiment AND number NOT IN going))
+        f"""WITH RECURSIVE leaving AS (SELECT * FROM runs WHERE number IN going AND NOT experiment),
+        {and_held("texts", "SELECT content FROM uses WHERE searched AND run IN (SELECT number FROM leaving)")},
+        {and_holders("related", "SELECT content FROM texts")},
+        {and_held("kept", staying)},
+        {and_holders("orphans", orphans)}
         SELECT number FROM runs WHERE experiment = 1 AND NOT pinned
         AND (parent IN (SELECT id FROM leaving) OR number IN (SELECT run FROM uses WHERE content IN orphans))"""
     ).fetchall()

@@ -1,8 +1,9 @@
 """The store: every run that was recorded or imported, in one SQLite file that is private to the user."""
 
 import os
+import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from sqlite3 import Connection
@@ -10,9 +11,12 @@ from sqlite3 import Connection
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.notices import announce
 from tokenglass.base.paths import data_folder
+from tokenglass.base.sqlite import no_room
 from tokenglass.runs.reading import read_run_file
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import cap, database, listing, rows
+
+IN_PLACE_ROUND = 32_000_000  # bytes that are deleted at a time on a full disk; memory holds them twice
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,12 @@ def _number(db: Connection, ref: Run | str) -> int:
 
 def _id(db: Connection, number: int) -> str:
     return str(db.execute("SELECT id FROM runs WHERE number = ?", [number]).fetchone()[0])
+
+
+def _with_experiments(db: Connection, refs: tuple[Run | str, ...]) -> dict[int, str]:
+    """Return the ids of some runs, and then of the experiments that go with them, by number."""
+    numbers = [_number(db, ref) for ref in refs]
+    return {number: _id(db, number) for number in (*numbers, *sorted(rows.experiments_on(db, numbers)))}
 
 
 class Store:
@@ -96,23 +106,19 @@ class Store:
 
     def delete(self, *refs: Run | str) -> list[str]:
         """Erase runs and the experiments made on them, and return their ids. One bad name, and none is erased."""
-        with database.connected(self.path) as db:
-            with database.transaction(db, write=True):
-                numbers = list(dict.fromkeys(_number(db, ref) for ref in refs))
-                numbers += sorted(rows.experiments_on(db, numbers).difference(numbers))
-                ids = [_id(db, number) for number in numbers]
-                for number in numbers:
-                    rows.remove(db, number)
-                rows.forget_words(db)
-            if not database.empty_log(db):
-                announce("Another program is reading the store. The deleted text leaves the disk once it has finished.")
-        return ids
+        with database.reported(self.path):
+            try:
+                return self._delete(refs)
+            except sqlite3.Error as error:
+                if not no_room(error):
+                    raise
+            return self._delete_in_place(refs)
 
     def status(self) -> Status:
         with self._transaction() as db:
             counts = db.execute("SELECT count(*), total(experiment), total(pinned) FROM runs").fetchone()
             everything, experiments, pinned = map(int, counts)
-            size = cap.size_of(db) if self.path.exists() else 0
+            size = database.size_of(db) if self.path.exists() else 0
             return Status(str(self.path), everything - experiments, experiments, pinned, size, cap.cap_of(db))
 
     def set_cap(self, size: int | str) -> None:
@@ -143,6 +149,30 @@ class Store:
                 raise
             announce(f"The run was recorded, but the store could not be brought under its cap. {error}")
 
+    def _delete(self, refs: tuple[Run | str, ...]) -> list[str]:
+        with closing(database.opened(self.path)) as db:
+            with database.transaction(db, write=True):
+                going = _with_experiments(db, refs)
+                rows.remove(db, going)
+                rows.forget_words(db)
+            if not database.empty_log(db):
+                announce("Another program is using the store. The deleted text leaves the disk once it has finished.")
+        return list(going.values())
+
+    def _delete_in_place(self, refs: tuple[Run | str, ...]) -> list[str]:
+        announce("The disk is full, so the store is changed in place. Let this finish: a kill now could damage it.")
+        with database.in_place(self.path) as db:
+            going = _with_experiments(db, refs)
+            waiting = sorted(going, reverse=True)
+            while waiting:
+                with database.transaction(db, write=True):
+                    freed = 0
+                    while waiting and freed < IN_PLACE_ROUND:
+                        freed += rows.remove(db, waiting[-64:])
+                        del waiting[-64:]
+                    rows.forget_words(db)
+        return list(going.values())
+
     def _set_pinned(self, refs: tuple[Run | str, ...], pinned: bool) -> list[str]:
         with self._transaction(write=True) as db:
             numbers = list(dict.fromkeys(_number(db, ref) for ref in refs))
@@ -156,5 +186,5 @@ def _trim(db: Connection) -> None:
         database.empty_log(db)
         gone = "its oldest unpinned run was" if removed == 1 else f"its {removed:,} oldest unpinned runs were"
         announce(f"The store passed its cap of {limit}, so {gone} deleted. See `tokenglass runs cap`.")
-    if cap.size_of(db) > cap.cap_of(db):
+    if database.size_of(db) > cap.cap_of(db):
         announce(f"Pinned runs and the newest one exceed the store's cap of {limit}. Unpin some, or raise the cap.")
