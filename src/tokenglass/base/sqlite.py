@@ -1,5 +1,6 @@
 """SQLite files of tokenglass's own: private to the user, marked with their kind and version, and migrated."""
 
+import errno
 import sqlite3
 import threading
 from collections.abc import Callable
@@ -64,7 +65,9 @@ class Schema:
 
 
 def no_room(error: BaseException) -> bool:
-    """Whether SQLite failed as it does on a full disk, or at a quota."""
+    """Whether a write failed as it does on a full disk, or at a quota."""
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -21,7 +22,8 @@ from tokenglass.runs.record import Document, Usage
 from tokenglass.runs.versions import written_fields
 from tokenglass.sampling.settings import checked
 
-FORMAT = 2  # the newest. A conversation with no endpoint is written as format 1
+FORMAT = 3  # the newest. A conversation is written in the lowest that holds it: 2 added `endpoint`, and 3 INHERITED
+INHERITED = "inherited_runs"  # how many of a summary's runs are not listed again, being those of the turn before
 NAME = re.compile(r"\w[\w.-]{0,59}")
 _TAKEN = re.compile(r"last|.*\.json|(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)  # the latter by Windows
 
@@ -115,19 +117,59 @@ def stamp_of(name: str) -> tuple[int, int] | None:
     return status.st_mtime_ns, status.st_size
 
 
-def to_data(saved: SavedConversation) -> dict[str, Any]:
-    """Return the file's keys. The turns stay records, which msgspec encodes without copying them first."""
-    data: dict[str, Any] = msgspec.to_builtins(replace(saved, turns=()), str_keys=True)
-    data |= {"turns": saved.turns, "attached": [written_fields(document, 2) for document in saved.attached]}
-    return data | {"format": 2} if saved.endpoint else {key: value for key, value in data.items() if key != "endpoint"}
+@dataclass
+class TurnEncoder:
+    """Encodes a conversation's file. It remembers the turns, so that each is encoded once."""
+
+    _turns: tuple[SavedTurn, ...] = ()
+    _encoded: list[bytes] = field(default_factory=list)
+    _inheriting: list[bool] = field(default_factory=list)
+
+    def file(self, saved: SavedConversation) -> bytes:
+        same = len(self._turns)
+        while self._turns[:same] != saved.turns[:same]:
+            same -= 1
+        self._turns = ()  # in case Ctrl-C comes before the lists are whole
+        del self._encoded[same:], self._inheriting[same:]
+        for n in range(same, len(saved.turns)):
+            self._add(saved.turns[n], saved.turns[n - 1].summary if n else None)
+        self._turns = saved.turns
+        data: dict[str, Any] = msgspec.to_builtins(replace(saved, turns=()), str_keys=True)
+        data["format"] = 3 if any(self._inheriting) else 2 if saved.endpoint else 1
+        data["attached"] = [written_fields(document, 2) for document in saved.attached]
+        if not saved.endpoint:
+            del data["endpoint"]
+        head, key, tail = _indented(data).partition(b'\n "turns": [')
+        return b"".join((head, key, b",".join(self._encoded), b"\n " if saved.turns else b"", tail, b"\n"))
+
+    def _add(self, turn: SavedTurn, before: Summary | None) -> None:
+        data, count = msgspec.to_builtins(turn, str_keys=True), len(before.runs) if before else 0
+        inherits = bool(count > 1 and before and turn.summary and turn.summary.runs[:count] == before.runs)
+        if inherits:
+            data["summary"] |= {"runs": data["summary"]["runs"][count:], INHERITED: count}
+        self._encoded.append((b"\n" + _indented(data)).replace(b"\n", b"\n  "))
+        self._inheriting.append(inherits)
 
 
-def write_conversation(saved: SavedConversation) -> None:
+def _indented(data: Any) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(data), indent=1)
+
+
+def _with_inherited_runs(turns: tuple[SavedTurn, ...], data: list[dict[str, Any]]) -> Iterator[SavedTurn]:
+    runs: tuple[str, ...] = ()
+    for turn, given in zip(turns, data, strict=True):
+        if turn.summary and (count := msgspec.convert(given["summary"].get(INHERITED, 0), int)):
+            turn = replace(turn, summary=replace(turn.summary, runs=runs[:count] + turn.summary.runs))
+        runs = turn.summary.runs if turn.summary else ()
+        yield turn
+
+
+def write_conversation(saved: SavedConversation, encoder: TurnEncoder | None = None) -> None:
     """Replace the file atomically."""
     path = path_of(saved.name)
     path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     path.parent.mkdir(mode=0o700, exist_ok=True)
-    write_whole(path, msgspec.json.format(msgspec.json.encode(to_data(saved)), indent=1) + b"\n", durable=True)
+    write_whole(path, (encoder or TurnEncoder()).file(saved), durable=True)
 
 
 def _read(path: Path) -> SavedConversation:
@@ -139,6 +181,7 @@ def _read(path: Path) -> SavedConversation:
     try:
         saved = msgspec.convert(data, SavedConversation)
         msgspec.json.encode(saved)
+        saved = replace(saved, turns=tuple(_with_inherited_runs(saved.turns, data["turns"])))
         policy_named(saved.policy)
         checked(saved.settings)
         for number, turn in enumerate(saved.turns, 1):
@@ -207,6 +250,7 @@ class ConversationFile:
 
     saved: SavedConversation
     stamp: tuple[int, int] | None = None  # of the file, when it was last read or written here
+    _encoder: TurnEncoder = field(default_factory=TurnEncoder)
 
     def update(self, **changes: Any) -> None:
         """Apply changes, and save from the first turn on. A failed write is announced and loses no answer."""
@@ -217,7 +261,7 @@ class ConversationFile:
             self.saved = replace(self.saved, name=fresh_name())
             announce(f"{name} was changed or deleted by another program, so this one goes on as {self.saved.name}.")
         try:
-            write_conversation(self.saved)
+            write_conversation(self.saved, self._encoder)
         except OSError as error:
             announce(_not_saved(error))
         self.stamp = stamp_of(self.saved.name)
@@ -227,7 +271,7 @@ class ConversationFile:
             return
         require_free(name)
         try:
-            write_conversation(renamed := replace(self.saved, name=name))
+            write_conversation(renamed := replace(self.saved, name=name), self._encoder)
         except OSError as error:
             raise InputError(_not_saved(error)) from None
         if old and self.stamp is not None and self.stamp == stamp_of(old):

@@ -2,9 +2,10 @@
 
 import shutil
 import sqlite3
+import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from tokenglass.base.errors import TokenglassError
@@ -12,7 +13,7 @@ from tokenglass.base.interrupts import interrupts_deferred
 from tokenglass.base.sqlite import MARKS, Schema, connect, no_room
 
 PATIENCE = 30.0  # seconds to wait for another writer
-LOG_ROOM = 128_000  # bytes that the write-ahead log needs for a run, besides the pages that the run adds
+NEARLY_FULL = 100_000_000  # free bytes
 FAULTS = (sqlite3.Error, OSError, UnicodeDecodeError)
 
 TABLES = """
@@ -82,8 +83,7 @@ def _set_up(db: sqlite3.Connection, path: Path) -> None:
     _patiently(db, "BEGIN IMMEDIATE")
     with db:
         SCHEMA.upgrade(db, path)  # it looks again: another process may have won the race
-        _require_room(db)
-        _patiently(db, "COMMIT")
+        _commit(db)
 
 
 def opened(path: Path, create: bool = False, alone: bool = False) -> sqlite3.Connection:
@@ -98,7 +98,7 @@ def opened(path: Path, create: bool = False, alone: bool = False) -> sqlite3.Con
         if version < SCHEMA.version:
             try:
                 _set_up(db, path)
-            except sqlite3.Error as error:
+            except FAULTS as error:
                 if create or not (no_room(error) or _code(error) == sqlite3.SQLITE_READONLY):
                     raise
                 SCHEMA.stand_in(db)  # runs can still be read and deleted
@@ -115,27 +115,32 @@ def size_of(db: sqlite3.Connection) -> int:
     return int(db.execute(f"{query} FROM pragma_page_count, pragma_freelist_count, pragma_page_size").fetchone()[0])
 
 
-def _require_room(db: sqlite3.Connection) -> None:
-    """Refuse a change that might fit in the log but not then in the file: that log would block deleting too."""
+def _commit(db: sqlite3.Connection) -> None:
+    """Commit. On a nearly full disk, keep room for the file's growth while the log is written.
+
+    A log that fits on the disk but cannot then be moved into the file would block every change, deleting included.
+    """
+    db.execute("SAVEPOINT sized")  # makes the search index write what it holds in memory
     name = db.execute("PRAGMA database_list").fetchone()[2]
-    if name and (growth := size_of(db) - Path(name).stat().st_size) > 0:
-        disk = shutil.disk_usage(name)
-        if disk.total and disk.free < 2 * growth + LOG_ROOM:
-            error = sqlite3.OperationalError("the disk is full")
-            error.sqlite_errorcode = sqlite3.SQLITE_FULL
-            raise error
+    growth = size_of(db) - Path(name).stat().st_size if name else 0
+    with ExitStack() as held:
+        if growth > 0 and shutil.disk_usage(name).free < NEARLY_FULL + 2 * growth:
+            room = held.enter_context(tempfile.TemporaryFile(dir=Path(name).parent))
+            room.write(bytes(growth))
+            room.flush()
+        _patiently(db, "COMMIT")
 
 
 def explained(error: Exception) -> str:
     """What is wrong with a SQLite file and what to do, to follow its name."""
     if isinstance(error, UnicodeDecodeError):  # SQLite's own message quoted a damaged schema
         return "is damaged (its schema is not text). Move it aside, and a new one will be made"
+    if no_room(error):
+        return f"cannot be written ({getattr(error, 'strerror', error)}). Free some disk space"
     if isinstance(error, OSError):
         return f"cannot be opened ({error.strerror}). Check its folder's space and permissions, or set TOKENGLASS_HOME"
     if _code(error) == sqlite3.SQLITE_BUSY:
         return f"was locked by another program for {PATIENCE:g} s. Close that program, or try again"
-    if no_room(error):
-        return f"cannot be written ({error}). Free some disk space"
     if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
         return f"is damaged ({error}). Move it aside, and a new one will be made"
     return f"cannot be used ({error}). Check its permissions, or set TOKENGLASS_HOME"
@@ -164,7 +169,7 @@ def transaction(db: sqlite3.Connection, *, write: bool) -> Iterator[None]:
         _patiently(db, "SELECT count(*) FROM options").fetchall()  # takes the snapshot, which may have to wait
         yield
         if write:
-            _require_room(db)
+            _commit(db)
 
 
 @contextmanager

@@ -43,7 +43,7 @@ def _stitched(text: str, shared: dict[str, Ref]) -> list[str | Ref]:
     return [*pieces, text[done:]]
 
 
-def pack(db: Connection, run: Run, use: Callable[[int, bool], object]) -> bytes:
+def pack(db: Connection, run: Run, keys: left_out.TreeKeys, use: Callable[[int, bool], object]) -> bytes:
     """Compress a run, and share its contents. `use(number, searched)` is told of each that the record points at."""
 
     def share(content: Content, searched: bool) -> int:
@@ -54,7 +54,7 @@ def pack(db: Connection, run: Run, use: Callable[[int, bool], object]) -> bytes:
     rest = replace(run, request=replace(run.request, left_out=()), prompt=replace(run.prompt, left_out=hashed))
     data = written_fields(rest, run.format)
     if run.request.left_out:
-        data[TREE] = left_out.share_tree(db, run, excerpts)
+        data[TREE] = left_out.share_tree(db, keys, excerpts)
         use(data[TREE], True)
     request, prompt, long, documents = data["request"], data["prompt"], {}, iter(run.request.documents)
     for holder, key in _texts(data):  # the documents come first

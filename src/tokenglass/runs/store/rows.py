@@ -10,6 +10,7 @@ from tokenglass.runs.record import Run
 from tokenglass.runs.store import contents
 from tokenglass.runs.store.contents import Content, and_held, and_holders, content_hash
 from tokenglass.runs.store.database import StoreError
+from tokenglass.runs.store.left_out import TreeKeys
 from tokenglass.runs.store.packing import DAMAGE, pack, reader, unpack
 from tokenglass.runs.versions import upgraded
 
@@ -34,7 +35,7 @@ def observed(db: Connection, mark: str, choice: int) -> list[str]:
     return [name for (name,) in db.execute(query, [content_hash(_label(mark, choice))])]
 
 
-def insert(db: Connection, run: Run, *, experiment: bool = False) -> bool:
+def insert(db: Connection, run: Run, *, experiment: bool = False, keys: TreeKeys | None = None) -> bool:
     """Add a run. False if the very same one is there already."""
     if found := db.execute("SELECT number FROM runs WHERE id = ?", [run.id]).fetchone():
         if fetch(db, found[0]) != run:
@@ -65,7 +66,7 @@ def insert(db: Connection, run: Run, *, experiment: bool = False) -> bool:
         "own": run.trusted and (run.parent is None or own_parent is not None),
     }
     number = db.execute(f"INSERT INTO runs ({', '.join(row)}) VALUES (:{', :'.join(row)})", row).lastrowid
-    db.execute("INSERT INTO records VALUES (?, ?)", [number, pack(db, run, use)])
+    db.execute("INSERT INTO records VALUES (?, ?)", [number, pack(db, run, keys or TreeKeys(run), use)])
     if run.exchange:
         share(OBSERVED, False)
     if run.exchange and run.stop_reason not in ("cancelled", "error"):

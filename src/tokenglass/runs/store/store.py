@@ -1,7 +1,6 @@
 """The store: every run that was recorded or imported, in one SQLite file that is private to the user."""
 
 import os
-import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -15,7 +14,9 @@ from tokenglass.base.sqlite import no_room
 from tokenglass.runs.reading import read_run_file
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import cap, database, listing, rows
+from tokenglass.runs.store.left_out import TreeKeys
 
+STILL_READ = "Another program is reading the store. The deleted text leaves the disk once it has finished."
 IN_PLACE_ROUND = 32_000_000  # bytes that are deleted at a time on a full disk; memory holds them twice
 
 
@@ -43,11 +44,25 @@ def _with_experiments(db: Connection, refs: tuple[Run | str, ...]) -> dict[int, 
     return {number: _id(db, number) for number in (*numbers, *sorted(rows.experiments_on(db, numbers)))}
 
 
+def _delete_in_rounds(db: Connection, refs: tuple[Run | str, ...]) -> list[str]:
+    going = _with_experiments(db, refs)
+    waiting = sorted(going, reverse=True)
+    while waiting:
+        with database.transaction(db, write=True):
+            freed = 0
+            while waiting and freed < IN_PLACE_ROUND:
+                freed += rows.remove(db, waiting[-64:])
+                del waiting[-64:]
+            rows.forget_words(db)
+    return list(going.values())
+
+
 class Store:
     """Stored runs. No connection is kept, so threads and processes may share it. A `ref` is an id prefix or `last`."""
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         self.path = (data_folder() if folder is None else Path(folder).expanduser()).absolute() / "store.sqlite"
+        self._keys: TreeKeys | None = None  # of the latest run, whose left-out turns the next one may repeat
 
     def __repr__(self) -> str:
         return f"<Store {self.path}>"
@@ -106,13 +121,23 @@ class Store:
 
     def delete(self, *refs: Run | str) -> list[str]:
         """Erase runs and the experiments made on them, and return their ids. One bad name, and none is erased."""
+        ids = None
         with database.reported(self.path):
             try:
-                return self._delete(refs)
-            except sqlite3.Error as error:
+                with closing(database.opened(self.path)) as db:
+                    with database.transaction(db, write=True):
+                        rows.remove(db, going := _with_experiments(db, refs))
+                        rows.forget_words(db)
+                    ids = list(going.values())
+                    if not database.empty_log(db):
+                        announce(STILL_READ)
+                    return ids
+            except database.FAULTS as error:
                 if not no_room(error):
                     raise
-            return self._delete_in_place(refs)
+            announce("The disk is full, so the store is changed in place. Let this finish: a kill could damage it.")
+            with database.in_place(self.path) as db:  # which empties the log, if only that was left to do
+                return _delete_in_rounds(db, refs) if ids is None else ids
 
     def status(self) -> Status:
         with self._transaction() as db:
@@ -137,41 +162,18 @@ class Store:
     def _insert(self, run: Run, *, experiment: bool = False) -> None:
         if not isinstance(run, Run):
             raise InputError(f"The store keeps runs, not {type(run).__name__} objects. Give a Run.")
-        committed = False
+        committed, keys = False, TreeKeys(run, self._keys)
+        self._keys = keys
         try:
             with database.connected(self.path, create=True) as db:
                 with database.transaction(db, write=True):
-                    rows.insert(db, run, experiment=experiment)
+                    rows.insert(db, run, experiment=experiment, keys=keys)
                 committed = True
                 _trim(db)
         except database.StoreError as error:
             if not committed:
                 raise
             announce(f"The run was recorded, but the store could not be brought under its cap. {error}")
-
-    def _delete(self, refs: tuple[Run | str, ...]) -> list[str]:
-        with closing(database.opened(self.path)) as db:
-            with database.transaction(db, write=True):
-                going = _with_experiments(db, refs)
-                rows.remove(db, going)
-                rows.forget_words(db)
-            if not database.empty_log(db):
-                announce("Another program is using the store. The deleted text leaves the disk once it has finished.")
-        return list(going.values())
-
-    def _delete_in_place(self, refs: tuple[Run | str, ...]) -> list[str]:
-        announce("The disk is full, so the store is changed in place. Let this finish: a kill now could damage it.")
-        with database.in_place(self.path) as db:
-            going = _with_experiments(db, refs)
-            waiting = sorted(going, reverse=True)
-            while waiting:
-                with database.transaction(db, write=True):
-                    freed = 0
-                    while waiting and freed < IN_PLACE_ROUND:
-                        freed += rows.remove(db, waiting[-64:])
-                        del waiting[-64:]
-                    rows.forget_words(db)
-        return list(going.values())
 
     def _set_pinned(self, refs: tuple[Run | str, ...], pinned: bool) -> list[str]:
         with self._transaction(write=True) as db:
