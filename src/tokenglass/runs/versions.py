@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from tokenglass.runs.record import FORMAT, Run, Withheld, records_in
+from tokenglass.runs.record import FORMAT, TEXT_PARTS, Run, Withheld, records_in
 
 # How format 2 told of turns and summaries: in a name, a reason and a message.
 _TURN_NAME = re.compile(r"turn ([1-9][0-9]{0,8}) \((user|assistant|call|tool)(?: [0-9]+)?\)")
@@ -22,7 +22,7 @@ def _added(kind: type) -> list[tuple[Field[Any], int]]:
 
 def lowest_format(run: Run) -> int:
     """Return the lowest format that holds every field that is set."""
-    lowest = 1
+    lowest = 3 if any(TEXT_PARTS in message for message in run.request.messages or ()) else 1
     for _, record in records_in(run):
         for field, since in _added(record.__class__):
             if since > lowest and getattr(record, field.name) != field.default:
