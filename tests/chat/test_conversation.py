@@ -1,4 +1,5 @@
 import json
+import random
 import shutil
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import pytest
 import talker
 
 import tokenglass as tg
-from tokenglass.chat import saved
+from tokenglass.chat import old_turns, saved
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "conversation-1.json"
 
@@ -245,7 +246,7 @@ def test_the_sample_of_format_1_resumes(model):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 3}, "has format 3, and this release reads up to 2. Upgrade"),
+        ({"format": 4}, "has format 4, and this release reads up to 3. Upgrade"),
         ({"turns": [{"messages": []}]}, "is damaged"),
         ({"turns": [{"messages": [{"role": "user"}]}]}, "is damaged"),
         ({"turns": [{"messages": [{"role": "user", "content": "a"}], "summary": {"text": "", "turns": 5}}]}, "covers"),
@@ -261,3 +262,28 @@ def test_a_file_that_cannot_be_used_is_refused_and_hides_no_other(change, messag
         tg.Conversation.resume("bad")
     assert [c.name for c in tg.list_conversations()] == ["good"]
     assert "bad.json" in caplog.text
+
+
+def test_the_sample_of_format_3_gives_each_summary_all_its_runs_and_is_written_alike():
+    sample = SAMPLE.with_name("conversation-3.json")
+    saved.write_conversation(read := saved.read_conversation(sample))
+    assert read.summary.runs == read.other_runs
+    assert saved.path_of(read.name).read_bytes() == sample.read_bytes()
+
+
+def test_setting_old_turns_aside_changes_no_prompt_and_no_record(model, monkeypatch):
+    def held(name):
+        chat, source, runs = tg.Conversation(model, name=name, system="Be.", context=400), random.Random(1), []
+        changes = {20: {"context": 900}, 24: {"context": 400}, 30: {"overflow": "summarise"}, 45: {"overflow": "trim"}}
+        for n in range(55):
+            chat.change(**changes.get(n, {}))
+            for _ in range(12 * (n in (18, 42))):
+                chat.undo()
+            asked = f"Remark {n}{' and on' * source.randrange(25)}."
+            runs.append(chat.retry(seed=0) if n % 7 == 6 else chat.send(asked, seed=0))
+        assert saved.read_conversation(name).turns == chat.saved.turns
+        return [(run.text, run.request, run.prompt, run.notices) for run in runs]
+
+    aside = held("aside")
+    monkeypatch.setattr(old_turns, "MARGIN", 10**9)  # so that each request holds the whole history
+    assert aside == held("whole")

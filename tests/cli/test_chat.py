@@ -1,7 +1,10 @@
+import contextlib
 import io
+import itertools
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 
@@ -12,6 +15,8 @@ import talker
 
 import tokenglass as tg
 from tokenglass.chat.saved import conversations_folder, read_conversation
+from tokenglass.cli.chat.session import _handle_line
+from tokenglass.cli.chat.slash import ChatSession
 
 COMMAND = [sys.executable, "-m", "tokenglass", "chat"]
 
@@ -219,3 +224,33 @@ def test_a_summary_is_shown_and_edited_in_a_terminal(terminal, piped):
     chat.enter("/retry\r", "Miso.")
     chat.enter("/why\r", "rests most on the summary")
     assert read_conversation("long").summary.text == "They talked. She is called Miso."
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Python drops one in a finalizer
+@pytest.mark.parametrize("as_json", [False, True])
+def test_wherever_ctrl_c_lands_what_is_printed_is_what_is_recorded(model_file, capsys, as_json):
+    model, recorded, cut_off = tg.load(model_file, context=100), [], 0
+    model.on_run = recorded.append
+    for point in itertools.count(0, 13 if as_json else 3):
+        chat, seen = tg.Conversation(model, max_tokens=3, temperature=0), itertools.count()
+
+        def profile(frame, event, _, seen=seen, point=point):
+            ours = re.search(r"tokenglass.(cli.chat|chat|api.stream|base.interrupts)", frame.f_code.co_filename)
+            if event in ("call", "c_return") and ours and next(seen) == point:  # where Python looks for signals
+                signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
+
+        with contextlib.suppress(KeyboardInterrupt):
+            try:
+                sys.setprofile(profile)
+                _handle_line(ChatSession(chat, as_json), "Ramble.")
+            finally:
+                sys.setprofile(None)
+        text, out = "".join(run.text for run in recorded), capsys.readouterr().out
+        assert out == ("".join(f"{tg.to_json(run)}\n" for run in recorded) if as_json else text + "\n" * bool(text))
+        assert [message["content"] for message in chat.messages[1:]] == [text] * bool(text)
+        assert model.engine.tasks == []
+        cut_off += 0 < len(text) < len("la ") * 3
+        recorded.clear()
+        if next(seen) <= point:
+            break
+    assert cut_off > 3

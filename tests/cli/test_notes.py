@@ -124,3 +124,14 @@ def test_an_evaluation_that_holds_the_text_is_named_and_kept(cli, llama):
     _, out, err = cli("notes", "delete", 1, "--yes", "--json")
     assert sorted(json.loads(out)["evaluations"]) == sorted(result.id for result in holding)
     assert all(str(result.path) in err and result.path.exists() for result in holding)
+
+
+def test_erasing_names_the_notes_and_conversations_that_hold_part_of_a_word(cli, llama):
+    notes = tg.Notes()
+    for text in ("Call +445551234567.", "Nothing.", "Fax 05551234567."):
+        notes.add(text)
+    notes.correct(3, "No fax.")
+    tg.Conversation(llama, name="phone", max_tokens=1).send("Call +445551234567.")
+    _, out, err = cli("notes", "erase", "5551234567", "--yes", "--json")
+    assert (json.loads(out)["notes"], json.loads(out)["conversations"], len(notes.all())) == ([1, 3], ["phone"], 3)
+    assert "Note 3 holds the text too. To delete it: tokenglass notes delete 3" in err

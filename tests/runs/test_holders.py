@@ -1,4 +1,6 @@
 import json
+import random
+import unicodedata
 from dataclasses import replace
 
 import pytest
@@ -53,11 +55,39 @@ def test_a_raw_prompt_of_ids_holds_its_text(llama):
     assert [holder.where for holder in tg.holders(store, SECRET)] == [("prompt",)]
 
 
-def test_part_of_a_word_is_not_a_match_but_a_named_run_is(plain):
+@pytest.mark.parametrize(
+    ("held", "given"),
+    [
+        (unicodedata.normalize("NFD", "I am José Zq."), "José Zq"),
+        ("I am José Zq.", unicodedata.normalize("NFD", "JOSÉ ZQ")),
+        (json.dumps("I am José\nZq."), "jose zq"),
+        ("Call +445551234567.", "5551234567"),
+        ("Call 555-123 4567.", "555 123-4567"),
+        ("Call \uff15\uff15\uff15\uff11.", "5551"),
+        (unicodedata.normalize("NFD", "김하나입니다"), "하나"),
+    ],
+)
+def test_a_text_is_found_in_any_spelling_and_inside_a_word(plain, held, given):
+    store = tg.Store()
+    store.keep(plain)
+    store.keep(replace(plain, id="a" * 12, text=held))
+    assert [holder.id for holder in tg.holders(store, given)] == ["a" * 12]
+
+
+def test_erasing_finds_at_least_what_searching_finds(plain):
+    store, source = tg.Store(), random.Random(0)
+    letters = [*"aAeéÉß\u017fİ\u0131ς\u03c3йя5½™ﬁ_-. कि🙂北", "e\u0301", "\u0301", "\u200d", "\u00ad"]
+    for n in range(30):
+        store.keep(replace(plain, id=f"{n:012x}", text="".join(source.choices(letters, k=12))))
+    for text in filter(str.strip, [*letters, *("".join(source.choices(letters, k=2)) for _ in range(40))]):
+        assert {entry.id for entry in store.runs(f'"{text}"', limit=None)} <= {h.id for h in tg.holders(store, text)}
+
+
+def test_part_of_a_hash_or_a_template_is_not_a_match_but_a_named_run_is(plain):
     store = tg.Store()
     assert tg.holders(store, "cat") == []
     store.keep(plain)
-    assert tg.holders(store, ["cat", " "]) == []
+    assert tg.holders(store, [plain.digest[9:19], plain.model.weights[9:19], "ssistan", " "]) == []
     assert [holder.id for holder in tg.holders(store, [], ids=[plain.id, "gone"])] == [plain.id]
 
 

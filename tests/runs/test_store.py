@@ -207,7 +207,7 @@ def test_a_run_larger_than_the_cap_is_still_kept(store, caplog):
 
 @pytest.mark.parametrize(
     ("statement", "cause"),
-    [("PRAGMA user_version = 2", "newer tokenglass"), ("PRAGMA application_id = 5", "another program's database")],
+    [("PRAGMA user_version = 99", "newer tokenglass"), ("PRAGMA application_id = 5", "another program's database")],
 )
 def test_a_database_that_is_not_understood_is_left_alone(store, caplog, statement, cause):
     store.keep(RUN)

@@ -34,7 +34,9 @@ class Finder:
     """Looks for any of some texts among the strings of a JSON value."""
 
     def __init__(self, texts: Iterable[str]) -> None:
-        self._texts = set(filter(None, map(_folded, texts)))
+        folded = {text.strip(): _folded(text) for text in texts if text.strip()}
+        self._texts = set(filter(None, folded.values()))
+        self._accents = [text for text, plain in folded.items() if not plain]  # nothing else is in them
         self._phrases = set(filter(None, map(_words, self._texts)))
         self._anywhere, self._whole = lru_cache(4096)(self._is_anywhere), lru_cache(4096)(self._is_whole)
 
@@ -47,7 +49,7 @@ class Finder:
         return any(map(self._whole, strings(value)))
 
     def _is_anywhere(self, field: str) -> bool:
-        return any(
+        return any(map(field.__contains__, self._accents)) or any(
             any(map(plain.__contains__, self._texts)) or any(map(_words(plain).__contains__, self._phrases))
             for plain in _spellings(field)
         )
