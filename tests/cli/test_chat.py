@@ -33,6 +33,7 @@ def piped(cli, monkeypatch, model_file):
             sys, "stdin", io.TextIOWrapper(io.BytesIO(lines if isinstance(lines, bytes) else lines.encode()))
         )
         model = () if {"--resume", "--list", "--delete"} & set(arguments) else ("-m", model_file, "--temperature", 0)
+        model = model[2:] if "-m" in arguments else model
         return cli("chat", *model, *arguments)
 
     return chat
