@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from sqlite3 import Connection
@@ -10,9 +10,14 @@ from sqlite3 import Connection
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.notices import announce
 from tokenglass.base.paths import data_folder
+from tokenglass.base.sqlite import no_room
 from tokenglass.runs.reading import read_run_file
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import cap, database, listing, rows
+from tokenglass.runs.store.left_out import TreeKeys
+
+STILL_READ = "Another program is reading the store. The deleted text leaves the disk once it has finished."
+IN_PLACE_ROUND = 32_000_000  # bytes that are deleted at a time on a full disk; memory holds them twice
 
 
 @dataclass(frozen=True)
@@ -33,11 +38,31 @@ def _id(db: Connection, number: int) -> str:
     return str(db.execute("SELECT id FROM runs WHERE number = ?", [number]).fetchone()[0])
 
 
+def _with_experiments(db: Connection, refs: tuple[Run | str, ...]) -> dict[int, str]:
+    """Return the ids of some runs, and then of the experiments that go with them, by number."""
+    numbers = [_number(db, ref) for ref in refs]
+    return {number: _id(db, number) for number in (*numbers, *sorted(rows.experiments_on(db, numbers)))}
+
+
+def _delete_in_rounds(db: Connection, refs: tuple[Run | str, ...]) -> list[str]:
+    going = _with_experiments(db, refs)
+    waiting = sorted(going, reverse=True)
+    while waiting:
+        with database.transaction(db, write=True):
+            freed = 0
+            while waiting and freed < IN_PLACE_ROUND:
+                freed += rows.remove(db, waiting[-64:])
+                del waiting[-64:]
+            rows.forget_words(db)
+    return list(going.values())
+
+
 class Store:
     """Stored runs. No connection is kept, so threads and processes may share it. A `ref` is an id prefix or `last`."""
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         self.path = (data_folder() if folder is None else Path(folder).expanduser()).absolute() / "store.sqlite"
+        self._keys: TreeKeys | None = None  # of the latest run, whose left-out turns the next one may repeat
 
     def __repr__(self) -> str:
         return f"<Store {self.path}>"
@@ -96,23 +121,29 @@ class Store:
 
     def delete(self, *refs: Run | str) -> list[str]:
         """Erase runs and the experiments made on them, and return their ids. One bad name, and none is erased."""
-        with database.connected(self.path) as db:
-            with database.transaction(db, write=True):
-                numbers = list(dict.fromkeys(_number(db, ref) for ref in refs))
-                numbers += sorted(rows.experiments_on(db, numbers).difference(numbers))
-                ids = [_id(db, number) for number in numbers]
-                for number in numbers:
-                    rows.remove(db, number)
-                rows.forget_words(db)
-            if not database.empty_log(db):
-                announce("Another program is reading the store. The deleted text leaves the disk once it has finished.")
-        return ids
+        ids = None
+        with database.reported(self.path):
+            try:
+                with closing(database.opened(self.path)) as db:
+                    with database.transaction(db, write=True):
+                        rows.remove(db, going := _with_experiments(db, refs))
+                        rows.forget_words(db)
+                    ids = list(going.values())
+                    if not database.empty_log(db):
+                        announce(STILL_READ)
+                    return ids
+            except database.FAULTS as error:
+                if not no_room(error):
+                    raise
+            announce("The disk is full, so the store is changed in place. Let this finish: a kill could damage it.")
+            with database.in_place(self.path) as db:  # which empties the log, if only that was left to do
+                return _delete_in_rounds(db, refs) if ids is None else ids
 
     def status(self) -> Status:
         with self._transaction() as db:
             counts = db.execute("SELECT count(*), total(experiment), total(pinned) FROM runs").fetchone()
             everything, experiments, pinned = map(int, counts)
-            size = cap.size_of(db) if self.path.exists() else 0
+            size = database.size_of(db) if self.path.exists() else 0
             return Status(str(self.path), everything - experiments, experiments, pinned, size, cap.cap_of(db))
 
     def set_cap(self, size: int | str) -> None:
@@ -131,11 +162,12 @@ class Store:
     def _insert(self, run: Run, *, experiment: bool = False) -> None:
         if not isinstance(run, Run):
             raise InputError(f"The store keeps runs, not {type(run).__name__} objects. Give a Run.")
-        committed = False
+        committed, keys = False, TreeKeys(run, self._keys)
+        self._keys = keys
         try:
             with database.connected(self.path, create=True) as db:
                 with database.transaction(db, write=True):
-                    rows.insert(db, run, experiment=experiment)
+                    rows.insert(db, run, experiment=experiment, keys=keys)
                 committed = True
                 _trim(db)
         except database.StoreError as error:
@@ -156,5 +188,5 @@ def _trim(db: Connection) -> None:
         database.empty_log(db)
         gone = "its oldest unpinned run was" if removed == 1 else f"its {removed:,} oldest unpinned runs were"
         announce(f"The store passed its cap of {limit}, so {gone} deleted. See `tokenglass runs cap`.")
-    if cap.size_of(db) > cap.cap_of(db):
+    if database.size_of(db) > cap.cap_of(db):
         announce(f"Pinned runs and the newest one exceed the store's cap of {limit}. Unpin some, or raise the cap.")
