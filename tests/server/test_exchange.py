@@ -11,7 +11,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import tokenglass as tg
-from tokenglass.server.openai import handler
+from tokenglass.server import active_request, run_writer
 
 LONG = {"max_tokens": 90, "ignore_eos": True}
 
@@ -86,7 +86,7 @@ def test_a_client_that_leaves_stops_its_summary(gated):
 
 
 def test_tokens_are_sent_as_they_are_written_and_silence_is_filled(gated, monkeypatch):
-    monkeypatch.setattr(handler, "HEARTBEAT", 0.01)
+    monkeypatch.setattr(active_request, "HEARTBEAT", 0.01)
     site, gate = gated()
     response = site.begin(prompt="a", stream=True, logit_bias={"70": 100}, **LONG).getresponse()
     assert b": waiting\n" in response
@@ -165,7 +165,7 @@ def test_slow_preparing_or_recording_holds_nobody_else_up(serving, llama_folder,
         return original(*arguments)
 
     monkeypatch.setattr(owner, name, stuck)
-    monkeypatch.setattr(handler, "PATIENCE", 0.01)
+    monkeypatch.setattr(run_writer, "PATIENCE", 0.01)
     held = site.begin(prompt="a")
     assert entered.wait(60)
     assert site.complete("b", max_tokens=5, extra_body={"ignore_eos": True}).usage.completion_tokens == 5

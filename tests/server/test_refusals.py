@@ -13,7 +13,6 @@ IMAGE = {"type": "image_url", "image_url": {"url": "cat.png"}}
     ("fields", "param"),
     [
         ({"mirostat": 2}, "mirostat"),
-        ({"reasoning_effort": "high"}, "reasoning_effort"),
         ({"modalities": ["text", "audio"]}, "modalities"),
         ({"functions": [{"name": "f"}]}, "functions"),
         ({"echo": True}, "echo"),
@@ -59,7 +58,7 @@ def test_settings_that_do_nothing_and_unknown_fields_are_noted(site):
         ({"temperature": "1"}, "temperature", "number"),
         ({"temperature": 10**400}, "temperature", "number"),
         ({"seed": 2**70}, "seed", "whole number"),
-        ({"max_completion_tokens": -1}, "max_completion_tokens", "from 0"),
+        ({"max_completion_tokens": -2}, "max_completion_tokens", "from 0"),
         ({"n": 129}, "n", "128"),
         ({"n": True}, "n", "integer"),
         ({"stop": [1]}, "stop", "list of strings"),

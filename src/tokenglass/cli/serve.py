@@ -53,6 +53,9 @@ def main(
     ] = None,
     max_queue: Annotated[int, Option(help="Answers being written or waiting; more get a 429.")] = 256,
     drain_seconds: Annotated[int, Option(help="How long answers may go on after SIGTERM or Ctrl-C.")] = 30,
+    client_timeout: Annotated[
+        int | None, Option(metavar="SECONDS", help="Drop a client that stops sending or reading. [default: 60]")
+    ] = None,
     no_record: Annotated[bool, Option("--no-record", help="Keep the runs out of the store.")] = False,
     replicas: Annotated[int | None, Option(help="Serve this many copies of the model, through Ray Serve.")] = None,
     ray: Annotated[
@@ -83,6 +86,11 @@ def main(
         options.refuse("copies a local model, and --upstream loads none. Leave one out.", replicas=replicas)
     if replicas is None:
         options.refuse("needs --replicas N. Add that, or leave it out.", ray=ray)
+    else:
+        options.refuse(
+            "cannot be kept with --replicas, where Ray holds the connections. Leave one out.",
+            client_timeout=client_timeout,
+        )
 
     from tokenglass.server.options import Options
 
@@ -95,6 +103,7 @@ def main(
         name=name,
         max_queue=max_queue,
         drain_seconds=drain_seconds,
+        client_timeout=Options.client_timeout if client_timeout is None else client_timeout,
     )
 
     if replicas is not None:

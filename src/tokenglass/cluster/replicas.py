@@ -5,7 +5,7 @@ import random
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from functools import partial
 from typing import Any, cast
@@ -17,17 +17,20 @@ from tokenglass.api.loading import load
 from tokenglass.base.addresses import is_loopback
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.notices import announce
+from tokenglass.base.wording import counted
 from tokenglass.cluster.connection import LOCAL, cluster, local_cpus, shared_options, threads_each
 from tokenglass.evals.jobs import LocalRunner, ModelSummary
 from tokenglass.inspector.app import with_inspector
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
+from tokenglass.runs.store.batch_writer import keep_together
 from tokenglass.server.app import create_app
 from tokenglass.server.guard import adding_headers
 from tokenglass.server.options import Options
 from tokenglass.server.running import listen, url_of
 
 NAME = "tokenglass"
+UNREACHABLE = "The machine that holds the store cannot be reached. Start the server again."
 UNASSIGNED_PORTS = range(20_000, 32_768)  # above those of Ray's workers, and below those that systems hand out
 
 
@@ -50,6 +53,9 @@ class StoreActor:
         except TokenglassError as error:
             return error
 
+    def keep_together(self, runs: Sequence[Run]) -> list[bool]:
+        return keep_together(self._store, runs)
+
     def agrees(self, model: ModelSummary) -> bool:
         """Whether a replica's model is that of the others."""
         self._model = self._model or model
@@ -69,7 +75,7 @@ class _RemoteStore:
         try:
             reply = self._ray.get(self._actor.call.remote(method, *arguments, **options))
         except self._ray.exceptions.RayError:
-            reply = TokenglassError("The machine that holds the store cannot be reached. Start the server again.")
+            reply = TokenglassError(UNREACHABLE)
         if isinstance(reply, TokenglassError):
             raise reply
         return reply
@@ -80,6 +86,13 @@ class _RemoteStore:
         except TokenglassError as error:
             announce(f"The run was not recorded. {error}")
             return False
+
+    def keep_together(self, runs: Sequence[Run]) -> list[bool]:
+        try:
+            return list(self._ray.get(self._actor.keep_together.remote(runs)))
+        except self._ray.exceptions.RayError:
+            announce(f"{counted(len(runs), 'run')} could not be recorded. {UNREACHABLE}")
+            return [False] * len(runs)
 
 
 def _with_name(app: ASGIApp, replica: str) -> ASGIApp:
@@ -107,7 +120,8 @@ def _replica(actor: Any, store: Store, options: Options, loading: dict[str, Any]
     except TokenglassError as error:
         ray.get(actor.fault.remote(str(error)))
         raise
-    app = with_inspector(create_app(model, options, store=cast(Store, _RemoteStore(ray, actor, store))))
+    remote = _RemoteStore(ray, actor, store)
+    app = with_inspector(create_app(model, options, store=cast(Store, remote), keep=remote.keep_together))
     app.add_middleware(_with_name, serve.get_replica_context().replica_id.unique_id)
     return app
 

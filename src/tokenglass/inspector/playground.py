@@ -20,7 +20,7 @@ from tokenglass.inspector.steps import follow
 from tokenglass.prompt.messages import Message
 from tokenglass.prompt.replies import reply_message
 from tokenglass.runs.record import Document, Run
-from tokenglass.server.openai.served_model import imposed_settings
+from tokenglass.server.served_model import imposed_settings
 
 router = APIRouter(prefix=PREFIX)
 
@@ -64,7 +64,7 @@ def _expired() -> NoReturn:
 
 @router.post("/runs")
 @with_progress
-def generate(progress: Progress, state: StateOf, body: PromptBody) -> dict[str, str]:
+def generate(progress: Progress, state: StateOf, body: PromptBody) -> dict[str, Any]:
     model, prepared = _prepare(state, body)
     return follow(state, model.start(prepared), progress)
 
@@ -89,5 +89,5 @@ def take(progress: Progress, state: StateOf, name: str, body: TakeBody) -> dict[
 
 @router.post("/walks/{name}/finish")
 def finish(state: StateOf, name: str) -> Response:
-    state.keep(run := state.steppers.get(name, _expired).cancel())
-    return answer({"id": run.id, "stop_reason": run.stop_reason, "stop_detail": run.stop_detail})
+    recorded = state.keep(run := state.steppers.get(name, _expired).cancel())
+    return answer({"id": run.id, "stop_reason": run.stop_reason, "stop_detail": run.stop_detail, "recorded": recorded})

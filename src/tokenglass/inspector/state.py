@@ -94,12 +94,13 @@ class InspectorState:
     def held_runs(self, *, experiments: bool = False) -> list[Run]:
         return [run for run in self.held.values() if experiments or run.id not in self.experiments]
 
-    def keep(self, run: Run, *, about: Sequence[Run] = ()) -> None:
-        """Store a run, or failing that hold it in memory. A run that is `about` others is an experiment."""
+    def keep(self, run: Run, *, about: Sequence[Run] = ()) -> bool:
+        """Store a run, or else hold it in memory and return False. A run that is `about` others is an experiment."""
         with announcing(True):
             stored = self.record and self.store.keep(run, experiment=bool(about))
         if not stored:
             self.hold(replace(run, trusted=not run.parent or self.run(run.parent).trusted), about)
+        return stored
 
     def delete(self, names: list[str]) -> list[str]:
         stored = [name for name in names if name not in self.held]

@@ -36,15 +36,15 @@ async def _changes(
 Changes = Annotated[dict[str, Any], Depends(_changes)]
 
 
-def follow(state: InspectorState, stream: Stream, progress: Progress) -> dict[str, str]:
+def follow(state: InspectorState, stream: Stream, progress: Progress) -> dict[str, Any]:
     """Report an answer as it grows, and keep it even if it is abandoned."""
     text = ""
     try:
         for piece in stream:
             progress(0, 0, text := (text + piece)[-200:])
     finally:
-        state.keep(stream.cancel())
-    return {"id": stream.id}
+        recorded = state.keep(stream.cancel())
+    return {"id": stream.id, "recorded": recorded}
 
 
 @router.post("/reach")
@@ -102,6 +102,6 @@ def attention(state: StateOf, name: str, step: int, layer: int, head: int | None
 
 @router.post("/branch")
 @with_progress
-def branch(progress: Progress, state: StateOf, name: str, step: int, body: BranchBody) -> dict[str, str]:
+def branch(progress: Progress, state: StateOf, name: str, step: int, body: BranchBody) -> dict[str, Any]:
     run = state.run(name)
     return follow(state, start_branch(run, step, body.token, state.model(run), None, None), progress)

@@ -16,8 +16,9 @@ from tokenglass.server.guard import Guard
 from tokenglass.server.log import RequestLog
 from tokenglass.server.openai import chat, completions, models, prompts
 from tokenglass.server.openai.openapi import describe
-from tokenglass.server.openai.served_model import ServedModel
 from tokenglass.server.options import Options
+from tokenglass.server.run_writer import KeepRuns
+from tokenglass.server.served_model import ServedModel
 from tokenglass.server.service import Service, ServiceOf, shutting_down
 
 status = APIRouter(tags=["operation"])
@@ -43,10 +44,11 @@ def create_app(
     *,
     store: Store | None = None,
     routers: Sequence[APIRouter] = (),
+    keep: KeepRuns | None = None,
 ) -> FastAPI:
-    """Build the application. Without a model, /v1 is left to `routers`."""
+    """Build the application. Without a model, /v1 is left to `routers`. `keep` writes to a store that is elsewhere."""
     options = options or Options()
-    service = Service(model, store or Store(), options)
+    service = Service(model, store or Store(), options, keep)
     app = FastAPIOffline(
         title="tokenglass",
         version=__version__,

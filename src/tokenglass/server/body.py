@@ -54,4 +54,4 @@ def parse_body(kind: type[Body], body: bytes) -> Body:
     try:
         return kind.model_validate(fields)
     except ValidationError as error:
-        raise invalid_field(error.errors(include_url=False, include_input=False)[0]) from None
+        raise invalid_field(error.errors(include_url=False)[0]) from None

@@ -47,6 +47,8 @@ def invalid_field(problem: Mapping[str, Any]) -> ApiError:
     if problem["type"] == "missing":
         return ApiError(400, f"The request lacks {where}. Add it.", "missing_required_parameter", where)
     cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    if problem["type"] == "literal_error" and isinstance(problem.get("input"), str):
+        cause += f", not {problem['input']!r:.80}"
     return ApiError(400, f"{where or 'The body'} is not valid. {cause}.", "invalid_value", where or None)
 
 

@@ -5,6 +5,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from tokenglass.api.background import gauges
 from tokenglass.api.model import Model
 from tokenglass.runs.record import Run
+from tokenglass.server.outcome import finish_reason
 
 SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600)
 
@@ -40,10 +41,10 @@ class Metrics:
         made = Histogram(f"tokenglass_{name}_seconds", meaning, ["model_name"], registry=self.registry, buckets=SECONDS)
         return made.labels(self._name)
 
-    def count(self, run: Run, finish: str, waited: float) -> None:
+    def count(self, run: Run, waited: float) -> None:
         """Count a run that `waited` so long between the request's arrival and the engine."""
         usage, timing = run.usage, run.timing
-        self._finished.labels(self._name, finish).inc()
+        self._finished.labels(self._name, finish_reason(run)).inc()
         self._prompt.inc(usage.prompt_tokens)
         self._written.inc(usage.completion_tokens)
         if run.reuse:

@@ -13,6 +13,7 @@ MOST_CHOICES = 128  # n, times the number of prompts
 MOST_TOP_LOGPROBS = 20
 MOST_ECHOED_LOGPROBS = 4_000_000
 LONGEST_TOKENIZED = 1 << 20
+LONGEST_UNBROKEN = 256 << 10  # bytes of such a text without the end of a word
 
 _HOST = r"(?:[a-z0-9_.-]+|\[[0-9a-f:.]+\])"
 
@@ -27,10 +28,12 @@ class Options:
     name: str | None = None  # what responses call the model
     max_queue: int = 256  # answers being written or waiting
     drain_seconds: int = 30
+    client_timeout: int = 60  # seconds that a client may send none of its request, or read none of its response
 
     def __post_init__(self) -> None:
         whole("--max-queue", self.max_queue, 1, 100_000)
         whole("--drain-seconds", self.drain_seconds, 0, 86_400)
+        whole("--client-timeout", self.client_timeout, 1, 86_400)
         if self.api_key is None and not is_loopback(self.host):
             raise InputError(
                 f"On {self.host or 'every address'}, other machines could use the model and read your runs. "

@@ -10,18 +10,22 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import partial
 from types import FrameType
+from typing import cast
 
 import uvicorn
 from fastapi import FastAPI
 
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.validate import whole
+from tokenglass.server.connection import Connection, Connections
 from tokenglass.server.log import log
 from tokenglass.server.service import Service
 
 GRACE = 5  # seconds for interrupted requests to say so and be recorded
 KEEP_ALIVE = 75  # longer than clients and proxies keep theirs, or a request could meet a closing connection
+BACKLOG, ACCEPTED_AT_ONCE = 2048, 8  # few at once, so that idle connections make room before the files run out
 SWITCH_INTERVAL = 0.0005  # the engine gives up the GIL at each kernel call, and waits this long to get it back
 
 
@@ -31,7 +35,7 @@ def listen(host: str, port: int) -> socket.socket:
     try:
         found = socket.getaddrinfo(host.strip("[]") or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
         family, _, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-        made = socket.create_server(address[:2], family=family, backlog=2048)
+        made = socket.create_server(address[:2], family=family, backlog=BACKLOG)
     except (OSError, UnicodeError) as error:
         number = getattr(error, "errno", None) or 0
         if number == errno.EADDRINUSE:
@@ -51,8 +55,12 @@ class _Server(uvicorn.Server):
     def __init__(self, app: FastAPI, ready: Callable[[], object]) -> None:
         self._service: Service = app.state.service
         self._ready, self._hurry = ready, False
+        self._connections = Connections(self._service.options.client_timeout)
         config = uvicorn.Config(
             app,
+            loop="asyncio",
+            http=cast(type[asyncio.Protocol], partial(Connection, self._connections)),
+            backlog=ACCEPTED_AT_ONCE,
             lifespan="on",
             ws="none",
             log_config=None,
@@ -70,8 +78,16 @@ class _Server(uvicorn.Server):
         self._hurry, self.should_exit, self._service.draining = self.should_exit, True, True
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        asyncio.get_running_loop().set_exception_handler(self._connections.on_loop_error)
         await super().startup(sockets)
+        for listener in sockets or ():
+            listener.listen(BACKLOG)  # asyncio has one number for both
         self._ready()
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % 5 == 0:  # twice a second
+            self._connections.drop_stalled()
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._service.draining = True
@@ -86,8 +102,9 @@ class _Server(uvicorn.Server):
         loop = asyncio.get_running_loop()
         deadline = loop.time() + self._service.options.drain_seconds
         while True:
-            if self._hurry or loop.time() >= deadline:
+            if late := self._hurry or loop.time() >= deadline:
                 self._service.interrupt()
+            self._connections.drop_stalled(1 if late else None)
             await asyncio.sleep(0.05)
 
 

@@ -1,25 +1,25 @@
 """What the routes share: the model, store and queue, and threads for slow work."""
 
-import asyncio
+import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, nullcontext
-from typing import Annotated, Any, TypeVar
+from functools import partial
+from typing import Annotated, Any
 
 from fastapi import Depends, Request
-from fastapi.concurrency import run_in_threadpool
 
 from tokenglass.api.background import driving
 from tokenglass.api.model import Model
-from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
+from tokenglass.runs.store.batch_writer import keep_together
 from tokenglass.server.errors import ApiError
-from tokenglass.server.log import announcing
 from tokenglass.server.metrics import Metrics
 from tokenglass.server.options import Options
+from tokenglass.server.run_writer import KeepRuns, RunWriter
 
 LARGE_BODY = 256 << 10
-Result = TypeVar("Result")
+MOST_SMALL_BODIES = 40  # being prepared at a time
 
 
 def shutting_down() -> ApiError:
@@ -29,15 +29,18 @@ def shutting_down() -> ApiError:
 class Service:
     """The server's state. Only the event loop's thread changes its counts."""
 
-    def __init__(self, model: Model | None, store: Store, options: Options) -> None:
+    def __init__(self, model: Model | None, store: Store, options: Options, keep: KeepRuns | None = None) -> None:
         self.model, self.store, self.options = model, store, options
         self.name = options.name or (model.identity.name if model else "")
         self.metrics = Metrics(self.name, model)
         self.queued = 0
         self.draining = False
         self.interruptions: set[Callable[[], object]] = set()  # each ends one request early
-        self._recorder = ThreadPoolExecutor(1, "tokenglass-store")  # SQLite takes one writer at a time
-        self._large = ThreadPoolExecutor(1, "tokenglass-large")  # tokenizing takes a hundred times a text's size
+        keep = keep or partial(keep_together, store)
+        self.writer = RunWriter(keep if options.record else None, self.metrics.unrecorded.inc)
+        self.threads = ThreadPoolExecutor(options.max_queue, "tokenglass-request")  # no request waits for one
+        # Tokenizing takes a hundred times a text's size.
+        self._large, self._small = threading.Semaphore(1), threading.Semaphore(MOST_SMALL_BODIES)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -46,7 +49,7 @@ class Service:
             try:
                 yield
             finally:
-                await asyncio.wrap_future(self._recorder.submit(lambda: None))
+                await self.writer.flush()
 
     @contextmanager
     def admitted(self, places: int = 1, holding: int = 0) -> Iterator[None]:
@@ -64,20 +67,9 @@ class Service:
         finally:
             self.queued -= places
 
-    async def prepared(self, work: Callable[[bytes], Result], body: bytes) -> Result:
-        """Run `work(body)` in a thread. Large bodies take turns, and keep no small one waiting."""
-        work = announcing(False)(work)
-        if len(body) > LARGE_BODY:
-            return await asyncio.wrap_future(self._large.submit(work, body))
-        return await run_in_threadpool(work, body)
-
-    async def keep(self, run: Run) -> bool:
-        """Record a run, and return whether it was stored."""
-        if not self.options.record:
-            return False
-        if not (kept := await asyncio.shield(asyncio.wrap_future(self._recorder.submit(self.store.keep, run)))):
-            self.metrics.unrecorded.inc()
-        return kept
+    def turn_for(self, size: int) -> threading.Semaphore:
+        """Return what a thread holds while it prepares a body of `size` bytes."""
+        return self._large if size > LARGE_BODY else self._small
 
     def interrupt(self) -> None:
         for interruption in list(self.interruptions):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-from tokenglass.base.errors import TokenglassError
+from tokenglass.base.notices import announce
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import database, rows
 from tokenglass.runs.store.store import Store
@@ -37,14 +37,20 @@ def in_batches(write: Callable[[list[T]], object]) -> Iterator[Callable[[T], Non
         flush()
 
 
-def keep_together(store: Store, runs: Sequence[Run]) -> None:
-    """Write runs in one transaction. The last goes through `keep`, which applies the cap and reports faults."""
-    try:
-        with database.connected(store.path, create=True) as db, database.transaction(db, write=True):
-            for run in runs[:-1]:
-                rows.insert(db, run)
-        left = runs[-1:]
-    except TokenglassError:
-        left = runs
-    for run in left:
-        store.keep(run)
+def keep_together(store: Store, runs: Sequence[Run]) -> list[bool]:
+    """Store runs, or announce why not, and return whether each was stored.
+
+    All but the last share a transaction. That one goes through `keep`, which applies the cap.
+    """
+    if together := runs[:-1]:
+        try:
+            with database.connected(store.path, create=True) as db, database.transaction(db, write=True):
+                for run in together:
+                    rows.insert(db, run)
+        except database.StoreError as error:  # trying each alone would wait for a busy store again and again
+            for _ in runs:
+                announce(f"The run was not recorded. {error}")
+            return [False] * len(runs)
+        except Exception:  # one run's fault is no other's
+            together = ()
+    return [True] * len(together) + [store.keep(run) for run in runs[len(together) :]]

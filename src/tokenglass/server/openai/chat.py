@@ -7,16 +7,19 @@ from fastapi import APIRouter, Request, Response
 
 from tokenglass.prompt.replies import reply_message
 from tokenglass.runs.record import Run
+from tokenglass.server.active_request import ActiveRequest
 from tokenglass.server.body import parse_body
 from tokenglass.server.errors import ApiError
 from tokenglass.server.openai import logprobs
-from tokenglass.server.openai.choice import LiveChoice, finish_reason
-from tokenglass.server.openai.handler import GenerationResponse
+from tokenglass.server.openai.choice import LiveChoice
+from tokenglass.server.openai.handler import generation_response
 from tokenglass.server.openai.openapi import described
-from tokenglass.server.openai.plan import CancelScope, ResponsePlan
+from tokenglass.server.openai.plan import ResponsePlan
 from tokenglass.server.openai.requests import ChatBody
 from tokenglass.server.openai.responses import ChatLogprobs, Choice, Completion
-from tokenglass.server.openai.served_model import ServedModelOf
+from tokenglass.server.openai.translation import Translation
+from tokenglass.server.outcome import finish_reason
+from tokenglass.server.served_model import ServedModelOf
 from tokenglass.text.reply import Delta
 
 router = APIRouter(tags=["OpenAI"])
@@ -77,13 +80,15 @@ class ChatFormatter:
 @router.post("/v1/chat/completions", **described(ChatBody, Completion, streams=True))
 async def chat_completions(request: Request, served: ServedModelOf) -> Response:
     """Answer a list of messages through the model's chat template."""
+    data = await request.body()
 
-    def planner(data: bytes, cancel_scope: CancelScope) -> ResponsePlan:
+    def planner(active: ActiveRequest) -> ResponsePlan:
         body = parse_body(ChatBody, data)
         if body.top_logprobs and not body.logprobs:
             raise ApiError(400, "top_logprobs needs logprobs. Set that to true.", "invalid_value", "top_logprobs")
         alternatives = (body.top_logprobs or 0) if body.logprobs else None
         kind = "chat.completion.chunk" if body.stream else "chat.completion"
-        return ResponsePlan(body, [served.chat(body, cancel_scope)], kind, ChatFormatter, alternatives)
+        translation = Translation(served, body)
+        return ResponsePlan(translation, [translation.chat(body, active)], kind, ChatFormatter, alternatives)
 
-    return GenerationResponse(served, await request.body(), planner)
+    return generation_response(served, data, planner)

@@ -1,16 +1,18 @@
 """One choice of a response, read from the event loop while the engine's thread writes it."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 from tokenglass.api.model import Model
 from tokenglass.api.prepared import PreparedRequest
+from tokenglass.api.stream import Stream
 from tokenglass.kernels.elementary import log
 from tokenglass.runs.record import Run
 from tokenglass.sampling.sampler import StageTrace, Top
 from tokenglass.sampling.stopping import is_text
+from tokenglass.server.active_request import FollowedAnswer
 from tokenglass.server.openai.logprobs import FLOOR, Offsets, Scored, final_top
 from tokenglass.server.openai.responses import Choice
 from tokenglass.text.pieces import piece_bytes
@@ -22,18 +24,18 @@ class LogprobOptions:
     post_sampler: bool
 
 
-def finish_reason(run: Run) -> str:
-    if run.stop_reason in ("max_tokens", "context_full"):
-        return "length"
-    return "tool_calls" if run.reply and run.reply.tool_calls else "stop"
-
-
 class LiveChoice:
     """A choice being generated. Making one submits its request to the engine."""
 
-    def __init__(self, model: Model, prepared: PreparedRequest, choice: int, logprobs: LogprobOptions | None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        prepared: PreparedRequest,
+        choice: int,
+        logprobs: LogprobOptions | None,
+        follow: Callable[[Stream], FollowedAnswer],
+    ) -> None:
         self.prepared, self.choice, self.logprobs, self.tokenizer = prepared, choice, logprobs, model.tokenizer
-        self.run: Run | None = None
         self._offsets = Offsets(model.tokenizer.drops_leading_space(prepared.prompt.ids))
         self._final_tops = tops = list[Top]()
         self._held: deque[Scored] = deque()  # tokens whose text has not been given out
@@ -46,6 +48,11 @@ class LiveChoice:
         on_funnel = note if logprobs and logprobs.post_sampler else None
         self.stream = model.start(prepared, choice=choice, on_funnel=on_funnel)
         self.generation = self.stream.watch(lambda: None)
+        self._followed = follow(self.stream)
+
+    @property
+    def run(self) -> Run | None:
+        return self._followed.run
 
     def take(self) -> tuple[str, list[Scored]]:
         """Return the new text and the tokens that start in it. Once `run` is set, that is all the rest."""

@@ -6,17 +6,20 @@ from dataclasses import replace
 from fastapi import APIRouter, Request, Response
 
 from tokenglass.runs.record import Run
+from tokenglass.server.active_request import ActiveRequest
 from tokenglass.server.body import parse_body
 from tokenglass.server.errors import ApiError
-from tokenglass.server.openai.choice import LiveChoice, finish_reason
-from tokenglass.server.openai.handler import GenerationResponse
+from tokenglass.server.openai.choice import LiveChoice
+from tokenglass.server.openai.handler import generation_response
 from tokenglass.server.openai.logprobs import Scored, for_completion
 from tokenglass.server.openai.openapi import described
-from tokenglass.server.openai.plan import CancelScope, ResponsePlan
+from tokenglass.server.openai.plan import ResponsePlan
 from tokenglass.server.openai.requests import CompletionBody
 from tokenglass.server.openai.responses import Choice, Completion
-from tokenglass.server.openai.served_model import ServedModelOf
+from tokenglass.server.openai.translation import Translation
 from tokenglass.server.options import MOST_ECHOED_LOGPROBS
+from tokenglass.server.outcome import finish_reason
+from tokenglass.server.served_model import ServedModelOf
 
 router = APIRouter(tags=["OpenAI"])
 
@@ -56,12 +59,14 @@ def _refuse_too_many(logprobs: int) -> None:
 @router.post("/v1/completions", **described(CompletionBody, Completion, streams=True))
 async def completions(request: Request, served: ServedModelOf) -> Response:
     """Continue a text, or a list of token ids, as it is. Several prompts may be sent at once."""
+    data = await request.body()
 
-    def planner(data: bytes, cancel_scope: CancelScope) -> ResponsePlan:
+    def planner(active: ActiveRequest) -> ResponsePlan:
         body = parse_body(CompletionBody, data)
-        prompts = served.completions(body)
+        translation = Translation(served, body)
+        prompts = translation.completions(body)
         if body.echo and body.logprobs is not None:
             _refuse_too_many(sum(len(prepared.prompt.ids) for prepared in prompts) * body.n * (body.logprobs + 1))
-        return ResponsePlan(body, prompts, "text_completion", CompletionFormatter, body.logprobs)
+        return ResponsePlan(translation, prompts, "text_completion", CompletionFormatter, body.logprobs)
 
-    return GenerationResponse(served, await request.body(), planner)
+    return generation_response(served, data, planner)

@@ -5,7 +5,7 @@ from fastapi import APIRouter
 from tokenglass.server.errors import ApiError
 from tokenglass.server.openai.openapi import described
 from tokenglass.server.openai.responses import ModelCard, ModelList
-from tokenglass.server.openai.served_model import ServedModelOf
+from tokenglass.server.served_model import ServedModelOf
 
 router = APIRouter(tags=["OpenAI"])
 

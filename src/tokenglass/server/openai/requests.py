@@ -24,6 +24,7 @@ _FAIL_FAST = Field(fail_fast=True)  # or a long wrong list would make an error f
 Ids = Annotated[list[int], _FAIL_FAST]
 Texts = Annotated[list[str], _FAIL_FAST]
 Alternatives = Annotated[int, Field(ge=0, le=MOST_TOP_LOGPROBS)]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class Fields(BaseModel):
@@ -53,6 +54,7 @@ class Sampling(Fields):
     repetition_penalty: float | None = None
     penalty_window: int | None = None
     max_tokens: int | None = None
+    """-1 writes until the context is full."""
     max_completion_tokens: int | None = None
     """Wins over max_tokens."""
     stop: Annotated[str | Texts | None, _either("a string or a list of strings")] = None
@@ -69,7 +71,7 @@ class JsonSchema(Fields):
     name: str | None = None
     description: str | None = None
     strict: bool | None = None
-    """A schema is enforced whatever this says."""
+    """If true, a schema is refused unless all of it can be enforced. Otherwise the rest is announced."""
     definition: dict[str, Any] = Field(alias="schema")
 
 
@@ -96,6 +98,15 @@ class Message(Fields):
     tool_call_id: str | None = None
 
 
+class ReasoningOptions(Fields):
+    effort: Effort | None = None
+    enabled: bool | None = None
+
+
+class ThinkingOptions(Fields):
+    type: Literal["enabled", "disabled", "adaptive"]
+
+
 class ChatBody(Sampling):
     model_config = ConfigDict(
         json_schema_extra={"example": {"messages": [{"role": "user", "content": "Name a river."}], "max_tokens": 30}}
@@ -105,8 +116,8 @@ class ChatBody(Sampling):
     top_logprobs: Alternatives | None = None
     tools: Annotated[list[dict[str, Any]], _FAIL_FAST] | None = None
     tool_choice: Annotated[
-        Literal["auto", "none", "required"] | dict[str, Any] | None,
-        _either("auto, none, required, or an object that names a function"),
+        Literal["auto", "none", "required", "any"] | dict[str, Any] | None,
+        _either("auto, none, required, or an object that names a function or allowed_tools"),
     ] = None
     parallel_tool_calls: bool = True
     response_format: ResponseFormat | None = None
@@ -115,6 +126,14 @@ class ChatBody(Sampling):
     add_generation_prompt: bool | None = None
     chat_template_kwargs: dict[str, Any] | None = None
     """Variables for the chat template."""
+    reasoning_effort: Effort | None = None
+    """Given to a chat template that has levels of reasoning, or a switch for it. Otherwise it has no effect."""
+    reasoning: ReasoningOptions | None = None
+    """The same, as OpenRouter has it."""
+    thinking: ThinkingOptions | None = None
+    """The same, as DeepSeek has it."""
+    think: Annotated[bool | Effort | None, _either("true, false or a level such as low")] = None
+    """The same, as Ollama has it."""
     overflow: Literal["error", "trim", "summarise", "summarize"] = "error"
     """What to do when the messages exceed the context: refuse, drop the oldest turns, or summarise them."""
 

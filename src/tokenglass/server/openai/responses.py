@@ -58,10 +58,11 @@ class LeftOutPart(TypedDict):
 
 
 class Remarks(TypedDict):
-    """What the run notes, and what did not reach the model."""
+    """What the runs note, what did not reach the model, and the ids of any runs that are not in the store."""
 
     notices: list[str]
     left_out: list[LeftOutPart]
+    not_recorded: NotRequired[list[str]]
 
 
 class Completion(TypedDict):

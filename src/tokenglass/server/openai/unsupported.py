@@ -13,20 +13,19 @@ MOST_NAMED, LONGEST_NAME = 20, 60
 
 # Settings of OpenAI, vLLM and llama.cpp, each with the values at which it does nothing.
 _NEUTRAL: dict[str, tuple[Any, ...]] = {
-    **dict.fromkeys(("audio", "web_search_options", "moderation", "reasoning", "reasoning_effort", "thinking"), ()),
-    **dict.fromkeys(("chat_template", "prompt_embeds", "prompt_logprobs", "truncate_prompt_tokens", "n_predict"), ()),
+    **dict.fromkeys(("audio", "web_search_options", "moderation"), ()),
+    **dict.fromkeys(("chat_template", "prompt_embeds", "prompt_logprobs", "truncate_prompt_tokens"), ()),
     **dict.fromkeys(("json_schema", "guided_json", "structured_outputs", "allowed_token_ids", "repeat_last_n"), ()),
     **dict.fromkeys(("grammar", "guided_grammar", "guided_regex", "suffix"), ("",)),
     **dict.fromkeys(("functions", "guided_choice", "bad_words", "documents", "lora", "samplers"), ([],)),
-    **dict.fromkeys(("typical_p", "tfs_z", "repeat_penalty", "length_penalty", "best_of", "num_beams"), (1,)),
+    **dict.fromkeys(("typical_p", "tfs_z", "repeat_penalty", "length_penalty", "num_beams"), (1,)),
     **dict.fromkeys(("mirostat", "top_a", "dry_multiplier", "xtc_probability", "dynatemp_range"), (0,)),
     **dict.fromkeys(("min_tokens", "no_repeat_ngram_size", "epsilon_cutoff", "eta_cutoff"), (0,)),
     **dict.fromkeys(("use_beam_search", "include_stop_str_in_output", "post_sampling_probs", "echo"), (False,)),
-    "function_call": ("none",),
+    "function_call": ("none", "auto"),
     "modalities": (["text"],),
-    "verbosity": ("medium",),
+    "n_predict": (-1,),
     "top_n_sigma": (-1, 0),
-    "add_special_tokens": (),
     "messages": (),
     "prompt": (),
     "tools": ([],),
@@ -42,7 +41,6 @@ _INSTEAD = {
     "post_sampling_probs": "logprobs_mode",
     "truncate_prompt_tokens": "overflow, in a chat",
     **dict.fromkeys(("json_schema", "guided_json", "guided_choice", "structured_outputs"), "response_format"),
-    **dict.fromkeys(("reasoning", "reasoning_effort", "thinking"), "chat_template_kwargs"),
     **dict.fromkeys(("messages", "tools", "overflow"), "/v1/chat/completions"),
     **dict.fromkeys(("prompt", "echo"), "/v1/completions"),
     "prompt_logprobs": "echo with logprobs, on /v1/completions",
@@ -53,9 +51,10 @@ def _unsupported(name: str, remedy: str) -> ApiError:
     return ApiError(400, f"{name} is not supported here. {remedy}.", "unsupported_parameter", name)
 
 
-def refuse_settings(body: BaseModel) -> None:
+def refuse_settings(body: BaseModel, n: int, *, raw: bool) -> None:
+    neutral = _NEUTRAL | {"best_of": (1, n), "add_special_tokens": (raw,)}
     for name, value in (body.model_extra or {}).items():
-        if name in _NEUTRAL and value not in _NEUTRAL[name] and (name, value) != ("best_of", getattr(body, "n", 1)):
+        if name in neutral and value not in neutral[name]:
             raise _unsupported(name, f"Use {_INSTEAD[name]}" if name in _INSTEAD else "Leave it out")
 
 

@@ -1,6 +1,7 @@
 """Relaying one reply from the upstream to the application, until either hangs up."""
 
 import asyncio
+from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing
 
 import httpx2
@@ -11,12 +12,14 @@ from tokenglass.base.notices import announce
 from tokenglass.remote.endpoint import Endpoint
 from tokenglass.remote.keys import Keys
 from tokenglass.remote.observing import told
+from tokenglass.remote.transcript import LARGEST_REPLY, Transcript
 from tokenglass.remote.transport import LONGEST_ERROR, explained, hidden_headers
 from tokenglass.server.errors import ApiError
 from tokenglass.server.proxy.recorder import Recorder
+from tokenglass.server.run_writer import RunWrite, not_recorded, written
 from tokenglass.server.service import Service, shutting_down
 
-RUN_HEADER = "x-tokenglass-run"
+RUN_HEADER, NOT_RECORDED_HEADER = "x-tokenglass-run", "x-tokenglass-not-recorded"
 HOP_BY_HOP = (
     *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "te", "trailer", "transfer-encoding"),
     *("upgrade", "content-length"),
@@ -41,6 +44,7 @@ class Relay(Response):
         self._recorder, self._keys = recorder, keys
         self._begun = False
         self._recording: asyncio.Future[None] | None = None
+        self._writes: list[RunWrite] = []
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Relay the reply. If it was cut upstream, return before its end, so that the server hangs up too."""
@@ -57,6 +61,7 @@ class Relay(Response):
                 relaying.cancel()
                 await asyncio.wait([relaying])
                 await self._recorded(cancelled=relaying.cancelled())
+                await written(self._writes, however_long=True)
             if interrupted and not self._begun:
                 raise shutting_down()
             if not relaying.cancelled():
@@ -67,16 +72,12 @@ class Relay(Response):
             async with aclosing(await self._transport.handle_async_request(self._request)) as reply:
                 if self._recorder:
                     self._recorder.transcript.status = reply.status_code
-                await (self._stream if reply.is_success else self._relay_error)(reply, send)
+                await (self._relay_success if reply.is_success else self._relay_error)(reply, send)
         except httpx2.HTTPError as error:
-            fault = told(explained(error, self._endpoint), self._keys)
-            announce(fault)
-            if self._recorder:
-                self._recorder.transcript.fail(fault)
+            announce(fault := self._fail(error))
             if not self._begun:
                 raise ApiError(504 if isinstance(error, httpx2.TimeoutException) else 502, fault, "upstream") from None
         else:
-            await self._recorded()
             await send({"type": "http.response.body"})
 
     async def _begin(self, reply: httpx2.Response, send: Send) -> None:
@@ -86,19 +87,68 @@ class Relay(Response):
             if name.decode("latin-1") not in NOT_PASSED_BACK and not name.startswith(b"access-control-")
         ]
         headers += [NO_SCRIPTS, *([(RUN_HEADER.encode(), self._recorder.id.encode())] if self._recorder else [])]
+        if missing := not_recorded(self._writes):
+            headers.append((NOT_RECORDED_HEADER.encode(), ", ".join(missing).encode()))
         self._begun = True
         await send({"type": "http.response.start", "status": reply.status_code, "headers": headers})
 
-    async def _stream(self, reply: httpx2.Response, send: Send) -> None:
+    async def _relay_success(self, reply: httpx2.Response, send: Send) -> None:
+        pieces, recorder = reply.aiter_bytes(), self._recorder
+        if recorder is None:
+            await self._begin(reply, send)
+        elif _is_stream(recorder, reply.headers.get("content-type", "")):
+            await self._begin(reply, send)
+            await self._relay_events(pieces, recorder.transcript, send)
+        else:
+            await self._relay_whole(reply, pieces, recorder.transcript, send)
+        async for data in pieces:  # all that is not recorded
+            await _write(send, data)
+
+    async def _relay_whole(
+        self, reply: httpx2.Response, pieces: AsyncIterator[bytes], transcript: Transcript, send: Send
+    ) -> None:
+        """Relay a reply that is not a stream once it is recorded, so that a header can say if it was not."""
+        held = []
+        async for data in pieces:
+            held.append(data)
+            transcript.feed(data)
+            if transcript.fault:
+                break
+        await self._recorded()
         await self._begin(reply, send)
-        async for data in reply.aiter_bytes():
-            if self._recorder and not self._recording:
-                self._recorder.transcript.feed(data)
-                if (
-                    self._recorder.transcript.done
-                ):  # an application that has its whole answer finds the run in the store
-                    await self._recorded()
-            await send({"type": "http.response.body", "body": data, "more_body": True})
+        await _write(send, b"".join(held))
+
+    async def _relay_events(self, pieces: AsyncIterator[bytes], transcript: Transcript, send: Send) -> None:
+        """Relay a stream up to its last event, which waits for the store. A slow reader does not delay the record."""
+        unsent, size, in_line, last = asyncio.Queue[bytes](), 0, False, b""
+
+        async def pass_on() -> None:
+            while True:
+                await _write(send, await unsent.get())
+                unsent.task_done()
+
+        passing = asyncio.create_task(pass_on())
+        try:
+            async for data in pieces:
+                transcript.feed(data)
+                if transcript.done:
+                    last = data
+                    break
+                unsent.put_nowait(data)
+                size, in_line = size + len(data), not data.endswith((b"\r", b"\n"))
+                if size > LARGEST_REPLY:
+                    await unsent.join()
+            await self._recorded()
+            await unsent.join()
+        except httpx2.HTTPError as error:
+            self._fail(error)
+            await self._recorded()
+            await unsent.join()
+            raise
+        finally:
+            passing.cancel()
+        notices = () if transcript.received.lstrip().startswith("{") else not_recorded(self._writes).values()
+        await _write(send, _with_comments(last, in_line, notices))
 
     async def _relay_error(self, reply: httpx2.Response, send: Send) -> None:
         """Relay an error, read whole to hide any key that the application was never given."""
@@ -106,8 +156,15 @@ class Relay(Response):
         data = self._endpoint.keys.hidden_in_error(data.decode("latin-1")).encode("latin-1")
         if self._recorder:
             self._recorder.transcript.feed(data)
+        await self._recorded()
         await self._begin(reply, send)
-        await send({"type": "http.response.body", "body": data, "more_body": True})
+        await _write(send, data)
+
+    def _fail(self, error: httpx2.HTTPError) -> str:
+        fault = told(explained(error, self._endpoint), self._keys)
+        if self._recorder:
+            self._recorder.transcript.fail(fault)
+        return fault
 
     async def _recorded(self, cancelled: bool = False) -> None:
         """Record the runs once, even if the application leaves meanwhile."""
@@ -116,5 +173,22 @@ class Relay(Response):
             await asyncio.shield(self._recording)
 
     async def _record(self, recorder: Recorder, cancelled: bool) -> None:
-        for run in await asyncio.to_thread(recorder.runs, cancelled):
-            await self._service.keep(run)
+        self._writes = list(map(self._service.writer.submit, await asyncio.to_thread(recorder.runs, cancelled)))
+        await written(self._writes)
+
+
+def _is_stream(recorder: Recorder, content_type: str) -> bool:
+    return "event-stream" in content_type or (bool(recorder.sent.body.get("stream")) and "json" not in content_type)
+
+
+async def _write(send: Send, data: bytes) -> None:
+    if data:
+        await send({"type": "http.response.body", "body": data, "more_body": True})
+
+
+def _with_comments(data: bytes, in_line: bool, comments: Iterable[str]) -> bytes:
+    """Put comments, which no client takes for events, at the first start of a line in a piece of a stream."""
+    if not (lines := "".join(f": {comment}\n" for comment in comments).encode()):
+        return data
+    first, *rest = (data or b"\n").splitlines(keepends=True) if in_line else [b"", data]
+    return b"".join([first, lines, *rest])
