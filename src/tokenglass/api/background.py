@@ -23,6 +23,7 @@ class Pending(Protocol):
     abandoned: bool
     stop_reason: str | None
     stop_detail: str | None
+    schema_failed: bool
 
 
 def driving(model: Model) -> AbstractContextManager[object]:

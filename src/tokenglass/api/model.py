@@ -164,6 +164,7 @@ class Recording:
             overruled=tuple(g.overruled),
             stop_reason=g.stop_reason or "cancelled",
             stop_detail=g.stop_detail,
+            schema_failed=g.schema_failed,
             notices=(*prepared.notices, *(g.mask.notices if g.mask else ())),
             digest=digest_of(prompt.ids, g.steps),
             usage=Usage(len(prompt.ids), g.cached, len(g.steps)),

@@ -6,7 +6,7 @@ from typing import Any, Generic, Literal, Self, TypeVar, overload
 
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.requests import Messages, Schema, build_request
-from tokenglass.base.errors import TokenglassError
+from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.interrupts import interrupts_deferred
 from tokenglass.base.notices import announce
 from tokenglass.checkpoints.folder import Language
@@ -26,6 +26,10 @@ class RunFailed(TokenglassError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.run,), vars(self)
+
+
+class SchemaFailed(RunFailed, InputError):
+    """A run failed because its schema, or a tool's, proved too costly to follow."""
 
 
 class Interrupted(KeyboardInterrupt):

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 
-from tokenglass.api.protocol import AnswerStream, Interrupted, RunFailed
+from tokenglass.api.protocol import AnswerStream, Interrupted, RunFailed, SchemaFailed
 from tokenglass.base.interrupts import interrupts_deferred
 from tokenglass.engine.generation import Generation
 from tokenglass.engine.loop import Engine
@@ -63,7 +63,7 @@ class Stream(AnswerStream):
 
     def _succeeded(self) -> Run:
         if (run := self._finished()).stop_reason == "error":
-            raise RunFailed(run)
+            raise SchemaFailed(run) if run.schema_failed else RunFailed(run)
         return run
 
     @contextmanager

@@ -62,6 +62,7 @@ class Generation(Task):
         ids, settings, mask = self.progress.ids, self.settings, self.mask
         allowed = mask.allowed() if mask else None
         if mask and mask.failure:
+            self.schema_failed = True
             self.stop("error", f"Step {len(self.steps)} failed. {mask.failure}")
             return False
         trace = apply_stages(raw.candidates, settings, ids[: position + 1], self.prompt_length, allowed)

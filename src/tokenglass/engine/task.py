@@ -36,6 +36,7 @@ class Task:
         self.abandoned = False  # anyone may set this, at any time: the engine then cancels the task
         self.stop_reason: str | None = None
         self.stop_detail: str | None = None
+        self.schema_failed = False  # its error is the fault of the request's schema
 
     @property
     def room(self) -> int:

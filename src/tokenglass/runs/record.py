@@ -226,6 +226,7 @@ class Run:
     overruled: tuple[int, ...] = since(2, ())  # the steps at which the grammar mask removed the best token
     stop_reason: str
     stop_detail: str | None = None  # the stop string that matched, or what the error was
+    schema_failed: bool = since(3, False)  # the error is the fault of the request's schema, or a tool's
     notices: tuple[str, ...] = ()
     digest: str | Unseen
     usage: Usage

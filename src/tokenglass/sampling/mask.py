@@ -118,4 +118,4 @@ class Mask:
     def failure(self) -> str | None:
         if not self._matcher.is_error():
             return None
-        return f"The grammar cannot be followed here: {schemas.cause_of(self._matcher.get_error())}. Simplify it."
+        return f"The schema cannot be followed here: {schemas.cause_of(self._matcher.get_error())}. Simplify it."
