@@ -1,8 +1,10 @@
 import gzip
 import json
+import runpy
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from pathlib import Path
 
 import endpoints
 import httpx2
@@ -12,11 +14,13 @@ from endpoints import CUT, DONE, KEY, STALL, Reply, closed_port, delta, event, r
 
 import tokenglass as tg
 from tokenglass.inspector.app import with_inspector
+from tokenglass.server import run_writer
 from tokenglass.server.app import create_app
 from tokenglass.server.options import Options
 from tokenglass.server.proxy.router import upstream_router
 from tokenglass.server.running import in_background
 
+soak = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "soak.py"))
 ASK = {"model": "mock", "messages": [{"role": "user", "content": "Hi"}]}
 ANSWER = {"choices": [{"message": {"content": "Hello"}, "finish_reason": "stop"}], "novel": [1.0]}
 THEIRS = "app-key-0123456789abcdef"
@@ -157,6 +161,34 @@ def test_each_key_goes_where_it_was_meant_and_into_no_record(relay, mock, caplog
     relay().post("chat/completions", json=ASK | {"api_key": "in-the-body"}, headers=headers)
     seen = caplog.text + "".join(map(tg.to_json, stored()))
     assert (len(stored()), [key for key in (KEY, THEIRS, "in-the-body") if key in seen]) == (3, [])
+
+
+@pytest.mark.parametrize("cut", [0, 9, 13])
+def test_a_reply_says_so_if_its_run_is_not_in_the_store(relay, mock, monkeypatch, cut):
+    monkeypatch.setattr(run_writer, "PATIENCE", 0.01)
+    pieces = [*says("Hi").pieces[:-1], DONE[:cut], DONE[cut:]]
+    mock.replies, client = [whole(ANSWER), whole(ANSWER), Reply(list(filter(None, pieces)))], relay()
+    client.post("chat/completions", json=ASK)
+    while not stored():
+        time.sleep(0.01)
+    with soak["store_held"](tg.Store()):
+        plain, streamed = (client.post("chat/completions", json=ASK | {"stream": flag}) for flag in (False, True))
+    assert (plain.json(), plain.headers["x-tokenglass-not-recorded"]) == (ANSWER, plain.headers["x-tokenglass-run"])
+    lines = streamed.content.splitlines(keepends=True)
+    (comment,) = (line for line in lines[:-1] if line.startswith(b":"))
+    assert comment.startswith(f": Run {streamed.headers['x-tokenglass-run']} was not recorded.".encode())
+    assert streamed.content.replace(comment, b"") == b"".join(pieces)
+
+
+def test_a_reply_is_recorded_though_the_application_does_not_read_it(relay, mock):
+    mock.replies = [reply := says(*["word " * 2000] * 60, logprobs=False)]
+    with closing(soak["narrow_connection"](str(relay().base_url))) as connection:
+        connection.request("POST", "/v1/chat/completions", json.dumps(ASK | {"stream": True}))
+        deadline = time.monotonic() + 20
+        while not stored() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert [len(run.text) for run in stored()] == [600_000]
+        assert connection.getresponse().read() == b"".join(reply.pieces)
 
 
 def test_no_record(relay):

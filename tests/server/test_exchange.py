@@ -12,8 +12,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import tokenglass as tg
 from tokenglass.server import active_request, run_writer
+from tokenglass.server.service import LARGE_BODY
 
 LONG = {"max_tokens": 90, "ignore_eos": True}
+TURN = [{"role": "user", "content": "x" * 30}, {"role": "assistant", "content": "y" * 30}]
+OVERFLOWING = {"messages": [*TURN * 6, TURN[0]], "overflow": "summarise"}
 
 
 def abandoned(site):
@@ -73,16 +76,26 @@ def test_a_client_that_leaves_stops_its_work_within_a_pass(gated, llama, fields,
     assert again.choices[0].digest == llama.complete(fields["prompt"], seed=1, max_tokens=2).digest
 
 
-def test_a_client_that_leaves_stops_its_summary(gated):
+@pytest.mark.parametrize("route", ["/v1/chat/completions", "/render"])
+def test_a_client_that_leaves_stops_its_summary(gated, route):
     site, gate = gated()
-    turn = [{"role": "user", "content": "x" * 30}, {"role": "assistant", "content": "y" * 30}]
-    connection = site.begin("/v1/chat/completions", messages=[*turn * 6, turn[0]], overflow="summarise")
+    connection = site.begin(route, **OVERFLOWING)
     site.until(lambda: gate.passes)
     connection.close()
     site.until(lambda: abandoned(site))
     gate.let()
     assert [run.stop_reason for run in runs_at_rest(site)] == ["cancelled"]
     assert len(gate.passes) == 1
+
+
+@pytest.mark.parametrize(("summaries", "padding"), [(1, " " * LARGE_BODY), (41, "")], ids=["large", "many"])
+def test_no_request_waits_for_the_summary_of_another(gated, summaries, padding):
+    site, _ = gated()
+    waiting = [site.begin("/render", **OVERFLOWING, user=padding) for _ in range(summaries)]
+    site.until(lambda: len(site.model.engine.tasks) == summaries)
+    assert site.post("/tokenize", {"prompt": "a", "user": padding}, timeout=20)[0] == 200
+    for connection in waiting:
+        connection.close()
 
 
 def test_tokens_are_sent_as_they_are_written_and_silence_is_filled(gated, monkeypatch):

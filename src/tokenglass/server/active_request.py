@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from tokenglass.api.background import Pending
 from tokenglass.api.stream import Stream
 from tokenglass.runs.record import Run
-from tokenglass.server.errors import ApiError, ClientLeft
+from tokenglass.server.errors import ClientLeft
 from tokenglass.server.log import announcing, log_failure
 from tokenglass.server.outcome import failure_of
 from tokenglass.server.run_writer import RunWrite, not_recorded, written
@@ -162,9 +162,8 @@ class ActiveRequest:
         self.service.metrics.count(run, self._started - self._arrived)
         await written([answer.write, *self.summaries])
         answer.run = run
-        if failure := failure_of(run):
-            message = " ".join([str(failure), *not_recorded([answer.write]).values()])
-            self.end(ApiError(failure.status, message, failure.code, failure.param))
+        if failure := failure_of(run, not_recorded([answer.write]).values()):
+            self.end(failure)
         return self._wake()
 
 

@@ -78,6 +78,8 @@ class Connection(H11Protocol):
 
     def drop(self) -> None:
         """Hang up. A request under way hears that its client has left."""
+        if self.transport.get_write_buffer_size():
+            log.info("A client stopped reading its response, and was dropped. See --client-timeout.")
         self._among.open.pop(self, None)
         self.transport.abort()
 
