@@ -50,6 +50,7 @@ def test_reasoning_is_switched_where_the_template_has_a_switch(saying):
         ("{%- if thinking -%}", "none", {"thinking": False}),
         ("Reasoning: {{ reasoning_effort }}{% if message.thinking %}", "low", {"reasoning_effort": "low"}),
         ("Reasoning: {{ reasoning_effort }}", "none", {}),
+        ("{% set thinking = message.reasoning %}{% if thinking %}", "none", {}),
         ("Answer without or thinking aloud.", True, {}),
     ],
 )

@@ -2,8 +2,15 @@
 
 import re
 
-# Qwen3 and SmolLM3 read `enable_thinking`; DeepSeek V3.1 and Granite, `thinking`. `message.thinking` is a field.
-_SWITCH = re.compile(r"\b(enable_thinking)\b|\b(?:if|elif|and|or|not) (thinking)\b(?= *(?:is|and|or|==|-?%}))")
+_TESTED = re.compile(r"\b(?:if|elif|and|or|not) thinking *(?:is|and|or|==|-?%})")
+
+
+def _switch(template: str) -> str | None:
+    """Name the variable: Qwen3 and SmolLM3 read `enable_thinking`; DeepSeek V3.1 and Granite, `thinking`."""
+    if "enable_thinking" in template:
+        return "enable_thinking"
+    is_its_own = "set thinking =" in template and not re.search(r"(?<![\w.])thinking is (not )?defined", template)
+    return "thinking" if _TESTED.search(template) and not is_its_own else None
 
 
 def reasoning_variables(template: str, effort: str | bool) -> tuple[dict[str, str | bool], list[str]]:
@@ -13,8 +20,8 @@ def reasoning_variables(template: str, effort: str | bool) -> tuple[dict[str, st
     """
     level = effort if isinstance(effort, str) and effort != "none" else None
     variables: dict[str, str | bool] = {}
-    if switch := _SWITCH.search(template):
-        variables[switch[1] or switch[2]] = effort not in (False, "none")
+    if switch := _switch(template):
+        variables[switch] = effort not in (False, "none")
     if level and "reasoning_effort" in template:
         return variables | {"reasoning_effort": level}, []
     return variables, ["This model's reasoning is on or off, and has no levels. It is on."] if level and switch else []
