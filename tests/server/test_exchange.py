@@ -11,9 +11,12 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import tokenglass as tg
-from tokenglass.server.openai import handler
+from tokenglass.server import active_request, run_writer
+from tokenglass.server.service import LARGE_BODY
 
 LONG = {"max_tokens": 90, "ignore_eos": True}
+TURN = [{"role": "user", "content": "x" * 30}, {"role": "assistant", "content": "y" * 30}]
+OVERFLOWING = {"messages": [*TURN * 6, TURN[0]], "overflow": "summarise"}
 
 
 def abandoned(site):
@@ -73,10 +76,10 @@ def test_a_client_that_leaves_stops_its_work_within_a_pass(gated, llama, fields,
     assert again.choices[0].digest == llama.complete(fields["prompt"], seed=1, max_tokens=2).digest
 
 
-def test_a_client_that_leaves_stops_its_summary(gated):
+@pytest.mark.parametrize("route", ["/v1/chat/completions", "/render"])
+def test_a_client_that_leaves_stops_its_summary(gated, route):
     site, gate = gated()
-    turn = [{"role": "user", "content": "x" * 30}, {"role": "assistant", "content": "y" * 30}]
-    connection = site.begin("/v1/chat/completions", messages=[*turn * 6, turn[0]], overflow="summarise")
+    connection = site.begin(route, **OVERFLOWING)
     site.until(lambda: gate.passes)
     connection.close()
     site.until(lambda: abandoned(site))
@@ -85,8 +88,18 @@ def test_a_client_that_leaves_stops_its_summary(gated):
     assert len(gate.passes) == 1
 
 
+@pytest.mark.parametrize(("summaries", "padding"), [(1, " " * LARGE_BODY), (41, "")], ids=["large", "many"])
+def test_no_request_waits_for_the_summary_of_another(gated, summaries, padding):
+    site, _ = gated()
+    waiting = [site.begin("/render", **OVERFLOWING, user=padding) for _ in range(summaries)]
+    site.until(lambda: len(site.model.engine.tasks) == summaries)
+    assert site.post("/tokenize", {"prompt": "a", "user": padding}, timeout=20)[0] == 200
+    for connection in waiting:
+        connection.close()
+
+
 def test_tokens_are_sent_as_they_are_written_and_silence_is_filled(gated, monkeypatch):
-    monkeypatch.setattr(handler, "HEARTBEAT", 0.01)
+    monkeypatch.setattr(active_request, "HEARTBEAT", 0.01)
     site, gate = gated()
     response = site.begin(prompt="a", stream=True, logit_bias={"70": 100}, **LONG).getresponse()
     assert b": waiting\n" in response
@@ -165,7 +178,7 @@ def test_slow_preparing_or_recording_holds_nobody_else_up(serving, llama_folder,
         return original(*arguments)
 
     monkeypatch.setattr(owner, name, stuck)
-    monkeypatch.setattr(handler, "PATIENCE", 0.01)
+    monkeypatch.setattr(run_writer, "PATIENCE", 0.01)
     held = site.begin(prompt="a")
     assert entered.wait(60)
     assert site.complete("b", max_tokens=5, extra_body={"ignore_eos": True}).usage.completion_tokens == 5
