@@ -33,7 +33,14 @@ def main(
         str | None,
         Option(metavar="PART", help="Of one run, the part to cut into sentences. [default: the weightiest]"),
     ] = None,
-    budget: Annotated[int | None, Option(help="The most experiments to run. [default: 64]")] = None,
+    budget: Annotated[
+        int | None, Option(help="The most experiments to run; with --ask, requests to send. [default: 64; 200]")
+    ] = None,
+    ask: Annotated[
+        str | None, Option(metavar="URL", help="Of two observed runs, find the cause by asking this endpoint.")
+    ] = None,
+    key_env: options.KeyEnvOption = None,
+    timeout: options.TimeoutOption = None,
     model: Annotated[
         list[str] | None, Option("--model", "-m", metavar="MODEL", help="Where a run's model is now. Repeatable.")
     ] = None,
@@ -51,7 +58,8 @@ def main(
     Example:
       tokenglass why before.json last --focus 750
       tokenglass why last
+      tokenglass why before.json last --ask http://localhost:8080/v1
     """
     given = {"model": model, "focus": focus, "first_fork": first_fork, "narrow": narrow, "threads": threads}
-    given |= {} if budget is None else {"budget": budget}
+    given |= {"budget": budget, "ask": ask, "key_env": key_env, "timeout": timeout}
     write_report(investigate(run, other, record=not no_record, **given), as_json)

@@ -6,11 +6,11 @@ from dataclasses import replace
 from tokenglass.api.model import Model
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.notices import announce
+from tokenglass.base.rates import difference_interval, sign_test
 from tokenglass.base.wording import listed
 from tokenglass.display.drawing import percent
 from tokenglass.display.phrases import quoted
 from tokenglass.evals import result_db
-from tokenglass.evals.rates import difference_interval, sign_test
 from tokenglass.evals.result_db import CaseResult, Cause, Flip, Paired
 from tokenglass.evals.results import Evaluation
 from tokenglass.explain.divergence import whole_answer

@@ -20,12 +20,12 @@ from tokenglass.base.files import read_json
 from tokenglass.base.json_values import strings
 from tokenglass.base.notices import announce
 from tokenglass.base.paths import data_folder
+from tokenglass.base.rates import Interval, rate_interval
 from tokenglass.base.wording import counted, local_time
 from tokenglass.display.drawing import one_line, percent, sections, table, title
 from tokenglass.display.phrases import quoted
 from tokenglass.display.report import Report
 from tokenglass.evals import result_db
-from tokenglass.evals.rates import Interval, rate_interval
 from tokenglass.evals.result_db import CaseResult, Head, Paired
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store

@@ -56,7 +56,8 @@ def _on_the_wire(message: Message, content: str) -> Message:
     return with_text_parts(message, [content]) | calls
 
 
-def _asked(request: Request) -> Iterator[tuple[str, Any]]:
+def fields_of(request: Request) -> Iterator[tuple[str, Any]]:
+    """Yield the fields of a body that come from the request, as against its settings."""
     texts = ["".join(text for *_, text in content) for content in _contents(request)]
     if request.messages is None:
         yield "prompt", texts[0] if request.ids is None else list(request.ids)
@@ -92,7 +93,7 @@ def route_of(request: Request) -> str:
 
 
 def body_of(request: Request, given: Mapping[str, Any], model: str, host: str, stream: bool) -> dict[str, Any]:
-    body = {"model": model, **dict(_asked(request)), **given}
+    body = {"model": model, **dict(fields_of(request)), **given}
     top = body.pop("top_logprobs", Settings().top_logprobs)
     body |= {"logprobs": top} if request.messages is None else {"logprobs": True, "top_logprobs": top}
     if "logit_bias" in body:

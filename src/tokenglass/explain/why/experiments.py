@@ -131,7 +131,7 @@ class Trials:
         held: Collection[Key] = (),
         threshold: float | None = None,
     ) -> None:
-        self.threshold = threshold
+        self.threshold, self.run_pair, self.holder = threshold, runner.run_pair, target.holder
         self.runner, self.runs, self.target, self._announce = runner, runner.run_pair.runs, target, announce
         self.changes = {key: change for key, change in changes.items() if key not in held}
         self.held = {key: change for key, change in changes.items() if key in held}

@@ -1,7 +1,7 @@
 """Two runs taken apart into inputs that can be swapped one by one, and put together again."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -13,13 +13,14 @@ from tokenglass.explain.why.edits import InputDiff, diff_of, order_diff
 from tokenglass.explain.why.names import tool_name
 from tokenglass.prompt.assembly import label_messages
 from tokenglass.prompt.history import PINNED, EarlierTurn, earlier_turns, withheld_turns
-from tokenglass.prompt.messages import messages_of
+from tokenglass.prompt.messages import Message, messages_of
 from tokenglass.runs.record import Document, Identity, Numerics, Request, Run, hash_of_text
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.edits import ABSENT
 
 Key = tuple[str, Any]  # a kind of input, and which one of that kind
 Inputs = dict[Key, Any]  # a key that one run lacks stands for something that it did not have
+Labeller = Callable[[Sequence[Message], Collection[int]], Sequence[tuple[str, str]]]  # as `label_messages` is
 
 WEIGHTS, TOKENIZER, TEMPLATE = ("weights", None), ("model", "tokenizer"), ("template", None)
 PREFILL, WHOLE_REQUEST, CHOICE = ("prefill", None), ("whole request", None), ("choice", None)
@@ -87,7 +88,7 @@ def _add_turns(run_pair: RunPair) -> list[range]:
     return list(places)
 
 
-def _add_messages(run_pair: RunPair) -> None:
+def _add_messages(run_pair: RunPair, label: Labeller) -> None:
     """Make each message an input. A call and its results are one, unless both runs made the same call."""
     requests = [run.request for run in run_pair.runs]
     trimmed = any(withheld_turns(request.left_out) for request in requests)
@@ -96,7 +97,7 @@ def _add_messages(run_pair: RunPair) -> None:
     names: list[list[list[str]]] = []
     for request, own, taken in zip(requests, run_pair.inputs, in_turns, strict=True):
         messages = messages_of(request)
-        labels = label_messages(messages, request.summaries)
+        labels = label(messages, request.summaries)
         if request.prefill:
             messages, own[PREFILL] = messages[:-1], messages[-1:]
         places = [group for group in alignment.with_results(messages) if group.start not in taken]
@@ -116,7 +117,17 @@ def _add_messages(run_pair: RunPair) -> None:
                 own |= {key: group} if group else {}
 
 
-def _add_requests(run_pair: RunPair) -> None:
+def add_requests(run_pair: RunPair, label: Labeller = label_messages) -> None:
+    """Add the inputs that the requests hold, and the edits of those that differ."""
+    a, b = (run.request for run in run_pair.runs)
+    if a.ids is None and b.ids is None:
+        _add_parts(run_pair, label)
+    else:  # a prompt of ids has no parts
+        run_pair.inputs[0][WHOLE_REQUEST], run_pair.inputs[1][WHOLE_REQUEST] = a, b
+    run_pair.diffs.update(_diffs(run_pair))
+
+
+def _add_parts(run_pair: RunPair, label: Labeller) -> None:
     requests = [run.request for run in run_pair.runs]
     for request, own in zip(requests, run_pair.inputs, strict=True):
         own[TEMPLATE] = (request.messages is not None, request.template)
@@ -127,7 +138,7 @@ def _add_requests(run_pair: RunPair) -> None:
             own |= {("variable", name): value for name, value in request.variables.items()}
         else:  # a raw text has no variables, so they come and go with the template
             own[TEMPLATE] += (request.variables,)
-    _add_messages(run_pair)
+    _add_messages(run_pair, label)
     documents = [[Document(d.name, d.text) for d in request.documents] for request in requests]
     notes, tools = [request.notes for request in requests], [request.tools for request in requests]
     _add_listed("document", documents, alignment.align_documents(*documents), run_pair.inputs)
@@ -151,15 +162,11 @@ def pair_runs(a: Run, b: Run) -> RunPair:
     for run, own in zip((a, b), inputs, strict=True):
         own[WEIGHTS] = run.model.weights, run.model.config  # neither can be run with another's other half
         own |= _values("model", run.model, ("weights", "config", *NOT_COMPUTED_WITH))
-    if a.request.ids is None and b.request.ids is None:
-        _add_requests(run_pair)
-    else:  # a prompt of ids has no parts
-        inputs[0][WHOLE_REQUEST], inputs[1][WHOLE_REQUEST] = a.request, b.request
+    add_requests(run_pair)
     for run, own in zip((a, b), inputs, strict=True):
         own |= _values("setting", run.settings) | {CHOICE: run.choice}
         own |= {("forced", number): run.steps[number].token for number in forced_steps(run)}
         own |= _values("numerics", run.numerics)
-    run_pair.diffs.update(_diffs(run_pair))
     tied = _tied(a, b) if inputs[0][WEIGHTS] != inputs[1][WEIGHTS] else []
     return replace(run_pair, tied=frozenset(key for key in tied if inputs[0][key] != inputs[1][key]))
 
@@ -194,7 +201,7 @@ class Mix:
     overfull: bool  # it may send what a run left out to fit a window of this size
 
 
-def _request(inputs: Inputs) -> Request:
+def request_of(inputs: Inputs) -> Request:
     if WHOLE_REQUEST in inputs:
         whole: Request = inputs[WHOLE_REQUEST]
         return whole
@@ -227,20 +234,26 @@ def _of_kind(inputs: Inputs, kind: str) -> dict[Any, Any]:
 
 def _is_overfull(run_pair: RunPair, inputs: Inputs, request: Request) -> bool:
     same_window = [side for side in (0, 1) if run_pair.runs[side].settings.context == inputs["setting", "context"]]
-    if any(request == _request(run_pair.inputs[side]) for side in same_window):
+    if any(request == request_of(run_pair.inputs[side]) for side in same_window):
         return False
     return any(run_pair.runs[side].request.left_out for side in same_window)
 
 
-def mix(run_pair: RunPair, from_b: Collection[Key]) -> Mix:
-    (a, b), (run_a, run_b) = run_pair.inputs, run_pair.runs
-    from_b = set(from_b) | run_pair.tied if WEIGHTS in from_b else set(from_b) - run_pair.tied
+def mixed_inputs(run_pair: RunPair, from_b: Collection[Key]) -> Inputs:
+    """Return A's inputs, with some whole ones and some edits taken from B."""
+    a, b = run_pair.inputs
     inputs = {key: value for key, value in a.items() if key not in from_b} | {k: b[k] for k in b if k in from_b}
     made = defaultdict[Key, set[int]](set)
     for key, atom in (which for kind, which in from_b if kind == "edit"):
         made[key].add(atom)
     inputs |= {key: run_pair.diffs[key].apply(atoms) for key, atoms in made.items()}
-    request = _request(inputs := {key: value for key, value in inputs.items() if value is not ABSENT})
+    return {key: value for key, value in inputs.items() if value is not ABSENT}
+
+
+def mix(run_pair: RunPair, from_b: Collection[Key]) -> Mix:
+    run_a, run_b = run_pair.runs
+    from_b = set(from_b) | run_pair.tied if WEIGHTS in from_b else set(from_b) - run_pair.tied
+    request = request_of(inputs := mixed_inputs(run_pair, from_b))
     template = hash_of_text(request.template) if request.template else None
     model = replace((run_b if WEIGHTS in from_b else run_a).model, **_of_kind(inputs, "model"), template=template)
     model = replace(model, adapter_name=(run_b if ("model", "adapter") in from_b else run_a).model.adapter_name)

@@ -1,17 +1,33 @@
 """Looking inside a text that is a cause: which of its edits decide."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 from tokenglass.explain.why.changes import Change
 from tokenglass.explain.why.edits import InputEdit, reported
-from tokenglass.explain.why.experiments import Experiment, Trials
+from tokenglass.explain.why.experiments import Experiment
 from tokenglass.explain.why.inputs import Key, RunPair, atom_key
 from tokenglass.explain.why.moved import MATTERS, move, threshold
 from tokenglass.explain.why.search import Finding, minimal_sets
 from tokenglass.text.edits import Edit
 
 RIVAL = 0.5  # of the best set's probability: another set that reaches less is no second cause
+
+
+class Swaps(Protocol):
+    """Experiments on a local model or at an endpoint. `experiments.Trials` says what each member means."""
+
+    changes: dict[Key, Change]
+    threshold: float | None
+
+    @property
+    def run_pair(self) -> RunPair: ...
+    @property
+    def holder(self) -> int: ...
+    def from_b(self, swapped: Collection[Key]) -> set[Key]: ...
+    def probability(self, swapped: Collection[Key], side: int) -> float | None: ...
+    def attempt(self, from_b: Collection[Key], what: str, threshold: float | None) -> Experiment: ...
 
 
 @dataclass(frozen=True)
@@ -33,20 +49,19 @@ class EditExperiment(Experiment):
 class _TextTrials:
     """Swaps some edits of one text into the other run's inputs, along with the rest of a smallest set."""
 
-    def __init__(self, trials: Trials, key: Key, cause: frozenset[Key], budget: int) -> None:
+    def __init__(self, trials: Swaps, key: Key, cause: frozenset[Key], budget: int) -> None:
         self._trials, self._key, self._others, self._budget = trials, key, cause - {key}, budget
-        self.edits = trials.runner.run_pair.diffs[key].edits
+        self.edits = trials.run_pair.diffs[key].edits
         self.done: dict[frozenset[int], Experiment] = {}
-        self._all, self._threshold = _atoms(self.edits), trials.threshold
-        before, self._whole = (trials.probability(keys, trials.target.holder) for keys in (self._others, cause))
+        self._threshold = trials.threshold
+        before, self._whole = (trials.probability(keys, trials.holder) for keys in (self._others, cause))
         if before is not None and self._whole is not None and move(before, self._whole) >= MATTERS:
             self._threshold = threshold(before, self._whole)
 
     def _run(self, atoms: frozenset[int]) -> Experiment:
         if atoms not in self.done:
             trials, key = self._trials, self._key
-            made = atoms if trials.target.holder else self._all - atoms
-            from_b = trials.from_b(self._others) - {key} | {atom_key(key, atom) for atom in made}
+            from_b = with_atoms(trials, self._others, key, atoms)
             swapped = tuple(change for own, change in trials.changes.items() if own == key or own in self._others)
             what = f"some edits of {trials.changes[key].name}"
             self.done[atoms] = replace(trials.attempt(from_b, what, self._threshold), swapped=swapped)
@@ -70,7 +85,13 @@ def _atoms(edits: Sequence[Edit] | frozenset[Edit]) -> frozenset[int]:
     return frozenset(atom for edit in edits for atom in edit.atoms)
 
 
-def _narrow(trials: Trials, key: Key, cause: frozenset[Key], budget: int) -> Narrowed:
+def with_atoms(trials: Swaps, others: Collection[Key], key: Key, atoms: Collection[int]) -> set[Key]:
+    """Return what a mix takes from B if some atoms of one input are swapped in, along with other whole inputs."""
+    made = atoms if trials.holder else _atoms(trials.run_pair.diffs[key].edits).difference(atoms)
+    return trials.from_b(others) - {key} | {atom_key(key, atom) for atom in made}
+
+
+def _narrow(trials: Swaps, key: Key, cause: frozenset[Key], budget: int) -> Narrowed:
     text = _TextTrials(trials, key, cause, budget)
     finding = text.search(text.edits)
     edits, sets, causes, ran_out = list(text.edits), list(finding.sets), set(finding.needed), finding.ran_out
@@ -86,17 +107,17 @@ def _narrow(trials: Trials, key: Key, cause: frozenset[Key], budget: int) -> Nar
     return Narrowed(tuple(edits), tuple(sets), frozenset(causes), ran_out, text.done)
 
 
-def narrow(trials: Trials, finding: Finding[Key], budget: int) -> dict[Key, Narrowed]:
+def narrow(trials: Swaps, finding: Finding[Key], budget: int) -> dict[Key, Narrowed]:
     """Search each text that is a cause, until the budget is spent."""
     found: dict[Key, Narrowed] = {}
-    diffs = trials.runner.run_pair.diffs
+    diffs = trials.run_pair.diffs
     for key in (key for key in trials.changes if key in finding.needed and key in diffs and diffs[key].edits):
         cause = next(cause for cause in finding.sets if key in cause)
         found[key] = _narrow(trials, key, cause, budget - sum(len(text.experiments) for text in found.values()))
     return found
 
 
-def _all_edits(run_pair: RunPair, narrowed: Mapping[Key, Narrowed]) -> Iterator[tuple[Key, Edit]]:
+def all_edits(run_pair: RunPair, narrowed: Mapping[Key, Narrowed]) -> Iterator[tuple[Key, Edit]]:
     for key, diff in run_pair.diffs.items():
         yield from ((key, edit) for edit in (narrowed[key].edits if key in narrowed else diff.edits))
 
@@ -107,12 +128,12 @@ def list_edits(
     """List every edit of every text that differs."""
     return tuple(
         reported(changes[key].name, edit, key in narrowed and edit in narrowed[key].causes)
-        for key, edit in _all_edits(run_pair, narrowed)
+        for key, edit in all_edits(run_pair, narrowed)
     )
 
 
 def list_experiments(run_pair: RunPair, narrowed: Mapping[Key, Narrowed]) -> Iterator[EditExperiment]:
-    edits = list(_all_edits(run_pair, narrowed))
+    edits = list(all_edits(run_pair, narrowed))
     for key, text in narrowed.items():
         for atoms, experiment in text.experiments.items():
             places = tuple(n for n, (own, edit) in enumerate(edits) if own == key and edit.atoms & atoms)

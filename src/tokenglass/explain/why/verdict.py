@@ -12,7 +12,7 @@ from tokenglass.explain.why.edits import described, reported
 from tokenglass.explain.why.experiments import Score, Trials
 from tokenglass.explain.why.inputs import Key
 from tokenglass.explain.why.moved import MovedWord
-from tokenglass.explain.why.narrowing import Narrowed
+from tokenglass.explain.why.narrowing import Narrowed, Swaps
 from tokenglass.explain.why.search import Finding
 from tokenglass.runs.record import Run
 
@@ -171,8 +171,8 @@ def _deciding(name: str, text: Narrowed) -> str:
     return f"{among}, {'these decide together' if sets[0][1:] else 'this one decides'}: {listed(sets[0], most=3)}"
 
 
-def deciding_edits(trials: Trials, narrowed: Mapping[Key, Narrowed]) -> list[str]:
-    diffs = trials.runner.run_pair.diffs
+def deciding_edits(trials: Swaps, narrowed: Mapping[Key, Narrowed]) -> list[str]:
+    diffs = trials.run_pair.diffs
     told = [_deciding(trials.changes[key].name, text) for key, text in narrowed.items() if not diffs[key].brief]
     return [sentence if sentence.endswith((".", '."')) else f"{sentence}." for sentence in told[:MOST_TEXTS]]
 

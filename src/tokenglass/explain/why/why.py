@@ -11,10 +11,12 @@ from tokenglass.explain.why.attribution.report import Attribution
 from tokenglass.explain.why.compare import compare
 from tokenglass.explain.why.comparison import Comparison
 from tokenglass.explain.why.experiments import Progress
-from tokenglass.explain.why.observed import compare_observed
+from tokenglass.explain.why.observed.asking import compare_by_asking
+from tokenglass.explain.why.observed.compare import compare_observed
+from tokenglass.remote.endpoint import endpoint_at
 from tokenglass.runs.lookup import RunRef, open_run
 
-BUDGET, LARGEST_BUDGET = 64, 100_000
+BUDGET, REQUESTS, LARGEST_BUDGET = 64, 200, 100_000
 
 
 class _Options(TypedDict, total=False):
@@ -22,9 +24,12 @@ class _Options(TypedDict, total=False):
     focus: str | None
     narrow: str | None
     first_fork: bool
-    budget: int
+    budget: int | None
     threads: int | None
     progress: Progress | None
+    ask: str | None
+    key_env: str | None
+    timeout: float | None
 
 
 @overload
@@ -39,16 +44,24 @@ def why(
     focus: str | None = None,
     narrow: str | None = None,
     first_fork: bool = False,
-    budget: int = BUDGET,
+    budget: int | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
+    ask: str | None = None,
+    key_env: str | None = None,
+    timeout: float | None = None,
 ) -> Attribution | Comparison:
     """Explain by experiment. Nothing is stored: the experiments come back in the result's `runs`.
 
     `model` gives one or more models in place of those that the runs name. Of two runs, it explains the words
     that the inputs moved most, or else `focus`, some words of an answer, or the `first_fork`, where the answers part.
     `narrow` names the part of one run to cut into sentences. `progress(done, total, what)` hears of each experiment.
+
+    `ask` is the URL of an endpoint at which to experiment on two observed runs, with `key_env` and `timeout` as in
+    `connect`. `budget` is then the most requests to send (200), and otherwise the most experiments (64).
     """
+    if budget is None:
+        budget = BUDGET if ask is None else REQUESTS
     if type(budget) is not int or not 1 <= budget <= LARGEST_BUDGET:
         raise invalid("budget", budget, f"a number of experiments from 1 to {LARGEST_BUDGET:,}")
     if focus is not None and not (isinstance(focus, str) and focus):
@@ -57,19 +70,16 @@ def why(
         raise InputError("first_fork asks where two answers part. Give two runs and no focus, or leave it out.")
     models: list[Any] = list(model) if isinstance(model, list | tuple) else [] if model is None else [model]
     runs = [open_run(run)] if other is None else [open_run(run), open_run(other)]
+    progress = progress or (lambda done, total, what: None)
+    local = {"model": models, "narrow": narrow, "first_fork": first_fork, "threads": threads}
+    if ask is not None:
+        return compare_by_asking(runs, endpoint_at(ask, key_env, timeout), focus, budget, progress, **local)
+    if key_env is not None or timeout is not None:
+        raise InputError("key_env and timeout are about an endpoint. Name it with --ask (in Python, ask=).")
     if any(record.kind == "observed" for record in runs):
-        return compare_observed(
-            runs,
-            model=models,
-            focus=focus,
-            narrow=narrow,
-            first_fork=first_fork,
-            threads=threads,
-            budget=budget != BUDGET,
-        )
+        return compare_observed(runs, **local, focus=focus, budget=budget != BUDGET)
     for record in runs:
         require_exact(record)
-    progress = progress or (lambda done, total, what: None)
     if other is None:
         if len(models) > 1:
             raise InputError("One run was made by one model. Give one model, or a second run.")

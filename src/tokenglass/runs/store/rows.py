@@ -44,7 +44,7 @@ def _label(mark: str, choice: int) -> bytes:
 
 def observed(db: Connection, mark: str, choice: int) -> list[str]:
     query = """SELECT id FROM contents JOIN uses ON uses.content = contents.number JOIN runs ON runs.number = run
-        WHERE hash = ? ORDER BY run"""
+        WHERE hash = ? AND NOT (experiment AND parent IS NOT NULL) ORDER BY run"""  # `why --ask` repeats requests
     return [name for (name,) in db.execute(query, [_hash(_label(mark, choice))])]
 
 

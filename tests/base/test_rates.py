@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from tokenglass.evals.rates import difference_interval, rate_interval, sign_test, wilson
+from tokenglass.base.rates import difference_interval, rate_interval, sign_test, wilson
 
 
 @pytest.mark.parametrize(

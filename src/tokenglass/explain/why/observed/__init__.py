@@ -1,0 +1,1 @@
+"""`why` for runs that an endpoint wrote."""
