@@ -76,6 +76,7 @@ class _Handler(BaseHTTPRequestHandler):
         mock, content = self.server, self.rfile.read(int(self.headers.get("content-length", 0)))
         mock.heard.append(Heard(self.path, {name.lower(): value for name, value in self.headers.items()}, content))
         reply = mock.replies.pop(0) if len(mock.replies) > 1 else mock.replies[0]
+        reply = reply(json.loads(content)) if callable(reply) else reply
         self.close_connection = True
         with suppress(OSError):
             self._send(reply)
@@ -105,7 +106,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Mock(ThreadingHTTPServer):
-    """It gives `replies` in turn, and then the last again and again. `heard` holds the requests."""
+    """It gives `replies` in turn, and then the last again and again. One may be a function of the request's body.
+
+    `heard` holds the requests.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
