@@ -4,7 +4,7 @@ import jsonschema
 import pytest
 
 import tokenglass as tg
-from tokenglass.evals import patterns
+from tokenglass.base import patterns
 from tokenglass.evals.cases.case import read_cases
 from tokenglass.evals.checks import failures
 from tokenglass.runs.record import Reply, ToolCall

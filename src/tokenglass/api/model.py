@@ -13,6 +13,7 @@ from tokenglass.api.protocol import LanguageModel
 from tokenglass.api.requests import as_ids
 from tokenglass.api.stream import Stream
 from tokenglass.base.errors import ContextLengthError, InputError
+from tokenglass.base.notices import announce
 from tokenglass.checkpoints.folder import Language
 from tokenglass.engine import sequence
 from tokenglass.engine.generation import Generation
@@ -27,6 +28,7 @@ from tokenglass.runs.versions import stamped
 from tokenglass.sampling.sampler import StageTrace
 from tokenglass.sampling.settings import Settings, resolve
 
+FINISHED = ("end_token", "grammar_end")  # any other reason to stop says by itself that JSON may be cut short
 EngineSequence = sequence.Sequence  # for later folders, where `Sequence` is the standard library's
 
 
@@ -148,6 +150,10 @@ class Recording:
     def _made(self) -> Run:
         model, prepared, g = self._model, self._prepared, self.generation
         prompt, reader, text = prepared.prompt, prepared.reader(g.choice), "".join(g.pieces)
+        reply = reply_of([*reader.push(text), *reader.finish()], text)
+        findings = tuple(prepared.findings(text, reply)) if g.stop_reason in FINISHED else ()
+        for finding in findings:
+            announce(finding)
         run = Run(
             id=self.id,
             choice=g.choice,
@@ -160,12 +166,12 @@ class Recording:
             prompt=prompt,
             steps=tuple(g.steps),
             text=text,
-            reply=reply_of([*reader.push(text), *reader.finish()], text),
+            reply=reply,
             overruled=tuple(g.overruled),
             stop_reason=g.stop_reason or "cancelled",
             stop_detail=g.stop_detail,
             schema_failed=g.schema_failed,
-            notices=(*prepared.notices, *(g.mask.notices if g.mask else ())),
+            notices=(*prepared.notices, *findings, *(g.mask.notices if g.mask else ())),
             digest=digest_of(prompt.ids, g.steps),
             usage=Usage(len(prompt.ids), g.cached, len(g.steps)),
             reuse=Reuse(g.match_ended, prompt.part_at(g.cached), g.recomputed) if g.match_ended else None,

@@ -1,14 +1,17 @@
 """A request that is ready for the engine, with the grammar that holds its answer and the reader that takes it apart."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tokenglass.base.errors import InputError
 from tokenglass.prompt.assembly import Assembled
 from tokenglass.prompt.messages import called_name
-from tokenglass.prompt.tools import name_of, offered
-from tokenglass.runs.record import Prompt, Request, hash_of_text
+from tokenglass.prompt.tools import Tool, name_of, offered
+from tokenglass.runs.record import Prompt, Reply, Request, hash_of_text
 from tokenglass.sampling.grammar import Rules
+from tokenglass.sampling.json_schema.enforcement import RequestedSchema
 from tokenglass.sampling.mask import Grammar, Mask, compile_rules
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.reply import Expected, ReplyReader
@@ -36,7 +39,35 @@ class PreparedRequest:
 
     def reader(self, choice: int = 0) -> ReplyReader:
         """Return a reader for the reply. Call ids follow from the prompt, seed and choice, so they repeat."""
-        return ReplyReader(self.expected, f"{hash_of_text(self.prompt.text)} {self.settings.seed} {choice}")
+        most = 0 if self.request.grammar == 1 else math.inf if self.request.parallel_tool_calls else 1
+        expected = replace(self.expected, calls_in_reasoning=most)
+        return ReplyReader(expected, f"{hash_of_text(self.prompt.text)} {self.settings.seed} {choice}")
+
+    def findings(self, text: str, reply: Reply | None) -> Iterator[str]:
+        """Check a finished answer for what the mask may have let through, and yield a notice for each fault."""
+        request, opening, syntax = self.request, self.expected.opening, self.expected.syntax
+        schemas = {name_of(tool): _arguments_schema(tool) for tool in offered(request)}
+        calls = reply.tool_calls if reply else ()
+        if syntax and reply and syntax.opener in (reply.reasoning or "") and END_THINK not in opening + text:
+            yield "The reasoning never closed, and what opens like a call in it is not taken as one."
+        try:
+            for call in calls:
+                if call.name not in schemas:
+                    yield f"The model called {call.name!r:.80}, which is not one of the tools."
+                elif fault := RequestedSchema(schemas[call.name], False).fault(call.arguments):
+                    yield f"The call to {call.name} breaks its schema: {fault}."
+            if request.schema is not None and not (request.strict or calls):
+                reader = ReplyReader(replace(self.expected, opening=""))  # with the prefill, which is part of the value
+                value = "".join(delta.content for delta in (*reader.push(opening + text), *reader.finish()))
+                if fault := RequestedSchema(request.schema, False).fault(value):
+                    yield f"The answer breaks the schema: {fault}."
+        except InputError as error:
+            yield f"The answer could not be checked against its schema. {error}"
+
+
+def _arguments_schema(tool: Tool) -> dict[str, Any]:
+    parameters = tool["function"].get("parameters")
+    return (NO_ARGUMENTS if parameters is None else parameters) | {"type": "object"}
 
 
 def grammar_for(request: Request, assembled: Assembled, tokenizer: Tokenizer, width: int) -> Grammar | None:
@@ -45,13 +76,14 @@ def grammar_for(request: Request, assembled: Assembled, tokenizer: Tokenizer, wi
     functions = []
     for tool in offered(request):
         if named in (None, name_of(tool)):
-            parameters, held = tool["function"].get("parameters"), tool["function"].get("strict") is not False
-            schema = (NO_ARGUMENTS if parameters is None else parameters) | {"type": "object"}
-            functions.append(CallableTool(name_of(tool), schema if held else None))
+            strict, schema = tool["function"].get("strict"), _arguments_schema(tool)
+            schema.pop("nullable", None)  # arguments are an object
+            functions.append(CallableTool(name_of(tool), None if strict is False else schema, strict is True))
     required, many = bool(named) or request.tool_choice == "required", request.parallel_tool_calls and not named
     if request.schema is None and not required and all(many and f.schema is None for f in functions):
         return None
     has_thought = assembled.prompt.text.rstrip().endswith(END_THINK)
     thinks = THINK in expected.opening or ("think>" in (request.template or "") and not has_thought)
-    rules = Rules(request.schema, tuple(functions), expected.syntax or FALLBACK, required, many, thinks)
+    syntax = expected.syntax or FALLBACK
+    rules = Rules(request.schema, tuple(functions), syntax, required, many, thinks, request.strict, request.grammar)
     return compile_rules(rules, expected.opening, tokenizer, width)

@@ -20,7 +20,6 @@ from tokenglass.chat.functions import TypedFunction, functions_in, typed
 from tokenglass.prompt.messages import Message
 from tokenglass.prompt.tools import Tool, as_tools, offered
 from tokenglass.runs.record import Run, ToolCall
-from tokenglass.sampling import schemas
 from tokenglass.text.tool_formats import FALLBACK, syntax_of
 
 Approve = Callable[[str, dict[str, Any]], bool]  # is given a tool's name and its arguments
@@ -41,12 +40,6 @@ class ToolResult:
 
 def _described(function: TypedFunction, strict: bool) -> Tool:
     described = {"name": function.name, "description": inspect.getdoc(function.function) or ""}
-    try:
-        if strict:
-            schemas.require_enforceable(function.parameters, f"The schema of the tool {function.name}", "")
-    except InputError as error:
-        announce(f"{error}Its arguments are checked once they are written.")
-        strict = False
     loose = {} if strict else {"strict": False}
     return {"type": "function", "function": {**described, "parameters": function.parameters, **loose}}
 

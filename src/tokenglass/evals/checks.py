@@ -11,7 +11,7 @@ from tokenglass.base.validate import invalid
 from tokenglass.base.wording import listed
 from tokenglass.chat.functions import functions_in
 from tokenglass.display.phrases import quoted
-from tokenglass.evals import patterns
+from tokenglass.base import patterns
 from tokenglass.evals.cases.case import Case
 from tokenglass.runs.record import Run, ToolCall
 

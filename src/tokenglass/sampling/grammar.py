@@ -1,11 +1,11 @@
 """What an answer may look like, written as a grammar in llguidance's dialect of Lark."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from tokenglass.text.tool_formats import FALLBACK
-from tokenglass.text.tool_formats.syntax import END_THINK, GAP, THINK, CallableTool, Syntax, json_rule, literal
+from tokenglass.text.tool_formats.syntax import END_THINK, GAP, THINK, CallableTool, Syntax, literal
 
 # Without no_forcing, the mask would also impose one way to cut fixed text into tokens.
 _PREAMBLE = rf"""%llguidance {{"no_forcing": true}}
@@ -23,6 +23,8 @@ class Rules:
     required: bool = False  # the answer must be a call
     many: bool = True  # more than one call may be made
     thinks: bool = False  # reasoning may come before the answer
+    strict: bool = True  # `schema` is enforced in full, or refused
+    version: int = 1  # of the mask
 
 
 def _answer(rules: Rules) -> Iterator[str]:
@@ -31,16 +33,19 @@ def _answer(rules: Rules) -> Iterator[str]:
     if rules.required:
         yield f"answer: GAP? {grammar.calls}"
     elif rules.schema is not None:
-        yield json_rule("value", rules.schema)
         yield f"answer: GAP? (value | {grammar.calls})" if rules.functions else "answer: GAP? value"
     else:
-        yield from grammar.free
+        yield from (rules.version == 1 and grammar.free_in_version_1) or grammar.free
     if rules.functions:
         yield from grammar.rules
 
 
-def lark(rules: Rules) -> str:
+def lark(rules: Rules, values: Iterable[str]) -> str:
+    """Write the grammar. `values` define the rule `value` for the schema, and `arguments{n}` for each function."""
     free = rules.schema is None and not rules.required
     thought = f"thought[lazy]: {'SPACE' if free else 'GAP?'} {literal(THINK)} ANY {literal(END_THINK)}"
     start = "start: thought? answer" if free or rules.thinks else "start: answer"
-    return "\n".join([_PREAMBLE, start, thought, *_answer(rules)])
+    if free and rules.version > 1:  # a model may make its call without closing its reasoning, and end there
+        opened = f"SPACE {literal(THINK)} ANY {literal(rules.syntax.opener)} ANY"
+        start += f" | UNCLOSED\nUNCLOSED: {opened} & ~(ANY {literal(END_THINK)} ANY)"
+    return "\n".join([_PREAMBLE, start, thought, *_answer(rules), *values])

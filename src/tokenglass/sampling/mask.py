@@ -10,14 +10,18 @@ from numpy.typing import NDArray
 
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
-from tokenglass.sampling import schemas
-from tokenglass.sampling.grammar import Rules, lark
+from tokenglass.base.wording import some_of
+from tokenglass.sampling import first_mask, schemas
+from tokenglass.sampling.grammar import Rules
+from tokenglass.sampling.matcher import build, cause_of, on_deep_stack
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.tokenizer import Tokenizer
 from tokenglass.text.tool_formats import MARKERS
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
+
+BYTES_PER_LINE, BYTES_PER_CHARACTER = 8192, 768  # of stack, to compile a line of Lark or a character of a schema
 
 
 class _Vocabulary:
@@ -49,26 +53,47 @@ class Grammar:
     matcher: "LLMatcher"  # where the answer begins; it is copied, never moved
     width: int
     notices: tuple[str, ...]
+    patterns: tuple[str, ...] = ()  # where the schemas have them
+
+
+def _first_version(rules: Rules, vocabulary: "LLTokenizer", width: int) -> Grammar:
+    rules = first_mask.checked(rules)
+    matcher = build(vocabulary, first_mask.grammar(rules), rules.version)
+    first_bytes = matcher.compute_logit_bias()[width : width + 256]  # some faults show no sooner
+    if matcher.is_error():
+        first_mask.refuse(rules, matcher.get_error())
+    if not any(first_bytes[ord(" ") + 1 :]):
+        first_mask.refuse(rules, "no value can begin, as when a $ref leads back to itself")
+    return Grammar(matcher, width, first_mask.notices(rules))
+
+
+def _compiled(rules: Rules, vocabulary: "LLTokenizer", width: int, fault: str | None = None) -> Grammar:
+    text, parts = schemas.written(rules, fault)
+    matcher = on_deep_stack(lambda: build(vocabulary, text, rules.version), text.count("\n") * BYTES_PER_LINE)
+    matcher.compute_bitmask()  # some faults show no sooner
+    if not matcher.is_error():
+        notices = tuple(notice for part in parts for notice in part.notices)
+        return Grammar(matcher, width, notices, tuple(pattern for part in parts for pattern in part.patterns))
+    if fault:
+        raise InputError(f"The schema cannot be enforced: {cause_of(matcher.get_error())}. Simplify it.")
+    return _compiled(rules, vocabulary, width, cause_of(matcher.get_error()))
 
 
 def compile_rules(rules: Rules, prefix: str, tokenizer: Tokenizer, width: int) -> Grammar:
     """Compile the grammar and consume `prefix`, the part of the answer that the prompt holds already."""
-    from llguidance import LLMatcher, LLParserLimits
-
-    rules, limits = schemas.checked(rules), LLParserLimits(verbose_errors=False)
-    matcher = LLMatcher(_vocabulary(tokenizer, width), lark(rules), log_level=0, limits=limits)
-    first_bytes = matcher.compute_logit_bias()[width : width + 256]  # some faults show no sooner
-    if matcher.is_error():
-        schemas.refuse(rules, matcher.get_error())
-    if not any(first_bytes[ord(" ") + 1 :]):
-        schemas.refuse(rules, "no value can begin, as when a $ref leads back to itself")
+    vocabulary, length = _vocabulary(tokenizer, width), schemas.length_of(rules)
+    if rules.version == 1:
+        grammar = on_deep_stack(lambda: _first_version(rules, vocabulary, width), length * BYTES_PER_CHARACTER)
+    else:
+        grammar = _compiled(rules, vocabulary, width)
+    matcher = grammar.matcher
     data = prefix.encode()
     if (taken := matcher.try_consume_tokens([width + byte for byte in data])) < len(data):
         place = data[taken:].decode(errors="ignore")
         raise InputError(f"The prefill breaks the schema or the tool choice at {place!r:.40}. Change or remove it.")
     if matcher.is_stopped():
         raise InputError("The prefill is a whole answer already, so the model has nothing to write. Shorten it.")
-    return Grammar(matcher, width, schemas.notices(rules))
+    return grammar
 
 
 class Mask:
@@ -81,7 +106,7 @@ class Mask:
         self._matcher, self._width = grammar.matcher.deep_copy(), grammar.width
         self._textless = [token for token in (*settings.end_ids, *settings.stop_ids) if token < grammar.width]
         self._ending = [token for token in self._textless if token in settings.stop_ids or not settings.ignore_eos]
-        self._steps = 0
+        self._steps, self._patterns = 0, grammar.patterns
         self.notices: tuple[str, ...] = ()  # one, once the mask is lifted
         for token in written:
             self._follow(token)
@@ -118,4 +143,5 @@ class Mask:
     def failure(self) -> str | None:
         if not self._matcher.is_error():
             return None
-        return f"The schema cannot be followed here: {schemas.cause_of(self._matcher.get_error())}. Simplify it."
+        costly = f"Simplify the {some_of(self._patterns, 5)}" if self._patterns else "Simplify it"
+        return f"The schema is too costly to follow here ({cause_of(self._matcher.get_error())}). {costly}."

@@ -14,6 +14,7 @@ class Expected:
     syntax: Syntax | None = None  # None where no tool is on offer
     opening: str = ""  # the part of the answer that is in the prompt already: an open <think>, a prefill
     raw: bool = False  # a continued text is no reply, and all of it is content
+    calls_in_reasoning: float = 0  # how many calls may end an answer whose reasoning never closes
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,13 @@ class Delta:
     id: str | None = None
     name: str | None = None
     arguments: str = ""
+
+
+def _count_calls(syntax: Syntax, text: str) -> int:
+    """Count the calls in a whole text. 0 if it holds anything else."""
+    reader = ReplyReader(Expected(syntax))
+    deltas = [*reader.push(text), *reader.finish()]
+    return 0 if any(delta.content for delta in deltas) else sum(bool(delta.name) for delta in deltas)
 
 
 class ReplyReader:
@@ -70,8 +78,9 @@ class ReplyReader:
         scan, syntax = self._scan, self._expected.syntax
         if not self._expected.raw and (yield from scan.take(THINK)):
             yield from scan.skip()
-            while not (yield from scan.take(END_THINK)) and (yield from self._next_character("reasoning")):
-                pass
+            while not ((yield from scan.take(END_THINK)) or (yield from self._only_calls_follow())):
+                if not (yield from self._next_character("reasoning")):
+                    break
             yield from scan.skip()
         scan.answer_start = scan.at
         while True:
@@ -80,6 +89,19 @@ class ReplyReader:
                 scan.at = start
                 if not (yield from self._next_character("content")):
                     return
+
+    def _only_calls_follow(self) -> Waiting[bool]:
+        """Whether the rest is calls, with no end to the reasoning. At an opener, this waits to see which comes."""
+        scan, syntax, start = self._scan, self._expected.syntax, self._scan.at
+        if not (syntax and self._expected.calls_in_reasoning and (yield from scan.take(syntax.opener))):
+            return False
+        scan.at = searched = start
+        while scan.text.find(END_THINK, searched) < 0:
+            if scan.ended:
+                return 0 < _count_calls(syntax, scan.text[start:]) <= self._expected.calls_in_reasoning
+            searched = max(start, len(scan.text) - len(END_THINK))
+            yield
+        return False
 
     def _next_character(self, kind: str) -> Waiting[bool]:
         """Emit the next character, with the white space that was held back before it. False at the end."""

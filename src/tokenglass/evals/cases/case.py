@@ -15,7 +15,7 @@ from tokenglass.base.errors import InputError
 from tokenglass.base.files import bad_line
 from tokenglass.base.notices import announce
 from tokenglass.base.validate import invalid
-from tokenglass.evals import patterns
+from tokenglass.base import patterns
 from tokenglass.evals.cases.rows import DECODER, Bare, Row, field_name, json_rows, json_values, table_rows, unique_keys
 from tokenglass.prompt.messages import as_messages, json_copy
 from tokenglass.sampling.settings import CHECKS as SETTINGS

@@ -42,7 +42,7 @@ def _read(scan: Scanner) -> Waiting[bool]:
 def _grammar(tools: syntax.Tools, many: bool) -> syntax.CallGrammar:
     bridge = f"({syntax.literal(CALL_ID)} ID)? {syntax.literal(ARGS)} GAP?"
     each = " | ".join(f"{syntax.literal(tool.name)} {bridge} arguments{n}" for n, tool in enumerate(tools))
-    return syntax.block_grammar(OPENER, [*syntax.argument_rules(tools), f"block: GAP? ({each})"], many)
+    return syntax.block_grammar(OPENER, [f"block: GAP? ({each})"], many)
 
 
 MISTRAL = replace(syntax.list_syntax(OPENER), adapt=_with_short_ids)

@@ -19,6 +19,7 @@ GAP = r" |\n{1,2}[ \t]{0,32}"
 class CallableTool:
     name: str
     schema: dict[str, Any] | None  # None allows any object as arguments
+    strict: bool = True  # its schema is enforced in full, or refused
 
 
 Tools = Sequence[CallableTool]
@@ -27,11 +28,12 @@ Calls = Sequence[tuple[str, Any]]  # names and arguments
 
 @dataclass(frozen=True)
 class CallGrammar:
-    """A syntax's part of the Lark grammar. It may use the terminals of `sampling/grammar.py`."""
+    """A syntax's part of the Lark grammar. It may use `arguments{n}` and the terminals of `sampling/grammar.py`."""
 
     calls: str  # an expression for an answer that is only calls
     free: list[str]  # rules that define `answer` as free text, which turns into a call wherever `read` would see one
     rules: list[str]  # the rules that both refer to
+    free_in_version_1: list[str] | None = None  # where runs with the first version of the mask had other rules
 
 
 @dataclass(frozen=True)
@@ -122,27 +124,21 @@ def quoted(text: str) -> str:
     return literal(literal(text))
 
 
-def json_rule(name: str, schema: dict[str, Any]) -> str:
-    """The rule for a schema. Its own llguidance options are replaced, since they could switch keywords off."""
-    return f"{name}: %json " + json.dumps(schema | {"x-guidance": {"whitespace_pattern": GAP}})
-
-
 def free_rule(call: str) -> str:
     """Define FREE: any text that starts neither with a match of `call` nor with reasoning."""
     return f"FREE: ANY & ~({call} ANY) & ~(SPACE {literal(THINK)} ANY)"
 
 
-def argument_rules(tools: Tools) -> list[str]:
-    return [json_rule(f"arguments{n}", tool.schema or {"type": "object"}) for n, tool in enumerate(tools)]
+def after_name(number: int, key: str) -> str:
+    """The expression for what follows a tool's name in a call object, to the end of its arguments."""
+    return f'GAP? "," GAP? {quoted(key)} GAP? ":" GAP? arguments{number}'
 
 
 def object_rules(tools: Tools, many: bool, block: str, key: str = "arguments", last: str = "") -> list[str]:
     """Define `call`, `named` (its part after "name"), `list` and `block`. `last` may follow the arguments."""
-    bridge = f'GAP? "," GAP? {quoted(key)} GAP? ":" GAP?'
-    each = " | ".join(f"{quoted(tool.name)} {bridge} arguments{n}" for n, tool in enumerate(tools))
+    each = " | ".join(f"{quoted(tool.name)} {after_name(n, key)}" for n, tool in enumerate(tools))
     more = '("," GAP? call GAP?)*' if many else ""
     return [
-        *argument_rules(tools),
         f'named: GAP? ":" GAP? ({each}) GAP? {last} "}}"',
         f'call: "{{" GAP? {quoted("name")} named',
         f'list: "[" GAP? call GAP? {more} "]"',

@@ -1,7 +1,9 @@
 """Untrusted regular expressions and JSON schemas, with a time limit and no fetching."""
 
+import math
 import time
 from collections.abc import Iterator
+from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
@@ -106,10 +108,17 @@ def schema_fault(schema: dict[str, Any], value: Any) -> str | None:
             named = {"properties": holder.get("properties", {})}
             yield from base.VALIDATORS["additionalProperties"](validator, allowed, rest, named)
 
+    def multiple(_: Any, step: float, instance: Any, __: Any) -> Iterator[Any]:
+        """As decimals: in floating point, 0.07 is no multiple of 0.01."""
+        if type(instance) in (int, float) and (
+            not abs(instance) < math.inf or Fraction(repr(instance)) % Fraction(repr(step))
+        ):
+            yield ValidationError(f"{instance!r} is not a multiple of {step}")
+
     def timed(keyword: Any) -> Any:
         return lambda *arguments: left() and keyword(*arguments)
 
-    own = {"pattern": pattern, "patternProperties": by_pattern, "additionalProperties": additional}
+    own = {"pattern": pattern, "patternProperties": by_pattern, "additionalProperties": additional, "multipleOf": multiple}
     extend: Any = validators.extend
     bounded = extend(base, {name: timed(keyword) for name, keyword in (base.VALIDATORS | own).items()})
     try:

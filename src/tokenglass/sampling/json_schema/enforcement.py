@@ -1,0 +1,83 @@
+"""How much of a request's schemas the mask enforces, what is said about the rest, and the check after the answer."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+
+from tokenglass.base.errors import InputError
+from tokenglass.base.patterns import schema_fault
+from tokenglass.base.wording import some_of
+from tokenglass.sampling.json_schema.rules import SchemaRules
+from tokenglass.sampling.json_schema.shapes import Shapes, TooLargeError
+from tokenglass.sampling.json_schema.standard import Schema, StandardSchema
+
+WORK, WORK_PER_CHARACTER = 500_000, 2  # steps for the schemas of a request, and more for each character of one
+
+
+@dataclass(frozen=True)
+class Enforcement:
+    lines: list[str]  # of Lark
+    notices: list[str]
+    patterns: list[str]  # where they are: a pattern is what can prove too costly midway
+
+
+@dataclass(frozen=True)
+class RequestedSchema:
+    schema: Schema
+    strict: bool  # it is enforced in full or refused
+    tool: str | None = None
+
+    @property
+    def title(self) -> str:
+        return f"The schema of the tool {self.tool}" if self.tool else "The schema"
+
+    @cached_property
+    def _standard(self) -> StandardSchema:
+        return StandardSchema(self.schema)
+
+    def _refusal(self, cause: str) -> InputError:
+        remedy = 'Change that, or leave out the tool\'s "strict": true.' if self.tool else "Change or remove that."
+        return InputError(f"{self.title} cannot be enforced: {cause}. {remedy}")
+
+    def enforce(self, rule: str, schemas: int) -> Enforcement:
+        """Define `rule` as the values that the mask allows. The work is shared among this many `schemas`."""
+        budget = WORK // schemas + WORK_PER_CHARACTER * len(json.dumps(self.schema))
+        try:
+            shapes = Shapes(self._standard, self.strict, budget)
+            lines = SchemaRules(rule, shapes).lines
+        except TooLargeError:
+            return self.give_up(rule, "it is too large, or its unions combine in too many ways")
+        if self.strict and shapes.gaps:
+            raise self._refusal(str(next(iter(shapes.gaps))))
+        if not lines:
+            return self.give_up(rule, "no value can begin, as when keywords contradict or a $ref leads back to itself")
+        notices = []
+        if shapes.gaps:
+            gaps = some_of([str(gap) for gap in shapes.gaps], 5)
+            notices.append(f"{self.title} is enforced in part, and the rest is checked afterwards: {gaps}.")
+        if shapes.remarks:
+            notices.append(f"In {self.title[0].lower()}{self.title[1:]}, {some_of([*shapes.remarks], 5)}.")
+        if unknown := self._standard.unknown:  # JSON Schema ignores them, so a misspelt one would go unnoticed
+            where = f" in the tool {self.tool}" if self.tool else ""
+            notices.append(f"JSON Schema has no such keyword, so this has no effect{where}: {some_of(unknown, 5)}.")
+        where = f" of the tool {self.tool}" if self.tool else ""
+        return Enforcement(lines, notices, [pattern + where for pattern in shapes.patterns])
+
+    def give_up(self, rule: str, cause: str) -> Enforcement:
+        """Refuse if strict. Otherwise allow any JSON, and say so."""
+        if self.strict:
+            raise self._refusal(cause)
+        notice = f"{self.title} is not enforced, only checked afterwards: {cause}."
+        return Enforcement(unconstrained(rule, is_object=bool(self.tool)), [notice], [])
+
+    def fault(self, text: str) -> str | None:
+        """Say how a JSON text breaks the schema, if it does. Raise InputError if that cannot be told."""
+        try:
+            value = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            return f"it cannot be read as JSON ({error})"
+        return schema_fault(self._standard.schema, value)
+
+
+def unconstrained(rule: str, is_object: bool) -> list[str]:
+    return RequestedSchema({"type": "object"} if is_object else {}, True).enforce(rule, 1).lines

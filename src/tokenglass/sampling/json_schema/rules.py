@@ -1,0 +1,186 @@
+"""A schema's shapes as Lark rules.
+
+An object's keys may come in any order. Listing the orders would explode, so its rules take a parameter of 64 bits, with
+one bit for each key that has been written. That keeps a key from coming twice, and the brace from closing too soon.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import takewhile
+
+from tokenglass.sampling.json_schema.shapes import AllOf, ArrayShape, ObjectShape, Shape, Shapes
+
+BITS = 64
+COMMA, NEVER = '"," GAP?', "not(true)"
+
+
+@dataclass(frozen=True)
+class _Member:
+    rule: str  # the key, the colon and the value
+    condition: str = "true"
+    change: str = "_"  # to the parameter
+    counts: bool = True  # towards minProperties and maxProperties
+
+
+def _all(*conditions: str) -> str:
+    return reduce(lambda a, b: f"and({a}, {b})", [c for c in conditions if c != "true"] or ["true"])
+
+
+def _options(options: list[tuple[str, str]]) -> str:
+    if len(options) == 1:  # llguidance would inline such a rule, and lose what it does with the parameter
+        options = [*options, ('"}"', NEVER)]
+    return "\n  | ".join(f"{expression} %if {condition}" for expression, condition in options)
+
+
+class SchemaRules:
+    """`lines` define the rule `name`. There are none if the schema allows no value."""
+
+    def __init__(self, name: str, shapes: Shapes) -> None:
+        self.lines: list[str] = []
+        self._name, self._shapes = name, shapes
+        self._names: dict[object, str] = {}
+        self._live: set[AllOf] = set()  # the shapes that some value has. A rule for another would be a dead end
+        found = self._explore()
+        if self._has_value(shapes.root):
+            for plain, shape in found.items():
+                if plain in self._live:
+                    self.lines.append(f"{self._rule_of(plain)}: {' | '.join(self._forms(self._rule_of(plain), shape))}")
+            self.lines.append(f"{name}: {self._value(shapes.root)}")
+
+    def _explore(self) -> dict[AllOf, Shape]:
+        found: dict[AllOf, Shape] = {}
+        users: dict[AllOf, set[AllOf]] = defaultdict(set)
+        waiting = list(self._shapes.alternatives(self._shapes.root))
+        while waiting:
+            if (plain := waiting.pop()) not in found:
+                found[plain] = shape = self._shapes.shape(plain)
+                for all_of in self._inner(shape):
+                    self._shapes.spend(len(alternatives := self._shapes.alternatives(all_of)))
+                    waiting += alternatives
+                    for inner in alternatives:
+                        users[inner].add(plain)
+        unsure = list(found)
+        while unsure:  # a shape has a value if it can be built from shapes that have one
+            plain = unsure.pop()
+            if plain not in self._live and ((s := found[plain]).scalars or self._array(s.array) or self._object(s.object)):
+                self._live.add(plain)
+                unsure[:0] = users[plain].difference(unsure)
+                self._shapes.spend(len(unsure) // 256)
+        return found
+
+    def _inner(self, shape: Shape) -> Iterator[AllOf]:
+        if array := shape.array:
+            yield from (*array.first, array.rest)
+        if members := shape.object:
+            yield from (value for _, value in (*members.required, *members.optional, *members.others))
+
+    def _has_value(self, all_of: AllOf) -> bool:
+        self._shapes.spend(1)
+        return not self._live.isdisjoint(self._shapes.alternatives(all_of))
+
+    def _array(self, array: ArrayShape | None) -> ArrayShape | None:
+        """Return the shape less the items that can have no value, or None if no array is left."""
+        if array is None:
+            return None
+        first, most = list(takewhile(self._has_value, array.first[: array.most])), array.most
+        if len(first) < len(array.first) or not self._has_value(array.rest):
+            most = len(first)
+        return replace(array, first=first, most=most) if most is None or array.least <= most else None
+
+    def _object(self, shape: ObjectShape | None) -> ObjectShape | None:
+        """Return the shape less the keys that can have no value, or None if no object is left."""
+        if shape is None or not all(self._has_value(value) for _, value in shape.required):
+            return None
+        optional, others = ([m for m in members if self._has_value(m[1])] for members in (shape.optional, shape.others))
+        return replace(shape, optional=optional, others=others) if others or len(optional) >= shape.least else None
+
+    def _rule_of(self, plain: AllOf) -> str:
+        return self._names.setdefault(plain, f"{self._name}_{len(self._names)}")
+
+    def _defined(self, expression: str, terminal: bool = False) -> str:
+        if expression not in self._names:
+            name = f"{self._name}_{len(self._names)}"
+            self._names[expression] = name.upper() if terminal else name
+            self.lines.append(f"{self._names[expression]}: {expression}")
+        return self._names[expression]
+
+    def _value(self, all_of: AllOf) -> str:
+        rules = [self._rule_of(plain) for plain in self._shapes.alternatives(all_of) if plain in self._live]
+        return self._defined(" | ".join(rules)) if rules[1:] else rules[0]
+
+    def _forms(self, name: str, shape: Shape) -> Iterator[str]:
+        yield from (self._defined(scalar, not scalar.startswith("%json")) for scalar in shape.scalars)
+        if array := self._array(shape.array):
+            yield f'"[" GAP? {self._items(array)} "]"'
+        if members := self._object(shape.object):
+            if not (members.required or members.least):
+                yield '"{" GAP? "}"'
+            if (members.required or members.most != 0) and (members.required or members.optional or members.others):
+                self._members(name, members)
+                yield f'"{{" GAP? {name}_member::0'
+
+    def _items(self, array: ArrayShape) -> str:
+        """The items as nested rules, built from the last: each is an item, then perhaps a comma and the others."""
+        first = array.first or ([] if array.most == 0 else [array.rest])
+        rest, more = "", None if array.most is None else array.most - len(first)
+        if more != 0:
+            item = self._defined(f"{COMMA} {self._value(array.rest)} GAP?")
+            rest = f"{item}{{{max(0, array.least - len(first))},{more or ''}}}"
+        for n in reversed(range(len(first))):
+            rest = self._defined(f"{COMMA if n else ''} {self._value(first[n])} GAP? {rest}") + "?" * (n >= array.least)
+        return rest
+
+    def _members(self, name: str, shape: ObjectShape) -> None:
+        """Define `member`, which is a member and all that follows it, and `next`, which is what follows."""
+        required, optional, others = (
+            [f'{self._defined(key, True)} GAP? ":" GAP? {self._value(value)} GAP?' for key, value in members]
+            for members in (shape.required, shape.optional, shape.others)
+        )
+        free = BITS - max(shape.least, shape.most or 0).bit_length()
+        counter, queued = f"[{free}:{BITS}]", []
+        if len(required) > free:
+            where = f"{shape.path:.80} has more than {free} required keys"
+            if self._shapes.strict:
+                width = len(required).bit_length()
+                free, place = free - width, f"[{free - width}:{free}]"
+                queued = [_Member(r, f"eq({place}, {n})", f"incr({place})", False) for n, r in enumerate(required[free:])]
+                self._shapes.remarks[f"{where}, so all but the first {free} must come in the order of required"] = None
+            else:
+                self._shapes.gap("required", shape.path, f"has more than {free} keys")
+                optional, shape = required[free:] + optional, replace(shape, most=None)
+            required = required[:free]
+        tracked = [*required, *optional][:free]
+        others += optional[free - len(required) :]  # these have no bit, so nothing keeps them from coming twice
+        if others and shape.least > 1:
+            self._shapes.gap("minProperties", shape.path, "could be met by writing one key twice")
+        members = [_Member(r, f"bit_clear({n})", f"set_bit({n})", n >= len(required)) for n, r in enumerate(tracked)]
+        missing = f"not(is_ones([0:{len(required)}]))" if required else NEVER
+        if queued:
+            missing = f"or({missing}, lt({place}, {len(queued)}))"
+        counted = shape.least or shape.most
+        room = "true" if shape.most is None else f"lt({counter}, {shape.most})" if shape.most else NEVER
+        unused = f"not(is_ones([0:{len(tracked)}]))" if tracked else NEVER
+        close = '"}"', _all(f"not({missing})", f"ge({counter}, {shape.least})" if shape.least else "true")
+        options = [
+            (f"{m.rule} {name}_{'count' if m.counts and counted else 'next'}::{m.change}", _all(m.condition, room if m.counts else "true"))
+            for m in (*members, *queued)
+        ]
+        more = f"or({missing}, {_all(room, 'true' if others else unused)})"
+        rules = {"next": [close, (f"{COMMA} {name}_member::_", more)], "member": options}
+        if counted:
+            rules["count"] = [(f"{name}_next::incr({counter})", "true")]
+        if others:
+            other = self._defined(" | ".join(others))
+            if shape.most is not None or shape.least > 1:
+                options.append((f"{other} {name}_{'count' if counted else 'next'}::_", room))
+            else:  # as a loop, since the parser's work at the brace grows with the depth of recursion
+                after = f"incr({counter})" if counted else "_"
+                rules["member"] = [(f"{other} ({COMMA} {other})* {name}_after::{after}", "true")]
+                rules["after"] = [close]
+                if options:
+                    rules["declared"] = options
+                    rules["member"].append((f"{name}_declared::_", "true"))
+                    rules["after"].append((f"{COMMA} {name}_declared::_", f"or({missing}, {unused})"))
+        self.lines += [f"{name}_{rule}::_: {_options(options)}" for rule, options in rules.items()]
