@@ -52,7 +52,7 @@ def build(vocabulary: "LLTokenizer", grammar: str, version: int) -> "LLMatcher":
 
 def cause_of(message: str) -> str:
     """llguidance's message, without the grammar that it quotes."""
-    told = re.split(r"\n\s*\d+ \||\s<non-verbose", message)[0].rpartition("JSON schema: ")[2]
+    told = re.split(r"\n\s*\d+ \||\s<non-verbose|\s<backtrace", message)[0].rpartition("JSON schema: ")[2]
     told = told.rpartition("error: ")[2].partition(". Enable")[0]
     return " ".join(told.split())[:200]
 

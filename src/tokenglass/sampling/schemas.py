@@ -7,6 +7,7 @@ from tokenglass.base.errors import InputError
 from tokenglass.base.files import TEXT_LIMIT, read_json
 from tokenglass.sampling.grammar import Rules, lark
 from tokenglass.sampling.json_schema.enforcement import Enforcement, RequestedSchema, unconstrained
+from tokenglass.sampling.json_schema.rules import SHARED
 from tokenglass.sampling.json_schema.standard import Schema
 
 LONGEST = 1 << 20  # characters, for all the schemas of a request
@@ -36,11 +37,14 @@ def written(rules: Rules, fault: str | None = None) -> tuple[str, list[Enforceme
     }
     if rules.schema is not None and not rules.required:
         wanted["value"] = RequestedSchema(rules.schema, rules.strict)
+    sizes = {rule: len(json.dumps(one.schema)) for rule, one in wanted.items()}
+    total = sum(sizes.values())
+    shares = {rule: (1 / len(sizes) + size / total) / 2 for rule, size in sizes.items()}  # half by size, half evenly
     parts = [
-        one.give_up(rule, fault) if fault and not one.strict else one.enforce(rule, len(wanted))
+        one.give_up(rule, fault) if fault and not one.strict else one.enforce(rule, shares[rule])
         for rule, one in wanted.items()
     ]
-    lines = [line for part in parts for line in part.lines]
+    lines = [*SHARED, *(line for part in parts for line in part.lines)]
     if free := [f"arguments{n}: any_object" for n, f in enumerate(rules.functions) if not f.schema]:
         lines += [*free, *unconstrained("any_object", is_object=True)]
     return lark(rules, lines), parts

@@ -11,7 +11,7 @@ from tokenglass.sampling.json_schema.rules import SchemaRules
 from tokenglass.sampling.json_schema.shapes import Shapes, TooLargeError
 from tokenglass.sampling.json_schema.standard import Schema, StandardSchema
 
-WORK, WORK_PER_CHARACTER = 500_000, 2  # steps for the schemas of a request, and more for each character of one
+WORK = 600_000  # steps for all the schemas of a request, which come to a few seconds
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,10 @@ class RequestedSchema:
         remedy = 'Change that, or leave out the tool\'s "strict": true.' if self.tool else "Change or remove that."
         return InputError(f"{self.title} cannot be enforced: {cause}. {remedy}")
 
-    def enforce(self, rule: str, schemas: int) -> Enforcement:
-        """Define `rule` as the values that the mask allows. The work is shared among this many `schemas`."""
-        budget = WORK // schemas + WORK_PER_CHARACTER * len(json.dumps(self.schema))
+    def enforce(self, rule: str, share: float = 1) -> Enforcement:
+        """Define `rule` as the values that the mask allows, within a `share` of the request's work."""
         try:
-            shapes = Shapes(self._standard, self.strict, budget)
+            shapes = Shapes(self._standard, self.strict, int(WORK * share))
             lines = SchemaRules(rule, shapes).lines
         except TooLargeError:
             return self.give_up(rule, "it is too large, or its unions combine in too many ways")
@@ -80,4 +79,4 @@ class RequestedSchema:
 
 
 def unconstrained(rule: str, is_object: bool) -> list[str]:
-    return RequestedSchema({"type": "object"} if is_object else {}, True).enforce(rule, 1).lines
+    return RequestedSchema({"type": "object"} if is_object else {}, True).enforce(rule).lines

@@ -4,7 +4,7 @@ An object's keys may come in any order. Listing the orders would explode, so its
 one bit for each key that has been written. That keeps a key from coming twice, and the brace from closing too soon.
 """
 
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -13,7 +13,8 @@ from itertools import takewhile
 from tokenglass.sampling.json_schema.shapes import AllOf, ArrayShape, ObjectShape, Shape, Shapes
 
 BITS = 64
-COMMA, NEVER = '"," GAP?', "not(true)"
+NEVER = "not(true)"
+SHARED = ("gap: GAP?", 'comma: "," gap', 'colon: gap ":" gap')  # a grammar may have 65,000 symbols, and each ? is one
 
 
 @dataclass(frozen=True)
@@ -61,13 +62,12 @@ class SchemaRules:
                     waiting += alternatives
                     for inner in alternatives:
                         users[inner].add(plain)
-        unsure = list(found)
+        unsure = OrderedDict.fromkeys(reversed(found))
         while unsure:  # a shape has a value if it can be built from shapes that have one
-            plain = unsure.pop()
+            plain, _ = unsure.popitem(last=False)
             if plain not in self._live and ((s := found[plain]).scalars or self._array(s.array) or self._object(s.object)):
                 self._live.add(plain)
-                unsure[:0] = users[plain].difference(unsure)
-                self._shapes.spend(len(unsure) // 256)
+                unsure.update(dict.fromkeys(users[plain]))
         return found
 
     def _inner(self, shape: Shape) -> Iterator[AllOf]:
@@ -113,29 +113,29 @@ class SchemaRules:
     def _forms(self, name: str, shape: Shape) -> Iterator[str]:
         yield from (self._defined(scalar, not scalar.startswith("%json")) for scalar in shape.scalars)
         if array := self._array(shape.array):
-            yield f'"[" GAP? {self._items(array)} "]"'
+            yield f'"[" gap {self._items(array)} "]"'
         if members := self._object(shape.object):
             if not (members.required or members.least):
-                yield '"{" GAP? "}"'
+                yield '"{" gap "}"'
             if (members.required or members.most != 0) and (members.required or members.optional or members.others):
                 self._members(name, members)
-                yield f'"{{" GAP? {name}_member::0'
+                yield f'"{{" gap {name}_member::0'
 
     def _items(self, array: ArrayShape) -> str:
         """The items as nested rules, built from the last: each is an item, then perhaps a comma and the others."""
         first = array.first or ([] if array.most == 0 else [array.rest])
         rest, more = "", None if array.most is None else array.most - len(first)
         if more != 0:
-            item = self._defined(f"{COMMA} {self._value(array.rest)} GAP?")
+            item = self._defined(f"comma {self._value(array.rest)} gap")
             rest = f"{item}{{{max(0, array.least - len(first))},{more or ''}}}"
         for n in reversed(range(len(first))):
-            rest = self._defined(f"{COMMA if n else ''} {self._value(first[n])} GAP? {rest}") + "?" * (n >= array.least)
+            rest = self._defined(f"{'comma' if n else ''} {self._value(first[n])} gap {rest}") + "?" * (n >= array.least)
         return rest
 
     def _members(self, name: str, shape: ObjectShape) -> None:
         """Define `member`, which is a member and all that follows it, and `next`, which is what follows."""
         required, optional, others = (
-            [f'{self._defined(key, True)} GAP? ":" GAP? {self._value(value)} GAP?' for key, value in members]
+            [f'{self._defined(key, True)} colon {self._value(value)} gap' for key, value in members]
             for members in (shape.required, shape.optional, shape.others)
         )
         free = BITS - max(shape.least, shape.most or 0).bit_length()
@@ -168,7 +168,7 @@ class SchemaRules:
             for m in (*members, *queued)
         ]
         more = f"or({missing}, {_all(room, 'true' if others else unused)})"
-        rules = {"next": [close, (f"{COMMA} {name}_member::_", more)], "member": options}
+        rules = {"next": [close, (f"comma {name}_member::_", more)], "member": options}
         if counted:
             rules["count"] = [(f"{name}_next::incr({counter})", "true")]
         if others:
@@ -177,10 +177,10 @@ class SchemaRules:
                 options.append((f"{other} {name}_{'count' if counted else 'next'}::_", room))
             else:  # as a loop, since the parser's work at the brace grows with the depth of recursion
                 after = f"incr({counter})" if counted else "_"
-                rules["member"] = [(f"{other} ({COMMA} {other})* {name}_after::{after}", "true")]
+                rules["member"] = [(f"{other} (comma {other})* {name}_after::{after}", "true")]
                 rules["after"] = [close]
                 if options:
                     rules["declared"] = options
                     rules["member"].append((f"{name}_declared::_", "true"))
-                    rules["after"].append((f"{COMMA} {name}_declared::_", f"or({missing}, {unused})"))
+                    rules["after"].append((f"comma {name}_declared::_", f"or({missing}, {unused})"))
         self.lines += [f"{name}_{rule}::_: {_options(options)}" for rule, options in rules.items()]

@@ -15,6 +15,7 @@ from tokenglass.sampling.json_schema import numbers, strings
 from tokenglass.sampling.json_schema.standard import BOUNDS, IN_LISTS, TYPES, Gap, Schema, StandardSchema
 
 AllOf = tuple[int, ...]  # subschemas that all apply to one value, by number. With none, any value is allowed
+CONTAINER, MEMBER = 100, 40  # the work that llguidance will have with an array or object, and with each part of it
 MOST_COUNTED = 10**9  # no answer is that long, so a larger maximum is none
 _NO_CONSTRAINT = {"$comment", "$ref", "discriminator", *IN_LISTS} - {"prefixItems"}
 _UNENFORCED = {"array": ("uniqueItems", "contains"), "object": ("dependentRequired", "dependentSchemas")}
@@ -206,7 +207,9 @@ class Shapes:
         def apart(*tag: str) -> bool:
             return all(self._disjoint(a, b, tag) for a, b in combinations(branches, 2))
 
-        if apart():
+        listed = [self._kinds(plain)[1] for branch in branches for plain in self.alternatives(branch, False)]
+        values = [text for some in listed for text in some or ()]  # a long list of constants needs no pairs tried
+        if (None not in listed and len(set(values)) == len(values)) or apart():
             return ()
         if isinstance(declared := schema.get("discriminator"), str) and apart(declared):
             return self._all_of([{"required": [declared]}])
@@ -219,7 +222,7 @@ class Shapes:
         return ()
 
     def _probe(self, expression: str) -> str | None:
-        self.spend(50 + len(expression) // 64)
+        self.spend(200 + len(expression) // 16)
         return matcher.fault_in(expression)
 
     def _possible(self, terminal: str) -> bool:
@@ -227,7 +230,7 @@ class Shapes:
 
     def _translate(self, pattern: str, keyword: str, path: str) -> str | None:
         """Return the terminal for a pattern, or None if it cannot be used."""
-        self.spend(len(pattern[: strings.LONGEST]))
+        self.spend(10 * min(len(pattern), strings.LONGEST))
         try:
             terminal, exact = strings.matching(pattern)
         except strings.PatternError as error:
@@ -249,7 +252,7 @@ class Shapes:
         if values is None:
             own = strings.of_length(least, most)
         elif texts := [v for v in values.values() if type(v) is str and least <= len(v) and (most is None or len(v) <= most)]:
-            self.spend(sum(map(len, texts)) // 2)
+            self.spend(2 * sum(map(len, texts)))
             own = strings.one_of(texts)
         else:
             return None
@@ -297,7 +300,7 @@ class Shapes:
     def _array(self, plain: AllOf) -> ArrayShape:
         lists = [(self._nodes[n].schema.get("prefixItems", []), self._nodes[n].schema.get("items", True)) for n in plain]
         length = max((len(first) for first, _ in lists), default=0)
-        self.spend(length * len(lists))
+        self.spend(CONTAINER + length * (MEMBER + len(lists)))
         items = [self._all_of(first[n] if n < len(first) else rest for first, rest in lists) for n in range(length + 1)]
         return ArrayShape(items[:-1], items[-1], *self._counts(plain, "Items"))
 
@@ -323,7 +326,7 @@ class Shapes:
     def _object(self, plain: AllOf) -> ObjectShape | None:
         required, path = self._required(plain), self._nodes[plain[0]].path if plain else "#"
         declared = [*(required | {key: None for keys in self._each(plain, "properties") for key in keys})]
-        self.spend(sum(map(len, declared)) // 2)
+        self.spend(CONTAINER + MEMBER * len(declared) + sum(map(len, declared)))
         named = self.alternatives(self._all_of(self._each(plain, "propertyNames")))
         if not (names := " | ".join(f"({terminal})" for one in named if (terminal := self._string(one)))):
             names = strings.one_of([])
