@@ -102,7 +102,7 @@ def growth() -> int:
     logging.disable(logging.WARNING)
     print(cpu_name())
     chats = [partial(chat_growth, overflow) for overflow in ("trim", "summarise")]
-    for measure in (*chats, document_growth, partial(erasing_growth, 500), partial(erasing_growth, 5000)):
+    for measure in (*chats, partial(document_growth), partial(erasing_growth, 500), partial(erasing_growth, 5000)):
         with tempfile.TemporaryDirectory() as scratch:
             os.environ["TOKENGLASS_HOME"] = scratch
             measure()

@@ -54,7 +54,9 @@ def spelled(value, rng):
     def character(c):
         units = c.encode("utf-16-be").hex(" ", 2).split()
         escaped = "".join("\\u" + rng.choice([unit, unit.upper()]) for unit in units)
-        return rng.choice([escaped, json.dumps(c, ensure_ascii=False)[1:-1], "\\/" if c == "/" else json.dumps(c)[1:-1]])
+        return rng.choice(
+            [escaped, json.dumps(c, ensure_ascii=False)[1:-1], "\\/" if c == "/" else json.dumps(c)[1:-1]]
+        )
 
     comma = rng.choice([",", ", ", " ,\n  "])
     if isinstance(value, dict):
@@ -111,7 +113,9 @@ def any_schema(rng, depth=3):
         required=lambda: rng.sample(KEYS, 2),
         additionalProperties=lambda: rng.random() < 0.5 and inner(),
         patternProperties=lambda: {pattern: inner() for pattern in rng.sample(PATTERNS, 2)},
-        **rng.choice([{}, {}, {"minProperties": count, "maxProperties": count}, {"propertyNames": lambda: {"maxLength": 1}}]),
+        **rng.choice(
+            [{}, {}, {"minProperties": count, "maxProperties": count}, {"propertyNames": lambda: {"maxLength": 1}}]
+        ),
     )
 
 
@@ -130,7 +134,9 @@ def near(schema, rng):
     if schema.get("type") == "array":
         items = [*schema.get("prefixItems", ()), *[schema.get("items")] * 3]
         return [near(item, rng) for item in items[: rng.randrange(4)]]
-    return rng.choice({"string": TEXTS, "integer": NUMBERS, "number": NUMBERS}.get(str(schema.get("type")), [any_value(rng)]))
+    return rng.choice(
+        {"string": TEXTS, "integer": NUMBERS, "number": NUMBERS}.get(str(schema.get("type")), [any_value(rng)])
+    )
 
 
 TREE = {"type": "object", "properties": {"a": {"$ref": "#/$defs/tree"}, "b": {"type": "integer"}}}

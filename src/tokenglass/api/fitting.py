@@ -1,6 +1,5 @@
 """Fitting a request to a model's window, with the model itself writing any summary."""
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,6 +10,7 @@ from cachetools import LRUCache
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.protocol import LanguageModel
 from tokenglass.base.errors import ContextLengthError, InputError
+from tokenglass.base.forking import fork_safe_lock
 from tokenglass.prompt.assembly import assemble
 from tokenglass.prompt.budget import Budget, budget_for
 from tokenglass.prompt.fitting import Fitted, fit
@@ -55,7 +55,7 @@ class Fitter:
     def __init__(self, model: LanguageModel[Any], answer: Callable[[PreparedRequest], Run] | None = None) -> None:
         self._model, self._answer = model, answer or (lambda prepared: model.start(prepared).run)  # for summaries
         self._written = LRUCache[str, tuple[Reply, str]](REMEMBERED)
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         self.tokenizer = model.language.tokenizer if model.language else estimating_tokenizer()
 
     def budget(self, settings: Mapping[str, Any], reserve: int | None = None) -> Budget:

@@ -1,12 +1,12 @@
 """Loaded models, found by the hashes that runs record."""
 
-import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tokenglass.api.model import Model
 from tokenglass.api.recorded_model import ModelRef, load_for, mismatches, model_for
 from tokenglass.base.errors import InputError, ModelError
+from tokenglass.base.forking import fork_safe_lock
 from tokenglass.base.wording import listed
 from tokenglass.runs.record import Identity, Numerics, Run
 
@@ -16,7 +16,7 @@ class ModelPool:
 
     def __init__(self, threads: int | None = None, most: int = 1000) -> None:
         self.models: list[Model] = []  # replaced, never changed
-        self.threads, self._most, self._loading = threads, most, threading.Lock()
+        self.threads, self._most, self._loading = threads, most, fork_safe_lock()
         self._tried: dict[tuple[Identity, Numerics, bool], Model | InputError] = {}
         self._combined: dict[tuple[Identity, Numerics], Model] = {}
 

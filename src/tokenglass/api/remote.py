@@ -2,7 +2,6 @@
 
 import json
 import secrets
-import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.protocol import LanguageModel
 from tokenglass.api.stream import RemoteStream
 from tokenglass.base.errors import InputError, TokenglassError
+from tokenglass.base.forking import fork_safe_lock
 from tokenglass.base.notices import announce
 from tokenglass.base.validate import invalid, whole
 from tokenglass.prompt.budget import UNKNOWN_WINDOW
@@ -39,7 +39,7 @@ class RemoteModel(LanguageModel[RemoteStream]):
         self.endpoint, self.offline = endpoint.name, offline
         self._endpoint, self._retries = endpoint, retries
         self._client: Client | None = None
-        self._connecting = threading.Lock()
+        self._connecting = fork_safe_lock()
         self._conceded: list[refusals.Concession] = []
         name = name or (
             self._recorded([self.endpoint], 0, "any request").model.name if offline else self._only_listed()

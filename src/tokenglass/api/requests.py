@@ -79,7 +79,7 @@ def build_request(
     if language and (schema is not None or tools):
         masked["grammar"] = GRAMMAR
     if language and (documents or not raw):
-        masked["structure_tokens"] = structure_tokens(language)
+        masked["structure_tokens"] = structure_tokens(language.tokenizer, language.template, language.special_tokens)
     if raw:
         if system is not None or variables or tools or tool_choice or prefill or notes or left_out:
             raise InputError(

@@ -118,7 +118,12 @@ def schema_fault(schema: dict[str, Any], value: Any) -> str | None:
     def timed(keyword: Any) -> Any:
         return lambda *arguments: left() and keyword(*arguments)
 
-    own = {"pattern": pattern, "patternProperties": by_pattern, "additionalProperties": additional, "multipleOf": multiple}
+    own = {
+        "pattern": pattern,
+        "patternProperties": by_pattern,
+        "additionalProperties": additional,
+        "multipleOf": multiple,
+    }
     extend: Any = validators.extend
     bounded = extend(base, {name: timed(keyword) for name, keyword in (base.VALIDATORS | own).items()})
     try:

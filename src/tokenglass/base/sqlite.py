@@ -2,18 +2,18 @@
 
 import errno
 import sqlite3
-import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from tokenglass.base.errors import TokenglassError
+from tokenglass.base.forking import fork_safe_lock
 
 MARKS = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
 
 # Closing any descriptor of a file drops the whole process's locks on it, so no thread connects while one is open.
-_creating = threading.Lock()
+_creating = fork_safe_lock()
 
 
 @dataclass(frozen=True)

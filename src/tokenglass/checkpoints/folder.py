@@ -139,7 +139,7 @@ class Checkpoint:
     @cached_property
     def stated_end_ids(self) -> frozenset[int]:
         """Every end token that the config or the generation config names; they may differ."""
-        found = []
+        found: list[Any] = []
         for settings in (self._json("config.json"), self.generation_config):
             stated = settings.get("eos_token_id")
             found += stated if isinstance(stated, list) else [stated]

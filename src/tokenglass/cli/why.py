@@ -60,6 +60,6 @@ def main(
       tokenglass why last
       tokenglass why before.json last --ask http://localhost:8080/v1
     """
-    given = {"model": model, "focus": focus, "first_fork": first_fork, "narrow": narrow, "threads": threads}
-    given |= {"budget": budget, "ask": ask, "key_env": key_env, "timeout": timeout}
-    write_report(investigate(run, other, record=not no_record, **given), as_json)
+    local = {"model": model, "first_fork": first_fork, "narrow": narrow, "threads": threads}
+    remote = {"ask": ask, "key_env": key_env, "timeout": timeout}
+    write_report(investigate(run, other, record=not no_record, focus=focus, budget=budget, **local, **remote), as_json)

@@ -1,15 +1,16 @@
 """Tokens that mark a chat's structure although the tokenizer does not call them special, as DeepSeek's roles do."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
 from tokenglass.base.errors import InputError
 from tokenglass.base.json_values import strings
-from tokenglass.checkpoints.folder import Language
 from tokenglass.runs.record import Request
 from tokenglass.text import template
+from tokenglass.text.tokenizer import Tokenizer
 from tokenglass.text.tool_formats import MARKERS
 
 _MARKUP = re.compile(r"[^\w\s].*\w.*[^\w\s]")  # not a run of spaces or a word, which some tokenizers add too
@@ -26,11 +27,11 @@ def _written_by(source: str, added: tuple[str, ...], special: tuple[tuple[str, s
     return tuple(token for token in added if token in MARKERS or token in written)
 
 
-def structure_tokens(language: Language) -> tuple[str, ...]:
+def structure_tokens(tokenizer: Tokenizer, source: str | None, special: Mapping[str, str]) -> tuple[str, ...]:
     """Return the added tokens, not special, that the template writes or that mark reasoning, calls and results."""
-    if not (added := tuple(filter(_MARKUP.fullmatch, language.tokenizer.ordinary_added))):
+    if not (added := tuple(filter(_MARKUP.fullmatch, tokenizer.ordinary_added))):
         return ()
-    return _written_by(language.template or "", added, tuple(language.special_tokens.items()))
+    return _written_by(source or "", added, tuple(special.items()))
 
 
 def narrowed(request: Request) -> Request:

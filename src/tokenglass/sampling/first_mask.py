@@ -90,7 +90,9 @@ def _json_rule(name: str, schema: Schema) -> str:
 
 def grammar(rules: Rules) -> str:
     values = [_json_rule(f"arguments{n}", f.schema or {"type": "object"}) for n, f in enumerate(rules.functions)]
-    return lark(rules, values if rules.schema is None or rules.required else [_json_rule("value", rules.schema), *values])
+    return lark(
+        rules, values if rules.schema is None or rules.required else [_json_rule("value", rules.schema), *values]
+    )
 
 
 def _fault(schema: Schema) -> str:

@@ -74,7 +74,7 @@ def _compiled(rules: Rules, vocabulary: "LLTokenizer", width: int, fault: str | 
     if not matcher.is_error():
         notices = tuple(notice for part in parts for notice in part.notices)
         return Grammar(matcher, width, notices, tuple(pattern for part in parts for pattern in part.patterns))
-    if fault or all(one.strict for one in (rules, *rules.functions)):
+    if fault or (rules.strict and all(function.strict for function in rules.functions)):
         raise InputError(f"The schema cannot be enforced: {cause_of(matcher.get_error())}. Simplify it.")
     return _compiled(rules, vocabulary, width, cause_of(matcher.get_error()))
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tokenglass.base.forking import fork_safe_lock
 
@@ -16,8 +16,12 @@ T = TypeVar("T")
 NOTHING = "no text matches"
 LEAST_STACK = 32 << 20  # bytes. Only what is used of a stack takes memory
 # Spelling out escapes and the orders of keys takes more of each than llguidance's defaults allow.
-LIMITS = {"max_items_in_row": 50_000, "step_max_items": 1_000_000, "initial_lexer_fuel": 10_000_000}
-LIMITS |= {"step_lexer_fuel": 2_000_000}
+LIMITS: dict[str, Any] = {
+    "max_items_in_row": 50_000,
+    "step_max_items": 1_000_000,
+    "initial_lexer_fuel": 10_000_000,
+    "step_lexer_fuel": 2_000_000,
+}
 _sizing = fork_safe_lock()
 
 

@@ -1,6 +1,5 @@
 """Remembering the tokens of each message, since a conversation sends them all again with every turn."""
 
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ import tokenizers
 from cachetools import LRUCache
 
 MOST_CHARACTERS = 1 << 20
+from tokenglass.base.forking import fork_safe_lock
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Segments:
     """Encodes a text piece by piece, and keeps the pieces that were used last."""
 
     def __init__(self, backend: tokenizers.Tokenizer) -> None:
-        self._backend, self._lock = backend, threading.Lock()
+        self._backend, self._lock = backend, fork_safe_lock()
         self._kept = LRUCache[str, Encoding](MOST_CHARACTERS, lambda piece: 1 + max(piece.ends, default=0))
 
     def encode(self, text: str, cuts: Sequence[int]) -> Encoding:

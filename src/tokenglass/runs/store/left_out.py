@@ -81,7 +81,7 @@ def restore(data: dict[str, Any], root: int, content: Callable[[Ref], Content]) 
         if "items" in node:
             yield node
 
-    items, hashed = [], []
+    items, hashed = list[dict[str, Any]](), list[dict[str, Any]]()
     for leaf in leaves(root):
         own = [item | {"text": content(item["text"])} for item in leaf["items"]]
         items += own

@@ -94,9 +94,9 @@ def multiples(steps: list[float], low: Bound, high: Bound, whole: bool) -> str:
     """Return a rule for multiples in a range, which llguidance has a way of its own to match."""
     schema: dict[str, object] = {"type": "integer" if whole else "number", "allOf": [{"multipleOf": s} for s in steps]}
     if low is not None:
-        schema["minimum"] = float(max(low, -EXACT))
+        schema["minimum"] = max(float(low), -float(EXACT))
     if high is not None:
-        schema["maximum"] = float(min(high, EXACT))
+        schema["maximum"] = min(float(high), float(EXACT))
     return "%json " + json.dumps(schema | {"x-guidance": {"whitespace_flexible": False}})
 
 

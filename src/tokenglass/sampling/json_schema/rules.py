@@ -65,7 +65,9 @@ class SchemaRules:
         unsure = OrderedDict.fromkeys(reversed(found))
         while unsure:  # a shape has a value if it can be built from shapes that have one
             plain, _ = unsure.popitem(last=False)
-            if plain not in self._live and ((s := found[plain]).scalars or self._array(s.array) or self._object(s.object)):
+            if plain not in self._live and (
+                (s := found[plain]).scalars or self._array(s.array) or self._object(s.object)
+            ):
                 self._live.add(plain)
                 unsure.update(dict.fromkeys(users[plain]))
         return found
@@ -129,13 +131,15 @@ class SchemaRules:
             item = self._defined(f"comma {self._value(array.rest)} gap")
             rest = f"{item}{{{max(0, array.least - len(first))},{more or ''}}}"
         for n in reversed(range(len(first))):
-            rest = self._defined(f"{'comma' if n else ''} {self._value(first[n])} gap {rest}") + "?" * (n >= array.least)
+            rest = self._defined(f"{'comma' if n else ''} {self._value(first[n])} gap {rest}") + "?" * (
+                n >= array.least
+            )
         return rest
 
     def _members(self, name: str, shape: ObjectShape) -> None:
         """Define `member`, which is a member and all that follows it, and `next`, which is what follows."""
         required, optional, others = (
-            [f'{self._defined(key, True)} colon {self._value(value)} gap' for key, value in members]
+            [f"{self._defined(key, True)} colon {self._value(value)} gap" for key, value in members]
             for members in (shape.required, shape.optional, shape.others)
         )
         free = BITS - max(shape.least, shape.most or 0).bit_length()
@@ -145,7 +149,9 @@ class SchemaRules:
             if self._shapes.strict:
                 width = len(required).bit_length()
                 free, place = free - width, f"[{free - width}:{free}]"
-                queued = [_Member(r, f"eq({place}, {n})", f"incr({place})", False) for n, r in enumerate(required[free:])]
+                queued = [
+                    _Member(r, f"eq({place}, {n})", f"incr({place})", False) for n, r in enumerate(required[free:])
+                ]
                 self._shapes.remarks[f"{where}, so all but the first {free} must come in the order of required"] = None
             else:
                 self._shapes.gap("required", shape.path, f"has more than {free} keys")
@@ -164,7 +170,10 @@ class SchemaRules:
         unused = f"not(is_ones([0:{len(tracked)}]))" if tracked else NEVER
         close = '"}"', _all(f"not({missing})", f"ge({counter}, {shape.least})" if shape.least else "true")
         options = [
-            (f"{m.rule} {name}_{'count' if m.counts and counted else 'next'}::{m.change}", _all(m.condition, room if m.counts else "true"))
+            (
+                f"{m.rule} {name}_{'count' if m.counts and counted else 'next'}::{m.change}",
+                _all(m.condition, room if m.counts else "true"),
+            )
             for m in (*members, *queued)
         ]
         more = f"or({missing}, {_all(room, 'true' if others else unused)})"

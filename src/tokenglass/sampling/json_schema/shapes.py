@@ -251,7 +251,9 @@ class Shapes:
             return None
         if values is None:
             own = strings.of_length(least, most)
-        elif texts := [v for v in values.values() if type(v) is str and least <= len(v) and (most is None or len(v) <= most)]:
+        elif texts := [
+            v for v in values.values() if type(v) is str and least <= len(v) and (most is None or len(v) <= most)
+        ]:
             self.spend(2 * sum(map(len, texts)))
             own = strings.one_of(texts)
         else:
@@ -298,7 +300,9 @@ class Shapes:
         yield numbers.in_range(low, high, whole)
 
     def _array(self, plain: AllOf) -> ArrayShape:
-        lists = [(self._nodes[n].schema.get("prefixItems", []), self._nodes[n].schema.get("items", True)) for n in plain]
+        lists = [
+            (self._nodes[n].schema.get("prefixItems", []), self._nodes[n].schema.get("items", True)) for n in plain
+        ]
         length = max((len(first) for first, _ in lists), default=0)
         self.spend(CONTAINER + length * (MEMBER + len(lists)))
         items = [self._all_of(first[n] if n < len(first) else rest for first, rest in lists) for n in range(length + 1)]
@@ -332,7 +336,9 @@ class Shapes:
             names = strings.one_of([])
         any_name = names == f"({strings.of_length()})"
         keys = {key: strings.one_of([key]) for key in declared}
-        keys = {key: terminal for key, terminal in keys.items() if any_name or self._possible(f"({names}) & {terminal}")}
+        keys = {
+            key: terminal for key, terminal in keys.items() if any_name or self._possible(f"({names}) & {terminal}")
+        }
         least, most = self._counts(plain, "Properties")
         if required.keys() - keys.keys() or (most is not None and most < max(least, len(required))):
             return None
@@ -372,4 +378,4 @@ def _restricts(keyword: str, schema: Schema) -> bool:
         return schema.get(keyword, True) is not True
     if keyword == "uniqueItems":
         return bool(schema.get(keyword)) and schema.get("maxItems", math.inf) > 1
-    return schema.get(keyword, {}) != {}
+    return bool(schema.get(keyword, {}) != {})

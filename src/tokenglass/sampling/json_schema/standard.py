@@ -162,7 +162,9 @@ class StandardSchema:
             elif key != "$ref":
                 schema[key] = int(value) if key in COUNTS else value
             elif not value.startswith("#"):
-                self.gaps.append(Gap(key, path, f"points outside the schema, to {value!r:.100}, and nothing is fetched"))
+                self.gaps.append(
+                    Gap(key, path, f"points outside the schema, to {value!r:.100}, and nothing is fetched")
+                )
             elif resolved := self._resolve(value, base):
                 schema[key] = resolved
             else:

@@ -15,7 +15,7 @@ from tokenglass.sampling.json_schema.characters import EVERY, Ranges, complement
 LONGEST, LONGEST_SPELLED, DEEPEST = 20_000, 1 << 20, 40
 CHARACTER = spellings(EVERY)
 
-_DATE = rf"\d{{4}}-((0[1-9]|1[0-2])-(0[1-9]|[12]\d)|(0[13-9]|1[0-2])-30|(0[13578]|1[02])-31)"
+_DATE = r"\d{4}-((0[1-9]|1[0-2])-(0[1-9]|[12]\d)|(0[13-9]|1[0-2])-30|(0[13578]|1[02])-31)"
 _CLOCK = r"([01]\d|2[0-3]):[0-5]\d"
 _TIME = rf"{_CLOCK}:([0-5]\d|60)(\.\d+)?([Zz]|[+-]{_CLOCK})"
 _HOURS = r"T(\d+H(\d+M)?(\d+S)?|\d+M(\d+S)?|\d+S)"
@@ -55,7 +55,7 @@ _CLASSES: dict[str, Ranges] = {  # as ECMA-262 has them
     "w": ((48, 57), (65, 90), (95, 95), (97, 122)),
     "s": merged(
         [(9, 13), (0x2000, 0x200A), *((ord(c), ord(c)) for c in " \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff")]
-    )
+    ),
 }
 _CONTROLS = {"0": 0, "a": 7, "b": 8, "t": 9, "n": 10, "v": 11, "f": 12, "r": 13}
 
@@ -206,7 +206,7 @@ def matching(pattern: str) -> tuple[str, bool]:
     try:
         fragment, exact = _parse(pattern)
     except regex.error as error:
-        raise PatternError(error.msg) from None
+        raise PatternError(str(error)) from None
     rest = f"{CHARACTER}*"
     options = (("" if start else rest) + text + ("" if end else rest) for (start, end), (text, _) in fragment.items())
     return f'/"{either(options)}"/', exact

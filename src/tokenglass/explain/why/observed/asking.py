@@ -26,6 +26,7 @@ from tokenglass.remote.endpoint import Endpoint
 from tokenglass.remote.incoming import NOT_TEXT
 from tokenglass.remote.outgoing import route_of
 from tokenglass.runs.record import Run
+from tokenglass.text.edits import Edit
 
 REPEATS = 12  # answers to a request that both runs made
 UNSWAPPED = (ENDPOINT, SCHEMA, SEED, ("parameter", "n"))  # the schema travels in response_format
@@ -136,7 +137,7 @@ def _repeated(sender: MixSender, phrase: Phrase, most: int) -> str:
 
 def _checked_edits(trials: EndpointTrials, key: Key, others: frozenset[Key], text: Narrowed) -> Narrowed:
     """Keep as causes the edits that a check bears out."""
-    causes = set()
+    causes: set[Edit] = set()
     for found in text.sets:
         atoms = {atom for edit in found for atom in edit.atoms}
         for edit in (edit for edit in text.edits if edit in found & text.causes - causes):
