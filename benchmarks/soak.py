@@ -52,7 +52,7 @@ GOOD: Sequence[dict[str, Any]] = (
 BAD: Sequence[dict[str, Any]] = (
     *({"temperature": -1}, {"n": 0}, {"messages": "hello"}, {"mirostat": 2}, {"logit_bias": {"99999999": 1}}),
     {"messages": [{"role": "user", "content": "\ud800"}]},
-    {"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "string", "pattern": "[a-"}}}},
+    {"response_format": {"type": "json_schema", "json_schema": {"schema": {"pattern": "[a-"}, "strict": True}}},
     {"tool_choice": {"type": "function", "function": {"name": "absent"}}},
 )
 

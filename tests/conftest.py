@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 import tiny
 from hypothesis import HealthCheck, settings
@@ -7,6 +9,7 @@ from tokenglass.cli.main import invoke
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts a background job with Ctrl-C ignored
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,7 @@ import jsonschema
 import pydantic
 import pytest
 import tiny
+from tooling import speaker
 
 import tokenglass as tg
 from tokenglass.runs.record import ToolCall
@@ -59,11 +60,11 @@ def test_what_goes_wrong_is_told_to_the_model(name, arguments, outcome, told):
     assert told in result.text
 
 
-def test_a_schema_that_the_mask_cannot_enforce_is_checked_afterwards(caplog):
+def test_a_schema_that_the_mask_cannot_enforce_is_checked_afterwards(tmp_path):
     def tag(names: set[int]): ...
 
-    assert tg.Toolbox([tag]).schemas[0]["function"]["strict"] is False
-    assert "uniqueItems at #/properties/names" in caplog.text
+    run = speaker(tmp_path, ["Hi"]).chat("x", tools=tg.Toolbox([tag]).schemas)
+    assert "checked afterwards: uniqueItems at #/properties/names" in run.notices[-1]
 
 
 def test_a_function_that_cannot_be_described_is_refused():

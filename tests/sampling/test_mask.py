@@ -82,15 +82,12 @@ def test_a_model_with_no_token_that_fits_stops(doubter):
     [
         ({"type": "string", "pattern": "[a-"}, "pattern at #/properties/a is refused .unclosed character class"),
         ({"type": "array", "uniqueItems": True}, "uniqueItems at #/properties/a is not supported"),
-        ({"anyOf": [{"type": "null"}, {"not": {}}]}, "not at #/properties/a/anyOf/1"),
-        ({"type": "string", "format": "colour"}, "format at #/properties/a"),
+        ({"anyOf": [{"type": "null"}, {"not": {"type": "string"}}]}, "not at #/properties/a/anyOf/1"),
         ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, "oneOf at #/properties/a"),
         ({"$ref": "#/$defs/set"}, r"uniqueItems at #/\$defs/set"),
         ({"$ref": "#/$defs/gone"}, r"\$ref at #/properties/a leads nowhere"),
         ({"$ref": "other.json"}, r"\$ref at #/properties/a points outside"),
         ({"minProperties": 2}, "minProperties at #/properties/a could be met by writing one key twice"),
-        ({"enum": [[2**53 + 1]]}, "enum at #/properties/a holds a number too large"),
-        ({"minimum": 2**60 + 1}, "minimum at #/properties/a holds a number too large"),
         ({"type": "text"}, "type at #/properties/a is not valid"),
     ],
 )
@@ -105,6 +102,14 @@ def test_a_misspelt_keyword_is_announced(doubter):
     assert run.notices == ("JSON Schema has no such keyword, so this has no effect: 'maxlength' at #.",)
 
 
+def test_an_unknown_format_is_no_constraint(doubter):
+    run = doubter.chat("Hi", schema={"type": "string", "format": "colour"}, temperature=0)
+    assert (run.text, run.notices) == (
+        '"no"',
+        ("In the schema, the format 'colour' at # is not known, and has no effect.",),
+    )
+
+
 def test_a_schema_that_only_refers_to_itself_is_refused(llama):
     with pytest.raises(tg.InputError, match="no value can begin"):
         llama.chat("x", schema={"$ref": "#"})
@@ -114,18 +119,19 @@ def test_what_schema_generators_add_by_habit_is_accepted(table):
     number = {"type": "integer", "minimum": -(2**63), "maximum": 2**63 - 1}
     schema = {"type": "array", "items": number, "uniqueItems": False, "minItems": 1}
     run = table([{"next": {"9": 0.7, "]": 0.2, "[": 0.1}}]).complete(">", schema=schema, temperature=0)
-    assert (run.text, run.request.schema) == (f"[{'9' * 15}]", schema)
+    assert (run.text, run.request.schema) == (f"[{'9' * 18}]", schema)
 
 
-def test_a_tool_is_refused_likewise_unless_it_is_not_strict(tmp_path):
+def test_a_tool_is_refused_likewise_if_it_is_strict(tmp_path):
     model, unique = speaker(tmp_path, ["Hi"]), {"type": "array", "uniqueItems": True}
     with pytest.raises(tg.InputError, match="tool f cannot be enforced: uniqueItems at #/properties/a"):
-        model.chat("x", tools=[tool("f", a=unique)])
+        model.chat("x", tools=[tool("f", strict=True, a=unique)])
+    assert "tool f is enforced in part" in model.chat("x", tools=[tool("f", a=unique)]).notices[-1]
     assert model.chat("x", tools=[tool("f", strict=False, a=unique)]).steps[0].kept == {"model": 1}
 
 
 def test_wrong_guesses_and_a_starved_cache_leave_the_answer_as_it_is(llama, llama_folder):
-    order = llama.prepare(build_request(llama.language, "x", schema=SMALL), {"seed": 2, "temperature": 2})
+    order = llama.prepare(build_request(llama.language, "x", schema=SMALL), {"seed": 3, "temperature": 2})
     alone = llama.start(order).run
     right = [step.id for step in alone.steps]
     for draft in (right, right[:4] + [70] * 9):
@@ -140,7 +146,8 @@ def test_wrong_guesses_and_a_starved_cache_leave_the_answer_as_it_is(llama, llam
 
 def test_a_branch_is_held_unless_its_forced_token_breaks_the_grammar(llama, caplog):
     run = llama.chat("x", schema=SMALL, seed=1, max_tokens=200)
-    digit = next(n for n, step in enumerate(run.steps) if str(step.token).isdigit())
+    before = ["".join(str(step.token) for step in run.steps[:n]) for n in range(len(run.steps))]
+    digit = next(n for n, step in enumerate(run.steps) if str(step.token).isdigit() and before[n].rstrip()[-1] == ":")
     held = tg.branch(run, digit, "3", llama)
     jsonschema.validate(json.loads(held.text), SMALL)
     broken = tg.branch(run, digit, "Z", llama, max_tokens=digit + 3)

@@ -89,7 +89,7 @@ def test_a_bad_field_is_named(site, fields, param, words):
         (b'{"prompt": "a"', "column 15"),
         (b"[1]", "braces"),
         (b'{"prompt": "\xff"}', "byte 12"),
-        (b'{"prompt": "a", "temperature": NaN}', "NaN"),
+        (b'{"prompt": "a", "temperature": NaN}', "temperature is not a finite number, and JSON has no NaN"),
         (b'{"seed": ' + b"1" * 5000 + b"}", "digits"),
         (b'{"a":' * 65 + b"1" + b"}" * 65, "64 levels"),
         (b'{"a":' + b"[" * 200_000, "64 levels"),

@@ -1,4 +1,5 @@
 import json
+import re
 
 import jsonschema
 import openai
@@ -109,6 +110,11 @@ def test_json_mode_ends_though_the_model_prefers_newlines(serving, table):
         ({"properties": {"ports": {"type": "array", "uniqueItems": True}}}, "uniqueItems.*ports|ports.*uniqueItems"),
     ],
 )
-def test_a_schema_that_cannot_be_enforced_is_refused_before_any_stream(site, schema, named):
+def test_a_schema_that_cannot_be_enforced_is_refused_before_any_stream_if_strict_and_else_announced(
+    site, schema, named
+):
+    wanted = {"name": "x", "schema": schema}
     with pytest.raises(openai.BadRequestError, match=named):
-        site.chat(response_format={"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}, stream=True)
+        site.chat(response_format={"type": "json_schema", "json_schema": wanted | {"strict": True}}, stream=True)
+    reply = site.chat(response_format={"type": "json_schema", "json_schema": wanted})
+    assert re.search(f"checked afterwards: .*({named})", reply.tokenglass["notices"][0])

@@ -20,7 +20,7 @@ SETTINGS = MANY | {"seed": Annotated[int | None, Option(help="Each case's seed i
 ABOUT_A_RESULT = {"result", "against", "why", "threshold", "csv", "junit", "force", "as_json"}
 
 
-class OptionalAddress(repeats.Command):
+class OptionalAddress(repeats.CheckedCommand):
     """Gives a bare --ray its default address, since Typer has no option whose value may be left out."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

@@ -46,9 +46,10 @@ def _app_of(name: str) -> typer.Typer:
     if (app := getattr(module, "app", None)) is None:
         app = typer.Typer()
         app.command(name)(expanded(module.main))
-    app.info.cls = repeats.Group
+    app.info.cls = repeats.CheckedGroup
     for command in app.registered_commands:
-        command.cls = command.cls if command.cls and issubclass(command.cls, repeats.Command) else repeats.Command
+        if not (command.cls and issubclass(command.cls, repeats.CheckedCommand)):
+            command.cls = repeats.CheckedCommand
     return app
 
 

@@ -23,13 +23,13 @@ def _refuse_repeats(command: TyperCommand | TyperGroup, ctx: Any, args: list[str
             raise InputError(f"{flag} takes one value, and was given {both[0]} and {both[1]}. Keep one of them.")
 
 
-class Command(TyperCommand):
+class CheckedCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _refuse_repeats(self, ctx, args)
         return super().parse_args(ctx, args)
 
 
-class Group(TyperGroup):
+class CheckedGroup(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _refuse_repeats(self, ctx, args)
         return super().parse_args(ctx, args)

@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from tokenglass.base.errors import InputError
+from tokenglass.runs.checks import not_json
 from tokenglass.runs.record import TEXT_PARTS, Request
 from tokenglass.text.tokenizer import require_unicode
 
@@ -24,11 +25,14 @@ def json_copy(value: Any, name: str) -> Any:
     if not _depth_allowed(value, DEEPEST):
         raise InputError(f"{name} nests more than {DEEPEST} levels deep. Flatten it.")
     try:
-        text = json.dumps(value, allow_nan=False, ensure_ascii=False)
+        text = json.dumps(value, ensure_ascii=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} cannot be recorded ({error}). Use text, numbers, lists and dicts.") from None
     require_unicode(text)
-    return json.loads(text)
+    copy = json.loads(text)
+    if ("NaN" in text or "Infinity" in text) and (fault := not_json(copy, name)):
+        raise InputError(f"{fault}, so JSON cannot hold it. Give a finite one.")
+    return copy
 
 
 def text_parts(message: Message) -> list[str]:

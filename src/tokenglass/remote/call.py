@@ -71,7 +71,7 @@ class EndpointCall:
             if refusals.is_refusal(heard):
                 raise refusals.refusal(heard, self._endpoint)
             heard.close()
-            if retried == client.retries or not refusals.is_passing(heard):  # the client sees only the status line
+            if retried >= client.retries or not refusals.is_passing(heard):  # the client sees only the status line
                 break
             wait, retried = min(FIRST_WAIT * 2**retried, LONGEST_WAIT), retried + 1
             self._again(f"The endpoint reported {heard.stated_status} in its reply. Trying again in {wait:.1f} s.")

@@ -52,9 +52,7 @@ class Client:
     def __init__(self, endpoint: Endpoint, retries: int) -> None:
         self._endpoint, self.retries = endpoint, retries
         http = httpx2.Client(transport=_Addressed(endpoint), follow_redirects=False, trust_env=False)
-        self._openai = openai.OpenAI(
-            api_key="unused", base_url=PLACEHOLDER, timeout=endpoint.timeout, max_retries=retries, http_client=http
-        )
+        self._openai = openai.OpenAI(api_key="unused", base_url=PLACEHOLDER, timeout=endpoint.timeout, http_client=http)
 
     def close(self) -> None:
         self._openai.close()
@@ -68,7 +66,7 @@ class Client:
             what = f"answered {event.status_code}" if event.status_code else "could not be reached"
             on_retry(f"The endpoint {what}. Trying again in {event.planned_delay:.1f} s.")
 
-        client, events = self._openai.with_options(on_retry=waiting), openai.Stream[object]
+        client, events = self._openai.with_options(on_retry=waiting, max_retries=self.retries), openai.Stream[object]
         try:
             if body is None:
                 stream = client.get(route, cast_to=object, stream=True, stream_cls=events)

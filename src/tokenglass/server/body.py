@@ -5,6 +5,7 @@ from typing import Any, NoReturn, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from tokenglass.runs.checks import not_json
 from tokenglass.server.errors import ApiError, invalid_field
 from tokenglass.server.options import DEEPEST_BODY
 
@@ -26,12 +27,18 @@ def _too_deep(data: Any) -> bool:
 
 def json_object(body: bytes) -> dict[str, Any]:
     """Parse a body of any content type, since `curl -d` gives a wrong one. The guard keeps web forms out."""
+    constants: list[str] = []
+
+    def constant(name: str) -> float:
+        constants.append(name)
+        return float(name)
+
     try:
-        data = json.loads(body, parse_constant=lambda name: _not_json(f"JSON has no {name}"))
+        data = json.loads(body, parse_constant=constant)
         if not isinstance(data, dict):
             _not_json("it is not in braces")
         if not _too_deep(data):
-            return data
+            return _not_json(f"{not_json(data)}, and JSON has no {constants[0]}") if constants else data
     except json.JSONDecodeError as error:
         _not_json(f"{error.msg.removesuffix(' at')}, line {error.lineno}, column {error.colno}")
     except UnicodeDecodeError as error:

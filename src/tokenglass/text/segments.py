@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import tokenizers
 from cachetools import LRUCache
 
-MOST_CHARACTERS = 1 << 20
 from tokenglass.base.forking import fork_safe_lock
+
+MOST_CHARACTERS = 1 << 20
 
 
 @dataclass(frozen=True)

@@ -259,9 +259,10 @@ class Shapes:
         else:
             return None
         wanted = [(n.schema["pattern"], "pattern", n.path) for n in self._having(plain, "pattern")]
+        formats = strings.FORMATS if self.strict else strings.LENIENT_FORMATS
         for node in self._having(plain, "format"):
-            if (name := node.schema["format"]) in strings.FORMATS:
-                wanted.append((f"^({strings.FORMATS[name]})$", "format", node.path))
+            if (name := node.schema["format"]) in formats:
+                wanted.append((f"^({formats[name]})$", "format", node.path))
             else:
                 self.remarks[f"the format {name!r:.40} at {node.path:.80} is not known, and has no effect"] = None
         if not (patterns := [terminal for pattern in wanted if (terminal := self._pattern(*pattern))]):

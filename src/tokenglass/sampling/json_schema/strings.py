@@ -17,7 +17,8 @@ CHARACTER = spellings(EVERY)
 
 _DATE = r"\d{4}-((0[1-9]|1[0-2])-(0[1-9]|[12]\d)|(0[13-9]|1[0-2])-30|(0[13578]|1[02])-31)"
 _CLOCK = r"([01]\d|2[0-3]):[0-5]\d"
-_TIME = rf"{_CLOCK}:([0-5]\d|60)(\.\d+)?([Zz]|[+-]{_CLOCK})"
+_LOCAL_TIME, _OFFSET = rf"{_CLOCK}:([0-5]\d|60)(\.\d+)?", f"([Zz]|[+-]{_CLOCK})"
+_TIME = _LOCAL_TIME + _OFFSET
 _HOURS = r"T(\d+H(\d+M)?(\d+S)?|\d+M(\d+S)?|\d+S)"
 _LABEL, _WORD = r"[A-Za-z\d]([A-Za-z\d-]{0,61}[A-Za-z\d])?", r"[\w!#$%&'*+/=?^`{|}~-]+"
 _BYTE, _HEX = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)", r"[\da-fA-F]"
@@ -37,6 +38,8 @@ FORMATS = {
     "uuid": f"{_HEX}{{8}}(-{_HEX}{{4}}){{3}}-{_HEX}{{12}}",
     "uuid4": f"{_HEX}{{8}}-{_HEX}{{4}}-4{_HEX}{{3}}-[89abAB]{_HEX}{{3}}-{_HEX}{{12}}",
 }
+# The standard asks for an offset. zod's time refuses one, and pydantic takes both.
+LENIENT_FORMATS = FORMATS | {"time": f"{_TIME}?", "date-time": f"{_DATE}[Tt]{_TIME}?"}
 
 _ESCAPE = r"""\\(?:[pP](?:\{[\w =&-]+\}|\w) | [ux]\{[\da-fA-F]{1,6}\}
     | u[dD][89abAB][\da-fA-F]{2}\\u[dD][c-fC-F][\da-fA-F]{2}

@@ -114,7 +114,7 @@ def attribute(
     subject = subject_of(focus)
     rests = verdict_on_repeats(subject, together) if together else verdict(subject, [*sources.values()], sentences)
     return Attribution(
-        verdict=f"{rests} {verdict_on_missing(subject, missing)}".strip(),
+        verdict=" ".join(filter(None, (verdict_on_missing(subject, missing), rests))),
         run=run,
         focus=focus,
         logprob=math.fsum(logprob_at(run, n) for n in steps),

@@ -19,7 +19,7 @@ from tokenglass.explain.why.observed.compare import UNSEEN, from_records
 from tokenglass.explain.why.observed.pairing import ENDPOINT, FORMAT, SCHEMA, SEED, observed_changes, pair_observed
 from tokenglass.explain.why.observed.phrases import Phrase, candidates
 from tokenglass.explain.why.observed.report import Inquiry, MixRate, ObservedComparison
-from tokenglass.explain.why.observed.trials import Batch, EndpointTrials, MixSender, establish
+from tokenglass.explain.why.observed.trials import AnswerBatch, EndpointTrials, MixSender, establish
 from tokenglass.explain.why.search import Finding, minimal_sets
 from tokenglass.explain.why.verdict import deciding_edits
 from tokenglass.remote.endpoint import Endpoint
@@ -92,7 +92,7 @@ def _notes(run_pair: RunPair, endpoint: Endpoint) -> Iterator[str]:
             yield f"{side} was observed at {own[ENDPOINT]}. What was found holds for {endpoint.name}."
 
 
-def _rate(batch: Batch, phrase: Phrase) -> MixRate:
+def _rate(batch: AnswerBatch, phrase: Phrase) -> MixRate:
     count, answers = batch.count(phrase), len(batch.answers)
     interval = wilson(count / answers, answers) if answers else (0.0, 1.0)
     return MixRate(batch.test, (), (), count, answers, interval, batch.flips)
@@ -102,7 +102,7 @@ def _rates(
     run_pair: RunPair,
     live: Mapping[Key, Change],
     narrowed: Mapping[Key, Narrowed],
-    batches: Sequence[Batch],
+    batches: Sequence[AnswerBatch],
     phrase: Phrase,
 ) -> Iterator[MixRate]:
     edits = [(key, {key, *(atom_key(key, atom) for atom in e.atoms)}) for key, e in all_edits(run_pair, narrowed)]
@@ -112,12 +112,12 @@ def _rates(
         yield replace(_rate(batch, phrase), from_b=names, edits=tuple(made))
 
 
-def _both(batches: Sequence[Batch], phrase: Phrase) -> str:
+def _both(batches: Sequence[AnswerBatch], phrase: Phrase) -> str:
     a, b = (_rate(batch, phrase) for batch in batches[:2])
     return f"{quoted(phrase.text)} came in {a} to A's request, and in {b} to B's"
 
 
-def _cannot_tell(batches: Sequence[Batch], phrase: Phrase) -> str:
+def _cannot_tell(batches: Sequence[AnswerBatch], phrase: Phrase) -> str:
     return (
         f"Cannot tell: the two requests were not shown to get different answers. Asked again, {_both(batches, phrase)}."
         " The draws may be all that differs; a small effect takes a larger --budget."

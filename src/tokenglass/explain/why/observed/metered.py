@@ -16,17 +16,15 @@ class MeteredClient(Client):
         super().__init__(endpoint, RETRIES)
         self.budget, self.sent = budget, 0
 
-    def _count(self, situation: str = "") -> None:
-        if self.sent == self.budget:
-            raise TokenglassError(f"{situation}The budget ran out before the search ended. Raise it with --budget.")
-        self.sent += 1
-
     def listen(
         self, route: str, body: Mapping[str, Any] | None, heard: Transcript, on_retry: Callable[[str], object]
     ) -> Iterator[None]:
         def retrying(notice: str) -> None:
-            self._count("The last request failed. ")
+            self.sent += 1
             on_retry(notice)
 
-        self._count()
+        if self.sent == self.budget:
+            raise TokenglassError("The budget ran out before the search ended. Raise it with --budget.")
+        self.sent += 1
+        self.retries = min(RETRIES, self.budget - self.sent)  # the openai client ignores what `retrying` may raise
         return super().listen(route, body, heard, retrying)

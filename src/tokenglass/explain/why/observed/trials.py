@@ -27,7 +27,7 @@ HOPELESS = 0.1  # evidence so low that more answers are not worth their cost
 
 
 @dataclass
-class Batch:
+class AnswerBatch:
     """The answers that one mix got in one test."""
 
     test: str  # requests, search or check
@@ -44,14 +44,14 @@ class MixSender:
 
     def __init__(self, run_pair: RunPair, endpoint: Endpoint, client: "MeteredClient", progress: Progress) -> None:
         self.run_pair, self.client, self._endpoint, self._progress = run_pair, client, endpoint, progress
-        self.batches: list[Batch] = []
+        self.batches: list[AnswerBatch] = []
         self.problems: list[str] = []
         self.stopped = False
         seeds = [seed for own in run_pair.inputs if type(seed := own.get(SEED)) is int]
         self._seed = max(0, *seeds) if seeds else None
 
-    def batch(self, test: str, from_b: Collection[Key]) -> Batch:
-        self.batches.append(Batch(test, frozenset(from_b)))
+    def batch(self, test: str, from_b: Collection[Key]) -> AnswerBatch:
+        self.batches.append(AnswerBatch(test, frozenset(from_b)))
         return self.batches[-1]
 
     def _send(self, from_b: frozenset[Key]) -> Run:
@@ -68,7 +68,7 @@ class MixSender:
             raise TokenglassError(run.stop_detail)
         return replace(run, parent=run_pair.runs[0].id)
 
-    def answers(self, batch: Batch, what: str, most: int = MOST_ANSWERS) -> Iterator[Run]:
+    def answers(self, batch: AnswerBatch, what: str, most: int = MOST_ANSWERS) -> Iterator[Run]:
         """Yield new answers to a mix, and add them to its batch. Each is sent for only when it is wanted."""
         while len(batch.answers) < most and not self.stopped:
             self._progress(self.client.sent, self.client.budget, what)
@@ -126,13 +126,13 @@ class EndpointTrials:
     def from_b(self, swapped: Collection[Key]) -> set[Key]:
         return set(swapped) if self.holder else self.changes.keys() - set(swapped)
 
-    def _is_of(self, batch: Batch, from_b: Collection[Key]) -> bool:
+    def _is_of(self, batch: AnswerBatch, from_b: Collection[Key]) -> bool:
         return repr(mixed_body(self.run_pair, batch.from_b)) == repr(mixed_body(self.run_pair, from_b))
 
-    def _rate(self, batch: Batch) -> float | None:
+    def _rate(self, batch: AnswerBatch) -> float | None:
         return batch.count(self._phrase) / len(batch.answers) if batch.answers else None
 
-    def _known(self, from_b: Collection[Key]) -> Batch | None:
+    def _known(self, from_b: Collection[Key]) -> AnswerBatch | None:
         return next((batch for batch in self._sender.batches if self._is_of(batch, from_b)), None)
 
     def probability(self, swapped: Collection[Key], side: int) -> float | None:
@@ -148,7 +148,7 @@ class EndpointTrials:
             batch.flips = is_high(map(self._phrase.is_in, self._sender.answers(batch, what)), self._rates)
         return Experiment((), None, batch.flips, self._rate(batch))
 
-    def check(self, without: Collection[Key], along: Collection[Key]) -> tuple[Batch, Batch] | None:
+    def check(self, without: Collection[Key], along: Collection[Key]) -> tuple[AnswerBatch, AnswerBatch] | None:
         """Test on new answers that one mix has a higher rate than another. Returns their batches if it has.
 
         The search takes many decisions, and picks what looked best, so its own answers would prove too much.
