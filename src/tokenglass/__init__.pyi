@@ -21,12 +21,14 @@ from .evals.results import open_result as open_result
 from .evals.sample import sample as sample
 from .explain.branch import branch as branch
 from .explain.replay import replay as replay
+from .explain.rerun import rerun as rerun
 from .explain.why.why import why as why
 from .inspect.beam import beam as beam
 from .inspect.inside import inside as inside
 from .inspect.next import next_token as next_token
 from .inspect.score import score as score
 from .inspect.show import show as show
+from .inspect.timeline import trace as trace
 from .inspect.tokens import tokens as tokens
 from .prompt.replies import reply_message as reply_message
 from .prompt.retrieval.documents import read_document as read_document

@@ -99,7 +99,7 @@ class LanguageModel(ABC, Generic[S]):
         """Check a request, assemble its prompt and resolve the settings that were `given`."""
 
     @abstractmethod
-    def start(self, order: PreparedRequest, *, choice: int = 0) -> S:
+    def start(self, order: PreparedRequest, *, choice: int = 0, parent: str | None = None) -> S:
         """Begin an answer. Answers to one request differ by `choice`."""
 
     @overload
@@ -121,6 +121,7 @@ class LanguageModel(ABC, Generic[S]):
         prefill: bool | str = False,
         notes: Sequence[Document] = (),
         left_out: Sequence[Withheld] = (),
+        tags: Mapping[str, str] | None = None,
         **settings: Any,
     ) -> Run | S:
         """Answer a question, or a list of messages, through the chat template.
@@ -141,6 +142,7 @@ class LanguageModel(ABC, Generic[S]):
             prefill=prefill,
             notes=notes,
             left_out=left_out,
+            tags=tags,
         )
         return self._answer(request, settings, stream)
 
@@ -155,12 +157,15 @@ class LanguageModel(ABC, Generic[S]):
         stream: bool = False,
         documents: Sequence[Document] = (),
         schema: Schema | None = None,
+        tags: Mapping[str, str] | None = None,
         **settings: Any,
     ) -> Run | S:
         """Continue a text, or a list of ids, as it is. Control tokens spelled in the text count as control tokens."""
         of_a_chat = {name: settings.pop(name) for name in _OF_A_CHAT if name in settings}  # to be refused by name
         variables = settings.pop("template_variables", None)
-        request = self.request(prompt, raw=True, documents=documents, schema=schema, variables=variables, **of_a_chat)
+        request = self.request(
+            prompt, raw=True, documents=documents, schema=schema, variables=variables, tags=tags, **of_a_chat
+        )
         return self._answer(request, settings, stream)
 
     def _answer(self, request: Request, settings: Mapping[str, Any], stream: bool) -> Run | S:

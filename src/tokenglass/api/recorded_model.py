@@ -59,7 +59,7 @@ def _user_has_run(name: str) -> bool:
     return any(e.model == name and not (e.imported or e.observed) and store.is_own(e.id) for e in entries)
 
 
-def _recorded_place(run: Run, trusted: bool) -> tuple[str, str | None]:
+def recorded_place(run: Run, trusted: bool) -> tuple[str, str | None]:
     """Return the model's name and commit. A path in an untrusted run counts only if the user has run it too."""
     name, revision = run.model.name, run.model.revision
     if revision and COMMIT.fullmatch(revision) and HUB_NAME.fullmatch(name.partition(":")[0]):
@@ -110,11 +110,11 @@ def load_for(run: Run, model: ModelRef | None = None, *, threads: int | None = N
     if model is not None and not isinstance(model, str | os.PathLike):
         raise invalid("model", model, "a loaded model, a hub name or a path")
     if model is None:
-        name, revision = _recorded_place(run, run.trusted)
+        name, revision = recorded_place(run, run.trusted)
     else:
         name, revision = plain_name(os.fspath(model))
         if name == run.model.name and revision in (None, "main"):
-            name, revision = _recorded_place(run, True)
+            name, revision = recorded_place(run, True)
     load_as_recorded = partial(
         load,
         name,

@@ -35,7 +35,7 @@ def forced_steps(run: Run) -> dict[int, int]:
 
 def was_cut_short(run: Run) -> bool:
     """Whether the run was ended from outside, and not by any of its inputs."""
-    return run.stop_reason in ("cancelled", "error")
+    return run.stop_reason in ("cancelled", "error", "refused")
 
 
 def without_origins(request: Request) -> Request:

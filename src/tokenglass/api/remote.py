@@ -61,7 +61,7 @@ class RemoteModel(LanguageModel[RemoteStream]):
         self._announce(notices)
         return PreparedRequest(request, outgoing.prompt_of(request), settings, sources, tuple(notices), given=sent)
 
-    def start(self, order: PreparedRequest, *, choice: int = 0) -> RemoteStream:
+    def start(self, order: PreparedRequest, *, choice: int = 0, parent: str | None = None) -> RemoteStream:
         """Begin an answer. `choice` is added to a given seed, unless the answer is greedy."""
         self._announced.update(order.notices)  # whoever prepared it has printed these, and the run will hold them too
         given, endpoint, route = dict(order.given), self._endpoint, outgoing.route_of(order.request)
@@ -77,7 +77,9 @@ class RemoteModel(LanguageModel[RemoteStream]):
         sent = Sent(endpoint.name, route, digest, body, endpoint.keys, notices=order.notices)
         call, run_id = EndpointCall(endpoint, sent, allowed, self._conceded), secrets.token_hex(6)
         pieces = call.pieces(self._connected())
-        return RemoteStream(run_id, pieces, lambda: self._ended(call.record(order.request, run_id, choice)))
+        return RemoteStream(
+            run_id, pieces, lambda: self._ended(replace(call.record(order.request, run_id, choice), parent=parent))
+        )
 
     def _ended(self, run: Run) -> Run:
         self._announce(run.notices)

@@ -13,6 +13,7 @@ from tokenglass.prompt.messages import as_messages, json_copy
 from tokenglass.prompt.structure import structure_tokens
 from tokenglass.prompt.tools import as_tools
 from tokenglass.runs.record import GRAMMAR, KINDS, Document, Request, Withheld
+from tokenglass.runs.tags import as_tags
 from tokenglass.runs.versions import with_turn
 from tokenglass.text.tokenizer import require_unicode
 
@@ -73,13 +74,16 @@ def build_request(
     prefill: bool | str = False,
     notes: Sequence[Document] = (),
     left_out: Sequence[Withheld] = (),
+    tags: Mapping[str, str] | None = None,
+    trace: str | None = None,
 ) -> Request:
     """Check the arguments of `chat`, or of `complete` if `raw`. A model at an endpoint has no `language`."""
-    masked: dict[str, Any] = {"schema": as_schema(schema), "strict": boolean("strict", strict) or schema is None}
+    common: dict[str, Any] = {"schema": as_schema(schema), "strict": boolean("strict", strict) or schema is None}
+    common |= {"tags": as_tags(tags), "trace": trace}
     if language and (schema is not None or tools):
-        masked["grammar"] = GRAMMAR
+        common["grammar"] = GRAMMAR
     if language and (documents or not raw):
-        masked["structure_tokens"] = structure_tokens(language.tokenizer, language.template, language.special_tokens)
+        common["structure_tokens"] = structure_tokens(language.tokenizer, language.template, language.special_tokens)
     if raw:
         if system is not None or variables or tools or tool_choice or prefill or notes or left_out:
             raise InputError(
@@ -87,7 +91,7 @@ def build_request(
                 "Use one or the other."
             )
         text, ids = (prompt, None) if isinstance(prompt, str) else (None, as_ids(prompt))
-        return Request(text=text, ids=ids, documents=_documents(documents), **masked)
+        return Request(text=text, ids=ids, documents=_documents(documents), **common)
     if variables and language is None:
         raise InputError("An endpoint applies its own template, so template_variables have no effect there.")
     if not isinstance(variables, Mapping | None):
@@ -110,5 +114,5 @@ def build_request(
         tool_choice=choice,
         parallel_tool_calls=parallel_tool_calls,
         prefill=bool(prefill),
-        **masked,
+        **common,
     )

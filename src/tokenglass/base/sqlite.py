@@ -48,8 +48,7 @@ class Schema:
             if callable(step):
                 step(db)
             else:
-                for statement in step.split(";"):  # `executescript` would commit
-                    db.execute(statement)
+                execute_all(db, step)
         if found < self.version:
             db.execute(f"PRAGMA application_id = {int.from_bytes(self.application)}")
             db.execute(f"PRAGMA user_version = {self.version}")
@@ -62,6 +61,11 @@ class Schema:
             for (name,) in set(newest.execute(tables)) - set(db.execute(tables)):
                 columns = ", ".join(column[1] for column in newest.execute(f"PRAGMA table_info({name})"))
                 db.execute(f"CREATE TEMP TABLE {name} ({columns}, CHECK (0))")
+
+
+def execute_all(db: sqlite3.Connection, statements: str) -> None:
+    for statement in statements.split(";"):  # `executescript` would commit
+        db.execute(statement)
 
 
 def no_room(error: BaseException) -> bool:

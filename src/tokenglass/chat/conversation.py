@@ -35,7 +35,8 @@ from tokenglass.prompt.history import Summary
 from tokenglass.prompt.messages import Message, json_copy
 from tokenglass.prompt.retrieval.attachments import attach
 from tokenglass.prompt.tools import name_of
-from tokenglass.runs.record import Request, Run
+from tokenglass.runs.record import Request, Run, hash_of_text
+from tokenglass.runs.tags import as_tags
 from tokenglass.sampling.settings import checked
 
 Events = Generator[Event, None, None]
@@ -60,6 +61,7 @@ class Conversation:
         reserve: int | None = None,
         name: str | None = None,
         template_variables: Mapping[str, Any] | None = None,
+        tags: Mapping[str, str] | None = None,
         **settings: Any,
     ) -> None:
         if not isinstance(model, LanguageModel):
@@ -68,7 +70,7 @@ class Conversation:
             raise InputError("notes must be True, False or a tokenglass.Notes. To save a note, use Notes().add(text).")
         if name is not None:
             require_free(name)
-        self.model, self.approve = model, approve
+        self.model, self.approve, self.tags = model, approve, as_tags(tags)
         self.notes = notes if isinstance(notes, Notes) else Notes() if notes else None
         self.toolbox = tools if isinstance(tools, Toolbox) else Toolbox(tools) if tools else None
         self.runs: tuple[Run, ...] = ()  # those of the latest turn, if it was answered in this process
@@ -236,7 +238,8 @@ class Conversation:
             self.model.language, text, saved.system, (), saved.template_variables, tools=tools, schema=schema
         )
         *system, question = request.messages or ()
-        request = replace(request, messages=(*system, *(m for turn in earlier for m in turn.messages), question))
+        messages = (*system, *(m for turn in earlier for m in turn.messages), question)
+        request = replace(request, messages=messages, tags=as_tags(self.tags), trace=hash_of_text(saved.created)[:32])
         if not (notes := self._saved_notes()) and not self._documents:
             return request
         limit = self._fitter.budget(settings, saved.reserve).limit

@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import wraps
 from inspect import Signature, signature
@@ -37,6 +37,7 @@ TimeoutOption = Annotated[
 ]
 OfflineOption = Annotated[bool, Option("--offline", help="Play back the endpoint's recorded replies; contact nothing.")]
 ContextOption = Annotated[int | None, Option(help="Positions for prompt and answer. [default: all the model has]")]
+LimitOption = Annotated[int, Option("--limit", "-n", min=0, max=10**9, help="Show at most this many; 0 shows all.")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
 
 SAMPLER: dict[str, Any] = {
@@ -76,6 +77,19 @@ PROMPTING: dict[str, Any] = {
     "doc": Annotated[
         list[str] | None,
         Option(metavar="PATH", help="Send a text file, or a folder of them, before the prompt. Repeatable."),
+    ],
+}
+TAGGING: dict[str, Any] = {
+    "tag": Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Label the runs, for `runs --tag`. Repeatable.")
+    ]
+}
+FILTERS: dict[str, Any] = {
+    "tag": Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Keep those with this tag. Repeatable.")],
+    "model": Annotated[str | None, Option("--model", "-m", help="Keep those whose model's name holds this text.")],
+    "since": Annotated[str | None, Option(metavar="WHEN", help="Keep those since a date, or 30m, 2h or 7d ago.")],
+    "stop_reason": Annotated[
+        str | None, Option(metavar="REASON", help="Keep those that ended so, such as max_tokens, error or refused.")
     ],
 }
 REMOTE: dict[str, Any] = {
@@ -168,6 +182,31 @@ def _settings(logit_bias: list[str] | None = None, **given: Any) -> dict[str, An
     return checked(given | {"logit_bias": _biases(logit_bias) if logit_bias else None})
 
 
+def one_each(flag: str, pairs: Sequence[tuple[str, str]]) -> dict[str, str]:
+    found = dict(pairs)
+    for key in (key for key, value in pairs if found[key] != value):
+        raise InputError(f"{flag} takes one value for {key!r:.80}, and was given two. Keep one of them.")
+    return found
+
+
+def _tags(tag: list[str] | None) -> dict[str, str] | None:
+    from tokenglass.runs.tags import as_tags
+
+    for given in (given for given in tag or () if "=" not in given[1:]):
+        raise InputError(f"--tag cannot be {given!r:.80}. Give a key and a value, such as --tag release=2.1.")
+    return as_tags(one_each("--tag", [given.partition("=")[::2] for given in tag or ()]))
+
+
+def _filters(tag: list[str] | None, model: str | None, since: str | None, stop_reason: str | None) -> dict[str, Any]:
+    """Return the arguments for `Store.runs` that were given."""
+    from tokenglass.runs.record import STOPS
+
+    if stop_reason not in (None, *STOPS):
+        raise InputError(f"--stop-reason cannot be {stop_reason!r:.80}. Give one of {', '.join(STOPS)}.")
+    given = {"tags": _tags(tag), "model_contains": model, "since": since, "stop_reason": stop_reason}
+    return {name: value for name, value in given.items() if value is not None}
+
+
 @dataclass(frozen=True)
 class OptionGroup:
     """Marks a command's parameter that stands for several options, and receives `gather(**their values)`."""
@@ -180,6 +219,8 @@ GenerationOptions = Annotated[dict[str, Any], OptionGroup(GENERATION)]
 ModelOptions = Annotated[ModelChoice, OptionGroup(LOADING, ModelChoice)]
 AnyModelOptions = Annotated[ModelChoice, OptionGroup(LOADING | REMOTE, ModelChoice)]
 PromptOptions = Annotated[PromptChoice, OptionGroup(PROMPTING, PromptChoice)]
+TagOptions = Annotated[dict[str, str] | None, OptionGroup(TAGGING, _tags)]
+FilterOptions = Annotated[dict[str, Any], OptionGroup(FILTERS, _filters)]
 
 
 def expanded(command: Callable[..., None]) -> Callable[..., None]:
@@ -209,7 +250,7 @@ def expanded(command: Callable[..., None]) -> Callable[..., None]:
 def called_bare(context: Context) -> bool:
     """Whether a group was given no command. If it was given one, the group's own options are refused."""
     command = context.invoked_subcommand
-    if command and any(context.params[p.name or ""] != p.default for p in context.command.params):
+    if command and any(context.params[p.name or ""] not in (p.default, ()) for p in context.command.params):
         raise InputError(f"Options go after the command: tokenglass {context.info_name} {command} [OPTIONS].")
     return command is None
 

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 import tokenglass as tg
-from tokenglass.base.errors import InputError
+from tokenglass.base.errors import ContextLengthError, InputError
 from tokenglass.cli import options
 
 
@@ -15,6 +15,7 @@ def main(
     schema: Annotated[
         Path | None, Option("--schema", metavar="FILE", help="Hold the answer to the JSON schema in this file.")
     ] = None,
+    tags: options.TagOptions,
     step: Annotated[bool, Option("--step", help="Show each step's stages and draw, and pick the token.")] = False,
     no_record: Annotated[bool, Option("--no-record", help="Keep this run out of the store.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print the run file instead of the answer.")] = False,
@@ -41,14 +42,22 @@ def main(
     text = options.prompt_text(prompt)
 
     from tokenglass.api.fitting import prepare_fitted
+    from tokenglass.api.refusal import is_recordable, pointing_to, refused_run
     from tokenglass.cli.answering import conclude, deliver, follow
     from tokenglass.sampling.schemas import read_schema
 
     arguments = prompting.read()
     arguments["schema"] = read_schema(schema) if schema else None
     model = choice.open(context=settings.get("context"))
-    request = model.request(text, **arguments)
-    prepared = prepare_fitted(model, request, settings)
+    request = model.request(text, tags=tags, **arguments)
+    try:
+        prepared = prepare_fitted(model, request, settings)
+    except ContextLengthError as error:
+        if not no_record and isinstance(model, tg.Model) and is_recordable(request, model.context):
+            refused = refused_run(model, request, settings, str(error))
+            if tg.Store().keep(refused):
+                raise ContextLengthError(pointing_to(refused)) from None
+        raise
     if step and isinstance(model, tg.Model):
         from tokenglass.cli.stepper import step_through
 

@@ -1,7 +1,7 @@
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Context, Exit, Option, Typer
 
@@ -9,7 +9,7 @@ import tokenglass as tg
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import write_whole
 from tokenglass.base.wording import counted
-from tokenglass.cli.options import JsonOption, called_bare
+from tokenglass.cli.options import FilterOptions, JsonOption, LimitOption, called_bare, expanded
 from tokenglass.cli.terminal import tell, write_json, write_result
 
 app = Typer(name="runs")
@@ -17,23 +17,28 @@ app = Typer(name="runs")
 LIMIT = 20
 Names = Annotated[list[str], Argument(metavar="RUN...", help="Ids, the starts of ids, or last.")]
 SomeNames = Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Ids, the starts of ids, or last.")]
-Limit = Annotated[int, Option("--limit", "-n", min=0, max=10**9, help="Show at most this many; 0 shows all.")]
 Pinned = Annotated[bool, Option("--pinned", help="Show pinned runs alone.")]
 Experiments = Annotated[bool, Option("--experiments", help="Also show the runs that `why` made.")]
 Yes = Annotated[bool, Option("--yes", help="Go ahead, though runs will be deleted.")]
 
 
-def _list(words: str | None, limit: int, pinned: bool, experiments: bool, as_json: bool) -> None:
+def _list(
+    words: str | None, limit: int, pinned: bool, experiments: bool, filters: dict[str, Any], as_json: bool
+) -> None:
     from tokenglass.cli.run_table import run_table
 
-    found = tg.Store().runs(words, limit=limit + 1 if limit else None, pinned=pinned, experiments=experiments)
+    found = tg.Store().runs(
+        words, limit=limit + 1 if limit else None, pinned=pinned, experiments=experiments, **filters
+    )
     shown = found[: limit or None]
     if as_json:
         write_json([vars(entry) for entry in shown])
     elif shown:
         print(run_table(shown), flush=True)
     else:
-        tell("No run matches." if words or pinned else "No run is stored yet. Make one with `tokenglass run`.")
+        tell(
+            "No run matches." if words or pinned or filters else "No run is stored yet. Make one with `tokenglass run`."
+        )
     if len(found) > len(shown):
         tell(f"[the newest {limit:,}; --limit 0 shows all]")
 
@@ -49,11 +54,14 @@ def _either(names: list[str] | None, everything: bool) -> None:
 
 
 @app.callback(invoke_without_command=True)
+@expanded
 def runs(
     context: Context,
-    limit: Limit = LIMIT,
+    limit: LimitOption = LIMIT,
     pinned: Pinned = False,
     experiments: Experiments = False,
+    *,
+    filters: FilterOptions,
     as_json: JsonOption = False,
 ) -> None:
     """List, search, export, import, pin and delete recorded runs.
@@ -63,15 +71,22 @@ def runs(
     \b
     Example:
       tokenglass runs
+      tokenglass runs --tag user=ada --since 2h
       tokenglass runs search home office
     """
     if called_bare(context):
-        _list(None, limit, pinned, experiments, as_json)
+        _list(None, limit, pinned, experiments, filters, as_json)
 
 
 @app.command("list")
+@expanded
 def list_runs(
-    limit: Limit = LIMIT, pinned: Pinned = False, experiments: Experiments = False, as_json: JsonOption = False
+    limit: LimitOption = LIMIT,
+    pinned: Pinned = False,
+    experiments: Experiments = False,
+    *,
+    filters: FilterOptions,
+    as_json: JsonOption = False,
 ) -> None:
     """List runs, the newest at the top.
 
@@ -79,15 +94,18 @@ def list_runs(
     Example:
       tokenglass runs list --pinned
     """
-    _list(None, limit, pinned, experiments, as_json)
+    _list(None, limit, pinned, experiments, filters, as_json)
 
 
 @app.command()
+@expanded
 def search(
     words: Annotated[list[str], Argument(help="Words, or the starts of words. Quote a phrase.")],
-    limit: Limit = LIMIT,
+    limit: LimitOption = LIMIT,
     pinned: Pinned = False,
     experiments: Experiments = False,
+    *,
+    filters: FilterOptions,
     as_json: JsonOption = False,
 ) -> None:
     """Find runs by words in their messages, documents or answer.
@@ -97,7 +115,7 @@ def search(
       tokenglass runs search "home office" budget
     """
     terms = (f'"{word}"' if len(word.split()) > 1 and '"' not in word else word for word in words)
-    _list(" ".join(terms), limit, pinned, experiments, as_json)
+    _list(" ".join(terms), limit, pinned, experiments, filters, as_json)
 
 
 @app.command()

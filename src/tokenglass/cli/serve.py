@@ -45,6 +45,9 @@ def main(
     ] = None,
     name: Annotated[str | None, Option(help="What responses call the model. [default: as loaded]")] = None,
     context: options.ContextOption = None,
+    seed: Annotated[int | None, Option(help="For requests that send none. [default: a new one for each]")] = None,
+    temperature: Annotated[float | None, Option(help="For requests that send none. [default: the model's]")] = None,
+    tags: options.TagOptions,
     cache_limit: Annotated[
         str | None, Option(metavar="SIZE", help="Memory for all keys and values. [default: a third of what is free]")
     ] = None,
@@ -92,6 +95,7 @@ def main(
             client_timeout=client_timeout,
         )
 
+    from tokenglass.sampling.settings import checked
     from tokenglass.server.options import Options
 
     chosen = Options(
@@ -104,6 +108,8 @@ def main(
         max_queue=max_queue,
         drain_seconds=drain_seconds,
         client_timeout=Options.client_timeout if client_timeout is None else client_timeout,
+        tags=tags or {},
+        defaults=checked({"seed": seed, "temperature": temperature}),
     )
 
     if replicas is not None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from itertools import takewhile
 from typing import Any
 
@@ -12,6 +12,7 @@ from tokenglass.api.model import Model
 from tokenglass.api.protocol import RunFailed
 from tokenglass.api.recorded_model import Mismatch, ModelRef, load_for, mismatches
 from tokenglass.api.recorded_request import at_most, forced_steps, prepare_again, unrecorded, was_cut_short
+from tokenglass.api.refusal import refused_run
 from tokenglass.base.errors import InputError
 from tokenglass.base.wording import capital, counted, listed
 from tokenglass.display.phrases import edit
@@ -98,6 +99,8 @@ def _compare(run: Run, again: Run) -> Iterator[Difference]:
 
 def _recompute(run: Run, model: Model) -> Run:
     """Run the request again, allowing one more step so that a record which ends early shows."""
+    if run.stop_reason == "refused":
+        return refused_run(model, run.request, asdict(run.settings), run.stop_detail)
     prepared = prepare_again(model, run.request, run.settings, run.setting_sources)
     prepared = replace(prepared, settings=at_most(run.settings, len(run.steps) + (not was_cut_short(run))))
     draft = list(takewhile(range(model.logits_width).__contains__, (step.id for step in run.steps)))

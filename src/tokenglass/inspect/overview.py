@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -14,24 +14,14 @@ from tokenglass.display.drawing import Coloured, chance, one_line, percent, prob
 from tokenglass.display.report import Report
 from tokenglass.inspect import circumstances
 from tokenglass.inspect.loops import RepetitionLoop, find_loop
-from tokenglass.runs.record import Alternative, Exchange, LeftOut, Part, Prompt, Reply, Reuse, Run, Step, Usage
+from tokenglass.inspect.timeline import Timeline
+from tokenglass.runs.record import STOPS, Alternative, Exchange, LeftOut, Part, Prompt, Reply, Reuse, Run, Step, Usage
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.pieces import Piece, piece_bytes
 from tokenglass.text.visible import visible, visible_passage
 
 NEAR_TIE = 2 / 3  # the runner-up is at least this share as probable as the best
 MOST_TIES = 12
-STOPS = {
-    "end_token": "the model wrote an end token",
-    "stop_string": "the text reached a stop string",
-    "max_tokens": "the answer reached its limit of tokens",
-    "context_full": "the context has no room for another token",
-    "no_continuation": "the model allows no token here",
-    "grammar_end": "the JSON value or the last tool call closed",
-    "endpoint": "the endpoint ended it",
-    "cancelled": "it was stopped from outside",
-    "error": "a step failed",
-}
 
 
 @dataclass(frozen=True)
@@ -87,10 +77,12 @@ class Overview(Report):
     overruled: tuple[int, ...]
     loop: RepetitionLoop | None
     exchange: Exchange | None  # without the reply's body
+    tags: dict[str, str] = field(default_factory=dict)
+    trace: Timeline | None = None  # the requests around this one, if it is one of several
 
     def __rich__(self) -> RenderableType:
         answer = _answer(self), _reply(self.reply) if self.reply else None, _steps(self) if self.every_step else None
-        return drawing.sections(_heading(self), _prompt(self), *answer, _ties(self), Group(*_end(self)))
+        return drawing.sections(_heading(self), self.trace, _prompt(self), *answer, _ties(self), Group(*_end(self)))
 
 
 def _written(step: Step, exact: bool) -> StepSummary:
@@ -142,6 +134,7 @@ def overview(run: Run, every_step: bool) -> Overview:
         overruled=run.overruled,
         loop=find_loop(run),
         exchange=run.exchange and replace(run.exchange, received=None),
+        tags=run.request.tags or {},
     )
 
 
@@ -150,15 +143,17 @@ def _tokens(count: int | None) -> str:
 
 
 def _heading(view: Overview) -> RenderableType:
+    tags = [one_line(f"Tags: {', '.join(map('='.join, view.tags.items()))}")] if view.tags else []
     if view.exchange:
         lines = map(one_line, circumstances.observed(view.exchange))
-        return Group(title(one_line(f"Run {view.run}: {view.model}")), *lines)
+        return Group(title(one_line(f"Run {view.run}: {view.model}")), *lines, *tags)
     s = view.settings
     stated = {name: value for name, value in vars(s).items() if value != getattr(Settings(), name)}
     shown = {"temperature": s.temperature} | stated | {"seed": s.seed, "context": s.context}
     listed = ", ".join(f"{name} {value!r}" for name, value in shown.items() if name != "end_ids")
-    parent = f", branched from {view.parent}" if view.parent else ""
-    return Group(title(one_line(f"Run {view.run}{parent}: {view.model}")), one_line(listed))
+    relation = "branched from" if any(step.forced for step in view.steps) else "asked again after"
+    parent = f", {relation} {view.parent}" if view.parent else ""
+    return Group(title(one_line(f"Run {view.run}{parent}: {view.model}")), one_line(listed), *tags)
 
 
 def _prompt(view: Overview) -> RenderableType:

@@ -1,23 +1,40 @@
 """`show`: a run as a whole, one of its steps, or the inside of the model at one of its tokens."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.notices import announce
 from tokenglass.base.validate import index, whole
 from tokenglass.inspect.arguments import MOST_LISTED
 from tokenglass.inspect.overview import Overview, overview
+from tokenglass.inspect.timeline import Timeline, timeline_of
 from tokenglass.runs.lookup import RunRef, open_run
+from tokenglass.runs.record import Run
+from tokenglass.runs.store import Store
+from tokenglass.runs.store.database import StoreError
 
 if TYPE_CHECKING:
     from tokenglass.api.recorded_model import ModelRef
     from tokenglass.inspect.inside import Inside
     from tokenglass.inspect.step import StepView
 
+AROUND = 10  # requests of the run's trace
+
 
 def _refuse(remedy: str, **arguments: Any) -> None:
     for name, value in arguments.items():
         if value is not None:
             raise InputError(f"{name} has no effect here. {remedy}")
+
+
+def _trace_around(run: Run) -> Timeline | None:
+    try:
+        members = (store := Store()).trace_members(run.id)
+        return timeline_of(run, members, store, AROUND) if members[1:] else None
+    except StoreError as error:  # a run file can be shown all the same
+        announce(f"The run's trace is not shown. {error}")
+        return None
 
 
 def show(
@@ -41,7 +58,7 @@ def show(
     if step is None and not inside:
         remedy = "The whole run is shown from its record; ask for a step or the inside."
         _refuse(remedy, model=model, top=top, threads=threads)
-        return overview(record, steps)
+        return replace(overview(record, steps), trace=_trace_around(record))
     if record.kind == "observed":
         raise InputError(f"Run {record.id} was observed at an endpoint, so it cannot be laid open. Use --steps.")
     _refuse("It lists the steps of the whole run; leave it out.", steps=steps or None)

@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 
 from fastapi import APIRouter, FastAPI, Response
 
-from tokenglass.inspector import playground, runs, saved, steps, tokens, why
+from tokenglass.inspector import playground, rerunning, runs, saved, steps, tokens, why
 from tokenglass.inspector.assets import KINDS, POLICY, assets
 from tokenglass.inspector.state import InspectorState
 from tokenglass.server.errors import ApiError
@@ -13,7 +13,7 @@ OWN = "script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; 
 HEADERS = {"Content-Security-Policy": f"{POLICY}; {OWN}", "Cache-Control": "no-cache", "Referrer-Policy": "same-origin"}
 
 router = APIRouter(include_in_schema=False)
-for group in (runs, steps, why, playground, tokens, saved):
+for group in (runs, steps, why, playground, rerunning, tokens, saved):
     router.include_router(group.router)
 
 

@@ -8,9 +8,10 @@ from typing import Any
 from tokenglass.display.drawing import chance
 from tokenglass.display.report import Report
 from tokenglass.inspect import circumstances
-from tokenglass.inspect.overview import STOPS, overview
-from tokenglass.runs.record import Run
+from tokenglass.inspect.overview import overview
+from tokenglass.runs.record import STOPS, Run
 from tokenglass.runs.store.rows import question_of
+from tokenglass.text.question import question_within
 from tokenglass.text.sentences import aligned, sentences
 
 SLIDERS = ("temperature", "top_k", "top_p", "min_p")
@@ -34,7 +35,8 @@ def run_data(run: Run) -> dict[str, Any]:
         "model": run.model.name,
         "numerics": run.numerics,
         "foreign": not run.trusted,
-        "question": question_of(run)[:200],
+        "question": question_within(question_of(run))[:200],
+        "tags": run.request.tags or {},
         "settings": settings,
         "sampler": {name: getattr(run.settings, name) for name in SLIDERS},
         "context": run.settings.context if run.kind == "exact" else None,

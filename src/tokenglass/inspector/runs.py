@@ -12,6 +12,7 @@ from tokenglass import __version__
 from tokenglass.api.background import live_generations
 from tokenglass.api.recorded_request import forced_steps
 from tokenglass.base.errors import InputError
+from tokenglass.inspect.timeline import REQUESTS, timeline_of
 from tokenglass.inspector.export import export
 from tokenglass.inspector.records import SLIDERS, run_data
 from tokenglass.inspector.responses import PREFIX, PRIVATE, Body, StateOf, answer
@@ -20,6 +21,7 @@ from tokenglass.runs.record import Run
 from tokenglass.runs.store.listing import PREVIEW, Entry
 from tokenglass.runs.store.rows import question_of
 from tokenglass.text.pieces import piece_bytes
+from tokenglass.text.question import question_within
 
 MOST_LISTED, MOST_RELATIVES, MOST_LIVE = 1000, 100, 32
 router = APIRouter(prefix=PREFIX)
@@ -43,7 +45,7 @@ def about(state: StateOf) -> Response:
 
 
 def _entry(run: Run, experiment: bool) -> Entry:
-    texts = question_of(run)[:PREVIEW], run.text[:PREVIEW]
+    texts = question_within(question_of(run))[:PREVIEW], run.text[:PREVIEW]
     return Entry(
         *(run.id, run.parent, run.timing.started, run.model.name, *texts, len(run.steps), run.stop_reason),
         pinned=False,
@@ -112,6 +114,12 @@ def one(state: StateOf, name: str) -> Response:
 @router.get("/runs/{name}/export")
 def exported(state: StateOf, name: str) -> Response:
     return Response(export([state.run(name)]), media_type="application/octet-stream", headers=PRIVATE)
+
+
+@router.get("/runs/{name}/trace")
+def trace(state: StateOf, name: str) -> Response:
+    run = state.run(name)
+    return answer(timeline_of(run, state.store.trace_members(run.id), state.store, REQUESTS).to_data())
 
 
 def _root(state: InspectorState, run: Run) -> Run:

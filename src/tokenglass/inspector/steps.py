@@ -6,7 +6,7 @@ import numpy as np
 from fastapi import APIRouter, Depends, Query, Response
 
 from tokenglass.api.internals import architecture_of, count_model
-from tokenglass.api.stream import Stream
+from tokenglass.api.protocol import AnswerStream
 from tokenglass.base.validate import index
 from tokenglass.explain.branch import start_branch
 from tokenglass.explain.why.experiments import Progress
@@ -36,7 +36,7 @@ async def _changes(
 Changes = Annotated[dict[str, Any], Depends(_changes)]
 
 
-def follow(state: InspectorState, stream: Stream, progress: Progress) -> dict[str, Any]:
+def follow(state: InspectorState, stream: AnswerStream, progress: Progress) -> dict[str, Any]:
     """Report an answer as it grows, and keep it even if it is abandoned."""
     text = ""
     try:

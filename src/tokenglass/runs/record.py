@@ -17,6 +17,18 @@ KINDS = ("user", "assistant", "call", "tool")  # of the texts in a turn
 TEXT_PARTS = "text_parts"  # a message's key, from format 3: the lengths of the texts that its content joins
 GRAMMAR = 2  # the version of the mask that new runs use
 FORMAT = 3  # the newest. A run has the lowest format that holds it, from 2 up
+STOPS = {
+    "end_token": "the model wrote an end token",
+    "stop_string": "the text reached a stop string",
+    "max_tokens": "the answer reached its limit of tokens",
+    "context_full": "the context has no room for another token",
+    "no_continuation": "the model allows no token here",
+    "grammar_end": "the JSON value or the last tool call closed",
+    "endpoint": "the endpoint ended it",
+    "refused": "the prompt is longer than the context",
+    "cancelled": "it was stopped from outside",
+    "error": "a step failed",
+}
 
 # None in an observed run, and never in an exact one. Like typeshed's MaybeNone, it spares code for exact runs a check.
 if TYPE_CHECKING:
@@ -102,6 +114,8 @@ class Request:
     strict: bool = since(3, True)  # a schema that cannot be enforced in full is refused, and not enforced in part
     grammar: Annotated[int, Range(1, GRAMMAR)] = since(3, 1)  # the version of the mask for its schema and tools
     structure_tokens: tuple[str, ...] = since(3, ())  # not special in the tokenizer, and yet kept as text in messages
+    tags: dict[str, str] | None = since(3, None)  # the application's labels. Like `trace`, they never reach the model
+    trace: str | None = since(3, None)  # shared by the requests of one traceparent, or of one conversation
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,15 @@
 """A server's options, and the limits that docs/limits.md states."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from tokenglass.base.addresses import is_loopback
 from tokenglass.base.errors import InputError
 from tokenglass.base.validate import invalid, whole
+from tokenglass.runs.tags import as_tags
+from tokenglass.sampling.settings import checked
 
 BODY_LIMIT = 8 << 20
 DEEPEST_BODY = 64
@@ -29,11 +33,15 @@ class Options:
     max_queue: int = 256  # answers being written or waiting
     drain_seconds: int = 30
     client_timeout: int = 60  # seconds that a client may send none of its request, or read none of its response
+    tags: Mapping[str, str] = field(default_factory=dict, hash=False)  # for every run; a request's own win
+    defaults: Mapping[str, Any] = field(default_factory=dict, hash=False)  # settings for requests that lack them
 
     def __post_init__(self) -> None:
         whole("--max-queue", self.max_queue, 1, 100_000)
         whole("--drain-seconds", self.drain_seconds, 0, 86_400)
         whole("--client-timeout", self.client_timeout, 1, 86_400)
+        as_tags(self.tags)
+        checked(self.defaults)
         if self.api_key is None and not is_loopback(self.host):
             raise InputError(
                 f"On {self.host or 'every address'}, other machines could use the model and read your runs. "

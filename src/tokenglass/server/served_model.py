@@ -3,10 +3,11 @@
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from cachetools import LRUCache
 
@@ -14,15 +15,17 @@ from tokenglass.api.background import Pending, submit_scoring, usable_context
 from tokenglass.api.fitting import REMEMBERED, Fitter
 from tokenglass.api.model import Model
 from tokenglass.api.prepared import PreparedRequest
-from tokenglass.base.errors import ContextLengthError
+from tokenglass.api.refusal import is_recordable, pointing_to, refused_run
+from tokenglass.base.errors import ContextLengthError, InputError
 from tokenglass.runs.record import Request, Run
 from tokenglass.sampling.sampler import TokenScore
 from tokenglass.server.active_request import ActiveRequest
 from tokenglass.server.errors import ApiError
-from tokenglass.server.run_writer import RunWrite
+from tokenglass.server.run_writer import PATIENCE, RunWrite
 from tokenglass.server.service import Service, from_app_state
 
 _active = ContextVar[ActiveRequest]("active")  # the fitter is shared, and each summary belongs to one request
+Sourced = TypeVar("Sourced", PreparedRequest, Run)
 
 
 def _fingerprint(model: Model) -> str:
@@ -35,6 +38,10 @@ def _fingerprint(model: Model) -> str:
 
 def imposed_settings(model: Model) -> dict[str, int]:
     return {"context": context} if (context := usable_context(model)) < model.context else {}
+
+
+def _with_sources(record: Sourced, sources: dict[str, str]) -> Sourced:
+    return replace(record, setting_sources=record.setting_sources | sources)
 
 
 class ServedModel:
@@ -50,11 +57,11 @@ class ServedModel:
         self, request: Request, settings: Mapping[str, Any], overflow: str, active: ActiveRequest
     ) -> PreparedRequest:
         """Prepare a chat, within `active.prepared`. This may take as long as writing a summary."""
-        messages, settings = request.messages or (), {**settings, **self._imposed}
+        messages, (settings, sources) = request.messages or (), self._settings(settings)
         kept = messages if overflow == "error" else messages[-1:]
         self._refuse_huge(sum(len(message["content"]) for message in kept))
         if overflow == "error":
-            return self._with_sources(self.model.prepare(request, settings))
+            return _with_sources(self.model.prepare(request, settings), sources)
         token = _active.set(active)
         try:
             prepared, fitted = self._fitter.prepare(request, settings, overflow)
@@ -65,15 +72,27 @@ class ServedModel:
                 active.summaries += filter(None, map(self._summary_writes.get, fitted.summary.runs))
             notice = f"Run {fitted.summary.runs[-1]} wrote the summary."
             prepared = replace(prepared, notices=(*prepared.notices, notice))
-        return self._with_sources(prepared)
+        return _with_sources(prepared, sources)
 
-    def prepare_raw(self, prompt: str | Sequence[int], settings: Mapping[str, Any], **more: Any) -> PreparedRequest:
-        if isinstance(prompt, str):
-            self._refuse_huge(len(prompt))
-        elif len(prompt) > self.context:
-            raise ContextLengthError(f"The prompt has {len(prompt):,} tokens. Shorten it.")
-        request = self.model.request(prompt, raw=True, **more)
-        return self._with_sources(self.model.prepare(request, {**settings, **self._imposed}))
+    def prepare_raw(self, request: Request, settings: Mapping[str, Any]) -> PreparedRequest:
+        self._refuse_huge(len(request.text or ""))
+        if len(request.ids or ()) > self.context:
+            raise ContextLengthError(f"The prompt has {len(request.ids or ()):,} tokens. Shorten it.")
+        settings, sources = self._settings(settings)
+        return _with_sources(self.model.prepare(request, settings), sources)
+
+    def record_refusal(
+        self, request: Request, settings: Mapping[str, Any], error: ContextLengthError, active: ActiveRequest
+    ) -> str:
+        """Store a request that is too long, within `active.prepared`. Returns the message, with its id if it opens."""
+        if self.service.options.record and is_recordable(request, self.context):
+            settings, sources = self._settings(settings)
+            with suppress(InputError, TimeoutError):  # the prompt has a second fault, or the store is busy
+                run = _with_sources(refused_run(self.model, request, settings, str(error)), sources)
+                with active.out_of_turn():
+                    if self.service.writer.submit(run).fault.result(PATIENCE) is None:
+                        return pointing_to(run)
+        return str(error)
 
     async def scores(self, prompts: Sequence[Sequence[int]], top: int, active: ActiveRequest) -> list[list[TokenScore]]:
         """Score the prompts' tokens. Answers to them then find the prompts in the prefix cache."""
@@ -100,8 +119,11 @@ class ServedModel:
         if characters > max(1 << 16, self.context) and (least := characters // self._longest_token) > self.context:
             raise ContextLengthError(f"The prompt has at least {least:,} tokens. Shorten it.")
 
-    def _with_sources(self, prepared: PreparedRequest) -> PreparedRequest:
-        return replace(prepared, setting_sources=prepared.setting_sources | dict.fromkeys(self._imposed, "server"))
+    def _settings(self, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+        """Add the server's settings to a request's. Also returns the sources of those that were added."""
+        own = {name: value for name, value in self.service.options.defaults.items() if name not in given}
+        own |= self._imposed
+        return {**given, **own}, dict.fromkeys(own, "server")
 
     def _summary(self, prepared: PreparedRequest) -> Run:
         active, stream = _active.get(), self.model.start(prepared)

@@ -57,6 +57,7 @@ def main(
     delete: Annotated[str | None, Option(metavar="NAME", help="Delete one, and offer to erase its runs.")] = None,
     yes: Annotated[bool, Option("--yes", help="Run tools, or with --delete erase runs, without asking.")] = False,
     keep_runs: KeepRunsOption = False,
+    tags: options.TagOptions,
     no_record: Annotated[bool, Option("--no-record", help="Save neither the conversation nor its runs.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON: in a chat, each run's file on a line.")] = False,
     settings: options.GenerationOptions,
@@ -77,7 +78,7 @@ def main(
         from tokenglass.cli.chat.saved import delete_one, list_all
 
         others = given | asdict(choice) | {"doc": doc, "tools": tools, "max_steps": max_steps, "name": name}
-        others |= {"resume": resume, "no_record": no_record}
+        others |= {"resume": resume, "no_record": no_record, "tag": tags}
         if delete is None:
             options.refuse("has no effect with --list. Leave it out.", **others, yes=yes, keep_runs=keep_runs)
             return list_all(as_json)
@@ -99,7 +100,7 @@ def main(
     tg.read_documents([path for path in doc or () if not path or Path(path).is_file() or not Path(path).exists()])
     if name is not None and name != resume:
         require_free(name)
-    given["documents"] = doc
+    given |= {"documents": doc, "tags": tags}
     if tools:
         limit: dict[str, Any] = {} if max_steps is None else {"max_steps": max_steps}
         given["tools"] = tg.Toolbox.from_file(tools, **limit)

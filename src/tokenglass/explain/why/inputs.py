@@ -27,6 +27,7 @@ WEIGHTS, TOKENIZER, TEMPLATE = ("weights", None), ("model", "tokenizer"), ("temp
 PREFILL, WHOLE_REQUEST, CHOICE = ("prefill", None), ("whole request", None), ("choice", None)
 LISTED = {"document": "documents", "note": "notes", "tool": "tools"}  # each has an order, which is an input too
 TAKEN_APART = ("messages", "text", "ids", "template", "variables", "left_out", "prefill", "summaries", *LISTED.values())
+LABELS = ("tags", "trace")  # of a request; they are no inputs
 SUMMARY = -1  # its slot among the turns
 
 
@@ -132,7 +133,7 @@ def _add_parts(run_pair: RunPair, label: Labeller) -> None:
     requests = [run.request for run in run_pair.runs]
     for request, own in zip(requests, run_pair.inputs, strict=True):
         own[TEMPLATE] = (request.messages is not None, request.template)
-        own |= _values("request", request, TAKEN_APART)
+        own |= _values("request", request, (*TAKEN_APART, *LABELS))
         if request.schema is None and not request.tools:  # it has no mask, so it takes the other's version of one
             own["request", "grammar"] = max(either.grammar for either in requests)
         tokens = max((other.structure_tokens for other in requests), key=len)

@@ -40,6 +40,9 @@ def no_fork(a: Run, b: Run, changed: Sequence[Change], moved: Sequence[MovedWord
         cut = [(side, run) for side, run in (("A", a), ("B", b)) if was_cut_short(run)]
         side, run = min(cut, key=lambda pair: len(pair[1].steps))
         same = f"The answers agree until {side} ended as {run.stop_reason}, after {counted(len(run.steps), 'step')}"
+    if refused := [side for side, run in (("A", a), ("B", b)) if run.stop_reason == "refused"]:
+        changes = f" What changed: {listed(change.name for change in changed)}." if changed else ""
+        return f"The prompt of {listed(refused)} was refused for its length, so there is no answer to explain.{changes}"
     if reached := [change.name for change in changed if change.reached_model]:
         first = f"{same}, though {listed(reached)} changed.{_how_far(moved)}"
     else:

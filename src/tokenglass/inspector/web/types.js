@@ -40,6 +40,7 @@
  * @property {string | null} parent
  * @property {string} model
  * @property {string} question
+ * @property {Record<string, string>} tags
  * @property {string} text
  * @property {{content: string, reasoning: string | null, tool_calls: {name: string, arguments: string}[]} | null} reply
  * @property {Step[]} steps

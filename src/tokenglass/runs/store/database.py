@@ -10,7 +10,8 @@ from pathlib import Path
 
 from tokenglass.base.errors import TokenglassError
 from tokenglass.base.interrupts import interrupts_deferred
-from tokenglass.base.sqlite import MARKS, Schema, connect, no_room
+from tokenglass.base.sqlite import MARKS, Schema, connect, execute_all, no_room
+from tokenglass.runs.store.linking import backfill
 
 PATIENCE = 30.0  # seconds to wait for another writer
 NEARLY_FULL = 100_000_000  # free bytes
@@ -49,8 +50,32 @@ CREATE INDEX links_by_holder ON links (holder);
 CREATE TABLE aliases (key BLOB PRIMARY KEY, content INTEGER NOT NULL) WITHOUT ROWID;
 CREATE INDEX aliases_by_content ON aliases (content)
 """
+TRACES = """
+CREATE TABLE tags (
+    key TEXT NOT NULL, value TEXT NOT NULL, run INTEGER NOT NULL, PRIMARY KEY (run, key)
+) WITHOUT ROWID;
+CREATE INDEX tags_by_value ON tags (key, value);
+CREATE TABLE marks (mark INTEGER NOT NULL, run INTEGER NOT NULL, PRIMARY KEY (run, mark)) WITHOUT ROWID;
+CREATE INDEX marks_by_mark ON marks (mark);
+CREATE TABLE traces (
+    run INTEGER PRIMARY KEY,
+    trace INTEGER NOT NULL,  -- the number that its first run had
+    previous INTEGER,  -- the run whose reply this one quotes
+    name TEXT
+);
+CREATE INDEX traces_by_trace ON traces (trace);
+CREATE INDEX traces_by_name ON traces (name) WHERE name IS NOT NULL
+"""
+
+
+def _add_traces(db: sqlite3.Connection) -> None:
+    """Version 3."""
+    execute_all(db, TRACES)
+    backfill(db)
+
+
 # To add a version, append here. One that only adds tables can wait while the disk is full: see `Schema.stand_in`.
-MIGRATIONS = (LINKS,)
+MIGRATIONS = (LINKS, _add_traces)
 
 
 class StoreError(TokenglassError):

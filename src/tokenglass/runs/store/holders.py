@@ -15,7 +15,7 @@ from tokenglass.runs.store.packing import DAMAGE, TREE, reader, unpack
 from tokenglass.runs.store.store import Store
 
 _IN_REQUEST = {"messages": "messages", "documents": "documents", "notes": "notes", "left_out": "left out"}
-_GIVEN = ("variables", "tools", "schema")  # the other keys of a request whose texts the user wrote
+_GIVEN = ("variables", "tools", "schema", "tags")  # the other keys of a request whose texts the user wrote
 
 
 @dataclass(frozen=True)

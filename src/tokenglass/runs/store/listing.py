@@ -1,14 +1,19 @@
-"""Finding runs: by name, by recency and by the words in them."""
+"""Finding runs: by name, by the words in them, and by their tags, model and time."""
 
+import json
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
 from sqlite3 import Connection
 from typing import Any
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.moments import moment_of
 from tokenglass.runs.store.contents import and_holders
 from tokenglass.runs.store.rows import OBSERVED_HASH
+from tokenglass.runs.tags import as_tags
+from tokenglass.text.question import END, question_within
 
 PREFIX = re.compile("[0-9a-fA-F]{1,12}")
 PREVIEW, MOST_WORDS, LONGEST_SEARCH = 200, 32, 1000
@@ -22,7 +27,7 @@ _UNINDEXED = re.compile(
 
 @dataclass(frozen=True)
 class Entry:
-    """A line of a listing. `question` and `answer` are their first 200 characters."""
+    """A line of a listing. `question`, without any passages around it, and `answer` are cut to 200 characters."""
 
     id: str
     parent: str | None
@@ -36,6 +41,22 @@ class Entry:
     imported: bool
     experiment: bool
     observed: bool = False
+    tags: dict[str, str] = field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True)
+class Filter:
+    """What a listed run must have. `Store.runs` describes the fields."""
+
+    search: str | None = None
+    pinned: bool = False
+    experiments: bool = False
+    model: str | None = None
+    model_contains: str | None = None
+    stop_reason: str | None = None
+    parent: str | None = None
+    tags: Mapping[str, str] | None = None
+    since: datetime | str | None = None
 
 
 def find(db: Connection, name: str) -> int:
@@ -84,28 +105,49 @@ def texts_found(db: Connection, phrase: str) -> list[str]:
     return [text for (text,) in db.execute(f"SELECT content FROM contents WHERE number IN ({query})", [argument])]
 
 
-def entries(
-    db: Connection, search: str | None, limit: int | None, pinned: bool, experiments: bool, **equal: str | None
-) -> list[Entry]:
-    """List runs, newest first. `equal` gives the values that some columns must have."""
+def _conditions(wanted: Filter) -> Iterator[tuple[str, ...]]:
+    """Yield conditions on the table of runs, each followed by its arguments."""
+    yield ("pinned" if wanted.pinned else "1" if wanted.experiments else "experiment = 0",)
+    for query, argument in map(_holding, [] if wanted.search is None else _terms(wanted.search)):
+        holding = f"WITH RECURSIVE {and_holders('found', query)} SELECT content FROM found"
+        yield f"number IN (SELECT run FROM uses WHERE searched AND content IN ({holding}))", argument
+    for column in ("model", "stop_reason", "parent"):
+        if (value := getattr(wanted, column)) is not None:
+            yield f"{column} = ?", value
+    if wanted.model_contains is not None:
+        yield "instr(lower(model), lower(?))", _INVALID.sub("?", wanted.model_contains)
+    for key, value in (as_tags(wanted.tags) or {}).items():
+        yield "number IN (SELECT run FROM tags WHERE key = ? AND value = ?)", key, value
+    if wanted.since is not None:
+        yield "julianday(started) >= julianday(?)", moment_of("since", wanted.since).isoformat()
+
+
+def where(wanted: Filter) -> tuple[str, list[str]]:
+    conditions = list(_conditions(wanted))
+    return " AND ".join(own[0] for own in conditions), [argument for own in conditions for argument in own[1:]]
+
+
+def sql_limit(limit: int | None) -> int:
     if limit is not None and (type(limit) is not int or not 0 < limit < 2**63):
         raise InputError(f"limit cannot be {limit!r:.80}. Give a whole number from 1.")
-    conditions, arguments = ["pinned" if pinned else "1", "1" if experiments or pinned else "experiment = 0"], []
-    for query, argument in map(_holding, [] if search is None else _terms(search)):
-        holding = f"WITH RECURSIVE {and_holders('found', query)} SELECT content FROM found"
-        conditions.append(f"number IN (SELECT run FROM uses WHERE searched AND content IN ({holding}))")
-        arguments.append(argument)
-    conditions += [f"{column} = ?" for column, value in equal.items() if value is not None]
-    arguments += [value for value in equal.values() if value is not None]
-    question, answer = (
-        f"(SELECT substr(content, 1, {PREVIEW}) FROM contents WHERE number = {c})" for c in ("question", "answer")
-    )
+    return limit or -1
+
+
+def entries(db: Connection, condition: str, arguments: Sequence[Any], limit: int | None) -> list[Entry]:
+    """List the runs that meet a condition, newest first."""
+    ends = f"iif(length(content) > {2 * END}, substr(content, 1, {END}) || substr(content, -{END}), content)"
+    question = f"(SELECT {ends} FROM contents WHERE number = question)"
+    answer = f"(SELECT substr(content, 1, {PREVIEW}) FROM contents WHERE number = answer)"
     label = "(SELECT number FROM contents WHERE hash = ?)"
     observed = f"EXISTS (SELECT 1 FROM uses WHERE run = runs.number AND content = {label})"
+    tags = "(SELECT json_group_object(key, value) FROM tags WHERE run = runs.number)"
     found = db.execute(
         f"""SELECT id, parent, started, model, {question}, {answer}, steps, stop_reason, pinned, imported, experiment,
-        {observed} FROM runs WHERE {" AND ".join(conditions)} ORDER BY number DESC LIMIT ?""",
-        [OBSERVED_HASH, *arguments, limit or -1],
+        {observed}, {tags} FROM runs WHERE {condition} ORDER BY number DESC LIMIT ?""",
+        [OBSERVED_HASH, *arguments, sql_limit(limit)],
     )
-    values: Iterator[Any] = ((*row[:8], *map(bool, row[8:])) for row in found)
+    values: Iterator[Any] = (
+        (*row[:4], question_within(row[4] or "")[:PREVIEW], *row[5:8], *map(bool, row[8:12]), json.loads(row[12]))
+        for row in found
+    )
     return [Entry(*row) for row in values]

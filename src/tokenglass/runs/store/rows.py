@@ -11,6 +11,7 @@ from tokenglass.runs.store import contents
 from tokenglass.runs.store.contents import Content, and_held, and_holders, content_hash
 from tokenglass.runs.store.database import StoreError
 from tokenglass.runs.store.left_out import TreeKeys
+from tokenglass.runs.store.linking import link
 from tokenglass.runs.store.packing import DAMAGE, pack, reader, unpack
 from tokenglass.runs.versions import upgraded
 
@@ -73,6 +74,9 @@ def insert(db: Connection, run: Run, *, experiment: bool = False, keys: TreeKeys
         for mark in (run.exchange.endpoint, run.exchange.request_hash):
             share(_label(mark, run.choice), False)
     db.executemany("INSERT INTO uses VALUES (?, ?, ?)", [(key, number, searched) for key, searched in uses.items()])
+    db.executemany("INSERT INTO tags VALUES (?, ?, ?)", [(*tag, number) for tag in (run.request.tags or {}).items()])
+    if not experiment:
+        link(db, number or 0, run)
     return True
 
 
@@ -90,12 +94,11 @@ def remove(db: Connection, numbers: Iterable[int]) -> int:
     """Delete runs, and the contents that no other holds. Returns about the bytes freed."""
     freed, used = 0, set[int]()
     for number in sorted(numbers):
-        freed += db.execute("SELECT coalesce(sum(length(record)), 0) FROM records WHERE run = ?", [number]).fetchone()[
-            0
-        ]
+        freed += sum(size for (size,) in db.execute("SELECT length(record) FROM records WHERE run = ?", [number]))
         used.update(content for (content,) in db.execute("SELECT content FROM uses WHERE run = ?", [number]))
-        for table, column in (("uses", "run"), ("records", "run"), ("runs", "number")):
-            db.execute(f"DELETE FROM {table} WHERE {column} = ?", [number])
+        for table in ("uses", "records", "tags", "marks", "traces"):
+            db.execute(f"DELETE FROM {table} WHERE run = ?", [number])
+        db.execute("DELETE FROM runs WHERE number = ?", [number])
     return freed + contents.release(db, used)
 
 

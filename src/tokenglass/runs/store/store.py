@@ -1,11 +1,13 @@
 """The store: every run that was recorded or imported, in one SQLite file that is private to the user."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from sqlite3 import Connection
+from typing import Any
 
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.notices import announce
@@ -13,7 +15,7 @@ from tokenglass.base.paths import data_folder
 from tokenglass.base.sqlite import no_room
 from tokenglass.runs.reading import read_run_file
 from tokenglass.runs.record import Run
-from tokenglass.runs.store import cap, database, listing, rows
+from tokenglass.runs.store import cap, database, listing, rows, traces
 from tokenglass.runs.store.left_out import TreeKeys
 
 STILL_READ = "Another program is reading the store. The deleted text leaves the disk once it has finished."
@@ -101,11 +103,32 @@ class Store:
         model: str | None = None,
         stop_reason: str | None = None,
         parent: str | None = None,
+        model_contains: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        since: datetime | str | None = None,
     ) -> list[listing.Entry]:
-        """List runs, newest first. `search` keeps those whose messages, documents or answer hold all its words."""
-        equal = {"model": model, "stop_reason": stop_reason, "parent": parent}
+        """List runs, newest first. `search` keeps those whose messages, documents or answer hold all its words.
+
+        `model` is a whole name, and `model_contains` a part of one. `since` is a moment, or a text such as "2h".
+        """
+        wanted = listing.Filter(search, pinned, experiments, model, model_contains, stop_reason, parent, tags, since)
         with self._transaction() as db:
-            return listing.entries(db, search, limit, pinned, experiments, **equal)
+            return listing.entries(db, *listing.where(wanted), limit)
+
+    def traces(self, search: str | None = None, *, limit: int | None = 20, **filters: Any) -> list[traces.TraceEntry]:
+        """List the traces that hold a run which `runs` would list with these arguments."""
+        with self._transaction() as db:
+            return traces.entries(db, listing.Filter(search, **filters), limit)
+
+    def trace_members(self, name: str) -> list[str]:
+        """The ids of the runs in a trace, oldest first, given its name or the whole id of any of them."""
+        with self._transaction() as db:
+            return traces.members(db, name)
+
+    def previous(self, run: Run) -> Run | None:
+        """The stored run whose reply is the last one that this run's request quotes."""
+        with self._transaction() as db:
+            return traces.previous(db, run)
 
     def observed(self, mark: str, choice: int = 0) -> list[str]:
         """The ids of the whole answers that were recorded for this endpoint or request hash, oldest first."""

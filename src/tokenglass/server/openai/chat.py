@@ -88,7 +88,7 @@ async def chat_completions(request: Request, served: ServedModelOf) -> Response:
             raise ApiError(400, "top_logprobs needs logprobs. Set that to true.", "invalid_value", "top_logprobs")
         alternatives = (body.top_logprobs or 0) if body.logprobs else None
         kind = "chat.completion.chunk" if body.stream else "chat.completion"
-        translation = Translation(served, body)
+        translation = Translation(served, body, request.headers.get("traceparent"))
         return ResponsePlan(translation, [translation.chat(body, active)], kind, ChatFormatter, alternatives)
 
     return generation_response(served, data, planner)

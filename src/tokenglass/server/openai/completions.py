@@ -63,8 +63,8 @@ async def completions(request: Request, served: ServedModelOf) -> Response:
 
     def planner(active: ActiveRequest) -> ResponsePlan:
         body = parse_body(CompletionBody, data)
-        translation = Translation(served, body)
-        prompts = translation.completions(body)
+        translation = Translation(served, body, request.headers.get("traceparent"))
+        prompts = translation.completions(body, active)
         if body.echo and body.logprobs is not None:
             _refuse_too_many(sum(len(prepared.prompt.ids) for prepared in prompts) * body.n * (body.logprobs + 1))
         return ResponsePlan(translation, prompts, "text_completion", CompletionFormatter, body.logprobs)

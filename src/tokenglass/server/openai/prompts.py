@@ -89,7 +89,7 @@ async def render(request: Request, served: ServedModelOf) -> Response:
     data = await request.body()
 
     def work(active: ActiveRequest) -> tuple[Translation, PreparedRequest]:
-        translation = Translation(served, body := parse_body(ChatBody, data))
+        translation = Translation(served, body := parse_body(ChatBody, data), answering=False)
         return translation, translation.chat(body, active)
 
     async def respond(active: ActiveRequest) -> Response:

@@ -65,6 +65,10 @@ class Sampling(Fields):
     stream_options: StreamOptions | None = None
     logprobs_mode: Literal["raw", "post_sampler"] = "raw"
     """raw is the model's own distribution. post_sampler is what the token was drawn from, after every stage."""
+    user: Any = None
+    """Becomes the run's tag `user`."""
+    metadata: Any = None
+    """Each key becomes a tag of the run."""
 
 
 class JsonSchema(Fields):

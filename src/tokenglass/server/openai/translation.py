@@ -10,9 +10,11 @@ from tokenglass.api.requests import build_request
 from tokenglass.base.errors import ContextLengthError, InputError
 from tokenglass.base.wording import some_of
 from tokenglass.prompt.messages import called_name
+from tokenglass.runs.record import Request
 from tokenglass.sampling.settings import Settings, checked
 from tokenglass.server.active_request import ActiveRequest
 from tokenglass.server.errors import ApiError
+from tokenglass.server.labels import labels_of
 from tokenglass.server.openai.requests import ChatBody, CompletionBody, ResponseFormat, Sampling
 from tokenglass.server.openai.unsupported import ignored_fields, refuse_settings
 from tokenglass.server.options import MOST_CHOICES
@@ -33,6 +35,8 @@ class Translation:
 
     served: ServedModel
     body: Sampling
+    traceparent: str | None = None
+    answering: bool = True  # False if the prompt is only rendered, so that a refusal is no run
     without_effect: list[str] = field(default_factory=list)  # fields that are known, and do nothing this time
     notices: list[str] = field(default_factory=list)
 
@@ -61,15 +65,25 @@ class Translation:
             parallel_tool_calls=body.parallel_tool_calls,
             prefill=prefill,
             **_format(body.response_format),
+            **self._labels(),
         )
-        with self._overflow_of("messages"):
+        with self._overflow_of("messages", request, settings, active):
             return self._noted(self.served.prepare_chat(request, settings, body.overflow, active))
 
-    def completions(self, body: CompletionBody) -> list[PreparedRequest]:
+    def completions(self, body: CompletionBody, active: ActiveRequest) -> list[PreparedRequest]:
         refuse_settings(body, body.n, raw=True)
-        settings, wanted = self._settings(body.logprobs), _format(body.response_format)
-        with self._overflow_of("prompt"):
-            return [self._noted(self.served.prepare_raw(prompt, settings, **wanted)) for prompt in _prompts(body)]
+        settings, wanted, prepared = self._settings(body.logprobs), _format(body.response_format) | self._labels(), []
+        for prompt in _prompts(body):
+            request = self.served.model.request(prompt, raw=True, **wanted)
+            with self._overflow_of("prompt", request, settings, active):
+                prepared.append(self._noted(self.served.prepare_raw(request, settings)))
+        return prepared
+
+    def _labels(self) -> dict[str, Any]:
+        own, body = self.served.service.options.tags, self.body
+        labels, notices = labels_of(own, body.user, body.metadata, self.traceparent)
+        self.notices += notices
+        return labels
 
     def _settings(self, alternatives: int | None) -> dict[str, Any]:
         settings: dict[str, Any] = {}
@@ -121,11 +135,14 @@ class Translation:
         return [tool for tool, name in zip(tools, offered, strict=True) if not name or name in names], mode
 
     @contextmanager
-    def _overflow_of(self, param: str) -> Iterator[None]:
+    def _overflow_of(
+        self, param: str, request: Request, settings: dict[str, Any], active: ActiveRequest
+    ) -> Iterator[None]:
         try:
             yield
         except ContextLengthError as error:
-            message = f"This model's maximum context length is {self.served.context} tokens. {error}"
+            told = self.served.record_refusal(request, settings, error, active) if self.answering else error
+            message = f"This model's maximum context length is {self.served.context} tokens. {told}"
             raise ApiError(400, message, "context_length_exceeded", param) from None
 
     def _noted(self, prepared: PreparedRequest) -> PreparedRequest:

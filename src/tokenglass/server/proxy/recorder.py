@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from tokenglass.base.errors import InputError
@@ -14,6 +15,7 @@ from tokenglass.remote.transcript import Transcript
 from tokenglass.runs.record import Request, Run, Usage
 from tokenglass.server.body import json_object
 from tokenglass.server.errors import ApiError
+from tokenglass.server.labels import labels_of
 
 SECRET_FIELD = re.compile("(?i)api[-_]?key|secret|password|authorization|access[-_]?token")
 
@@ -40,7 +42,9 @@ class Recorder:
         return runs
 
 
-def recorder_for(endpoint: str, route: str, content: bytes, keys: Keys) -> Recorder | None:
+def recorder_for(
+    endpoint: str, route: str, content: bytes, keys: Keys, tags: Mapping[str, str], traceparent: str | None
+) -> Recorder | None:
     try:
         body = json_copy(json_object(content), "The body")
         secret = (value for name, value in body.items() if SECRET_FIELD.search(name) and isinstance(value, str))
@@ -49,5 +53,6 @@ def recorder_for(endpoint: str, route: str, content: bytes, keys: Keys) -> Recor
     except (InputError, ApiError) as error:
         announce(f"A request is passed on, and not recorded. {told(str(error), keys)}")
         return None
-    sent = Sent(endpoint, route, request_hash(endpoint, route, body), body, keys, notices=tuple(notices))
-    return Recorder(sent, requests)
+    labels, more = labels_of(tags, body.get("user"), body.get("metadata"), traceparent)
+    sent = Sent(endpoint, route, request_hash(endpoint, route, body), body, keys, notices=(*notices, *more))
+    return Recorder(sent, [replace(request, **labels) for request in requests])

@@ -1,9 +1,11 @@
 """`serve --upstream`: passes /v1 on unchanged, and records each completion."""
 
 import asyncio
+import json
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
+from typing import Any
 from urllib.parse import quote
 
 import httpx2
@@ -48,6 +50,15 @@ def _forwarded(endpoint: Endpoint, service: Service, request: Request, route: st
     return httpx2.Request(request.method, url, headers=headers, content=body, extensions=extensions)
 
 
+def _with_defaults(route: str, content: bytes, defaults: Mapping[str, Any]) -> bytes:
+    """Add the settings of `serve --seed` and `--temperature` to a completion that lacks them."""
+    if not defaults or route not in (CHAT, COMPLETIONS):
+        return content
+    body = json_object(content)
+    missing = {name: value for name, value in defaults.items() if body.get(name) is None}
+    return json.dumps(body | missing).encode() if missing else content
+
+
 class _Playback:
     """Plays back recorded replies. A request that has several gets them in order, in a cycle."""
 
@@ -63,8 +74,8 @@ class _Playback:
                 return run
         return None
 
-    async def answer(self, store: Store, request: Request, route: str) -> Response:
-        key = request_hash(self._endpoint.name, route, json_object(await request.body() or b"{}"))
+    async def answer(self, store: Store, request: Request, route: str, content: bytes) -> Response:
+        key = request_hash(self._endpoint.name, route, json_object(content or b"{}"))
         run = await asyncio.to_thread(self._next, store, key)
         if not (run and run.exchange and run.exchange.received):
             message = "No reply is recorded for this very request. Send it once to a server without --offline."
@@ -88,9 +99,11 @@ def upstream_router(
         async with transport:
             yield
 
-    async def recorder_on(route: str, body: bytes, keys: Keys) -> Recorder | None:
+    async def recorder_on(
+        route: str, body: bytes, keys: Keys, tags: Mapping[str, str], trace: str | None
+    ) -> Recorder | None:
         if route in (CHAT, COMPLETIONS):
-            return await asyncio.to_thread(recorder_for, endpoint.name, route, body, keys)
+            return await asyncio.to_thread(recorder_for, endpoint.name, route, body, keys, tags, trace)
         if (group := route.partition("/")[0]).isalpha() and len(group) < 16 and group not in unrecorded:
             unrecorded.add(group)
             announce(f"Requests to /v1/{group} are passed on, and not recorded.")
@@ -102,14 +115,18 @@ def upstream_router(
     async def pass_on(route: str, request: Request, service: ServiceOf) -> Response:
         if {".", ".."} & set(route.replace("\\", "/").split("/")):
             raise ApiError(400, "The path leads out of /v1. Leave its dots out.")
+        options = service.options
+        body = _with_defaults(route, await request.body(), options.defaults if request.method == "POST" else {})
         if offline:
-            return await playback.answer(service.store, request, route)
-        body, keys = await request.body(), endpoint.keys.adding(_credentials(request))
+            return await playback.answer(service.store, request, route, body)
+        keys, labels = endpoint.keys.adding(_credentials(request)), (options.tags, request.headers.get("traceparent"))
         try:
             forwarded = _forwarded(endpoint, service, request, route, body)
         except httpx2.InvalidURL:
             raise ApiError(400, "The path or the query is not valid in a URL. Mend it.") from None
-        recorder = await recorder_on(route, body, keys) if request.method == "POST" and service.options.record else None
+        recorder = (
+            await recorder_on(route, body, keys, *labels) if request.method == "POST" and options.record else None
+        )
         return Relay(service, endpoint, transport, forwarded, recorder, keys)
 
     return router

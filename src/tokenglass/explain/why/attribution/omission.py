@@ -13,6 +13,7 @@ from tokenglass.prompt.history import EarlierTurn, earlier_turns
 from tokenglass.prompt.messages import messages_of
 from tokenglass.prompt.tools import offered
 from tokenglass.runs.record import Document, Request
+from tokenglass.text.question import asks
 from tokenglass.text.sentences import sentence_spans
 
 Span = tuple[int, int]
@@ -102,7 +103,7 @@ def question_in(asking: Passage, parts: Iterable[Passage], answer: str) -> list[
     spans = asking.sentences()
     texts = [asking.text[start:end] for start, end in spans]
     last = max((n for n, text in enumerate(texts) if len(text.split()) > 2 or len(text) > 12), default=0)
-    asked = [n for n, text in enumerate(texts) if text.rstrip().rstrip("\"')”»").endswith(("?", "\uff1f", "\u061f"))]
+    asked = [n for n, text in enumerate(texts) if asks(text)]
     elsewhere = [part.text for part in parts if part != asking]
     for n in (last, 0) if spans else ():
         if not asked and not (words_in([answer]) & words_in([texts[n]])) - words_in(

@@ -15,7 +15,7 @@ import { badge, card, failure, runLink } from "./widgets.js";
 function tree(members, run) {
   const lists = [h("ul", "tree")];
   for (const { id, depth, step, token, text } of members) {
-    const fork = token !== null && [h("span", "muted", `step ${step}`), chip(token)];
+    const fork = token === null ? depth > 0 && badge("rerun") : [h("span", "muted", `step ${step}`), chip(token)];
     const compare = id !== run.id && h("a", { href: link("why", run.id, id) }, "compare");
     const line = h(
       "div",

@@ -8,6 +8,8 @@ import { icon } from "../parts/icons.js";
 import { recordedOdds } from "../parts/odds.js";
 import { answer, chanceOf, chip, legend } from "../parts/passage.js";
 import { promptCard } from "../parts/prompt.js";
+import { rerunCard } from "../parts/rerun.js";
+import { timelineCard } from "../parts/timeline.js";
 import { attempt, badge, button, card, fold, heading, notice, runLink, stats, table, upTo } from "../parts/widgets.js";
 
 const MOST_TIES = 12;
@@ -164,6 +166,7 @@ export async function runView({ args, signal }) {
     run.parent && h("span", "", "from ", runLink(run.parent)),
     run.endpoint && badge(`observed at ${harmless(run.endpoint)}`, "warn"),
     run.foreign && badge("from elsewhere"),
+    Object.entries(run.tags).map((tag) => badge(harmless(tag.join("=").slice(0, 60)))),
   ];
   const explainable = run.kind === "exact" && run.steps.length > 0;
   const actions = !exported && [
@@ -178,8 +181,10 @@ export async function runView({ args, signal }) {
     figures(run),
     answerCard(run),
     replyCard(run),
+    timelineCard(run, signal),
     familyCard(run, signal),
     promptCard(run),
+    !exported && run.kind === "exact" && rerunCard(run, signal),
     settingsCard(run),
   ];
 }

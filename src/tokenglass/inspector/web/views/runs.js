@@ -33,6 +33,7 @@ const STOPS = [
   "no_continuation",
   "grammar_end",
   "endpoint",
+  "refused",
   "cancelled",
   "error",
 ];
