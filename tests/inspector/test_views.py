@@ -1,6 +1,7 @@
 """Each view in a real browser. Its numbers are held against the command line's."""
 
 import re
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
@@ -394,3 +395,27 @@ def test_a_strangers_model_waits_for_a_click(page, world, alone, tmp_path, monke
         page.get_by_role("button", name="Load the model").click()
         expect(page.get_by_role("alert")).to_contain_text("not opened unasked")
         expect(page.get_by_role("slider")).to_have_count(0)
+
+
+def test_a_trace_is_drawn_and_an_edited_prompt_is_asked_again(page, world, axe):
+    first = world.model.chat(f"Hello {MARKUP}", max_tokens=3, ignore_eos=True, seed=1)
+    history = [*first.request.messages, {"role": "assistant", "content": "Hi."}, {"role": "user", "content": "A\r\nB"}]
+    store, settings = tg.Store(), {"max_tokens": 4, "temperature": 1.5, "tags": {"user": MARKUP}}
+    store.keep(first := replace(first, text="Hi."))
+    store.keep(second := world.model.chat(history, **settings))
+    page.set_viewport_size({"width": 360, "height": 720})
+    page.visit(f"runs/{second.id}")
+    expect(page.locator(".timeline .id")).to_have_text([first.id, second.id])
+    expect(page.locator(".timeline ul li").first).to_contain_text(MARKUP)
+    page.get_by_text("Edit the prompt and rerun").click()
+    page.get_by_label("user", exact=True).fill("A\nC")
+    page.evaluate(axe)
+    assert page.evaluate("axe.run().then((result) => result.violations.map((one) => one.id))") == []
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.get_by_role("button", name="Rerun").click()
+    expect(page.locator(".tree .badge", has_text="rerun")).to_be_visible()
+    again = store.get("last")
+    direct = world.model.chat(
+        [*history[:-1], {"role": "user", "content": "A\r\nC"}], seed=second.settings.seed, **settings
+    )
+    assert (again.parent, again.digest) == (second.id, direct.digest)

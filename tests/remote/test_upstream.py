@@ -209,3 +209,28 @@ def test_a_count_of_several_prompts_is_given_to_none(relay, mock):
     client.post("completions", json={"prompt": ["a b", "c d e f g"]})
     client.post("completions", json={"prompt": ["c d e f g h i"], "n": 2})
     assert [run.usage.prompt_tokens for run in stored()] == [None, None, 7, 7]
+
+
+def test_defaults_go_to_the_endpoint_and_labels_into_the_record(relay, mock):
+    options = Options(defaults={"seed": 7, "temperature": 0.0}, tags={"release": "2"})
+    body, trace = ASK | {"temperature": 0.9, "user": "ada"}, {"traceparent": f"00-{'a' * 32}-{'b' * 16}-01"}
+    mock.replies = [whole(ANSWER)]
+    reply = relay(options).post("chat/completions", json=body, headers=trace)
+    assert (mock.heard[0].body, mock.heard[0].headers["traceparent"]) == (body | {"seed": 7}, trace["traceparent"])
+    (run,) = stored()
+    assert (run.request.tags, run.request.trace) == ({"release": "2", "user": "ada"}, "a" * 32)
+    assert relay(options, offline=True).post("chat/completions", json=body).content == reply.content
+
+
+def test_an_observed_request_is_asked_again_only_where_the_user_says(relay, mock, cli, llama_folder):
+    mock.replies = [whole(ANSWER), says("Hi")]
+    first = (
+        relay().post("chat/completions", json=ASK | {"seed": 3, "reasoning_effort": "low"}).headers["x-tokenglass-run"]
+    )
+    status, _, error = cli("rerun", first)
+    assert (status, len(mock.heard)) == (2, 1) and "--endpoint URL" in error
+    assert cli("rerun", first, "--endpoint", mock.url, "--replace", "Hi", "Ho")[:2] == (0, "Hi\n")
+    sent = {"model": "mock", "messages": [{"role": "user", "content": "Ho"}], "seed": 3, "reasoning_effort": "low"}
+    assert sent.items() <= mock.heard[1].body.items() and tg.open_run("last").parent == first
+    _, _, error = cli("rerun", first, "-m", llama_folder, "--max-tokens", 2)
+    assert "left out: reasoning_effort." in error and tg.open_run("last").settings.seed == 3

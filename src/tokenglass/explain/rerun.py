@@ -90,7 +90,9 @@ def _carried(run: Run, model: LanguageModel[Any], given: Mapping[str, Any]) -> t
     return carried, lost
 
 
-def start_rerun(run: Run, request: Request, model: LanguageModel[Any], settings: Mapping[str, Any]) -> AnswerStream:
+def start_rerun(
+    run: Run, request: Request, model: LanguageModel[AnswerStream], settings: Mapping[str, Any]
+) -> AnswerStream:
     """Begin a child of `run`, on its request as edited."""
     request, given = _for_model(request if run.trusted else without_origins(request), run, model), checked(settings)
     carried, lost = _carried(run, model, given)

@@ -1,9 +1,9 @@
 """Routes for editing a run's request and asking it again."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Response
-from pydantic import Field
+from pydantic import Field, Strict
 
 from tokenglass.base.errors import InputError
 from tokenglass.explain.rerun import start_rerun
@@ -17,7 +17,7 @@ router = APIRouter(prefix=PREFIX)
 
 
 class RerunBody(Body):
-    texts: dict[int, str] = Field(default_factory=dict)  # those that were edited, by their place
+    texts: dict[Annotated[int, Strict(False)], str] = Field(default_factory=dict)  # those that were edited, by their place
     load: bool = False  # the user has asked for the run's model to be loaded
 
 

@@ -29,7 +29,7 @@ def _leading_to(run: Run, steps: int, store: Store) -> list[Run] | None:
 
 
 def _pasted(run: Run, texts: Sequence[str], store: Store) -> list[Run] | None:
-    """Return the latest earlier run of the trace whose answer the application pasted as one of `texts`, and this run."""
+    """Return the trace's latest run whose answer was pasted into this one as one of `texts`, and then this one."""
     if run.id not in (members := store.trace_members(run.id)):
         return None
     for earlier in map(store.get, reversed(members[: members.index(run.id)][-MOST_READ:])):

@@ -22,7 +22,7 @@ Message = Mapping[str, Any]
 def _call(call: Message) -> list[Any]:
     """Return a call's name and arguments, however a client has spaced or ordered them."""
     function = given if isinstance(given := call.get("function"), dict) else call
-    arguments = function.get("arguments") or {}
+    arguments: Any = function.get("arguments") or {}
     with suppress(ValueError, RecursionError, TypeError):
         arguments = json.loads(arguments)
     return [function.get("name"), arguments]
