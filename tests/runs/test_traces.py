@@ -107,12 +107,16 @@ def test_a_deleted_run_leaves_no_tag_or_mark(model):
     assert b"lovelace" not in store.path.read_bytes()
 
 
-@pytest.mark.parametrize(("sample", "requests"), [("store-1_chat", 8), ("store-2", 8), ("store-3", 2)])
-def test_the_runs_of_each_version_of_the_store_are_linked(sample, requests):
+@pytest.mark.parametrize("before_traces", [False, True])
+def test_the_sample_has_its_trace_and_a_store_from_before_traces_gains_it(before_traces):
     (store := tg.Store()).path.parent.mkdir()
-    shutil.copy(SAMPLES / f"{sample}.sqlite", store.path)
-    assert [entry.requests for entry in store.traces()] == [requests]
-    assert len(store.runs(tags={"user": "ada"})) == 2 * (sample == "store-3")
+    shutil.copy(SAMPLES / "store-3.sqlite", store.path)
+    assert len(store.runs(tags={"user": "ada"})) == 2
+    if before_traces:
+        with closing(sqlite3.connect(store.path)) as db:
+            db.executescript("DROP TABLE tags; DROP TABLE marks; DROP TABLE traces; PRAGMA user_version = 2")
+    assert [entry.requests for entry in store.traces()] == [2]
+    assert store.previous(store.get("last")).reply.tool_calls[0].name == "tide"
 
 
 def test_filters_combine(model, cli, tmp_path):

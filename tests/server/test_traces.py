@@ -42,7 +42,8 @@ def guide(path):
         talker.answer("</tool_response>", {"Many.": 0.001, "Few.": 0.999}),
         talker.answer("Oslo?", {call("a"): 0.4, call("b"): 0.6}, counting("a"), counting("b")),
         talker.answer("Oslo?", {call("a"): 0.999, call("b"): 0.001}, counting("a")),
-        talker.answer("Oslo?", {call("a"): 0.001, call("b"): 0.999}),
+        talker.answer("Oslo?", {call("a"): 0.001, call("b"): 0.999}, counting("b")),
+        talker.answer("Oslo?", {call("a"): 0.4, call("b"): 0.6}),
     ]
     return talker.save(path, rules)
 
@@ -60,7 +61,7 @@ def test_an_agent_whose_tools_traded_descriptions_is_followed_back_to_them(at_ho
     assert (origin["a"], origin["b"]) == (old["id"], new["id"])
     assert {cause["name"] for cause in origin["causes"]} == {"tool lookup_a", "tool lookup_b"}
     assert {(e["path"], e["cause"]) for e in origin["edits"]} == {("function.description", True)}
-    assert found["verdict"].startswith("The tool lookup_a and the tool lookup_b together")
+    assert found["verdict"].startswith("Either the tool lookup_a or the tool lookup_b")
     assert not [change for change in found["did_not_matter"] if "lookup" in change["name"]]
 
     timeline = tg.show(new["last"]["id"]).trace
@@ -92,7 +93,7 @@ def test_user_metadata_and_traceparent_label_runs_and_change_no_answer(at_home, 
     site = at_home(talker.save(tmp_path / "t.json"), tags={"release": "2", "team": "a"})
     plain = site.chat("Toss.", seed=1).id
     first = site.chat("Toss.", seed=1, user="ada", metadata={"team": "b", "try": 3}, **parent()).id
-    second = site.complete("Toss.", metadata={"essay": "x" * 2000}, **parent()).id
+    second = site.complete("Toss.", extra_body={"metadata": {"essay": "x" * 2000}}, **parent()).id
     stray = site.chat("Toss.", extra_headers={"traceparent": "00-" + "0" * 32 + "-00f067aa0ba902b7-01"}).id
 
     assert tg.open_run(first).request.tags == {"release": "2", "team": "b", "try": "3", "user": "ada"}

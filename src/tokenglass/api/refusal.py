@@ -7,6 +7,7 @@ from typing import Any
 
 from tokenglass.api.model import Model
 from tokenglass.base.json_values import strings
+from tokenglass.engine.sequence import check_ids
 from tokenglass.prompt.assembly import assemble
 from tokenglass.prompt.overlong import LONG
 from tokenglass.prompt.structure import narrowed
@@ -24,6 +25,7 @@ def is_recordable(request: Request, context: int) -> bool:
 
 def refused_run(model: Model, request: Request, given: Mapping[str, Any], reason: str | None) -> Run:
     settings, sources = model.resolve(given)
+    check_ids(request.ids or (), model.logits_width, "the prompt")
     assembled = assemble(request := narrowed(request), model.tokenizer)
     run = Run(
         id=secrets.token_hex(6),

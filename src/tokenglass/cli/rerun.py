@@ -44,8 +44,13 @@ def main(
     run: options.RunArgument,
     *,
     pairs: Annotated[
-        list[str] | None,
-        Option("--replace", metavar="OLD NEW", help="In messages, documents and tools' descriptions. Repeatable."),
+        list[Any] | None,
+        Option(
+            "--replace",
+            metavar="OLD NEW",
+            parser=tuple,
+            help="In messages, documents and tools' descriptions. Repeatable.",
+        ),
     ] = None,
     system: Annotated[str | None, Option(help="A system prompt, in place of the run's.")] = None,
     tags: options.TagOptions,
@@ -67,7 +72,7 @@ def main(
     from tokenglass.cli.answering import conclude, follow
     from tokenglass.explain.rerun import model_to_ask, request_with, start_rerun
 
-    replacements = options.one_each("--replace", [(pair[0], pair[1]) for pair in pairs or ()])
+    replacements = options.one_each("--replace", pairs or ())
     request = request_with(parent := tg.open_run(run), system, replacements, tags)
     model = model_to_ask(parent, _model(parent, choice, settings.get("context")), choice.threads)
     result = follow(start_rerun(parent, request, model, settings), not no_record, as_json)

@@ -17,7 +17,9 @@ router = APIRouter(prefix=PREFIX)
 
 
 class RerunBody(Body):
-    texts: dict[Annotated[int, Strict(False)], str] = Field(default_factory=dict)  # those that were edited, by their place
+    texts: dict[Annotated[int, Strict(False)], str] = Field(
+        default_factory=dict
+    )  # those that were edited, by their place
     load: bool = False  # the user has asked for the run's model to be loaded
 
 

@@ -28,11 +28,12 @@ def _call(call: Message) -> list[Any]:
     return [function.get("name"), arguments]
 
 
-def _marks(before: Sequence[Message], reply: Message) -> Iterator[int]:
+def _marks(before: Sequence[Message], reply: Message, trace: str | None) -> Iterator[int]:
     calls, text = reply.get("tool_calls"), reply["content"].strip()
     if not (said := _call(calls[-1]) if calls else text):
         return
     contexts: list[Any] = [["call", calls[-1]["id"]]] if calls and calls[-1].get("id") else []
+    contexts += [["trace", trace]] if trace else []
     contexts.append(["history", *(m["content"] for m in before if m["role"] != "assistant")])
     contexts += [["question", message["content"]] for message in before[-1:]]
     for context in (*contexts, *(["reply"] if not calls and len(text) >= DISTINCTIVE else [])):
@@ -40,23 +41,23 @@ def _marks(before: Sequence[Message], reply: Message) -> Iterator[int]:
         yield int.from_bytes(digest[:8], signed=True)
 
 
-def quoted_run(db: Connection, messages: Sequence[Message] | None, prefill: bool) -> int | None:
-    """Return the number of the latest run that wrote the last reply in these messages."""
-    earlier = (messages or ())[: -1 if prefill else None]
+def quoted_run(db: Connection, request: Message) -> int | None:
+    """Return the number of the latest run that wrote the last reply in a request's messages."""
+    earlier = (request["messages"] or ())[: -1 if request.get("prefill") else None]
     if (last := max((n for n, m in enumerate(earlier) if m["role"] == "assistant"), default=None)) is None:
         return None
-    for mark in _marks(earlier[:last], earlier[last]):
+    for mark in _marks(earlier[:last], earlier[last], request.get("trace")):
         if (found := db.execute("SELECT max(run) FROM marks WHERE mark = ?", [mark]).fetchone()[0]) is not None:
             return int(found)
     return None
 
 
 def _link(db: Connection, number: int, request: Message, reply: Message, parent: str | None) -> None:
-    previous, name = quoted_run(db, request["messages"], request.get("prefill", False)), request.get("trace")
+    previous, name = quoted_run(db, request), request.get("trace")
     if parent:  # a branch or a rerun knows what came before it, and is no request of the application's
         db.execute("INSERT INTO traces VALUES (?, ?, ?, NULL)", [number, number, previous])
         return
-    marks = [(mark, number) for mark in _marks(request["messages"] or (), reply)]
+    marks = [(mark, number) for mark in _marks(request["messages"] or (), reply, name)]
     db.executemany("INSERT OR IGNORE INTO marks VALUES (?, ?)", marks)
     if previous is not None:
         db.execute("INSERT OR IGNORE INTO traces VALUES (?, ?, NULL, NULL)", [previous, previous])

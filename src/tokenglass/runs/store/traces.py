@@ -49,5 +49,5 @@ def previous(db: Connection, run: Run) -> Run | None:
     query = """SELECT earlier.number FROM runs LEFT JOIN traces ON run = runs.number
         LEFT JOIN runs AS earlier ON earlier.number = previous WHERE runs.id = ?"""
     stored = db.execute(query, [run.id]).fetchone()
-    number = stored[0] if stored else quoted_run(db, run.request.messages, run.request.prefill)
+    number = stored[0] if stored else quoted_run(db, vars(run.request))
     return None if number is None else rows.fetch(db, number)
