@@ -81,8 +81,8 @@ def test_a_request_that_quotes_one_trace_and_names_another_joins_them(model):
     def ask(messages, trace):
         return model.start(model.prepare(model.request(messages, trace=trace), {})).run
 
-    a, b = ask("One.", "a" * 32), ask("Two.", "b" * 32)
-    c = ask([user("One."), tg.reply_message(a), user("Three.")], "b" * 32)
+    a, b = ask("Go on.", "a" * 32), ask("Two.", "b" * 32)
+    c = ask([user("Go on."), tg.reply_message(a), user("Three.")], "b" * 32)
     assert traces() == [[a.id, b.id, c.id]]
     tg.Store().delete(a)
     assert traces() == [[b.id, c.id]] and tg.Store().previous(c) is None
