@@ -66,7 +66,7 @@ def main() -> None:
             a, b = answer(model, one), answer(model, one | changes)
             if a.text != b.text:
                 break
-        expected, result = exhaustive(model, one, changes, a, b), tg.why(a, b, model=model)
+        expected, result = exhaustive(model, one, changes, a, b), tg.why(a, b, model=model, first_fork=True)
         agrees = (
             {frozenset(change.name for change in found) for found in result.smallest_sets} == expected
             and {change.name for change in result.causes} == set().union(*expected)

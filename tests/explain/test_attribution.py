@@ -98,6 +98,19 @@ def test_a_fact_that_is_repeated_in_other_words(pasted):
     assert [o.text for o in result.together] == ["You may spend 600. ", "Six hundred is the most. "]
 
 
+def test_a_sentence_that_only_shares_a_word_with_the_source_is_no_second_source(table):
+    rules = [
+        {"after": ">", "contains": "600", "next": {"600": 0.99, "750": 0.01}},
+        {"after": ">", "next": {"600": 0.01, "750": 0.99}},
+        {"after": "600", "contains": " per ", "next": {" per": 0.99, " a": 0.01}},
+        {"after": "600", "next": {" per": 0.01, " a": 0.99}},
+        {"next": {"<end>": 1}},
+    ]
+    model = table(rules, chat_template="{% for m in messages %}{{ m.content }}\n{% endfor %}>")
+    result = tg.why(model.chat("Hotels cost 90 per night. Spend 600 per year. What is the limit?", temperature=0))
+    assert result.together == () and result.verdict.endswith('"Spend 600 per year."')
+
+
 def test_a_bare_question_is_no_source(pasted):
     assert pasted("What is the limit?").verdict.startswith("The prompt holds nothing but the question")
 

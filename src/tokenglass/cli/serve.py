@@ -1,3 +1,4 @@
+import gc
 import logging
 from dataclasses import asdict
 from typing import Annotated
@@ -146,4 +147,7 @@ def main(
             tell(f"The inspector is at {url}/ and the routes are listed at {url}/docs")
 
         log.setLevel(logging.INFO)
+        # Each connection leaves cycles. Python collects old ones only once they are a quarter of all that it tracks.
+        gc.freeze()
+        gc.set_threshold(700)
         running.serve(application, listener, ready)

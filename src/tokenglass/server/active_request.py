@@ -107,6 +107,11 @@ class ActiveRequest:
             task.abandoned = True
         self._wake()
 
+    def release(self) -> None:
+        """Drop the cause's traceback, whose frames would keep the whole request in memory until a full collection."""
+        if self._cause:
+            self._cause.__traceback__ = None
+
     def check(self) -> None:
         if self._cause:
             raise self._cause
@@ -179,6 +184,7 @@ class WorkResponse(Response):
         with ExitStack() as stack, suppress(ClientLeft):
             stack.enter_context(service.admitted())
             active = ActiveRequest(service, stack, self._size)
+            stack.callback(active.release)
             stack.callback(asyncio.create_task(_listen(receive, active)).cancel)
             service.interruptions.add(interruption := lambda: active.end(shutting_down()))
             stack.callback(service.interruptions.discard, interruption)

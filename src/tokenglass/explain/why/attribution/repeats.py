@@ -48,5 +48,8 @@ def repeated_source(ablations: Ablations, pieces: Sequence[Piece], singly: Seque
     finding = minimal_sets(holding if holding and removes(holding) else pieces, removes, MOST_TRIALS)
     if not (found := finding.sets[0]) <= finding.needed or not 1 < len(found) <= MOST_REPEATS:
         return []
+    texts = {stretch([piece]).text.strip() for piece in found}
+    if any(o.text.strip() in texts and o.weight >= without(found).weight / 2 for o in singly):
+        return []  # the answer rests on that one, and the others merely share a word with it
     names = ("source", "name", "characters", "text")
     return [replace(without(found), **{n: getattr(stretch([p]), n) for n in names}) for p in pieces if p in found]
