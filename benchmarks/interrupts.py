@@ -28,15 +28,21 @@ def main() -> None:
     expected, began = model.start(prepared).run, time.perf_counter()
     follow(model.start(prepared), record=True, as_json=False)
     seconds, ends, faults = time.perf_counter() - began, Counter[str](), 0
-    signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+    sent = 0
+
+    def interrupt(*_: object) -> None:
+        nonlocal sent
+        sent += 1
+        signal.raise_signal(signal.SIGINT)
+
+    signal.signal(signal.SIGALRM, interrupt)
     for number in range(given.signals):
         stream, printed = model.start(prepared), io.StringIO()
         with redirect_stdout(printed), suppress(KeyboardInterrupt):
             signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-6, seconds))
             follow(stream, record=True, as_json=False)
-            while signal.getitimer(signal.ITIMER_REAL)[0]:  # the answer ended first
-                pass
-            time.sleep(0.001)
+            while sent <= number:  # the answer ended first
+                time.sleep(0.001)
         try:
             run = store.get(stream.id)
         except tg.InputError:  # the signal came before the answer was first read
