@@ -14,7 +14,7 @@ from tokenglass.api.stream import RemoteStream
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.forking import fork_safe_lock
 from tokenglass.base.notices import announce
-from tokenglass.base.validate import invalid, whole
+from tokenglass.base.validate import invalid, require_unicode, whole
 from tokenglass.prompt.budget import UNKNOWN_WINDOW
 from tokenglass.remote import outgoing, refusals
 from tokenglass.remote.call import EndpointCall
@@ -25,7 +25,6 @@ from tokenglass.remote.transcript import Transcript
 from tokenglass.runs.record import Identity, Request, Run
 from tokenglass.runs.store import Store
 from tokenglass.sampling.settings import Settings, checked
-from tokenglass.text.tokenizer import require_unicode
 
 if TYPE_CHECKING:
     from tokenglass.remote.client import Client

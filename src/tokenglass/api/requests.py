@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from tokenglass.base.errors import InputError
-from tokenglass.base.validate import boolean, invalid, whole
+from tokenglass.base.validate import boolean, invalid, require_unicode, whole
 from tokenglass.checkpoints.folder import Language
 from tokenglass.prompt.messages import as_messages, json_copy
 from tokenglass.prompt.structure import structure_tokens
@@ -15,7 +15,6 @@ from tokenglass.prompt.tools import as_tools
 from tokenglass.runs.record import GRAMMAR, KINDS, Document, Request, Withheld
 from tokenglass.runs.tags import as_tags
 from tokenglass.runs.versions import with_turn
-from tokenglass.text.tokenizer import require_unicode
 
 Messages = str | Sequence[Mapping[str, Any]]
 Schema = Mapping[str, Any] | type  # a JSON schema, or a pydantic model

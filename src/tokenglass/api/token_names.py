@@ -5,8 +5,8 @@ from numbers import Integral
 
 from tokenglass.api.model import Model
 from tokenglass.base.errors import InputError
+from tokenglass.base.validate import require_unicode
 from tokenglass.text.pieces import as_piece
-from tokenglass.text.tokenizer import require_unicode
 from tokenglass.text.visible import visible
 
 _BY_ID = re.compile(r"id:(-?[0-9]{1,18})")

@@ -17,6 +17,15 @@ def invalid(name: str, value: Any, expected: str) -> InputError:
     return InputError(f"{name} cannot be {value!r:.80}. Give {expected}.")
 
 
+def require_unicode(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"The text is not valid Unicode: U+{ord(text[error.start]):04X} is a lone surrogate. Send it as UTF-8."
+        ) from None
+
+
 def real(name: str, value: Any, low: float, high: float, example: str = "") -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or value < low or not value <= high:
         raise invalid(name, value, f"a number from {low:g} to {high:g}{example}")

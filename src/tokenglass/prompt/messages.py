@@ -6,9 +6,9 @@ from itertools import accumulate
 from typing import Any
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.validate import require_unicode
 from tokenglass.runs.checks import not_json
 from tokenglass.runs.record import TEXT_PARTS, Request
-from tokenglass.text.tokenizer import require_unicode
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
 MOST_MESSAGES, DEEPEST = 100_000, 64

@@ -115,7 +115,7 @@ class Request:
     grammar: Annotated[int, Range(1, GRAMMAR)] = since(3, 1)  # the version of the mask for its schema and tools
     structure_tokens: tuple[str, ...] = since(3, ())  # not special in the tokenizer, and yet kept as text in messages
     tags: dict[str, str] | None = since(3, None)  # the application's labels. Like `trace`, they never reach the model
-    trace: str | None = since(3, None)  # shared by the requests of one traceparent, or of one conversation
+    trace: str | None = since(3, None, compare=False)  # the id of a traceparent or a conversation
 
 
 @dataclass(frozen=True)

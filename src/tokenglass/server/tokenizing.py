@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Iterator
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.validate import require_unicode
 from tokenglass.server.options import LONGEST_UNBROKEN
-from tokenglass.text.tokenizer import Tokenizer, require_unicode
+from tokenglass.text.tokenizer import Tokenizer
 
 SLICE, MARGIN = 1 << 14, 256  # characters
 _WORD_END = re.compile(r"\w\W")

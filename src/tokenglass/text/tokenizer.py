@@ -9,6 +9,7 @@ from functools import cached_property
 import tokenizers
 
 from tokenglass.base.errors import InputError, ModelError
+from tokenglass.base.validate import require_unicode
 from tokenglass.text.pieces import BYTE_SYMBOLS, Piece, as_piece, spelling_of
 from tokenglass.text.segments import Encoding, Segments, can_cut_at_controls, encoding_of
 from tokenglass.text.tool_formats import MARKERS
@@ -25,15 +26,6 @@ def unused_characters(text: str) -> Iterator[str]:
     used = set() if text.isascii() else set(text)
     yield from (chr(point) for point in range(0xF0000, 0x10FFFE) if chr(point) not in used)
     raise InputError("The text holds every private-use character, which leaves none to mark it with. Remove some.")
-
-
-def require_unicode(text: str) -> None:
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise InputError(
-            f"The text is not valid Unicode: U+{ord(text[error.start]):04X} is a lone surrogate. Send it as UTF-8."
-        ) from None
 
 
 def _encoded(backend: tokenizers.Tokenizer, text: str, add_special: bool) -> Encoding:

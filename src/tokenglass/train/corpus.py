@@ -14,9 +14,8 @@ import xxhash
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import json_lines, parse_json, read_text
 from tokenglass.base.notices import announce
-from tokenglass.base.validate import real
+from tokenglass.base.validate import real, require_unicode
 from tokenglass.prompt.messages import Message, as_messages, json_copy
-from tokenglass.text.tokenizer import require_unicode
 
 SIZE_LIMIT = 512 << 20
 MANY = 20  # with this many texts, whole ones are held out

@@ -52,10 +52,10 @@ CREATE INDEX aliases_by_content ON aliases (content)
 """
 TRACES = """
 CREATE TABLE tags (
-    key TEXT NOT NULL, value TEXT NOT NULL, run INTEGER NOT NULL, PRIMARY KEY (run, key)
+    run INTEGER NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (run, key)
 ) WITHOUT ROWID;
 CREATE INDEX tags_by_value ON tags (key, value);
-CREATE TABLE marks (mark INTEGER NOT NULL, run INTEGER NOT NULL, PRIMARY KEY (run, mark)) WITHOUT ROWID;
+CREATE TABLE marks (run INTEGER NOT NULL, mark INTEGER NOT NULL, PRIMARY KEY (run, mark)) WITHOUT ROWID;
 CREATE INDEX marks_by_mark ON marks (mark);
 CREATE TABLE traces (
     run INTEGER PRIMARY KEY,

@@ -57,7 +57,7 @@ def _link(db: Connection, number: int, request: Message, reply: Message, parent:
     if parent:  # a branch or a rerun knows what came before it, and is no request of the application's
         db.execute("INSERT INTO traces VALUES (?, ?, ?, NULL)", [number, number, previous])
         return
-    marks = [(mark, number) for mark in _marks(request["messages"] or (), reply, name)]
+    marks = [(number, mark) for mark in _marks(request["messages"] or (), reply, name)]
     db.executemany("INSERT OR IGNORE INTO marks VALUES (?, ?)", marks)
     if previous is not None:
         db.execute("INSERT OR IGNORE INTO traces VALUES (?, ?, NULL, NULL)", [previous, previous])

@@ -74,7 +74,7 @@ def insert(db: Connection, run: Run, *, experiment: bool = False, keys: TreeKeys
         for mark in (run.exchange.endpoint, run.exchange.request_hash):
             share(_label(mark, run.choice), False)
     db.executemany("INSERT INTO uses VALUES (?, ?, ?)", [(key, number, searched) for key, searched in uses.items()])
-    db.executemany("INSERT INTO tags VALUES (?, ?, ?)", [(*tag, number) for tag in (run.request.tags or {}).items()])
+    db.executemany("INSERT INTO tags VALUES (?, ?, ?)", [(number, *tag) for tag in (run.request.tags or {}).items()])
     if not experiment:
         link(db, number or 0, run)
     return True
