@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from tokenglass.api.model import Model
+from tokenglass.api.model import EngineSequence, Model
 from tokenglass.api.pool import ModelPool
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.recorded_request import at_most, prepare_again, without_origins
@@ -59,6 +59,7 @@ class ExperimentRunner:
         self.run_pair, self._pool = run_pair, pool
         self._requests: dict[frozenset[Key], tuple[Mix, Model, PreparedRequest]] = {}
         self._logprobs: dict[tuple[Model, tuple[int, ...], tuple[int, ...]], list[float]] = {}
+        self._kept: list[EngineSequence] = []  # both prompts stay in the cache, since every mix starts like one of them
         self._vocabulary = cache(lambda tokenizer: {tokenizer.piece(n): n for n in sorted(tokenizer.ids)})
 
     def _prepared(self, from_b: Collection[Key]) -> tuple[Mix, Model, PreparedRequest]:
@@ -108,6 +109,8 @@ class ExperimentRunner:
     def step_logprobs(self, from_b: Collection[Key], side: int) -> list[float]:
         """The raw model's log-probability for each step of one answer."""
         (_, model, prepared), run = self._prepared(from_b), self.run_pair.runs[side]
+        self._kept.append(prompt := model.sequence(prepared.prompt.ids))
+        prompt.prefill(len(prepared.prompt.ids))
         return self._scored(model, prepared.prompt.ids, self._ids(model, run, 0, len(run.steps)))
 
     def _scored(self, model: Model, prefix: tuple[int, ...], ids: Sequence[int]) -> list[float]:
@@ -132,6 +135,7 @@ class Trials:
         threshold: float | None = None,
     ) -> None:
         self.threshold, self.run_pair, self.holder = threshold, runner.run_pair, target.holder
+        self.words = target.focus or ""
         self.runner, self.runs, self.target, self._announce = runner, runner.run_pair.runs, target, announce
         self.changes = {key: change for key, change in changes.items() if key not in held}
         self.held = {key: change for key, change in changes.items() if key in held}

@@ -20,6 +20,7 @@ class Swaps(Protocol):
 
     changes: dict[Key, Change]
     threshold: float | None
+    words: str  # those in question, if they are text
 
     @property
     def run_pair(self) -> RunPair: ...
@@ -67,6 +68,12 @@ class _TextTrials:
             self.done[atoms] = replace(trials.attempt(from_b, what, self._threshold), swapped=swapped)
         return self.done[atoms]
 
+    def _bringing(self, edits: Sequence[Edit]) -> list[Edit]:
+        """Return the edits that put the words in question into the prompt."""
+        words, holder = self._trials.words.casefold(), self._trials.holder
+        holds = ([words in text.casefold() for text in (edit.before, edit.after)] for edit in edits)
+        return [edit for edit, sides in zip(edits, holds, strict=True) if sides[holder] and not sides[1 - holder]]
+
     def search(self, edits: Sequence[Edit], along: frozenset[int] = frozenset()) -> Finding[Edit]:
         """Find the sets of `edits` that decide, with the atoms `along` always swapped in."""
 
@@ -75,7 +82,7 @@ class _TextTrials:
             return (self.done[atoms].probability if atoms in self.done else self._whole) or 0.0
 
         left = max(0, self._budget - len(self.done))
-        finding = minimal_sets(edits, lambda some: self._run(along | _atoms(some)).flips, left)
+        finding = minimal_sets(edits, lambda some: self._run(along | _atoms(some)).flips, left, self._bringing(edits))
         ranked = sorted(finding.sets, key=strength, reverse=True)
         sets = tuple(found for found in ranked if strength(found) >= RIVAL * strength(ranked[0]))
         return replace(finding, sets=sets, needed=finding.needed & frozenset().union(*sets))

@@ -69,15 +69,17 @@ def smallest_sets(changes: Sequence[T], flips: Callable[[frozenset[T]], bool | N
     return Finding(sets, needed, complete, ran_out, trial(rest) if rest else None)
 
 
-def minimal_sets(changes: Sequence[T], flips: Callable[[frozenset[T]], bool | None], budget: int) -> Finding[T]:
+def minimal_sets(
+    changes: Sequence[T], flips: Callable[[frozenset[T]], bool | None], budget: int, likely: Sequence[T] = ()
+) -> Finding[T]:
     """Find a set that flips and has no needless member, then another among the rest, for as long as the rest flips.
 
     One cause among n changes takes about 2 log n trials. The early changes are dropped first, so that in a text the
-    trials share a long prefix.
+    trials share a long prefix. The `likely` ones are tried first, which saves trials and assumes nothing.
     """
-    trial, rest, sets = _Trials(changes, flips, budget), list(changes), []
+    trial, rest, sets = _Trials(changes, flips, budget), list(changes), list[frozenset[T]]()
     while rest and trial(rest):
-        sets.append(frozenset(_shrunk(rest, trial)))
+        sets.append(frozenset(_shrunk(likely if not sets and trial(likely) else rest, trial)))
         rest = [change for change in rest if change not in sets[-1]]
     needed = frozenset(change for found in sets for change in found if trial(found - {change}) is False)
     complete = not trial.ran_out and None not in trial.known.values()

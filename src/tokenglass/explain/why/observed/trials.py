@@ -119,6 +119,7 @@ class EndpointTrials:
     ) -> None:
         self.run_pair, self.changes, self.holder = sender.run_pair, dict(changes), phrase.holder
         self.threshold: float | None = None
+        self.words = phrase.text
         self._sender, self._phrase, self._rates = sender, phrase, expected_rates(outcomes)
         self.requests = sender.batches[:2]  # those of A and of B
         self._ends = self.requests[1 - self.holder], self.requests[self.holder]
