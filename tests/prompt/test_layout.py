@@ -90,6 +90,11 @@ def test_the_fallback_keeps_every_part_apart():
     assert [*found.values()] == ["Be brief.", "How high?", "3.7 m", "6.2 m", "Document d:\nFacts.", "So?"]
 
 
+def test_the_fallback_shows_the_model_no_tag_but_the_one_it_should_write():
+    described = parts(made("How high?", STRICT, tools=[TIDE]))["tools"]
+    assert "<tool_call>" in described and "tool_response" not in described
+
+
 def test_a_question_that_is_asked_twice_is_found_where_the_template_compares_messages():
     source = tiny.CHATML.replace("<|im_start|>{{", "{{ '[TOOL_CALLS]' if m == messages[-1] }}<|im_start|>{{")
     messages = [history()[0], {"role": "assistant", "content": "3 m"}, history()[0]]

@@ -121,6 +121,7 @@ def test_the_mask_leaves_valid_output_alone_and_a_released_run_still_replays(tmp
     released = tg.open_run(HERE.parent / "samples" / f"run-2-mask-{case}.json")
     assert released.overruled and released.text != text
     assert tg.replay(released, model) and tg.replay(run, model)
+    assert model.prepare(released.request, {}).prompt.text == released.prompt.text
 
 
 def test_a_call_in_reasoning_that_never_closes_is_a_call(tmp_path):

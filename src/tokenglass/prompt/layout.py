@@ -24,7 +24,10 @@ TOOL_PROMPT = """You can call these tools:
 </tools>
 To call a tool, write:
 {example}
-Its result comes back in <tool_response>. Use the result to answer. If you need no tool, answer directly."""
+{result} Use the result to answer. If you need no tool, answer directly."""
+# By the request's `grammar`, so that a stored request gives the prompt it gave. Small models that are told the result's
+# tag write it in place of the call's.
+RESULT_SENTENCES = {1: "Its result comes back in <tool_response>.", 2: "You will then be given its result."}
 EXAMPLE_CALL = FALLBACK.write([("tool name", {"argument": "value"})])
 
 TOOLS_NOTICE = (
@@ -135,9 +138,10 @@ def _with_results_written(messages: Sequence[Outgoing]) -> Iterator[Outgoing]:
         yield joined(results)
 
 
-def _with_tools_described(messages: Sequence[Outgoing], tools: Sequence[Tool]) -> list[Outgoing]:
+def _with_tools_described(messages: Sequence[Outgoing], tools: Sequence[Tool], version: int) -> list[Outgoing]:
     shown = ({key: v for key, v in tool["function"].items() if key != "strict" and v is not None} for tool in tools)
-    text = TOOL_PROMPT.format(tools="\n".join(json.dumps(f, ensure_ascii=False) for f in shown), example=EXAMPLE_CALL)
+    listed = "\n".join(json.dumps(function, ensure_ascii=False) for function in shown)
+    text = TOOL_PROMPT.format(tools=listed, example=EXAMPLE_CALL, result=RESULT_SENTENCES[version])
     if messages[0].message["role"] in ("system", "developer"):
         return [messages[0].holding((*messages[0].labelled, (None, "\n\n"), (TOOLS, text))), *messages[1:]]
     return [Outgoing(1, {"role": "system", "content": text}, TOOLS), *messages]
@@ -209,7 +213,7 @@ def _for_tools(request: Request, labels: Sequence[Label]) -> Iterator[Layout]:
     if tools or history:
         messages = list(_with_results_written([_with_calls_written(sent, FALLBACK) for sent in messages]))
         if tools:
-            described = _with_tools_described(messages, tools)
+            described = _with_tools_described(messages, tools, request.grammar)
             yield from _and_without_system(Layout(described, (), FALLBACK, (TOOLS_NOTICE,)))
         else:
             yield Layout(messages, notices=(HISTORY_NOTICE,))

@@ -15,7 +15,7 @@ from tokenglass.text.visible import harmless
 
 KINDS = ("user", "assistant", "call", "tool")  # of the texts in a turn
 TEXT_PARTS = "text_parts"  # a message's key, from format 3: the lengths of the texts that its content joins
-GRAMMAR = 2  # the version of the mask that new runs use
+GRAMMAR = 2  # the version of the mask, and of the prompt that describes tools, that new runs use
 FORMAT = 3  # the newest. A run has the lowest format that holds it, from 2 up
 STOPS = {
     "end_token": "the model wrote an end token",
@@ -112,7 +112,7 @@ class Request:
     documents_first: bool = since(2, False)  # they go with the first message from the user, not the last
     summaries: tuple[int, ...] = since(3, ())  # the indices of the messages that stand in for earlier turns
     strict: bool = since(3, True)  # a schema that cannot be enforced in full is refused, and not enforced in part
-    grammar: Annotated[int, Range(1, GRAMMAR)] = since(3, 1)  # the version of the mask for its schema and tools
+    grammar: Annotated[int, Range(1, GRAMMAR)] = since(3, 1)  # the version of its mask and its tools' prompt
     structure_tokens: tuple[str, ...] = since(3, ())  # not special in the tokenizer, and yet kept as text in messages
     tags: dict[str, str] | None = since(3, None)  # the application's labels. Like `trace`, they never reach the model
     trace: str | None = since(3, None, compare=False)  # the id of a traceparent or a conversation
