@@ -38,7 +38,9 @@ def test_mixed_traffic_leaves_every_run_recorded_and_nothing_held(serving, llama
 
     assert not tally.faults
     assert min(tally.outcomes[outcome] for outcome in (("good", 200), ("bad", 400), ("left", 0))) > 20
-    assert site.store.status().runs == totals["request_success_total"]
+    too_long = len(site.store.runs(stop_reason="refused", limit=None))
+    assert too_long >= tally.outcomes["good", 400] > 0  # a client that left saw no status
+    assert site.store.status().runs == totals["request_success_total"] + too_long
     assert (totals["kv_cache_pages_held"], totals["kv_cache_pages_limit"]) == (0, 8)
     assert not site.service.interruptions
     gc.collect()

@@ -35,10 +35,12 @@ def test_settings_that_do_nothing_and_unknown_fields_are_noted(site):
         )
         response.http_response.read()
         assert response.headers["x-tokenglass-ignored"] == (
-            "typical_p, user, colour%5Cr%0ASet-Cookie%3A%20%C3%A9, stream_options.shape"
+            "typical_p, colour%5Cr%0ASet-Cookie%3A%20%C3%A9, stream_options.shape"
         )
-        fields, model = site.store.get(response.request_id).notices
-        assert "typical_p, user, colour" in fields and "gpt-4o" in model
+        run = site.store.get(response.request_id)
+        fields, model = run.notices
+        assert "typical_p, colour" in fields and "gpt-4o" in model
+        assert run.request.tags == {"user": "u1"}
     assert "x-tokenglass-ignored" not in site.http.post(site.url + CHAT, json=HELLO).headers
     flood = site.http.post(site.url + CHAT, json=HELLO | {f"{n}{'é' * 500}": 1 for n in range(300)})
     assert flood.status_code == 200 and len(flood.headers["x-tokenglass-ignored"]) < 2000
