@@ -3,7 +3,7 @@
 import pytest
 import tiny
 
-from tokenglass.server.reasoning import reasoning_variables
+from tokenglass.text.reasoning import reasoning_variables
 
 CHAT, HELLO = "/v1/chat/completions", {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
 TOOLS = [{"type": "function", "function": {"name": name, "strict": True}} for name in ("tide", "moon", "wind")]

@@ -18,8 +18,8 @@ from tokenglass.server.labels import labels_of
 from tokenglass.server.openai.requests import ChatBody, CompletionBody, ResponseFormat, Sampling
 from tokenglass.server.openai.unsupported import ignored_fields, refuse_settings
 from tokenglass.server.options import MOST_CHOICES
-from tokenglass.server.reasoning import reasoning_variables
 from tokenglass.server.served_model import ServedModel
+from tokenglass.text.reasoning import reasoning_variables
 from tokenglass.text.visible import harmless
 
 _SAME_NAME = (
