@@ -21,6 +21,7 @@ from tokenglass.prompt.retrieval.passages import fits
 from tokenglass.prompt.summaries import NO_THOUGHT, instruction, prefix_of, transcript
 from tokenglass.runs.record import Reply, Request, Run, hash_of_text
 from tokenglass.text.estimate import estimating_tokenizer
+from tokenglass.text.reasoning import reasoning_variables
 from tokenglass.text.tool_formats.syntax import THINK
 
 MOST_SUMMARY_RUNS, REMEMBERED = 32, 256
@@ -89,8 +90,8 @@ class Fitter:
         """Summarise turns, a window's worth at a time, each after the summary so far."""
         tokenizer, unread = self.tokenizer, transcript(turns)
         text, runs = (earlier.text, earlier.runs) if earlier else ("", ())
-        if "enable_thinking" in (blank.template or ""):  # or the few tokens of a summary go on reasoning
-            blank = replace(blank, variables=blank.variables | {"enable_thinking": False})
+        off = reasoning_variables(blank.template or "", False)[0]  # or the few tokens of a summary go on reasoning
+        blank = replace(blank, variables=blank.variables | off)
 
         def request_for(stretch: str) -> Request:
             begun = [{"role": "assistant", "content": prefill}] if prefill else []

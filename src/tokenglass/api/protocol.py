@@ -14,7 +14,7 @@ from tokenglass.runs.record import Document, Identity, Request, Run, Withheld
 from tokenglass.sampling.settings import Settings
 
 MOST_REMEMBERED = 1000  # notices; some quote the request, and a server meets ever new ones
-_OF_A_CHAT = ("system", "notes", "left_out", "tools", "tool_choice", "parallel_tool_calls", "prefill")
+_OF_A_CHAT = ("system", "think", "notes", "left_out", "tools", "tool_choice", "parallel_tool_calls", "prefill")
 
 
 class RunFailed(TokenglassError):
@@ -114,6 +114,7 @@ class LanguageModel(ABC, Generic[S]):
         system: str | None = None,
         documents: Sequence[Document] = (),
         template_variables: Mapping[str, Any] | None = None,
+        think: bool | None = None,
         tools: Sequence[Mapping[str, Any]] | None = (),
         tool_choice: str | Mapping[str, Any] | None = None,
         parallel_tool_calls: bool = True,
@@ -127,7 +128,8 @@ class LanguageModel(ABC, Generic[S]):
         """Answer a question, or a list of messages, through the chat template.
 
         `tools` and `tool_choice` are in OpenAI's form, and `run.reply` holds the calls. `schema` holds the answer to a
-        JSON schema. `prefill` is the start of the answer, or True if the last message is that.
+        JSON schema. `prefill` is the start of the answer, or True if the last message is that. `think` turns
+        reasoning on or off, where the template has a switch for it.
         """
         request = build_request(
             self.language,
@@ -135,6 +137,7 @@ class LanguageModel(ABC, Generic[S]):
             system,
             documents,
             template_variables,
+            think=think,
             tools=tools,
             tool_choice=tool_choice,
             parallel_tool_calls=parallel_tool_calls,

@@ -15,6 +15,7 @@ from tokenglass.prompt.tools import as_tools
 from tokenglass.runs.record import GRAMMAR, KINDS, Document, Request, Withheld
 from tokenglass.runs.tags import as_tags
 from tokenglass.runs.versions import with_turn
+from tokenglass.text.reasoning import with_think
 
 Messages = str | Sequence[Mapping[str, Any]]
 Schema = Mapping[str, Any] | type  # a JSON schema, or a pydantic model
@@ -57,6 +58,20 @@ def as_ids(given: Any) -> tuple[int, ...]:
     return tuple(map(int, ids))
 
 
+def check_think(think: bool | None, *, raw: bool = False, remote: bool = False) -> None:
+    """Refuse the switch for reasoning where there is no chat template to give it to."""
+    if think is None:
+        return
+    flag = f"--{'' if boolean('think', think) else 'no-'}think (in Python, think=)"
+    if raw:
+        raise InputError(f"{flag} needs the chat template, and this text is taken raw. Use one or the other.")
+    if remote:
+        raise InputError(
+            f"Endpoints do not agree on how to switch reasoning, so {flag} is for local models. "
+            "Leave it out, and switch reasoning in the endpoint's own settings."
+        )
+
+
 def build_request(
     language: Language | None,
     prompt: Messages | Iterable[int],
@@ -65,6 +80,7 @@ def build_request(
     variables: Mapping[str, Any] | None = None,
     *,
     raw: bool = False,
+    think: bool | None = None,
     tools: Sequence[Mapping[str, Any]] | None = (),
     tool_choice: str | Mapping[str, Any] | None = None,
     parallel_tool_calls: bool = True,
@@ -77,6 +93,7 @@ def build_request(
     trace: str | None = None,
 ) -> Request:
     """Check the arguments of `chat`, or of `complete` if `raw`. A model at an endpoint has no `language`."""
+    check_think(think, raw=raw, remote=language is None)
     common: dict[str, Any] = {"schema": as_schema(schema), "strict": boolean("strict", strict) or schema is None}
     common |= {"tags": as_tags(tags), "trace": trace}
     if language and (schema is not None or tools):
@@ -100,6 +117,7 @@ def build_request(
         raise invalid("prefill", prefill, "the answer's opening, or True for the last message")
     begun = as_messages([{"role": "assistant", "content": prefill}]) if isinstance(prefill, str) and prefill else ()
     template, special = (language.template, language.special_tokens) if language else (None, {})
+    variables = variables if think is None else with_think(template, variables or {}, think)
     choice = json_copy(tool_choice, "tool_choice")
     return Request(
         messages=(*as_messages(prompt, system), *begun),

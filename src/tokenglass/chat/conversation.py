@@ -8,7 +8,7 @@ from typing import Any, Self
 from tokenglass.api.fitting import Fitter
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.protocol import AnswerStream, LanguageModel
-from tokenglass.api.requests import build_request
+from tokenglass.api.requests import build_request, check_think
 from tokenglass.base.errors import ContextLengthError, InputError
 from tokenglass.base.interrupts import interrupts_deferred
 from tokenglass.base.notices import announce
@@ -38,6 +38,7 @@ from tokenglass.prompt.tools import name_of
 from tokenglass.runs.record import Request, Run, hash_of_text
 from tokenglass.runs.tags import as_tags
 from tokenglass.sampling.settings import checked
+from tokenglass.text.reasoning import with_think, without_think
 
 Events = Generator[Event, None, None]
 
@@ -61,6 +62,7 @@ class Conversation:
         reserve: int | None = None,
         name: str | None = None,
         template_variables: Mapping[str, Any] | None = None,
+        think: bool | None = None,
         tags: Mapping[str, str] | None = None,
         **settings: Any,
     ) -> None:
@@ -90,6 +92,9 @@ class Conversation:
             tools=tuple(map(name_of, self.toolbox.schemas)) if self.toolbox else (),
         )
         self._file = ConversationFile(blank)
+        if think is not None:
+            build_request(model.language, "?", None, (), template_variables, think=think)  # refuses a contradiction
+            settings["think"] = think
         self.change(system=system, documents=documents, overflow=overflow, reserve=reserve, **settings)
 
     @classmethod
@@ -103,7 +108,15 @@ class Conversation:
         before |= {"overflow": saved.policy, **checked(saved.settings)}
         if "documents" not in changes:
             before["documents"] = sources_of(saved)
-        self = cls(model or model_of(saved), **before | changes)
+        model = model or model_of(saved)
+        others, think = without_think(saved.template_variables)
+        if think is not None:  # it is set afresh, since another model may have another name for it
+            before["template_variables"] = others
+            if isinstance(model, LanguageModel) and model.language is None:
+                announce(f"{name} had reasoning turned {'on' if think else 'off'}, which an endpoint is not told.")
+            elif "template_variables" not in changes:
+                before["think"] = think
+        self = cls(model, **before | changes)
         if self.saved.model != saved.model:
             announce(f"{name} was held with {saved.model}, and goes on with {self.saved.model}.")
         if missing := [tool for tool in saved.tools if tool not in self.saved.tools]:
@@ -187,10 +200,17 @@ class Conversation:
         self._file.update(withheld_notes=tuple(sorted(others | {note} if withheld else others)))
 
     def change(self, /, **changes: Any) -> None:
-        """From now on use another `system`, `documents`, `overflow`, `reserve` or setting. None unsets one."""
+        """From now on use another `system`, `documents`, `think`, `overflow`, `reserve` or setting. None unsets."""
         given: dict[str, Any] = {key: changes.pop(key) for key in ("system", "reserve") if key in changes}
         if "overflow" in changes:
             given["policy"] = policy_named(changes.pop("overflow"))
+        if "think" in changes:
+            check_think(think := changes.pop("think"), remote=self.model.language is None)
+            template, others = (
+                getattr(self.model.language, "template", None),
+                without_think(self.saved.template_variables)[0],
+            )
+            given["template_variables"] = others if think is None else with_think(template, others, think)
         if has_documents := "documents" in changes:
             given["documents"], given["attached"], documents = open_sources(changes.pop("documents") or ())
         saved = replace(self.saved, **given, settings=checked(self.saved.settings | changes))

@@ -27,6 +27,9 @@ SkipMemoryCheckOption = Annotated[
     bool, Option("--skip-memory-check", help="Go on even if the model is larger than the available memory.")
 ]
 SystemOption = Annotated[str | None, Option(help="A system prompt.")]
+ThinkOption = Annotated[
+    bool | None, Option("--think/--no-think", help="Turn reasoning on or off. [default: as the chat template has it]")
+]
 RunArgument = Annotated[str, Argument(metavar="RUN", help="A run's id or the start of it, last, or a run file.")]
 KeyEnvOption = Annotated[
     str | None, Option(metavar="NAME", help="The environment variable that holds the endpoint's key.")
@@ -74,6 +77,7 @@ LOADING: dict[str, Any] = {
 PROMPTING: dict[str, Any] = {
     "raw": Annotated[bool, Option("--raw", help="Continue the text as it is, with no chat template.")],
     "system": SystemOption,
+    "think": ThinkOption,
     "doc": Annotated[
         list[str] | None,
         Option(metavar="PATH", help="Send a text file, or a folder of them, before the prompt. Repeatable."),
@@ -156,11 +160,16 @@ class ModelChoice:
 class PromptChoice:
     raw: bool
     system: str | None
+    think: bool | None
     doc: list[str] | None
 
     def read(self) -> dict[str, Any]:
         """Read the documents, and return the arguments for `Model.request`."""
-        return {"raw": self.raw, "system": self.system, "documents": tg.read_documents(self.doc or [])}
+        from tokenglass.api.requests import check_think
+
+        check_think(self.think, raw=self.raw)  # before a model is loaded
+        documents = tg.read_documents(self.doc or [])
+        return {"raw": self.raw, "system": self.system, "think": self.think, "documents": documents}
 
 
 def _biases(entries: list[str]) -> dict[int, float]:

@@ -26,6 +26,7 @@ def main(
     after: Annotated[str | None, Option(help="A prefix that is read and not scored, or - for stdin.")] = None,
     chat: Annotated[bool, Option("--chat", help="The prefix is a question, and each text an answer to it.")] = False,
     system: options.SystemOption = None,
+    think: options.ThinkOption = None,
     against: Annotated[
         str | None, Option(metavar="MODEL", help="Measure the distance from this model, which has the same tokens.")
     ] = None,
@@ -59,6 +60,14 @@ def main(
     other = None if against is None else options.ModelChoice(against, **shared).load(context=context)
     with progress_bar("Scoring") as show:
         found = tg.score(
-            model, given, after=prefix, chat=chat, system=system, against=other, context=context, progress=show
+            model,
+            given,
+            after=prefix,
+            chat=chat,
+            system=system,
+            think=think,
+            against=other,
+            context=context,
+            progress=show,
         )
     write_report(found, as_json)

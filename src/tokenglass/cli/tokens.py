@@ -15,6 +15,7 @@ def main(
     revision: options.RevisionOption = None,
     chat: Annotated[bool, Option("--chat", help="Send the text through the chat template, as `run` does.")] = False,
     system: options.SystemOption = None,
+    think: options.ThinkOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
     """Show how a text is cut into tokens.
@@ -25,4 +26,5 @@ def main(
     Example:
       tokenglass tokens "naïve café" -m openai-community/gpt2
     """
-    write_report(tg.tokens(model, options.prompt_text(text), chat=chat, system=system, revision=revision), as_json)
+    found = tg.tokens(model, options.prompt_text(text), chat=chat, system=system, think=think, revision=revision)
+    write_report(found, as_json)

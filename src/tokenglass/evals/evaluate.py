@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from tokenglass.api.requests import check_think
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import bad_line
 from tokenglass.base.notices import announce
@@ -158,6 +159,7 @@ def evaluate(
     n: int = 1,
     raw: bool = False,
     system: str | None = None,
+    think: bool | None = None,
     documents: Sequence[Document] = (),
     checks: Sequence[Check] = (),
     allow_python: bool = False,
@@ -178,7 +180,7 @@ def evaluate(
     a scratch folder for as long as the result is in use. `progress(done, total)` counts cases.
     """
     _check_options(threshold, why)
-    shared = shared_inputs(raw, system, documents, settings, whole("n", n, 1, MOST_SAMPLES), batch)
+    shared = shared_inputs(raw, system, documents, settings, whole("n", n, 1, MOST_SAMPLES), batch, think)
     if not isinstance(checks, list | tuple) or not all(map(callable, checks)):
         raise InputError("checks must be a list of functions, each taking a run and a case.")
     json_copy([system, *(document.text for document in shared.documents)], "The system prompt")
@@ -191,6 +193,7 @@ def evaluate(
             named = _named_functions(staged, cases, allow_python)
             runner = runner_for(model() if inspect.isroutine(model) else model)
             about, local = runner.describe(), runner.model if isinstance(runner, LocalRunner) else None
+            check_think(think, remote=about.kind != "exact")
             if local:
                 local.resolve(shared.settings)  # a setting that suits no case is one error, not one for each
             if about.kind == "exact":

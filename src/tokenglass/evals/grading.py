@@ -24,6 +24,7 @@ def job_for(number: int, key: str, case: Case, shared: SharedInputs) -> Job:
     options = {
         "raw": shared.raw,
         "system": shared.system if case.system is None and not instructed else case.system,
+        "think": shared.think,
         "documents": (*shared.documents, *(Document(name, text) for name, text in case.documents.items())),
         "tools": case.tools,
         "schema": case.schema if case.enforce_schema else None,

@@ -13,13 +13,13 @@ from tokenglass.api.model import Model
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.protocol import LanguageModel, RunFailed
 from tokenglass.api.remote import RemoteModel
-from tokenglass.api.requests import build_request
+from tokenglass.api.requests import build_request, check_think
 from tokenglass.api.scoring import continuations, start_forced
 from tokenglass.api.stream import Stream
 from tokenglass.base.errors import ContextLengthError, InputError, TokenglassError
 from tokenglass.base.validate import whole
 from tokenglass.kernels.machine import available_memory
-from tokenglass.runs.record import Document, Run
+from tokenglass.runs.record import Document, Run, since
 from tokenglass.runs.versions import written_fields
 from tokenglass.sampling.settings import checked
 
@@ -36,25 +36,34 @@ class SharedInputs:
     documents: tuple[Document, ...]
     settings: dict[str, Any]
     samples: int
+    think: bool | None = since(3, None)  # written only when set, so an unfinished evaluation keeps its fingerprint
 
 
 def shared_inputs(
-    raw: bool, system: str | None, documents: Sequence[Document], settings: dict[str, Any], n: int, batch: int | None
+    raw: bool,
+    system: str | None,
+    documents: Sequence[Document],
+    settings: dict[str, Any],
+    n: int,
+    batch: int | None,
+    think: bool | None,
 ) -> SharedInputs:
     """Check the arguments that `evaluate` and `sample` have in common."""
     if batch is not None:
         whole("batch", batch, 1, LARGEST_BATCH)
     if raw and system is not None:
         raise InputError("A system prompt needs the chat template, which raw switches off. Use one or the other.")
+    check_think(think, raw=raw)
     settings = {"max_tokens": MAX_TOKENS} | checked(settings)
-    return SharedInputs(raw, system, build_request(None, "", documents=documents, raw=True).documents, settings, n)
+    documents = build_request(None, "", documents=documents, raw=True).documents
+    return SharedInputs(raw, system, documents, settings, n, think)
 
 
 @dataclass(frozen=True)
 class Job:
     number: int
     prompt: Any
-    options: dict[str, Any]  # of `model.request`: raw, system, documents, and any tools and schema
+    options: dict[str, Any]  # of `model.request`: raw, system, think, documents, and any tools and schema
     settings: dict[str, Any]
     samples: range  # each run's `choice`
     scored: tuple[str, ...] = ()  # answers to force, one run each, in place of sampling

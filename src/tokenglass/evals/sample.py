@@ -13,6 +13,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from tokenglass.api.protocol import RunFailed
+from tokenglass.api.requests import check_think
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
 from tokenglass.base.validate import whole
@@ -182,6 +183,7 @@ def sample(
     temperature: float | Sequence[float] | None = None,
     raw: bool = False,
     system: str | None = None,
+    think: bool | None = None,
     documents: Sequence[Document] = (),
     batch: int | None = None,
     on_run: Callable[[Run], object] | None = None,
@@ -190,13 +192,14 @@ def sample(
 ) -> Samples:
     """Answer a prompt `n` times at each temperature. Sample k is the run with this seed and the choice k."""
     n, temperatures = whole("n", n, 1, MOST_SAMPLES), _temperatures(temperature)
-    shared, runner = shared_inputs(raw, system, documents, settings, n, batch), runner_for(model)
+    shared, runner = shared_inputs(raw, system, documents, settings, n, batch, think), runner_for(model)
     about, given, total = runner.describe(), shared.settings, n * len(temperatures)
+    check_think(think, remote=about.kind != "exact")
     if about.kind == "exact":
         given.setdefault("seed", secrets.randbits(32))
 
     def jobs() -> Iterator[Job]:
-        options = {"raw": raw, "system": system, "documents": shared.documents}
+        options = {"raw": raw, "system": system, "think": think, "documents": shared.documents}
         for number, (one, choice) in enumerate(product(temperatures, range(n))):
             yield Job(number, prompt, options, given | {"temperature": one}, range(choice, choice + 1))
 

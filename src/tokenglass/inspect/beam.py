@@ -118,6 +118,7 @@ def beam(
     *,
     raw: bool = False,
     system: str | None = None,
+    think: bool | None = None,
     documents: Sequence[Document] = (),
     width: int = 4,
     max_tokens: int | None = None,
@@ -127,7 +128,8 @@ def beam(
     model, width = require_loaded(model), whole("width", width, 1, WIDEST)
     limit = {} if max_tokens is None else {"max_tokens": whole("max_tokens", max_tokens, 1)}
     given = only(settings | limit, SETTINGS, "beam search")
-    prepared = prepare_fitted(model, model.request(prompt, raw=raw, system=system, documents=documents), given)
+    request = model.request(prompt, raw=raw, system=system, think=think, documents=documents)
+    prepared = prepare_fitted(model, request, given)
     prepared = replace(prepared, settings=replace(prepared.settings, max_tokens=max_tokens or MAX_TOKENS))
     sequence = model.sequence(prepared.prompt.ids)
     enough = 2 * width + len(prepared.settings.end_ids)  # to refill the beam as paths end

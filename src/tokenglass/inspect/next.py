@@ -148,6 +148,7 @@ def next_token(
     *,
     raw: bool = False,
     system: str | None = None,
+    think: bool | None = None,
     documents: Sequence[Document] = (),
     tokens: str | int | Sequence[str | int] = (),
     top: int = 10,
@@ -160,12 +161,12 @@ def next_token(
     """
     names: Sequence[Any] = tokens if isinstance(tokens, list | tuple) else [tokens]
     if isinstance(model, RemoteModel):
-        request = model.request(prompt, raw=raw, system=system, documents=documents)
+        request = model.request(prompt, raw=raw, system=system, think=think, documents=documents)
         return observed_next(model, request, names, top, settings | {"schema": schema})
     model, top = require_loaded(model), whole("top", top, 1, MOST_LISTED)
     named = [token_id(model, name) for name in names]
     given = only(settings, SETTINGS + FITTING, "the next token's distribution")
-    request = model.request(prompt, raw=raw, system=system, documents=documents, schema=schema)
+    request = model.request(prompt, raw=raw, system=system, think=think, documents=documents, schema=schema)
     prepared = prepare_fitted(model, request, given)
     ids = prepared.prompt.ids
     about = model.identity.name, len(ids), ending(prepared.prompt.tokens)

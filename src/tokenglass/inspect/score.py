@@ -152,11 +152,12 @@ class Scores(Report):
 
 
 def _tokenize(
-    model: Model, texts: Sequence[str], after: Any, chat: bool, system: str | None
+    model: Model, texts: Sequence[str], after: Any, chat: bool, system: str | None, think: bool | None
 ) -> tuple[list[int], list[list[int]]]:
     """Return the ids of the prefix and of each text, cut as the model would meet them. BOS counts as a prefix."""
     if chat:
-        return continuations(model, model.prepare(model.request(after, system=system), {}).prompt, texts, raw=False)
+        request = model.request(after, system=system, think=think)
+        return continuations(model, model.prepare(request, {}).prompt, texts, raw=False)
     assembled = [assemble(model.request((after or "") + text, raw=True), model.tokenizer) for text in ("", *texts)]
     for notice in dict.fromkeys(notice for one in assembled for notice in one.notices):
         announce(notice)
@@ -251,6 +252,7 @@ def score(
     after: PromptLike | None = None,
     chat: bool = False,
     system: str | None = None,
+    think: bool | None = None,
     against: Model | None = None,
     context: int | None = None,
     progress: Callable[[int, int], None] | None = None,
@@ -269,12 +271,14 @@ def score(
         raise InputError("A chat's answer needs its question. Give it with --after (in Python, after=).")
     if not chat and (system is not None or not isinstance(after, str | None)):
         raise InputError("A system prompt or messages need the chat template. Add --chat (in Python, chat=True).")
+    if think is not None and not chat:
+        raise InputError("The switch for reasoning needs the chat template. Add --chat (in Python, chat=True).")
     if against is not None:
         require_same_vocabulary(model, against)
     if any("\r" in one for one in texts):
         announce("The text has carriage returns, as Windows line ends do. They are scored like any other character.")
     context = min(one.resolve({"context": context})[0].context for one in models)
-    prefix, tails = _tokenize(model, texts, after, chat, system)
+    prefix, tails = _tokenize(model, texts, after, chat, system, think)
     for ids in tails:
         _check(prefix, ids, min(one.logits_width for one in models), context, windowed=not after)
     given = 0 if prefix else 1  # with nothing before it, a text's first token cannot be scored

@@ -131,9 +131,11 @@ def _offsets(prompt: Prompt, tokenizer: Tokenizer, add_special: bool, chat: bool
     return spans
 
 
-def tokenize_with(name: str, language: Language, text: Any, chat: bool, system: str | None) -> Tokenization:
+def tokenize_with(
+    name: str, language: Language, text: Any, chat: bool, system: str | None, think: bool | None = None
+) -> Tokenization:
     tokenizer = language.tokenizer
-    assembled = assemble(build_request(language, text, system, raw=not chat), tokenizer)
+    assembled = assemble(build_request(language, text, system, raw=not chat, think=think), tokenizer)
     for notice in assembled.notices:
         announce(f"{name}: {notice}")
     prompt, controls = assembled.prompt, set(tokenizer.controls.values())
@@ -153,6 +155,7 @@ def tokens(
     *,
     chat: bool = False,
     system: str | None = None,
+    think: bool | None = None,
     revision: str | None = None,
 ) -> Tokens:
     """Cut a text as `complete` would, or as `chat` would. A list of models sets their tokenizers side by side."""
@@ -161,6 +164,8 @@ def tokens(
         raise InputError("Give one model or more, and a revision with a single one only.")
     if not isinstance(text, str) and not chat:
         raise invalid("text", text, "a string, or messages with chat=True")
+    if think is not None and not chat:
+        raise InputError("The switch for reasoning needs the chat template. Add --chat (in Python, chat=True).")
     if isinstance(text, str) and len(text) > MOST_CHARACTERS:
         raise InputError(f"The text is longer than the limit of {MOST_CHARACTERS:,} characters. Give a part of it.")
-    return Tokens(chat, tuple(tokenize_with(*language_of(one, revision), text, chat, system) for one in models))
+    return Tokens(chat, tuple(tokenize_with(*language_of(one, revision), text, chat, system, think) for one in models))

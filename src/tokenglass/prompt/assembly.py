@@ -27,6 +27,7 @@ from tokenglass.prompt.structure import narrowed
 from tokenglass.prompt.tools import Tool, check_tools, name_of
 from tokenglass.runs.record import LeftOut, Part, Prompt, Request, Withheld, hash_of_text
 from tokenglass.text import template
+from tokenglass.text.reasoning import switch_notices
 from tokenglass.text.reply import Expected
 from tokenglass.text.scanner import SPACE
 from tokenglass.text.segments import Encoding
@@ -151,7 +152,8 @@ def _chat(request: Request, messages: Sequence[Message], tokenizer: Tokenizer) -
         plain.append((len(text), len(text) + len(prefill)))
         text, prefix = text + prefill, prefix + prefill
     expected, unnamed = Expected(layout.syntax, prefix), _name_notices(messages, rendered)
-    return PromptText(text, stretches, plain, expected, (*notices, *unnamed), adapted=bool(notices))
+    unread = switch_notices(request.template, request.variables)
+    return PromptText(text, stretches, plain, expected, (*notices, *unnamed, *unread), adapted=bool(notices))
 
 
 def _raw(request: Request) -> PromptText:

@@ -37,6 +37,7 @@ def _open(
 def main(
     *,
     system: options.SystemOption = None,
+    think: options.ThinkOption = None,
     doc: Annotated[
         list[str] | None, Option(metavar="PATH", help="A text file or a folder of them. Repeatable.")
     ] = None,
@@ -73,12 +74,12 @@ def main(
       tokenglass chat --resume travel
       tokenglass chat --tools examples/tides.py -m HuggingFaceTB/SmolLM2-1.7B-Instruct
     """
-    given = {"system": system, "notes": notes, "overflow": overflow, "reserve": reserve} | settings
+    given = {"system": system, "think": think, "notes": notes, "overflow": overflow, "reserve": reserve} | settings
     if listing or delete is not None:
         from tokenglass.cli.chat.saved import delete_one, list_all
 
         others = given | asdict(choice) | {"doc": doc, "tools": tools, "max_steps": max_steps, "name": name}
-        others |= {"resume": resume, "no_record": no_record, "tag": tags}
+        others |= {"resume": resume, "no_record": no_record, "tag": tags, "no_think": think is False}
         if delete is None:
             options.refuse("has no effect with --list. Leave it out.", **others, yes=yes, keep_runs=keep_runs)
             return list_all(as_json)
