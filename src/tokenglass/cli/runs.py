@@ -1,3 +1,4 @@
+from contextlib import closing
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,12 +10,13 @@ import tokenglass as tg
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import write_whole
 from tokenglass.base.wording import counted
-from tokenglass.cli.options import FilterOptions, JsonOption, LimitOption, called_bare, expanded
+from tokenglass.cli.options import FilterOptions, JsonOption, LimitOption, called_bare, expanded, refuse
 from tokenglass.cli.terminal import tell, write_json, write_result
 
 app = Typer(name="runs")
 
 LIMIT = 20
+SPANS_AT_ONCE = 64  # the SDK's queue drops spans when it is full
 Names = Annotated[list[str], Argument(metavar="RUN...", help="Ids, the starts of ids, or last.")]
 SomeNames = Annotated[list[str] | None, Argument(metavar="[RUN]...", help="Ids, the starts of ids, or last.")]
 Pinned = Annotated[bool, Option("--pinned", help="Show pinned runs alone.")]
@@ -118,24 +120,56 @@ def search(
     _list(" ".join(terms), limit, pinned, experiments, filters, as_json)
 
 
+def _send(store: "tg.Store", ids: list[str], content: bool, as_json: bool) -> bool:
+    """Send runs as spans, until one is lost. Return whether none was."""
+    from tokenglass.runs.spans import SpanExporter
+
+    with closing(SpanExporter(content)) as exporter:
+        for start in range(0, len(ids), SPANS_AT_ONCE):
+            for run in map(store.get, ids[start : start + SPANS_AT_ONCE]):
+                exporter.export(run)
+            if not exporter.flush():
+                break
+    sent = exporter.delivered
+    write_result({"runs": len(ids), "sent": sent}, f"Sent {sent:,} of {counted(len(ids), 'run')} as spans.", as_json)
+    return exporter.flush()
+
+
 @app.command()
+@expanded
 def export(
     names: SomeNames = None,
     everything: Annotated[bool, Option("--all", help="Every run, experiments apart.")] = False,
     to: Annotated[
         Path | None, Option("--to", "--out", metavar="FOLDER", help="Write each run there as TIME-ID.json.")
     ] = None,
+    otel: Annotated[bool, Option("--otel", help="Send them as spans to the collector that OTEL_* names.")] = False,
+    otel_content: Annotated[bool, Option("--otel-content", help="The same, with prompts and answers.")] = False,
+    *,
+    filters: FilterOptions,
     as_json: JsonOption = False,
 ) -> None:
-    """Print a run file, or write several to a folder.
+    """Print a run file, write several to a folder, or send them to OpenTelemetry.
+
+    Name the runs, or give --all or some filters.
 
     \b
     Example:
       tokenglass runs export last > run.json
       tokenglass runs export --all --to backup
+      tokenglass runs export --since 2h --otel
     """
-    _either(names, everything)
+    if names and filters:
+        raise InputError("Name some runs, or give filters, but not both.")
+    _either(names, everything or bool(filters))
     store = tg.Store()
+
+    def chosen() -> list[str]:
+        return [store.get(name).id for name in names] if names else [e.id for e in store.runs(limit=None, **filters)]
+
+    if otel or otel_content:
+        refuse("writes files, and --otel sends spans. Give one of them.", to=to)
+        raise Exit(0 if _send(store, list(dict.fromkeys(chosen())), otel_content, as_json) else 1)
     if to is None:
         if names is None or len(names) > 1:
             raise InputError("A run file holds one run. To export several, add --to FOLDER.")
@@ -143,8 +177,7 @@ def export(
         return
     if to.suffix == ".json" or (to.exists() and not to.is_dir()):
         raise InputError(f"--to takes a folder. For one file, use: tokenglass runs export RUN > {to}")
-    ids = [store.get(name).id for name in names] if names else [entry.id for entry in store.runs(limit=None)]
-    for run in map(store.get, ids):
+    for run in map(store.get, ids := chosen()):
         moment = datetime.fromisoformat(run.timing.started).astimezone(UTC)  # names sort, and so import, oldest first
         name = f"{moment:%Y%m%d-%H%M%S}.{moment.microsecond // 1000:03}-{run.id}.json"
         write_whole(to / name, f"{tg.to_json(run)}\n".encode())
