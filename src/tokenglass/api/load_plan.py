@@ -11,6 +11,7 @@ from tokenglass.checkpoints.folder import Checkpoint, Language
 from tokenglass.checkpoints.gguf.checkpoint import GgufCheckpoint
 from tokenglass.checkpoints.hashes import hash_of, hash_of_weights
 from tokenglass.checkpoints.hub import HubError
+from tokenglass.checkpoints.sentence_modules import has_modules
 from tokenglass.checkpoints.sources import find_source
 from tokenglass.checkpoints.templates import turn_end
 from tokenglass.checkpoints.tensors import Tensor
@@ -57,6 +58,7 @@ class LoadPlan:
     stated: dict[str, Any]  # the model's own settings
     language: Language  # with what an adapter's folder changes
     end_ids: list[int]
+    headless: bool = False  # an embedder that was saved without its head, and so has no logits
 
     def page_shape(self, slots: int) -> PageShape:
         a = self.architecture
@@ -133,9 +135,12 @@ def plan_load(
     if checkpoint.source.revision and isinstance(checkpoint, Checkpoint) and not skip_memory_check:
         require_memory(int(LEAST_BYTES[variant.quantize] * parameter_count(naming, architecture)))
     language, end_ids, stated = _with_adapter(checkpoint, adapter)
-    found = map_weights(naming, architecture, checkpoint.tensors)
+    headless = has_modules(checkpoint) and not architecture.tied and "lm_head.weight" not in checkpoint.tensors
+    found = map_weights(naming, replace(architecture, tied=True) if headless else architecture, checkpoint.tensors)
     kinds = kinds_in_memory(found, variant.quantize)
     quantization = variant.quantize or "+".join(sorted(BLOCKS.keys() & set(kinds.values()))) or None
     cache = variant.cache_type or ("float16" if quantization else "float32")
     numerics = Numerics(quantization=quantization, cache=cache, rotary=architecture.rotary_factors)
-    return LoadPlan(checkpoint, adapter, family, architecture, found, kinds, numerics, stated, language, end_ids)
+    return LoadPlan(
+        checkpoint, adapter, family, architecture, found, kinds, numerics, stated, language, end_ids, headless
+    )

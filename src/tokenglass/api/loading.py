@@ -2,13 +2,15 @@
 
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 
+from tokenglass.api.embedder_plan import decoder_embedder, needs_encoder, plan_encoder
 from tokenglass.api.load_plan import LoadPlan, Variant, default_settings, end_ids_of, identity_of, plan_load
-from tokenglass.api.model import Model
+from tokenglass.api.model import EmbeddingModel, Model
 from tokenglass.api.names import model_name, table_path
 from tokenglass.base.errors import InputError, ModelError
 from tokenglass.base.validate import Range, boolean, check_fields
@@ -28,6 +30,8 @@ from tokenglass.models.weights import bytes_in_memory, load_weights, require_mem
 from tokenglass.runs.record import Identity, Numerics, hash_of_text
 from tokenglass.runs.store import Store
 from tokenglass.sampling.settings import checked
+
+CHUNK_SIZE, PREFIX_CACHE_BYTES = 264, 192 << 20
 
 
 @dataclass(frozen=True)
@@ -57,9 +61,9 @@ def load(
     rotary: str | None = None,
     record: bool = False,
     threads: int | None = None,
-    chunk_size: int = 264,
+    chunk_size: int = CHUNK_SIZE,
     page_size: int = 32,
-    prefix_cache_bytes: int = 192 << 20,
+    prefix_cache_bytes: int = PREFIX_CACHE_BYTES,
     cache_limit_bytes: int | None = None,
     speculate: bool = True,
     skip_memory_check: bool = False,
@@ -76,7 +80,12 @@ def load(
         if (path := table_path(name)) and revision is None:
             _require_plain(variant, "A table model")
             model = _load_table(path, tuning, asked)
-        elif is_ngram(checkpoint := find_checkpoint(name, revision)):
+        elif needs_encoder(checkpoint := find_checkpoint(name, revision)):
+            encoder = plan_encoder(checkpoint, variant, asked.get("context"), chunk_size)
+            if not skip_memory_check:
+                require_memory(encoder.bytes)
+            model = EmbeddingModel(encoder.load(threads))
+        elif is_ngram(checkpoint):
             _require_plain(variant, "A count model")
             model = _load_ngram(checkpoint, tuning, asked)
         else:
@@ -131,9 +140,14 @@ def _load_transformer(plan: LoadPlan, tuning: Tuning, asked: dict[str, int]) -> 
     if lora := plan.adapter:
         changes = load_adapter(lora.adapter_config, lora.adapter_tensors, plan.family.naming, architecture, threads)
     weights, shape = load_weights(plan.weight_map, plan.kinds, threads), plan.page_shape(tuning.page_size)
-    network = Transformer(architecture, weights, changes, shape, capacity=tuning.chunk_size, threads=threads)
+    network = partial(Transformer, architecture, weights, changes, shape, capacity=tuning.chunk_size, threads=threads)
+    identity = plan.identity(threads)
+    embedder = partial(
+        decoder_embedder, plan, lambda: tuning.engine(network(head=False)), identity, asked.get("context")
+    )
+    if plan.headless:
+        return EmbeddingModel(embedder())
     own = {"context": architecture.context, "end_ids": plan.end_ids}
     notices = [*plan.weight_map.notices, *plan.language.notices, *_unapplied(checkpoint)]
     defaults = {"model": own, "generation_config": plan.stated, "load": asked}
-    engine, identity = tuning.engine(network), plan.identity(threads)
-    return Model(engine, plan.language, identity, plan.numerics, defaults, notices)
+    return Model(tuning.engine(network()), plan.language, identity, plan.numerics, defaults, notices, embedder)

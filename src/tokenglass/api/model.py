@@ -3,16 +3,19 @@
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from tokenglass.api.embedder import Embedder, Embeddings, Inputs
+from tokenglass.api.embedder_plan import no_pooling
 from tokenglass.api.prepared import PreparedRequest, grammar_for
 from tokenglass.api.protocol import LanguageModel
 from tokenglass.api.requests import as_ids
 from tokenglass.api.stream import Stream
-from tokenglass.base.errors import ContextLengthError, InputError
+from tokenglass.base.errors import ContextLengthError, InputError, ModelError
 from tokenglass.base.notices import announce
 from tokenglass.checkpoints.folder import Language
 from tokenglass.engine import sequence
@@ -46,6 +49,7 @@ class Model(LanguageModel[Stream]):
         numerics: Numerics,
         defaults: Mapping[str, Mapping[str, Any]],  # layers of settings by source, the weakest first
         notices: Sequence[str] = (),
+        make_embedder: Callable[[], Embedder] | None = None,
     ) -> None:
         super().__init__()
         self.engine, self.language, self.identity, self.numerics = engine, language, identity, numerics
@@ -53,11 +57,22 @@ class Model(LanguageModel[Stream]):
         self.logits_width, self.most_context = engine.network.vocabulary, engine.network.context
         self.token_ids = np.array(sorted(self.tokenizer.ids), np.intp)
         self.token_ids = self.token_ids[self.token_ids < engine.network.vocabulary]
-        self._defaults, self._notices = defaults, tuple(notices)
+        self._defaults, self._notices, self._make_embedder = defaults, tuple(notices), make_embedder
         self.context = self.resolve({})[0].context
 
     def __repr__(self) -> str:
         return f"<Model {self.identity.name}, context {self.context:,}>"
+
+    @cached_property
+    def embedder(self) -> Embedder:
+        """The model as an embedder, on the same weights. Its folder must state a pooling."""
+        if self._make_embedder is None:
+            raise no_pooling(self.identity.name)
+        return self._make_embedder()
+
+    def embed(self, inputs: Inputs, **options: Any) -> Embeddings:
+        """Return a vector for each text. The options are `prompt_name`, `dimensions` and `truncate`."""
+        return self.embedder.embed(inputs, **options)
 
     def logits(self, ids: Sequence[int], start: int = 0) -> Logits:
         """Return logits of shape [len(ids) - start, vocabulary]. Row n scores the token after ids[start + n]."""
@@ -121,6 +136,32 @@ class Model(LanguageModel[Stream]):
             remedy = "Shorten it" + (", or raise the context." if context < self.most_context else ".")
             raise ContextLengthError(f"The prompt has {len(ids):,} tokens and the context holds {context:,}. {remedy}")
         check_ids(ids, self.logits_width, "the prompt")
+
+
+class NoLogitsError(ModelError, AttributeError):
+    """An embedding model was asked for what only a model that writes has."""
+
+
+class EmbeddingModel(Model):
+    """What `load` returns for a model without a head. It embeds, and whatever needs logits is refused."""
+
+    def __init__(self, embedder: Embedder) -> None:
+        LanguageModel.__init__(self)
+        self.embedder, self.identity = embedder, embedder.identity
+        self.tokenizer, self.context = embedder.tokenizer, embedder.context
+
+    def __getattr__(self, name: str) -> NoReturn:
+        """Refuse the engine, the settings and all else that `Model` would have set."""
+        if "identity" not in vars(self):  # as while it is being copied
+            raise AttributeError(name)
+        raise NoLogitsError(
+            f"{self.identity.name} is an embedding model: it turns text into vectors, and cannot write or score text. "
+            "Use `tokenglass embed`, model.embed(texts) or --embedder with it, or give a chat model."
+        )
+
+    @property
+    def language(self) -> Language:  # type: ignore[override]
+        self.__getattr__("language")
 
 
 def require_loaded(model: Any) -> Model:

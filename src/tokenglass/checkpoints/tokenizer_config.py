@@ -24,6 +24,7 @@ CLASS_TOKENS = {
 _FIXED = {"qwen2": "Qwen2Tokenizer", "mistral": GENERIC, "phi3": GENERIC, "granite": GENERIC}
 _USUAL = {"gpt2": "GPT2Tokenizer", "qwen3": "Qwen2Tokenizer"}
 _USUAL |= dict.fromkeys(("gemma3", "gemma3_text"), "GemmaTokenizer")
+_USUAL |= {"bert": "BertTokenizer", "distilbert": "DistilBertTokenizer", "roberta": "RobertaTokenizer"}
 
 
 class AddedToken(msgspec.Struct, frozen=True):
@@ -130,6 +131,13 @@ class TokenizerConfig:
         named = self.with_defaults(CLASS_TOKENS.get(self.tokenizer_class(family), {})).named
         usual = self.settings.keys() & SPECIAL_TOKENS
         return {key: token.content for key, token in named.items() if key in usual or key in (template or "")}
+
+    @property
+    def bert_rules(self) -> dict[str, bool]:
+        """The stated rules for case, accents and Chinese, by their names in a BertNormalizer."""
+        keys = {"lowercase": "do_lower_case", "handle_chinese_chars": "tokenize_chinese_chars"}
+        stated = {name: self.settings.get(keys.get(name, name)) for name in (*keys, "strip_accents")}
+        return {name: value for name, value in stated.items() if isinstance(value, bool)}
 
     def prefix_space(self, kind: str) -> str:
         """Where a class puts a space before text: at the start ("first"), after control tokens too, or "never"."""

@@ -77,6 +77,23 @@ def _byte_level(source: Source, kind: str, config: TokenizerConfig) -> dict[str,
     }
 
 
+def _word_piece(source: Source, config: TokenizerConfig) -> Tokenizer:
+    """BERT's vocab.txt: a token on each line."""
+    tokens = re.split("\r?\n", read_text(source.fetch("vocab.txt")).removesuffix("\n").removesuffix("\r"))
+    named, ids = {key: token.content for key, token in config.named.items()}, {t: n for n, t in enumerate(tokens)}
+    pieces = {"continuing_subword_prefix": "##", "max_input_chars_per_word": 100, "unk_token": named.get("unk_token")}
+    rules = {"clean_text": True, "handle_chinese_chars": True, "strip_accents": None, "lowercase": True}
+    data: dict[str, Any] = {
+        "model": {"type": "WordPiece", "vocab": ids, **pieces},
+        "normalizer": {"type": "BertNormalizer", **rules} | config.bert_rules,
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
+    }
+    ids, around = add_tokens(data, config.added_tokens()), (named.get("cls_token"), named.get("sep_token"))
+    data["post_processor"] = post_processor(*((spelled, ids.get(spelled or "")) for spelled in around))
+    return Tokenizer(json.dumps(data), f"The vocabulary of {source.name}")
+
+
 def _by_class(model: SentencePieceModel, kind: str, config: TokenizerConfig) -> dict[str, Any]:
     """Llama's and Gemma's classes take the tokens alone from the file, and merge in the order of their ids."""
     ids = {token: n for n, token in enumerate(model.tokens)}
@@ -144,7 +161,10 @@ def converted(source: Source, config: TokenizerConfig, family: Any) -> tuple[Tok
     elif has_merges and kind in (GENERIC, "GPT2Tokenizer", "Qwen2Tokenizer"):
         config = config.with_defaults(CLASS_TOKENS.get(kind, {}))
         data = _byte_level(source, kind, config)
-    elif has_merges or source.has("tokenizer.model"):
+    elif source.has("vocab.txt") and kind in ("BertTokenizer", "DistilBertTokenizer"):
+        config = config.with_defaults({f"{n}_token": f"[{n.upper()}]" for n in ("unk", "sep", "pad", "cls", "mask")})
+        return _word_piece(source, config), config
+    elif has_merges or any(map(source.has, ("tokenizer.model", "vocab.txt", "sentencepiece.bpe.model"))):
         raise ModelError(
             f"{source.name} has no tokenizer.json, and its {kind!r:.80} cannot be built from the files that it has. "
             "Load the tokenizer in transformers and save it again to make one."

@@ -83,6 +83,14 @@ def read_last(sequences: abc.Sequence[Sequence], readers: abc.Iterable[Reader]) 
     _run([(s, ReadTask(s.ids, len(s.ids) - 1, reader)) for s, reader in zip(sequences, readers, strict=True)])
 
 
+def read_each(
+    sequences: abc.Sequence[Sequence], starts: abc.Iterable[int], readers: abc.Iterable[Reader], progress: OnProgress
+) -> None:
+    """Hand each reader the logits of its sequence from a start on. They are computed in shared passes."""
+    tasks = zip(sequences, starts, readers, strict=True)
+    _run([(s, ReadTask(s.ids, start, reader)) for s, start, reader in tasks], progress)
+
+
 def _run(work: abc.Sequence[tuple[Sequence, Task]], progress: OnProgress | None = None) -> None:
     engine = work[0][0]._engine
     network, older_pins = engine.network, [sequence._pin for sequence, _ in work]

@@ -28,10 +28,13 @@ _loading = fork_safe_lock()
 UNITS = {
     "float": ("attention", "limits", "linear", "rowwise", "sampling", "thread_pool"),
     "quantised": ("limits", "quantised"),
+    "encoder": ("encoder",),
 }
 
 
 def unit_of(kernel: str) -> str:
+    if kernel.startswith("encoder_"):
+        return "encoder"
     return "quantised" if kernel.endswith((*BLOCKS, "quantise")) else "float"
 
 

@@ -94,15 +94,29 @@ def gelu(x: Floats) -> Floats:
     return x / (f32(1) + exp(x * fma(x * x, -0.0713548162726, -1.5957691216057)))
 
 
+def erf_gelu(x: Floats) -> Floats:
+    positive = np.where(x < 0, f32(0), x)
+    size = positive - x + positive
+    t = f32(1) / fma(size, 0.2316419, 1)
+    tail = fma(t, 0.5307027145, -0.7265760135)
+    for term in (0.7107068705, -0.142248368, 0.127414796):
+        tail = fma(tail, t, term)
+    result: Floats = positive - tail * t * size * exp(x * x * f32(-0.5))
+    return result
+
+
 def rotate(head: Floats, rope: Floats) -> Floats:
     (cos, sin), pairs = np.split(rope, 2), len(rope) // 2
     a, b = head[:pairs], head[pairs : 2 * pairs]
     return np.concatenate([a * cos - b * sin, b * cos + a * sin, head[2 * pairs :]])
 
 
-def attend(query: Floats, keys: Floats, values: Floats, first: int, scale: float) -> Floats:
+def attend(
+    query: Floats, keys: Floats, values: Floats, first: int, scale: float, offsets: Floats | None = None
+) -> Floats:
     """One head of one token over the keys and values that it can see, which begin at position `first`."""
     scores = linear(query[None], keys)[0]
+    scores = scores if offsets is None else scores + offsets
     weights = exp((scores - scores.max()) * f32(scale))
     attn_out: Floats = chain(weights[None], values.T)[0] / total(weights, first)
     return attn_out

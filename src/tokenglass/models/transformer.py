@@ -26,18 +26,19 @@ class Transformer:
         *,
         capacity: int,
         threads: int,
+        head: bool = True,  # without it, a pass gives the last states in place of logits, for embeddings
     ) -> None:
         a = self.architecture = architecture
         self.weights, self.adapter, self.page_shape = weights, adapter, page_shape
         self.vocabulary, self.context, self.capacity = a.vocabulary, a.context, capacity
         p = self._program = Program(capacity, a.vocabulary, a.context, page_shape, a.heads)
-        self._hidden, self._logits = p.buffer(a.width), p.buffer(a.vocabulary)
+        self._hidden, self._logits = p.buffer(a.width), p.buffer(a.vocabulary if head else a.width)
         self._rope = {rotary: p.buffer(2 * len(rotary.frequencies)) for rotary in set(a.rotaries) if rotary}
         self._marks: list[int] = []  # where the embedding and each layer end in the program
-        self._write()
+        self._write(head)
         self.pool = ThreadPool(threads, p.scratch)
 
-    def _write(self) -> None:
+    def _write(self, head: bool) -> None:
         """Write down the whole pass once, top to bottom. `forward` runs it."""
         a, p, h = self.architecture, self._program, self._hidden
         x, gate, up = p.buffer(a.width), p.buffer(a.inner_width), p.buffer(a.inner_width)
@@ -73,9 +74,10 @@ class Transformer:
             self._add_to_state("down_norm", layer, x)
             self._marks.append(len(p))
 
-        self._norm("final_norm", None, h, x)
-        self._project(None, x, head=self._logits)
-        p.scale(self._logits, a.logit_scale)
+        self._norm("final_norm", None, h, x if head else self._logits)
+        if head:
+            self._project(None, x, head=self._logits)
+            p.scale(self._logits, a.logit_scale)
 
     def _add_to_state(self, norm: str, layer: int, x: Buffer) -> None:
         if self.architecture.output_norms:

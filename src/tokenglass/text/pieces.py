@@ -22,6 +22,7 @@ class Spelling:
     byte_fallback: bool = False  # "<0x0A>" is one byte
     replacements: tuple[tuple[str, str], ...] = ()
     spaced: bool = False  # tokens are words, with a space before each
+    joiner: str = ""  # WordPiece's mark on a token that goes on with a word, and so has no space before it
     dummy_space: bool = False  # the space before a text's first token is not part of the text
 
     def piece(self, token: str) -> bytes:
@@ -29,6 +30,8 @@ class Spelling:
             return bytes(_SYMBOL_BYTES[symbol] for symbol in token)
         if self.byte_fallback and (byte := BYTE_TOKEN.fullmatch(token)):
             return bytes.fromhex(byte[1])
+        if self.joiner and token.startswith(self.joiner):
+            return token.removeprefix(self.joiner).encode()
         for old, new in self.replacements:
             token = token.replace(old, new)
         return (f" {token}" if self.spaced else token).encode()
@@ -44,6 +47,8 @@ def _steps(decoder: dict[str, Any]) -> Iterator[dict[str, Any]]:
 def spelling_of(decoder: dict[str, Any] | None) -> Spelling:
     if decoder is None:
         return Spelling(spaced=True, dummy_space=True)
+    if decoder["type"] == "WordPiece":
+        return Spelling(spaced=True, joiner=decoder["prefix"], dummy_space=True)
     kinds, replacements, dummy_space = set(), [], False
     for step in _steps(decoder):
         kinds.add(kind := step["type"])

@@ -170,6 +170,20 @@ class Tokenizer:
         except Exception as error:
             raise InputError(_UNENCODABLE.format(error)) from None
 
+    def encode_all(self, texts: Sequence[str]) -> list[list[int]]:
+        """The ids of each text, with the special tokens around it. A control token's spelling counts as one."""
+        require_unicode("".join(texts))
+        try:
+            return [encoding.ids for encoding in self._backend.encode_batch_fast(texts)]
+        except Exception as error:
+            raise InputError(_UNENCODABLE.format(error)) from None
+
+    def special_ids(self) -> tuple[list[int], list[int]]:
+        """The ids that go before a text, and those that go after it."""
+        encoding = self._backend.encode(next(iter(self.controls), "a"))
+        own = [n for n, sequence in enumerate(encoding.sequence_ids) if sequence is not None]
+        return (encoding.ids[: own[0]], encoding.ids[own[-1] + 1 :]) if own else (encoding.ids, [])
+
     def _encode_with_aliases(self, text: str, add_special: bool, meant: list[Span]) -> Encoding:
         """Encode with a second tokenizer, to which control spellings are text and control tokens have aliases.
 

@@ -43,6 +43,9 @@ class Lanes:
     def __truediv__(self, other: "Lanes | float") -> "Lanes":
         return Lanes(self.b, self.b.fdiv(self.value, self._raw(other)))
 
+    def __rtruediv__(self, other: float) -> "Lanes":
+        return Lanes(self.b, self.b.fdiv(self._raw(other), self.value))
+
     def __neg__(self) -> "Lanes":
         return Lanes(self.b, self.b.fneg(self.value))
 
