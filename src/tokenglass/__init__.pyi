@@ -1,3 +1,6 @@
+from .api.embedder import Embedder as Embedder
+from .api.embedder import Embeddings as Embeddings
+from .api.embedding import load_embedder as load_embedder
 from .api.loading import load as load
 from .api.model import Model as Model
 from .api.protocol import Interrupted as Interrupted

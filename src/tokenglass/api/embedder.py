@@ -46,6 +46,9 @@ class Embeddings:
     def __len__(self) -> int:
         return len(self.vectors)
 
+    def __iter__(self) -> Iterator[Vectors]:
+        return iter(self.vectors)
+
     def __getitem__(self, index: Any) -> Any:
         return self.vectors[index]
 
@@ -116,13 +119,14 @@ class Embedder:
         dimensions: int | None = None,
         truncate: bool = False,
         check: StopCheck = lambda: None,
+        progress: Callable[[int, int], object] = lambda done, total: None,
         quiet: bool = False,
     ) -> Embeddings:
         """Embed a text, a list of texts, or a list of lists of this model's token ids, which are used as they are.
 
         `prompt_name` picks one of `prompts` to put before each text. `dimensions` keeps the first so many, scaled to
         length 1. An input beyond the context is an error unless `truncate`. `check` is called between passes, and may
-        raise to stop the work. With `quiet`, notices are returned but not printed.
+        raise to stop the work. `progress` counts inputs. With `quiet`, notices are returned but not printed.
         """
         kept = self.dimensions if dimensions is None else whole("dimensions", dimensions, 1, self.dimensions)
         boolean("truncate", truncate)
@@ -144,6 +148,7 @@ class Embedder:
                 for layer in self._layers:
                     pooled = layer(pooled)
                 vectors[batch] = pooled[:, :kept] if dimensions is None else normalise(pooled[:, :kept])
+            progress(batch.stop, len(texts))
         if not np.isfinite(vectors).all():
             raise ModelError("An embedding holds NaN or infinity. The weights are probably damaged: get a fresh copy.")
         for notice in () if quiet else notices:

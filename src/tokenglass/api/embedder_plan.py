@@ -30,7 +30,7 @@ from tokenglass.models.weight_map import Key, WeightMap
 from tokenglass.models.weights import bytes_in_memory, kinds_in_memory
 from tokenglass.runs.record import Identity
 
-EXAMPLE = "sentence-transformers/all-MiniLM-L6-v2"
+DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 DECODER_BATCH = 1024  # tokens
 
 
@@ -46,7 +46,7 @@ def needs_encoder(checkpoint: AnyCheckpoint) -> bool:
 def no_pooling(name: str) -> ModelError:
     return ModelError(
         f"{name} is not an embedding model: it is not a folder whose {MODULES} states how its states are pooled. "
-        f"Use one such as {EXAMPLE}."
+        f"Use one such as {DEFAULT_EMBEDDER}."
     )
 
 
@@ -61,7 +61,8 @@ def modules_of(checkpoint: AnyCheckpoint) -> SentenceModules:
         config.among("is_causal", (True,), True)
     elif any(word in str(config.get("architectures")) for word in ("Classification", "QuestionAnswering")):
         raise ModelError(
-            f"{checkpoint.name} is a classifier or reranker, which is not supported. Use an embedder such as {EXAMPLE}."
+            f"{checkpoint.name} is a classifier or reranker, which is not supported. "
+            f"Use an embedder such as {DEFAULT_EMBEDDER}."
         )
     return modules
 

@@ -4,10 +4,18 @@ import os
 from typing import Any
 
 from tokenglass.api.embedder import Embedder, Embeddings
-from tokenglass.api.embedder_plan import DECODER_BATCH, modules_of, needs_encoder, no_pooling, plan_encoder
+from tokenglass.api.embedder_plan import (
+    DECODER_BATCH,
+    DEFAULT_EMBEDDER,
+    modules_of,
+    needs_encoder,
+    no_pooling,
+    plan_encoder,
+)
 from tokenglass.api.load_plan import Variant, plan_load
 from tokenglass.api.loading import CHUNK_SIZE, PREFIX_CACHE_BYTES, load
 from tokenglass.api.names import table_path
+from tokenglass.base.validate import invalid
 from tokenglass.checkpoints.finding import AnyCheckpoint, find_checkpoint
 from tokenglass.checkpoints.sentence_modules import has_modules
 from tokenglass.models.weights import bytes_in_memory
@@ -31,8 +39,10 @@ def _supported(name: Name, revision: str | None) -> AnyCheckpoint:
     return checkpoint
 
 
-def load_embedder(name: Name, *, revision: str | None = None, **options: Any) -> Embedder:
+def load_embedder(name: Name | None = None, *, revision: str | None = None, **options: Any) -> Embedder:
     """Load an embedding model, with the options of `load`. Any other model is refused before its weights are read."""
+    if not isinstance(name := DEFAULT_EMBEDDER if name is None else name, str | os.PathLike):
+        raise invalid("An embedder", name, "a hub name or a folder")
     _supported(name, revision)
     return load(name, revision=revision, **options).embedder
 

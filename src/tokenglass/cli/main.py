@@ -19,8 +19,8 @@ from tokenglass.cli.options import expanded
 from tokenglass.cli.terminal import tell
 
 COMMANDS = (
-    *("run", "chat", "serve", "tokens", "next", "score", "beam", "runs", "traces", "show", "replay", "rerun"),
-    *("branch", "why", "notes", "bill", "sample", "eval", "train", "models", "bench"),
+    *("run", "chat", "serve", "tokens", "next", "score", "beam", "embed", "runs", "traces", "show", "replay"),
+    *("rerun", "branch", "why", "notes", "bill", "sample", "eval", "train", "models", "bench"),
 )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import wraps
 from inspect import Signature, signature
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Context, Option
@@ -267,6 +268,13 @@ def called_bare(context: Context) -> bool:
 def forwarded(arguments: dict[str, Any]) -> dict[str, Any]:
     """Return a command's `locals()` without --json, for a function that takes its options name for name."""
     return {name: value for name, value in arguments.items() if name != "as_json"}
+
+
+def names_a_file(text: str) -> bool:
+    try:
+        return Path(text).is_file()
+    except (OSError, ValueError):
+        return False
 
 
 def prompt_text(argument: str) -> str:

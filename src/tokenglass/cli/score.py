@@ -10,13 +10,6 @@ from tokenglass.cli import options
 from tokenglass.cli.terminal import progress_bar, tell, write_report
 
 
-def _is_file(text: str) -> bool:
-    try:
-        return Path(text).is_file()
-    except (OSError, ValueError):
-        return False
-
-
 def main(
     texts: Annotated[
         list[str] | None, Argument(metavar="TEXT", help="One text or several, or - to read one from stdin.")
@@ -47,7 +40,7 @@ def main(
         raise InputError("There is nothing to score. Give a text, - for stdin, or --file.")
     if [*arguments, after].count("-") > 1:
         raise InputError("Standard input can be read once. Give - in one place.")
-    for name in filter(_is_file, arguments):
+    for name in filter(options.names_a_file, arguments):
         tell(f"{name} is scored as text. To score the file of that name, use --file.")
     given = [*map(options.prompt_text, arguments), *map(read_text, file or [])]
     for path, text in zip(file or [], given[len(arguments) :], strict=True):
