@@ -5,9 +5,8 @@ OPENAI_BASE_URL=http://127.0.0.1:8000/v1 OPENAI_API_KEY=unused python examples/a
 
 import sys
 
-from agents import Agent, Runner, function_tool, set_default_openai_api, set_tracing_disabled
+from agents import Agent, Runner, function_tool, set_tracing_disabled
 
-set_default_openai_api("chat_completions")
 set_tracing_disabled(True)  # or the library sends its own traces to OpenAI
 descriptions = ["Get the current temperature in a city.", "Get the number of people who live in a city."]
 if "swapped" in sys.argv:

@@ -12,7 +12,7 @@ ROOT, PLUGIN = Path(__file__).parents[2], "tokenglass.evals.pytest_plugin"
 @pytest.fixture
 def suite(pytester, quiz, monkeypatch):
     """Runs a test with this body. `pytester` forgets the modules that a run imports, so they are loaded beforehand."""
-    import tokenglass.api.pool  # noqa: F401
+    import tokenglass.api.run_models  # noqa: F401
 
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setattr(sys, "dont_write_bytecode", True)

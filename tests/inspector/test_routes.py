@@ -174,7 +174,7 @@ def test_leaving_the_page_ends_its_work(http, alone, endless):
 
 def test_a_model_is_loaded_only_when_asked(world, http, alone, tmp_path, monkeypatch):
     loads, elsewhere = [], replace(world.after.model, name="someone/model", revision="a" * 40)
-    monkeypatch.setattr("tokenglass.api.pool.model_for", lambda run, **_: loads.append(run.model.name) or world.table)
+    monkeypatch.setattr("tokenglass.inspector.models.load", lambda name, **_: loads.append(name) or world.table)
     for run in (world.before, world.after):
         (tmp_path / "run.json").write_text(to_json(replace(run, model=elsewhere)))
         tg.Store(tmp_path / "alone").import_file(tmp_path / "run.json")

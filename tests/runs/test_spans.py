@@ -11,7 +11,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import endpoints
+import httpx2
 import pytest
+import talker
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
@@ -20,6 +22,9 @@ import tokenglass as tg
 from tokenglass.runs.lookup import open_run
 from tokenglass.runs.record import Reply, ToolCall
 from tokenglass.runs.spans import SpanExporter
+from tokenglass.server.app import create_app
+from tokenglass.server.options import Options
+from tokenglass.server.running import in_background
 
 TRACE, PARENT, SECRET = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7", "zebra"
 SAMPLES = sorted((Path(__file__).parents[1] / "samples").glob("run-*.json"))
@@ -252,3 +257,15 @@ def test_without_the_extra_the_remedy_is_named(cli, run, monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry.sdk.resources", None)
     status, _, err = cli("runs", "export", "last", "--otel")
     assert (status, "pip install '.[otel]'" in err) == (2, True)
+
+
+@pytest.mark.parametrize("options", [{}, {"otel": True}, {"otel_content": True, "record": False}])
+def test_a_server_sends_a_span_for_each_run_of_any_api_if_asked(collector, tmp_path, options):
+    model, asked = tg.load(talker.save(tmp_path / "talker.json")), [{"role": "user", "content": SECRET}]
+    bodies = {"/v1/responses": {"input": asked}, "/v1/messages": {"messages": asked}, "/api/chat": {"messages": asked}}
+    with in_background(create_app(model, Options(**options))) as url:
+        for path, body in bodies.items():
+            httpx2.post(url + path, json=body, headers={"traceparent": f"00-{TRACE}-{PARENT}-01"}).raise_for_status()
+    parents = [(span.trace_id.hex(), span.parent_span_id.hex()) for span in collector.spans]
+    assert parents == [(TRACE, PARENT)] * (3 if options else 0)
+    assert any(SECRET.encode() in body for *_, body in collector.heard) == ("otel_content" in options)

@@ -27,9 +27,14 @@ class Site:
     """A real server on a free port, with the official client and a plain one."""
 
     def __init__(self, url, service, http):
-        self.url, self.service, self.http, self.model, self.store = url, service, http, service.model, service.store
+        self.url, self.service, self.http, self.store = url, service, http, service.store
+        self.name = next((offer.name for offer in service.catalog.offers), None)
         key = service.options.api_key or "none"
         self.client = openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0, http_client=http)
+
+    @property
+    def model(self):
+        return self.service.catalog.chat[0].slot.model
 
     def chat(self, prompt=">", **fields):
         return self.client.chat.completions.create(**self._chat(prompt, fields))
@@ -42,11 +47,11 @@ class Site:
 
     def complete(self, prompt=">", **fields):
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # OpenAI's own route is legacy
-            return self.client.completions.create(model=self.service.name, prompt=prompt, **fields)
+            return self.client.completions.create(model=self.name, prompt=prompt, **fields)
 
     def _chat(self, prompt, fields):
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        return {"model": self.service.name, "messages": messages, **fields}
+        return {"model": self.name, "messages": messages, **fields}
 
     def post(self, path, body, **options):
         """The status and the strictly parsed body."""

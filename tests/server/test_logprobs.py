@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tokenglass as tg
-from tokenglass.server.openai.logprobs import Offsets
+from tokenglass.server.generation.logprobs import Offsets
 
 POST = {"logprobs_mode": "post_sampler"}
 

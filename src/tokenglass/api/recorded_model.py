@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,6 +17,7 @@ from tokenglass.runs.record import Identity, Numerics, Run
 from tokenglass.runs.store import Store
 
 ModelRef = Model | str | os.PathLike[str]
+Loader = Callable[..., Model]  # takes the arguments of `load`
 
 # Of the other fields of Identity, each is a hash of something that the logits depend on. A run carries its template.
 NOT_COMPUTED_WITH = ("name", "revision", "template", "adapter_name")
@@ -46,6 +48,10 @@ def mismatches(run: Run, identity: Identity, numerics: Numerics) -> list[Mismatc
             if name not in NOT_COMPUTED_WITH and value != (here := getattr(other, name)):
                 found.append(Mismatch("tokenizer" if name == "tokenizer" else location, name, value, here))
     return found
+
+
+def made(identity: Identity, numerics: Numerics, run: Run) -> bool:
+    return run.kind == "exact" and not mismatches(run, identity, numerics)
 
 
 def require_exact(run: Run) -> None:
@@ -102,7 +108,7 @@ def _with_tokenizer_of(run: Run, model: Model) -> Model:
     return other
 
 
-def load_for(run: Run, model: ModelRef | None = None, *, threads: int | None = None) -> Model:
+def load_for(run: Run, model: ModelRef | None = None, *, threads: int | None = None, loader: Loader = load) -> Model:
     """The model given, or else the one that the run names, whatever its files hold by now."""
     require_exact(run)
     if isinstance(model, Model):
@@ -116,7 +122,7 @@ def load_for(run: Run, model: ModelRef | None = None, *, threads: int | None = N
         if name == run.model.name and revision in (None, "main"):
             name, revision = recorded_place(run, True)
     load_as_recorded = partial(
-        load,
+        loader,
         name,
         revision=revision,
         cache_type=run.numerics.cache,
@@ -131,9 +137,9 @@ def load_for(run: Run, model: ModelRef | None = None, *, threads: int | None = N
     return _with_tokenizer_of(run, loaded)
 
 
-def model_for(run: Run, model: ModelRef | None = None, *, threads: int | None = None) -> Model:
+def model_for(run: Run, model: ModelRef | None = None, *, threads: int | None = None, loader: Loader = load) -> Model:
     """Load the very model that made a run, or check that the one given is that model."""
-    loaded = load_for(run, model, threads=threads)
+    loaded = load_for(run, model, threads=threads, loader=loader)
     if found := mismatches(run, loaded.identity, loaded.numerics):
         raise ModelError(
             f"{loaded.identity.name} is not the model that made run {run.id}: it has other "

@@ -68,8 +68,14 @@ def main(
 
     import numpy as np
 
-    loading = {"revision": revision, "quantize": quantize, "threads": threads, "skip_memory_check": skip_memory_check}
-    embedder = tg.load_embedder(model, context=context, **loading)
+    embedder = tg.load_embedder(
+        model,
+        revision=revision,
+        context=context,
+        quantize=quantize,
+        threads=threads,
+        skip_memory_check=skip_memory_check,
+    )
     with progress_bar("Embedding") as show:
         found = embedder.embed(given, prompt_name=prompt_name, dimensions=dimensions, truncate=truncate, progress=show)
     if out:

@@ -114,6 +114,13 @@ def refuse(why: str, /, **flags: Any) -> None:
             raise InputError(f"--{name.replace('_', '-')} {why}")
 
 
+def refuse_url(model: str | None) -> None:
+    from tokenglass.checkpoints.sources import HUB_HOST
+
+    if model and model.startswith(("http://", "https://")) and not HUB_HOST.match(model):
+        raise InputError("-m takes a model's name, path or hub URL. For an endpoint, use --endpoint URL.")
+
+
 @dataclass(frozen=True)
 class ModelChoice:
     """The options in `LOADING` and `REMOTE`, as they were given."""
@@ -140,11 +147,8 @@ class ModelChoice:
         return {name: getattr(self, name) for name in REMOTE}
 
     def load(self, **more: Any) -> "tg.Model":
-        from tokenglass.checkpoints.sources import HUB_HOST
-
         refuse("is about an endpoint. Add --endpoint URL, or leave it out.", **self.remote)
-        if self.model and self.model.startswith(("http://", "https://")) and not HUB_HOST.match(self.model):
-            raise InputError("-m takes a model's name, path or hub URL. For an endpoint, use --endpoint URL.")
+        refuse_url(self.model)
         return tg.load(self.model, **self.local, **more)
 
     def open(self, *, record: bool = False, **more: Any) -> "tg.Model | tg.RemoteModel":

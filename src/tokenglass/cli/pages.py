@@ -37,13 +37,16 @@ def open_page(
     refs: list[str], step: int | None, layer: int | None, model: str | None, threads: int | None, port: int
 ) -> None:
     """Serve the inspector and open it. The model loads once the page needs it, and a run file is not imported."""
+    from tokenglass.api.pool import Slot
     from tokenglass.api.recorded_model import load_for, model_for
     from tokenglass.inspector.app import with_inspector
     from tokenglass.inspector.state import InspectorState
     from tokenglass.server.app import create_app
+    from tokenglass.server.catalog import Catalog
     from tokenglass.server.running import listen, serve
 
-    runs, inspector = [tg.open_run(ref) for ref in refs], InspectorState(None, tg.Store(), threads=threads)
+    catalog = Catalog(loading={"threads": threads})
+    runs, inspector = [tg.open_run(ref) for ref in refs], InspectorState(catalog, tg.Store())
     view = f"why/{runs[0].id}/{runs[1].id}" if runs[1:] else f"runs/{runs[0].id}"
     if step is not None or layer is not None:
         view += f"/steps/{index('step', step or 0, len(runs[0].steps))}"
@@ -56,7 +59,8 @@ def open_page(
     with listen("127.0.0.1", port) as listener:
         if model is not None:
             load = load_for if runs[1:] else model_for  # of two runs, it need be the model of one alone
-            inspector.pool.add(load(runs[0], model, threads=threads))
+            given = load(runs[0], model, threads=threads)
+            catalog.pool.add(Slot(given.identity.name, 0, None, given))
         app = with_inspector(create_app(None, store=inspector.store))
         app.state.inspector = inspector
 

@@ -139,7 +139,7 @@ def _reread(run: Run, exchange: Exchange, *, as_released: bool = False) -> Run:
     """Rebuild an observed run from its reply's body. A run that keeps no body is taken at its word."""
     if exchange.received is None:
         return run
-    heard = Transcript(as_released=as_released)
+    heard = Transcript(exchange.route, as_released=as_released)
     heard.feed(exchange.received.encode())
     heard.close()
     sent = Sent(exchange.endpoint, exchange.route, exchange.request_hash, exchange.parameters, Keys())

@@ -14,7 +14,7 @@ from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
 from tokenglass.base.wording import listed
 from tokenglass.prompt.editing import with_replaced, with_system
-from tokenglass.remote.incoming import NOT_TEXT
+from tokenglass.remote.incoming import foreign_fields, refuse_partial
 from tokenglass.remote.outgoing import SENT
 from tokenglass.runs.lookup import RunRef, open_run
 from tokenglass.runs.record import Request, Run
@@ -48,8 +48,7 @@ def model_to_ask(run: Run, model: ModelRef | LanguageModel[Any] | None, threads:
 
 def _for_model(request: Request, run: Run, model: LanguageModel[Any]) -> Request:
     """Build a request afresh, with this model's template and control tokens."""
-    if NOT_TEXT in run.notices:
-        raise InputError(f"Run {run.id} lacks the images, sound or files of its request, so it cannot be asked again.")
+    refuse_partial(run)
     if request.ids is not None and model.identity.tokenizer != run.model.tokenizer:
         raise InputError(f"The prompt of run {run.id} is token ids, and this model has other tokens. Use the run's.")
     variables = {name: value for name, value in request.variables.items() if not name.endswith(("_token", "_tokens"))}
@@ -102,7 +101,9 @@ def start_rerun(
         sources = prepared.setting_sources | {name: run.setting_sources[name] for name in carried}
         prepared, lost = dataclasses.replace(prepared, setting_sources=sources), [*lost, *fields]
     else:
-        prepared = dataclasses.replace(prepared, given=fields | prepared.given)
+        lost += (foreign := foreign_fields(run.exchange))
+        sent = {name: value for name, value in fields.items() if name not in foreign}
+        prepared = dataclasses.replace(prepared, given=sent | prepared.given)
     if lost:
         announce(notice := f"These do not apply to {model.identity.name}, and were left out: {', '.join(lost)}.")
         prepared = dataclasses.replace(prepared, notices=(*prepared.notices, notice))

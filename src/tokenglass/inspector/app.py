@@ -31,6 +31,6 @@ async def asset(name: str) -> Response:
 
 def with_inspector(app: FastAPI) -> FastAPI:
     service = app.state.service
-    app.state.inspector = InspectorState(service.model, service.store, record=service.options.record)
+    app.state.inspector = InspectorState(service.catalog, service.store, record=service.options.record)
     app.include_router(router)
     return app

@@ -2,7 +2,7 @@
 
 import secrets
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 from fastapi import APIRouter, Response
 from pydantic import Field
@@ -14,6 +14,7 @@ from tokenglass.api.token_names import token_id
 from tokenglass.base.errors import InputError
 from tokenglass.explain.why.experiments import Progress
 from tokenglass.inspect.stepper import Stepper
+from tokenglass.inspector.models import HeldModels, holding
 from tokenglass.inspector.responses import PREFIX, Body, StateOf, answer, with_progress
 from tokenglass.inspector.state import InspectorState
 from tokenglass.inspector.steps import follow
@@ -47,33 +48,28 @@ def _chat_after(run: Run, body: PromptBody) -> list[Message]:
     return [*request.messages, reply_message(run), {"role": "user", "content": body.prompt}]
 
 
-def _prepare(state: InspectorState, body: PromptBody) -> tuple[Model, PreparedRequest]:
-    if (model := next(iter(state.models), None)) is None:
-        raise InputError("No model is loaded here. Start the page with `tokenglass serve -m MODEL`.")
+def _prepare(model: Model, state: InspectorState, body: PromptBody) -> PreparedRequest:
     documents = [Document(name, text) for name, text in body.documents.items()]
     prompt = _chat_after(state.run(body.after), body) if body.after else body.prompt
     request = model.request(prompt, raw=body.raw, system=body.system, documents=documents)
     imposed = imposed_settings(model)
     prepared = prepare_fitted(model, request, body.settings | imposed)
-    return model, replace(prepared, setting_sources=prepared.setting_sources | dict.fromkeys(imposed, "server"))
-
-
-def _expired() -> NoReturn:
-    raise InputError("The server has let go of this unfinished answer. Start it again.")
+    return replace(prepared, setting_sources=prepared.setting_sources | dict.fromkeys(imposed, "server"))
 
 
 @router.post("/runs")
 @with_progress
-def generate(progress: Progress, state: StateOf, body: PromptBody) -> dict[str, Any]:
-    model, prepared = _prepare(state, body)
-    return follow(state, model.start(prepared), progress)
+def generate(progress: Progress, models: HeldModels, state: StateOf, body: PromptBody) -> dict[str, Any]:
+    _, model = models.first()
+    return follow(state, model.start(_prepare(model, state, body)), progress)
 
 
 @router.post("/walks")
 @with_progress
-def begin(progress: Progress, state: StateOf, body: PromptBody) -> dict[str, Any]:
-    model, prepared = _prepare(state, body)
-    stepper = state.steppers.get(name := secrets.token_hex(8), lambda: Stepper(model, prepared))
+def begin(progress: Progress, models: HeldModels, state: StateOf, body: PromptBody) -> dict[str, Any]:
+    slot, model = models.first()
+    prepared = _prepare(model, state, body)
+    _, stepper = state.steppers.get(name := secrets.token_hex(8), lambda: (slot, Stepper(model, prepared)))
     coming = stepper.peek(lambda done, total: progress(done, total, "Reading the prompt"))
     about = {"seed": str(prepared.settings.seed), "tokens": prepared.prompt.tokens, "notices": prepared.notices}
     return {"walk": name, **about, "written": [], "coming": coming}
@@ -81,13 +77,14 @@ def begin(progress: Progress, state: StateOf, body: PromptBody) -> dict[str, Any
 
 @router.post("/walks/{name}/take")
 @with_progress
-def take(progress: Progress, state: StateOf, name: str, body: TakeBody) -> dict[str, Any]:
-    stepper = state.steppers.get(name, _expired)
+def take(progress: Progress, models: HeldModels, state: StateOf, name: str, body: TakeBody) -> dict[str, Any]:
+    stepper = models.stepper(name)
     written = stepper.take(None if body.token is None else token_id(stepper.model, body.token))
     return {"written": written, "coming": stepper.peek()}
 
 
 @router.post("/walks/{name}/finish")
 def finish(state: StateOf, name: str) -> Response:
-    recorded = state.keep(run := state.steppers.get(name, _expired).cancel())
+    with holding(state) as models:
+        recorded = state.keep(run := models.stepper(name).cancel())
     return answer({"id": run.id, "stop_reason": run.stop_reason, "stop_detail": run.stop_detail, "recorded": recorded})

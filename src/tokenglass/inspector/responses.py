@@ -4,7 +4,6 @@ import asyncio
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from functools import partial
 from inspect import Signature, signature
 from typing import Annotated, Any
 
@@ -15,6 +14,7 @@ from pydantic import BaseModel, ConfigDict
 
 from tokenglass.base.errors import TokenglassError
 from tokenglass.explain.why.experiments import Progress
+from tokenglass.inspector.models import holding
 from tokenglass.inspector.state import InspectorState
 from tokenglass.server.errors import ApiError, ClientLeft, api_error_for
 from tokenglass.server.log import announcing, log_failure
@@ -77,13 +77,17 @@ async def _lines(service: Service, work: Callable[[Progress], Any]) -> AsyncIter
 def with_progress(route: Callable[..., Any]) -> Callable[..., Any]:
     """Run a slow route in a thread, and stream lines of JSON: any number of `progress`, then `result` or `error`.
 
-    The route's first parameter is its `Progress`, which raises once the page has gone, and so ends the work.
+    The route's first parameter is its `Progress`, which raises once the page has gone, and so ends the work. Its second
+    is the `HeldModels` through which it gets any model.
     """
 
     async def respond(service: ServiceOf, **arguments: Any) -> Response:
-        lines = _lines(service, partial(route, **arguments))
-        return StreamingResponse(lines, media_type="application/x-ndjson", headers=PRIVATE)
+        def work(progress: Progress) -> Any:
+            with holding(arguments["state"], lambda: progress(0, 0, "Waiting for room in memory")) as models:
+                return route(progress, models, **arguments)
 
-    _, *parameters = signature(route).parameters.values()  # FastAPI fills these in
+        return StreamingResponse(_lines(service, work), media_type="application/x-ndjson", headers=PRIVATE)
+
+    _, _, *parameters = signature(route).parameters.values()  # FastAPI fills these in
     respond.__signature__ = Signature([signature(respond).parameters["service"], *parameters])  # type: ignore[attr-defined]
     return respond

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
@@ -10,10 +10,12 @@ from pydantic import Field
 
 from tokenglass import __version__
 from tokenglass.api.background import live_generations
+from tokenglass.api.footprint import footprint_of
 from tokenglass.api.recorded_request import forced_steps
 from tokenglass.base.errors import InputError
 from tokenglass.inspect.timeline import REQUESTS, timeline_of
 from tokenglass.inspector.export import export
+from tokenglass.inspector.models import in_memory, must_ask
 from tokenglass.inspector.records import SLIDERS, run_data
 from tokenglass.inspector.responses import PREFIX, PRIVATE, Body, StateOf, answer
 from tokenglass.inspector.state import InspectorState
@@ -38,9 +40,10 @@ class PinBody(RunIds):
 @router.get("/about")
 def about(state: StateOf) -> Response:
     model = None
-    if loaded := next(iter(state.models), None):
-        defaults = {name: getattr(loaded.resolve({})[0], name) for name in SLIDERS}
-        model = {"name": loaded.identity.name, "chats": bool(loaded.language.template), "sampler": defaults}
+    unserved = (footprint_of(loaded) for _, loaded in in_memory(state))
+    if first := next(chain((offer.footprint for offer in state.catalog.chat), unserved), None):
+        defaults = {name: getattr(first.settings, name) for name in SLIDERS}
+        model = {"name": first.name, "chats": bool(first.template), "sampler": defaults}
     return answer({"version": __version__, "model": model, "record": state.record})
 
 
@@ -56,7 +59,7 @@ def _entry(run: Run, experiment: bool) -> Entry:
 
 def _live_runs(state: InspectorState) -> list[dict[str, Any]]:
     """Describe the runs under way. A server that records nothing shows no text."""
-    tasks = [task for model in state.models for task in live_generations(model)]
+    tasks = [task for _, model in in_memory(state) for task in live_generations(model)]
     return [
         {
             "read": min(task.progress.computed, task.prompt_length),
@@ -108,7 +111,7 @@ def delete(state: StateOf, body: RunIds) -> Response:
 @router.get("/runs/{name}")
 def one(state: StateOf, name: str) -> Response:
     run = state.run(name)
-    return answer(run_data(run) | {"must_ask": state.must_ask(run)})
+    return answer(run_data(run) | {"must_ask": must_ask(state, run)})
 
 
 @router.get("/runs/{name}/export")

@@ -9,6 +9,7 @@ from tokenglass.base.errors import InputError
 from tokenglass.chat.bill.report import bill
 from tokenglass.chat.saved import SavedConversation, find_conversation, list_conversations, read_conversation
 from tokenglass.evals.results import find_result, list_results
+from tokenglass.inspector.models import in_memory
 from tokenglass.inspector.responses import PREFIX, StateOf, answer
 from tokenglass.runs.store.listing import PREVIEW
 from tokenglass.train.curve import Training, known_trainings, read_curve
@@ -59,7 +60,7 @@ def billed(
     context: int | None = None,
 ) -> Response:
     saved = _conversation(name)
-    model = next((model for model in state.models if model.identity.name == saved.model), None)
+    model = next((model for _, model in in_memory(state) if model.identity.name == saved.model), None)
     prices: dict[str, Any] = {"input_price": input_price, "output_price": output_price}
     return answer(bill(saved.name, model=model, context=context, cache_discount=cache_discount, **prices))
 

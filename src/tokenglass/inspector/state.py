@@ -1,4 +1,4 @@
-"""The inspector's runs, models, run views and steppers."""
+"""The inspector's runs, run views and steppers."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -10,16 +10,16 @@ from cachetools import LRUCache
 
 from tokenglass.api.model import Model
 from tokenglass.api.names import load_language
-from tokenglass.api.pool import ModelPool, made
-from tokenglass.api.recorded_model import require_exact
+from tokenglass.api.pool import Slot
 from tokenglass.base.errors import InputError
 from tokenglass.inspect.stepper import Stepper
 from tokenglass.inspector.run_view import RunView
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
+from tokenglass.server.catalog import Catalog
 from tokenglass.server.log import announcing
 
-MOST_HELD, MOST_MODELS, MOST_STEPPERS, IDLE_SECONDS = 500, 2, 4, 900
+MOST_HELD, MOST_STEPPERS, IDLE_SECONDS = 500, 4, 900
 ID_LENGTH = 12
 T = TypeVar("T")
 
@@ -44,6 +44,11 @@ class Recent(Generic[T]):
         with self._lock:
             self._items.clear()
 
+    def drop(self, unwanted: Callable[[T], bool]) -> None:
+        with self._lock:
+            for key in [key for key, item in self._items.items() if unwanted(item)]:
+                del self._items[key]
+
     def _watch(self) -> None:
         self._timer = threading.Timer(IDLE_SECONDS, self._expire)
         self._timer.daemon = True
@@ -60,15 +65,16 @@ class Recent(Generic[T]):
 
 
 class InspectorState:
-    def __init__(self, served: Model | None, store: Store, *, record: bool = True, threads: int | None = None) -> None:
-        self.served, self.store, self.record, self.pool = served, store, record, ModelPool(threads, MOST_MODELS)
+    def __init__(self, catalog: Catalog, store: Store, *, record: bool = True) -> None:
+        self.catalog, self.store, self.record = catalog, store, record
         self.held: dict[str, Run] = {}  # runs that are in no store; replaced, never changed, so any thread may read it
         self.experiments: dict[str, set[str]] = {}  # those of them that `why` made, each with the runs it is about
-        self.steppers = Recent[Stepper](MOST_STEPPERS)
+        self.steppers = Recent[tuple[Slot[Model], Stepper]](MOST_STEPPERS)
         self.language = lru_cache(4)(load_language)
         self.offered: set[str] = set()  # the tokenizers that the page may ask for
-        self._runs, self._views = Recent[Run](8), Recent[RunView](2)
+        self._runs, self.views = Recent[Run](8), Recent[RunView](2)
         self._lock = threading.Lock()
+        catalog.pool.on_unload.append(self._forget)
 
     def run(self, name: str) -> Run:
         """Find a run. The name comes from a request, so it is never taken for a file."""
@@ -111,29 +117,10 @@ class InspectorState:
             gone.update(deleted)
             self.held = {name: run for name, run in self.held.items() if name not in gone}
         self._runs.clear()
-        self._views.clear()
+        self.views.clear()
         return list(dict.fromkeys([*names, *deleted]))
 
-    @property
-    def models(self) -> list[Model]:
-        return [*filter(None, [self.served]), *self.pool.models]
-
-    def loaded_for(self, run: Run) -> Model | None:
-        return self.served if self.served and made(self.served, run) else self.pool.find(run)
-
-    def must_ask(self, run: Run) -> bool:
-        """Whether loading a run's model needs consent: it does for an untrusted run, or beside a served model."""
-        return self.loaded_for(run) is None and (self.served is not None or not run.trusted)
-
-    def model(self, run: Run, *, asked: bool = False) -> Model:
-        require_exact(run)
-        if loaded := self.loaded_for(run):
-            return loaded
-        if self.must_ask(run) and not asked:
-            raise InputError(f"Run {run.id} was made by {run.model.name}, which is not loaded. Ask for it to be.")
-        with announcing(True):
-            return self.pool.load(run)
-
-    def view_of(self, name: str) -> RunView:
-        model = self.model(run := self.run(name))
-        return self._views.get(f"{run.id} {run.digest}", lambda: RunView(model, run))
+    def _forget(self, slot: Slot[Model]) -> None:
+        """Let go of all that holds a model which is being unloaded."""
+        self.views.clear()
+        self.steppers.drop(lambda held: held[0] is slot)

@@ -11,6 +11,7 @@ from tokenglass.base.validate import index
 from tokenglass.explain.branch import start_branch
 from tokenglass.explain.why.experiments import Progress
 from tokenglass.inspect.counts import RULES
+from tokenglass.inspector.models import HeldModels, holding, slot_for
 from tokenglass.inspector.responses import PREFIX, Body, StateOf, answer, with_progress
 from tokenglass.inspector.state import InspectorState
 from tokenglass.sampling.draw import draw, land
@@ -49,12 +50,14 @@ def follow(state: InspectorState, stream: AnswerStream, progress: Progress) -> d
 
 @router.post("/reach")
 @with_progress
-def reach(progress: Progress, state: StateOf, name: str, step: int, body: LoadBody) -> dict[str, Any]:
+def reach(
+    progress: Progress, models: HeldModels, state: StateOf, name: str, step: int, body: LoadBody
+) -> dict[str, Any]:
     """Prefill up to a step before the other routes need it, so that the page can show progress."""
-    if state.loaded_for(run := state.run(name)) is None:
+    if slot_for(state, run := state.run(name)) is None:
         progress(0, 0, f"Loading {run.model.name}")
-    model = state.model(run, asked=body.load)
-    state.view_of(name).prefill(step, lambda done, total: progress(done, total, "Reading the context again"))
+    model = models.of(run, asked=body.load)
+    models.view_of(name).prefill(step, lambda done, total: progress(done, total, "Reading the context again"))
     if network := count_model(model):
         return {"layers": False, "rule": RULES[network.config.smoothing]}
     return {"layers": architecture_of(model) is not None}
@@ -62,7 +65,8 @@ def reach(progress: Progress, state: StateOf, name: str, step: int, body: LoadBo
 
 @router.get("")
 def step_view(state: StateOf, name: str, step: int, changes: Changes) -> Response:
-    return answer(state.view_of(name).step(step, changes))
+    with holding(state) as models:
+        return answer(models.view_of(name).step(step, changes))
 
 
 @router.get("/draws")
@@ -70,7 +74,8 @@ def draws(
     state: StateOf, name: str, step: int, changes: Changes, first_seed: Annotated[int, Query(ge=0, le=2**32)] = 0
 ) -> Response:
     """Count where this step's draw falls under a hundred seeds, for each of the view's intervals."""
-    view, choice = state.view_of(name).step(step, changes), state.run(name).choice
+    with holding(state) as models:
+        view, choice = models.view_of(name).step(step, changes), state.run(name).choice
     numbers = [draw(seed, choice, view.step) for seed in range(first_seed, first_seed + DRAWS)]
     edges = np.array([interval.end for interval in view.intervals])
     counts = np.bincount([land(edges, number) for number in numbers], minlength=len(edges)).tolist()
@@ -79,9 +84,9 @@ def draws(
 
 @router.post("/inside")
 @with_progress
-def inside(progress: Progress, state: StateOf, name: str, step: int) -> dict[str, Any]:
+def inside(progress: Progress, models: HeldModels, state: StateOf, name: str, step: int) -> dict[str, Any]:
     """Return all but the attention itself, which for a long context runs to millions of weights."""
-    found = state.view_of(name).inside(step, lambda: progress(0, 0, ""))
+    found = models.view_of(name).inside(step, lambda: progress(0, 0, ""))
     return {
         "position": found.position,
         "embedding": found.embedding.tolist(),
@@ -95,13 +100,16 @@ def inside(progress: Progress, state: StateOf, name: str, step: int) -> dict[str
 @router.get("/attention")
 def attention(state: StateOf, name: str, step: int, layer: int, head: int | None = None) -> Response:
     """Return one head's weights, or with no head the mean of the layer's."""
-    layers = state.view_of(name).inside(step).attention
+    with holding(state) as models:
+        layers = models.view_of(name).inside(step).attention
     heads = layers[index("layer", layer, len(layers)), :, -1]
     return answer((heads.mean(0) if head is None else heads[index("head", head, len(heads))]).tolist())
 
 
 @router.post("/branch")
 @with_progress
-def branch(progress: Progress, state: StateOf, name: str, step: int, body: BranchBody) -> dict[str, Any]:
+def branch(
+    progress: Progress, models: HeldModels, state: StateOf, name: str, step: int, body: BranchBody
+) -> dict[str, Any]:
     run = state.run(name)
-    return follow(state, start_branch(run, step, body.token, state.model(run), None, None), progress)
+    return follow(state, start_branch(run, step, body.token, models.of(run), None, None), progress)

@@ -12,6 +12,7 @@ from tokenglass.explain.why.experiments import Progress
 from tokenglass.explain.why.target import first_fork
 from tokenglass.explain.why.why import BUDGET, why
 from tokenglass.inspector.export import export
+from tokenglass.inspector.models import HeldModels, must_ask, slot_for
 from tokenglass.inspector.records import why_data
 from tokenglass.inspector.responses import PREFIX, Body, StateOf, with_progress
 from tokenglass.inspector.state import InspectorState
@@ -37,26 +38,26 @@ def _computes(runs: list[Run]) -> bool:
     return len(runs) == 1 or first_fork(runs[0], runs[1]) is not None or runs[0].numerics != runs[1].numerics
 
 
-def _models(state: InspectorState, runs: list[Run], progress: Progress) -> list[Model]:
-    models = []
+def _models(models: HeldModels, state: InspectorState, runs: list[Run], progress: Progress) -> list[Model]:
+    found = []
     for run in runs:
-        if state.loaded_for(run) is None:
+        if slot_for(state, run) is None:
             progress(0, 0, f"Loading {run.model.name}")
         with suppress(ModelError):  # `why` says what it could not test without that model
-            models.append(state.model(run, asked=True))
-    return list(dict.fromkeys(models))
+            found.append(models.of(run, asked=True))
+    return list(dict.fromkeys(found))
 
 
 @router.post("/why")
 @with_progress
-def explain(progress: Progress, state: StateOf, body: WhyBody) -> dict[str, Any]:
+def explain(progress: Progress, models: HeldModels, state: StateOf, body: WhyBody) -> dict[str, Any]:
     runs = [state.run(name) for name in body.runs]
     needed = runs if _computes(runs) else []
-    if not body.load and (unasked := [run.id for run in needed if state.must_ask(run)]):
+    if not body.load and (unasked := [run.id for run in needed if must_ask(state, run)]):
         return {"unasked": unasked}
     options = body.model_dump(include={"focus", "narrow", "first_fork", "budget"})
-    models, threads = _models(state, needed, progress), state.pool.threads if needed else None
-    report = why(*runs, model=models or None, threads=threads, progress=progress, **options)
+    given = _models(models, state, needed, progress)
+    report = why(*runs, model=given or None, progress=progress, loader=models.load, **options)
     if body.export:
         return {"page": export(runs, why_data(report, runs))}
     for experiment in getattr(report, "runs", ()):

@@ -14,7 +14,8 @@ from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
 from tokenglass.remote.keys import MASK, STRETCH, Keys
 
-CHAT, COMPLETIONS = "chat/completions", "completions"
+CHAT, COMPLETIONS, RESPONSES, MESSAGES = "chat/completions", "completions", "responses", "messages"
+OLLAMA_CHAT, OLLAMA_GENERATE = "/api/chat", "/api/generate"  # a route with a slash lies beside /v1, not under it
 OPENAI, OPENROUTER = "api.openai.com", "openrouter.ai"
 OWN_KEYS = {OPENAI: "OPENAI_API_KEY", OPENROUTER: "OPENROUTER_API_KEY"}  # each goes to its own host, over HTTPS
 TIMEOUT, LONGEST_TIMEOUT, LONGEST_URL = 120.0, 86_400, 8192
@@ -35,7 +36,8 @@ class Endpoint:
 
     def url(self, route: str, query: str = "") -> str:
         query = "&".join(filter(None, (self.query, query)))
-        return f"{self.base}/{route}" + (f"?{query}" if query else "")
+        path = self.base.removesuffix("/v1") + route if route.startswith("/") else f"{self.base}/{route}"
+        return path + (f"?{query}" if query else "")
 
     def proxy(self) -> str | None:
         """The proxy that the environment names for this host."""

@@ -6,12 +6,29 @@ from typing import Any
 
 from tokenglass.base.errors import InputError
 from tokenglass.prompt.messages import as_messages
-from tokenglass.remote.endpoint import CHAT
+from tokenglass.remote.endpoint import CHAT, COMPLETIONS
 from tokenglass.remote.outgoing import SENT
-from tokenglass.runs.record import Request
+from tokenglass.runs.record import Exchange, Request, Run
 from tokenglass.sampling.settings import Settings, checked, resolve
 
+ABOUT_THE_REPLY = ("stream", "stream_options", "logprobs", "top_logprobs", "user", "metadata", "store")
 NOT_TEXT = "The request holds images, sound or files. The record names each, and does not keep it."
+HELD_UPSTREAM = "The request goes on from messages that the endpoint holds, and that are not in this record."
+_IN_ANY_CHAT = (*SENT, "model", "tools", "tool_choice", "parallel_tool_calls", "response_format", "reasoning_effort")
+
+
+def refuse_partial(run: Run) -> None:
+    """Refuse to ask a request again whose record lacks some of it."""
+    lacking = {NOT_TEXT: "images, sound or files", HELD_UPSTREAM: "earlier messages"}
+    for notice in lacking.keys() & run.notices:
+        raise InputError(f"Run {run.id} lacks the {lacking[notice]} of its request, so it cannot be asked again.")
+
+
+def foreign_fields(exchange: Exchange | None) -> list[str]:
+    """Name the fields of a request to another API that are not sent when it is asked again, as a chat completion."""
+    if exchange is None or exchange.route in (CHAT, COMPLETIONS):
+        return []
+    return [name for name in exchange.parameters if name not in (*_IN_ANY_CHAT, *ABOUT_THE_REPLY)]
 
 
 def settings_in(body: Mapping[str, Any]) -> tuple[Settings, dict[str, str]]:
@@ -64,7 +81,7 @@ def _is_ids(prompt: Any) -> bool:
 def requests_in(route: str, body: Mapping[str, Any]) -> tuple[list[Request], list[str]]:
     """Return a request for each prompt, and the notices."""
     notices: list[str] = []
-    if route == CHAT:
+    if route == CHAT or (route != COMPLETIONS and "messages" in body):
         return [_chat(body, notices)], notices
     prompt = body.get("prompt")
     prompts = prompt if isinstance(prompt, list) and not _is_ids(prompt) else [prompt]

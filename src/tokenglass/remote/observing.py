@@ -58,7 +58,7 @@ def _echoes(answer: ReceivedChoice, keys: Keys) -> bool:
 
 def _ending(answer: ReceivedChoice, heard: Transcript, stops: bool, cancelled: bool) -> tuple[str, str | None]:
     """The stop reason and detail. A finished answer is whole, whatever became of the connection."""
-    match answer.finish_reason:
+    match heard.reader.finish_reasons.get(answer.finish_reason or "", answer.finish_reason):
         case "length":
             return "max_tokens", None
         case "stop" | "tool_calls" | "function_call" if not stops:
@@ -92,7 +92,8 @@ def _exchange(sent: Sent, heard: Transcript, answer: ReceivedChoice, playable: b
 
 def _is_playable(heard: Transcript, keys: Keys) -> bool:
     answers = heard.answers.values()
-    finished = all(a.finish_reason != "error" and (a.finish_reason or heard.done) for a in answers)
+    reasons = (heard.reader.finish_reasons.get(a.finish_reason or "", a.finish_reason) for a in answers)
+    finished = all(reason != "error" and (reason or heard.done) for reason in reasons)
     echoed = (_echoes(answer, keys) for answer in answers)
     return bool(answers) and finished and not (heard.fault and heard.done) and not any(echoed)
 

@@ -11,7 +11,7 @@ from tokenglass.prompt.assembly import hashed, label_messages
 from tokenglass.prompt.layout import attached, empty_notices
 from tokenglass.prompt.messages import Message, called_function, messages_of, with_text_parts
 from tokenglass.remote.endpoint import CHAT, COMPLETIONS, OPENAI, OPENROUTER
-from tokenglass.runs.record import Part, Prompt, Request, hash_of_text
+from tokenglass.runs.record import INSTRUCTIONS, Part, Prompt, Request, hash_of_text
 from tokenglass.sampling.settings import BAN, Settings, checked
 from tokenglass.text.tool_formats.syntax import write_arguments
 
@@ -53,7 +53,7 @@ def _on_the_wire(message: Message, content: str) -> Message:
         return {"type": "function", **outer, "function": {"name": function["name"], "arguments": arguments}}
 
     calls = {"tool_calls": list(map(call, message["tool_calls"]))} if message.get("tool_calls") else {}
-    return with_text_parts(message, [content]) | calls
+    return {key: v for key, v in with_text_parts(message, [content]).items() if key != INSTRUCTIONS} | calls
 
 
 def fields_of(request: Request) -> Iterator[tuple[str, Any]]:

@@ -12,6 +12,8 @@ import msgspec
 from tokenglass.base.json_values import map_leaves
 from tokenglass.prompt.messages import json_copy
 from tokenglass.remote import wire
+from tokenglass.remote.endpoint import CHAT
+from tokenglass.remote.other_apis import READERS, ReplyReader
 from tokenglass.runs.record import Reply, Step, ToolCall
 
 LARGEST_REPLY = 64 << 20
@@ -119,8 +121,8 @@ class ReceivedChoice:
 class Transcript:
     """Parses a reply and never raises. What went wrong is kept in `fault`, and what came before it stays."""
 
-    def __init__(self, *, as_released: bool = False) -> None:
-        self._as_released = as_released
+    def __init__(self, route: str = CHAT, *, as_released: bool = False) -> None:
+        self.reader, self._as_released = READERS.get(route, ReplyReader)(), as_released
         self.answers: dict[int, ReceivedChoice] = {}
         self.about = wire.WireChunk()  # the latest word on the model and the usage
         self.status: int | None = None
@@ -144,6 +146,10 @@ class Transcript:
         return self.status is not None and self.status >= 300
 
     @property
+    def _is_whole(self) -> bool:
+        return self._first == "{" and not self.reader.in_lines
+
+    @property
     def has_begun(self) -> bool:
         return any(answer.has_begun for answer in self.answers.values())
 
@@ -157,7 +163,7 @@ class Transcript:
         elif text := self._utf8.decode(data):
             self._texts.append(text)
             self._first = self._first or text.lstrip()[:1]
-            if self._first != "{" and not self.failed:
+            if not (self._is_whole or self.failed):
                 self._split(text)
             elif text.strip():
                 self.last_data = time.monotonic()
@@ -166,7 +172,7 @@ class Transcript:
         if self.failed:
             reason = self.complaint.rstrip(".") or "no reason given"
             self.fail(f"The endpoint answered {self.status}: {reason}. {REMEDIES.get(self.status or 0, '')}".strip())
-        elif self._first == "{":
+        elif self._is_whole:
             self._read(self.received, last=True)
             self.done = True
         else:
@@ -191,7 +197,9 @@ class Transcript:
         for end in ends:
             name, _, value = (line := "".join([*self._line, end])).partition(":")
             self._line.clear()
-            if name in ("data", "error"):  # older llama-servers report a failure in a field of its own
+            if self.reader.in_lines:
+                self._read(line.strip(), last)
+            elif name in ("data", "error"):  # older llama-servers report a failure in a field of its own
                 self._data.append(value.strip() if name == "data" else f'{{"error":{value}}}')
             elif not line and self._data:
                 self._read("\n".join(self._data), last)
@@ -206,16 +214,21 @@ class Transcript:
             self.done = True
             return
         try:
-            self._take(msgspec.convert(json.loads(data), wire.WireChunk))
-        except (msgspec.ValidationError, OverflowError) as error:
-            self.fail(f"The endpoint's reply is not in OpenAI's form: {error}.")
+            chunks = [msgspec.convert(chunk, wire.WireChunk) for chunk in self.reader.chunks(json.loads(data))]
+            self.first_token = self.first_token if self.has_begun else self.last_data
+            if self.reader.restates:
+                self.answers.clear()
+            for chunk in chunks:
+                self._take(chunk)
+            self.done = self.reader.done
+        except (msgspec.ValidationError, OverflowError, LookupError, TypeError, AttributeError) as error:
+            self.fail(f"The endpoint's reply is not in {self.reader.api} form: {error}.")
         except (ValueError, RecursionError):
             self.fail("The endpoint's reply was cut short." if last else "The endpoint sent an event that is not JSON.")
 
     def _take(self, chunk: wire.WireChunk) -> None:
-        for name in ("model", "provider", "system_fingerprint", "usage"):
+        for name in ("id", "model", "provider", "system_fingerprint", "usage"):
             setattr(self.about, name, getattr(chunk, name) or getattr(self.about, name))
-        self.first_token = self.first_token if self.has_begun else self.last_data
         for choice in chunk.choices or ():
             if not 0 <= (index := choice.index or 0) < MOST_CHOICES:
                 return self.fail(f"The endpoint's reply has more than {MOST_CHOICES:,} choices. Ask for fewer.")

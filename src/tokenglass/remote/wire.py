@@ -81,6 +81,7 @@ class WireUsage(Struct):
 
 
 class WireChunk(Struct):
+    id: Any = None
     choices: list[WireChoice] | None = None
     model: str | None = None
     provider: Any = None

@@ -15,6 +15,7 @@ from tokenglass.text.visible import harmless
 
 KINDS = ("user", "assistant", "call", "tool")  # of the texts in a turn
 TEXT_PARTS = "text_parts"  # a message's key, from format 3: the lengths of the texts that its content joins
+INSTRUCTIONS = "instructions"  # a message's key: it came as those of a response, which the next does not inherit
 GRAMMAR = 2  # the version of the mask, and of the prompt that describes tools, that new runs use
 FORMAT = 3  # the newest. A run has the lowest format that holds it, from 2 up
 STOPS = {

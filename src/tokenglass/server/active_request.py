@@ -9,16 +9,21 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
-from fastapi import Response
+from fastapi import Request, Response
+from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tokenglass.api.background import Pending
+from tokenglass.api.pool import Lease
 from tokenglass.api.stream import Stream
 from tokenglass.runs.record import Run
 from tokenglass.server.errors import ClientLeft
+from tokenglass.server.labels import parent_span
 from tokenglass.server.log import announcing, log_failure
+from tokenglass.server.metrics import ModelMetrics
 from tokenglass.server.outcome import failure_of
 from tokenglass.server.run_writer import RunWrite, not_recorded, written
 from tokenglass.server.service import Service, shutting_down
@@ -30,6 +35,7 @@ Result = TypeVar("Result")
 @dataclass
 class FollowedAnswer:
     stream: Stream
+    metrics: ModelMetrics
     run: Run | None = None  # set once the store has it, has refused it, or has been waited for long enough
     write: RunWrite | None = None
     finishing: asyncio.Task[None] | None = None
@@ -38,14 +44,16 @@ class FollowedAnswer:
 class ActiveRequest:
     """Made by `WorkResponse`. Its coroutines are for the event loop; any thread may call the other methods."""
 
-    def __init__(self, service: Service, places: ExitStack, size: int) -> None:
+    def __init__(self, service: Service, places: ExitStack, size: int, traceparent: str | None) -> None:
+        self.traceparent = traceparent
         self.service, self._places, self._turn = service, places, service.turn_for(size)
         self._loop, self._moved = asyncio.get_running_loop(), asyncio.Event()
-        self._arrived = self._started = time.perf_counter()
+        self.arrived = self.started = time.perf_counter()
         self._tasks: list[Pending] = []
         self._answers: list[FollowedAnswer] = []
         self.summaries: list[RunWrite] = []  # of the runs that wrote the summary in the prompt
         self._cause: Exception | None = None
+        self.lease = places.enter_context(Lease(service.catalog.pool, self.check))
 
     async def prepared(self, work: Callable[[], Result]) -> Result:
         """Do slow work on the body in a thread. Large bodies take turns, and keep no small one waiting."""
@@ -59,7 +67,7 @@ class ActiveRequest:
 
     @contextmanager
     def out_of_turn(self) -> Iterator[None]:
-        """Within `prepared`, let other bodies have their turn while this one waits for the engine."""
+        """Within `prepared`, let other bodies have their turn while this one waits for a model."""
         self._turn.release()
         try:
             yield
@@ -70,6 +78,9 @@ class ActiveRequest:
         """Take a place in the queue for each answer, or raise a 429."""
         self._places.enter_context(self.service.admitted(answers - 1, holding=1))
 
+    def submit(self, run: Run) -> RunWrite:
+        return self.service.writer.submit(run, parent_span(self.traceparent))
+
     def adopt(self, task: Pending) -> None:
         """Have a task end with the request, and `wait` return when it moves."""
         task.wake = self._wake
@@ -77,11 +88,11 @@ class ActiveRequest:
         if self._cause:
             task.abandoned = True
 
-    def follow(self, stream: Stream, *, each_token: bool) -> FollowedAnswer:
+    def follow(self, stream: Stream, *, metrics: ModelMetrics, each_token: bool) -> FollowedAnswer:
         """Adopt an answer, and store its run when it ends. `wait` returns then, and sooner with `each_token`."""
-        answer, last = FollowedAnswer(stream), 0.0
+        answer, last = FollowedAnswer(stream, metrics), 0.0
         if not self._answers:
-            self._started = time.perf_counter()
+            self.started = time.perf_counter()
         self._answers.append(answer)
         self.adopt(generation := stream.watch(lambda: None))
 
@@ -89,7 +100,7 @@ class ActiveRequest:
             nonlocal last
             before, last = last, time.perf_counter()
             if before and not generation.abandoned:
-                self.service.metrics.between_tokens.observe(last - before)
+                metrics.between_tokens.observe(last - before)
             if generation.stop_reason:
                 self._loop.call_soon_threadsafe(self._finishing, answer)
             if each_token:
@@ -156,7 +167,7 @@ class ActiveRequest:
 
     async def _finish(self, answer: FollowedAnswer) -> None:
         def submit() -> tuple[Run, RunWrite]:
-            return (run := answer.stream.cancel()), self.service.writer.submit(run)
+            return (run := answer.stream.cancel()), self.submit(run)
 
         try:
             run, answer.write = await asyncio.to_thread(submit)
@@ -164,7 +175,7 @@ class ActiveRequest:
             log_failure(error)
             return self.end(error)
         answer.stream.watch(lambda: None)  # or the answer and its waker keep each other in memory
-        self.service.metrics.count(run, self._started - self._arrived)
+        answer.metrics.count(run, self.started - self.arrived)
         await written([answer.write, *self.summaries])
         answer.run = run
         if failure := failure_of(run, not_recorded([answer.write]).values()):
@@ -183,7 +194,7 @@ class WorkResponse(Response):
         service = self._service
         with ExitStack() as stack, suppress(ClientLeft):
             stack.enter_context(service.admitted())
-            active = ActiveRequest(service, stack, self._size)
+            active = ActiveRequest(service, stack, self._size, Headers(scope=scope).get("traceparent"))
             stack.callback(active.release)
             stack.callback(asyncio.create_task(_listen(receive, active)).cancel)
             service.interruptions.add(interruption := lambda: active.end(shutting_down()))
@@ -195,6 +206,12 @@ class WorkResponse(Response):
                 await active.stop()
                 scope["remark"] = _remark(active.runs)
                 await written(active.writes, however_long=True)  # a slow store holds the queue back, to bound memory
+
+
+async def in_thread(service: Service, request: Request, work: Callable[[bytes, ActiveRequest], Response]) -> Response:
+    """Answer a request that makes no run. `work` gets its body."""
+    body = await request.body()
+    return WorkResponse(service, body, lambda active: active.prepared(partial(work, body, active)))
 
 
 async def _listen(receive: Receive, active: ActiveRequest) -> None:

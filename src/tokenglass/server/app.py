@@ -1,6 +1,8 @@
 """The application: its routes, guard and log."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
 
 from fastapi import APIRouter, FastAPI, Response
 from fastapi.middleware.cors import CORSMiddleware
@@ -11,14 +13,15 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from tokenglass import __version__
 from tokenglass.api.model import Model
 from tokenglass.runs.store import Store
+from tokenglass.server.catalog import Catalog, catalog_of
+from tokenglass.server.dialects.table import DIALECTS, Wording, no_route
 from tokenglass.server.errors import handle_errors
 from tokenglass.server.guard import Guard
 from tokenglass.server.log import RequestLog
-from tokenglass.server.openai import chat, completions, models, prompts
-from tokenglass.server.openai.openapi import describe
+from tokenglass.server.openapi import describe
 from tokenglass.server.options import Options
 from tokenglass.server.run_writer import KeepRuns
-from tokenglass.server.served_model import ServedModel
+from tokenglass.server.served_model import ServedModels
 from tokenglass.server.service import Service, ServiceOf, shutting_down
 
 status = APIRouter(tags=["operation"])
@@ -39,32 +42,41 @@ def metrics(service: ServiceOf) -> Response:
 
 
 def create_app(
-    model: Model | None,
+    model: Model | Catalog | None,
     options: Options | None = None,
     *,
     store: Store | None = None,
     routers: Sequence[APIRouter] = (),
     keep: KeepRuns | None = None,
 ) -> FastAPI:
-    """Build the application. Without a model, /v1 is left to `routers`. `keep` writes to a store that is elsewhere."""
+    """Build the application. Without a model, the APIs are left to `routers`. `keep` writes to a distant store."""
     options = options or Options()
-    service = Service(model, store or Store(), options, keep)
+    catalog = catalog_of(model, options.name) if isinstance(model, Model) else model or Catalog()
+    served = ServedModels(service := Service(catalog, store or Store(), options, keep))
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with served.driven():
+            try:
+                yield
+            finally:
+                await service.writer.close()
+
     app = FastAPIOffline(
         title="tokenglass",
         version=__version__,
-        summary="OpenAI's API on a local model. Each response's id names a run that can be shown and replayed.",
+        summary="OpenAI's, Anthropic's and Ollama's APIs on local models. Each answer is a run that can be replayed.",
         redoc_url=None,
         static_url="/docs/files",
         swagger_ui_parameters={"validatorUrl": None},
-        lifespan=lambda _: service.running(),
+        lifespan=lifespan,
     )
-    app.state.service = service
+    app.state.service, app.state.served = service, served
     if model:
-        app.state.served = ServedModel(model, service)
-        routers = (*routers, chat.router, completions.router, models.router, prompts.router)
+        routers = (*routers, *(router for dialect in DIALECTS for router in dialect.routers))
     for router in (*routers, status):
         app.include_router(router)
-    handle_errors(app)
+    handle_errors(app, partial(no_route, bool(routers)))
     describe(app, needs_key=options.api_key is not None)
     app.add_middleware(Guard, options)
     if origins := [origin.lower() for origin in options.allowed_origins]:  # outside the guard: a preflight has no key
@@ -77,4 +89,5 @@ def create_app(
             expose_headers=anything,
         )
     app.add_middleware(RequestLog, service.metrics)
+    app.add_middleware(Wording)
     return app

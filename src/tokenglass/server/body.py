@@ -1,13 +1,17 @@
-"""Parsing and checking a request's body."""
+"""Parsing and checking a request's body, and writing a response's."""
 
 import json
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
+import msgspec
+from fastapi import Response
 from pydantic import BaseModel, ValidationError
 
 from tokenglass.runs.checks import not_json
 from tokenglass.server.errors import ApiError, invalid_field
 from tokenglass.server.options import DEEPEST_BODY
+from tokenglass.server.remarks import ignored_header
 
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -55,10 +59,17 @@ def _plain(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
-def parse_body(kind: type[Body], body: bytes) -> Body:
-    """Parse and check a body. As with OpenAI, null leaves a field unset."""
-    fields = {name: _plain(value) for name, value in json_object(body).items() if value is not None}
+def check_body(kind: type[Body], given: Mapping[str, Any]) -> Body:
+    """Check a body's fields. As with OpenAI, null leaves one unset."""
     try:
-        return kind.model_validate(fields)
+        return kind.model_validate({name: _plain(value) for name, value in given.items() if value is not None})
     except ValidationError as error:
         raise invalid_field(error.errors(include_url=False)[0]) from None
+
+
+def parse_body(kind: type[Body], body: bytes) -> Body:
+    return check_body(kind, json_object(body))
+
+
+def json_response(data: object, ignored: Sequence[str] = ()) -> Response:
+    return Response(msgspec.json.encode(data), 200, ignored_header(ignored), "application/json")

@@ -48,8 +48,9 @@ def _check_origin(headers: Headers, host: str, public: bool, options: Options) -
 
 def _check_key(headers: Headers, key: str) -> None:
     scheme, _, given = headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not secrets.compare_digest(given.strip().encode(), key.encode()):
-        message = "The API key is missing or wrong. Send it in the header `Authorization: Bearer KEY`."
+    sent = given if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")
+    if not any(secrets.compare_digest(one.strip().encode(), key.encode()) for one in sent):
+        message = "The API key is missing or wrong. Send it in the header `Authorization: Bearer KEY`, or in x-api-key."
         raise ApiError(401, message, "invalid_api_key", headers={"WWW-Authenticate": "Bearer"})
 
 
@@ -96,7 +97,7 @@ class Guard:
             unread = [await _whole_body(receive)]
         except ApiError as api_error:
             scope["remark"] = api_error.code
-            return await api_error.response()(scope, receive, send)
+            return await api_error.response(scope)(scope, receive, send)
 
         async def receiving() -> Message:
             return unread.pop() if unread else await receive()

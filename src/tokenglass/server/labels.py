@@ -9,7 +9,11 @@ from tokenglass.base.wording import some_of
 from tokenglass.runs.tags import EXPECTED, MOST_TAGS, is_tag
 from tokenglass.text.visible import harmless
 
-_TRACEPARENT = re.compile("[0-9a-f]{2}-((?!0{32})[0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}(-.*)?")  # W3C Trace Context
+_TRACEPARENT = re.compile("[0-9a-f]{2}-((?!0{32})[0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}(-.*)?")  # W3C Trace Context
+
+
+def parent_span(traceparent: str | None) -> str | None:
+    return found[2] if (found := _TRACEPARENT.fullmatch((traceparent or "").strip().lower())) else None
 
 
 def labels_of(

@@ -61,7 +61,7 @@ class RequestLog:
         except Exception as error:
             log_failure(error)
             if status == CLIENT_LEFT:
-                await api_error_for(error).response()(scope, receive, sending)
+                await api_error_for(error).response(scope)(scope, receive, sending)
         finally:
             method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "-"
             route = getattr(scope.get("route"), "path", "-")

@@ -14,6 +14,7 @@ from tokenglass.sampling.settings import checked
 BODY_LIMIT = 8 << 20
 DEEPEST_BODY = 64
 MOST_CHOICES = 128  # n, times the number of prompts
+MOST_EMBEDDED = 16_384  # inputs of one request
 MOST_TOP_LOGPROBS = 20
 MOST_ECHOED_LOGPROBS = 4_000_000
 LONGEST_TOKENIZED = 1 << 20
@@ -35,6 +36,9 @@ class Options:
     client_timeout: int = 60  # seconds that a client may send none of its request, or read none of its response
     tags: Mapping[str, str] = field(default_factory=dict, hash=False)  # for every run; a request's own win
     defaults: Mapping[str, Any] = field(default_factory=dict, hash=False)  # settings for requests that lack them
+    think: bool | None = None  # whether the model reasons, for requests that do not say
+    otel: bool = False  # send each run as an OpenTelemetry span
+    otel_content: bool = False  # with its prompt and answer
 
     def __post_init__(self) -> None:
         whole("--max-queue", self.max_queue, 1, 100_000)

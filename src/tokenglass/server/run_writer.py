@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 
 from tokenglass.runs.record import Run
+from tokenglass.runs.spans import SpanExporter
 
 PATIENCE = 5  # seconds that a response waits for the store
 KeepRuns = Callable[[Sequence[Run]], Sequence[bool]]  # stores runs, and says of each whether it did
@@ -37,13 +38,17 @@ async def written(writes: Iterable[RunWrite], *, however_long: bool = False) -> 
 class RunWriter:
     """Stores runs from one thread. Those that arrive during a write share the next, so a slow disk keeps up."""
 
-    def __init__(self, keep: KeepRuns | None, on_failure: Callable[[], object]) -> None:
-        self._keep, self._on_failure = keep, on_failure
+    def __init__(
+        self, keep: KeepRuns | None, on_failure: Callable[[], object], spans: SpanExporter | None = None
+    ) -> None:
+        self._keep, self._on_failure, self._spans = keep, on_failure, spans
         self._waiting = SimpleQueue[tuple[Run, RunWrite]]()
         self._thread = ThreadPoolExecutor(1, "tokenglass-store")
 
-    def submit(self, run: Run) -> RunWrite:
-        """Start to store a run, from any thread."""
+    def submit(self, run: Run, parent_span: str | None = None) -> RunWrite:
+        """Start to store a run, and to export its span, from any thread."""
+        if self._spans:
+            self._spans.export(run, parent_span)
         write = RunWrite(run.id, Future())
         write.fault.set_running_or_notify_cancel()  # so that nobody who stops waiting can cancel it
         if self._keep:
@@ -53,8 +58,9 @@ class RunWriter:
             write.fault.set_result(_OFF)
         return write
 
-    async def flush(self) -> None:
-        await asyncio.wrap_future(self._thread.submit(lambda: None))
+    async def close(self) -> None:
+        """Wait until all that was submitted is stored and exported."""
+        await asyncio.wrap_future(self._thread.submit(self._spans.close if self._spans else lambda: None))
 
     def _write_waiting(self, keep: KeepRuns) -> None:
         if batch := [self._waiting.get() for _ in range(self._waiting.qsize())]:

@@ -1,18 +1,22 @@
-"""What the routes share: the model, store and queue, and threads for slow work."""
+"""What the routes share: the models, store and queue, and threads for slow work."""
 
+import re
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager, nullcontext
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
-from tokenglass.api.background import driving
-from tokenglass.api.model import Model
+from tokenglass.base.errors import InputError
+from tokenglass.runs.record import Run
+from tokenglass.runs.spans import SpanExporter
 from tokenglass.runs.store import Store
 from tokenglass.runs.store.batch_writer import keep_together
+from tokenglass.server.catalog import Catalog
 from tokenglass.server.errors import ApiError
 from tokenglass.server.metrics import Metrics
 from tokenglass.server.options import Options
@@ -20,6 +24,7 @@ from tokenglass.server.run_writer import KeepRuns, RunWriter
 
 LARGE_BODY = 256 << 10
 MOST_SMALL_BODIES = 40  # being prepared at a time
+_WHOLE_ID = re.compile("(?:resp_|msg_)?([0-9a-f]{12})")
 
 
 def shutting_down() -> ApiError:
@@ -29,27 +34,18 @@ def shutting_down() -> ApiError:
 class Service:
     """The server's state. Only the event loop's thread changes its counts."""
 
-    def __init__(self, model: Model | None, store: Store, options: Options, keep: KeepRuns | None = None) -> None:
-        self.model, self.store, self.options = model, store, options
-        self.name = options.name or (model.identity.name if model else "")
-        self.metrics = Metrics(self.name, model)
+    def __init__(self, catalog: Catalog, store: Store, options: Options, keep: KeepRuns | None = None) -> None:
+        self.catalog, self.store, self.options, self.since = catalog, store, options, int(time.time())
+        self.metrics = Metrics()
         self.queued = 0
         self.draining = False
         self.interruptions: set[Callable[[], object]] = set()  # each ends one request early
         keep = keep or partial(keep_together, store)
-        self.writer = RunWriter(keep if options.record else None, self.metrics.unrecorded.inc)
+        spans = SpanExporter(options.otel_content) if options.otel or options.otel_content else None
+        self.writer = RunWriter(keep if options.record else None, self.metrics.unrecorded.inc, spans)
         self.threads = ThreadPoolExecutor(options.max_queue, "tokenglass-request")  # no request waits for one
         # Tokenizing takes a hundred times a text's size.
         self._large, self._small = threading.Semaphore(1), threading.Semaphore(MOST_SMALL_BODIES)
-
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        """Drive the engine during the block, then wait until every run is stored."""
-        with driving(self.model) if self.model else nullcontext():
-            try:
-                yield
-            finally:
-                await self.writer.flush()
 
     @contextmanager
     def admitted(self, places: int = 1, holding: int = 0) -> Iterator[None]:
@@ -66,6 +62,14 @@ class Service:
             yield
         finally:
             self.queued -= places
+
+    def stored_run(self, name: str) -> Run:
+        """Find a run by the whole id that a response gave it. A request cannot ask for `last`, or guess by a prefix."""
+        if found := _WHOLE_ID.fullmatch(name):
+            with suppress(InputError):
+                return self.store.get(found[1])
+        cause = "It may have been deleted" if self.options.record else "This server was started with --no-record"
+        raise InputError(f"No response is stored under {name!r:.80}. {cause}. Send the earlier messages instead.")
 
     def turn_for(self, size: int) -> threading.Semaphore:
         """Return what a thread holds while it prepares a body of `size` bytes."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import count
 
-from tokenglass.api.pool import ModelPool, pool_for
-from tokenglass.api.recorded_model import ModelRef
+from tokenglass.api.recorded_model import Loader, ModelRef
+from tokenglass.api.run_models import RunModels, models_for
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.wording import listed
 from tokenglass.display.phrases import quoted
@@ -47,8 +47,9 @@ def compare(
     budget: int,
     threads: int | None,
     progress: Progress,
+    loader: Loader,
 ) -> Comparison:
-    pool, steps = cache(partial(pool_for, runs, models, threads)), count()  # models are loaded only if needed
+    pool, steps = cache(partial(models_for, runs, models, threads, loader)), count()  # loaded only if needed
 
     def counting(foreseen: int, what: str) -> None:
         done = next(steps)
@@ -66,7 +67,7 @@ def compare(
     return _with_cost(found, pool()) if coarser else found
 
 
-def _with_cost(found: Comparison, pool: ModelPool) -> Comparison:
+def _with_cost(found: Comparison, pool: RunModels) -> Comparison:
     try:
         found = replace(found, cost=measure_cost((found.a, found.b), pool))
     except InputError as error:
@@ -79,7 +80,7 @@ def _with_cost(found: Comparison, pool: ModelPool) -> Comparison:
 
 def _experiment(
     run_pair: RunPair,
-    pool: Callable[[], ModelPool],
+    pool: Callable[[], RunModels],
     focus: str | None,
     at_fork: bool,
     budget: int,

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from tokenglass.api.internals import bytes_held, layer_shapes
-from tokenglass.api.pool import ModelPool
+from tokenglass.api.run_models import RunModels
 from tokenglass.api.scoring import require_same_vocabulary, score_against
 from tokenglass.base.errors import InputError
 from tokenglass.display.drawing import percent
@@ -29,7 +29,7 @@ class Cost:
         )
 
 
-def measure_cost(runs: tuple[Run, Run], pool: ModelPool) -> Cost | None:
+def measure_cost(runs: tuple[Run, Run], pool: RunModels) -> Cost | None:
     """Compare the models along the finer one's answer. Raises InputError if one is missing or they are unrelated."""
     models = [pool.combined(runs, run.model, run.numerics) for run in runs]
     require_same_vocabulary(*models)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from tokenglass.api.model import EngineSequence, Model
-from tokenglass.api.pool import ModelPool
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.recorded_request import at_most, prepare_again, without_origins
+from tokenglass.api.run_models import RunModels
 from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.explain.why.changes import Change
 from tokenglass.explain.why.inputs import Key, Mix, RunPair, mix
@@ -55,7 +55,7 @@ def _shift(before: Pair | None, after: Pair | None) -> float | None:
 class ExperimentRunner:
     """Runs and scores mixes, each once. A mix is named by its inputs from B; an unusable one raises InputError."""
 
-    def __init__(self, run_pair: RunPair, pool: ModelPool) -> None:
+    def __init__(self, run_pair: RunPair, pool: RunModels) -> None:
         self.run_pair, self._pool = run_pair, pool
         self._requests: dict[frozenset[Key], tuple[Mix, Model, PreparedRequest]] = {}
         self._logprobs: dict[tuple[Model, tuple[int, ...], tuple[int, ...]], list[float]] = {}

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, TypedDict, Unpack, overload
 
-from tokenglass.api.recorded_model import ModelRef, require_exact
+from tokenglass.api.loading import load
+from tokenglass.api.recorded_model import Loader, ModelRef, require_exact
 from tokenglass.base.errors import InputError
 from tokenglass.base.validate import invalid
 from tokenglass.explain.why.attribution.attribute import attribute
@@ -30,6 +31,7 @@ class _Options(TypedDict, total=False):
     ask: str | None
     key_env: str | None
     timeout: float | None
+    loader: Loader
 
 
 @overload
@@ -50,12 +52,14 @@ def why(
     ask: str | None = None,
     key_env: str | None = None,
     timeout: float | None = None,
+    loader: Loader = load,
 ) -> Attribution | Comparison:
     """Explain by experiment. Nothing is stored: the experiments come back in the result's `runs`.
 
     `model` gives one or more models in place of those that the runs name. Of two runs, it explains the words
     that the inputs moved most, or else `focus`, some words of an answer, or the `first_fork`, where the answers part.
     `narrow` names the part of one run to cut into sentences. `progress(done, total, what)` hears of each experiment.
+    `loader` stands in for `load`, for any other model that a comparison needs.
 
     `ask` is the URL of an endpoint at which to experiment on two observed runs, with `key_env` and `timeout` as in
     `connect`. `budget` is then the most requests to send (200), and otherwise the most experiments (64).
@@ -86,4 +90,4 @@ def why(
         return attribute(runs[0], models[0] if models else None, focus, narrow, budget, threads, progress)
     if narrow is not None:
         raise InputError("narrow cuts a part of one run into sentences. Give one run, or leave narrow out.")
-    return compare((runs[0], runs[1]), models, focus, first_fork, budget, threads, progress)
+    return compare((runs[0], runs[1]), models, focus, first_fork, budget, threads, progress, loader)

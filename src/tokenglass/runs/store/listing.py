@@ -15,7 +15,7 @@ from tokenglass.runs.store.rows import OBSERVED_HASH
 from tokenglass.runs.tags import as_tags
 from tokenglass.text.question import END, question_within
 
-PREFIX = re.compile("[0-9a-fA-F]{1,12}")
+PREFIX = re.compile("(?:resp_|msg_)?([0-9a-fA-F]{1,12})")  # as Responses and Anthropic's API give an id
 PREVIEW, MOST_WORDS, LONGEST_SEARCH = 200, 32, 1000
 _TERM = re.compile(r'"([^"]+)"|(\S+)')
 _INVALID = re.compile("[\0\ud800-\udfff]")
@@ -65,10 +65,10 @@ def find(db: Connection, name: str) -> int:
         if found := db.execute("SELECT number FROM runs WHERE experiment = 0 ORDER BY number DESC LIMIT 1").fetchone():
             return int(found[0])
         raise InputError("There is no last run: the store holds none. Make one with `tokenglass run`.")
-    if not isinstance(name, str) or not PREFIX.fullmatch(name):
+    if not isinstance(name, str) or not (start := PREFIX.fullmatch(name)):
         raise InputError(f"{name!r:.80} does not name a stored run. Give an id, the start of one, or last.")
     query = "SELECT number, id FROM runs WHERE id >= :start AND id < :start || 'g' LIMIT 4"
-    matches = db.execute(query, {"start": name.lower()}).fetchall()
+    matches = db.execute(query, {"start": start[1].lower()}).fetchall()
     if not matches:
         raise InputError(f"No stored run has an id that starts with {name}. List them with `tokenglass runs`.")
     if len(matches) > 1:

@@ -1,1 +1,1 @@
-"""Passing /v1 on to another endpoint, and recording it."""
+"""Passing requests on to another endpoint, and recording it."""

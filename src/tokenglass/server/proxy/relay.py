@@ -1,7 +1,8 @@
 """Relaying one reply from the upstream to the application, until either hangs up."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+import json
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import aclosing
 
 import httpx2
@@ -15,11 +16,13 @@ from tokenglass.remote.observing import told
 from tokenglass.remote.transcript import LARGEST_REPLY, Transcript
 from tokenglass.remote.transport import LONGEST_ERROR, explained, hidden_headers
 from tokenglass.server.errors import ApiError
+from tokenglass.server.labels import parent_span
 from tokenglass.server.proxy.recorder import Recorder
+from tokenglass.server.remarks import RUN_HEADER
 from tokenglass.server.run_writer import RunWrite, not_recorded, written
 from tokenglass.server.service import Service, shutting_down
 
-RUN_HEADER, NOT_RECORDED_HEADER = "x-tokenglass-run", "x-tokenglass-not-recorded"
+NOT_RECORDED_HEADER = "x-tokenglass-not-recorded"
 HOP_BY_HOP = (
     *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "te", "trailer", "transfer-encoding"),
     *("upgrade", "content-length"),
@@ -38,10 +41,11 @@ class Relay(Response):
         request: httpx2.Request,
         recorder: Recorder | None,
         keys: Keys,
+        on_recorded: Callable[[Recorder], object],
     ) -> None:
         super().__init__()
         self._service, self._endpoint, self._transport, self._request = service, endpoint, transport, request
-        self._recorder, self._keys = recorder, keys
+        self._recorder, self._keys, self._on_recorded = recorder, keys, on_recorded
         self._begun = False
         self._recording: asyncio.Future[None] | None = None
         self._writes: list[RunWrite] = []
@@ -84,7 +88,7 @@ class Relay(Response):
         headers = [
             (name, value)
             for name, value in hidden_headers(reply.headers, self._endpoint.keys)
-            if name.decode("latin-1") not in NOT_PASSED_BACK and not name.startswith(b"access-control-")
+            if name.decode("latin-1") not in (*NOT_PASSED_BACK, RUN_HEADER) and not name.startswith(b"access-control-")
         ]
         headers += [NO_SCRIPTS, *([(RUN_HEADER.encode(), self._recorder.id.encode())] if self._recorder else [])]
         if missing := not_recorded(self._writes):
@@ -147,8 +151,8 @@ class Relay(Response):
             raise
         finally:
             passing.cancel()
-        notices = () if transcript.received.lstrip().startswith("{") else not_recorded(self._writes).values()
-        await _write(send, _with_comments(last, in_line, notices))
+        notices = _as_lines(not_recorded(self._writes).values(), transcript)
+        await _write(send, _with_lines(last, in_line, notices))
 
     async def _relay_error(self, reply: httpx2.Response, send: Send) -> None:
         """Relay an error, read whole to hide any key that the application was never given."""
@@ -173,12 +177,16 @@ class Relay(Response):
             await asyncio.shield(self._recording)
 
     async def _record(self, recorder: Recorder, cancelled: bool) -> None:
-        self._writes = list(map(self._service.writer.submit, await asyncio.to_thread(recorder.runs, cancelled)))
+        parent = parent_span(self._request.headers.get("traceparent"))
+        runs = await asyncio.to_thread(recorder.runs, cancelled)
+        self._writes = [self._service.writer.submit(run, parent) for run in runs]
+        self._on_recorded(recorder)
         await written(self._writes)
 
 
 def _is_stream(recorder: Recorder, content_type: str) -> bool:
-    return "event-stream" in content_type or (bool(recorder.sent.body.get("stream")) and "json" not in content_type)
+    stated = "event-stream" in content_type or "ndjson" in content_type
+    return stated or (bool(recorder.sent.body.get("stream")) and "json" not in content_type)
 
 
 async def _write(send: Send, data: bytes) -> None:
@@ -186,9 +194,17 @@ async def _write(send: Send, data: bytes) -> None:
         await send({"type": "http.response.body", "body": data, "more_body": True})
 
 
-def _with_comments(data: bytes, in_line: bool, comments: Iterable[str]) -> bytes:
-    """Put comments, which no client takes for events, at the first start of a line in a piece of a stream."""
-    if not (lines := "".join(f": {comment}\n" for comment in comments).encode()):
+def _as_lines(notices: Collection[str], transcript: Transcript) -> bytes:
+    """Word notices so that no client takes them for an answer: as comments, or as a line of Ollama's with no text."""
+    if notices and transcript.reader.in_lines:
+        nothing = {"model": "", "message": {"role": "assistant", "content": ""}, "response": "", "done": False}
+        return json.dumps(nothing | {"tokenglass": {"notices": list(notices)}}).encode() + b"\n"
+    return b"" if transcript.received.lstrip().startswith("{") else "".join(f": {one}\n" for one in notices).encode()
+
+
+def _with_lines(data: bytes, in_line: bool, lines: bytes) -> bytes:
+    """Put lines at the first start of a line in a piece of a stream."""
+    if not lines:
         return data
     first, *rest = (data or b"\n").splitlines(keepends=True) if in_line else [b"", data]
     return b"".join([first, lines, *rest])

@@ -1,29 +1,37 @@
-"""`serve --upstream`: passes /v1 on unchanged, and records each completion."""
+"""`serve --upstream`: passes /v1 and /api on unchanged, and records each answer."""
 
 import asyncio
-import json
+import re
+import threading
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from typing import Any
+from functools import partial
 from urllib.parse import quote
 
 import httpx2
+from cachetools import LRUCache
 from fastapi import APIRouter, Request, Response
 
 from tokenglass.base.notices import announce
-from tokenglass.remote.endpoint import CHAT, COMPLETIONS, SECRET_NAME, Endpoint, endpoint_at, secrets_in_query
+from tokenglass.remote.endpoint import MESSAGES, RESPONSES, SECRET_NAME, Endpoint, endpoint_at, secrets_in_query
 from tokenglass.remote.keys import Keys
 from tokenglass.remote.observing import request_hash
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
 from tokenglass.server.body import json_object
+from tokenglass.server.dialects.ollama.routes import LINES
 from tokenglass.server.errors import ApiError
+from tokenglass.server.labels import labels_of
+from tokenglass.server.proxy.apis import APIS, with_defaults
 from tokenglass.server.proxy.recorder import Recorder, recorder_for
-from tokenglass.server.proxy.relay import HOP_BY_HOP, RUN_HEADER, Relay
+from tokenglass.server.proxy.relay import HOP_BY_HOP, Relay
+from tokenglass.server.remarks import RUN_HEADER
 from tokenglass.server.service import Service, ServiceOf
 
 TIMEOUT = 600.0  # as the openai client's own: a reply that is not streamed is silent until it is whole
+REMEMBERED_RESPONSES = 100_000  # whose runs a `previous_response_id` or a thread can find
+METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
 NOT_PASSED_ON = (*HOP_BY_HOP, "host", "cookie", "origin", "referer", "accept-encoding", "expect")
 
 
@@ -39,24 +47,20 @@ def _forwarded(endpoint: Endpoint, service: Service, request: Request, route: st
     own = service.options.api_key
     dropped = {*NOT_PASSED_ON, *request.headers.get("connection", "").lower().replace(" ", "").split(",")}
     dropped |= {"authorization"} if own or endpoint.authorization else set()
+    dropped |= {"x-api-key"} if endpoint.authorization else set()
     headers = [
         (name, value)
         for name, value in request.headers.raw
         if name.decode("latin-1") not in dropped and not (own and value.rpartition(b" ")[2] == own.encode())
     ]
-    headers += [(b"authorization", endpoint.authorization.encode())] if endpoint.authorization else []
+    scheme, _, key = (endpoint.authorization or "").encode().partition(b" ")
+    if scheme == b"Bearer" and "x-api-key" in request.headers:  # where an Anthropic client puts its key
+        headers.append((b"x-api-key", key))
+    elif scheme:
+        headers.append((b"authorization", scheme + b" " + key))
     url = endpoint.url(quote(route, safe="/:@"), request.scope["query_string"].decode("latin-1"))
     extensions = {"timeout": httpx2.Timeout(endpoint.timeout).as_dict()}
     return httpx2.Request(request.method, url, headers=headers, content=body, extensions=extensions)
-
-
-def _with_defaults(route: str, content: bytes, defaults: Mapping[str, Any]) -> bytes:
-    """Add the settings of `serve --seed` and `--temperature` to a completion that lacks them."""
-    if not defaults or route not in (CHAT, COMPLETIONS):
-        return content
-    body = json_object(content)
-    missing = {name: value for name, value in defaults.items() if body.get(name) is None}
-    return json.dumps(body | missing).encode() if missing else content
 
 
 class _Playback:
@@ -82,51 +86,68 @@ class _Playback:
             raise ApiError(404, message, "not_recorded")
         request.scope["remark"], body = f"played back run {run.id}", run.exchange.received
         kind = "application/json" if body.lstrip().startswith("{") else "text/event-stream"
+        kind = LINES if route.startswith("/") and run.exchange.parameters.get("stream") else kind
         return Response(body, headers={RUN_HEADER: run.id}, media_type=kind)
 
 
 def upstream_router(
     url: str, *, key_env: str | None = None, timeout: float | None = None, offline: bool = False
 ) -> APIRouter:
-    """Proxy /v1. The application's key is passed on, unless `key_env`, the URL or the server has one."""
+    """Proxy /v1 and /api. The application's key is passed on, unless `key_env`, the URL or the server has one."""
     endpoint = endpoint_at(url, None if offline else key_env, TIMEOUT if timeout is None else timeout, lend=False)
     # With no client around it, nothing logs a URL, keeps a cookie, follows a redirect or tries again.
     transport = httpx2.AsyncHTTPTransport(proxy=endpoint.proxy(), limits=httpx2.Limits(max_connections=None))
     playback, unrecorded = _Playback(endpoint), set[str]()
+    by_response_id, lock = LRUCache[str, str](REMEMBERED_RESPONSES), threading.Lock()
 
     @asynccontextmanager
     async def lifespan(_: object) -> AsyncIterator[None]:
         async with transport:
             yield
 
-    async def recorder_on(
-        route: str, body: bytes, keys: Keys, tags: Mapping[str, str], trace: str | None
-    ) -> Recorder | None:
-        if route in (CHAT, COMPLETIONS):
-            return await asyncio.to_thread(recorder_for, endpoint.name, route, body, keys, tags, trace)
-        if (group := route.partition("/")[0]).isalpha() and len(group) < 16 and group not in unrecorded:
+    def record(service: Service, request: Request, route: str, body: bytes, keys: Keys) -> Recorder | None:
+        def find(name: str) -> Run:
+            with lock:
+                run_id = by_response_id.get(name)
+            return service.stored_run(run_id or "")
+
+        if route in APIS:
+            labels = partial(labels_of, service.options.tags, traceparent=request.headers.get("traceparent"))
+            return recorder_for(endpoint.name, route, body, keys, find, labels)
+        group = "/".join(request.url.path.split("/")[:3])
+        if re.fullmatch("[/a-z0-9]{1,20}", group) and group not in unrecorded and group[4:] not in APIS:
             unrecorded.add(group)
-            announce(f"Requests to /v1/{group} are passed on, and not recorded.")
+            announce(f"Requests to {group} are passed on, and not recorded.")
         return None
 
-    router = APIRouter(lifespan=lifespan)
+    def remember(recorder: Recorder) -> None:
+        if recorder.sent.route in (RESPONSES, MESSAGES) and (name := recorder.transcript.about.id):
+            with lock:
+                by_response_id[str(name)[:200]] = recorder.id
 
-    @router.api_route("/v1/{route:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"], include_in_schema=False)
-    async def pass_on(route: str, request: Request, service: ServiceOf) -> Response:
+    async def pass_on(route: str, request: Request, service: Service) -> Response:
         if {".", ".."} & set(route.replace("\\", "/").split("/")):
-            raise ApiError(400, "The path leads out of /v1. Leave its dots out.")
-        options = service.options
-        body = _with_defaults(route, await request.body(), options.defaults if request.method == "POST" else {})
+            raise ApiError(400, "The path leads out of the API. Leave its dots out.")
+        options, posted = service.options, request.method == "POST"
+        body = with_defaults(route, await request.body(), options.defaults if posted else {})
         if offline:
             return await playback.answer(service.store, request, route, body)
-        keys, labels = endpoint.keys.adding(_credentials(request)), (options.tags, request.headers.get("traceparent"))
+        keys, recorded = endpoint.keys.adding(_credentials(request)), posted and options.record
         try:
             forwarded = _forwarded(endpoint, service, request, route, body)
         except httpx2.InvalidURL:
             raise ApiError(400, "The path or the query is not valid in a URL. Mend it.") from None
-        recorder = (
-            await recorder_on(route, body, keys, *labels) if request.method == "POST" and options.record else None
-        )
-        return Relay(service, endpoint, transport, forwarded, recorder, keys)
+        recorder = await asyncio.to_thread(record, service, request, route, body, keys) if recorded else None
+        return Relay(service, endpoint, transport, forwarded, recorder, keys, remember)
+
+    router = APIRouter(lifespan=lifespan, include_in_schema=False)
+
+    @router.api_route("/v1/{route:path}", methods=METHODS)
+    async def under_v1(route: str, request: Request, service: ServiceOf) -> Response:
+        return await pass_on(route.lstrip("/"), request, service)
+
+    @router.api_route("/api/{route:path}", methods=METHODS)
+    async def under_api(route: str, request: Request, service: ServiceOf) -> Response:
+        return await pass_on(f"/api/{route}", request, service)
 
     return router

@@ -9,7 +9,7 @@ from tokenglass.api.recorded_request import was_cut_short
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
 from tokenglass.base.rates import wilson
-from tokenglass.base.wording import capital, counted, listed
+from tokenglass.base.wording import capital, counted, listed, some_of
 from tokenglass.display.phrases import quoted
 from tokenglass.explain.why.changes import Change
 from tokenglass.explain.why.experiments import Progress
@@ -23,7 +23,7 @@ from tokenglass.explain.why.observed.trials import AnswerBatch, EndpointTrials, 
 from tokenglass.explain.why.search import Finding, minimal_sets
 from tokenglass.explain.why.verdict import deciding_edits
 from tokenglass.remote.endpoint import Endpoint
-from tokenglass.remote.incoming import NOT_TEXT
+from tokenglass.remote.incoming import foreign_fields, refuse_partial
 from tokenglass.remote.outgoing import route_of
 from tokenglass.runs.record import Run
 from tokenglass.text.edits import Edit
@@ -44,8 +44,9 @@ def _require_askable(runs: Sequence[Run], options: Mapping[str, Any]) -> None:
             raise InputError(f"--ask is for two observed runs, and a local model wrote {run.id}. Leave it out.")
         if was_cut_short(run):
             raise InputError(f"Run {run.id} ended as {run.stop_reason}, so its answer is not whole. Give another.")
-        if NOT_TEXT in run.notices:
-            raise InputError(f"Run {run.id} lacks the images, sound or files of its request. Compare without --ask.")
+        refuse_partial(run)
+        if foreign := foreign_fields(run.exchange):
+            announce(f"Run {run.id} is asked again as a chat completion, without its {some_of(foreign, 10)}.")
     if route_of(runs[0].request) != route_of(runs[1].request):
         raise InputError("One run is a chat and the other a raw text, so they cannot be mixed. Compare without --ask.")
 

@@ -13,14 +13,13 @@ from tokenglass.explain.why.names import phrase_for
 from tokenglass.prompt.assembly import label_messages
 from tokenglass.prompt.history import PINNED
 from tokenglass.prompt.messages import Message, called_name, text_parts
-from tokenglass.remote.incoming import NOT_TEXT
+from tokenglass.remote.incoming import ABOUT_THE_REPLY, NOT_TEXT, foreign_fields
 from tokenglass.remote.outgoing import fields_of
 from tokenglass.runs.record import TEXT_PARTS, Request, Run
 
 MODEL, TOOLS, SEED, FORMAT = (("parameter", name) for name in ("model", "tools", "seed", "response_format"))
 ENDPOINT, SCHEMA = ("beside", "endpoint"), ("beside", "schema")  # compared, and no field of a body
 ABOUT_TOOLS = ("tools", "tool_choice", "parallel_tool_calls")
-ABOUT_THE_REPLY = ("stream", "stream_options", "logprobs", "top_logprobs", "user", "metadata", "store")
 
 
 def _labels(messages: Sequence[Message], summaries: Collection[int]) -> list[tuple[str, str]]:
@@ -43,7 +42,8 @@ def _parameters(run: Run) -> Inputs:
     found |= {ENDPOINT: exchange and exchange.endpoint, TOOLS: request.tools or None, SCHEMA: request.schema or None}
     found["parameter", "tool_choice"] = request.tool_choice
     found["parameter", "parallel_tool_calls"] = request.parallel_tool_calls and None
-    found |= {("parameter", name): value for name, value in given.items() if ("parameter", name) not in found}
+    keys = {name: ("beside" if name in foreign_fields(exchange) else "parameter", name) for name in given}
+    found |= {key: given[name] for name, key in keys.items() if key not in found}
     return {key: json.loads(json.dumps(value)) for key, value in found.items() if value is not None}
 
 

@@ -1,18 +1,29 @@
-"""Log-probabilities, alternatives and text offsets, in both of OpenAI's layouts."""
+"""Log-probabilities, alternatives and text offsets."""
 
 import codecs
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from typing_extensions import TypedDict  # pydantic needs this one on Python 3.11
+
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.kernels.elementary import log
 from tokenglass.sampling.sampler import StageTrace, TokenScore, Top
-from tokenglass.server.openai.responses import ChatLogprobs, CompletionLogprobs, TopLogprob
 from tokenglass.text.pieces import as_piece
 from tokenglass.text.tokenizer import Tokenizer
 
 FLOOR = -9999.0  # OpenAI's stand-in, here for a prompt's token that the model rules out
+
+
+class TopLogprob(TypedDict):
+    token: str
+    logprob: float
+    bytes: list[int]
+
+
+class TokenLogprob(TopLogprob):
+    top_logprobs: list[TopLogprob]
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,40 +79,22 @@ def echoed(prepared: PreparedRequest, scores: Sequence[TokenScore], tokenizer: T
     return [Scored(prepared.prompt.ids[0], None, (), 0), *rest]
 
 
-def _spelled(data: bytes) -> str:
+def spelled(data: bytes) -> str:
     """Spell a token as OpenAI does, in bytes if it holds part of a character."""
     return piece if isinstance(piece := as_piece(data), str) else "bytes:" + "".join(f"\\x{n:02x}" for n in data)
 
 
-def for_chat(tokens: Sequence[Scored], tokenizer: Tokenizer) -> ChatLogprobs:
-    def entry(token: int, logprob: float | None) -> TopLogprob:
-        data = tokenizer.piece(token)
-        return {"token": _spelled(data), "logprob": FLOOR if logprob is None else logprob, "bytes": list(data)}
-
-    return {
-        "content": [
-            {**entry(token.id, token.logprob), "top_logprobs": [entry(*other) for other in token.top]}
-            for token in tokens
-            if token.written
-        ],
-        "refusal": None,
-    }
+def entry(data: bytes, logprob: float | None) -> TopLogprob:
+    return {"token": spelled(data), "logprob": FLOOR if logprob is None else logprob, "bytes": list(data)}
 
 
-def for_completion(tokens: Sequence[Scored], tokenizer: Tokenizer) -> CompletionLogprobs:
-    """Lay out logprobs, the end token's too: lm-eval asks for one token, and drops the last entry unseen."""
-
-    def top(token: Scored) -> dict[str, float] | None:
-        if token.logprob is None:
-            return None
-        named: dict[str, float] = {}
-        for other, logprob in (*token.top, (token.id, token.logprob)):
-            named.setdefault(_spelled(tokenizer.piece(other)), logprob)  # two ids may be spelled alike
-        return named
-
-    return {
-        "tokens": [_spelled(tokenizer.piece(token.id)) for token in tokens],
-        "token_logprobs": [token.logprob for token in tokens],
-        "top_logprobs": [top(token) for token in tokens],
-        "text_offset": [token.offset for token in tokens],
-    }
+def entries(tokens: Sequence[Scored], tokenizer: Tokenizer) -> list[TokenLogprob]:
+    """List the tokens of a reply, as all the APIs do."""
+    return [
+        {
+            **entry(tokenizer.piece(token.id), token.logprob),
+            "top_logprobs": [entry(tokenizer.piece(other), logprob) for other, logprob in token.top],
+        }
+        for token in tokens
+        if token.written
+    ]

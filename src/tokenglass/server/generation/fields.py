@@ -1,14 +1,17 @@
-"""The fields of each request. The OpenAPI page is made from them; `sampling/settings.py` checks their ranges."""
+"""The fields of OpenAI's two requests, and parts for those of any API.
 
-from typing import Annotated, Any, Literal
+The OpenAPI page is made from them; `sampling/settings.py` checks their ranges.
+"""
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WrapValidator
+from typing import Annotated, Any, Literal, Union, get_args
 
-from tokenglass.server.openai.unsupported import refuse_media
-from tokenglass.server.options import LONGEST_TOKENIZED, MOST_CHOICES, MOST_TOP_LOGPROBS
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, WrapValidator
+
+from tokenglass.server.generation.unsupported import refuse_media
+from tokenglass.server.options import MOST_CHOICES, MOST_TOP_LOGPROBS
 
 
-def _either(forms: str) -> WrapValidator:
+def either(forms: str) -> WrapValidator:
     """Report one plain error for a union, where pydantic reports one for each form."""
 
     def check(value: Any, validate: Any) -> Any:
@@ -20,15 +23,51 @@ def _either(forms: str) -> WrapValidator:
     return WrapValidator(check)
 
 
-_FAIL_FAST = Field(fail_fast=True)  # or a long wrong list would make an error for each item
-Ids = Annotated[list[int], _FAIL_FAST]
-Texts = Annotated[list[str], _FAIL_FAST]
+FAIL_FAST = Field(fail_fast=True)  # or a long wrong list would make an error for each item
+Ids = Annotated[list[int], FAIL_FAST]
+Texts = Annotated[list[str], FAIL_FAST]
 Alternatives = Annotated[int, Field(ge=0, le=MOST_TOP_LOGPROBS)]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+OneOrMorePrompts = Annotated[
+    str | Ids | Texts | Annotated[list[Ids], FAIL_FAST], either("a string, a list of token ids, or a list of either")
+]
+
+
+def each_prompt(given: OneOrMorePrompts) -> list[Any]:
+    return list(given) if isinstance(given, list) and given and not isinstance(given[0], int) else [given]
 
 
 class Fields(BaseModel):
     model_config = ConfigDict(strict=True, extra="allow", use_attribute_docstrings=True)
+
+
+class Other(Fields):
+    """An item of a type that no local model takes. It is refused by name, or passed on to an upstream."""
+
+    model_config = ConfigDict(extra="ignore")
+    type: str
+
+
+def by_type(*kinds: type[Fields], default: str | None = None) -> PlainValidator:
+    """Check an item as the kind that its `type` names, so that an error is about that kind alone."""
+    named = {name: kind for kind in kinds for name in get_args(kind.model_fields["type"].annotation)}
+
+    def check(value: Any) -> Fields:
+        if not isinstance(value, dict):
+            raise ValueError("Give an object")
+        value = value | {"type": value.get("type") or default}
+        return named.get(str(value["type"]), Other).model_validate(value)
+
+    return PlainValidator(check, json_schema_input_type=Union[kinds])  # noqa: UP007
+
+
+def or_text(items: Any, key: str, **more: str) -> BeforeValidator:
+    """Take a string for a list of one item, which has the string under `key`."""
+
+    def listed(value: Any) -> Any:
+        return [{**more, key: value}] if isinstance(value, str) else value
+
+    return BeforeValidator(listed, json_schema_input_type=str | items)
 
 
 class StreamOptions(Fields):
@@ -37,7 +76,7 @@ class StreamOptions(Fields):
 
 class Sampling(Fields):
     model: str | None = None
-    """Any name is accepted. The response names the model that answered."""
+    """Where one model is served, any name is accepted. The response names the model that answered."""
     temperature: float | None = None
     top_p: float | None = None
     top_k: int | None = None
@@ -47,7 +86,7 @@ class Sampling(Fields):
     """The same request with the same seed gives the same answer. Unset, one is chosen and recorded."""
     logit_bias: Annotated[
         dict[Annotated[str, Field(pattern="^[0-9]{1,10}$")], float] | None,
-        _either('token ids, each a whole number, with their biases, such as {"504": -100}'),
+        either('token ids, each a whole number, with their biases, such as {"504": -100}'),
     ] = None
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
@@ -57,7 +96,7 @@ class Sampling(Fields):
     """-1 writes until the context is full."""
     max_completion_tokens: int | None = None
     """Wins over max_tokens."""
-    stop: Annotated[str | Texts | None, _either("a string or a list of strings")] = None
+    stop: Annotated[str | Texts | None, either("a string or a list of strings")] = None
     stop_token_ids: Ids | None = None
     ignore_eos: bool | None = None
     n: int = Field(1, ge=1, le=MOST_CHOICES)
@@ -94,11 +133,11 @@ class Message(Fields):
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[
-        str | Annotated[list[TextPart], _FAIL_FAST] | None,
-        _either('a string, or a list of parts like {"type": "text", "text": "Hello"}'),
+        str | Annotated[list[TextPart], FAIL_FAST] | None,
+        either('a string, or a list of parts like {"type": "text", "text": "Hello"}'),
     ] = None
     reasoning_content: str | None = None
-    tool_calls: Annotated[list[dict[str, Any]], _FAIL_FAST] | None = None
+    tool_calls: Annotated[list[dict[str, Any]], FAIL_FAST] | None = None
     tool_call_id: str | None = None
 
 
@@ -115,13 +154,13 @@ class ChatBody(Sampling):
     model_config = ConfigDict(
         json_schema_extra={"example": {"messages": [{"role": "user", "content": "Name a river."}], "max_tokens": 30}}
     )
-    messages: Annotated[list[Message], _FAIL_FAST, Field(min_length=1), BeforeValidator(refuse_media)]
+    messages: Annotated[list[Message], FAIL_FAST, Field(min_length=1), BeforeValidator(refuse_media)]
     logprobs: bool = False
     top_logprobs: Alternatives | None = None
-    tools: Annotated[list[dict[str, Any]], _FAIL_FAST] | None = None
+    tools: Annotated[list[dict[str, Any]], FAIL_FAST] | None = None
     tool_choice: Annotated[
         Literal["auto", "none", "required", "any"] | dict[str, Any] | None,
-        _either("auto, none, required, or an object that names a function or allowed_tools"),
+        either("auto, none, required, or an object that names a function or allowed_tools"),
     ] = None
     parallel_tool_calls: bool = True
     response_format: ResponseFormat | None = None
@@ -136,7 +175,7 @@ class ChatBody(Sampling):
     """The same, as OpenRouter has it."""
     thinking: ThinkingOptions | None = None
     """The same, as DeepSeek has it."""
-    think: Annotated[bool | Effort | None, _either("true, false or a level such as low")] = None
+    think: Annotated[bool | Effort | None, either("true, false or a level such as low")] = None
     """The same, as Ollama has it."""
     overflow: Literal["error", "trim", "summarise", "summarize"] = "error"
     """What to do when the messages exceed the context: refuse, drop the oldest turns, or summarise them."""
@@ -144,25 +183,9 @@ class ChatBody(Sampling):
 
 class CompletionBody(Sampling):
     model_config = ConfigDict(json_schema_extra={"example": {"prompt": "The capital of France is", "logprobs": 3}})
-    prompt: Annotated[
-        str | Ids | Texts | Annotated[list[Ids], _FAIL_FAST],
-        _either("a string, a list of token ids, or a list of either"),
-    ]
+    prompt: OneOrMorePrompts
     max_tokens: int | None = 16
     logprobs: Alternatives | None = None
     echo: bool = False
     """The text starts with the prompt. With logprobs, its tokens are scored too."""
     response_format: ResponseFormat | None = None
-
-
-class TokenizeBody(Fields):
-    model_config = ConfigDict(json_schema_extra={"example": {"prompt": "Name a river."}})
-    model: str | None = None
-    prompt: str = Field(max_length=LONGEST_TOKENIZED)
-    add_special_tokens: bool = True
-    """Add a BOS token if the tokenizer's rule says so, as /v1/completions does."""
-
-
-class DetokenizeBody(Fields):
-    model: str | None = None
-    tokens: Ids = Field(max_length=LONGEST_TOKENIZED)

@@ -1,15 +1,15 @@
 """Fields that are not applied. One that would change the answer is refused; any other is noted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
-from urllib.parse import quote
 
 from pydantic import BaseModel
 
 from tokenglass.server.errors import ApiError
+from tokenglass.server.remarks import LONGEST_NAME
 from tokenglass.text.visible import harmless
 
-MOST_NAMED, LONGEST_NAME = 20, 60
+MOST_NAMED = 20
 
 # Settings of OpenAI, vLLM and llama.cpp, each with the values at which it does nothing.
 _NEUTRAL: dict[str, tuple[Any, ...]] = {
@@ -47,7 +47,7 @@ _INSTEAD = {
 }
 
 
-def _unsupported(name: str, remedy: str) -> ApiError:
+def unsupported(name: str, remedy: str) -> ApiError:
     return ApiError(400, f"{name} is not supported here. {remedy}.", "unsupported_parameter", name)
 
 
@@ -55,7 +55,7 @@ def refuse_settings(body: BaseModel, n: int, *, raw: bool) -> None:
     neutral = _NEUTRAL | {"best_of": (1, n), "add_special_tokens": (raw,)}
     for name, value in (body.model_extra or {}).items():
         if name in neutral and value not in neutral[name]:
-            raise _unsupported(name, f"Use {_INSTEAD[name]}" if name in _INSTEAD else "Leave it out")
+            raise unsupported(name, f"Use {_INSTEAD[name]}" if name in _INSTEAD else "Leave it out")
 
 
 def refuse_media(messages: Any) -> Any:
@@ -65,26 +65,31 @@ def refuse_media(messages: Any) -> Any:
             continue
         for key, remedy in (("audio", "Send text"), ("function_call", "Use tool_calls")):
             if message.get(key) is not None:
-                raise _unsupported(f"messages[{n}].{key}", remedy)
+                raise unsupported(f"messages[{n}].{key}", remedy)
         for k, part in enumerate(content if isinstance(content := message.get("content"), list) else ()):
             if isinstance(part, dict) and (kind := part.get("type", "text")) != "text":
-                raise _unsupported(f"messages[{n}].content[{k}]", f"Its type is {kind!r:.40}: send text")
+                raise unsupported(f"messages[{n}].content[{k}]", f"Its type is {kind!r:.40}: send text")
     return messages
 
 
-def _unknown(body: BaseModel, within: str = "") -> Iterator[str]:
-    yield from (within + name for name, value in (body.model_extra or {}).items() if value is not None)
-    for name in type(body).model_fields:
-        if isinstance(inner := getattr(body, name), BaseModel):
-            yield from _unknown(inner, f"{within}{name}.")
+def unknown_fields(value: Any, within: str = "", *, in_lists: bool = True) -> Iterator[str]:
+    """Name the fields that were sent and are not declared. The items of a list share one name."""
+    if isinstance(value, list) and in_lists:
+        for item in value:
+            yield from unknown_fields(item, within)
+    elif isinstance(value, BaseModel):
+        yield from (within + name for name, extra in (value.model_extra or {}).items() if extra not in (None, []))
+        for name in type(value).model_fields:
+            yield from unknown_fields(getattr(value, name), f"{within}{name}.", in_lists=in_lists)
 
 
-def ignored_fields(body: BaseModel) -> tuple[str, ...]:
-    names = list(_unknown(body))
+def ignored_fields(body: BaseModel, known: Iterable[str] = ()) -> tuple[str, ...]:
+    """Name the fields without effect. Further keys of a chat's messages go to its template, so they are not."""
+    names = list(dict.fromkeys([*known, *unknown_fields(body, in_lists=False)]))
     rest = [f"{len(names) - MOST_NAMED} more"] if len(names) > MOST_NAMED else []
     return (*(harmless(name[:LONGEST_NAME]) for name in names[:MOST_NAMED]), *rest)
 
 
-def ignored_header(names: tuple[str, ...]) -> dict[str, str]:
-    listed = ", ".join(quote(name, safe="")[:LONGEST_NAME] or "%20" for name in names)
-    return {"x-tokenglass-ignored": listed} if names else {}
+def ignored_notices(names: Iterable[str]) -> list[str]:
+    listed = ", ".join(names)
+    return [f"These fields of the request have no effect here: {listed}."] if listed else []

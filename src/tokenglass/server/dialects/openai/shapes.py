@@ -4,15 +4,8 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict  # pydantic needs this one on Python 3.11
 
-
-class TopLogprob(TypedDict):
-    token: str
-    logprob: float
-    bytes: list[int]
-
-
-class TokenLogprob(TopLogprob):
-    top_logprobs: list[TopLogprob]
+from tokenglass.server.generation.logprobs import TokenLogprob
+from tokenglass.server.remarks import Remarks
 
 
 class ChatLogprobs(TypedDict):
@@ -51,20 +44,6 @@ class CompletionUsage(TypedDict):
     prompt_tokens_details: PromptTokensDetails
 
 
-class LeftOutPart(TypedDict):
-    source: str
-    name: str
-    reason: str
-
-
-class Remarks(TypedDict):
-    """What the runs note, what did not reach the model, and the ids of any runs that are not in the store."""
-
-    notices: list[str]
-    left_out: list[LeftOutPart]
-    not_recorded: NotRequired[list[str]]
-
-
 class Completion(TypedDict):
     """`id` is the run of choice 0."""
 
@@ -78,18 +57,46 @@ class Completion(TypedDict):
     tokenglass: NotRequired[Remarks]
 
 
+class Embedding(TypedDict):
+    object: str
+    index: int
+    embedding: list[float] | str
+
+
+class EmbeddingUsage(TypedDict):
+    prompt_tokens: int
+    total_tokens: int
+
+
+class EmbeddingList(TypedDict):
+    """`digest` is the SHA-256 of the vectors, as little-endian float32."""
+
+    object: str
+    model: str
+    data: list[Embedding]
+    usage: EmbeddingUsage
+    digest: str
+    tokenglass: Remarks
+
+
 class ModelCard(TypedDict):
+    """The last three fields are Anthropic's."""
+
     id: str
     object: str
     created: int
     owned_by: str
-    max_model_len: int
-    system_fingerprint: str
+    max_model_len: int | None
+    system_fingerprint: str | None
+    type: str
+    display_name: str
+    created_at: str
 
 
 class ModelList(TypedDict):
     object: str
     data: list[ModelCard]
+    has_more: bool
 
 
 class TokenizeResponse(TypedDict):
@@ -116,14 +123,3 @@ class RenderResponse(TokenizeResponse):
 
 class Detokenized(TypedDict):
     prompt: str
-
-
-class ErrorDetail(TypedDict):
-    message: str
-    type: str
-    param: str | None
-    code: str | None
-
-
-class Error(TypedDict):
-    error: ErrorDetail

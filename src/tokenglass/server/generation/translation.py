@@ -1,9 +1,11 @@
 """From OpenAI's fields to prepared requests. It is slow work, for a thread."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
+
+from fastapi import Response
 
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.requests import build_request
@@ -13,13 +15,19 @@ from tokenglass.prompt.messages import called_name
 from tokenglass.runs.record import Request
 from tokenglass.sampling.settings import Settings, checked
 from tokenglass.server.active_request import ActiveRequest
+from tokenglass.server.body import check_body, json_response
+from tokenglass.server.catalog import other_model_notices
 from tokenglass.server.errors import ApiError
+from tokenglass.server.generation.chat_form import ChatForm
+from tokenglass.server.generation.events import LogprobOptions
+from tokenglass.server.generation.fields import ChatBody, CompletionBody, ResponseFormat, each_prompt
+from tokenglass.server.generation.plan import Answers, ResponsePlan, Writer
+from tokenglass.server.generation.unsupported import ignored_fields, ignored_notices, refuse_settings
 from tokenglass.server.labels import labels_of
-from tokenglass.server.openai.requests import ChatBody, CompletionBody, ResponseFormat, Sampling
-from tokenglass.server.openai.unsupported import ignored_fields, refuse_settings
 from tokenglass.server.options import MOST_CHOICES
-from tokenglass.server.served_model import ServedModel
-from tokenglass.text.reasoning import reasoning_variables
+from tokenglass.server.remarks import remarks
+from tokenglass.server.served_model import ServedModels
+from tokenglass.text.reasoning import reasoning_variables, with_think, without_think
 from tokenglass.text.visible import harmless
 
 _SAME_NAME = (
@@ -29,24 +37,59 @@ _SAME_NAME = (
 _SETTINGS = {name: name for name in _SAME_NAME} | {"max_completion_tokens": "max_tokens", "stop_token_ids": "stop_ids"}
 
 
-@dataclass
 class Translation:
-    """One body, with what has been noted about it so far."""
+    """One body, with what has been noted about it so far. Making one waits for the body's model."""
 
-    served: ServedModel
-    body: Sampling
-    traceparent: str | None = None
-    answering: bool = True  # False if the prompt is only rendered, so that a refusal is no run
-    without_effect: list[str] = field(default_factory=list)  # fields that are known, and do nothing this time
-    notices: list[str] = field(default_factory=list)
+    def __init__(
+        self,
+        models: ServedModels,
+        active: ActiveRequest,
+        body: ChatBody | CompletionBody | ChatForm,
+        *,
+        answering: bool = True,  # False if the prompt is only rendered, so that a refusal is no run
+    ) -> None:
+        form = body if isinstance(body, ChatForm) else ChatForm()
+        for refusal in form.refusals:
+            raise refusal
+        if isinstance(body, ChatForm):
+            is_chat = "messages" in form.fields
+            body = check_body(ChatBody, form.fields) if is_chat else check_body(CompletionBody, form.fields)
+        self.body, self._active, self._answering = body, active, answering
+        self._names, self.notices = form.names, list(form.notices)
+        self._without_effect = list(form.ignored)  # fields that are known, and do nothing this time
+        self.served = models.use(body.model, active)
 
     @property
     def ignored(self) -> tuple[str, ...]:
-        return (*self.without_effect, *ignored_fields(self.body))
+        return ignored_fields(self.body, self._without_effect)
 
-    def chat(self, body: ChatBody, active: ActiveRequest) -> PreparedRequest:
+    def plan(self, writer: Callable[[Answers], Writer]) -> ResponsePlan:
+        body, echo = self.body, isinstance(self.body, CompletionBody) and self.body.echo
+        if isinstance(body, CompletionBody):
+            alternatives = body.logprobs
+        elif body.top_logprobs and not body.logprobs:
+            raise ApiError(400, "top_logprobs needs logprobs. Set that to true.", "invalid_value", "top_logprobs")
+        else:
+            alternatives = (body.top_logprobs or 0) if body.logprobs else None
+        logprobs = None if alternatives is None else LogprobOptions(alternatives, body.logprobs_mode == "post_sampler")
+        return ResponsePlan(self.served, self.prompts(), writer, body.n, body.stream, logprobs, echo, self.ignored)
+
+    def prompts(self) -> list[PreparedRequest]:
+        return [self._chat(self.body)] if isinstance(self.body, ChatBody) else self._completions(self.body)
+
+    def count(self) -> int:
+        """Count the tokens of a chat's prompt, whether or not they fit."""
+        assert isinstance(self.body, ChatBody)
+        return self.served.count(self._chat_request(self.body))
+
+    def _chat(self, body: ChatBody) -> PreparedRequest:
         refuse_settings(body, body.n, raw=False)
-        settings, last = self._settings(body.top_logprobs), body.messages[-1]
+        settings, request = self._settings(body.top_logprobs), self._chat_request(body)
+        with self._overflow_of("messages", request, settings):
+            return self._noted(self.served.prepare_chat(request, settings, body.overflow, self._active))
+
+    def _chat_request(self, body: ChatBody) -> Request:
+        last = body.messages[-1]
         if (prefill := body.continue_final_message) and body.add_generation_prompt:
             both = "add_generation_prompt opens a new message, and continue_final_message goes on with the last."
             raise ApiError(400, f"{both} Set one of them.", "invalid_value", "add_generation_prompt")
@@ -56,7 +99,7 @@ class Translation:
         if body.add_generation_prompt is False and not prefill:
             variables["add_generation_prompt"] = False
         tools, tool_choice = self._tools(body.tools or (), body.tool_choice)
-        request = build_request(
+        return build_request(
             self.served.model.language,
             [message.model_dump(exclude_unset=True) for message in body.messages],
             variables=variables,
@@ -67,21 +110,19 @@ class Translation:
             **_format(body.response_format),
             **self._labels(),
         )
-        with self._overflow_of("messages", request, settings, active):
-            return self._noted(self.served.prepare_chat(request, settings, body.overflow, active))
 
-    def completions(self, body: CompletionBody, active: ActiveRequest) -> list[PreparedRequest]:
+    def _completions(self, body: CompletionBody) -> list[PreparedRequest]:
         refuse_settings(body, body.n, raw=True)
         settings, wanted, prepared = self._settings(body.logprobs), _format(body.response_format) | self._labels(), []
         for prompt in _prompts(body):
             request = self.served.model.request(prompt, raw=True, **wanted)
-            with self._overflow_of("prompt", request, settings, active):
+            with self._overflow_of("prompt", request, settings):
                 prepared.append(self._noted(self.served.prepare_raw(request, settings)))
         return prepared
 
     def _labels(self) -> dict[str, Any]:
         own, body = self.served.service.options.tags, self.body
-        labels, notices = labels_of(own, body.user, body.metadata, self.traceparent)
+        labels, notices = labels_of(own, body.user, body.metadata, self._active.traceparent)
         self.notices += notices
         return labels
 
@@ -91,7 +132,7 @@ class Translation:
             try:
                 settings |= checked({name: self._meaning(name, getattr(self.body, given))})
             except InputError as error:
-                raise ApiError(400, str(error), "invalid_value", given) from None
+                raise ApiError(400, str(error), "invalid_value", self._names.get(given, given)) from None
         if (alternatives or 0) > Settings.top_logprobs:
             settings["top_logprobs"] = alternatives
         return settings
@@ -114,7 +155,9 @@ class Translation:
                 variables |= wanted
                 self.notices += notices
             elif not wanted or not wanted.items() <= variables.items():
-                self.without_effect.append(name)
+                self._without_effect.append(self._names.get(name, name))
+        if (think := self.served.service.options.think) is not None and without_think(variables)[1] is None:
+            return with_think(self.served.model.language.template, variables, think)
         return variables
 
     def _tools(self, tools: Sequence[dict[str, Any]], choice: Any) -> tuple[Sequence[dict[str, Any]], Any]:
@@ -135,23 +178,22 @@ class Translation:
         return [tool for tool, name in zip(tools, offered, strict=True) if not name or name in names], mode
 
     @contextmanager
-    def _overflow_of(
-        self, param: str, request: Request, settings: dict[str, Any], active: ActiveRequest
-    ) -> Iterator[None]:
+    def _overflow_of(self, param: str, request: Request, settings: dict[str, Any]) -> Iterator[None]:
         try:
             yield
         except ContextLengthError as error:
-            told = self.served.record_refusal(request, settings, error, active) if self.answering else error
+            told = self.served.record_refusal(request, settings, error, self._active) if self._answering else error
             message = f"This model's maximum context length is {self.served.context} tokens. {told}"
-            raise ApiError(400, message, "context_length_exceeded", param) from None
+            raise ApiError(400, message, "context_length_exceeded", self._names.get(param, param)) from None
 
     def _noted(self, prepared: PreparedRequest) -> PreparedRequest:
-        notices, named = [*prepared.notices, *self.notices], self.body.model
-        if ignored := self.ignored:
-            notices.append(f"These fields of the request have no effect here: {', '.join(ignored)}.")
-        if named and named != self.served.name:
-            notices.append(harmless(f"The request named the model {named[:200]}, and {self.served.name} answered."))
-        return replace(prepared, notices=tuple(notices))
+        others = *ignored_notices(self.ignored), *other_model_notices(self.body.model, self.served.name)
+        return replace(prepared, notices=(*prepared.notices, *self.notices, *others))
+
+
+def counted_response(translation: Translation, **more: str) -> Response:
+    counted = {**more, "input_tokens": translation.count(), "tokenglass": remarks(translation.notices)}
+    return json_response(counted, translation.ignored)
 
 
 def _efforts(body: ChatBody) -> Iterator[tuple[str, str | bool]]:
@@ -179,8 +221,7 @@ def _format(wanted: ResponseFormat | None) -> dict[str, Any]:
 
 
 def _prompts(body: CompletionBody) -> list[Any]:
-    several = isinstance(body.prompt, list) and body.prompt and not isinstance(body.prompt[0], int)
-    prompts: list[Any] = list(body.prompt) if several else [body.prompt]
+    prompts = each_prompt(body.prompt)
     if (count := len(prompts) * body.n) > MOST_CHOICES:
         message = f"The prompts and n make {count:,} answers, and the limit is {MOST_CHOICES}. Send several requests."
         raise ApiError(400, message, "invalid_value", "prompt")

@@ -1,0 +1,1 @@
+"""OpenAI's chat completions, completions, embeddings and models, and the routes that show a prompt."""

@@ -1,1 +1,0 @@
-"""OpenAI's API on a local model."""
