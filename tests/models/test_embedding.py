@@ -73,7 +73,7 @@ def close(ours, theirs):
 def test_equals_sentence_transformers_in_both_layouts(folders, name, tmp_path):
     ours, theirs = tg.load(folders[name]), reference(folders[name])
     close(ours.embed(TEXTS), theirs.encode(TEXTS))
-    for prompt in ours.embedder.prompts:
+    for prompt in ours.as_embedder().prompts:
         close(ours.embed(TEXTS, prompt_name=prompt), theirs.encode(TEXTS, prompt_name=prompt))
     theirs.save(str(tmp_path), create_model_card=False)
     close(tg.load(tmp_path).embed(TEXTS), theirs.encode(TEXTS))

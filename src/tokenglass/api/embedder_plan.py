@@ -16,7 +16,7 @@ from tokenglass.checkpoints.sentence_modules import MODULES, SentenceModules, ha
 from tokenglass.engine import sequence
 from tokenglass.engine.loop import Engine
 from tokenglass.models.config import Config
-from tokenglass.models.encoder import Encoder
+from tokenglass.models.encoder import BertEncoder
 from tokenglass.models.encoder_families import (
     ENCODERS,
     TABLES,
@@ -115,7 +115,7 @@ class EncoderPlan:
 
     def load(self, threads: int) -> Embedder:
         a, language, capacity = self.architecture, self.checkpoint.language, max(self.context, self.batch_tokens)
-        encoder = Encoder(a, self.weight_map, self.kinds, context=self.context, capacity=capacity, threads=threads)
+        encoder = BertEncoder(a, self.weight_map, self.kinds, context=self.context, capacity=capacity, threads=threads)
 
         def compute(texts: Sequence[Sequence[int]], starts: Sequence[int], _: StopCheck) -> list[Vectors]:
             return [rows[start:] for rows, start in zip(encoder.forward(texts), starts, strict=True)]

@@ -44,7 +44,7 @@ def load_embedder(name: Name | None = None, *, revision: str | None = None, **op
     if not isinstance(name := DEFAULT_EMBEDDER if name is None else name, str | os.PathLike):
         raise invalid("An embedder", name, "a hub name or a folder")
     _supported(name, revision)
-    return load(name, revision=revision, **options).embedder
+    return load(name, revision=revision, **options).as_embedder()
 
 
 def embedder_bytes(name: Name, revision: str | None = None, **options: Any) -> int:

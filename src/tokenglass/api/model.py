@@ -63,16 +63,19 @@ class Model(LanguageModel[Stream]):
     def __repr__(self) -> str:
         return f"<Model {self.identity.name}, context {self.context:,}>"
 
+    def as_embedder(self) -> Embedder:
+        """Return the model as an embedder, on the same weights. Its folder must state a pooling."""
+        return self._embedder
+
     @cached_property
-    def embedder(self) -> Embedder:
-        """The model as an embedder, on the same weights. Its folder must state a pooling."""
+    def _embedder(self) -> Embedder:
         if self._make_embedder is None:
             raise no_pooling(self.identity.name)
         return self._make_embedder()
 
     def embed(self, inputs: Inputs, **options: Any) -> Embeddings:
         """Return a vector for each text. The options are `prompt_name`, `dimensions` and `truncate`."""
-        return self.embedder.embed(inputs, **options)
+        return self._embedder.embed(inputs, **options)
 
     def logits(self, ids: Sequence[int], start: int = 0) -> Logits:
         """Return logits of shape [len(ids) - start, vocabulary]. Row n scores the token after ids[start + n]."""
@@ -147,7 +150,7 @@ class EmbeddingModel(Model):
 
     def __init__(self, embedder: Embedder) -> None:
         LanguageModel.__init__(self)
-        self.embedder, self.identity = embedder, embedder.identity
+        self._embedder, self.identity = embedder, embedder.identity
         self.tokenizer, self.context = embedder.tokenizer, embedder.context
 
     def __getattr__(self, name: str) -> NoReturn:

@@ -13,7 +13,12 @@ from tokenglass.base.wording import counted
 from tokenglass.cli import options
 from tokenglass.cli.terminal import progress_bar, tell, write_json
 
-_MODEL_HELP = "An embedding model: a hub name or a folder. [default: all-MiniLM-L6-v2]"
+MODEL = Annotated[
+    str | None,
+    Option(
+        "--model", "-m", metavar="MODEL", help="An embedding model: a hub name or a folder. [default: all-MiniLM-L6-v2]"
+    ),
+]
 
 
 def _lines(text: str) -> list[str]:
@@ -38,11 +43,9 @@ def main(
         Path | None, Option(metavar="FILE.npy", help="Write the vectors to this NumPy file, and do not print them.")
     ] = None,
     as_json: options.JsonOption = False,
-    model: Annotated[str | None, Option("--model", "-m", metavar="MODEL", help=_MODEL_HELP)] = None,
-    revision: options.RevisionOption = None,
-    quantize: options.QuantizeOption = None,
-    threads: options.ThreadsOption = None,
-    skip_memory_check: options.SkipMemoryCheckOption = False,
+    choice: Annotated[
+        options.ModelChoice, options.OptionGroup(options.LOADING | {"model": MODEL}, options.ModelChoice)
+    ],
 ) -> None:
     """Turn each text into a vector, and print it as a line of JSON.
 
@@ -68,14 +71,7 @@ def main(
 
     import numpy as np
 
-    embedder = tg.load_embedder(
-        model,
-        revision=revision,
-        context=context,
-        quantize=quantize,
-        threads=threads,
-        skip_memory_check=skip_memory_check,
-    )
+    embedder = tg.load_embedder(choice.model, context=context, **choice.local)
     with progress_bar("Embedding") as show:
         found = embedder.embed(given, prompt_name=prompt_name, dimensions=dimensions, truncate=truncate, progress=show)
     if out:

@@ -24,7 +24,7 @@ def _bucket(distance: int) -> int:
     return (size if size < 8 else min(15, (size * size).bit_length() + 1)) + BUCKETS // 2 * (distance > 0)
 
 
-class Encoder:
+class BertEncoder:
     """Threads may share one: they take turns by the pass. `capacity` is the most tokens in a pass."""
 
     def __init__(

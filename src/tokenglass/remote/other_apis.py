@@ -10,7 +10,7 @@ Data = dict[str, Any]
 
 
 @dataclass
-class ReplyReader:
+class ApiReader:
     """Reads one reply. This one is for OpenAI's two completions, which need no change.
 
     A reader takes the API's form for granted, and whoever calls it catches what a reply of another form raises.
@@ -40,7 +40,7 @@ def _usage(prompt: int | None, cached: int | None, written: int | None) -> Data:
     return {"usage": counts}
 
 
-class ResponsesReader(ReplyReader):
+class ResponsesReader(ApiReader):
     api = "the Responses API's"
     finish_reasons: ClassVar = {"completed": "stop", "max_output_tokens": "length", "failed": "error"}
 
@@ -80,7 +80,7 @@ class ResponsesReader(ReplyReader):
 
 
 @dataclass
-class MessagesReader(ReplyReader):
+class MessagesReader(ApiReader):
     api = "Anthropic's"
     finish_reasons: ClassVar = {"end_turn": "stop", "tool_use": "tool_calls", "max_tokens": "length"}
     _counts: Data = field(default_factory=dict)
@@ -129,7 +129,7 @@ class MessagesReader(ReplyReader):
 
 
 @dataclass
-class OllamaReader(ReplyReader):
+class OllamaReader(ApiReader):
     api = "Ollama's"
     in_lines = True
     _calls: int = 0
@@ -149,7 +149,7 @@ class OllamaReader(ReplyReader):
             yield _usage(event.get("prompt_eval_count"), None, event.get("eval_count"))
 
 
-READERS: Mapping[str, type[ReplyReader]] = {
+READERS: Mapping[str, type[ApiReader]] = {
     RESPONSES: ResponsesReader,
     MESSAGES: MessagesReader,
     OLLAMA_CHAT: OllamaReader,

@@ -13,7 +13,7 @@ from tokenglass.base.json_values import map_leaves
 from tokenglass.prompt.messages import json_copy
 from tokenglass.remote import wire
 from tokenglass.remote.endpoint import CHAT
-from tokenglass.remote.other_apis import READERS, ReplyReader
+from tokenglass.remote.other_apis import READERS, ApiReader
 from tokenglass.runs.record import Reply, Step, ToolCall
 
 LARGEST_REPLY = 64 << 20
@@ -122,7 +122,7 @@ class Transcript:
     """Parses a reply and never raises. What went wrong is kept in `fault`, and what came before it stays."""
 
     def __init__(self, route: str = CHAT, *, as_released: bool = False) -> None:
-        self.reader, self._as_released = READERS.get(route, ReplyReader)(), as_released
+        self.reader, self._as_released = READERS.get(route, ApiReader)(), as_released
         self.answers: dict[int, ReceivedChoice] = {}
         self.about = wire.WireChunk()  # the latest word on the model and the usage
         self.status: int | None = None

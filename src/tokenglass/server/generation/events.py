@@ -107,7 +107,7 @@ def joined(updates: Sequence[Update]) -> Update:
 
 
 @dataclass
-class Block:
+class ReplyBlock:
     """A stretch of a reply that is all of one kind."""
 
     index: int
@@ -129,14 +129,14 @@ class Block:
             return None
 
 
-BlockEvent = tuple[Literal["open", "more", "close"], Block, str]
+BlockEvent = tuple[Literal["open", "more", "close"], ReplyBlock, str]
 
 
 class Blocks:
     """Groups deltas into blocks, for the APIs in which each opens, grows and closes before the next."""
 
     def __init__(self) -> None:
-        self.blocks: list[Block] = []
+        self.blocks: list[ReplyBlock] = []
 
     def events(self, deltas: Iterable[Delta], *, last: bool = False) -> Iterator[BlockEvent]:
         """Yield each event with its block and any new text. A reply with nothing in it is one empty text."""
@@ -152,9 +152,9 @@ class Blocks:
         return [f"The arguments of the call to {b.name!r:.80} are not a JSON object. The run has them." for b in broken]
 
     def _added(self, delta: Delta) -> Iterator[BlockEvent]:
-        block = Block(len(self.blocks), "reasoning" if delta.reasoning else "text")
+        block = ReplyBlock(len(self.blocks), "reasoning" if delta.reasoning else "text")
         if delta.call is not None:
-            block = Block(block.index, "call", delta.call, delta.id or "", delta.name or "")
+            block = ReplyBlock(block.index, "call", delta.call, delta.id or "", delta.name or "")
         if not self.blocks or (self.blocks[-1].kind, self.blocks[-1].call) != (block.kind, block.call):
             yield from (("close", ended, "") for ended in self.blocks[-1:])
             self.blocks.append(block)

@@ -12,7 +12,7 @@ from tokenglass.server.active_request import ActiveRequest, in_thread
 from tokenglass.server.body import parse_body
 from tokenglass.server.dialects.anthropic.requests import PREVIOUS, MessagesBody, as_chat
 from tokenglass.server.errors import ApiError
-from tokenglass.server.generation.events import Block, BlockEvent, Blocks, Update
+from tokenglass.server.generation.events import BlockEvent, Blocks, ReplyBlock, Update
 from tokenglass.server.generation.handler import generation_response
 from tokenglass.server.generation.plan import Answers, ResponsePlan, Writer, event
 from tokenglass.server.generation.translation import Translation, counted_response
@@ -82,7 +82,7 @@ class MessageWriter(Writer):
     def update(self, update: Update) -> Iterator[bytes]:
         for what, block, text in self._events(update):
             if what == "open":
-                empty = Block(block.index, block.kind, block.call, block.id, block.name)
+                empty = ReplyBlock(block.index, block.kind, block.call, block.id, block.name)
                 yield _frame("content_block_start", index=block.index, content_block=self._content(empty))
             elif what == "more":
                 kind, key = _DELTAS[block.kind]
@@ -121,7 +121,7 @@ class MessageWriter(Writer):
             "tokenglass": self.answers.remarks(),
         }
 
-    def _content(self, block: Block) -> Data:
+    def _content(self, block: ReplyBlock) -> Data:
         """Clients drop a thinking block that has no signature, so it is signed with the run's id."""
         if block.kind == "call":
             return {"type": "tool_use", "id": block.id, "name": block.name, "input": block.arguments() or {}}

@@ -41,7 +41,7 @@ class ModelOptions(Fields):
 NAMES = {RENAMED.get(name, name): f"options.{name}" for name in ModelOptions.model_fields}
 
 
-class Generation(Fields):
+class OllamaFields(Fields):
     model: str | None = None
     options: ModelOptions | None = None
     format: Annotated[Literal["", "json"] | dict[str, Any] | None, either('"json" or a JSON schema')] = None
@@ -73,7 +73,7 @@ class OllamaMessage(Fields):
     tool_call_id: str | None = None
 
 
-class OllamaChatBody(Generation):
+class OllamaChatBody(OllamaFields):
     model_config = ConfigDict(
         json_schema_extra={"example": {"messages": [{"role": "user", "content": "Name a river."}]}}
     )
@@ -82,7 +82,7 @@ class OllamaChatBody(Generation):
     tools: Annotated[list[dict[str, Any]], FAIL_FAST] | None = None
 
 
-class GenerateBody(Generation):
+class GenerateBody(OllamaFields):
     model_config = ConfigDict(json_schema_extra={"example": {"prompt": "Name a river.", "stream": False}})
     prompt: str = ""
     """With none, the model is loaded and nothing is written."""
@@ -109,7 +109,7 @@ def _settings(options: ModelOptions) -> dict[str, Any]:
     return given | {"seed": None if options.seed == -1 else options.seed}
 
 
-def _form(body: Generation) -> ChatForm:
+def _form(body: OllamaFields) -> ChatForm:
     form = ChatForm(names=NAMES, ignored=list(unknown_fields(body)))
     wanted = {"type": "json_object"} if body.format == "json" else body.format and schema_format(body.format)
     form.set(

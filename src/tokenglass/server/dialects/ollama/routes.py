@@ -14,8 +14,8 @@ from tokenglass.server.active_request import ActiveRequest
 from tokenglass.server.body import json_response, parse_body
 from tokenglass.server.dialects.ollama.requests import (
     GenerateBody,
-    Generation,
     OllamaChatBody,
+    OllamaFields,
     chat_as_chat,
     context_of,
     generate_as_chat,
@@ -45,7 +45,7 @@ def nanoseconds(seconds: float) -> int:
     return round(seconds * 1e9)
 
 
-def _chunk(body: Generation, model: str, text: str = "", thinking: str = "", calls: Sequence[Data] = ()) -> Data:
+def _chunk(body: OllamaFields, model: str, text: str = "", thinking: str = "", calls: Sequence[Data] = ()) -> Data:
     more: Data = {key: value for key, value in (("thinking", thinking), ("tool_calls", calls)) if value}
     said = {"message": {"role": "assistant", "content": text, **more}}
     head = {"model": model, "created_at": datetime.now(UTC).isoformat().replace("+00:00", "Z")}
@@ -61,7 +61,7 @@ class OllamaWriter(Writer):
 
     media_type = LINES
 
-    def __init__(self, body: Generation, answers: Answers) -> None:
+    def __init__(self, body: OllamaFields, answers: Answers) -> None:
         super().__init__(answers)
         self._body, self._blocks = body, Blocks()
 
@@ -115,7 +115,7 @@ class OllamaWriter(Writer):
         }
 
 
-def _loaded(body: Generation, models: ServedModels, active: ActiveRequest) -> Response:
+def _loaded(body: OllamaFields, models: ServedModels, active: ActiveRequest) -> Response:
     chunk = _chunk(body, models.use(body.model, active).name)
     return json_response(chunk | {"done": True, "done_reason": "load"}, ignored_fields(body))
 

@@ -8,7 +8,7 @@ from typing import Any
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.prompt.messages import called_name
 from tokenglass.runs.record import INSTRUCTIONS, Reply, Request, Run
-from tokenglass.server.generation.events import Block
+from tokenglass.server.generation.events import ReplyBlock
 from tokenglass.server.generation.logprobs import TokenLogprob
 from tokenglass.server.outcome import finish_reason
 from tokenglass.text.pieces import piece_bytes
@@ -19,7 +19,7 @@ _ITEM_PREFIXES = {"reasoning": "rs", "text": "msg", "call": "fc"}
 _STATUS = {"length": "incomplete", "abort": "cancelled", "error": "failed"}
 
 
-def item_id(run_id: str, block: Block, blocks: Sequence[Block]) -> str:
+def item_id(run_id: str, block: ReplyBlock, blocks: Sequence[ReplyBlock]) -> str:
     """Name an item by its run and kind, and from the second of a kind on by a number too."""
     earlier = sum(other.kind == block.kind for other in blocks[: block.index])
     return f"{_ITEM_PREFIXES[block.kind]}_{run_id}" + (f"_{earlier}" if earlier else "")
@@ -29,13 +29,13 @@ def run_of_item(name: str) -> str:
     return PREFIX + name.partition("_")[2].partition("_")[0]
 
 
-def part_of(block: Block, logprobs: Sequence[TokenLogprob] = ()) -> Data:
+def part_of(block: ReplyBlock, logprobs: Sequence[TokenLogprob] = ()) -> Data:
     if block.kind == "reasoning":
         return {"type": "reasoning_text", "text": block.text}
     return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": list(logprobs)}
 
 
-def item_of(name: str, block: Block, status: str, logprobs: Sequence[TokenLogprob] = ()) -> Data:
+def item_of(name: str, block: ReplyBlock, status: str, logprobs: Sequence[TokenLogprob] = ()) -> Data:
     head, content = {"id": name, "status": status}, [] if status == "in_progress" else [part_of(block, logprobs)]
     if block.kind == "call":
         return head | {"type": "function_call", "call_id": block.id, "name": block.name, "arguments": block.text}
@@ -54,13 +54,13 @@ def last_status(run: Run) -> str:
 
 
 def items_of(run: Run) -> list[Data]:
-    reply, blocks = run.reply or Reply(run.text), list[Block]()
+    reply, blocks = run.reply or Reply(run.text), list[ReplyBlock]()
     if reply.reasoning:
-        blocks.append(Block(0, "reasoning", pieces=[reply.reasoning]))
+        blocks.append(ReplyBlock(0, "reasoning", pieces=[reply.reasoning]))
     if reply.content or not (reply.reasoning or reply.tool_calls):
-        blocks.append(Block(len(blocks), "text", pieces=[reply.content]))
+        blocks.append(ReplyBlock(len(blocks), "text", pieces=[reply.content]))
     for number, call in enumerate(reply.tool_calls):
-        blocks.append(Block(len(blocks), "call", number, call.id, call.name, [call.arguments]))
+        blocks.append(ReplyBlock(len(blocks), "call", number, call.id, call.name, [call.arguments]))
     return [
         item_of(item_id(run.id, b, blocks), b, last_status(run) if b is blocks[-1] else "completed") for b in blocks
     ]

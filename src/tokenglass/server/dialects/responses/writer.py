@@ -7,7 +7,7 @@ from typing import Any
 from tokenglass.server.dialects.responses.items import Data, begun, ending, item_id, item_of, last_status, part_of
 from tokenglass.server.dialects.responses.requests import ResponsesBody
 from tokenglass.server.errors import ApiError
-from tokenglass.server.generation.events import Block, Blocks, Update
+from tokenglass.server.generation.events import Blocks, ReplyBlock, Update
 from tokenglass.server.generation.logprobs import TokenLogprob, entries
 from tokenglass.server.generation.plan import Answers, Writer, event
 
@@ -68,18 +68,18 @@ class ResponseWriter(Writer):
         if update.run:
             self._response |= ending(update.run)
 
-    def _place(self, block: Block) -> dict[str, Any]:
+    def _place(self, block: ReplyBlock) -> dict[str, Any]:
         place = {"item_id": self._item, "output_index": block.index}
         return place if block.kind == "call" else place | {"content_index": 0}
 
-    def _opened(self, block: Block) -> Iterator[Event]:
+    def _opened(self, block: ReplyBlock) -> Iterator[Event]:
         self._item, self._logprobs = item_id(self.answers.run_id, block, self._blocks.blocks), []
-        empty = Block(block.index, block.kind, block.call, block.id, block.name)
+        empty = ReplyBlock(block.index, block.kind, block.call, block.id, block.name)
         yield "output_item.added", {"output_index": block.index, "item": item_of(self._item, empty, "in_progress")}
         if block.kind != "call":
             yield "content_part.added", self._place(block) | {"part": part_of(empty)}
 
-    def _grown(self, block: Block, text: str) -> Event:
+    def _grown(self, block: ReplyBlock, text: str) -> Event:
         tokens, self._unplaced = self._unplaced, []
         if block.kind != "text":
             return f"{_GROWING[block.kind]}.delta", self._place(block) | {"delta": text}
@@ -88,7 +88,7 @@ class ResponseWriter(Writer):
         self._logprobs += tokens
         return "output_text.delta", self._place(block) | {"delta": text, "logprobs": tokens}
 
-    def _closed(self, block: Block, status: str) -> Iterator[Event]:
+    def _closed(self, block: ReplyBlock, status: str) -> Iterator[Event]:
         whole: Data = {"name": block.name, "arguments": block.text} if block.kind == "call" else {"text": block.text}
         whole |= {"logprobs": self._logprobs} if block.kind == "text" else {}
         yield f"{_GROWING[block.kind]}.done", self._place(block) | whole
