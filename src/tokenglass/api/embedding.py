@@ -1,7 +1,8 @@
-"""Finding, sizing and loading an embedder by its name."""
+"""Finding, sizing and loading an embedder by its name, also as the ranker of passages and notes."""
 
 import os
-from typing import Any
+from functools import lru_cache
+from typing import Any, TypeAlias
 
 from tokenglass.api.embedder import Embedder, Embeddings
 from tokenglass.api.embedder_plan import (
@@ -14,14 +15,19 @@ from tokenglass.api.embedder_plan import (
 )
 from tokenglass.api.load_plan import Variant, plan_load
 from tokenglass.api.loading import CHUNK_SIZE, PREFIX_CACHE_BYTES, load
+from tokenglass.api.model import Model
 from tokenglass.api.names import table_path
+from tokenglass.base.errors import ModelError
 from tokenglass.base.validate import invalid
 from tokenglass.checkpoints.finding import AnyCheckpoint, find_checkpoint
 from tokenglass.checkpoints.sentence_modules import has_modules
 from tokenglass.models.weights import bytes_in_memory
+from tokenglass.prompt.retrieval.meaning import Ranker
+from tokenglass.runs.record import Identity
 
-__all__ = ["Embedder", "Embeddings", "embedder_bytes", "is_embedder", "load_embedder"]
+__all__ = ["Embedder", "EmbedderLike", "Embeddings", "embedder_bytes", "is_embedder", "load_embedder", "ranker_for"]
 Name = str | os.PathLike[str]
+EmbedderLike: TypeAlias = Embedder | Model | Name | None
 
 
 def is_embedder(name: Name, revision: str | None = None) -> bool:
@@ -59,3 +65,27 @@ def embedder_bytes(name: Name, revision: str | None = None, **options: Any) -> i
     plan = plan_load(checkpoint, variant, context, skip_memory_check=True)
     usual = options.get("prefix_cache_bytes", PREFIX_CACHE_BYTES) + plan.page_shape(DECODER_BATCH).bytes
     return int(bytes_in_memory(plan.weight_map, plan.kinds) + (options.get("cache_limit_bytes") or usual))
+
+
+class _PortableRanker(Ranker):
+    """It travels to a worker by its embedder's name."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _ranker_in_a_worker, (self.embedder.identity,)
+
+
+@lru_cache(maxsize=1)
+def _ranker_in_a_worker(identity: Identity) -> Ranker:
+    embedder = load_embedder(identity.name, revision=identity.revision, threads=1)
+    if embedder.identity != identity:
+        raise ModelError(f"A worker's {identity.name} differs from the embedder given. Give the embedder by its name.")
+    return Ranker(embedder)
+
+
+def ranker_for(embedder: EmbedderLike) -> Ranker | None:
+    """Return what ranks by meaning with an embedder that is named or loaded. None leaves the ranking to words."""
+    if embedder is None:
+        return None
+    if isinstance(embedder, Model):
+        embedder = embedder.as_embedder()
+    return _PortableRanker(embedder if isinstance(embedder, Embedder) else load_embedder(embedder))

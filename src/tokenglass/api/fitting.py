@@ -17,6 +17,7 @@ from tokenglass.prompt.fitting import Fitted, fit
 from tokenglass.prompt.history import NO_PAST, Past, Summary, Turn
 from tokenglass.prompt.layout import as_sent
 from tokenglass.prompt.retrieval.attachments import attach
+from tokenglass.prompt.retrieval.meaning import Ranker
 from tokenglass.prompt.retrieval.passages import fits
 from tokenglass.prompt.summaries import NO_THOUGHT, instruction, prefix_of, transcript
 from tokenglass.runs.record import Reply, Request, Run, hash_of_text
@@ -26,28 +27,36 @@ from tokenglass.text.tool_formats.syntax import THINK
 
 MOST_SUMMARY_RUNS, REMEMBERED = 32, 256
 RESERVE = 512  # tokens kept beside documents, for an answer whose length is not set
+UNUSED = "the embedder had nothing to choose."
 SPARE = 8  # a stretch of text may take a few more tokens inside the instruction than it does alone
 
 
-def prepare_fitted(model: LanguageModel[Any], request: Request, settings: Mapping[str, Any]) -> PreparedRequest:
+def _told(model: LanguageModel[Any], prepared: PreparedRequest, notices: Sequence[str]) -> PreparedRequest:
+    model._announce(notices)
+    return replace(prepared, notices=(*prepared.notices, *notices))
+
+
+def prepare_fitted(
+    model: LanguageModel[Any], request: Request, settings: Mapping[str, Any], ranker: Ranker | None = None
+) -> PreparedRequest:
     """Prepare a request with its documents whole if they fit, or else with the passages that leave room to answer."""
     if not request.documents or model.language is None:
-        return model.prepare(request, settings)
+        cause = "An endpoint is sent the documents whole" if request.documents else "There are no documents"
+        return _told(model, model.prepare(request, settings), [f"{cause}, so {UNUSED}"] if ranker else [])
     tokenizer, resolved, bare = model.language.tokenizer, model.resolve(settings)[0], replace(request, documents=())
     context, length = resolved.context, len(assemble(bare, tokenizer).prompt.ids)
     plausible = fits(as_sent(request.documents), 2 * context, lambda text: tokenizer.count([text])[0])
     if length >= context or (plausible and len(assemble(request, tokenizer).prompt.ids) <= context):
-        return model.prepare(request, settings)  # which refuses one that is too long even without them
+        prepared = model.prepare(request, settings)  # which refuses one that is too long even without them
+        return _told(model, prepared, [f"The documents fit whole, so {UNUSED}"] if ranker else [])
     reserve = min(resolved.max_tokens or min(RESERVE, context // 8), (context - length) // 2)
-    fitted, notices = attach(bare, tokenizer, context - reserve, request.documents, turn=False)
+    fitted, notices = attach(bare, tokenizer, context - reserve, request.documents, turn=False, ranker=ranker)
     if not fitted.documents:
         raise ContextLengthError(
             f"The prompt has {length:,} tokens without its documents and the context holds {context:,}, which leaves "
             "no room for a passage of them and an answer. Shorten the prompt, or use a larger context."
         )
-    prepared = model.prepare(fitted, settings)
-    model._announce(notices)
-    return replace(prepared, notices=(*prepared.notices, *notices))
+    return _told(model, model.prepare(fitted, settings), notices)
 
 
 class Fitter:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
+from tokenglass.api.embedding import EmbedderLike, ranker_for
 from tokenglass.api.fitting import Fitter
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.protocol import AnswerStream, LanguageModel
@@ -56,6 +57,7 @@ class Conversation:
         system: str | None = None,
         documents: Sequence[Source] = (),
         notes: bool | Notes = False,
+        embedder: EmbedderLike = None,
         tools: Sequence[Callable[..., Any]] | Toolbox = (),
         approve: Approve | None = None,
         overflow: str = "trim",
@@ -95,7 +97,9 @@ class Conversation:
         if think is not None:
             build_request(model.language, "?", None, (), template_variables, think=think)  # refuses a contradiction
             settings["think"] = think
-        self.change(system=system, documents=documents, overflow=overflow, reserve=reserve, **settings)
+        self.change(
+            system=system, documents=documents, embedder=embedder, overflow=overflow, reserve=reserve, **settings
+        )
 
     @classmethod
     def resume(cls, name: str, model: LanguageModel[Any] | None = None, **changes: Any) -> Self:
@@ -104,7 +108,7 @@ class Conversation:
         saved = read_conversation(name)
         if "name" in changes:
             raise InputError("A resumed conversation keeps its name. To rename it, use save(name).")
-        before = {key: getattr(saved, key) for key in ("system", "notes", "reserve", "template_variables")}
+        before = {key: getattr(saved, key) for key in ("system", "notes", "embedder", "reserve", "template_variables")}
         before |= {"overflow": saved.policy, **checked(saved.settings)}
         if "documents" not in changes:
             before["documents"] = sources_of(saved)
@@ -200,7 +204,10 @@ class Conversation:
         self._file.update(withheld_notes=tuple(sorted(others | {note} if withheld else others)))
 
     def change(self, /, **changes: Any) -> None:
-        """From now on use another `system`, `documents`, `think`, `overflow`, `reserve` or setting. None unsets."""
+        """From now on use another `system`, `documents`, `embedder`, `think`, `overflow`, `reserve` or setting.
+
+        None unsets one.
+        """
         given: dict[str, Any] = {key: changes.pop(key) for key in ("system", "reserve") if key in changes}
         if "overflow" in changes:
             given["policy"] = policy_named(changes.pop("overflow"))
@@ -213,6 +220,9 @@ class Conversation:
             given["template_variables"] = others if think is None else with_think(template, others, think)
         if has_documents := "documents" in changes:
             given["documents"], given["attached"], documents = open_sources(changes.pop("documents") or ())
+        if has_embedder := "embedder" in changes:
+            ranker = ranker_for(changes.pop("embedder"))
+            given["embedder"] = ranker.embedder.identity.name if ranker else None
         saved = replace(self.saved, **given, settings=checked(self.saved.settings | changes))
         context = self._fitter.budget(saved.settings, saved.reserve).context
         build_request(self.model.language, "?", saved.system, saved.attached, saved.template_variables)  # to check them
@@ -222,6 +232,8 @@ class Conversation:
             )
         if has_documents:
             self._documents = documents
+        if has_embedder:
+            self._ranker = ranker
         self._file.update(**given, settings=saved.settings, context=context)
 
     def save(self, name: str) -> None:
@@ -263,8 +275,10 @@ class Conversation:
         if not (notes := self._saved_notes()) and not self._documents:
             return request
         limit = self._fitter.budget(settings, saved.reserve).limit
-        choose = partial(choose_notes, notes, withheld=saved.withheld_notes)
-        request, notices = attach(request, self._fitter.tokenizer, limit, self._documents, choose, turn=True)
+        choose = partial(choose_notes, notes, withheld=saved.withheld_notes, ranker=self._ranker)
+        request, notices = attach(
+            request, self._fitter.tokenizer, limit, self._documents, choose, turn=True, ranker=self._ranker
+        )
         for notice in notices:
             announce(notice)
         return request

@@ -22,7 +22,7 @@ from tokenglass.runs.record import Document, Usage
 from tokenglass.runs.versions import written_fields
 from tokenglass.sampling.settings import checked
 
-FORMAT = 3  # the newest. A conversation is written in the lowest that holds it: 2 added `endpoint`, and 3 INHERITED
+FORMAT = 4  # the newest. A file has the lowest that holds it: 2 added `endpoint`, 3 INHERITED, and 4 `embedder`
 INHERITED = "inherited_runs"  # how many of a summary's runs are not listed again, being those of the turn before
 NAME = re.compile(r"\w[\w.-]{0,59}")
 _TAKEN = re.compile(r"last|.*\.json|(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)  # the latter by Windows
@@ -56,6 +56,7 @@ class SavedConversation:
     template_variables: dict[str, Any] = field(default_factory=dict)
     documents: tuple[str, ...] = ()  # files and folders, read again when the conversation is resumed
     attached: tuple[Document, ...] = ()  # documents that were given as text
+    embedder: str | None = None  # its name, if passages and notes are chosen by meaning
     notes: bool = False  # whether notes are looked up
     withheld_notes: tuple[int, ...] = ()
     tools: tuple[str, ...] = ()  # names alone: code is never loaded because a file says so
@@ -135,10 +136,11 @@ class TurnEncoder:
             self._add(saved.turns[n], saved.turns[n - 1].summary if n else None)
         self._turns = saved.turns
         data: dict[str, Any] = msgspec.to_builtins(replace(saved, turns=()), str_keys=True)
-        data["format"] = 3 if any(self._inheriting) else 2 if saved.endpoint else 1
+        data["format"] = 4 if saved.embedder else 3 if any(self._inheriting) else 2 if saved.endpoint else 1
         data["attached"] = [written_fields(document, 2) for document in saved.attached]
-        if not saved.endpoint:
-            del data["endpoint"]
+        for name in ("endpoint", "embedder"):
+            if not data[name]:
+                del data[name]
         head, key, tail = _indented(data).partition(b'\n "turns": [')
         return b"".join((head, key, b",".join(self._encoded), b"\n " if saved.turns else b"", tail, b"\n"))
 

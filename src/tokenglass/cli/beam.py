@@ -27,6 +27,6 @@ def main(
     Example:
       tokenglass beam --raw "The best way to learn is" --width 3 --stop .
     """
-    text, request = options.prompt_text(prompt), prompting.read()
+    text, request = options.prompt_text(prompt), prompting.read(choice.threads)
     model = choice.load(context=settings.get("context"))
     write_report(tg.beam(model, text, width=width, max_tokens=max_tokens, **request, **settings), as_json)

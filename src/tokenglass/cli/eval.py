@@ -162,7 +162,7 @@ def main(
                     model,
                     cases,
                     n=n,
-                    **prompting.read(),
+                    **prompting.read(choice.threads),
                     checks=[load_check(name) for name in check or []],
                     allow_python=allow_python,
                     record=not no_record,

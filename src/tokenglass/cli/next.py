@@ -34,7 +34,7 @@ def main(
     Example:
       tokenglass next --raw "The capital of France is" --top-p 0.9 --token " Lyon"
     """
-    text, request = options.prompt_text(prompt), prompting.read()
+    text, request = options.prompt_text(prompt), prompting.read(choice.threads)
     model = choice.open(context=settings.get("context"))
     if choice.endpoint is not None and not no_record:
         model.on_run = partial(tg.Store().keep, experiment=True)  # for --offline; it is not listed, and is never `last`

@@ -36,7 +36,8 @@ def _report(note: "tg.Note", as_json: bool) -> None:
 def notes(context: Context, as_json: JsonOption = False) -> None:
     """Keep notes that outlive a conversation.
 
-    A chat sends those that share a word with the question. With no command, this lists them.
+    A chat sends those that share a word with the question, or with --embedder are close to it in meaning. With no
+    command, this lists them.
 
     \b
     Example:

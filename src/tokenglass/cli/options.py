@@ -31,6 +31,9 @@ SystemOption = Annotated[str | None, Option(help="A system prompt.")]
 ThinkOption = Annotated[
     bool | None, Option("--think/--no-think", help="Turn reasoning on or off. [default: as the chat template has it]")
 ]
+EmbedderOption = Annotated[
+    str | None, Option(metavar="MODEL", help="Retrieve by meaning, with this embedding model. [default: by words]")
+]
 RunArgument = Annotated[str, Argument(metavar="RUN", help="A run's id or the start of it, last, or a run file.")]
 KeyEnvOption = Annotated[
     str | None, Option(metavar="NAME", help="The environment variable that holds the endpoint's key.")
@@ -83,6 +86,7 @@ PROMPTING: dict[str, Any] = {
         list[str] | None,
         Option(metavar="PATH", help="Send a text file, or a folder of them, before the prompt. Repeatable."),
     ],
+    "embedder": EmbedderOption,
 }
 TAGGING: dict[str, Any] = {
     "tag": Annotated[
@@ -167,14 +171,18 @@ class PromptChoice:
     system: str | None
     think: bool | None
     doc: list[str] | None
+    embedder: str | None
 
-    def read(self) -> dict[str, Any]:
-        """Read the documents, and return the arguments for `Model.request`."""
+    def read(self, threads: int | None = None) -> dict[str, Any]:
+        """Read the documents. Returns the arguments for `Model.request`, and any `embedder`, loaded."""
         from tokenglass.api.requests import check_think
 
         check_think(self.think, raw=self.raw)  # before a model is loaded
         documents = tg.read_documents(self.doc or [])
-        return {"raw": self.raw, "system": self.system, "think": self.think, "documents": documents}
+        given = {"raw": self.raw, "system": self.system, "think": self.think, "documents": documents}
+        return (
+            given if self.embedder is None else given | {"embedder": tg.load_embedder(self.embedder, threads=threads)}
+        )
 
 
 def _biases(entries: list[str]) -> dict[int, float]:

@@ -41,17 +41,19 @@ def main(
         raise InputError("--step needs a local model: an endpoint cannot be held at a step. Leave one of them out.")
     text = options.prompt_text(prompt)
 
+    from tokenglass.api.embedding import ranker_for
     from tokenglass.api.fitting import prepare_fitted
     from tokenglass.api.refusal import is_recordable, pointing_to, refused_run
     from tokenglass.cli.answering import conclude, deliver, follow
     from tokenglass.sampling.schemas import read_schema
 
-    arguments = prompting.read()
+    arguments = prompting.read(choice.threads)
+    ranker = ranker_for(arguments.pop("embedder", None))
     arguments["schema"] = read_schema(schema) if schema else None
     model = choice.open(context=settings.get("context"))
     request = model.request(text, tags=tags, **arguments)
     try:
-        prepared = prepare_fitted(model, request, settings)
+        prepared = prepare_fitted(model, request, settings, ranker)
     except ContextLengthError as error:
         if not no_record and isinstance(model, tg.Model) and is_recordable(request, model.context):
             refused = refused_run(model, request, settings, str(error))

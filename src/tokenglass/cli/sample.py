@@ -41,7 +41,7 @@ def main(
     Example:
       tokenglass sample "Name one colour." -n 50 --temperature 0.5 --temperature 1
     """
-    text, request = options.prompt_text(prompt), prompting.read()
+    text, request = options.prompt_text(prompt), prompting.read(choice.threads)
 
     from tokenglass.runs.store.batch_writer import in_batches, keep_together
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from tokenglass.api.embedding import EmbedderLike, ranker_for
 from tokenglass.api.requests import check_think
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import bad_line
@@ -36,6 +37,7 @@ from tokenglass.evals.jobs import (
 from tokenglass.evals.pairing import EXPLAINED, MOST_FLIPS, compare
 from tokenglass.evals.results import Evaluation, Home, ResultRef, list_results, open_result
 from tokenglass.prompt.messages import json_copy
+from tokenglass.prompt.retrieval.meaning import Ranker
 from tokenglass.runs.record import Document, hash_of_text
 from tokenglass.runs.store.batch_writer import in_batches, keep_together
 from tokenglass.runs.versions import written_fields
@@ -105,6 +107,7 @@ def _work(
     result: Evaluation,
     runner: Runner,
     shared: SharedInputs,
+    ranker: Ranker | None,
     functions: Callable[[Case], list[Check]],
     batch: int | None,
     progress: Progress,
@@ -117,7 +120,7 @@ def _work(
         def jobs() -> Iterator[Job]:
             for number, key, body in result_db.waiting(db):
                 running[number] = key, msgspec.json.decode(body, type=Case)
-                yield job_for(number, *running[number], shared)
+                yield replace(job_for(number, *running[number], shared), ranker=ranker)
 
         def write(cases: list[tuple[JobResult, result_db.CaseResult]]) -> None:
             keep_together(result.home.store, [run for done, _ in cases for run in done.runs])
@@ -161,6 +164,7 @@ def evaluate(
     system: str | None = None,
     think: bool | None = None,
     documents: Sequence[Document] = (),
+    embedder: EmbedderLike = None,
     checks: Sequence[Check] = (),
     allow_python: bool = False,
     threshold: float | None = None,
@@ -184,6 +188,7 @@ def evaluate(
     if not isinstance(checks, list | tuple) or not all(map(callable, checks)):
         raise InputError("checks must be a list of functions, each taking a run and a case.")
     json_copy([system, *(document.text for document in shared.documents)], "The system prompt")
+    ranker = ranker_for(embedder)
     earlier, source = None if against is None else open_result(against), source_name(cases)
     home = Home(scratch=not record)
     draft = home.path(secrets.token_hex(6)).with_suffix(".draft")
@@ -202,7 +207,8 @@ def evaluate(
                 raise bad_line(source, staged.choices_at, "An endpoint cannot score choices. Use a local model.")
             if staged.choices_at is not None and checks:
                 announce("Cases with choices are scored, not written, so Python checks pass them by.")
-            head = _head(source, about, shared, [staged.hash, [*map(_code, [*checks, *named.values()])]])
+            decisive = [staged.hash, [*map(_code, [*checks, *named.values()])]]
+            head = _head(source, about, shared, [*decisive, ranker.embedder.identity] if ranker else decisive)
             result_db.write_head(db, head)
         path = (None if restart else _unfinished(home, head.fingerprint)) or draft.replace(home.path(head.id))
     finally:
@@ -213,7 +219,7 @@ def evaluate(
     def functions(case: Case) -> list[Check]:
         return [*checks, *([] if case.python is None else [named[case.python]])]
 
-    _work(Evaluation(home, path), runner, shared, functions, batch, progress or (lambda done, total: None))
+    _work(Evaluation(home, path), runner, shared, ranker, functions, batch, progress or (lambda done, total: None))
     result = Evaluation(home, path)  # with the totals as they are now
     paired = None if earlier is None else compare(earlier, result, why, local)
     result.head = replace(result.head, threshold=threshold, against=paired)

@@ -19,6 +19,7 @@ from tokenglass.api.stream import Stream
 from tokenglass.base.errors import ContextLengthError, InputError, TokenglassError
 from tokenglass.base.validate import whole
 from tokenglass.kernels.machine import available_memory
+from tokenglass.prompt.retrieval.meaning import Ranker
 from tokenglass.runs.record import Document, Run, since
 from tokenglass.runs.versions import written_fields
 from tokenglass.sampling.settings import checked
@@ -67,6 +68,7 @@ class Job:
     settings: dict[str, Any]
     samples: range  # each run's `choice`
     scored: tuple[str, ...] = ()  # answers to force, one run each, in place of sampling
+    ranker: Ranker | None = None  # of the documents' passages
 
     @property
     def size(self) -> int:
@@ -103,7 +105,7 @@ def cache_limit() -> int:
 
 def _prepare(model: LanguageModel[Any], job: Job) -> PreparedRequest:
     request = model.request(job.prompt, **job.options)
-    return prepare_fitted(model, request, job.settings)
+    return prepare_fitted(model, request, job.settings, job.ranker)
 
 
 def _result(number: int, runs: Iterable[Run]) -> JobResult:

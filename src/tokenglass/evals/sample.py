@@ -12,6 +12,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from tokenglass.api.embedding import EmbedderLike, ranker_for
 from tokenglass.api.protocol import RunFailed
 from tokenglass.api.requests import check_think
 from tokenglass.base.errors import InputError
@@ -185,6 +186,7 @@ def sample(
     system: str | None = None,
     think: bool | None = None,
     documents: Sequence[Document] = (),
+    embedder: EmbedderLike = None,
     batch: int | None = None,
     on_run: Callable[[Run], object] | None = None,
     progress: Callable[[int, int], None] | None = None,
@@ -198,10 +200,12 @@ def sample(
     if about.kind == "exact":
         given.setdefault("seed", secrets.randbits(32))
 
+    ranker = ranker_for(embedder)
+
     def jobs() -> Iterator[Job]:
         options = {"raw": raw, "system": system, "think": think, "documents": shared.documents}
         for number, (one, choice) in enumerate(product(temperatures, range(n))):
-            yield Job(number, prompt, options, given | {"temperature": one}, range(choice, choice + 1))
+            yield Job(number, prompt, options, given | {"temperature": one}, range(choice, choice + 1), ranker=ranker)
 
     seen, failed, computed, length = [dict[object, _Seen]() for _ in temperatures], Counter[int](), 0, None
     with closing(runner.answer(jobs(), total, batch)) as answers:

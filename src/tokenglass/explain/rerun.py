@@ -64,7 +64,7 @@ def _for_model(request: Request, run: Run, model: LanguageModel[Any]) -> Request
         raw=request.messages is None,
         **{name: getattr(request, name) for name in KEPT},
     )
-    placed = {name: getattr(request, name) for name in ("summaries", "documents_first", "tags")}
+    placed = {name: getattr(request, name) for name in ("summaries", "documents_first", "tags", "retrieval")}
     return dataclasses.replace(fresh, date=fresh.date and (request.date or fresh.date), **placed)
 
 

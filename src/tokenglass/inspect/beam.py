@@ -6,6 +6,7 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from tokenglass.api.embedding import EmbedderLike, ranker_for
 from tokenglass.api.fitting import prepare_fitted
 from tokenglass.api.model import EngineSequence, Model, require_loaded
 from tokenglass.api.prepared import PreparedRequest
@@ -120,6 +121,7 @@ def beam(
     system: str | None = None,
     think: bool | None = None,
     documents: Sequence[Document] = (),
+    embedder: EmbedderLike = None,
     width: int = 4,
     max_tokens: int | None = None,
     **settings: Any,
@@ -129,7 +131,7 @@ def beam(
     limit = {} if max_tokens is None else {"max_tokens": whole("max_tokens", max_tokens, 1)}
     given = only(settings | limit, SETTINGS, "beam search")
     request = model.request(prompt, raw=raw, system=system, think=think, documents=documents)
-    prepared = prepare_fitted(model, request, given)
+    prepared = prepare_fitted(model, request, given, ranker_for(embedder))
     prepared = replace(prepared, settings=replace(prepared.settings, max_tokens=max_tokens or MAX_TOKENS))
     sequence = model.sequence(prepared.prompt.ids)
     enough = 2 * width + len(prepared.settings.end_ids)  # to refill the beam as paths end

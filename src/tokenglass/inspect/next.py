@@ -7,6 +7,7 @@ from typing import Any, overload
 from rich.console import RenderableType
 
 from tokenglass.api.distribution import PENALTIES, StageSummary, TokenProbability, sample_step
+from tokenglass.api.embedding import EmbedderLike, ranker_for
 from tokenglass.api.fitting import prepare_fitted
 from tokenglass.api.model import Model, require_loaded
 from tokenglass.api.remote import RemoteModel
@@ -150,6 +151,7 @@ def next_token(
     system: str | None = None,
     think: bool | None = None,
     documents: Sequence[Document] = (),
+    embedder: EmbedderLike = None,
     tokens: str | int | Sequence[str | int] = (),
     top: int = 10,
     schema: Schema | None = None,
@@ -161,13 +163,15 @@ def next_token(
     """
     names: Sequence[Any] = tokens if isinstance(tokens, list | tuple) else [tokens]
     if isinstance(model, RemoteModel):
+        if embedder is not None:
+            raise InputError("An endpoint is sent the documents whole, so an embedder has no effect. Leave it out.")
         request = model.request(prompt, raw=raw, system=system, think=think, documents=documents)
         return observed_next(model, request, names, top, settings | {"schema": schema})
     model, top = require_loaded(model), whole("top", top, 1, MOST_LISTED)
     named = [token_id(model, name) for name in names]
     given = only(settings, SETTINGS + FITTING, "the next token's distribution")
     request = model.request(prompt, raw=raw, system=system, think=think, documents=documents, schema=schema)
-    prepared = prepare_fitted(model, request, given)
+    prepared = prepare_fitted(model, request, given, ranker_for(embedder))
     ids = prepared.prompt.ids
     about = model.identity.name, len(ids), ending(prepared.prompt.tokens)
     logits = model.logits(ids, len(ids) - 1)[0]

@@ -1,6 +1,7 @@
 """A run as a whole, from its record alone: what was sent, what came back, and how probable that was."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -15,13 +16,27 @@ from tokenglass.display.report import Report
 from tokenglass.inspect import circumstances
 from tokenglass.inspect.loops import RepetitionLoop, find_loop
 from tokenglass.inspect.timeline import Timeline
-from tokenglass.runs.record import STOPS, Alternative, Exchange, LeftOut, Part, Prompt, Reply, Reuse, Run, Step, Usage
+from tokenglass.runs.record import (
+    STOPS,
+    Alternative,
+    Exchange,
+    LeftOut,
+    Part,
+    Prompt,
+    Reply,
+    Retrieval,
+    Reuse,
+    Run,
+    Step,
+    Usage,
+)
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.pieces import Piece, piece_bytes
 from tokenglass.text.visible import visible, visible_passage
 
 NEAR_TIE = 2 / 3  # the runner-up is at least this share as probable as the best
 MOST_TIES = 12
+MOST_UNSENT = 5  # of the passages, and of the notes, whose scores are listed
 
 
 @dataclass(frozen=True)
@@ -79,10 +94,12 @@ class Overview(Report):
     exchange: Exchange | None  # without the reply's body
     tags: dict[str, str] = field(default_factory=dict)
     trace: Timeline | None = None  # the requests around this one, if it is one of several
+    retrieval: Retrieval | None = None
 
     def __rich__(self) -> RenderableType:
         answer = _answer(self), _reply(self.reply) if self.reply else None, _steps(self) if self.every_step else None
-        return drawing.sections(_heading(self), self.trace, _prompt(self), *answer, _ties(self), Group(*_end(self)))
+        prompt = _prompt(self), _retrieval(self.retrieval, self.parts) if self.retrieval else None
+        return drawing.sections(_heading(self), self.trace, *prompt, *answer, _ties(self), Group(*_end(self)))
 
 
 def _written(step: Step, exact: bool) -> StepSummary:
@@ -135,6 +152,7 @@ def overview(run: Run, every_step: bool) -> Overview:
         loop=find_loop(run),
         exchange=run.exchange and replace(run.exchange, received=None),
         tags=run.request.tags or {},
+        retrieval=run.request.retrieval,
     )
 
 
@@ -168,6 +186,17 @@ def _prompt(view: Overview) -> RenderableType:
     lines = *circumstances.left_out(view.left_out), *circumstances.reused(view.usage.cached_tokens, view.reuse)
     heading = f"Prompt, as sent{_tokens(view.usage.prompt_tokens)}"
     return Group(title(heading), rows, *map(one_line, lines))
+
+
+def _retrieval(retrieval: Retrieval, parts: Sequence[SentPart]) -> RenderableType:
+    sent, unsent = {(part.source, part.name) for part in parts}, Counter[str]()
+    rows = drawing.table("part", ">cosine", ">score", "")
+    for one in retrieval.scores:
+        unsent[one.source] += not (was_sent := (one.source, one.name) in sent)
+        if was_sent or unsent[one.source] <= MOST_UNSENT:
+            name = Text(one_line(circumstances.part_name(one.source, one.name)), "cyan")
+            rows.add_row(name, f"{one.cosine:.3f}", f"{one.score:.3f}", "sent" if was_sent else "left out")
+    return Group(title(one_line(f"Chosen by meaning, with {retrieval.embedder.name}")), rows)
 
 
 def _reply(reply: Reply) -> RenderableType:

@@ -17,7 +17,7 @@ KINDS = ("user", "assistant", "call", "tool")  # of the texts in a turn
 TEXT_PARTS = "text_parts"  # a message's key, from format 3: the lengths of the texts that its content joins
 INSTRUCTIONS = "instructions"  # a message's key: it came as those of a response, which the next does not inherit
 GRAMMAR = 2  # the version of the mask, and of the prompt that describes tools, that new runs use
-FORMAT = 3  # the newest. A run has the lowest format that holds it, from 2 up
+FORMAT = 4  # the newest. A run has the lowest format that holds it, from 2 up
 STOPS = {
     "end_token": "the model wrote an end token",
     "stop_string": "the text reached a stop string",
@@ -93,6 +93,24 @@ class Withheld:
 
 
 @dataclass(frozen=True)
+class Closeness:
+    """How close a passage or a note is to the question in meaning."""
+
+    source: str  # document or note
+    name: str
+    cosine: Annotated[float, Range(-1.0, 1.0)]
+    score: Annotated[float, Range(0, 1.0)]  # the cosine on a scale where unrelated text has 0
+
+
+@dataclass(frozen=True)
+class Retrieval:
+    """The embedder that chose a request's passages and notes, and what it found."""
+
+    embedder: Identity
+    scores: tuple[Closeness, ...]  # of those sent and the best of the others: notes, then passages, the best first
+
+
+@dataclass(frozen=True)
 class Request:
     """All that is needed to assemble the prompt again. One of `messages`, `text` and `ids` is set."""
 
@@ -117,6 +135,7 @@ class Request:
     structure_tokens: tuple[str, ...] = since(3, ())  # not special in the tokenizer, and yet kept as text in messages
     tags: dict[str, str] | None = since(3, None)  # the application's labels. Like `trace`, they never reach the model
     trace: str | None = since(3, None, compare=False)  # the id of a traceparent or a conversation
+    retrieval: Retrieval | None = since(4, None, compare=False)  # None unless something was chosen by meaning
 
 
 @dataclass(frozen=True)

@@ -20,15 +20,21 @@ def _added(kind: type) -> list[tuple[Field[Any], int]]:
     return [(field, field.metadata["since"]) for field in fields(kind) if field.metadata]
 
 
+def _format_of(record: Any) -> int:
+    added = _added(record.__class__)
+    return max([since for field, since in added if getattr(record, field.name) != field.default], default=1)
+
+
 def lowest_format(run: Run) -> int:
     """Return the lowest format that holds every field that is set."""
     lowest = 3 if any(TEXT_PARTS in message for message in run.request.messages or ()) else 1
-    for _, record in records_in(run):
-        for field, since in _added(record.__class__):
-            if since > lowest and getattr(record, field.name) != field.default:
-                lowest = since
-        if lowest == FORMAT:  # a long chat's runs list thousands of turns
+    rest = replace(run, request=replace(run.request, left_out=()), prompt=replace(run.prompt, left_out=()))
+    lowest = max(lowest, *(_format_of(record) for _, record in records_in(rest)))
+    newest = max(since for _, since in _added(Withheld))
+    for item in run.request.left_out:
+        if lowest >= newest:  # a long chat's runs list thousands of turns
             break
+        lowest = max(lowest, _format_of(item))
     return lowest
 
 

@@ -41,6 +41,7 @@ def main(
     doc: Annotated[
         list[str] | None, Option(metavar="PATH", help="A text file or a folder of them. Repeatable.")
     ] = None,
+    embedder: options.EmbedderOption = None,
     tools: Annotated[Path | None, Option(metavar="FILE.py", help="Run this file; its functions become tools.")] = None,
     max_steps: Annotated[int | None, Option(help="The most rounds of tool calls in one turn. [default: 8]")] = None,
     notes: Annotated[bool | None, Option("--notes/--no-notes", help="Send relevant notes. [default: yes]")] = None,
@@ -79,7 +80,8 @@ def main(
         from tokenglass.cli.chat.saved import delete_one, list_all
 
         others = given | asdict(choice) | {"doc": doc, "tools": tools, "max_steps": max_steps, "name": name}
-        others |= {"resume": resume, "no_record": no_record, "tag": tags, "no_think": think is False}
+        others |= {"embedder": embedder, "resume": resume, "no_record": no_record, "tag": tags}
+        others |= {"no_think": think is False}
         if delete is None:
             options.refuse("has no effect with --list. Leave it out.", **others, yes=yes, keep_runs=keep_runs)
             return list_all(as_json)
@@ -106,4 +108,6 @@ def main(
         limit: dict[str, Any] = {} if max_steps is None else {"max_steps": max_steps}
         given["tools"] = tg.Toolbox.from_file(tools, **limit)
     given = {key: value for key, value in given.items() if value is not None}
+    if embedder is not None:  # an empty name takes a resumed conversation back to words
+        given["embedder"] = tg.load_embedder(embedder, threads=choice.threads) if embedder else None
     return run_chat(_open(choice, resume, name, not no_record, given), ask=not yes, as_json=as_json)

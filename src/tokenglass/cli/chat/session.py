@@ -117,6 +117,8 @@ def _greet(session: ChatSession) -> None:
     aside(f"{chat.saved.model}, {window}.{tools}")
     if chat.saved.documents:
         aside(f"Documents: {', '.join(chat.saved.documents)}")
+    if chat.saved.embedder:
+        aside(f"Passages and notes are chosen by meaning, with {chat.saved.embedder}.")
     if chat.saved.turns:
         aside(f"Resumed {chat.name} after {counted(len(chat.saved.turns), 'turn')}: {chat.meter}")
         show_history(chat.saved.turns[-RECALLED:])

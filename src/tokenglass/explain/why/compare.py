@@ -21,7 +21,7 @@ from tokenglass.explain.why.narrowing import Narrowed, list_edits, list_experime
 from tokenglass.explain.why.origin import with_origin
 from tokenglass.explain.why.search import Finding, smallest_sets
 from tokenglass.explain.why.target import TargetSpan, first_fork, focus_on
-from tokenglass.explain.why.unsent import stale_files, unsent_changes
+from tokenglass.explain.why.unsent import retrieval_notes, stale_files, unsent_changes
 from tokenglass.explain.why.verdict import deciding_edits, explained, later_cause, no_fork
 from tokenglass.runs.record import Run
 
@@ -64,6 +64,7 @@ def compare(
     coarser = len({(run.numerics.quantization, run.numerics.cache) for run in runs}) > 1
     if found.fork is None and (focus or (models and not coarser)):
         found = replace(found, notes=("There is no fork to experiment on, so any model or focus given is unused.",))
+    found = replace(found, notes=(*found.notes, *retrieval_notes(runs)))
     return _with_cost(found, pool()) if coarser else found
 
 

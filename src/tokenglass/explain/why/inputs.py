@@ -27,7 +27,7 @@ WEIGHTS, TOKENIZER, TEMPLATE = ("weights", None), ("model", "tokenizer"), ("temp
 PREFILL, WHOLE_REQUEST, CHOICE = ("prefill", None), ("whole request", None), ("choice", None)
 LISTED = {"document": "documents", "note": "notes", "tool": "tools"}  # each has an order, which is an input too
 TAKEN_APART = ("messages", "text", "ids", "template", "variables", "left_out", "prefill", "summaries", *LISTED.values())
-LABELS = ("tags", "trace")  # of a request; they are no inputs
+LABELS = ("tags", "trace", "retrieval")  # of a request; they are no inputs
 SUMMARY = -1  # its slot among the turns
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tokenglass.api.recorded_model import brief
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import read_text
 from tokenglass.base.wording import listed
@@ -89,6 +90,18 @@ def stale_files(runs: Sequence[Run]) -> Iterator[Change]:
         except (InputError, OSError):
             detail = f"{origin} is gone, or can no longer be read as text"
         yield Change("external_data", document.name, False, detail, f"the file {document.name}")
+
+
+def _embedder(run: Run) -> str | None:
+    if not (retrieval := run.request.retrieval):
+        return None
+    return f"{retrieval.embedder.name} ({brief(retrieval.embedder.weights)})"
+
+
+def retrieval_notes(runs: Sequence[Run]) -> tuple[str, ...]:
+    """Say so if two runs had their passages and notes chosen in different ways. That is no input to swap."""
+    a, b = (f"chosen by meaning with {name}" if name else "not chosen by meaning" for name in map(_embedder, runs))
+    return () if a == b else (f"The passages and notes of A were {a}, and those of B were {b}.",)
 
 
 def describe_left_out(request: Request) -> list[tuple[str, str]]:

@@ -8,7 +8,8 @@ from tokenglass.base.wording import some_of
 from tokenglass.prompt.layout import as_sent
 from tokenglass.prompt.retrieval.bm25 import matches
 from tokenglass.prompt.retrieval.chunking import split_passages, stretch_name
-from tokenglass.runs.record import Document, Withheld
+from tokenglass.prompt.retrieval.meaning import Ranker, for_the_record, matching
+from tokenglass.runs.record import Closeness, Document, Withheld
 
 Count = Callable[[str], int]  # the tokens in a text
 
@@ -25,6 +26,7 @@ NO_ROOM = "there was no room for it"
 class Selection:
     sent: tuple[Document, ...] = ()
     left_out: tuple[Withheld, ...] = ()
+    scores: tuple[Closeness, ...] = ()  # if the choice was by meaning
 
 
 def fits(text: str, room: int, count: Count) -> bool:
@@ -69,21 +71,26 @@ def _left_out(document: Document, judged: Sequence[tuple[Document, str | None]])
                 yield Withheld("document", stretch_name(document, passages), text, reason, within=passages[0].within)
 
 
-def choose_documents(documents: Sequence[Document], question: str, room: int, count: Count) -> Selection:
-    """Select what fits in `room` tokens, headings included, in the files' order."""
+def choose_documents(
+    documents: Sequence[Document], question: str, room: int, count: Count, ranker: Ranker | None = None
+) -> Selection:
+    """Select what fits in `room` tokens, headings included, in the files' order. Without a `ranker`, words decide."""
     whole = as_sent(documents)
     if not documents or fits(whole, room, count):
         return Selection(tuple(documents))
     size = _size(whole, room, count)
     cuts = [list(split_passages(document, size)) for document in documents]
     passages = [passage for own in cuts for passage in own]
-    scores = matches((f"{d.name} {p.text}" for d, own in zip(documents, cuts, strict=True) for p in own), question)
-    reasons, sent, left_out = iter(_reasons(passages, scores, room, count)), [], list[Withheld]()
+    titled = [Document(p.name, f"{d.name} {p.text}") for d, own in zip(documents, cuts, strict=True) for p in own]
+    closeness = ranker.closeness("document", titled, [question]) if ranker else []
+    scores = matching(closeness) if ranker else matches((passage.text for passage in titled), question)
+    verdicts = _reasons(passages, scores, room, count)
+    reasons, sent, left_out = iter(verdicts), [], list[Withheld]()
     for document, own in zip(documents, cuts, strict=True):
         judged = [(passage, next(reasons)) for passage in own]
         sent += [passage for passage, reason in judged if reason is None]
         left_out += _left_out(document, judged)
-    return Selection(tuple(sent), tuple(left_out))
+    return Selection(tuple(sent), tuple(left_out), for_the_record(closeness, verdicts))
 
 
 def describe(selection: Selection) -> str | None:
