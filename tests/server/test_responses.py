@@ -4,6 +4,7 @@ import math
 import openai
 import pytest
 import talker
+import tiny
 
 import tokenglass as tg
 
@@ -97,6 +98,15 @@ def test_a_schema_holds_a_model_that_knows_nothing_of_it(site):
     response = site.client.responses.create(input="Tide?", text={"format": wanted}, temperature=0)
     assert json.loads(response.output_text) in ({"tide": "in"}, {"tide": "out"})
     assert response.text.format.name == "sea"
+
+
+def test_a_tool_that_is_not_strict_is_still_held_to_its_schema(serving, tmp_path):
+    site = serving(tg.load(tiny.llama(tmp_path, max_position_embeddings=2000), threads=1))
+    schema = {"type": "object", "properties": {"port": {"const": "Oban"}}, "required": ["port"]}
+    tool = {"type": "function", "name": "tide", "parameters": schema | {"additionalProperties": False}, "strict": False}
+    asking = {"tools": [tool], "tool_choice": "required", "parallel_tool_calls": False, "max_output_tokens": 200}
+    (call,) = site.client.responses.create(input="Tide?", temperature=0, **asking).output
+    assert json.loads(call.arguments) == {"port": "Oban"}
 
 
 def test_tokens_are_counted_as_they_would_be_sent(site):

@@ -102,6 +102,7 @@ class FunctionTool(Fields):
     description: str | None = None
     parameters: dict[str, Any] | None = None
     strict: bool | None = None
+    """False means unset: the schema is enforced as far as it can be. In this API clients send it for any tool."""
 
 
 class TextFormat(Fields):
@@ -206,7 +207,7 @@ def _messages(body: ResponsesBody, form: ChatForm, find: FindRun) -> list[Messag
 
 def _tool(n: int, tool: FunctionTool | Other, form: ChatForm) -> dict[str, Any]:
     if isinstance(tool, FunctionTool):
-        return function_tool(tool.name, tool.description, tool.parameters, tool.strict)
+        return function_tool(tool.name, tool.description, tool.parameters, tool.strict or None)
     form.refuse(f"tools[{n}]", f"Its type is {tool.type!r:.40}, and this server runs no tool itself: offer functions")
     return {"type": tool.type}
 
