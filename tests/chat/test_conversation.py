@@ -246,7 +246,7 @@ def test_the_sample_of_format_1_resumes(model):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 4}, "has format 4, and this release reads up to 3. Upgrade"),
+        ({"format": 5}, "has format 5, and this release reads up to 4. Upgrade"),
         ({"turns": [{"messages": []}]}, "is damaged"),
         ({"turns": [{"messages": [{"role": "user"}]}]}, "is damaged"),
         ({"turns": [{"messages": [{"role": "user", "content": "a"}], "summary": {"text": "", "turns": 5}}]}, "covers"),
