@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import tokenglass as tg
 from tokenglass.cli.main import invoke
+from tokenglass.kernels import pages
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -50,3 +51,18 @@ def cli(capsys):
         return status, *capsys.readouterr()
 
     return command
+
+
+@pytest.fixture
+def memory_full_of_nan(monkeypatch):
+    """Start every page, window part and state as NaN, so that reading what was never written shows."""
+
+    def poisoning(plain):
+        def start(self, shape):
+            plain(self, shape)
+            self.data.view("uint8")[:] = 0xFF
+
+        return start
+
+    for kind in (pages.Page, pages.WindowPart, pages.State):
+        monkeypatch.setattr(kind, "__init__", poisoning(kind.__init__))

@@ -30,6 +30,7 @@ def load(path, **tuning):
     choices = {
         "at-load-q8": {"quantize": "q8"},
         "at-load-q4": {"quantize": "q4"},
+        "experts-at-load-q4": {"quantize": "q4"},
         "cache-float16": {"cache_type": "float16"},
         "adapter": {"adapter": path},
     }

@@ -28,6 +28,15 @@ LLAMA3 = {"rope_type": "llama3", "factor": 4.0, "low_freq_factor": 1.0, "high_fr
 LLAMA3 |= {"original_max_position_embeddings": 16}
 LONGROPE = {"rope_type": "longrope", "short_factor": [1.0, 1.2, 1.5], "long_factor": [1.5, 3.0, 9.0]}
 WINDOWED = {"use_sliding_window": True, "sliding_window": 9}
+DELTA_NET = {"linear_num_key_heads": 2, "linear_num_value_heads": 6, "linear_key_head_dim": 10}
+DELTA_NET |= {"linear_value_head_dim": 12, "head_dim": 16, "full_attention_interval": 3}
+GEMMA4 = {"sliding_window": 9, "head_dim": 12, "global_head_dim": 16, "final_logit_softcapping": 4.0}
+GEMMA4 |= {"layer_types": ["sliding_attention", "full_attention"] * 2}
+LAYER_EMBEDDING = {"hidden_size_per_layer_input": 10, "vocab_size_per_layer_input": tiny.TOKENS}
+EXPERTS = {"num_experts": 7, "moe_intermediate_size": 24}
+GEMMA4_EXPERTS = EXPERTS | {"enable_moe_block": True, "top_k_experts": 3}
+WHOLE_BLOCKS = {"hidden_size": 64, "moe_intermediate_size": 32, "shared_expert_intermediate_size": 32}
+WHOLE_BLOCKS |= {"linear_value_head_dim": 16}
 FAMILIES = {
     "llama": {"rope_scaling": LLAMA3},
     "mistral": {"sliding_window": 9, "head_dim": 12},
@@ -53,13 +62,28 @@ FAMILIES = {
         "query_pre_attn_scalar": 20,
         "rope_scaling": {"rope_type": "linear", "factor": 8.0},
     },
+    "lfm2": {"full_attn_idxs": [1], "conv_bias": True, "block_multiple_of": 8, "norm_eps": 1e-3},
+    "lfm3": {
+        "layer_types": ["conv", "sliding_attention", "full_attention", "conv"],
+        "sliding_window": 9,
+        "head_dim": 12,
+        "norm_eps": 1e-3,
+    },
+    "qwen3_5_text": DELTA_NET,
+    "gemma4_text": GEMMA4 | {"num_kv_shared_layers": 2, "use_double_wide_mlp": True, **LAYER_EMBEDDING},
+    "gemma4_unified_text": GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1},
+    "qwen3_moe": EXPERTS | {"num_experts_per_tok": 3, "mlp_only_layers": [1], "head_dim": 12},
+    "qwen3_5_moe_text": DELTA_NET | EXPERTS | {"num_experts_per_tok": 3, "shared_expert_intermediate_size": 40},
 }
 
 
 def randomise(model):
+    """Draw every weight. Those that multiply the state centre on 1, unless the family adds that itself."""
+    adds_one = model.config.model_type.startswith(("gemma3", "qwen3_5"))
+    scalars = [(name, buffer) for name, buffer in model.named_buffers() if name.endswith("layer_scalar")]
     with torch.no_grad():
-        for name, parameter in model.named_parameters():
-            centre = "norm" in name and "gemma" not in model.config.model_type
+        for name, parameter in [*model.named_parameters(), *scalars]:
+            centre = ("norm" in name and not adds_one) or name.endswith(("scalar", "scale", "linear_attn.norm.weight"))
             parameter.copy_(torch.tensor(tiny.numbers(name, *parameter.shape, scale=0.35) + centre))
     return model
 

@@ -15,6 +15,8 @@ FLOAT_MODELS = {
 }
 MODELS = FLOAT_MODELS | {
     **{f"family-{kind}": partial(families.family, kind) for kind in families.FAMILIES},
+    "gemma4-experts": partial(families.family, "gemma4_text", **families.GEMMA4_EXPERTS),
+    "experts-at-load-q4": partial(families.family, "qwen3_5_moe_text", **families.WHOLE_BLOCKS),
     **{f"blocks-{kind}": partial(families.quantised, kind=kind) for kind in families.KINDS},
     "at-load-q8": lambda f: tiny.llama(f, hidden_size=96, intermediate_size=64, head_dim=16),
     "at-load-q4": lambda f: tiny.gpt2(f, n_embd=96),

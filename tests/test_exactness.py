@@ -7,7 +7,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import digests
-import numpy as np
 import pinned
 import pytest
 import tiny
@@ -17,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tokenglass as tg
-from tokenglass.engine import cache
+from tokenglass.engine.snapshots import NEAR
 from tokenglass.kernels.target import target
 
 
@@ -27,16 +26,7 @@ def folders(tmp_path_factory):
     return {name: make(root / name) for name, make in pinned.MODELS.items()}
 
 
-@pytest.fixture(autouse=True)
-def pages_full_of_nan(monkeypatch):
-    class Poisoned(cache.Page):
-        def __init__(self, shape):
-            super().__init__(shape)
-            self.data.view(np.uint8)[:] = 0xFF
-
-    monkeypatch.setattr(cache, "Page", Poisoned)
-
-
+pytestmark = pytest.mark.usefixtures("memory_full_of_nan")
 every_model = pytest.mark.parametrize("name", pinned.MODELS)
 
 
@@ -63,7 +53,8 @@ def test_with_no_cache_at_all(folders, name):
 def test_cold_and_warm_prefix_cache(folders, name):
     model = digests.load(folders[name], page_size=8)
     cold, warm = (model.complete(PROMPT, **SETTINGS) for _ in range(2))
-    assert (cold.usage.cached_tokens, warm.usage.cached_tokens) == (0, len(PROMPT) - 1)
+    read_again = NEAR if model.engine.cache.shape.state_bytes else 0
+    assert cold.usage.cached_tokens == 0 <= len(PROMPT) - 1 - warm.usage.cached_tokens <= read_again
     assert fingerprint(cold) == fingerprint(warm) == PINNED[name]
 
 

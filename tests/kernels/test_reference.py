@@ -9,12 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny import numbers, random_blocks
 
-from tokenglass.kernels import quantising, reference, sums
+from tokenglass.kernels import quantising, recurrent, reference, sums
 from tokenglass.kernels.batch import Feed
 from tokenglass.kernels.blocks import BLOCKS
+from tokenglass.kernels.experts import Routes
 from tokenglass.kernels.matrix import Matrix
 from tokenglass.kernels.memory import Arena
-from tokenglass.kernels.pages import Page, PageShape
+from tokenglass.kernels.pages import CachedLayer, Page, PageShape, State, WindowPart
 from tokenglass.kernels.program import Program, rows_of
 from tokenglass.kernels.thread_pool import ThreadPool
 
@@ -28,8 +29,8 @@ def same(a, b):
     assert np.where(np.isnan(a), np.nan, a).tobytes() == np.where(np.isnan(b), np.nan, b).tobytes()
 
 
-def program(rows, shape=None, heads=1):
-    return Program(rows, 1, 256, shape or PageShape(1, 1, 2, 256), heads)
+def program(rows, shape=None, share=1):
+    return Program(rows, 1, 256, shape or PageShape((), 256), share)
 
 
 def filled(p, values):
@@ -146,9 +147,9 @@ def test_the_cache_rounds_to_float16_as_numpy_does():
         [near, -ties, np.nextafter(ties, 0), np.nextafter(ties, 1e9), np.float32([*EDGES, 65519, 65520])]
     )
     x = np.resize(x, (1, len(x) // 32 * 32 + 32))
-    p = program(1, PageShape(1, 1, x.size, 1, "float16"))
+    p = program(1, PageShape((CachedLayer(1, x.size),), 1, "float16"))
     page, zeros = Page(p.batch.shape), p.buffer(x.size)
-    p.attend(0, zeros, zeros, filled(p, x), p.buffer(x.size), 1, None)
+    p.remember(0, zeros, filled(p, x))
     run(p, 1, pages=[page])
     same(page.data[-x.size :], x[0].astype(np.float16))
 
@@ -172,7 +173,7 @@ def test_normalise(width, centre):
     same(y.values, [reference.normalise(row, weight, 1e-5, centre=centre) for row in x])
 
 
-@pytest.mark.parametrize("function", ["silu", "gelu"])
+@pytest.mark.parametrize("function", ["silu", "gelu", "sigmoid", "tanh", "identity"])
 @pytest.mark.parametrize("gated", [False, True])
 def test_activations(function, gated):
     x = np.concatenate([numbers("x", 3000, scale=12), np.float32(EDGES)])[None]
@@ -191,9 +192,9 @@ def test_exp_is_accurate_and_reaches_zero():
 
 @pytest.mark.parametrize(("size", "pairs"), [(2, 1), (10, 5), (64, 32), (40, 7)])
 def test_rotate(size, pairs):
-    p, x, turns = program(3, PageShape(1, 1, size, 8)), numbers("x", 3, 2 * size), numbers("turns", 3, 2 * pairs)
+    p, x, turns = program(3), numbers("x", 3, 2 * size), numbers("turns", 3, 2 * pairs)
     buffer = filled(p, x)
-    p.rotate(buffer, filled(p, turns))
+    p.rotate(buffer, filled(p, turns), size)
     run(p, 3)
     expected = [
         [reference.rotate(head, turn) for head in row.reshape(2, size)] for row, turn in zip(x, turns, strict=True)
@@ -212,13 +213,15 @@ def test_rotate(size, pairs):
 )
 @settings(max_examples=40)
 def test_attention_with_nan_in_every_unused_slot(length, chunk, slots, size, share, window, kind):
-    shape = PageShape(2, 2, size, slots, kind)
+    shape = PageShape((CachedLayer(1, 3, 2), CachedLayer(3, 5), CachedLayer(2, size, window)), slots, kind)
     q, k, v = (numbers(name, length, heads, size, scale=3) for name, heads in (("q", 2 * share), ("k", 2), ("v", 2)))
-    p, pages = program(chunk, shape, 2 * share), [Page(shape) for _ in range(length // slots + 1)]
+    p, pages = program(chunk, shape, share), [Page(shape) for _ in range(length // slots + 1)]
     for page in pages:
-        page.data[:] = np.nan
+        page.window = WindowPart(shape)
+        page.data[:] = page.window.data[:] = np.nan
     inputs, y = [p.buffer(values[0].size) for values in (q, k, v)], p.buffer(q[0].size)
-    p.attend(1, *inputs, y, 0.3, window)
+    p.remember(2, *inputs[1:])
+    p.attend(2, inputs[0], y, 0.3)
     for start in range(0, length, chunk):
         stop = min(length, start + chunk)
         for buffer, values in zip(inputs, (q, k, v), strict=True):
@@ -229,6 +232,102 @@ def test_attention_with_nan_in_every_unused_slot(length, chunk, slots, size, sha
             cached = (x[first : t + 1, head // share].astype(kind).astype(np.float32) for x in (k, v))
             expected = reference.attend(q[t, head], *cached, first, 0.3)
             same(y.values[t - start].reshape(-1, size)[head], expected)
+
+
+def run_recurrence(p, inputs, y, chunk, fork):
+    """Feed a sequence in chunks, and then its rest again from a snapshot after `fork` tokens. Returns both results."""
+    shape, length = p.batch.shape, len(inputs[0][1])
+    state, snapshot, pool, results = State(shape), State(shape), ThreadPool(2, p.scratch), []
+    snapshot.data[:] = np.nan
+    for first, own in ((0, state), (fork, snapshot)):
+        rows = [y.values[:0]]
+        for start in range(first, length, chunk):
+            stop = min(length, start + chunk)
+            for buffer, values in inputs:
+                buffer.values[: stop - start] = values[start:stop].reshape(stop - start, -1)
+            copies = {fork: snapshot} if own is state and start < fork <= stop else {}
+            p.batch.load([Feed([0] * stop, start, stop, 0, [Page(shape)], state=own, snapshots=copies)])
+            p.run(pool)
+            rows.append(y.values[: stop - start].copy())
+        results.append(np.concatenate(rows))
+    return results
+
+
+@given(st.sampled_from([1, 70, 515]), st.integers(2, 7), st.integers(1, 12), st.integers(1, 12))
+@settings(max_examples=20)
+def test_convolution(width, taps, chunk, fork):
+    p = program(chunk, PageShape((), 256, state_bytes=4 * (16 + recurrent.convolution_state(width, taps))))
+    x, weights, given, y = numbers("x", 12, width), numbers("w", width, taps), p.buffer(width), p.buffer(width)
+    p.take_state(16)
+    recurrent.convolve(p, given, weights, y)
+    whole, resumed = run_recurrence(p, [(given, x)], y, chunk, fork)
+    same(whole, reference.convolve(x, weights))
+    same(resumed, whole[fork:])
+
+
+@given(
+    st.sampled_from([1, 10, 70]),
+    st.sampled_from([3, 17]),
+    st.sampled_from([1, 2]),
+    st.integers(1, 9),
+    st.integers(1, 9),
+)
+@settings(max_examples=15)
+def test_the_delta_rule(size, key_size, run_of, chunk, fork):
+    p = program(chunk, PageShape((), 256, state_bytes=4 * recurrent.delta_state(4, key_size, size)))
+    q, k, v = numbers("q", 9, 2, key_size), numbers("k", 9, 2, key_size, scale=0.4), numbers("v", 9, 4, size)
+    decays, strengths = np.abs(numbers("gates", 2, 9, 4))
+    both, y, keys = p.buffer(4 * key_size + 4 * size), p.buffer(4 * size), 2 * key_size
+    buffers = both.part(0, keys), both.part(keys, keys), both.part(2 * keys, 4 * size), p.buffer(4), p.buffer(4)
+    recurrent.delta_rule(p, *buffers, y, 2, run_of)
+    whole, resumed = run_recurrence(p, list(zip(buffers, (q, k, v, decays, strengths), strict=True)), y, chunk, fork)
+    for head, own in enumerate([0, 1, 0, 1] if run_of == 1 else [0, 0, 1, 1]):
+        expected = reference.delta_rule(q[:, own], k[:, own], v[:, head], decays[:, head], strengths[:, head])
+        same(whole.reshape(9, 4, size)[:, head], expected)
+    same(resumed, whole[fork:])
+
+
+def test_decay_and_the_accuracy_of_its_softplus():
+    x = np.concatenate([numbers("x", 3000, scale=30), np.float32(EDGES)])[None]
+    p, bias, rate = program(1), numbers("bias", x.size), -np.abs(numbers("rate", x.size, scale=16))
+    recurrent.decay(p, buffer := filled(p, x), bias, rate)
+    run(p, 1)
+    same(buffer.values, reference.decay(x, bias, rate))
+    np.testing.assert_allclose(reference.softplus(x[0, :3000]), np.logaddexp(0, x[0, :3000].astype(float)), rtol=5e-7)
+
+
+@pytest.mark.parametrize(("rows", "count", "used"), [(1, 5, 2), (9, 40, 7), (150, 2, 2)])
+@pytest.mark.parametrize("among_chosen", [False, True])
+def test_experts_with_many_ties(rows, count, used, among_chosen):
+    p, x, factors = program(rows), numbers("x", rows, 20), numbers("factors", count)
+    scores, ups, downs = (
+        np.round(numbers("scores", rows, count, scale=2)),
+        numbers("up", count, 150, 20),
+        numbers("down", count, 20, 150),
+    )
+    matrices = [Matrix("float32", *values.shape[1:], Arena(), count) for values in (ups, downs)]
+    for matrix, values in zip(matrices, (ups, downs), strict=True):
+        for expert, own in enumerate(values):
+            matrix.fill(0, own, expert)
+    routes, y = Routes(p, count, used), p.buffer(20)
+    routes.choose(filled(p, scores), factors, among_chosen=among_chosen)
+    routes.expand(filled(p, x), (matrices[0], inner := routes.buffer("inner", 150)))
+    with routes.routed():
+        p.activate("silu", inner)
+    routes.contract(inner, matrices[1], y)
+    run(p, rows)
+    for r in {0, rows // 2, rows - 1}:
+        chosen, weights = reference.route(scores[r], factors, used, among_chosen=among_chosen)
+        outputs = [reference.linear(reference.silu(reference.linear(x[r, None], ups[e])), downs[e])[0] for e in chosen]
+        assert routes.chosen[r].tolist() == chosen
+        same(y.values[r], reference.combine(np.array(outputs), weights))
+
+
+def test_scores_that_are_not_numbers_still_choose_real_experts():
+    routes = Routes(p := program(1), 5, 3)
+    routes.choose(filled(p, np.full((1, 5), np.nan)), np.ones(5, np.float32), among_chosen=True)
+    run(p, 1)
+    assert (routes.chosen.tolist(), np.isnan(routes.weights).all()) == ([[0, 1, 2]], True)
 
 
 @pytest.mark.parametrize("scale", [2, 400])
@@ -263,7 +362,7 @@ def test_wrong_shapes_stop_at_the_door():
         (Feed([0], 0, 1, 0, []), "positions"),
         (Feed([0] * 5, 0, 5, 0, [page]), "1 to 4 rows"),
         (Feed([0], 0, 1, 2, [page]), "wanted"),
-        (Feed([0], 0, 1, 0, [Page(PageShape(1, 1, 2, 256))]), "another model"),
+        (Feed([0], 0, 1, 0, [Page(PageShape((), 256))]), "another model"),
     ]:
         with pytest.raises(ValueError, match=cause):
             p.batch.load([feed])

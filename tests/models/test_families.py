@@ -42,7 +42,7 @@ def test_absent_keys_mean_what_they_do_in_transformers(kind):
         "num_hidden_layers",
         "num_attention_heads",
     )
-    assert identify({key: full[key] for key in stated})[1] == identify(full)[1]
+    assert identify({key: full[key] for key in stated if key in full})[1] == identify(full)[1]
 
 
 def test_rotary_factors_are_fixed_at_load_and_recorded(tmp_path):

@@ -58,7 +58,8 @@ def live_generations(model: Model) -> list[Generation]:
 def usable_context(model: Model) -> int:
     """Return the model's context, or as much of it as the cache's limit holds, so that any run fits alone."""
     if not (cache := model.engine.cache).most_positions:
-        raise InputError(f"The cache's limit is less than one page, of {cache.shape.bytes:,} bytes. Raise it.")
+        least = cache.shape.bytes + cache.shape.state_bytes
+        raise InputError(f"The cache's limit is less than one page, of {least:,} bytes. Raise it.")
     return min(cache.most_positions, model.context)
 
 
@@ -68,7 +69,7 @@ def gauges(model: Model) -> list[tuple[str, str, Callable[[], float]]]:
     return [
         ("num_requests_running", "Runs being computed.", lambda: sum(task.running for task in engine.tasks)),
         ("num_requests_waiting", "Runs that wait.", lambda: sum(not task.running for task in engine.tasks)),
-        ("kv_cache_usage_perc", "The share of pages held, 0 to 1.", lambda: cache.held / max(1, cache.most_pages)),
+        ("kv_cache_usage_perc", "The share of the limit held, 0 to 1.", lambda: cache.held_bytes / cache.limit_bytes),
         ("kv_cache_pages_held", "Pages that runs hold.", lambda: cache.held),
         ("kv_cache_pages_idle", "Pages kept for their prefixes.", lambda: cache.idle),
         ("kv_cache_pages_limit", "The most pages, held and idle.", lambda: cache.most_pages),

@@ -49,16 +49,20 @@ class Work:
     @classmethod
     def of(cls, network: Transformer, position: int) -> Self:
         """Count the work at a position. A prompt's last layer stops once it has filled the cache."""
-        a, matrices = network.architecture, network.weights.matrices
-        in_layers = {key: matrix for key, matrix in matrices.items() if key[1] is not None}
-        seen = sum(min(position, window or position) for window in a.windows)
-        operations = Counter({"float32": 4 * seen * a.heads * a.head_size})
-        for (role, layer), matrix in in_layers.items():
-            if layer != a.layers - 1 or role in ("query", "key", "value"):
-                kind = "float32" if matrix.kind in FLOAT_BYTES else matrix.kind
-                operations[kind] += 2 * matrix.outputs * matrix.depth
-        cached = 2 * seen * a.key_heads * a.head_size * FLOAT_BYTES[network.page_shape.kind]
-        return cls(operations, cached + sum(len(m.data) for m in (*in_layers.values(), matrices["head", None])))
+        a, matrices, cell = network.architecture, network.weights.matrices, FLOAT_BYTES[network.page_shape.kind]
+        operations, read, last = Counter[str](), len(matrices["head", None].data), a.last_remembering
+        for n, mixer in a.attention.items():
+            seen = min(position, mixer.window or position) * mixer.size
+            operations["float32"] += 4 * seen * mixer.heads * (n <= last)
+            read += 2 * seen * mixer.key_heads * cell
+        for (role, layer), matrix in matrices.items():
+            if layer is not None:
+                used, closing = a.experts[layer].used if matrix.count > 1 else 1, a.layers[last].mixer
+                read += len(matrix.data) // matrix.count * used
+                if layer < last or (layer == last and role != closing.output and role in closing.shapes(a.width)):
+                    kind = "float32" if matrix.kind in FLOAT_BYTES else matrix.kind
+                    operations[kind] += 2 * matrix.outputs * matrix.depth * used
+        return cls(operations, read + network.page_shape.state_bytes)
 
     def seconds_at_peak(self, threads: int) -> float:
         return sum(count / limits.multiply_add_peak(threads, kind) for kind, count in self.operations.items())

@@ -26,7 +26,8 @@ from tokenglass.models.encoder_families import (
     read_encoder,
 )
 from tokenglass.models.families import FAMILIES
-from tokenglass.models.weight_map import Key, WeightMap
+from tokenglass.models.roles import Key
+from tokenglass.models.weight_map import WeightMap
 from tokenglass.models.weights import bytes_in_memory, kinds_in_memory
 from tokenglass.runs.record import Identity
 

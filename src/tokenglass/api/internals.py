@@ -41,8 +41,8 @@ def layer_shapes(model: Model) -> object:
 def require_cache_memory(model: Model, positions: int) -> None:
     """Refuse to read so many positions if the cache would outgrow the memory that is free."""
     cache = model.engine.cache
-    pages = min(positions // cache.shape.slots, cache.most_pages) - cache.held - cache.idle
-    if (size := pages * cache.shape.bytes) > available_memory() // 2:
+    needed = min(positions // cache.shape.slots * cache.shape.bytes, cache.limit_bytes)
+    if (size := needed - cache.used_bytes) > available_memory() // 2:
         raise InputError(
             f"Looking at position {positions:,} takes {size / 1e9:.1f} GB more for the cache. Free some memory."
         )
@@ -57,15 +57,21 @@ def transformer_of(model: Model) -> Transformer:
 
 
 def capture(model: Model, sequence: EngineSequence, start: int, stop: int) -> Activations:
-    """Compute the hidden states and attention of some positions of a sequence."""
+    """Compute the hidden states, attention and choice of experts at some positions of a sequence."""
     a, rows = transformer_of(model).architecture, stop - start
-    if (size := 4 * rows * ((a.layers + 1) * a.width + a.layers * a.heads * stop)) > available_memory() // 3:
+    layers, heads = len(a.layers), max(mixer.heads for mixer in a.attention.values())
+    if (size := 4 * rows * ((layers + 1) * a.width + layers * heads * stop)) > available_memory() // 3:
         raise InputError(
             f"The states and attention of {rows:,} positions take {size / 1e9:.1f} GB. Give a later start."
         )
     require_cache_memory(model, stop)
-    hidden, attention = (a.layers + 1, rows, a.width), (a.layers, a.heads, rows, stop)
-    sequence.capture(found := Activations(start, np.empty(hidden, np.float32), np.zeros(attention, np.float32)), stop)
+    chosen = layers, rows, max((experts.used for experts in a.experts.values()), default=0)
+    hidden, attention = (
+        np.empty((layers + 1, rows, a.width), np.float32),
+        np.zeros((layers, heads, rows, stop), np.float32),
+    )
+    found = Activations(start, hidden, attention, np.full(chosen, -1, np.int64), np.zeros(chosen, np.float32))
+    sequence.capture(found, stop)
     return found
 
 

@@ -18,11 +18,12 @@ from tokenglass.checkpoints.tensors import Tensor
 from tokenglass.kernels.blocks import BLOCKS
 from tokenglass.kernels.pages import PageShape
 from tokenglass.models.architecture import Architecture
-from tokenglass.models.families import identify
-from tokenglass.models.families.llama import Family
+from tokenglass.models.families import config_of_gguf, identify
+from tokenglass.models.families.family import Family
 from tokenglass.models.lora import check_adapter
 from tokenglass.models.ngram_file import is_ngram
-from tokenglass.models.weight_map import Key, WeightMap, map_weights, parameter_count
+from tokenglass.models.roles import Key
+from tokenglass.models.weight_map import WeightMap, map_weights, parameter_count
 from tokenglass.models.weights import QUANTISATIONS, kinds_in_memory, require_memory
 from tokenglass.runs.record import Identity, Numerics, hash_of_text
 from tokenglass.sampling.settings import checked
@@ -61,8 +62,7 @@ class LoadPlan:
     headless: bool = False  # an embedder that was saved without its head, and so has no logits
 
     def page_shape(self, slots: int) -> PageShape:
-        a = self.architecture
-        return PageShape(a.layers, a.key_heads, a.head_size, slots, self.numerics.cache)
+        return self.architecture.page_shape(slots, self.numerics.cache)
 
     def identity(self, threads: int) -> Identity:
         identity = identity_of(self.checkpoint, self.language, self.weight_map.tensors, threads)
@@ -130,13 +130,16 @@ def plan_load(
     adapter = None if variant.adapter is None else Checkpoint(find_source(variant.adapter))
     if adapter:
         check_adapter(adapter.adapter_config)
-    family, architecture = _architecture(checkpoint.config, variant.rotary, context)
-    naming = family.gguf if isinstance(checkpoint, GgufCheckpoint) else family.naming
+    is_gguf = isinstance(checkpoint, GgufCheckpoint)
+    config = config_of_gguf(checkpoint.config, checkpoint.tensors) if is_gguf else checkpoint.config
+    family, architecture = _architecture(config, variant.rotary, context)
+    naming = family.gguf.naming if is_gguf else family.naming
     if checkpoint.source.revision and isinstance(checkpoint, Checkpoint) and not skip_memory_check:
-        require_memory(int(LEAST_BYTES[variant.quantize] * parameter_count(naming, architecture)))
+        require_memory(int(LEAST_BYTES[variant.quantize] * parameter_count(architecture)))
     language, end_ids, stated = _with_adapter(checkpoint, adapter)
-    headless = has_modules(checkpoint) and not architecture.tied and "lm_head.weight" not in checkpoint.tensors
-    found = map_weights(naming, replace(architecture, tied=True) if headless else architecture, checkpoint.tensors)
+    headless = has_modules(checkpoint) and not architecture.default_head and "lm_head.weight" not in checkpoint.tensors
+    mapped = replace(architecture, default_head="embedding") if headless else architecture
+    found = map_weights(naming, mapped, checkpoint.tensors)
     kinds = kinds_in_memory(found, variant.quantize)
     quantization = variant.quantize or "+".join(sorted(BLOCKS.keys() & set(kinds.values()))) or None
     cache = variant.cache_type or ("float16" if quantization else "float32")

@@ -11,7 +11,7 @@ import numpy as np
 
 from tokenglass.api.embedder import Embedder, Embeddings, Inputs
 from tokenglass.api.embedder_plan import no_pooling
-from tokenglass.api.prepared import PreparedRequest, grammar_for
+from tokenglass.api.prepared import PreparedRequest, grammar_for, likely_branches
 from tokenglass.api.protocol import LanguageModel
 from tokenglass.api.requests import as_ids
 from tokenglass.api.stream import Stream
@@ -183,6 +183,7 @@ class Recording:
         self.generation = Generation(
             prepared.prompt.ids, prepared.settings, model.tokenizer, model.token_ids, mask=prepared.mask(), **options
         )
+        self.generation.blocks.marks |= likely_branches(prepared.prompt)
 
     def record(self) -> Run:
         """Return the run. The first call makes it, and hands it to the model's `on_run`."""

@@ -65,6 +65,16 @@ class PreparedRequest:
             yield f"The answer could not be checked against its schema. {error}"
 
 
+def likely_branches(prompt: Prompt) -> set[int]:
+    """Return the positions where a later prompt may leave this one: around the question, and after the last message.
+
+    What a template writes to open an answer, such as <think>, it often leaves out once that answer is history.
+    """
+    question = [part.tokens for part in prompt.parts if part.source == "user"]
+    opening = [part.tokens[0] for part in prompt.parts if part.source == "template"][-1:]
+    return {*opening, *((question[0][0], question[-1][1]) if question else ())}
+
+
 def _arguments_schema(tool: Tool) -> dict[str, Any]:
     parameters = tool["function"].get("parameters")
     return (NO_ARGUMENTS if parameters is None else parameters) | {"type": "object"}

@@ -1,5 +1,6 @@
 """Where a tensor lies in a file. It is read in pieces, on demand, and never widened as a whole."""
 
+import math
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -48,10 +49,15 @@ class Tensor:
             raise ModelError(f"Cannot read {self.path}: {error.strerror}. Check the file.") from None
         raise ModelError(f"{self.path} changed while it was being read. Load the model again.")
 
+    @property
+    def row_bytes(self) -> int:
+        """A row is the last dimension, so those of a stack of matrices run on from one to the next."""
+        return self.size // math.prod(self.shape[:-1])
+
     def rows(self, first: int, count: int) -> NDArray[Any]:
         """The stored bits of some rows: floats as unsigned integers, and blocks as bytes."""
-        row = self.size // self.shape[0]
+        row = self.row_bytes
         return self.read(first * row, count * row).view(f"<u{FLOAT_BYTES.get(self.kind, 1)}").reshape(count, -1)
 
     def floats(self) -> NDArray[np.float32]:
-        return widen(self.rows(0, self.shape[0]), self.kind).reshape(self.shape)
+        return widen(self.rows(0, math.prod(self.shape[:-1])), self.kind).reshape(self.shape)

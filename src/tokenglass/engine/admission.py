@@ -18,7 +18,7 @@ def admit(tasks: Sequence[Task], cache: PageCache) -> list[Task]:
             continue
         progress = task.progress
         cache.reuse(task.blocks, progress.ids, progress.wanted_from)
-        if number and cache.held + promised + cache.lacking(task.blocks, len(progress.ids)) > cache.most_pages:
+        if number and cache.held_bytes + promised + cache.lacking(task.blocks, len(progress.ids)) > cache.limit_bytes:
             cache.release(task.blocks)
             break
         if not number:
@@ -40,6 +40,7 @@ def _follows(task: Task, earlier: Sequence[Task]) -> bool:
         if not shared or shared < min(WORTH_WAITING_FOR, progress.wanted_from):
             return False
         task.leader = reading[alike.index(most)], shared
+        task.leader[0].blocks.marks.add(shared)
     leader, shared = task.leader
     return not leader.stop_reason and leader.progress.computed < shared
 
@@ -64,12 +65,12 @@ def out_of_memory(position: int) -> str:
 
 def make_room(task: Task, positions: int, tasks: Sequence[Task], cache: PageCache) -> bool:
     """Take pages from later tasks until this one can grow. False if it must wait for earlier ones, or has failed."""
-    while cache.held + cache.lacking(task.blocks, positions) > cache.most_pages:
+    while cache.held_bytes + cache.lacking(task.blocks, positions) > cache.limit_bytes:
         latest = next((other for other in reversed(tasks) if other.blocks.pages or other is task), task)
         if latest is not task:
             _preempt(latest, cache)
             continue
-        if cache.held == len(task.blocks.pages):
+        if not any(other.blocks.pages for other in tasks if other is not task):
             most = cache.most_positions
             task.stop("error", f"The cache's memory limit holds {most:,} tokens, and this run needs more. Raise it.")
         return False

@@ -111,6 +111,10 @@ class Generation(Task):
         )
 
     @property
+    def certain(self) -> int:
+        return self.prompt_length + len(self.steps)
+
+    @property
     def room(self) -> int:
         most = self.settings.context
         if self.settings.max_tokens is not None:

@@ -25,7 +25,7 @@ class Engine:
     def __init__(
         self, network: Network, idle_bytes: int, limit_bytes: int = UNLIMITED, *, speculate: bool = True
     ) -> None:
-        self.network, self.cache = network, PageCache(network.page_shape, idle_bytes, limit_bytes)
+        self.network, self.cache = network, PageCache(network.page_shape, network.capacity, idle_bytes, limit_bytes)
         self.speculate = speculate
         self.tasks: list[Task] = []  # in order of arrival; replaced, never changed, so any thread may read it
         self.has_work = threading.Event()
@@ -97,9 +97,8 @@ class Engine:
         tasks = self.tasks
         active = admit(tasks, self.cache)
         stops = schedule([task.progress for task in active], self.network.capacity, LOGIT_ROWS)
-        feeds = ((task, self._feed(task, stop, tasks)) for task, stop in zip(active, stops, strict=True))
-        fed = [(task, feed) for task, feed in feeds if feed]
-        if not fed:
+        grown = [(task, stop) for task, stop in zip(active, stops, strict=True) if self._grow(task, stop, tasks)]
+        if not (fed := [(task, self._feed(task, stop)) for task, stop in grown]):
             return
         try:
             logits = iter(self.network.forward([feed for _, feed in fed]))
@@ -111,31 +110,39 @@ class Engine:
                     task.stop("error", f"The pass failed: {error!r}")
             raise
 
-    def _feed(self, task: Task, stop: int, tasks: Sequence[Task]) -> Feed | None:
-        progress = task.progress
-        if not task.running or stop == progress.computed or not make_room(task, stop, tasks, self.cache):
-            return None
+    def _grow(self, task: Task, stop: int, tasks: Sequence[Task]) -> bool:
+        if not task.running or stop == task.progress.computed or not make_room(task, stop, tasks, self.cache):
+            return False
         try:
             self.cache.grow(task.blocks, stop)
         except MemoryError:
             task.stop("error", out_of_memory(stop))
-            return None
-        return Feed(progress.ids, progress.computed, stop, progress.wanted(stop), task.blocks.pages, task.capture)
+            return False
+        return True
+
+    def _feed(self, task: Task, stop: int) -> Feed:
+        ids, start, blocks = task.progress.ids, task.progress.computed, task.blocks
+        stop = self.cache.plan_snapshots(blocks, start, stop, task.certain)
+        wanted = task.progress.wanted(stop)
+        return Feed(ids, start, stop, wanted, blocks.pages, task.capture, blocks.state, blocks.pending)
 
     def _hand_over(self, task: Task, feed: Feed, rows: Sequence[Logits]) -> None:
-        progress = task.progress
+        progress, certain, accepted = task.progress, task.certain, feed.stop
         progress.computed = feed.stop
         try:
             for position, row in enumerate(rows, feed.stop - feed.wanted):
                 if not task.accept(position, row) or task.stop_reason:
-                    progress.computed = position + 1  # the later rows followed a rejected draft
+                    accepted = position + 1  # the later rows followed a rejected draft
                     break
         except Exception as error:  # one task's fault is no other's
             task.failure = error
             task.stop("error", f"The step failed: {error!r}")
-        self.cache.share(task.blocks, progress.ids, progress.computed, unfilled=feed.start <= progress.wanted_from)
+        unfilled = feed.start <= progress.wanted_from
+        progress.computed = self.cache.settle(task.blocks, progress.ids, accepted, certain, unfilled=unfilled)
+        if progress.computed < accepted:
+            progress.wanted_from = accepted
         if rows and not task.stop_reason:
-            if self.speculate and progress.left == 1 and len(self.tasks) <= MOST_DRAFTING:
+            if self.speculate and len(progress.ids) == accepted + 1 and len(self.tasks) <= MOST_DRAFTING:
                 most = self.cache.most_positions - len(progress.ids)
                 progress.ids += task.drafter.draft(progress.ids, min(task.room, most))
             task.wake()
@@ -147,7 +154,7 @@ class Engine:
                 task.stop("cancelled")
             if task.stop_reason:
                 if task.running:
-                    self.cache.share(task.blocks, task.progress.ids, task.progress.computed, unfilled=True)
+                    self.cache.finish(task.blocks, task.progress.ids, task.progress.computed)
                 self.cache.release(task.blocks, spoiled=task.stop_reason == "error")
                 task.running, task.leader, task.blocks.pin = False, None, None
                 stopped.add(task)

@@ -10,7 +10,7 @@ from copy import copy
 from typing import Self
 
 from tokenglass.base.errors import ContextLengthError, InputError, TokenglassError
-from tokenglass.engine.cache import Pin
+from tokenglass.engine.block_table import Pin
 from tokenglass.engine.loop import Engine
 from tokenglass.engine.task import Reader, ReadTask, ScoreTask, Task
 from tokenglass.kernels.batch import Activations

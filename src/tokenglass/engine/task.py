@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from tokenglass.engine.cache import BlockTable
+from tokenglass.engine.block_table import BlockTable
 from tokenglass.engine.scheduler import Progress
 from tokenglass.engine.speculation import NgramDrafter
 from tokenglass.kernels.batch import Activations
@@ -22,7 +22,7 @@ def broken(best_logit: float) -> bool:
 class Task:
     def __init__(self, ids: Sequence[int], wanted_from: int) -> None:
         self.progress = Progress(list(ids), wanted_from)
-        self.blocks = BlockTable()
+        self.blocks = BlockTable(marks={wanted_from})
         self.capture: Activations | None = None  # filled in for the positions whose logits it wants
         self.running = False  # it has been let in, and may hold pages
         self.leader: tuple[Task, int] | None = None  # an earlier task, and how many first ids it will compute for us
@@ -37,6 +37,11 @@ class Task:
         self.stop_reason: str | None = None
         self.stop_detail: str | None = None
         self.schema_failed = False  # its error is the fault of the request's schema
+
+    @property
+    def certain(self) -> int:
+        """How many of its ids will stay as they are. Any others are a draft."""
+        return len(self.progress.ids)
 
     @property
     def room(self) -> int:

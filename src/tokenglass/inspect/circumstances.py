@@ -14,6 +14,7 @@ MATCH_ENDS = {
     "differs": "The match ended at {place}, where the prompt differs from the cached one.",
     "new_text": "The match ended at {place}, where the text is new to the cache.",
     "evicted": "The match ended at {place}: what follows had been cached, and was dropped to make room.",
+    "no_snapshot": "More matched, but this model's layers can go on only from a snapshot. The last was at {place}.",
     "off": "The cache is off.",
 }
 

@@ -14,6 +14,7 @@ from tokenglass.checkpoints.finding import AnyCheckpoint, find_checkpoint
 from tokenglass.display.report import Report
 from tokenglass.display.tables import facts
 from tokenglass.kernels.machine import default_threads
+from tokenglass.models.layers.mlp import Dense, Experts
 from tokenglass.models.ngram_file import is_ngram, read_ngram
 from tokenglass.models.weights import bytes_in_memory
 from tokenglass.runs.record import Identity, Numerics
@@ -39,6 +40,11 @@ class TransformerDescription(Report):
     sliding_window: int | None
     weight_bytes: int
     cache_bytes_per_token: int
+    cache_bytes: int  # for a full context: a sliding layer keeps its window alone, and a recurrent one its state
+    state_bytes: int
+    mixers: dict[str, int]  # how many layers have each
+    experts: int | None
+    experts_used: int | None
 
     def __rich__(self) -> RenderableType:
         held, window = sum(self.types.values()), self.sliding_window
@@ -49,13 +55,16 @@ class TransformerDescription(Report):
             "parameters": f"{self.parameters:,}",
             "held as": ", ".join(f"{kind} {count / held:.0%}" for kind, count in self.types.items()),
             "layers": f"{self.layers}, {self.width} wide; MLP {self.inner_width}",
+            "mixers": ", ".join(f"{n} {mixer}" for mixer, n in self.mixers.items()) if len(self.mixers) > 1 else None,
+            "experts": self.experts and f"{self.experts}, of which a token goes to {self.experts_used}",
             "heads": f"{self.heads} of size {self.head_size}, with {self.key_heads} key heads",
             "vocabulary": f"{self.vocabulary:,}",
             "context": f"{self.context:,}" + (f"; sliding window {window:,}" if window else ""),
             "rotary factors": self.numerics.rotary,
             "memory": f"{decimal(self.weight_bytes)} of weights, and up to "
-            f"{decimal(self.cache_bytes_per_token * self.context)} of cache for a full context",
+            f"{decimal(self.cache_bytes)} of cache for a full context",
             "cache": f"{self.cache_bytes_per_token:,} bytes a token, {self.numerics.cache}",
+            "recurrent state": f"{decimal(self.state_bytes)} for each sequence" if self.state_bytes else None,
             **{f"{part} hash": getattr(self.model, part) for part in ("weights", "config", "tokenizer", "adapter")},
             "template hash": self.model.template or "none: prompts are run raw",
         }
@@ -112,21 +121,29 @@ def describe(
     a, found, types = plan.architecture, plan.weight_map, Counter[str]()
     for key, kind in plan.kinds.items():
         types[kind] += math.prod(found.weights[key].shape)
+    attention, mlp, shape = next(iter(a.attention.values())), a.layers[0].mlp, plan.page_shape(SLOTS)
+    experts = next(iter(a.experts.values()), None)
+    cached = shape.full_bytes * a.context + shape.window_bytes * shape.window
     return TransformerDescription(
         model=plan.identity(default_threads()),
         numerics=plan.numerics,
         family=plan.checkpoint.config["model_type"],
         parameters=sum(math.prod(tensor.shape) for tensor in found.tensors),
         types=dict(types.most_common()),
-        layers=a.layers,
+        layers=len(a.layers),
         width=a.width,
-        inner_width=a.inner_width,
-        heads=a.heads,
-        key_heads=a.key_heads,
-        head_size=a.head_size,
+        inner_width=(mlp if isinstance(mlp, Dense | Experts) else mlp.experts).inner_width,
+        heads=attention.heads,
+        key_heads=attention.key_heads,
+        head_size=attention.size,
         vocabulary=a.vocabulary,
         context=a.context,
-        sliding_window=next(filter(None, a.windows), None),
+        sliding_window=next((mixer.window for mixer in a.attention.values() if mixer.window), None),
         weight_bytes=bytes_in_memory(found, plan.kinds),
-        cache_bytes_per_token=plan.page_shape(SLOTS).bytes // SLOTS,
+        cache_bytes_per_token=shape.bytes // SLOTS,
+        cache_bytes=cached // SLOTS + shape.state_bytes,
+        state_bytes=shape.state_bytes,
+        mixers=dict(Counter(layer.mixer.name for layer in a.layers)),
+        experts=experts.count if experts else None,
+        experts_used=experts.used if experts else None,
     )

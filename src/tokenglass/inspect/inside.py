@@ -1,9 +1,10 @@
-"""Inside the transformer: a token's embedding, the hidden states, attention, and the logit lens."""
+"""Inside the transformer: a token's embedding, the hidden states, attention, experts, and the logit lens."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -17,6 +18,7 @@ from tokenglass.display.drawing import percent, probability_bar, probability_of,
 from tokenglass.display.report import Report
 from tokenglass.inspect.arguments import MOST_LISTED
 from tokenglass.kernels.program import Floats
+from tokenglass.models.layers.attention import Attention
 from tokenglass.runs.record import Run
 from tokenglass.text.pieces import Piece
 from tokenglass.text.visible import visible
@@ -51,22 +53,37 @@ class Inside(Report):
     embedding: Floats  # [width]
     neighbours: tuple[Neighbour, ...]
     hidden: Floats  # [layers + 1, rows, width]: the input, then the state after each layer, before the final norm
-    attention: Floats  # [layers, heads, rows, positions]
+    attention: Floats  # [layers, heads, rows, positions]; zeros in a layer that has none
     guesses: tuple[tuple[LensToken, ...], ...]  # [layers + 1]: the final norm and the head, applied to each state
+    mixers: tuple[str, ...]  # [layers]: attention, convolution or DeltaNet
+    experts: NDArray[np.int64]  # [layers, rows, used]: those that each token went to, ascending; -1 in a dense layer
+    expert_weights: Floats  # the same
 
     def _looks_at(self, weights: Floats, count: int) -> Text:
         places = [n for n in np.argsort(-weights, kind="stable")[:count] if weights[n]]
         named = (Text.assemble(visible(self.tokens[n]), (f"@{n} ", "dim"), f"{weights[n]:.0%}") for n in places)
         return Text("  ").join(named)
 
+    def _attends_to(self, layer: int) -> Text:
+        if self.mixers[layer] != Attention.name:
+            return Text(f"({self.mixers[layer]})", "dim")
+        return self._looks_at(self.attention[layer, :, -1].mean(axis=0), 2)
+
+    def routed(self, layer: int) -> list[tuple[int, float]]:
+        """Return the experts that the token went to in a layer, with their weights, the heaviest first."""
+        pairs = zip(self.experts[layer, -1].tolist(), self.expert_weights[layer, -1].tolist(), strict=True)
+        return sorted((pair for pair in pairs if pair[0] >= 0), key=lambda pair: -pair[1])
+
     def _layers(self) -> Table:
-        rows = drawing.table(">layer", ">length", "best guess", "", "", "attends to (mean of heads)")
+        routes = ["experts"] if self.experts.size else []
+        rows = drawing.table(">layer", ">length", "best guess", "", "", "attends to (mean of heads)", *routes)
         for n, (state, guesses) in enumerate(zip(self.hidden[:, -1], self.guesses, strict=True)):
             best, length = guesses[0], np.sqrt(np.square(state, dtype=np.float64).sum())
-            looks = self._looks_at(self.attention[n - 1, :, -1].mean(axis=0), 2) if n else ""
+            looks = self._attends_to(n - 1) if n else ""
+            chosen = [" ".join(str(expert) for expert, _ in self.routed(n - 1))] if n and routes else []
             share = best.probability
             cells = token_text(best.token, share), percent(share), probability_bar(share, 6), looks
-            rows.add_row(str(n - 1) if n else "input", f"{length:,.1f}", *cells)
+            rows.add_row(str(n - 1) if n else "input", f"{length:,.1f}", *cells, *chosen)
         rows.columns[3].justify = "right"
         return rows
 
@@ -76,7 +93,12 @@ class Inside(Report):
             rows.add_row(str(n), probability_bar(float(weights.max()), 6), self._looks_at(weights, LOOKED_AT))
         guesses = "  ".join(f"{visible(g.token)} {percent(g.probability)}" for g in self.guesses[layer + 1])
         state = f"State after it: {_first_numbers(self.hidden[layer + 1, -1])}"
-        return Group(title(f"Layer {layer}"), rows, state, f"Its guesses: {guesses}")
+        mixing = (
+            rows if self.mixers[layer] == Attention.name else f"It has a {self.mixers[layer]} in place of attention."
+        )
+        experts = "  ".join(f"{expert} ({weight:.2f})" for expert, weight in self.routed(layer))
+        routes = [f"Its experts, with their weights: {experts}"] if experts else []
+        return Group(title(f"Layer {layer}"), mixing, *routes, state, f"Its guesses: {guesses}")
 
     def __rich__(self) -> RenderableType:
         token = f"{visible(self.tokens[-1])} (id {self.ids[-1]})"
@@ -114,7 +136,9 @@ def look_at(model: Model, sequence: EngineSequence, start: int, position: int, l
         for best in logit_lens(model, seen.hidden[:, -1], top)
     )
     about = model.identity.name, ids, tuple(map(model.tokenizer.token, ids)), start, position, layer
-    return Inside(*about, *_neighbours(model, ids[-1], top), seen.hidden, seen.attention, guesses)
+    mixers = tuple(layer.mixer.name for layer in transformer_of(model).architecture.layers)
+    found = seen.hidden, seen.attention, guesses, mixers, seen.experts, seen.expert_weights
+    return Inside(*about, *_neighbours(model, ids[-1], top), *found)
 
 
 def inside(
@@ -130,7 +154,7 @@ def inside(
 
     `start=0` keeps the hidden states and attention of every position up to it. `top` counts guesses and neighbours.
     """
-    layers, top = transformer_of(require_loaded(model)).architecture.layers, whole("top", top, 1, MOST_LISTED)
+    layers, top = len(transformer_of(require_loaded(model)).architecture.layers), whole("top", top, 1, MOST_LISTED)
     if isinstance(text, Run):
         if text.model.tokenizer != model.identity.tokenizer:
             raise InputError(f"Run {text.id} was made with another tokenizer. Give its model, or give its text.")

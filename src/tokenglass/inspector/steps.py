@@ -93,7 +93,9 @@ def inside(progress: Progress, models: HeldModels, state: StateOf, name: str, st
         "neighbours": found.neighbours,
         "guesses": found.guesses,
         "lengths": np.sqrt(np.square(found.hidden[:, -1], dtype=np.float64).sum(axis=1)).tolist(),
-        "beyond_first": (1 - found.attention[:, :, -1, 0]).tolist(),
+        "beyond_first": np.where(found.attention[:, :, -1].any(axis=2), 1 - found.attention[:, :, -1, 0], 0).tolist(),
+        "mixers": found.mixers,
+        "experts": [found.routed(layer) for layer in range(len(found.mixers))],
     }
 
 

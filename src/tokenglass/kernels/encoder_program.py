@@ -8,13 +8,13 @@ import numpy as np
 from tokenglass.kernels.batch import ALL_ROWS, BUNDLES
 from tokenglass.kernels.memory import round_up
 from tokenglass.kernels.pages import PageShape
-from tokenglass.kernels.program import Argument, Buffer, Floats, Program, _bits, _same
+from tokenglass.kernels.program import Argument, Buffer, Floats, Program, Split, bits, require_same, vector
 
 
 class EncoderProgram(Program):
     def __init__(self, capacity: int, context: int, heads: int, size: int) -> None:
-        super().__init__(capacity, 0, context, PageShape(0, heads, size, 0), heads)
-        self._context, self._heads, self._size = context, heads, size
+        super().__init__(capacity, 0, context, PageShape((), 0))
+        self._context, self._head_count, self._size = context, heads, size
         self.scratch = max(self.scratch, 4 * (2 * round_up(size, 32) + 16) * (context + 256))
 
     def load(self, lengths: Sequence[int]) -> None:
@@ -27,18 +27,18 @@ class EncoderProgram(Program):
 
     def erf_gelu(self, x: Buffer, bias: Floats) -> None:
         """x = gelu(x + bias), in the form with the error function."""
-        self._rowwise("encoder_gelu", x, self._vector(bias, x.width), x.width)
+        self.rowwise("encoder_gelu", x, vector(bias, x.width), x.width)
 
     def attend_whole(self, q: Buffer, k: Buffer, v: Buffer, y: Buffer, scale: float, offsets: Floats | None) -> None:
         """y = each query's mix of all the values of its text.
 
         `offsets` is [heads, 2 * context + 1]: what is added to a score before scaling, by the key's distance.
         """
-        _same(q.width, k.width, v.width, y.width, self._heads * self._size)
-        if offsets is not None and offsets.shape != (self._heads, 2 * self._context + 1):
+        require_same(q.width, k.width, v.width, y.width, self._head_count * self._size)
+        if offsets is not None and offsets.shape != (self._head_count, 2 * self._context + 1):
             raise ValueError(f"offsets of shape {offsets.shape} do not fit the heads and the context")
         added: tuple[Argument, int] = (
             (0, 0) if offsets is None else (np.ascontiguousarray(offsets, np.float32), self._context)
         )
-        arguments = self.batch.bundles, q.values, k.values, v.values, y, self._heads, self._size, _bits(scale)
-        self._append("encoder_attend", (BUNDLES, 1, self._heads), *arguments, *added)
+        arguments = self.batch.bundles, q.values, k.values, v.values, y, self._head_count, self._size, bits(scale)
+        self.append("encoder_attend", Split(BUNDLES, 1, self._head_count), *arguments, *added)

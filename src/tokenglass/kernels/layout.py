@@ -15,13 +15,23 @@ POOL = 48
 FIRST_ROW, TOKENS = 0, 1
 BUNDLE = 2
 
-# Each row of a batch: its token, its position, and where its sequence's page addresses begin.
-TOKEN, POSITION, PAGES = 0, 1, 2
-ROW = 3
+# All the tokens of one sequence in a pass, and the address of its recurrent state.
+STATE, FEED = 2, 3
+
+# The routed rows that go to one expert, and the totals of a pass: such rows, and such groups of them.
+EXPERT, ROUTE = 2, 3
+ROUTED, GROUPS = 0, 1
+
+# Each row of a batch: its token, its position, where the addresses of its sequence's pages begin, and those of their
+# window parts, and the address of a snapshot that gets the recurrent state after it, or 0.
+TOKEN, POSITION, PAGES, WINDOW_PARTS, SNAPSHOT = range(5)
+ROW = 5
 
 JOB_PANELS = 4  # a job of a matrix product covers this many panels of outputs
 JOB_ROWS = 132  # ... and this many input rows
 SMALL_JOB_ROWS = 8  # a job of any row-by-row kernel
+JOB_CHANNELS = 512  # a job of a convolution
+STRIP = 64  # a head's values in a recurrent state are padded to this, which is whole strips on every CPU
 BUNDLE_LINES = 12  # a job of attention reads a key head once for about this many queries
 LINK = 128  # a product's chain restarts this often: one long chain loses too much to rounding
 CHAINS = 16  # a sum along a row runs as this many chains, by index, on every CPU

@@ -24,18 +24,22 @@ from tokenglass.kernels.target import target
 SOURCES = Path(__file__).parent
 _loading = fork_safe_lock()
 
-# The modules of `source` that are compiled together. Whoever runs no quantised model never waits for its kernels.
+# The modules of `source` that are compiled together. Nobody waits for a unit that their model does not use.
 UNITS = {
     "float": ("attention", "limits", "linear", "rowwise", "sampling", "thread_pool"),
     "quantised": ("limits", "quantised"),
     "encoder": ("encoder",),
+    "recurrent": ("recurrent",),
+    "experts": ("experts",),
 }
+_RARE = dict.fromkeys(("convolve", "decay", "delta_rule"), "recurrent")
+_RARE |= dict.fromkeys(("route", "sort_routes", "dispatch", "linear_experts", "combine"), "experts")
 
 
 def unit_of(kernel: str) -> str:
     if kernel.startswith("encoder_"):
         return "encoder"
-    return "quantised" if kernel.endswith((*BLOCKS, "quantise")) else "float"
+    return "quantised" if kernel.endswith((*BLOCKS, "quantise")) else _RARE.get(kernel, "float")
 
 
 def cache_key(sources: Path = SOURCES) -> str:

@@ -5,13 +5,14 @@ Each method checks its shapes and appends one operation. Nothing is computed unt
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from copy import copy
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenglass.kernels import layout
-from tokenglass.kernels.batch import ALL_ROWS, BUNDLES, ONE, WANTED_ROWS, Batch
+from tokenglass.kernels.batch import ALL_ROWS, BUNDLES, ONE, WANTED_BUNDLES, WANTED_ROWS, Batch
 from tokenglass.kernels.blocks import BLOCKS, GROUP, LINE, SPREAD
 from tokenglass.kernels.library import address
 from tokenglass.kernels.matrix import Matrix
@@ -30,6 +31,24 @@ class Buffer:
     def __init__(self, rows: int, width: int) -> None:
         self.width, self.stride = width, round_up(width, 32) + 16
         self.values: Floats = allocate(4 * rows * self.stride).view(np.float32).reshape(rows, -1)[:, :width]
+        self.padded = True  # a product may write past its width
+
+    def part(self, first: int, width: int) -> "Buffer":
+        """Return some of the columns, as a buffer that shares their memory."""
+        if not 0 <= first <= self.width - width:
+            raise ValueError(f"{width} columns from {first} on lie outside {self.width}")
+        part = copy(self)
+        part.width, part.values, part.padded = width, self.values[:, first : first + width], False
+        return part
+
+
+class Split(NamedTuple):
+    """An operation has across * ceil(counts[counted] / per_job) jobs, and `most` at most."""
+
+    counted: int
+    per_job: int = 1
+    across: int = 1
+    most: int = 2**62
 
 
 Argument = int | NDArray[Any] | Buffer  # a kernel gets a buffer as its address and its stride
@@ -39,38 +58,59 @@ def _bits(value: float) -> int:
     return int(np.float32(value).view(np.int32))
 
 
-def _same(*sizes: int) -> None:
+def require_same(*sizes: int) -> None:
     if len(set(sizes)) != 1:
         raise ValueError(f"sizes that must agree do not: {sizes}")
 
 
+def vector(values: Floats, width: int) -> Floats:
+    if values.shape != (width,):
+        raise ValueError(f"a row of {width} values is needed, not shape {values.shape}")
+    return np.ascontiguousarray(values, np.float32)
+
+
 class Program:
-    def __init__(self, capacity: int, vocabulary: int, context: int, shape: PageShape, heads: int) -> None:
-        _same(heads % shape.groups, 0)
-        self._share = heads // shape.groups
-        self.batch = Batch(capacity, vocabulary, context, shape, max(1, layout.BUNDLE_LINES // self._share))
-        lines = self.batch.bundle * self._share
-        self.scratch = 4 * lines * (context + 2 * shape.size + 256) + LOOK_UP_SCRATCH
+    def __init__(self, capacity: int, vocabulary: int, context: int, shape: PageShape, share: int = 1) -> None:
+        """`share` is how many query heads usually share a key head. It tunes the size of attention's jobs."""
+        self.batch = Batch(capacity, vocabulary, context, shape, max(1, layout.BUNDLE_LINES // share))
+        self.scratch = LOOK_UP_SCRATCH
+        self.rows = ALL_ROWS  # those that the next operation computes
+        self._repeats: tuple[int, NDArray[np.int64]] | None = None
         self._operations: list[list[int]] = []
-        self._splits: list[tuple[int, int, int]] = []  # jobs = across * ceil(counts[counted] / per job)
+        self._splits: list[Split] = []
         self._table: tuple[NDArray[np.int64], NDArray[np.int64]] | None = None
         self._alive: list[Argument] = []  # what the table points at
-        self._temporaries: dict[tuple[str, int], Buffer] = {}
-        self._rows = ALL_ROWS
+        self._temporaries: dict[tuple[str, int, int], Buffer] = {}
         self._together_from: int | None = None
+        self._state_taken = 0  # floats
+        self._heads: dict[int, int] = {}  # of each attention, by its place in the program
 
     def __len__(self) -> int:
         return len(self._operations)
 
-    def buffer(self, width: int) -> Buffer:
+    def buffer(self, width: int, repeats: int = 1) -> Buffer:
         self.scratch = max(self.scratch, 4 * (width + 64))
-        return Buffer(self.batch.capacity, width)
+        return Buffer(self.batch.capacity * repeats, width)
 
-    def temporary(self, use: str, width: int) -> Buffer:
+    def temporary(self, use: str, width: int, repeats: int = 1) -> Buffer:
         """A buffer that every layer shares."""
-        if (use, width) not in self._temporaries:
-            self._temporaries[use, width] = self.buffer(width)
-        return self._temporaries[use, width]
+        if (use, width, repeats) not in self._temporaries:
+            self._temporaries[use, width, repeats] = self.buffer(width, repeats)
+        return self._temporaries[use, width, repeats]
+
+    def take_state(self, floats: int) -> int:
+        """Set aside the next part of each sequence's recurrent state, and return where it begins."""
+        offset, self._state_taken = self._state_taken, self._state_taken + floats
+        if 4 * self._state_taken > self.batch.shape.state_bytes or self.rows != ALL_ROWS:
+            raise ValueError("a recurrence cannot run here: the state is used up, or some rows have been dropped")
+        return offset
+
+    @contextmanager
+    def repeating_rows(self, repeats: int, count: NDArray[np.int64]) -> Iterator[None]:
+        """Give the row-by-row operations inside so many rows for each. An earlier operation writes their `count`."""
+        self._repeats = repeats, count
+        yield
+        self._repeats = None
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -81,77 +121,103 @@ class Program:
 
     def look_up(self, table: Matrix, y: Buffer, *, by_position: bool = False) -> None:
         """y = the table's row for each token, or for each position."""
-        _same(table.depth, y.width)
+        require_same(table.depth, y.width)
         if table.outputs < (self.batch.context if by_position else self.batch.vocabulary):
             raise ValueError(f"{table} has too few rows")
         index = self.batch.rows[:, layout.POSITION if by_position else layout.TOKEN]
-        self._append(f"look_up_{table.kind}", (self._rows, 1, 1), index, y, table.data, table.depth)
+        self.append(f"look_up_{table.kind}", Split(self.rows), index, y, table.data, table.depth)
+
+    def quantised(self, x: Buffer) -> Buffer:
+        """Return x as a matrix of blocks takes it."""
+        require_same(x.width % GROUP, 0)
+        self.scratch = max(self.scratch, x.width // GROUP * SPREAD * target().panel * 4)
+        lines = self.temporary("quantised", x.width // GROUP * LINE, self._repeats[0] if self._repeats else 1)
+        self.rowwise("quantise", x, lines, x.width)
+        return lines
 
     def linear(self, x: Buffer, *products: tuple[Matrix, Buffer]) -> None:
         """y = x @ w for each pair (w, y). Matrices of blocks share one quantised copy of x."""
-        lines = x
-        if any(w.kind in BLOCKS for w, _ in products):
-            _same(x.width % GROUP, 0)
-            self.scratch = max(self.scratch, x.width // GROUP * SPREAD * target().panel * 4)
-            lines = self.temporary("quantised", x.width // GROUP * LINE)
-            self._rowwise("quantise", x, lines, x.width)
+        lines = self.quantised(x) if any(w.kind in BLOCKS for w, _ in products) else x
         with self.together():
             for w, y in products:
-                _same(x.width, w.depth)
-                _same(y.width, w.outputs)
+                require_same(x.width, w.depth)
+                require_same(y.width * y.padded, w.outputs)
                 given = lines if w.kind in BLOCKS else x
-                split = self._rows, layout.JOB_ROWS, -(-w.panels // layout.JOB_PANELS)
+                split = Split(self.rows, layout.JOB_ROWS, -(-w.panels // layout.JOB_PANELS))
                 arguments = given, y, w.data, w.panel_bytes, w.panels, w.depth
-                self._append(f"linear_{w.kind}", split, self._count(), *arguments)
+                self.append(f"linear_{w.kind}", split, self.count, *arguments)
 
     def scale(self, x: Buffer, factor: float) -> None:
         if factor != 1:
-            self._rowwise("scale", x, x.width, _bits(factor))
+            self.rowwise("scale", x, x.width, _bits(factor))
 
     def add(self, x: Buffer | Floats, y: Buffer) -> None:
         """y += x, where x is a buffer or one row for all."""
         if isinstance(x, Buffer):
-            _same(x.width, y.width)
-            self._rowwise("add", x, y, y.width)
+            require_same(x.width, y.width)
+            self.rowwise("add", x, y, y.width)
         else:
-            self._rowwise("add", self._vector(x, y.width), 0, y, y.width)
+            self.rowwise("add", vector(x, y.width), 0, y, y.width)
 
     def normalise(self, x: Buffer, weight: Floats, y: Buffer, epsilon: float, *, centre: bool) -> None:
         """y = norm(x) * weight. A narrower weight normalises each piece of its width, such as a head, alone."""
-        _same(x.width, y.width)
-        _same(x.width % len(weight), 0)
-        shape = self._vector(weight, len(weight)), len(weight), x.width // len(weight)
-        self._rowwise("normalise", x, y, *shape, _bits(epsilon), centre)
+        require_same(x.width, y.width)
+        require_same(x.width % len(weight), 0)
+        shape = vector(weight, len(weight)), len(weight), x.width // len(weight)
+        self.rowwise("normalise", x, y, *shape, _bits(epsilon), centre)
 
-    def activate(self, function: str, x: Buffer, times: Buffer | None) -> None:
-        _same(x.width, (times or x).width)
-        self._rowwise(function, x, (times or x).values, x.width, times is not None)
+    def activate(self, function: str, x: Buffer, times: Buffer | None = None) -> None:
+        """x = function(x), times another buffer if one is given."""
+        require_same(x.width, (times or x).width)
+        self.rowwise(function, x, times or x, x.width, times is not None)
 
-    def rotate(self, x: Buffer, rope: Buffer) -> None:
-        size = self.batch.shape.size
-        _same(x.width % size, rope.width % 2, max(0, rope.width - size), 0)
-        self._rowwise("rotate", x, rope, x.width // size, size, rope.width // 2)
+    def select(self, x: Buffer, columns: Sequence[int], y: Buffer) -> None:
+        """y = these columns of x, which is another buffer."""
+        require_same(len(columns), y.width)
+        if not 0 <= min(columns) <= max(columns) < x.width:
+            raise ValueError(f"a column lies outside {x.width}")
+        self.rowwise("select", x, y, np.array(columns, np.int64), y.width)
 
-    def attend(self, layer: int, q: Buffer, k: Buffer, v: Buffer, y: Buffer, scale: float, window: int | None) -> None:
-        """Add k and v to the cache; then y = each query's mix of the values that it can see."""
-        batch, shape = self.batch, self.batch.shape
-        _same(k.width, v.width, shape.groups * shape.size)
-        _same(q.width, y.width, k.width * self._share)
-        if not 0 <= layer < shape.layers or self._rows != ALL_ROWS or (window is not None and window < 1):
-            raise ValueError(f"attention cannot run here: layer {layer}, window {window}")
-        place = layer, shape.groups, shape.size, shape.slots
-        self._rowwise(f"remember_{shape.kind}", batch.rows, k.values, v.values, k.stride, *place)
-        tables = batch.counts[BUNDLES:], batch.bundles, batch.rows
-        manner = self._share, _bits(scale), window or batch.context, batch.capture
-        split = BUNDLES, 1, shape.groups
-        self._append(f"attend_{shape.kind}", split, *tables, q.values, y.values, q.stride, *place, *manner)
+    def rotate(self, x: Buffer, rope: Buffer, size: int) -> None:
+        require_same(x.width % size, rope.width % 2, max(0, rope.width - size), 0)
+        self.rowwise("rotate", x, rope, x.width // size, size, rope.width // 2)
+
+    def remember(self, place: int, k: Buffer, v: Buffer) -> None:
+        """Add k and v to the cache. `place` counts the layers that have a part of each page."""
+        shape = self.batch.shape
+        groups, size, _ = shape.layers[place]
+        require_same(k.width, v.width, groups * size)
+        require_same(k.stride, v.stride)
+        require_same(self.rows, ALL_ROWS)
+        self.rowwise(f"remember_{shape.kind}", self.batch.rows, k.values, v, *self._in_page(place))
+
+    def attend(self, place: int, q: Buffer, y: Buffer, scale: float) -> None:
+        """y = each query's mix of the values that it can see, among those remembered at `place`."""
+        batch, (groups, size, window) = self.batch, self.batch.shape.layers[place]
+        share = q.width // (groups * size)
+        require_same(q.width, y.width, share * groups * size)
+        require_same(q.stride, y.stride)
+        if window is not None and window < 1:
+            raise ValueError(f"attention cannot have a window of {window}")
+        self.scratch = max(self.scratch, 4 * batch.bundle * share * (batch.context + 2 * size + 256))
+        counted = BUNDLES if self.rows == ALL_ROWS else WANTED_BUNDLES
+        tables = (batch.bundles, batch.rows) if counted == BUNDLES else (batch.wanted_bundles, batch.wanted_rows)
+        manner = share, _bits(scale), window or batch.context, batch.capture
+        arguments = batch.counts[counted:], *tables, q.values, y, *self._in_page(place), *manner
+        self._heads[len(self)] = share * groups
+        self.append(f"attend_{batch.shape.kind}", Split(counted, 1, groups), *arguments)
+
+    def _in_page(self, place: int) -> tuple[int, ...]:
+        shape = self.batch.shape
+        groups, size, window = shape.layers[place]
+        return layout.WINDOW_PARTS if window else layout.PAGES, shape.offset(place), groups, size, shape.slots
 
     def keep_wanted(self, *buffers: Buffer) -> None:
         """From here on, compute the rows whose logits are wanted and no others."""
-        self._rows = WANTED_ROWS
+        self.rows = WANTED_ROWS
         with self.together():
             for x in buffers:
-                self._append("keep", (ONE, 1, 1), self._count(), self.batch.wanted, x, x.width)
+                self.append("keep", Split(ONE), self.count, self.batch.wanted, x, x.width)
 
     def run(self, pool: ThreadPool, start: int = 0, stop: int | None = None) -> None:
         """Run operations `start` to `stop` on the batch as last loaded."""
@@ -159,35 +225,37 @@ class Program:
             raise ValueError("the pool has too little scratch memory for this program")
         if self._table is None:
             self._table = np.array(self._operations, np.int64), np.array(self._splits, np.int64).T.copy()
-        operations, (counted, per_job, across) = self._table
-        operations[:, layout.JOBS] = across * -(-self.batch.counts[counted] // per_job)
+        operations, (counted, per_job, across, most) = self._table
+        operations[:, layout.JOBS] = np.minimum(across * -(-self.batch.counts[counted] // per_job), most)
         pool.run(operations[start:stop])
 
-    @contextmanager
-    def watching_attention(self) -> Iterator[Floats]:
-        """Yield an array [rows, heads, positions] in which each attention leaves its weights."""
-        batch = self.batch
+    def run_watching(self, pool: ThreadPool, start: int, stop: int) -> Floats:
+        """Run operations among which is one attention at most, and return its weights: [rows, heads, positions]."""
+        batch, heads = self.batch, [count for place, count in self._heads.items() if start <= place < stop]
+        require_same(len(heads[1:]), 0)
         rows = batch.rows[: batch.counts[ALL_ROWS]]
         positions = int(rows[:, layout.POSITION].max()) + 1
-        weights = np.zeros((len(rows), batch.shape.groups * self._share, positions), np.float32)
+        weights = np.zeros((len(rows), sum(heads), positions), np.float32)
         try:
             batch.capture[:] = weights.ctypes.data, positions
-            yield weights
+            self.run(pool, start, stop)
         finally:
             batch.capture[:] = 0
+        return weights
 
-    def _count(self) -> NDArray[np.int64]:
-        return self.batch.counts[self._rows :]
+    @property
+    def count(self) -> NDArray[np.int64]:
+        """Where a kernel finds how many rows the next operation computes."""
+        return self.batch.counts[self.rows :]
 
-    def _vector(self, values: Floats, width: int) -> Floats:
-        if values.shape != (width,):
-            raise ValueError(f"a row of {width} values is needed, not shape {values.shape}")
-        return np.ascontiguousarray(values, np.float32)
+    def rowwise(self, kernel: str, *arguments: Argument) -> None:
+        repeats, count = self._repeats or (1, self.count)
+        if any(isinstance(a, Buffer) and len(a.values) < repeats * self.batch.capacity for a in arguments):
+            raise ValueError("a buffer has too few rows")
+        self.append(kernel, Split(self.rows, layout.SMALL_JOB_ROWS, repeats), count, *arguments)
 
-    def _rowwise(self, kernel: str, *arguments: Argument) -> None:
-        self._append(kernel, (self._rows, layout.SMALL_JOB_ROWS, 1), self._count(), *arguments)
-
-    def _append(self, kernel: str, split: tuple[int, int, int], *arguments: Argument) -> None:
+    def append(self, kernel: str, split: Split, *arguments: Argument) -> None:
+        """Add an operation whose shapes the caller has checked."""
         self._alive += arguments
         beside = self._together_from is not None and len(self) > self._together_from
         self._operations.append(operation(kernel, 0, arguments, beside=beside))

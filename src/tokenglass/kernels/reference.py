@@ -105,6 +105,18 @@ def erf_gelu(x: Floats) -> Floats:
     return result
 
 
+def sigmoid(x: Floats) -> Floats:
+    return f32(1) / (f32(1) + exp(-x))
+
+
+def tanh(x: Floats) -> Floats:
+    return fma(sigmoid(x + x), 2, -1)
+
+
+def identity(x: Floats) -> Floats:
+    return x
+
+
 def rotate(head: Floats, rope: Floats) -> Floats:
     (cos, sin), pairs = np.split(rope, 2), len(rope) // 2
     a, b = head[:pairs], head[pairs : 2 * pairs]
@@ -120,6 +132,52 @@ def attend(
     weights = exp((scores - scores.max()) * f32(scale))
     attn_out: Floats = chain(weights[None], values.T)[0] / total(weights, first)
     return attn_out
+
+
+def convolve(x: Floats, weights: Floats) -> Floats:
+    """x[tokens, width] with weights[width, taps]: a chain from the oldest input on, with zeros before the first."""
+    padded, y = np.concatenate([np.zeros((weights.shape[1] - 1, x.shape[1]), f32), x]), np.zeros_like(x)
+    for tap, column in enumerate(weights.T):
+        y = fma(padded[tap : tap + len(x)], column, y)
+    return y
+
+
+def softplus(x: Floats) -> Floats:
+    t = exp(-np.abs(x))
+    s, series = t / (t + f32(2)), np.full_like(x, 2 / 15)
+    for power in (13, 11, 9, 7, 5, 3, 1):
+        series = fma(series, s * s, 2 / power)
+    return fma(series, s, np.where(x < 0, f32(0), x))
+
+
+def decay(x: Floats, bias: Floats, rate: Floats) -> Floats:
+    return exp(softplus(x + bias) * rate)
+
+
+def delta_rule(queries: Floats, keys: Floats, values: Floats, decays: Floats, strengths: Floats) -> Floats:
+    """One head, over a sequence's tokens."""
+    state, y = np.zeros((values.shape[1], keys.shape[1]), f32), np.empty_like(values)
+    for t, (kept, strength) in enumerate(zip(decays, strengths, strict=True)):
+        change = (values[t] - chain(keys[t, None], state)[0] * kept) * strength
+        state = fma(keys[t], change[:, None], state * kept)
+        y[t] = chain(queries[t, None], state)[0]
+    return y
+
+
+def route(scores: Floats, factors: Floats, used: int, *, among_chosen: bool) -> tuple[list[int], Floats]:
+    """One row's experts, ascending, and their weights. A tie goes to the lowest."""
+    chosen, odds = sorted(np.argsort(-scores, kind="stable")[:used].tolist()), exp(scores - scores.max())
+    if among_chosen:
+        odds = odds * np.isin(np.arange(len(scores)), chosen)
+    return chosen, odds[chosen] / total(odds) * factors[chosen]
+
+
+def combine(outputs: Floats, weights: Floats) -> Floats:
+    """One row, from outputs[used, width] in the order of `route`."""
+    y = np.zeros(outputs.shape[1], f32)
+    for output, weight in zip(outputs, weights, strict=True):
+        y += output * weight
+    return y
 
 
 def running_totals(values: elementary.Doubles, divisor: float = 1.0) -> list[float]:

@@ -14,7 +14,8 @@ from tokenglass.kernels.library import ieee_arithmetic
 from tokenglass.kernels.program import Buffer, Floats
 from tokenglass.kernels.thread_pool import ThreadPool
 from tokenglass.models.encoder_families import BUCKETS, TABLES, EncoderArchitecture
-from tokenglass.models.weight_map import Key, WeightMap
+from tokenglass.models.roles import Key
+from tokenglass.models.weight_map import WeightMap
 from tokenglass.models.weights import load_matrices
 
 

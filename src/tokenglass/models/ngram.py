@@ -67,7 +67,7 @@ class Ngram:
     def __init__(self, config: NgramConfig, levels: Sequence[Level], *, capacity: int = 1, slots: int = 1) -> None:
         self.config, self.levels = config, levels
         self.vocabulary, self.context, self.capacity = config.vocab_size, config.context, capacity
-        self.page_shape = PageShape(0, 1, 1, slots)
+        self.page_shape = PageShape((), slots)
         self._never = [] if config.bos_token_id in (None, config.eos_token_id) else [config.bos_token_id]
         self._cached_evidence = lru_cache(maxsize=256)(self._evidence_of)  # short contexts recur, with most followers
 

@@ -57,6 +57,15 @@ def _longrope(waves: Floats, settings: Config) -> Rotary:
     return Rotary(tuple(frequencies.tolist()), magnitude, factors, original if factors == "short" else None)
 
 
+def _proportional(settings: Config, head_size: int) -> Rotary:
+    """Pair up the whole head as usual, and turn the fastest pairs alone."""
+    share = settings.number("partial_rotary_factor", 1)
+    turning = settings.count("turning_pairs", int(share * head_size // 2), head_size // 2, low=0)
+    whole = {"rope_type": "linear", "rope_theta": settings.get("rope_theta"), "factor": settings.get("factor", 1)}
+    frequencies = read_rotary(Config(whole), head_size).frequencies
+    return Rotary(frequencies[:turning] + (0.0,) * (len(frequencies) - turning))
+
+
 def rotary_settings(config: Config) -> Config:
     """Merge transformers 4's `rope_theta` and `rope_scaling`, or 5's `rope_parameters`. The inner value wins."""
     inner = config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
@@ -67,7 +76,9 @@ def rotary_settings(config: Config) -> Config:
 
 def read_rotary(settings: Config, head_size: int, *, partial: bool = False) -> Rotary:
     """Compute the frequencies that the settings describe. With `partial`, some of a head's features may not rotate."""
-    kind = settings.among("rope_type", ("default", "linear", "llama3", "longrope", "su", "divided"), "default")
+    kinds = "default", "linear", "llama3", "longrope", "su", "divided", "proportional"
+    if (kind := settings.among("rope_type", kinds, "default")) == "proportional":
+        return _proportional(settings, head_size)
     share = settings.number("partial_rotary_factor", 1) if partial else settings.among("partial_rotary_factor", (1,), 1)
     rotated = settings.count("rotary_dim", int(head_size * share), head_size)
     if rotated % 2 or (rotated < head_size and not partial):

@@ -93,7 +93,7 @@ class Table:
 
     def __init__(self, table: TableFile, tokenizer: Tokenizer, *, context: int, capacity: int, slots: int) -> None:
         self.vocabulary, self.context, self.capacity = len(tokenizer.ids), context, capacity
-        self.page_shape = PageShape(0, 1, 1, slots)
+        self.page_shape = PageShape((), slots)
         self._tokenizer = tokenizer
         ids = {token: n for n, token in enumerate(table.vocabulary)}
         self._rules = [

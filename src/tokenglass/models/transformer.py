@@ -1,6 +1,7 @@
-"""The transformer's forward pass."""
+"""The transformer's forward pass. `layers` has the steps of each mixer and MLP."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -9,11 +10,10 @@ from tokenglass.kernels.batch import Feed
 from tokenglass.kernels.pages import PageShape
 from tokenglass.kernels.program import Buffer, Floats, Program, rows_of
 from tokenglass.kernels.thread_pool import ThreadPool
-from tokenglass.models.architecture import Architecture
-from tokenglass.models.lora import LowRank
+from tokenglass.models.architecture import Architecture, Layer
+from tokenglass.models.layers.writer import Writer
 from tokenglass.models.network import Logits
-from tokenglass.models.weight_map import Key
-from tokenglass.models.weights import Weights
+from tokenglass.models.roles import Key, LowRank, Weights
 
 
 class Transformer:
@@ -31,90 +31,60 @@ class Transformer:
         a = self.architecture = architecture
         self.weights, self.adapter, self.page_shape = weights, adapter, page_shape
         self.vocabulary, self.context, self.capacity = a.vocabulary, a.context, capacity
-        p = self._program = Program(capacity, a.vocabulary, a.context, page_shape, a.heads)
-        self._hidden, self._logits = p.buffer(a.width), p.buffer(a.vocabulary if head else a.width)
-        self._rope = {rotary: p.buffer(2 * len(rotary.frequencies)) for rotary in set(a.rotaries) if rotary}
+        share = min(mixer.heads // mixer.key_heads for mixer in a.attention.values())
+        p = self._program = Program(capacity, a.vocabulary, a.context, page_shape, share)
+        rotaries = dict.fromkeys(mixer.rotary for mixer in a.attention.values() if mixer.rotary)
+        ropes = {rotary: p.buffer(2 * len(rotary.frequencies)) for rotary in rotaries}
+        places = {layer: place for place, layer in enumerate(a.cached)}
+        self._writer = Writer(p, weights, adapter, a.norm, p.temporary("embedding", a.width), ropes, places)
         self._marks: list[int] = []  # where the embedding and each layer end in the program
-        self._write(head)
+        self._logits = self._write(self._writer, head)
         self.pool = ThreadPool(threads, p.scratch)
 
-    def _write(self, head: bool) -> None:
+    def _write(self, outside: Writer, head: bool) -> Buffer:
         """Write down the whole pass once, top to bottom. `forward` runs it."""
-        a, p, h = self.architecture, self._program, self._hidden
-        x, gate, up = p.buffer(a.width), p.buffer(a.inner_width), p.buffer(a.inner_width)
-        q, k, v, attn_out = (p.buffer(n * a.head_size) for n in (a.heads, a.key_heads, a.key_heads, a.heads))
+        a, p, h = self.architecture, self._program, outside.look_up("embedding")
+        x, last_remembering = p.buffer(a.width), a.last_remembering
 
-        p.look_up(self.weights.matrices["embedding", None], h)
         p.scale(h, a.embedding_scale)
         if a.learned_positions:
-            p.look_up(self.weights.matrices["positions", None], x, by_position=True)
-            p.add(x, h)
+            p.add(outside.look_up("positions", by_position=True), h)
+        table = a.layer_embedding and a.layer_embedding.write_table(outside)
         self._marks.append(len(p))
 
-        for layer in range(a.layers):
-            self._norm("attention_norm", layer, h, x)
-            self._project(layer, x, query=q, key=k, value=v)
-            if a.head_norms:
-                self._norm("query_norm", layer, q, q)
-                self._norm("key_norm", layer, k, k)
-            if rotary := a.rotaries[layer]:
-                with p.together():
-                    p.rotate(q, self._rope[rotary])
-                    p.rotate(k, self._rope[rotary])
-            p.attend(layer, q, k, v, attn_out, a.attention_scale, a.windows[layer])
-            if layer == a.layers - 1:
-                p.keep_wanted(h, attn_out)  # the cache is full; nothing reads the other rows again
-            self._project(layer, attn_out, output=x)
-            self._add_to_state("output_norm", layer, x)
-
-            self._norm("mlp_norm", layer, h, x)
-            self._project(layer, x, **({"gate": gate, "up": up} if a.gated else {"up": gate}))
-            p.activate(a.activation, gate, times=up if a.gated else None)
-            self._project(layer, gate, down=x)
-            self._add_to_state("down_norm", layer, x)
+        for n, layer in enumerate(a.layers):
+            w = replace(outside, layer=n)
+            mixed = layer.mixer.write(w, w.normalise("mixer_norm", h, x))
+            if n == last_remembering:  # the cache is full; nothing reads the other rows again
+                p.keep_wanted(h, mixed, *([table] if table else ()), *(w.ropes.values() if a.layers[n + 1 :] else ()))
+            self._add_to_state(w, layer, "output_norm", w.project(mixed, layer.mixer.output)[0])
+            self._add_to_state(w, layer, "down_norm", layer.mlp.write(w, w.normalise("mlp_norm", h, x)))
+            if a.layer_embedding and table:
+                p.add(a.layer_embedding.write(w, table, n), h)
+            if "layer_scale" in layer.extras:
+                p.scale(h, w.floats("layer_scale")[0])
             self._marks.append(len(p))
 
-        self._norm("final_norm", None, h, x if head else self._logits)
-        if head:
-            self._project(None, x, head=self._logits)
-            p.scale(self._logits, a.logit_scale)
+        outside.normalise("final_norm", h, x)
+        if not head:
+            return x
+        (logits,) = outside.project(x, "head")
+        p.scale(logits, a.logit_scale / (a.logit_cap or 1))
+        if a.logit_cap:
+            p.activate("tanh", logits)
+            p.scale(logits, a.logit_cap)
+        return logits
 
-    def _add_to_state(self, norm: str, layer: int, x: Buffer) -> None:
-        if self.architecture.output_norms:
-            self._norm(norm, layer, x, x)
-        self._program.scale(x, self.architecture.residual_scale)
-        self._program.add(x, self._hidden)
-
-    def _norm(self, role: str, layer: int | None, x: Buffer, y: Buffer) -> None:
-        a = self.architecture
-        self._program.normalise(x, self.weights.norms[role, layer], y, a.epsilon, centre=a.layer_norm)
-        self._add_biases(layer, {role: y})
-
-    def _project(self, layer: int | None, x: Buffer, **outputs: Buffer) -> None:
-        self._program.linear(x, *((self.weights.matrices[role, layer], y) for role, y in outputs.items()))
-        self._add_biases(layer, outputs)
-        for role, y in outputs.items():
-            if (role, layer) in self.adapter:
-                self._adapt(self.adapter[role, layer], x, y)
-
-    def _adapt(self, change: LowRank, x: Buffer, y: Buffer) -> None:
-        p = self._program
-        narrow, wide = p.temporary("low rank", change.a.outputs), p.temporary("change", y.width)
-        p.linear(x, (change.a, narrow))
-        p.linear(narrow, (change.b, wide))
-        p.scale(wide, change.scale)
-        p.add(wide, y)
-
-    def _add_biases(self, layer: int | None, outputs: dict[str, Buffer]) -> None:
-        with self._program.together():
-            for role, y in outputs.items():
-                if (role, layer) in self.weights.biases:
-                    self._program.add(self.weights.biases[role, layer], y)
+    def _add_to_state(self, w: Writer, layer: Layer, norm: str, x: Buffer) -> None:
+        if norm in layer.extras:
+            w.normalise(norm, x)
+        w.program.scale(x, self.architecture.residual_scale)
+        w.program.add(x, w.hidden)
 
     def forward(self, feeds: Sequence[Feed]) -> Logits:
         self._program.batch.load(feeds)
         positions = [position for feed in feeds for position in range(feed.start, feed.stop)]
-        for rotary, rope in self._rope.items():
+        for rotary, rope in self._writer.ropes.items():
             rope.values[: len(positions)] = [rotary.rope(position) for position in positions]
         if any(feed.capture for feed in feeds):
             self._run_capturing(feeds)
@@ -131,7 +101,7 @@ class Transformer:
         logits = np.empty((len(hidden), self.vocabulary), np.float32)
         for start in range(0, len(hidden), self.capacity):
             rows = hidden[start : start + self.capacity]
-            self._hidden.values[: len(rows)] = rows
+            self._writer.hidden.values[: len(rows)] = rows
             self._program.batch.want(len(rows))
             self._program.run(self.pool, self._marks[-1])
             logits[start : start + len(rows)] = self._logits.values[: len(rows)]
@@ -140,16 +110,19 @@ class Transformer:
     def _run_capturing(self, feeds: Sequence[Feed]) -> None:
         """Run the same pass, paused after the embedding and each layer to copy out what the feeds capture."""
         ends = list(accumulate(feed.stop - feed.start for feed in feeds))
-        wanted_ends = list(accumulate(feed.wanted for feed in feeds))  # the last layer keeps these rows alone
+        wanted_ends, narrowed = list(accumulate(feed.wanted for feed in feeds)), self.architecture.last_remembering
         for layer, (start, stop) in enumerate(pairwise([0, *self._marks]), -1):
-            with self._program.watching_attention() as weights:
-                self._program.run(self.pool, start, stop)
+            weights, routes = self._program.run_watching(self.pool, start, stop), self._writer.routes.get(layer)
             for feed, end, wanted_end in zip(feeds, ends, wanted_ends, strict=True):
                 if (out := feed.capture) and (n := feed.wanted):
                     rows = slice(feed.stop - n - out.start, feed.stop - out.start)
-                    last = wanted_end if stop == self._marks[-1] else end
-                    out.hidden[layer + 1, rows] = self._hidden.values[last - n : last]
-                    if layer >= 0:
-                        own = weights[end - n : end, :, : feed.stop]
-                        out.attention[layer, :, rows, : feed.stop] = own.swapaxes(0, 1)
+                    among_all, among_wanted = slice(end - n, end), slice(wanted_end - n, wanted_end)
+                    own = among_wanted if layer >= narrowed else among_all
+                    out.hidden[layer + 1, rows] = self._writer.hidden.values[own]
+                    if heads := weights.shape[1]:
+                        seen = weights[among_wanted if layer > narrowed else among_all, :, : feed.stop]
+                        out.attention[layer, :heads, rows, : feed.stop] = seen.swapaxes(0, 1)
+                    if routes:
+                        out.experts[layer, rows] = routes.chosen[own]
+                        out.expert_weights[layer, rows] = routes.weights[own]
         self._program.run(self.pool, self._marks[-1])

@@ -1,29 +1,39 @@
 """Which tensor fills which role. Every role is filled and every tensor used, or the load fails. No weights are read."""
 
 import math
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from tokenglass.base.errors import ModelError
 from tokenglass.checkpoints.hashes import hash_of_tensor
 from tokenglass.checkpoints.tensors import Tensor
 from tokenglass.kernels.blocks import FLOAT_BYTES, KINDS
+from tokenglass.kernels.program import Floats
 from tokenglass.models.architecture import Architecture
+from tokenglass.models.roles import Key, is_matrix
 
-Key = tuple[str, int | None]  # a role and its layer
+Mend = Callable[[Floats], Floats]
+# Layers that guess further tokens, as transformers and GGUF name them. A match begins each of their names.
+_PREDICTING = re.compile(r"(model\.)?mtp\.|blk\.\d+\.(?=nextn\.)")
 
 
 @dataclass(frozen=True)
 class Naming:
-    """What a checkpoint calls the tensor that fills each role."""
+    """What a checkpoint calls the tensor that fills each role.
 
-    names: Mapping[str, str]  # role to tensor, with {} for the layer; roles that share a tensor are stacked in it
+    A name has {} for the layer, and {expert} if each expert has a tensor. It may be followed by ".weight". Roles that
+    share a tensor are stacked in it.
+    """
+
+    names: Mapping[str, str]
     prefixes: tuple[str, ...] = ("model.", "")  # any of these may stand before a name
+    alternatives: tuple[Mapping[str, str], ...] = ()  # other names, which count in a layer that has the first of them
     transposed: bool = False  # the layers' matrices are stored [inputs, outputs]
     paired: bool = False  # query and key rows are ordered for rotating neighbours, not halves
-    norm_offset: float = 0  # to be added to the stored weights of norms
+    mends: Mapping[str, Mend] = field(default_factory=dict)  # by role: from the stored numbers to those that are used
     not_weights: tuple[str, ...] = ("rotary_emb.inv_freq",)  # endings of tensors that follow from the config
-    not_text: tuple[str, ...] = ()  # beginnings of tensors that read images
+    not_text: tuple[str, ...] = ()  # beginnings of tensors that read images or sound
 
 
 @dataclass(frozen=True)
@@ -35,7 +45,8 @@ class Stored:
     shape: tuple[int, ...]
     transposed: bool = False
     paired_in: int = 0  # the size of the heads whose rows are ordered in rotary pairs
-    offset: float = 0
+    mend: Mend | None = None
+    experts: tuple["Stored", ...] = ()  # the matrix of each, if there are many
 
 
 @dataclass(frozen=True)
@@ -46,12 +57,13 @@ class WeightMap:
 
     @property
     def tensors(self) -> set[Tensor]:
-        return {stored.tensor for stored in (*self.weights.values(), *self.biases.values())}
+        every = (*self.weights.values(), *self.biases.values())
+        return {one.tensor for stored in every for one in stored.experts or (stored,)}
 
 
 @dataclass(frozen=True)
 class Place:
-    """Where a role belongs: `shape[0]` outputs from `first` on, among the `outputs` of the tensor `name`."""
+    """Where a role belongs: its outputs lie from `first` on, among the `outputs` of the tensor `name`."""
 
     key: Key
     name: str
@@ -60,62 +72,110 @@ class Place:
     outputs: int
 
 
-def places(naming: Naming, architecture: Architecture) -> Iterator[Place]:
-    shapes = architecture.shapes()
-    for role, shape in shapes.items():
-        pattern = naming.names[role]
-        stack = [other for other in shapes if naming.names[other] == pattern]
-        first, outputs = (sum(shapes[other][0] for other in roles) for roles in (stack[: stack.index(role)], stack))
-        for layer in range(architecture.layers) if "{}" in pattern else [None]:
-            yield Place((role, layer), pattern.format(layer), shape, first, outputs)
+def _outputs(shape: tuple[int, ...]) -> int:
+    return shape[-2:][0]
 
 
-def parameter_count(naming: Naming, architecture: Architecture) -> int:
+def places(
+    naming: Naming, architecture: Architecture, has: Callable[[str], object] = lambda _: None
+) -> Iterator[Place]:
+    """Yield the place of each role. `has` says whether there is a tensor of some name."""
+    for layer, shapes in architecture.shapes():
+        names = dict(naming.names)
+        for other in naming.alternatives:
+            names |= other if has(next(iter(other.values())).format(layer, expert=0)) else {}
+        for role, shape in shapes.items():
+            stack = [other for other in shapes if names[other] == names[role]]
+            first, outputs = (sum(_outputs(shapes[r]) for r in roles) for roles in (stack[: stack.index(role)], stack))
+            yield Place((role, layer), names[role].format(layer, expert="{}"), shape, first, outputs)
+
+
+def parameter_count(architecture: Architecture) -> int:
     """Count the weights, without biases or a tied head."""
-    return sum(math.prod(p.shape) for p in places(naming, architecture) if p.key[0] != "head" or not architecture.tied)
+    every = (item for _, shapes in architecture.shapes() for item in shapes.items())
+    return sum(math.prod(shape) for role, shape in every if role != "head" or not architecture.default_head)
 
 
-def check_tensor(tensor: Tensor, shape: tuple[int, ...]) -> None:
-    if tensor.kind not in (kinds := KINDS if len(shape) == 2 else FLOAT_BYTES):
+def check_tensor(tensor: Tensor, shape: tuple[int, ...], role: str = "") -> None:
+    """Check a tensor's type and shape. Formats differ in whether they keep a dimension of 1, so those do not count."""
+    if tensor.kind not in (kinds := KINDS if is_matrix(role, shape) else FLOAT_BYTES):
         raise ModelError(f"{tensor.name} is stored as {tensor.kind}. Use a model in {', '.join(kinds)}.")
-    if tensor.shape != shape:
+    squeezed = len(tensor.shape) != len(shape) and [n for n in tensor.shape if n != 1] == [n for n in shape if n != 1]
+    if tensor.shape != shape and not (squeezed and tensor.shape[-1:] == shape[-1:]):
         raise ModelError(
             f"{tensor.name} has shape {list(tensor.shape)}, but the config implies {list(shape)}. "
             "Use the config that belongs to these weights."
         )
 
 
-def _find(naming: Naming, tensors: Mapping[str, Tensor], name: str) -> Tensor | None:
-    return next((tensors[prefix + name] for prefix in naming.prefixes if prefix + name in tensors), None)
+class _Finder:
+    def __init__(self, naming: Naming, architecture: Architecture, tensors: Mapping[str, Tensor]) -> None:
+        self._naming, self._attention, self._tensors = naming, architecture.attention, tensors
+
+    def find(self, name: str) -> Tensor | None:
+        names = (prefix + name + suffix for suffix in (".weight", "") for prefix in self._naming.prefixes)
+        return next((self._tensors[name] for name in names if name in self._tensors), None)
+
+    def _take(self, name: str, shape: tuple[int, ...], role: str) -> Tensor:
+        if (tensor := self.find(name)) is None:
+            name = ("" if role == "head" else self._naming.prefixes[0]) + name + ".weight" * (name[-5:] != ".bias")
+            raise ModelError(f"The tensor {name} is missing. Use complete weights, with their own config.")
+        check_tensor(tensor, shape, role)
+        return tensor
+
+    def stored(self, place: Place, *, bias: bool = False) -> Stored:
+        naming, (role, layer), shape = self._naming, place.key, place.shape[:1] if bias else place.shape
+        if len(shape) == 3:
+            return self._experts(place)
+        transposed = naming.transposed and layer is not None and len(shape) == 2
+        tensor = self._take(place.name + ".bias" * bias, (place.outputs, *shape[1:])[:: -1 if transposed else 1], role)
+        paired_in = self._attention[layer or 0].size if naming.paired and role in ("query", "key") else 0
+        return Stored(tensor, place.first, shape, transposed, paired_in, None if bias else naming.mends.get(role))
+
+    def _experts(self, place: Place) -> Stored:
+        (count, outputs, depth), role = place.shape, place.key[0]
+        if "{}" in place.name:
+            found = [(self._take(place.name.format(n), (place.outputs, depth), role), 0) for n in range(count)]
+        else:
+            whole = self._take(place.name, (count, place.outputs, depth), role)
+            found = [(whole, n * place.outputs) for n in range(count)]
+        if len({tensor.kind for tensor, _ in found}) > 1:
+            raise ModelError(f"The experts of {found[0][0].name} are stored in different types. Save them in one.")
+        each = tuple(Stored(tensor, start + place.first, (outputs, depth)) for tensor, start in found)
+        return Stored(found[0][0], 0, place.shape, experts=each)
+
+    def unread(self) -> set[str]:
+        """Name any tensors for the keys and values of layers that use another's. Published models still hold them."""
+        roles, layers = ("key", "value", "key_norm"), (n for n, a in self._attention.items() if a.reads is not None)
+        found = (self.find(self._naming.names[role].format(layer)) for layer in layers for role in roles)
+        return {tensor.name for tensor in found if tensor}
 
 
 def map_weights(naming: Naming, architecture: Architecture, tensors: Mapping[str, Tensor]) -> WeightMap:
-    found = WeightMap()
-    for place in places(naming, architecture):
-        role, layer = place.key
-        parts = [("weight", found.weights, place.shape), ("bias", found.biases, place.shape[:1])]
-        for suffix, into, shape in parts if role in architecture.biased else parts[:1]:
-            tensor = _find(naming, tensors, name := f"{place.name}.{suffix}")
-            if tensor is None and role == "head" and architecture.tied:
-                continue
-            if tensor is None:
-                name = name if role == "head" else naming.prefixes[0] + name
-                raise ModelError(f"The tensor {name} is missing. Use complete weights, with their own config.")
-            transposed = naming.transposed and layer is not None and len(shape) == 2
-            check_tensor(tensor, (place.outputs, *shape[1:])[:: -1 if transposed else 1])
-            paired_in = architecture.head_size if naming.paired and role in ("query", "key") else 0
-            offset = naming.norm_offset if role.endswith("norm") else 0
-            into[place.key] = Stored(tensor, place.first, shape, transposed, paired_in, offset)
-    unused = sorted(tensors.keys() - {tensor.name for tensor in found.tensors})
-    if spare := [n for n in unused if not n.endswith(naming.not_weights) and not n.startswith(naming.not_text)]:
+    found, finder = WeightMap(), _Finder(naming, architecture, tensors)
+    for place in places(naming, architecture, finder.find):
+        if place.key[0] != "head" or not architecture.default_head or finder.find(place.name):
+            found.weights[place.key] = finder.stored(place)
+        if place.key[0] in architecture.biased:
+            found.biases[place.key] = finder.stored(place, bias=True)
+    unused = sorted(tensors.keys() - {tensor.name for tensor in found.tensors} - finder.unread())
+    predicting = tuple({match[0] for name in unused if (match := _PREDICTING.match(name))})
+    if spare := [
+        n for n in unused if not (n.endswith(naming.not_weights) or n.startswith(naming.not_text + predicting))
+    ]:
         raise ModelError(
             f"The config leaves no place for {len(spare)} of the tensors, such as {spare[0]}. "
             "Use the config that belongs to these weights."
         )
-    if any(name.startswith(naming.not_text) for name in unused):
-        found.notices.append("This model also reads images. Those weights are not loaded: it runs on text alone.")
+    if media := [name for name in unused if name.startswith(naming.not_text)]:
+        kinds = "images and sound" if any("audio" in name for name in media) else "images"
+        found.notices.append(f"This model also reads {kinds}. Those weights are not loaded: it runs on text alone.")
+    if predicting:
+        found.notices.append(
+            "This model has layers that draft further tokens. They change no result, and are not loaded."
+        )
     head, embedding = found.weights.get(("head", None)), found.weights["embedding", None]
-    if head and architecture.tied and _same_content(head.tensor, embedding.tensor):
+    if head and architecture.default_head and _same_content(head.tensor, embedding.tensor):
         del found.weights["head", None]  # a tied head that was saved anyway; one that differs is used as stored
     return found
 

@@ -1,9 +1,9 @@
 """Reading mapped tensors into packed weights in memory, a slab at a time."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,18 +17,12 @@ from tokenglass.kernels.machine import available_memory
 from tokenglass.kernels.matrix import FILL_MULTIPLE, Matrix
 from tokenglass.kernels.memory import Arena, round_up
 from tokenglass.kernels.quantising import quantise
-from tokenglass.models.weight_map import Key, Stored, WeightMap
+from tokenglass.models.roles import NEVER_QUANTISED, Key, Weights, is_matrix
+from tokenglass.models.weight_map import Stored, WeightMap
 
 SLAB = 1 << 19  # bytes read and packed at a time: they stay in the CPU's cache in between
 SKIP_MEMORY_CHECK = "TOKENGLASS_SKIP_MEMORY_CHECK"
 QUANTISATIONS = {"q8": "Q8_0", "q4": "Q4_0"}
-
-
-@dataclass(frozen=True)
-class Weights:
-    matrices: dict[Key, Matrix]
-    norms: dict[Key, NDArray[np.float32]]
-    biases: dict[Key, NDArray[np.float32]]
 
 
 def require_memory(size: int) -> None:
@@ -42,23 +36,24 @@ def require_memory(size: int) -> None:
 
 def kinds_in_memory(found: WeightMap, quantize: str | None) -> dict[Key, str]:
     """Choose each matrix's type. The embedding and head suffer most from 4 bits, so keep 8. Rows are whole blocks."""
-    matrices = {key: stored for key, stored in found.weights.items() if len(stored.shape) == 2}
+    matrices = {key: stored for key, stored in found.weights.items() if is_matrix(key[0], stored.shape)}
     kinds = {key: stored.tensor.kind for key, stored in matrices.items()}
     if quantize is None:
         return kinds
     if BLOCKS.keys() & set(kinds.values()):
         raise AlreadyQuantisedError("This model is already quantised. Leave quantize out.")
-    if odd := [s for s in matrices.values() if s.shape[1] % GROUP]:
+    changed = [key for key in kinds if key[0] not in NEVER_QUANTISED]
+    if odd := [matrices[key] for key in changed if matrices[key].shape[-1] % GROUP]:
         raise InputError(
-            f"{odd[0].tensor.name} has rows of {odd[0].shape[1]}, and quantising needs a multiple of {GROUP}. "
+            f"{odd[0].tensor.name} has rows of {odd[0].shape[-1]}, and quantising needs a multiple of {GROUP}. "
             "Leave quantize out."
         )
-    return {key: "Q8_0" if key[1] is None else QUANTISATIONS[quantize] for key in kinds}
+    return kinds | {key: "Q8_0" if key[1] is None else QUANTISATIONS[quantize] for key in changed}
 
 
 def bytes_in_memory(found: WeightMap, kinds: Mapping[Key, str]) -> int:
     shapes = {key: found.weights[key].shape for key in kinds}
-    return sum(outputs * row_bytes(kinds[key], depth) for key, (outputs, depth) in shapes.items())
+    return sum(math.prod(outputs) * row_bytes(kinds[key], depth) for key, (*outputs, depth) in shapes.items())
 
 
 def _unpaired(rows: NDArray[Any], head_size: int) -> NDArray[Any]:
@@ -69,25 +64,26 @@ def _unpaired(rows: NDArray[Any], head_size: int) -> NDArray[Any]:
 
 
 def _slabs(stored: Stored) -> Iterator[tuple[int, int]]:
-    outputs, rows = stored.shape[0], SLAB * stored.tensor.shape[0] // stored.tensor.size + 1
+    outputs, rows = stored.shape[0], SLAB // stored.tensor.row_bytes + 1
     step = outputs if stored.transposed else round_up(rows, FILL_MULTIPLE * max(1, stored.paired_in))
     return ((first, min(step, outputs - first)) for first in range(0, outputs, step))
 
 
-def _fill(matrix: Matrix, stored: Stored, first: int, count: int) -> None:
+def _fill(matrix: Matrix, expert: int, stored: Stored, first: int, count: int) -> None:
     if stored.transposed:
         rows = stored.tensor.rows(0, matrix.depth).T[stored.first + first :][:count]
     else:
         rows = _unpaired(stored.tensor.rows(stored.first + first, count), stored.paired_in)
     if matrix.kind != stored.tensor.kind:
         rows = quantise(widen(rows, stored.tensor.kind), matrix.kind)
-    matrix.fill(first, rows)
+    matrix.fill(first, rows, expert)
 
 
 def load_matrices(stored: Mapping[Key, Stored], kinds: Mapping[Key, str], threads: int) -> dict[Key, Matrix]:
     arena, in_order = Arena(), sorted(kinds, key=lambda key: key[1] or 0)  # as a pass will read them
-    matrices = {key: Matrix(kinds[key], stored[key].shape[0], stored[key].shape[1], arena) for key in in_order}
-    jobs = [(matrix, stored[key], *slab) for key, matrix in matrices.items() for slab in _slabs(stored[key])]
+    each = {key: stored[key].experts or (stored[key],) for key in in_order}
+    matrices = {key: Matrix(kinds[key], one[0].shape[0], one[0].shape[1], arena, len(one)) for key, one in each.items()}
+    jobs = [(matrices[key], n, one, *slab) for key in each for n, one in enumerate(each[key]) for slab in _slabs(one)]
 
     def fill_share(share: int) -> None:
         with ieee_arithmetic():
@@ -99,13 +95,15 @@ def load_matrices(stored: Mapping[Key, Stored], kinds: Mapping[Key, str], thread
     return matrices
 
 
-def _vector(stored: Stored) -> NDArray[np.float32]:
-    values = _unpaired(stored.tensor.floats()[stored.first :][: stored.shape[0]], stored.paired_in)
-    return values + np.float32(stored.offset) if stored.offset else values
+def _floats(stored: Stored) -> NDArray[np.float32]:
+    whole = stored.tensor.floats().reshape(-1, *stored.shape[1:])
+    values = _unpaired(whole[stored.first :][: stored.shape[0]], stored.paired_in)
+    return stored.mend(values) if stored.mend else values
 
 
 def load_weights(found: WeightMap, kinds: Mapping[Key, str], threads: int) -> Weights:
     matrices = load_matrices(found.weights, kinds, threads)
     matrices.setdefault(("head", None), matrices["embedding", None])
-    norms = {key: _vector(stored) for key, stored in found.weights.items() if len(stored.shape) == 1}
-    return Weights(matrices, norms, {key: _vector(stored) for key, stored in found.biases.items()})
+    with ieee_arithmetic():
+        floats = {key: _floats(stored) for key, stored in found.weights.items() if key not in kinds}
+        return Weights(matrices, floats, {key: _floats(stored) for key, stored in found.biases.items()})

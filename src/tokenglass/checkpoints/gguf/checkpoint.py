@@ -8,7 +8,6 @@ from typing import Any
 
 from tokenglass.base.errors import ModelError
 from tokenglass.checkpoints.folder import Language
-from tokenglass.checkpoints.gguf.config import config_of
 from tokenglass.checkpoints.gguf.header import GgufFile, read_gguf
 from tokenglass.checkpoints.gguf.tokenizer import Vocabulary, end_ids_of, language_of, read_vocabulary
 from tokenglass.checkpoints.hashes import hash_of
@@ -72,7 +71,11 @@ class GgufCheckpoint:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        return config_of(self._parts[0].metadata, self.tensors)
+        """The architecture as `model_type`, and its own keys without their prefix. Its family knows what they mean."""
+        metadata = self._parts[0].metadata
+        kind = metadata.get("general.architecture")
+        own = {key.removeprefix(f"{kind}."): value for key, value in metadata.items() if key.startswith(f"{kind}.")}
+        return own | {"model_type": kind}
 
     @property
     def config_hash(self) -> str:

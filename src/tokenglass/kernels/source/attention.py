@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenglass.kernels.layout import BUNDLE, CHAINS, FIRST_ROW, PAGES, POSITION, ROW, TOKENS
+from tokenglass.kernels.layout import BUNDLE, CHAINS, FIRST_ROW, POSITION, ROW, TOKENS
 from tokenglass.kernels.source.arithmetic import exp, f32, float16_bits, largest, round_up, total
 from tokenglass.kernels.source.lanes import WIDE, each_value
 from tokenglass.kernels.source.language import Floats, Ints, export, float_from_bits, floats, halves, inner, ints
@@ -19,10 +19,10 @@ from tokenglass.kernels.source.vectors import PANEL
 
 
 @inner
-def head_offsets(layer: int, group: int, groups: int, size: int, slots: int) -> tuple[int, int]:
-    """Where one head's keys and its values begin in a page, in cells."""
+def head_offsets(offset: int, group: int, size: int, slots: int) -> tuple[int, int]:
+    """Where one head's keys and its values begin in a page, in cells. Its layer begins at `offset`."""
     keys, values = round_up(slots, PANEL) * size, round_up(size, PANEL) * slots
-    start = (layer * groups + group) * (keys + values)
+    start = offset + group * (keys + values)
     return start, start + keys
 
 
@@ -59,14 +59,14 @@ def _define(kind: str, cells: Any, narrow: Any) -> None:
     @export(f"remember_{kind}")
     def remember(
         job: int, scratch: Floats, count: Ints, rows: Ints, k: Floats, v: Floats, stride: int,
-        layer: int, groups: int, size: int, slots: int,
+        table: int, offset: int, groups: int, size: int, slots: int,
     ) -> int:  # fmt: skip
-        """Write each row's keys and values into its sequence's page."""
+        """Write each row's keys and values into its sequence's page. `table` is PAGES or WINDOW_PARTS."""
         for r in rows_of(job, count):
             position = rows[r * ROW + POSITION]
-            page, slot = cells(ints(rows[r * ROW + PAGES])[position // slots]), position % slots
+            page, slot = cells(ints(rows[r * ROW + table])[position // slots]), position % slots
             for group in range(groups):
-                keys, values = head_offsets(layer, group, groups, size, slots)
+                keys, values = head_offsets(offset, group, size, slots)
                 source = r * stride + group * size
                 for j in range(size):
                     page[keys + (slot // PANEL * size + j) * PANEL + slot % PANEL] = narrow(k[source + j])
@@ -105,7 +105,7 @@ def _define(kind: str, cells: Any, narrow: Any) -> None:
     @export(f"attend_{kind}")
     def attend(
         job: int, scratch: Floats, count: Ints, bundles: Ints, rows: Ints, q: Floats, y: Floats, q_stride: int,
-        layer: int, groups: int, size: int, slots: int, share: int, scale: int, window: int, capture: Ints,
+        table: int, offset: int, groups: int, size: int, slots: int, share: int, scale: int, window: int, capture: Ints,
     ) -> int:  # fmt: skip
         """A few consecutive tokens against one key head, for the `share` query heads that use it.
 
@@ -113,8 +113,8 @@ def _define(kind: str, cells: Any, narrow: Any) -> None:
         """
         group, bundle = job // count[0], bundles + job % count[0] * BUNDLE
         first_row, tokens = bundle[FIRST_ROW], bundle[TOKENS]
-        start, pages = rows[first_row * ROW + POSITION], ints(rows[first_row * ROW + PAGES])
-        keys, values = head_offsets(layer, group, groups, size, slots)
+        start, pages = rows[first_row * ROW + POSITION], ints(rows[first_row * ROW + table])
+        keys, values = head_offsets(offset, group, size, slots)
         lines, width = tokens * share, round_up(size, PANEL)  # a line is one head of one token
         stride = round_up(start + tokens + WIDE, 2 * CHAINS) + CHAINS  # an odd number of cache lines
         scores, sums = scratch, scratch + lines * stride

@@ -49,6 +49,9 @@ class Lanes:
     def __neg__(self) -> "Lanes":
         return Lanes(self.b, self.b.fneg(self.value))
 
+    def reciprocal(self) -> "Lanes":
+        return Lanes(self.b, self._raw(1)) / self
+
     def fma(self, times: "Lanes | float", plus: "Lanes | float") -> "Lanes":
         kind = self.value.type
         name = f"llvm.fma.v{kind.count}f{32 if self._single else 64}"

@@ -13,6 +13,9 @@ def rows_of(job: int, count: Ints) -> range:
     return range(job * SMALL_JOB_ROWS, min((job + 1) * SMALL_JOB_ROWS, count[0]))
 
 
+copy = each_value(lambda x: x)
+
+
 @export("normalise")
 def normalise(
     job: int, scratch: Floats, count: Ints, x: Floats, x_stride: int, y: Floats, y_stride: int,
@@ -66,18 +69,34 @@ def gelu(x: Lanes) -> Lanes:
     return x / (exp(x * (x * x).fma(-0.0713548162726, -1.5957691216057)) + 1)
 
 
+def sigmoid(x: Lanes) -> Lanes:
+    return (exp(-x) + 1).reciprocal()
+
+
+def tanh(x: Lanes) -> Lanes:
+    return sigmoid(x + x).fma(2, -1)
+
+
 def _define(name: str, function: Callable[[Lanes], Lanes]) -> None:
     alone, times = each_value(function), each_value(lambda x, factor: function(x) * factor)
 
     @export(name)
     def activate(
-        job: int, scratch: Floats, count: Ints, x: Floats, x_stride: int, up: Floats, width: int, gated: int
+        job: int,
+        scratch: Floats,
+        count: Ints,
+        x: Floats,
+        x_stride: int,
+        up: Floats,
+        up_stride: int,
+        width: int,
+        gated: int,
     ) -> int:
         """x = function(x), times `up` if gated."""
         for r in rows_of(job, count):
             row = x + r * x_stride
             if gated:
-                times(width, row, row, up + r * x_stride)
+                times(width, row, row, up + r * up_stride)
             else:
                 alone(width, row, row)
         return 0
@@ -85,6 +104,22 @@ def _define(name: str, function: Callable[[Lanes], Lanes]) -> None:
 
 _define("silu", silu)
 _define("gelu", gelu)
+_define("sigmoid", sigmoid)
+_define("tanh", tanh)
+_define("identity", lambda x: x)
+
+
+@export("select")
+def select(
+    job: int, scratch: Floats, count: Ints, x: Floats, x_stride: int, y: Floats, y_stride: int,
+    columns: Ints, width: int,
+) -> int:  # fmt: skip
+    """y[j] = x[columns[j]]"""
+    for r in rows_of(job, count):
+        row, out = x + r * x_stride, y + r * y_stride
+        for j in range(width):
+            out[j] = row[columns[j]]
+    return 0
 
 
 @export("rotate")

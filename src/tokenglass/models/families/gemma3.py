@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import replace
+from itertools import repeat
 
-from tokenglass.models.architecture import Architecture
+from tokenglass.models.architecture import OUTPUT_NORMS, Architecture
 from tokenglass.models.config import Config
-from tokenglass.models.families.llama import NAMES, Family, gguf_naming, read_llama
-from tokenglass.models.families.mistral import FULL, SLIDING, sliding_layers, window
+from tokenglass.models.families.family import NOT_TEXT, WRAPPED, Family, gguf_naming, naming, stored_less_one
+from tokenglass.models.families.gguf import FULL, SLIDING, WINDOW_KEYS, Gguf, Restating
+from tokenglass.models.families.llama import read_llama
+from tokenglass.models.families.mistral import sliding_layers, window
 from tokenglass.models.rotary import read_rotary, rotary_settings
-from tokenglass.models.weight_map import Naming
 
 _DEFAULTS = {
     "vocab_size": 262208,
@@ -24,18 +26,12 @@ _DEFAULTS = {
     "rope_theta": 1e6,
     "sliding_window": 4096,
 }
-_NAMING = Naming(
-    NAMES
-    | {
-        "output_norm": "layers.{}.post_attention_layernorm",
-        "mlp_norm": "layers.{}.pre_feedforward_layernorm",
-        "down_norm": "layers.{}.post_feedforward_layernorm",
-    },
-    prefixes=("model.", "", "language_model.model.", "language_model.", "model.language_model."),
-    norm_offset=1,
-    not_text=("vision_tower.", "multi_modal_projector.", "model.vision_tower.", "model.multi_modal_projector."),
-)
-_GGUF = gguf_naming({"output_norm": "blk.{}.post_attention_norm", "down_norm": "blk.{}.post_ffw_norm"})
+TENSORS = {
+    "output_norm": ("layers.{}.post_attention_layernorm", "blk.{}.post_attention_norm"),
+    "mlp_norm": ("layers.{}.pre_feedforward_layernorm", "blk.{}.ffn_norm"),
+    "down_norm": ("layers.{}.post_feedforward_layernorm", "blk.{}.post_ffw_norm"),
+}
+_KEYS = {"attention.sliding_window_pattern": "sliding_window_pattern", "rope.freq_base_swa": "rope_local_base_freq"}
 
 
 def _read(config: Config) -> Architecture:
@@ -46,19 +42,30 @@ def _read(config: Config) -> Architecture:
     full = {"rope_parameters": {**nested.section(FULL).values, **scaling}, "rope_scaling": None}
     local = {"rope_parameters": nested.get(SLIDING), "rope_theta": config.get("rope_local_base_freq")}
     a = read_llama(Config({**config.values, **full, "hidden_act": config.get("hidden_activation")}))
-    local_rotary = read_rotary(rotary_settings(Config(local)), a.head_size)
+    local_rotary = read_rotary(rotary_settings(Config(local)), a.attention[0].size)
     pattern = config.count("sliding_window_pattern", 6)
-    sliding = sliding_layers(config, [(layer + 1) % pattern != 0 for layer in range(a.layers)])
-    return replace(
-        a,
-        rotaries=tuple(local_rotary if slides else a.rotaries[0] for slides in sliding),
-        windows=tuple(window(config) if slides else None for slides in sliding),
-        attention_scale=1 / math.sqrt(config.number("query_pre_attn_scalar", 256)),
-        embedding_scale=math.sqrt(a.width),
-        head_norms=True,
-        output_norms=True,
+    sliding = sliding_layers(config, [(layer + 1) % pattern != 0 for layer in a.attention])
+    a = a.with_attention(
+        rotary=[local_rotary if slides else a.attention[0].rotary for slides in sliding],
+        window=[window(config) if slides else None for slides in sliding],
+        scale=repeat(1 / math.sqrt(config.number("query_pre_attn_scalar", 256))),
+        normed=repeat(("query", "key")),
     )
+    return replace(a.with_layers(extras=repeat(OUTPUT_NORMS)), embedding_scale=math.sqrt(a.width))
 
 
-GEMMA3_TEXT = Family(_read, _DEFAULTS, naming=_NAMING, gguf=_GGUF)
-GEMMA3 = replace(GEMMA3_TEXT, section="text_config")
+def _restate(r: Restating) -> None:
+    config, stated = r.config, Config(r.config)
+    config["query_pre_attn_scalar"] = config["head_dim"]  # the file does not state it; the 62-layer model differs
+    if config.get("num_hidden_layers") == 62:
+        config["query_pre_attn_scalar"] = stated.count("hidden_size") // stated.count("num_attention_heads")
+    if isinstance(config.get("sliding_window_pattern"), list):
+        config["layer_types"] = [SLIDING if slides else FULL for slides in config.pop("sliding_window_pattern")]
+
+
+GEMMA3 = Family(
+    _read,
+    Gguf("gemma3", gguf_naming(TENSORS), WINDOW_KEYS | _KEYS, _restate),
+    _DEFAULTS,
+    naming(TENSORS, prefixes=WRAPPED, mends=stored_less_one(*OUTPUT_NORMS), not_text=NOT_TEXT),
+)

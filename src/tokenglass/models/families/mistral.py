@@ -1,12 +1,10 @@
 """Mistral: sliding-window attention."""
 
-from dataclasses import replace
-
 from tokenglass.models.architecture import Architecture
 from tokenglass.models.config import Config
-from tokenglass.models.families.llama import Family, read_llama
-
-SLIDING, FULL = "sliding_attention", "full_attention"
+from tokenglass.models.families.family import Family
+from tokenglass.models.families.gguf import FULL, SLIDING
+from tokenglass.models.families.llama import LLAMA, read_llama
 
 
 def window(config: Config) -> int | None:
@@ -20,7 +18,10 @@ def sliding_layers(config: Config, by_default: list[bool]) -> list[bool]:
 
 def read_mistral(config: Config, *, partial_rotary: bool = False) -> Architecture:
     a = read_llama(config, partial_rotary=partial_rotary)
-    return replace(a, windows=tuple(window(config) if s else None for s in sliding_layers(config, [True] * a.layers)))
+    return a.with_attention(
+        window=[window(config) if s else None for s in sliding_layers(config, [True] * len(a.layers))]
+    )
 
 
-MISTRAL = Family(read_mistral, {"num_key_value_heads": 8, "max_position_embeddings": 131072, "sliding_window": 4096})
+_DEFAULTS = {"num_key_value_heads": 8, "max_position_embeddings": 131072, "sliding_window": 4096}
+MISTRAL = Family(read_mistral, LLAMA.gguf, _DEFAULTS)

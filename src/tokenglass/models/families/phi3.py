@@ -2,15 +2,15 @@
 
 from functools import partial
 
-from tokenglass.models.families.llama import NAMES, QKV, Family, gguf_naming
+from tokenglass.models.families.family import QKV, Family, gguf_naming, naming
+from tokenglass.models.families.gguf import WINDOW_KEYS, Gguf
 from tokenglass.models.families.mistral import read_mistral
-from tokenglass.models.weight_map import Naming
 
-_FUSED = dict.fromkeys(QKV, "layers.{}.self_attn.qkv_proj")
-_FUSED |= dict.fromkeys(("gate", "up"), "layers.{}.mlp.gate_up_proj")
+_TENSORS = dict.fromkeys(QKV, ("layers.{}.self_attn.qkv_proj", "blk.{}.attn_qkv"))
+_TENSORS |= dict.fromkeys(("gate", "up"), ("layers.{}.mlp.gate_up_proj", "blk.{}.ffn_up"))
 PHI3 = Family(
     partial(read_mistral, partial_rotary=True),
+    Gguf("phi3", gguf_naming(_TENSORS), WINDOW_KEYS),
     {"rms_norm_eps": 1e-5, "max_position_embeddings": 4096},
-    naming=Naming(NAMES | _FUSED),
-    gguf=gguf_naming(dict.fromkeys(QKV, "blk.{}.attn_qkv") | {"gate": "blk.{}.ffn_up"}),
+    naming(_TENSORS),
 )

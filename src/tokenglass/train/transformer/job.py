@@ -12,6 +12,7 @@ from tokenglass.base.errors import InputError, ModelError
 from tokenglass.base.notices import announce
 from tokenglass.checkpoints.finding import find_checkpoint
 from tokenglass.checkpoints.folder import Checkpoint, Language
+from tokenglass.models.families import WRAPPERS
 from tokenglass.train.corpus import AnyPath, Corpus, Files, hold_out, read_corpus
 from tokenglass.train.curve import known_trainings
 from tokenglass.train.encoding import Encoder
@@ -38,7 +39,7 @@ def _base(place: AnyPath, revision: str | None) -> LoadPlan:
     name = os.fspath(place)
     if table_path(name) or not isinstance(checkpoint := find_checkpoint(name, revision), Checkpoint):
         raise ModelError(f"{name} cannot be trained. Give a transformer in safetensors, as a folder or a hub name.")
-    if checkpoint.config.get("model_type") == "gemma3":
+    if str(checkpoint.config.get("model_type")) in WRAPPERS:
         raise ModelError(f"{name} also reads images, and cannot be trained here. Give a model for text alone.")
     return plan_load(checkpoint, Variant())
 

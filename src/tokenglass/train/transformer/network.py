@@ -44,9 +44,8 @@ def config_of(job: TrainingJob) -> dict[str, Any]:
 
 
 def _require_memory(values: dict[str, Any], lora: bool) -> None:
-    family, architecture = identify(values)
     # Four bytes each for a weight, its gradient and AdamW's two averages; with LoRA, for it and a merged copy.
-    needed = parameter_count(family.naming, architecture) * (8 if lora else 16)
+    needed = parameter_count(identify(values)[1]) * (8 if lora else 16)
     if needed > (available := available_memory()):
         raise InputError(
             f"Training this model needs over {needed / 1e9:,.1f} GB of memory and {available / 1e9:,.1f} GB is "

@@ -15,6 +15,8 @@ import { failure, meter, table } from "./widgets.js";
  * @property {{token: Piece, cosine: number}[]} neighbours
  * @property {Guess[][]} guesses For the input, then after each layer.
  * @property {number[][]} beyond_first By layer and head: the share of attention that skips the opening token.
+ * @property {string[]} mixers By layer: attention, or what it has in its place.
+ * @property {[number, number][][]} experts By layer: those that the token went to, with their weights.
  */
 
 const [MOST_CELLS, FAINTEST, LISTED] = [1024, 0.02, 6];
@@ -40,7 +42,7 @@ export function embedding({ embedding: row, neighbours }) {
 }
 
 /** @param {Inside} inside */
-export function layers({ guesses }) {
+export function layers({ guesses, experts }) {
   const last = guesses[guesses.length - 1][0];
   const rows = guesses.map(([best, ...others], n) =>
     h(
@@ -56,7 +58,12 @@ export function layers({ guesses }) {
     ),
   );
   const note = "What the model's head makes of each layer's state. Only the last guess is acted on.";
-  return [h("p", "muted", note), h("ol", { class: "guesses", "aria-label": "Each layer's best guess" }, rows)];
+  const list = h("ol", { class: "guesses", "aria-label": "Each layer's best guess" }, rows);
+  const routed = experts.flatMap((chosen, layer) =>
+    chosen.length ? [[layer, chosen.map(([expert, weight]) => `${expert} (${fixed(weight, 2)})`).join(", ")]] : [],
+  );
+  const routes = routed.length ? [table("The experts that the token went to", [">layer", "experts (weight)"], routed)] : [];
+  return [h("p", "muted", note), list, ...routes];
 }
 
 /**
@@ -89,12 +96,14 @@ function shaded(texts, weights) {
  * @param {() => void} changed
  * @param {Page["signal"]} signal
  */
-export function attention({ beyond_first: shares, guesses }, run, step, chosen, changed, signal) {
+export function attention({ beyond_first: shares, guesses, mixers }, run, step, chosen, changed, signal) {
   const tokens = [...run.prompt.tokens, ...run.steps.slice(0, step).map((one) => one.token)];
   const [texts, heads] = [running(tokens), shares[0].length];
   const context = h("div", { class: "attended", tabindex: 0, role: "group", "aria-label": "The context, shaded" });
   const strongest = h("div", "stack");
-  const layerNow = () => Math.min(chosen.layer ?? Math.floor(shares.length * 0.75), shares.length - 1);
+  const attending = [...mixers.keys()].filter((layer) => mixers[layer] === "attention");
+  const layerNow = () =>
+    attending.find((layer) => layer >= (chosen.layer ?? Math.floor(shares.length * 0.75))) ?? Math.max(...attending);
   const draw = coalesced(async () => {
     const [layer, head] = [layerNow(), chosen.head];
     [layerList.value, headList.value] = [String(layer), String(head ?? "")];
@@ -124,13 +133,14 @@ export function attention({ beyond_first: shares, guesses }, run, step, chosen, 
   };
   const cells = shares.flatMap((row, layer) =>
     row.map((share, head) => {
+      if (mixers[layer] !== "attention") return h("i", { title: `Layer ${layer}: ${mixers[layer]}`, style: { "--strength": 0 } });
       const title = `Layer ${layer}, head ${head}: ${percent(Math.max(0, share))} beyond the opening token`;
       return h("i", { title, style: { "--strength": share }, onclick: () => choose(layer, head) });
     }),
   );
   /** @type {(count: number) => [string, string][]} */
   const upTo = (count) => Array.from({ length: count }, (_, n) => [String(n), String(n)]);
-  const layerList = select(upTo(shares.length), "", (value) => choose(Number(value), chosen.head));
+  const layerList = select(upTo(shares.length).filter((_, layer) => attending.includes(layer)), "", (value) => choose(Number(value), chosen.head));
   const headList = select([["", "Mean of all"], ...upTo(heads)], "", (value) =>
     choose(layerNow(), value ? Number(value) : undefined),
   );
