@@ -37,18 +37,22 @@ EXPERTS = {"num_experts": 7, "moe_intermediate_size": 24}
 GEMMA4_EXPERTS = EXPERTS | {"enable_moe_block": True, "top_k_experts": 3}
 WHOLE_BLOCKS = {"hidden_size": 64, "moe_intermediate_size": 32, "shared_expert_intermediate_size": 32}
 WHOLE_BLOCKS |= {"linear_value_head_dim": 16}
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 50.0,
+    "factor": 5.0,
+    "original_max_position_embeddings": 20,
+    "beta_fast": 2.0,
+}
+GRANITE = {"embedding_multiplier": 3.0, "logits_scaling": 1.7, "residual_multiplier": 0.4, "attention_multiplier": 0.2}
+GRANITE4 = {"layer_types": ["attention"] * 4, "num_local_experts": 0, "num_experts_per_tok": 0, "mamba_n_heads": 2}
 FAMILIES = {
     "llama": {"rope_scaling": LLAMA3},
     "mistral": {"sliding_window": 9, "head_dim": 12},
     "qwen2": WINDOWED | {"max_window_layers": 2},
     "qwen3": WINDOWED | {"max_window_layers": 3, "head_dim": 12, "attention_bias": True},
     "smollm3": WINDOWED,
-    "granite": {
-        "embedding_multiplier": 3.0,
-        "logits_scaling": 1.7,
-        "residual_multiplier": 0.4,
-        "attention_multiplier": 0.2,
-    },
+    "granite": GRANITE,
     "phi3": {
         "rope_scaling": LONGROPE,
         "partial_rotary_factor": 0.75,
@@ -74,6 +78,39 @@ FAMILIES = {
     "gemma4_unified_text": GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1},
     "qwen3_moe": EXPERTS | {"num_experts_per_tok": 3, "mlp_only_layers": [1], "head_dim": 12},
     "qwen3_5_moe_text": DELTA_NET | EXPERTS | {"num_experts_per_tok": 3, "shared_expert_intermediate_size": 40},
+    "gpt_oss": {
+        "num_local_experts": 7,
+        "num_experts_per_tok": 3,
+        "intermediate_size": 24,
+        "head_dim": 12,
+        "sliding_window": 9,
+        "swiglu_limit": 1.5,
+        "rope_scaling": YARN | {"truncate": False},
+    },
+    "ministral": {"sliding_window": 9, "head_dim": 12, "layer_types": ["full_attention", "sliding_attention"] * 2},
+    "ministral3": {
+        "head_dim": 12,
+        "rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 0.5, "llama_4_scaling_beta": 0.3},
+    },
+    "granitemoehybrid": GRANITE | GRANITE4 | {"shared_intermediate_size": 56, "position_embedding_type": "rope"},
+}
+SMALL = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "patch_size": 2}
+VISION = {"vision_config": SMALL | {"num_key_value_heads": 1, "image_size": 8}}
+QWEN_VISION = {"vision_config": SMALL | {"out_hidden_size": 8, "num_position_embeddings": 4}}
+GEMMA4_MEDIA = {"vision_config": SMALL | {"num_key_value_heads": 1, "head_dim": 8, "position_embedding_size": 4}}
+GEMMA4_MEDIA["audio_config"] = SMALL | {"subsampling_conv_channels": [4, 4], "output_proj_dims": 8}
+UNIFIED_MEDIA = {"vision_config": {"patch_size": 2, "mm_embed_dim": 8, "mm_posemb_size": 4, "output_proj_dims": 8}}
+UNIFIED_MEDIA["audio_config"] = {"audio_embed_dim": 8}
+WRAPPERS = {  # of each family that is published with other media: that model's type, and the rest of its config
+    "gemma3_text": ("gemma3", VISION | {"mm_tokens_per_image": 4}),
+    "gemma4_text": ("gemma4", GEMMA4_MEDIA),
+    "gemma4_unified_text": ("gemma4_unified", UNIFIED_MEDIA),
+    "qwen3_5_text": ("qwen3_5", QWEN_VISION),
+    "qwen3_5_moe_text": ("qwen3_5_moe", QWEN_VISION),
+    "lfm2": ("lfm2_vl", VISION | {"projector_hidden_size": 8}),
+    "lfm3": ("lfm3_vl", VISION | {"projector_hidden_size": 8}),
+    "mistral": ("mistral3", VISION),
+    "ministral3": ("mistral3", VISION),
 }
 
 
@@ -95,9 +132,20 @@ def save(model, folder):
     return folder
 
 
+def build(kind, *, wrapped=False, **changes):
+    """Return transformers' model, alone or inside the one that also reads other media."""
+    values = json.loads(json.dumps(SHAPE | FAMILIES[kind] | changes))
+    if wrapped:
+        wrapper, media = json.loads(json.dumps(WRAPPERS[kind]))
+        config = transformers.AutoConfig.for_model(wrapper, text_config=values | {"model_type": kind}, **media)
+    else:
+        config = transformers.AutoConfig.for_model(kind, **values)
+    auto = transformers.AutoModelForImageTextToText if wrapped else transformers.AutoModelForCausalLM
+    return randomise(auto.from_config(config, attn_implementation="eager")).eval()
+
+
 def family(kind, folder, **changes):
-    config = transformers.AutoConfig.for_model(kind, **json.loads(json.dumps(SHAPE | FAMILIES[kind] | changes)))
-    return save(randomise(transformers.AutoModelForCausalLM.from_config(config)), folder)
+    return save(build(kind, **changes), folder)
 
 
 def write_gguf(path, architecture, keys, tensors, *, pre="gpt-2", **options):

@@ -221,7 +221,8 @@ def test_attention_with_nan_in_every_unused_slot(length, chunk, slots, size, sha
         page.data[:] = page.window.data[:] = np.nan
     inputs, y = [p.buffer(values[0].size) for values in (q, k, v)], p.buffer(q[0].size)
     p.remember(2, *inputs[1:])
-    p.attend(2, inputs[0], y, 0.3)
+    sinks = numbers("sinks", 2 * share, scale=9) if length % 2 else None
+    p.attend(2, inputs[0], y, 0.3, sinks)
     for start in range(0, length, chunk):
         stop = min(length, start + chunk)
         for buffer, values in zip(inputs, (q, k, v), strict=True):
@@ -230,7 +231,9 @@ def test_attention_with_nan_in_every_unused_slot(length, chunk, slots, size, sha
         for t in {start, (start + stop) // 2, stop - 1}:
             first, head = max(0, t + 1 - (window or length)), t % (2 * share)
             cached = (x[first : t + 1, head // share].astype(kind).astype(np.float32) for x in (k, v))
-            expected = reference.attend(q[t, head], *cached, first, 0.3)
+            expected = reference.attend(
+                q[t, head], *cached, first, 0.3, None, -np.inf if sinks is None else sinks[head]
+            )
             same(y.values[t - start].reshape(-1, size)[head], expected)
 
 
@@ -321,6 +324,23 @@ def test_experts_with_many_ties(rows, count, used, among_chosen):
         outputs = [reference.linear(reference.silu(reference.linear(x[r, None], ups[e])), downs[e])[0] for e in chosen]
         assert routes.chosen[r].tolist() == chosen
         same(y.values[r], reference.combine(np.array(outputs), weights))
+
+
+def test_experts_biases_and_the_clamped_swiglu():
+    p, x, biases = program(11), numbers("x", 11, 70, scale=4), numbers("biases", 2, 5, 70, scale=4)
+    copying = Matrix("float32", 70, 70, Arena(), 5)
+    for expert in range(5):
+        copying.fill(0, np.eye(70, dtype=np.float32), expert)
+    routes, y = Routes(p, 5, 2), p.buffer(70)
+    routes.choose(filled(p, numbers("scores", 11, 5)), np.ones(5, np.float32), among_chosen=True)
+    routes.expand(filled(p, x), (copying, gate := routes.buffer("gate", 70)), (copying, up := routes.buffer("up", 70)))
+    routes.add(biases[0], gate)
+    routes.clamped_swiglu(gate, up, 1.702, 2.5)
+    routes.contract(gate, copying, y, biases[1])
+    run(p, 11)
+    for r, chosen in enumerate(routes.chosen):
+        outputs = reference.clamped_swiglu(x[r] + biases[0, chosen], x[r], 1.702, 2.5) + biases[1, chosen]
+        same(y.values[r], reference.combine(outputs, routes.weights[r]))
 
 
 def test_scores_that_are_not_numbers_still_choose_real_experts():

@@ -1,8 +1,9 @@
 """Each family against transformers, on a prompt longer than its sliding window, as a folder and as GGUF."""
 
-import json
 import math
+import tarfile
 
+import converted
 import families
 import numpy as np
 import pytest
@@ -33,7 +34,8 @@ def test_an_older_config_that_leaves_things_to_defaults(tmp_path, kind):
 
 @pytest.mark.parametrize("kind", families.FAMILIES)
 def test_absent_keys_mean_what_they_do_in_transformers(kind):
-    full = transformers.AutoConfig.for_model(kind).to_dict()
+    dense = families.GRANITE4 | {"num_hidden_layers": 4} if kind == "granitemoehybrid" else {}
+    full = transformers.AutoConfig.for_model(kind, **dense).to_dict()
     stated = (
         "model_type",
         "vocab_size",
@@ -42,7 +44,7 @@ def test_absent_keys_mean_what_they_do_in_transformers(kind):
         "num_hidden_layers",
         "num_attention_heads",
     )
-    assert identify({key: full[key] for key in stated if key in full})[1] == identify(full)[1]
+    assert identify({key: full[key] for key in (*stated, *dense) if key in full})[1] == identify(full)[1]
 
 
 def test_rotary_factors_are_fixed_at_load_and_recorded(tmp_path):
@@ -54,14 +56,30 @@ def test_rotary_factors_are_fixed_at_load_and_recorded(tmp_path):
     assert long.logits(IDS).tobytes() != short.logits(IDS).tobytes()
 
 
-def test_the_text_half_of_a_gemma_that_reads_images(tmp_path):
-    text = json.loads(json.dumps(families.SHAPE | families.FAMILIES["gemma3_text"]))
-    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
-    config = transformers.Gemma3Config(text_config=text, vision_config=vision, mm_tokens_per_image=4)
-    theirs = families.randomise(transformers.Gemma3ForConditionalGeneration(config)).eval()
-    model = tg.load(families.save(theirs, tmp_path))
+@pytest.mark.parametrize("kind", families.WRAPPERS)
+def test_the_text_half_of_a_model_that_reads_images(tmp_path, kind):
+    model = tg.load(families.save(theirs := families.build(kind, wrapped=True), tmp_path))
     assert reference.worst_difference(model, theirs, IDS) < 1e-3
     assert "runs on text alone" in model.complete("a", max_tokens=0).notices[0]
+
+
+@pytest.mark.parametrize("more", [{}, {"attention_factor": 1.4, "beta_slow": 0.2}, {"factor": 30.0}])
+def test_yarn_on_another_family(tmp_path, more):
+    folder = families.family("qwen3", tmp_path, rope_scaling=families.YARN | more)
+    assert reference.worst_difference(model := tg.load(folder), reference.load(folder), IDS) < 1e-3
+    assert model.context == (600 if "factor" in more else 400)
+
+
+@pytest.fixture(scope="module")
+def sample(tmp_path_factory):
+    with tarfile.open(converted.SAMPLE) as archive:
+        archive.extractall(folder := tmp_path_factory.mktemp("converted"), filter="data")
+    return folder
+
+
+@pytest.mark.parametrize("name", converted.CASES)
+def test_as_llama_cpps_converter_wrote_it(sample, name):
+    assert reference.worst_difference(tg.load(sample / f"{name}.gguf"), converted.build(name), IDS) < 1e-3
 
 
 @pytest.mark.parametrize(
@@ -69,7 +87,10 @@ def test_the_text_half_of_a_gemma_that_reads_images(tmp_path):
     [
         ("gemma3_text", {"final_logit_softcapping": 30}, "final_logit_softcapping"),
         ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
-        ("qwen3", {"rope_scaling": {"rope_type": "yarn", "factor": 4}}, "yarn"),
+        ("granitemoehybrid", {"layer_types": ["attention", "mamba"] * 2}, "mamba"),
+        ("granitemoehybrid", {"num_local_experts": 4}, "num_local_experts"),
+        ("ministral3", {"quantization_config": {"quant_method": "fp8"}}, "fp8"),
+        ("qwen3_moe", {"quantization_config": {"quant_method": "mxfp4"}}, "mxfp4"),
         ("llama", {"rope_scaling": {"rope_type": "dynamic", "factor": 4}}, "dynamic"),
         ("qwen2", {"layer_types": ["linear_attention"] * 4}, "linear_attention"),
         ("phi3", {"partial_rotary_factor": 0.5}, "short_factor"),

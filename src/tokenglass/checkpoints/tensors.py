@@ -4,7 +4,7 @@ import math
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,6 +50,11 @@ class Tensor:
         raise ModelError(f"{self.path} changed while it was being read. Load the model again.")
 
     @property
+    def parts(self) -> tuple["Tensor", ...]:
+        """What it is stored as in the file."""
+        return (self,)
+
+    @property
     def row_bytes(self) -> int:
         """A row is the last dimension, so those of a stack of matrices run on from one to the next."""
         return self.size // math.prod(self.shape[:-1])
@@ -61,3 +66,33 @@ class Tensor:
 
     def floats(self) -> NDArray[np.float32]:
         return widen(self.rows(0, math.prod(self.shape[:-1])), self.kind).reshape(self.shape)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitMxfp4(Tensor):
+    """MXFP4 as safetensors has it, with the codes and the scales in a tensor each. Its rows read as GGUF's blocks."""
+
+    codes: Tensor  # [..., blocks, 16] bytes; each holds two neighbouring weights, the first in its low half
+    scales: Tensor  # [..., blocks] bytes
+
+    @classmethod
+    def of(cls, codes: Tensor, scales: Tensor) -> Self:
+        count, shape = math.prod(scales.shape), scales.shape
+        fits = (codes.kind, scales.kind, codes.size, scales.size) == ("U8", "U8", 16 * count, count)
+        if not (fits and shape and codes.shape == (*shape, 16)):
+            raise ModelError(f"{codes.name} and its scales are not blocks of MXFP4. Download the model again.")
+        whole = *shape[:-1], 32 * shape[-1]
+        return cls(codes.name, "MXFP4", whole, codes.path, codes.offset, 17 * count, codes=codes, scales=scales)
+
+    @property
+    def parts(self) -> tuple[Tensor, ...]:
+        return self.codes, self.scales
+
+    def rows(self, first: int, count: int) -> NDArray[Any]:
+        """A block is its scale, then 16 bytes with weights 0 to 15 in their low halves and the rest in their high."""
+        start, blocks = (rows * self.shape[-1] // 32 for rows in (first, count))
+        halves = self.codes.read(16 * start, 16 * blocks).reshape(blocks, 2, 8)
+        early, late, out = halves[:, 0], halves[:, 1], np.empty((blocks, 17), np.uint8)
+        out[:, 0] = self.scales.read(start, blocks)
+        out[:, 1::2], out[:, 2::2] = early & 0x0F | late << 4, early >> 4 | late & 0xF0
+        return out.reshape(count, -1)

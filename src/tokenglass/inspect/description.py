@@ -128,7 +128,7 @@ def describe(
         model=plan.identity(default_threads()),
         numerics=plan.numerics,
         family=plan.checkpoint.config["model_type"],
-        parameters=sum(math.prod(tensor.shape) for tensor in found.tensors),
+        parameters=found.parameters,
         types=dict(types.most_common()),
         layers=len(a.layers),
         width=a.width,

@@ -137,8 +137,8 @@ def look_at(model: Model, sequence: EngineSequence, start: int, position: int, l
     )
     about = model.identity.name, ids, tuple(map(model.tokenizer.token, ids)), start, position, layer
     mixers = tuple(layer.mixer.name for layer in transformer_of(model).architecture.layers)
-    found = seen.hidden, seen.attention, guesses, mixers, seen.experts, seen.expert_weights
-    return Inside(*about, *_neighbours(model, ids[-1], top), *found)
+    row, near = _neighbours(model, ids[-1], top)
+    return Inside(*about, row, near, seen.hidden, seen.attention, guesses, mixers, seen.experts, seen.expert_weights)
 
 
 def inside(

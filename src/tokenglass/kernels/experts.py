@@ -10,7 +10,7 @@ from tokenglass.kernels.batch import ONE
 from tokenglass.kernels.blocks import BLOCKS
 from tokenglass.kernels.library import address
 from tokenglass.kernels.matrix import Matrix
-from tokenglass.kernels.program import Buffer, Floats, Program, Split, require_same, vector
+from tokenglass.kernels.program import Buffer, Floats, Program, Split, bits, require_same, vector
 
 
 class Routes:
@@ -53,12 +53,26 @@ class Routes:
             for w, y in products:
                 self._linear(x.width, given[w.kind in BLOCKS], w, y)
 
-    def contract(self, x: Buffer, w: Matrix, y: Buffer) -> None:
-        """y = the weighted sum, over the row's experts, of routed x @ w."""
+    def add(self, biases: Floats | None, y: Buffer) -> None:
+        """Routed y += its expert's row of `biases`, if there are any."""
+        if biases is not None:
+            require_same(len(y.values), self.chosen.size)
+            flat = vector(biases.ravel(), self.experts * y.width)
+            self._program.rowwise("add_by_expert", flat, y, self.chosen, self._places, self.used, y.width)
+
+    def clamped_swiglu(self, gate: Buffer, up: Buffer, gain: float, limit: float) -> None:
+        """Routed gate = gate * sigmoid(gain * gate) * (up + 1), with gate at most `limit` and up within it."""
+        require_same(gate.width, up.width)
+        with self.routed():
+            self._program.rowwise("clamped_swiglu", gate, up, gate.width, bits(gain), bits(limit))
+
+    def contract(self, x: Buffer, w: Matrix, y: Buffer, biases: Floats | None = None) -> None:
+        """y = the weighted sum, over the row's experts, of routed x @ w and any bias."""
         each = self.buffer("expert output", y.width)
         with self.routed():
             given = self._program.quantised(x) if w.kind in BLOCKS else x
         self._linear(x.width, given, w, each)
+        self.add(biases, each)
         self._program.rowwise("combine", each, y, self._places, self.weights, self.used, y.width)
 
     def _linear(self, depth: int, x: Buffer, w: Matrix, y: Buffer) -> None:

@@ -34,6 +34,7 @@ UNITS = {
 }
 _RARE = dict.fromkeys(("convolve", "decay", "delta_rule"), "recurrent")
 _RARE |= dict.fromkeys(("route", "sort_routes", "dispatch", "linear_experts", "combine"), "experts")
+_RARE |= dict.fromkeys(("add_by_expert", "clamped_swiglu"), "experts")
 
 
 def unit_of(kernel: str) -> str:

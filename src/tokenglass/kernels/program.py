@@ -54,7 +54,7 @@ class Split(NamedTuple):
 Argument = int | NDArray[Any] | Buffer  # a kernel gets a buffer as its address and its stride
 
 
-def _bits(value: float) -> int:
+def bits(value: float) -> int:
     return int(np.float32(value).view(np.int32))
 
 
@@ -149,7 +149,7 @@ class Program:
 
     def scale(self, x: Buffer, factor: float) -> None:
         if factor != 1:
-            self.rowwise("scale", x, x.width, _bits(factor))
+            self.rowwise("scale", x, x.width, bits(factor))
 
     def add(self, x: Buffer | Floats, y: Buffer) -> None:
         """y += x, where x is a buffer or one row for all."""
@@ -164,7 +164,7 @@ class Program:
         require_same(x.width, y.width)
         require_same(x.width % len(weight), 0)
         shape = vector(weight, len(weight)), len(weight), x.width // len(weight)
-        self.rowwise("normalise", x, y, *shape, _bits(epsilon), centre)
+        self.rowwise("normalise", x, y, *shape, bits(epsilon), centre)
 
     def activate(self, function: str, x: Buffer, times: Buffer | None = None) -> None:
         """x = function(x), times another buffer if one is given."""
@@ -191,8 +191,11 @@ class Program:
         require_same(self.rows, ALL_ROWS)
         self.rowwise(f"remember_{shape.kind}", self.batch.rows, k.values, v, *self._in_page(place))
 
-    def attend(self, place: int, q: Buffer, y: Buffer, scale: float) -> None:
-        """y = each query's mix of the values that it can see, among those remembered at `place`."""
+    def attend(self, place: int, q: Buffer, y: Buffer, scale: float, sinks: Floats | None = None) -> None:
+        """y = each query's mix of the values that it can see, among those remembered at `place`.
+
+        A head's sink is one more score in its softmax, which has no value.
+        """
         batch, (groups, size, window) = self.batch, self.batch.shape.layers[place]
         share = q.width // (groups * size)
         require_same(q.width, y.width, share * groups * size)
@@ -202,10 +205,11 @@ class Program:
         self.scratch = max(self.scratch, 4 * batch.bundle * share * (batch.context + 2 * size + 256))
         counted = BUNDLES if self.rows == ALL_ROWS else WANTED_BUNDLES
         tables = (batch.bundles, batch.rows) if counted == BUNDLES else (batch.wanted_bundles, batch.wanted_rows)
-        manner = share, _bits(scale), window or batch.context, batch.capture
-        arguments = batch.counts[counted:], *tables, q.values, y, *self._in_page(place), *manner
+        sinks = np.full(share * groups, -np.inf, np.float32) if sinks is None else vector(sinks, share * groups)
+        manner = share, bits(scale), window or batch.context, sinks, batch.capture
+        kernel, split = f"attend_{batch.shape.kind}", Split(counted, 1, groups)
         self._heads[len(self)] = share * groups
-        self.append(f"attend_{batch.shape.kind}", Split(counted, 1, groups), *arguments)
+        self.append(kernel, split, batch.counts[counted:], *tables, q.values, y, *self._in_page(place), *manner)
 
     def _in_page(self, place: int) -> tuple[int, ...]:
         shape = self.batch.shape

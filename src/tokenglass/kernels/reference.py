@@ -117,6 +117,12 @@ def identity(x: Floats) -> Floats:
     return x
 
 
+def clamped_swiglu(gate: Floats, up: Floats, gain: float, limit: float) -> Floats:
+    gate, up = np.minimum(gate, f32(limit)), np.clip(up, -f32(limit), f32(limit))
+    activated: Floats = gate / (f32(1) + exp(-(gate * f32(gain)))) * (up + f32(1))
+    return activated
+
+
 def rotate(head: Floats, rope: Floats) -> Floats:
     (cos, sin), pairs = np.split(rope, 2), len(rope) // 2
     a, b = head[:pairs], head[pairs : 2 * pairs]
@@ -124,13 +130,15 @@ def rotate(head: Floats, rope: Floats) -> Floats:
 
 
 def attend(
-    query: Floats, keys: Floats, values: Floats, first: int, scale: float, offsets: Floats | None = None
-) -> Floats:
+    query: Floats, keys: Floats, values: Floats, first: int, scale: float,
+    offsets: Floats | None = None, sink: float = -np.inf,
+) -> Floats:  # fmt: skip
     """One head of one token over the keys and values that it can see, which begin at position `first`."""
     scores = linear(query[None], keys)[0]
     scores = scores if offsets is None else scores + offsets
     weights = exp((scores - scores.max()) * f32(scale))
-    attn_out: Floats = chain(weights[None], values.T)[0] / total(weights, first)
+    whole = exp(np.array(f32(sink) - scores.max() * f32(scale))) + total(weights, first)
+    attn_out: Floats = chain(weights[None], values.T)[0] / whole
     return attn_out
 
 

@@ -14,7 +14,7 @@ NEVER_QUANTISED = ("router", "shared_weight", "delta_strength", "delta_step")
 
 def is_matrix(role: str, shape: tuple[int, ...]) -> bool:
     """Whether a weight multiplies rows. Any other is kept as plain float32."""
-    return len(shape) > 1 and not role.endswith("filter")
+    return len(shape) > 1 and not role.endswith(("filter", "bias"))
 
 
 @dataclass(frozen=True)

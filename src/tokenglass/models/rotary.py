@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenglass.kernels.elementary import cos_and_sin, exp, log
-from tokenglass.models.config import Config
+from tokenglass.models.config import SIZE_LIMIT, Config
 
 Floats = NDArray[np.float32]
 f32 = np.float32
@@ -21,10 +21,14 @@ class Rotary:
     magnitude: float = 1
     factors: str | None = None  # short or long, in a model that has one set for short texts and one for long
     reach: int | None = None  # the positions that the short ones are meant for
+    stretched: int = 0  # the positions that YaRN stretches it to
+    growth: tuple[float, int] | None = None  # (g, n): the magnitude is times 1 + g * log(1 + position // n)
 
     def rope(self, position: int) -> Floats:
         """[2 * pairs]: the cosines, then the sines."""
         row: Floats = _block(self.frequencies, position // BLOCK)[position % BLOCK]
+        if self.growth and (periods := position // self.growth[1]):
+            return row * f32(self.magnitude * (1 + self.growth[0] * log(1.0 + periods)))
         return row if self.magnitude == 1 else row * f32(self.magnitude)
 
 
@@ -57,6 +61,31 @@ def _longrope(waves: Floats, settings: Config) -> Rotary:
     return Rotary(tuple(frequencies.tolist()), magnitude, factors, original if factors == "short" else None)
 
 
+def _yarn(waves: Floats, settings: Config) -> Rotary:
+    """Apply YaRN: pairs that turn often in the original length stay, the slow ones are slowed, and the rest blend."""
+    most = settings.count("max_position_embeddings", 2048)
+    original, base = settings.count("original_max_position_embeddings", most), settings.number("rope_theta", 1e4)
+    factor = settings.number("factor", most / original)
+    if base <= 1:
+        raise settings.wrong("rope_theta", "above 1")
+
+    def pair_with(turns: float) -> float:
+        return float(len(waves) * log(original / (turns * 2 * math.pi)) / log(base))
+
+    def gain(key: str | None) -> float:
+        return float(0.1 * (settings.number(key) if key else 1) * log(max(factor, 1.0)) + 1)
+
+    low, high = pair_with(settings.number("beta_fast", 32)), pair_with(settings.number("beta_slow", 1))
+    if settings.flag("truncate", True):
+        low, high = math.floor(low), math.ceil(high)
+    low, high = max(low, 0), min(high, 2 * len(waves) - 1)
+    kept = 1 - np.clip((np.arange(len(waves), dtype=f32) - f32(low)) / f32(high - low or 0.001), 0, 1)
+    frequencies = f32(1) / (f32(factor) * waves) * (1 - kept) + f32(1) / waves * kept
+    relative = settings.get("mscale") and settings.get("mscale_all_dim")
+    magnitude = settings.number("attention_factor", gain("mscale") / gain("mscale_all_dim") if relative else gain(None))
+    return Rotary(tuple(frequencies.tolist()), magnitude, stretched=min(int(original * factor), SIZE_LIMIT))
+
+
 def _proportional(settings: Config, head_size: int) -> Rotary:
     """Pair up the whole head as usual, and turn the fastest pairs alone."""
     share = settings.number("partial_rotary_factor", 1)
@@ -76,7 +105,7 @@ def rotary_settings(config: Config) -> Config:
 
 def read_rotary(settings: Config, head_size: int, *, partial: bool = False) -> Rotary:
     """Compute the frequencies that the settings describe. With `partial`, some of a head's features may not rotate."""
-    kinds = "default", "linear", "llama3", "longrope", "su", "divided", "proportional"
+    kinds = "default", "linear", "llama3", "longrope", "su", "yarn", "divided", "proportional"
     if (kind := settings.among("rope_type", kinds, "default")) == "proportional":
         return _proportional(settings, head_size)
     share = settings.number("partial_rotary_factor", 1) if partial else settings.among("partial_rotary_factor", (1,), 1)
@@ -87,6 +116,8 @@ def read_rotary(settings: Config, head_size: int, *, partial: bool = False) -> R
     waves = exp(exponents.astype(np.float64) * log(float(f32(settings.number("rope_theta", 1e4))))).astype(f32)
     if kind in ("longrope", "su"):
         return _longrope(waves, settings)
+    if kind == "yarn":
+        return _yarn(waves, settings)
     frequencies = f32(1) / waves
     if kind == "linear":
         frequencies = frequencies / f32(settings.number("factor"))

@@ -33,7 +33,7 @@ class Transformer:
         self.vocabulary, self.context, self.capacity = a.vocabulary, a.context, capacity
         share = min(mixer.heads // mixer.key_heads for mixer in a.attention.values())
         p = self._program = Program(capacity, a.vocabulary, a.context, page_shape, share)
-        rotaries = dict.fromkeys(mixer.rotary for mixer in a.attention.values() if mixer.rotary)
+        rotaries = dict.fromkeys(r for mixer in a.attention.values() for r in (mixer.rotary, mixer.query_rotary) if r)
         ropes = {rotary: p.buffer(2 * len(rotary.frequencies)) for rotary in rotaries}
         places = {layer: place for place, layer in enumerate(a.cached)}
         self._writer = Writer(p, weights, adapter, a.norm, p.temporary("embedding", a.width), ropes, places)

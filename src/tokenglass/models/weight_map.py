@@ -3,11 +3,11 @@
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tokenglass.base.errors import ModelError
 from tokenglass.checkpoints.hashes import hash_of_tensor
-from tokenglass.checkpoints.tensors import Tensor
+from tokenglass.checkpoints.tensors import SplitMxfp4, Tensor
 from tokenglass.kernels.blocks import FLOAT_BYTES, KINDS
 from tokenglass.kernels.program import Floats
 from tokenglass.models.architecture import Architecture
@@ -29,7 +29,8 @@ class Naming:
     names: Mapping[str, str]
     prefixes: tuple[str, ...] = ("model.", "")  # any of these may stand before a name
     alternatives: tuple[Mapping[str, str], ...] = ()  # other names, which count in a layer that has the first of them
-    transposed: bool = False  # the layers' matrices are stored [inputs, outputs]
+    transposed: tuple[str, ...] = ()  # the roles whose floats are stored [inputs, outputs]
+    alternating: tuple[str, ...] = ()  # roles that are not stacked in the tensor that they share, but take turns
     paired: bool = False  # query and key rows are ordered for rotating neighbours, not halves
     mends: Mapping[str, Mend] = field(default_factory=dict)  # by role: from the stored numbers to those that are used
     not_weights: tuple[str, ...] = ("rotary_emb.inv_freq",)  # endings of tensors that follow from the config
@@ -41,12 +42,18 @@ class Stored:
     """The outputs of one role inside a tensor, and the oddities to mend as they are read."""
 
     tensor: Tensor
-    first: int
+    first: int  # its first output, among those of its matrix
     shape: tuple[int, ...]
     transposed: bool = False
     paired_in: int = 0  # the size of the heads whose rows are ordered in rotary pairs
     mend: Mend | None = None
     experts: tuple["Stored", ...] = ()  # the matrix of each, if there are many
+    start: int = 0  # the tensor's row at which its matrix begins
+    step: int = 1  # from one of its outputs to the next
+
+    def outputs(self, first: int, count: int) -> slice:
+        """Return where some of its outputs lie among those of its matrix."""
+        return slice(self.first + first * self.step, self.first + (first + count - 1) * self.step + 1, self.step)
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,11 @@ class WeightMap:
     @property
     def tensors(self) -> set[Tensor]:
         every = (*self.weights.values(), *self.biases.values())
-        return {one.tensor for stored in every for one in stored.experts or (stored,)}
+        return {part for stored in every for one in stored.experts or (stored,) for part in one.tensor.parts}
+
+    @property
+    def parameters(self) -> int:
+        return sum(math.prod(stored.shape) for stored in (*self.weights.values(), *self.biases.values()))
 
 
 @dataclass(frozen=True)
@@ -70,6 +81,7 @@ class Place:
     shape: tuple[int, ...]
     first: int
     outputs: int
+    step: int = 1
 
 
 def _outputs(shape: tuple[int, ...]) -> int:
@@ -87,7 +99,8 @@ def places(
         for role, shape in shapes.items():
             stack = [other for other in shapes if names[other] == names[role]]
             first, outputs = (sum(_outputs(shapes[r]) for r in roles) for roles in (stack[: stack.index(role)], stack))
-            yield Place((role, layer), names[role].format(layer, expert="{}"), shape, first, outputs)
+            first, step = (stack.index(role), len(stack)) if role in naming.alternating else (first, 1)
+            yield Place((role, layer), names[role].format(layer, expert="{}"), shape, first, outputs, step)
 
 
 def parameter_count(architecture: Architecture) -> int:
@@ -113,11 +126,16 @@ class _Finder:
         self._naming, self._attention, self._tensors = naming, architecture.attention, tensors
 
     def find(self, name: str) -> Tensor | None:
-        names = (prefix + name + suffix for suffix in (".weight", "") for prefix in self._naming.prefixes)
+        forms = f"{name}.weight", name, name.replace(".bias", "_bias")
+        names = (prefix + form for form in forms for prefix in self._naming.prefixes)
         return next((self._tensors[name] for name in names if name in self._tensors), None)
 
     def _take(self, name: str, shape: tuple[int, ...], role: str) -> Tensor:
-        if (tensor := self.find(name)) is None:
+        if (codes := self.find(f"{name}_blocks")) and (scales := self.find(f"{name}_scales")):
+            tensor: Tensor | None = SplitMxfp4.of(codes, scales)
+        else:
+            tensor = self.find(name)
+        if tensor is None:
             name = ("" if role == "head" else self._naming.prefixes[0]) + name + ".weight" * (name[-5:] != ".bias")
             raise ModelError(f"The tensor {name} is missing. Use complete weights, with their own config.")
         check_tensor(tensor, shape, role)
@@ -125,24 +143,31 @@ class _Finder:
 
     def stored(self, place: Place, *, bias: bool = False) -> Stored:
         naming, (role, layer), shape = self._naming, place.key, place.shape[:1] if bias else place.shape
-        if len(shape) == 3:
-            return self._experts(place)
-        transposed = naming.transposed and layer is not None and len(shape) == 2
+        if len(place.shape) == 3:
+            return self._experts_biases(place) if bias else self._experts(place)
+        transposed = role in naming.transposed and not bias
         tensor = self._take(place.name + ".bias" * bias, (place.outputs, *shape[1:])[:: -1 if transposed else 1], role)
         paired_in = self._attention[layer or 0].size if naming.paired and role in ("query", "key") else 0
         return Stored(tensor, place.first, shape, transposed, paired_in, None if bias else naming.mends.get(role))
 
     def _experts(self, place: Place) -> Stored:
         (count, outputs, depth), role = place.shape, place.key[0]
+        transposed = role in self._naming.transposed and not self.find(f"{place.name}_blocks")
+        shape = (place.outputs, depth)[:: -1 if transposed else 1]
         if "{}" in place.name:
-            found = [(self._take(place.name.format(n), (place.outputs, depth), role), 0) for n in range(count)]
+            found = [(self._take(place.name.format(n), shape, role), 0) for n in range(count)]
         else:
-            whole = self._take(place.name, (count, place.outputs, depth), role)
-            found = [(whole, n * place.outputs) for n in range(count)]
+            whole = self._take(place.name, (count, *shape), role)
+            found = [(whole, n * shape[0]) for n in range(count)]
         if len({tensor.kind for tensor, _ in found}) > 1:
             raise ModelError(f"The experts of {found[0][0].name} are stored in different types. Save them in one.")
-        each = tuple(Stored(tensor, start + place.first, (outputs, depth)) for tensor, start in found)
-        return Stored(found[0][0], 0, place.shape, experts=each)
+        first = Stored(found[0][0], place.first, (outputs, depth), transposed, step=place.step)
+        each = tuple(replace(first, tensor=tensor, start=start) for tensor, start in found)
+        return Stored(first.tensor, 0, place.shape, experts=each)
+
+    def _experts_biases(self, place: Place) -> Stored:
+        tensor = self._take(f"{place.name}.bias", (place.shape[0], place.outputs), "bias")
+        return Stored(tensor, place.first, place.shape[:2], transposed=True, step=place.step)
 
     def unread(self) -> set[str]:
         """Name any tensors for the keys and values of layers that use another's. Published models still hold them."""

@@ -70,10 +70,12 @@ def _slabs(stored: Stored) -> Iterator[tuple[int, int]]:
 
 
 def _fill(matrix: Matrix, expert: int, stored: Stored, first: int, count: int) -> None:
+    own = stored.outputs(first, count)
     if stored.transposed:
-        rows = stored.tensor.rows(0, matrix.depth).T[stored.first + first :][:count]
+        rows = stored.tensor.rows(stored.start, matrix.depth).T[own]
     else:
-        rows = _unpaired(stored.tensor.rows(stored.first + first, count), stored.paired_in)
+        rows = stored.tensor.rows(stored.start + own.start, own.stop - own.start)[:: own.step]
+        rows = _unpaired(rows, stored.paired_in)
     if matrix.kind != stored.tensor.kind:
         rows = quantise(widen(rows, stored.tensor.kind), matrix.kind)
     matrix.fill(first, rows, expert)
@@ -96,8 +98,10 @@ def load_matrices(stored: Mapping[Key, Stored], kinds: Mapping[Key, str], thread
 
 
 def _floats(stored: Stored) -> NDArray[np.float32]:
+    if stored.transposed:  # a row of biases for each expert
+        return stored.tensor.floats().reshape(stored.shape[0], -1)[:, stored.outputs(0, stored.shape[1])].copy()
     whole = stored.tensor.floats().reshape(-1, *stored.shape[1:])
-    values = _unpaired(whole[stored.first :][: stored.shape[0]], stored.paired_in)
+    values = _unpaired(whole[stored.outputs(0, stored.shape[0])], stored.paired_in)
     return stored.mend(values) if stored.mend else values
 
 

@@ -36,16 +36,21 @@ exponentiate = each_value(lambda score, top, scale: exp((score - top) * scale))
 
 
 @inner
-def weigh(row: Floats, begin: int, end: int, scale: Any) -> Any:
-    """Turn the visible scores into unnormalised weights, and return their sum. Chains follow absolute position."""
+def weigh(row: Floats, begin: int, end: int, scale: Any, sink: Floats, whole: Floats) -> None:
+    """Turn the visible scores into unnormalised weights, and put their sum, with the sink's, in whole[0].
+
+    Chains follow absolute position.
+    """
     low, high = begin // CHAINS * CHAINS, round_up(end, CHAINS)
     for t in range(low, begin):
         row[t] = -np.inf
     for t in range(end, high):
         row[t] = -np.inf
     row, count = row + low, high - low
-    exponentiate(round_up(count, WIDE), row, row, largest(row, count), scale)  # a line has room for the excess
-    return total(row, count)
+    top = largest(row, count)
+    exponentiate(round_up(count, WIDE), row, row, top, scale)  # a line has room for the excess
+    exponentiate(1, whole, sink, top * scale, f32(1))
+    whole[0] += total(row, count)
 
 
 @inner
@@ -105,7 +110,8 @@ def _define(kind: str, cells: Any, narrow: Any) -> None:
     @export(f"attend_{kind}")
     def attend(
         job: int, scratch: Floats, count: Ints, bundles: Ints, rows: Ints, q: Floats, y: Floats, q_stride: int,
-        table: int, offset: int, groups: int, size: int, slots: int, share: int, scale: int, window: int, capture: Ints,
+        table: int, offset: int, groups: int, size: int, slots: int,
+        share: int, scale: int, window: int, sinks: Floats, capture: Ints,
     ) -> int:  # fmt: skip
         """A few consecutive tokens against one key head, for the `share` query heads that use it.
 
@@ -128,8 +134,8 @@ def _define(kind: str, cells: Any, narrow: Any) -> None:
             sums[j] = 0
         score(queries, lines, size, pages, keys, slots, max(0, start + 1 - window), start + tokens, scores, stride)
         for line in range(lines):
-            end = start + line // share + 1
-            totals[line] = weigh(scores + line * stride, max(0, end - window), end, float_from_bits(scale))
+            end, sink = start + line // share + 1, sinks + (group * share + line % share)
+            weigh(scores + line * stride, max(0, end - window), end, float_from_bits(scale), sink, totals + line)
 
         # Positions that every token sees are mixed in one piece. Those before and after go token by token,
         # so a masked slot is never read.

@@ -1,5 +1,7 @@
 """The kernels that an encoder needs and a decoder does not: attention in both directions, and the exact GELU."""
 
+import numpy as np
+
 from typing import Any
 
 from tokenglass.kernels.layout import BUNDLE, CHAINS, FIRST_ROW, TOKENS
@@ -76,7 +78,8 @@ def attend(
             row, added = scores + r * line, offsets + (head * (2 * reach + 1) + reach - first - r)
             for t in range(tokens if reach else 0):
                 row[t] += added[t]
-            totals[r] = weigh(row, 0, tokens, float_from_bits(scale))
+            totals[r] = -np.inf  # as a sink, it draws nothing
+            weigh(row, 0, tokens, float_from_bits(scale), totals + r, totals + r)
         clear(sums, rows * width)
         for feature in range(0, width, PANEL):
             chain(rows, scores, line, values + feature * tokens, 0, sums + feature, width, tokens)

@@ -4,8 +4,8 @@ import numpy as np
 
 from tokenglass.kernels.layout import CHAINS, EXPERT, FIRST_ROW, GROUPS, JOB_PANELS, JOB_ROWS, ROUTE, ROUTED, TOKENS
 from tokenglass.kernels.source.arithmetic import exp, largest, round_up, total
-from tokenglass.kernels.source.lanes import each_value
-from tokenglass.kernels.source.language import Floats, Ints, call_at, export, ints
+from tokenglass.kernels.source.lanes import Lanes, each_value
+from tokenglass.kernels.source.language import Floats, Ints, call_at, export, float_from_bits, ints
 from tokenglass.kernels.source.rowwise import copy, rows_of
 
 relative_odds = each_value(lambda score, top: exp(score - top))
@@ -88,6 +88,39 @@ def linear_experts(
         w, blocks = w + group[EXPERT] * panels * w_stride, (group[TOKENS] + JOB_ROWS - 1) // JOB_ROWS
         for n in range(job % across * blocks, (job % across + 1) * blocks):
             call_at(linear, n, scratch, count, x, x_stride, y, y_stride, w, w_stride, panels, depth)
+    return 0
+
+
+@export("add_by_expert")
+def add_by_expert(
+    job: int, scratch: Floats, count: Ints, biases: Floats, y: Floats, y_stride: int,
+    chosen: Ints, places: Ints, used: int, width: int,
+) -> int:  # fmt: skip
+    """Add to each routed row its expert's row of `biases`."""
+    for r in rows_of(job, count):
+        for n in range(r * used, (r + 1) * used):
+            bias, out = biases + chosen[n] * width, y + places[n] * y_stride
+            for j in range(width):
+                out[j] += bias[j]
+    return 0
+
+
+def _clamped_swiglu(gate: Lanes, up: Lanes, gain: Lanes, limit: Lanes) -> Lanes:
+    gate, up = gate.unless(gate, ">", limit, limit), up.unless(up, ">", limit, limit).unless(up, "<", -limit, -limit)
+    return gate / (exp(-(gate * gain)) + 1) * (up + 1)
+
+
+swiglu_of = each_value(_clamped_swiglu)
+
+
+@export("clamped_swiglu")
+def clamped_swiglu(
+    job: int, scratch: Floats, count: Ints, gate: Floats, gate_stride: int, up: Floats, up_stride: int,
+    width: int, gain: int, limit: int,
+) -> int:  # fmt: skip
+    for r in rows_of(job, count):
+        row = gate + r * gate_stride
+        swiglu_of(width, row, row, up + r * up_stride, float_from_bits(gain), float_from_bits(limit))
     return 0
 
 

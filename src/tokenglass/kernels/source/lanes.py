@@ -65,7 +65,7 @@ class Lanes:
         bits = b.shl(b.add(b.bitcast(self.value, words), words([bias] * count)), words([shift] * count))
         return Lanes(b, b.bitcast(bits, self.value.type))
 
-    def unless(self, x: "Lanes", test: str, bound: float, instead: float) -> "Lanes":
+    def unless(self, x: "Lanes", test: str, bound: "Lanes | float", instead: "Lanes | float") -> "Lanes":
         """Give `instead` where `x test bound` holds, which it never does for NaN."""
         passed = self.b.fcmp_ordered(test, x.value, x._raw(bound))
         return Lanes(self.b, self.b.select(passed, self._raw(instead), self.value))

@@ -82,3 +82,4 @@ class Family:
     gguf: Gguf
     defaults: Mapping[str, Any] = field(default_factory=dict)  # for absent keys, as in transformers
     naming: Naming = field(default_factory=naming)
+    packed: str | None = None  # the `quant_method` of its published safetensors, if that can be read

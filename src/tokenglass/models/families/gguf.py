@@ -24,7 +24,10 @@ KEYS = {
     "rope.freq_base": "rope_theta",
     "rope.scaling.original_context_length": "original_max_position_embeddings",
 }
+_WITHOUT_EFFECT = ("model_type", "vocab_size", "pooling_type", "rope.scaling.finetuned")
 WINDOW_KEYS = {"attention.sliding_window": "sliding_window"}
+_YARN_KEYS = {name: name for name in ("beta_fast", "beta_slow", "truncate")}
+_YARN_KEYS |= {"attn_factor": "attention_factor", "log_multiplier": "mscale_all_dim"}
 EXPERT_KEYS = {
     "expert_count": "num_experts",
     "expert_used_count": "num_experts_per_tok",
@@ -81,6 +84,9 @@ def _rotary(own: dict[str, Any], tensors: Mapping[str, Tensor]) -> dict[str, Any
     if long := _factors(tensors, "rope_factors_long"):
         short, magnitude = _factors(tensors, "rope_factors_short"), own.pop("rope.scaling.attn_factor", None)
         return {"rope_type": "longrope", "long_factor": long, "short_factor": short, "attention_factor": magnitude}
+    if kind == "yarn":
+        yarn = {ours: own.pop(f"rope.scaling.yarn_{theirs}", None) for theirs, ours in _YARN_KEYS.items()}
+        return {"rope_type": kind, "factor": factor, "mscale": 1.0, **{k: v for k, v in yarn.items() if v is not None}}
     if kind != "none":
         return {"rope_type": kind, "factor": factor}
     divisors = _factors(tensors, "rope_freqs") or []
@@ -112,15 +118,14 @@ def restated(gguf: Gguf, keys: Mapping[str, Any], tensors: Mapping[str, Tensor])
         "attention_bias": any(name.endswith(".attn_output.bias") for name in tensors),
         "mlp_bias": "blk.0.ffn_down.bias" in tensors,
         "rope_scaling": _rotary(own, tensors),
+        "rope_parameters": None,  # and not the family's default
     }
     if type(rotated := own.pop("rope.dimension_count", head_size)) is int and type(head_size) is int and head_size:
         config["rotary_dim"] = rotated
     gguf.restate(Restating(config, own, tensors))
     expected = {"attention.value_length": head_size, "attention.causal": True}
     for key, value in own.items():
-        if key not in ("model_type", "vocab_size", "pooling_type", "rope.scaling.finetuned") and value != expected.get(
-            key, 0
-        ):
+        if key not in _WITHOUT_EFFECT and value != expected.get(key, 0):
             raise unsupported(gguf.architecture, key, value)
     return config
 

@@ -56,5 +56,10 @@ def _read(config: Config) -> Architecture:
 GPT2 = Family(
     _read,
     Gguf("gpt2", gguf_naming(_TENSORS), _KEYS),
-    naming=naming(_TENSORS, prefixes=("transformer.", ""), transposed=True, not_weights=(".attn.bias", ".masked_bias")),
+    naming=naming(
+        _TENSORS,
+        prefixes=("transformer.", ""),
+        transposed=(*QKV, "output", "up", "down"),
+        not_weights=(".attn.bias", ".masked_bias"),
+    ),
 )

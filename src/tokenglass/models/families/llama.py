@@ -41,10 +41,11 @@ def read_llama(config: Config, *, partial_rotary: bool = False) -> Architecture:
     layer = Layer(attention, Dense(config.count("intermediate_size"), read_activation(config)))
     biased = [*QKV, "output"] if config.flag("attention_bias", False) else []
     biased += ["gate", "up", "down"] if config.flag("mlp_bias", False) else []
-    context = config.count("max_position_embeddings", 2048)
+    assert attention.rotary
+    context = max(config.count("max_position_embeddings", 2048), attention.rotary.stretched)
     return Architecture(
         vocabulary=config.count("vocab_size"),
-        context=min(context, (attention.rotary and attention.rotary.reach) or context),
+        context=min(context, attention.rotary.reach or context),
         width=config.count("hidden_size"),
         layers=(layer,) * config.count("num_hidden_layers", limit=LAYER_LIMIT),
         norm=Norm(config.number("rms_norm_eps", 1e-6)),

@@ -1,8 +1,8 @@
-"""Mistral: sliding-window attention."""
+"""Mistral and Ministral: sliding-window attention."""
 
 from tokenglass.models.architecture import Architecture
 from tokenglass.models.config import Config
-from tokenglass.models.families.family import Family
+from tokenglass.models.families.family import NOT_TEXT, WRAPPED, Family, naming
 from tokenglass.models.families.gguf import FULL, SLIDING
 from tokenglass.models.families.llama import LLAMA, read_llama
 
@@ -24,4 +24,4 @@ def read_mistral(config: Config, *, partial_rotary: bool = False) -> Architectur
 
 
 _DEFAULTS = {"num_key_value_heads": 8, "max_position_embeddings": 131072, "sliding_window": 4096}
-MISTRAL = Family(read_mistral, LLAMA.gguf, _DEFAULTS)
+MISTRAL = Family(read_mistral, LLAMA.gguf, _DEFAULTS, naming(prefixes=WRAPPED, not_text=NOT_TEXT))

@@ -19,6 +19,8 @@ class Attention:
     window: int | None = None  # how many positions it sees, if not all
     normed: tuple[str, ...] = ()  # which of query, key and value are normalised by head; the value without a weight
     gate: str | None = None  # on the output: a number for each "feature", which the query's matrix gives, or "head"
+    query_rotary: Rotary | None = None  # for the queries, if theirs differs
+    extras: tuple[str, ...] = ()  # further roles: "sinks", a score for each head that draws attention to no token
     values_from: str = "value"  # or "key", where one matrix gives both
     reads: int | None = None  # an earlier layer whose keys and values it uses, in place of any of its own
 
@@ -34,7 +36,7 @@ class Attention:
         shapes |= {f"{role}_norm": (self.size,) for role in ("query", "key") if role in self.normed and role in shapes}
         if self.gate == "head":
             shapes["head_gate"] = self.heads, width
-        return shapes | {"output": (width, queries)}
+        return shapes | dict.fromkeys(self.extras, (self.heads,)) | {"output": (width, queries)}
 
     def write(self, w: Writer, x: Buffer) -> Buffer:
         assert w.layer is not None
@@ -58,13 +60,13 @@ class Attention:
             w.normalise_plainly(found["value"], self.size)
         if self.rotary:
             with p.together():
-                for heads in rotated.values():
-                    p.rotate(heads, w.ropes[self.rotary], self.size)
+                for role, heads in rotated.items():
+                    p.rotate(heads, w.ropes[(role == "query" and self.query_rotary) or self.rotary], self.size)
 
         place, mixed = w.places[w.layer if self.reads is None else self.reads], p.temporary("mixed", len(features))
         if self.reads is None:
             p.remember(place, found["key"], found["value"])
-        p.attend(place, found["query"], mixed, self.scale)
+        p.attend(place, found["query"], mixed, self.scale, w.floats("sinks") if "sinks" in needed else None)
         if gate:
             p.activate("sigmoid", gate, times=mixed)
         return gate or mixed

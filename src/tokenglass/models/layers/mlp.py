@@ -27,13 +27,19 @@ class Dense:
 
 
 @dataclass(frozen=True)
+class ClampedSwiglu:
+    gain: float  # on the gate, inside the sigmoid
+    limit: float
+
+
+@dataclass(frozen=True)
 class Experts:
     """Many small MLPs. A router scores them for each token, and the best few are run and weighed."""
 
     count: int
     used: int
     inner_width: int
-    activation: str
+    activation: str | ClampedSwiglu
     softmax_over: str = "chosen"  # or "all", which leaves the weights short of 1
 
     def shapes(self, width: int) -> Shapes:
@@ -48,9 +54,16 @@ class Experts:
         gate, up = routes.buffer("expert gate", self.inner_width), routes.buffer("expert up", self.inner_width)
         routes.choose(scores, factors, among_chosen=self.softmax_over == "chosen")
         routes.expand(x, (w.matrix("expert_gate"), gate), (w.matrix("expert_up"), up))
-        with routes.routed():
-            w.program.activate(self.activation, gate, times=up)
-        routes.contract(gate, w.matrix("expert_down"), y := w.program.temporary("experts' sum", x.width))
+        with w.program.together():
+            routes.add(w.bias("expert_gate"), gate)
+            routes.add(w.bias("expert_up"), up)
+        if isinstance(self.activation, ClampedSwiglu):
+            routes.clamped_swiglu(gate, up, self.activation.gain, self.activation.limit)
+        else:
+            with routes.routed():
+                w.program.activate(self.activation, gate, times=up)
+        y = w.program.temporary("experts' sum", x.width)
+        routes.contract(gate, w.matrix("expert_down"), y, w.bias("expert_down"))
         return y
 
 

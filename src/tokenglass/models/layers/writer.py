@@ -38,6 +38,9 @@ class Writer:
     def floats(self, role: str) -> Floats:
         return self.weights.floats[role, self.layer]
 
+    def bias(self, role: str) -> Floats | None:
+        return self.weights.biases.get((role, self.layer))
+
     def look_up(self, role: str, *, by_position: bool = False) -> Buffer:
         y = self.program.temporary(role, self.matrix(role).depth)
         self.program.look_up(self.matrix(role), y, by_position=by_position)
@@ -72,8 +75,8 @@ class Writer:
     def add_biases(self, outputs: Mapping[str, Buffer]) -> None:
         with self.program.together():
             for role, y in outputs.items():
-                if (role, self.layer) in self.weights.biases:
-                    self.program.add(self.weights.biases[role, self.layer], y)
+                if (bias := self.bias(role)) is not None:
+                    self.program.add(bias, y)
 
     def select(self, use: str, x: Buffer, columns: list[int]) -> Buffer:
         """Copy some of x's columns, in any order and any number of times."""
