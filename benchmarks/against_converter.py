@@ -22,6 +22,7 @@ import tokenglass as tg
 
 IDS = [n * 101 % 256 for n in range(48)]
 FUSING = "--fuse-qkv", "--fuse-gate-up-exps"
+EXPERTS_STAY_APART = "qwen3_moe", "gpt_oss"  # the converter has no name for their fused tensors
 
 
 def use_sources(llama_cpp: Path) -> None:
@@ -94,8 +95,11 @@ def main() -> None:
             folder = families.save(theirs := converted.build(name), root / name)
             if name.startswith("qwen3_5"):
                 add_prediction_layer(folder)
+            if name == "granite4":  # as it is published; the converter takes any other kind of layer for Mamba
+                (config := folder / "config.json").write_text(config.read_text().replace("full_attention", "attention"))
             plain = convert(given.llama_cpp, folder, root / f"{name}.gguf")
-            fused = convert(given.llama_cpp, folder, folder / "fused.gguf", *FUSING)
+            fusing = FUSING[:1] if name in EXPERTS_STAY_APART else FUSING
+            fused = convert(given.llama_cpp, folder, folder / "fused.gguf", *fusing)
             found = [reference.worst_difference(tg.load(path), theirs, IDS) for path in (folder, plain, fused)]
             print(f"{name:18}", *(f"{difference:8.1e}" for difference in found), flush=True)
             worst = max(worst, *found)

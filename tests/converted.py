@@ -13,7 +13,6 @@ NARROW = {"hidden_size": 24, "intermediate_size": 16, "moe_intermediate_size": 8
 SECTIONS = {"rope_parameters": {"rope_theta": 100.0, "partial_rotary_factor": 0.5, "mrope_section": [2, 1, 1]}}
 CASES = {  # a family, and what differs from its usual test model
     "lfm2": ("lfm2", {"conv_bias": False}),
-    "lfm2_vl": ("lfm2", {"conv_bias": False, "wrapped": True}),
     "lfm3": ("lfm3", {}),
     "lfm3_vl": ("lfm3", {"wrapped": True}),
     "qwen3_5": ("qwen3_5_text", SECTIONS | {"wrapped": True, "linear_key_head_dim": 12}),

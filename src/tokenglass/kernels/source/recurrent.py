@@ -126,7 +126,7 @@ def delta_rule(
     feed, head = feeds + job // heads * FEED, job % heads
     first, last, own = feed[FIRST_ROW], feed[FIRST_ROW] + feed[TOKENS] - 1, head // run % key_heads * key_size
     recalled, change, out = scratch, scratch + WIDE, scratch + 2 * WIDE
-    for column in range(0, round_up(size, STRIP), WIDE):
+    for column in range(0, size, WIDE):
         place, count = offset + (head * round_up(size, STRIP) + column) * key_size, min(WIDE, size - column)
         state = floats(feed[STATE]) + place
         for j in range(WIDE):
