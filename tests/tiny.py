@@ -36,7 +36,8 @@ def random_blocks(name, kind, outputs, depth):
     halves = (numbers(name + "scales", count, block.halves) * np.float32([size, 8 * size][: block.halves])).astype(
         "<f2"
     )
-    fields = [halves.view(np.uint8), words][:: -1 if block.halves_last else 1]
+    exponents = np.uint8(122 + 2 * numbers(name + "scales", count, int(block.exponent)))
+    fields = [exponents, halves.view(np.uint8), words][:: -1 if block.halves_last else 1]
     return np.concatenate(fields, axis=1).reshape(outputs, -1)
 
 

@@ -11,7 +11,7 @@ from tiny import numbers, random_blocks
 
 from tokenglass.kernels import quantising, recurrent, reference, sums
 from tokenglass.kernels.batch import Feed
-from tokenglass.kernels.blocks import BLOCKS
+from tokenglass.kernels.blocks import BLOCKS, GRID_BLOCKS
 from tokenglass.kernels.experts import Routes
 from tokenglass.kernels.matrix import Matrix
 from tokenglass.kernels.memory import Arena
@@ -92,6 +92,23 @@ def taken_apart(kind, blocks):
             changed[:, start : start + len(values)] = values
         return decoded(kind, changed.reshape(blocks.shape))
 
+    if kind in GRID_BLOCKS:  # with its small scales 0, a code is multiplied by 1/8, 1/4 or 1
+        changed = blocks.reshape(-1, block.bytes).copy()
+        nibbles = {"IQ2_XXS": slice(9, None, 8), "IQ3_XXS": slice(69, None, 4), "IQ3_S": slice(-4, None)}
+        changed[:, nibbles.get(kind, slice(-8, None))] &= 0x0F if kind.endswith("XXS") else 0
+        changed[:, :2] = list(np.float16({"IQ3_XXS": 4, "IQ3_S": 1}.get(kind, 8)).tobytes())
+        codes = decoded(kind, changed.reshape(blocks.shape))
+        return codes, (decoded(kind, blocks) / codes)[:, :: block.span], None
+    if kind == "Q2_K":
+        ones, none = decode_with({16: [0x55] * 64, 82: [0, 0]}), decode_with({80: [0, 0]})
+        return decode_with({0: [1] * 16, 80: [*one, 0, 0]}), ones[:, ::16], none[:, ::16]
+    if kind == "Q3_K":
+        ones = decode_with({0: [0xFF] * 32, 32: [0x55] * 64})
+        return decode_with({96: [0x11] * 8 + [0xAA] * 4, 108: one}), ones[:, ::16], None
+    if kind == "IQ4_XS":
+        return decode_with({0: [*one, 0xAA, 0xAA, *[0x11] * 4]}), decode_with({8: [0x88] * 128})[:, ::32], None
+    if kind == "MXFP4":
+        return decode_with({0: [128]}), decode_with({1: [0x11] * 16})[:, ::32], None
     if kind == "Q6_K":
         return decode_with({192: [1] * 16, 208: one}), decode_with({0: [0x11] * 128, 128: [0xAA] * 64})[:, ::16], None
     if kind.endswith("K"):
@@ -107,8 +124,10 @@ def taken_apart(kind, blocks):
 
 @pytest.mark.parametrize("kind", BLOCKS)
 def test_blocks_decode_exactly_as_in_the_gguf_package(kind):
-    blocks = random_blocks("w", kind, 70, 512)
-    same(rows_of(block_matrix(kind, blocks), range(70), ThreadPool(2, 4096)), decoded(kind, blocks))
+    blocks = random_blocks("w", kind, 300, 512)
+    if kind == "MXFP4":
+        blocks[:250, 0] = range(250)  # the smallest exponents give denormals
+    same(rows_of(block_matrix(kind, blocks), range(300), ThreadPool(2, 4096)), decoded(kind, blocks))
 
 
 @pytest.mark.parametrize("kind", BLOCKS)
@@ -117,7 +136,8 @@ def test_blocks_decode_exactly_as_in_the_gguf_package(kind):
 def test_block_linear(kind, rows, outputs, extreme):
     blocks, x, p = random_blocks("w", kind, outputs, 512), numbers("x", rows, 512), program(rows)
     if extreme:  # the largest products, which must not overflow
-        x, blocks.reshape(-1, BLOCKS[kind].bytes)[:, 4:-2] = -np.ones_like(x), 0x80 if kind == "Q8_0" else 0xFF
+        largest = {"Q8_0": 0x80, "IQ4_NL": 0, "IQ4_XS": 0, "MXFP4": 0x77}.get(kind, 0xFF)
+        x, blocks.reshape(-1, BLOCKS[kind].bytes)[:, 4 : -4 if kind == "Q2_K" else -2] = -np.ones_like(x), largest
     x[0, :32], x[0, 32:64] = 0, x[0, 32:64] * 1e-43
     x[1:2, 70], x[2:3, 70] = np.nan, np.inf
     y = p.buffer(outputs)

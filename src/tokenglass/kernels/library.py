@@ -26,8 +26,8 @@ _loading = fork_safe_lock()
 
 # The modules of `source` that are compiled together. Nobody waits for a unit that their model does not use.
 UNITS = {
-    "float": ("attention", "limits", "linear", "rowwise", "sampling", "thread_pool"),
-    "quantised": ("limits", "quantised"),
+    "float": ("attention", "input_lines", "limits", "linear", "rowwise", "sampling", "thread_pool"),
+    **dict.fromkeys(BLOCKS, ("limits", "quantised")),
     "encoder": ("encoder",),
     "recurrent": ("recurrent",),
     "experts": ("experts",),
@@ -40,7 +40,7 @@ _RARE |= dict.fromkeys(("add_by_expert", "clamped_swiglu"), "experts")
 def unit_of(kernel: str) -> str:
     if kernel.startswith("encoder_"):
         return "encoder"
-    return "quantised" if kernel.endswith((*BLOCKS, "quantise")) else _RARE.get(kernel, "float")
+    return next((kind for kind in BLOCKS if kernel.endswith(f"_{kind}")), _RARE.get(kernel, "float"))
 
 
 def cache_key(sources: Path = SOURCES) -> str:

@@ -49,7 +49,7 @@ def quantise(x: Floats) -> tuple[Floats, Floats]:
 def block_linear(x: Floats, codes: Floats, scales: Floats, minimums: Floats | None) -> Floats:
     """A weight is scale * code + minimum, with `codes` [outputs, depth] whole numbers of either sign.
 
-    `scales` has a column for each 16 or 32 weights, and `minimums` one for each 32.
+    `scales` and `minimums` have a column for each 16 or 32 weights.
     """
     (inputs, input_scales), span = quantise(x), codes.shape[1] // scales.shape[1]
     y = np.zeros((len(x), len(codes)), f32)
@@ -57,7 +57,7 @@ def block_linear(x: Floats, codes: Floats, scales: Floats, minimums: Floats | No
         part, scale = inputs.reshape(x.shape)[:, start : start + span], input_scales[:, start // GROUP, None]
         y = fma(part @ codes[:, start : start + span].T, scales[:, start // span] * scale, y)
         if minimums is not None:
-            y = fma(minimums[:, start // GROUP], scale * part.sum(axis=1, keepdims=True).astype(f32), y)
+            y = fma(minimums[:, start // span], scale * part.sum(axis=1, keepdims=True).astype(f32), y)
     return y
 
 

@@ -21,7 +21,8 @@ SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=T
 STRING, ARRAY = 8, 9
 TYPES = {0: "float32", 1: "float16", 30: "bfloat16", 2: "Q4_0", 3: "Q4_1", 6: "Q5_0", 7: "Q5_1", 8: "Q8_0"}
 TYPES |= {10: "Q2_K", 11: "Q3_K", 12: "Q4_K", 13: "Q5_K", 14: "Q6_K", 39: "MXFP4"}
-TYPES |= dict.fromkeys((16, 17, 18, 19, 20, 21, 22, 23, 29), "an IQ type")
+TYPES |= {16: "IQ2_XXS", 17: "IQ2_XS", 18: "IQ3_XXS", 20: "IQ4_NL", 21: "IQ3_S", 22: "IQ2_S", 23: "IQ4_XS"}
+TYPES |= {19: "IQ1_S", 29: "IQ1_M", 34: "TQ1_0", 35: "TQ2_0", 40: "NVFP4"}  # to be refused by name
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def _entry(reader: _Reader) -> tuple[str, str, tuple[int, ...], int]:
     if (kind := TYPES.get(code, f"type {code}")) not in KINDS:
         raise ModelError(
             f"{reader.path} stores {name!r:.80} as {kind}, which is not supported. "
-            "Use a Q4_K_M, Q5_K_M, Q6_K, Q8_0, Q4_0 or 16-bit file."
+            "Use another of the model's files, such as Q4_K_M, IQ4_XS or Q8_0."
         )
     return name, kind, shape, offset
 

@@ -11,16 +11,16 @@ from numba import types
 from numba.core import cgutils
 
 from tokenglass.kernels.blocks import BLOCKS, CORRECTIONS, GROUP, LINE, SCALE, SCALED_SUM, Block
-from tokenglass.kernels.source.language import call_llvm, i8, i16, i32, i64, instruction
+from tokenglass.kernels.source.language import call_llvm, i16, i32, i64, instruction
 from tokenglass.kernels.source.tiles import PREFETCH, by_rows
 from tokenglass.kernels.source.unpacking import read_spread, unpack
-from tokenglass.kernels.source.vectors import FLOATS, LANES, PANEL, WORDS, Vectors, each, f32
+from tokenglass.kernels.source.vectors import BYTES, FLOATS, LANES, PANEL, WORDS, Vectors, each, f32
 from tokenglass.kernels.target import target
 
 ROOMY = target().tile_rows == 12  # with fewer registers, a tile takes half a panel at a time
 BLOCK_ROWS = 6 if ROOMY else 4  # each output needs an integer sum beside its float one
 SPREAD_ROWS = 3  # with nothing to unpack, a whole panel fits
-BYTES, PAIRS = ir.VectorType(i8, 4 * LANES), ir.VectorType(i16, 2 * LANES)
+PAIRS = ir.VectorType(i16, 2 * LANES)
 VNNI = LANES >= 8 and (target().has("avx512vnni") or (LANES == 8 and target().has("avxvnni")))
 
 
@@ -83,6 +83,23 @@ def _group_bytes(block: Block) -> int:
     return PANEL * block.bytes * GROUP // block.weights
 
 
+def _entry(v: Vectors, line: Any, index: int, of: Any = i32) -> Any:
+    return v.splat(v.load(v.at(line, (index, 4)), of))
+
+
+def _correction(v: Vectors, line: Any, zero: int, span: int, piece: int) -> Any:
+    """-zero * the sum of a span's inputs. A line holds that for some zeros, and a shift gives it for the others."""
+    held = 32 if span < GROUP else zero if zero in CORRECTIONS else 16
+    value, more = _entry(v, line, CORRECTIONS[held] + piece), zero.bit_length() - held.bit_length()
+    return v.b.shl(value, each(more)) if more >= 0 else v.b.ashr(value, each(-more))
+
+
+def _scaled_sum(v: Vectors, line: Any, span: int, piece: int) -> Any:
+    if span == GROUP:
+        return _entry(v, line, SCALED_SUM, f32)
+    return v.b.fmul(_entry(v, line, SCALE, f32), v.b.sitofp(v.b.neg(_correction(v, line, 1, span, piece)), FLOATS))
+
+
 def _group(
     v: Vectors, kind: str, w: Any, group: Any, which: range, lines: list[Any], sums: list[list[Any]], soon: Any
 ) -> None:
@@ -94,13 +111,9 @@ def _group(
     b, block = v.b, BLOCKS[kind]
     halves = [(read_spread if soon is None else unpack)(v, kind, w, group, half) for half in which]
     pieces, wanted = len(halves[0].scales), range(0, 0 if which.start or soon is None else _group_bytes(block), 64)
-
-    def entry(line: Any, index: int, of: Any) -> Any:
-        return v.splat(v.load(v.at(line, (index, 4)), of))
-
     for piece in range(pieces):
         corrected = block.zero and not _signed(block)
-        starts = [entry(line, CORRECTIONS[block.zero] + piece, i32) if corrected else each(0) for line in lines]
+        starts = [_correction(v, line, block.zero, block.span, piece) if corrected else each(0) for line in lines]
         dots = [[Dot(b, block, start) for _ in halves] for start in starts]
         for n in range(piece * 8 // pieces, (piece + 1) * 8 // pieces):
             for offset in wanted[n * len(wanted) // 8 : (n + 1) * len(wanted) // 8]:
@@ -109,15 +122,15 @@ def _group(
                     v.prefetch(v.at(soon, (1, offset)), nearest=True)
             codes = [half.codes(n) for half in halves]
             for line, row in zip(lines, dots, strict=True):
-                inputs = entry(line, n, i32)
+                inputs = _entry(v, line, n)
                 for dot, four in zip(row, codes, strict=True):
                     dot.add(four, inputs)
         for line, row, totals in zip(lines, dots, sums, strict=True):
             for half, dot, total in zip(halves, row, totals[which.start : which.stop], strict=True):
-                scale = b.fmul(half.scales[piece], entry(line, SCALE, f32))
+                scale = b.fmul(half.scales[piece], _entry(v, line, SCALE, f32))
                 value = v.fma(b.sitofp(dot.total(), FLOATS), scale, b.load(total))
-                if half.minimum is not None:
-                    value = v.fma(half.minimum, entry(line, SCALED_SUM, f32), value)
+                if half.minimums:
+                    value = v.fma(half.minimums[piece], _scaled_sum(v, line, block.span, piece), value)
                 b.store(value, total)
 
 
@@ -152,8 +165,8 @@ def spread(kind: str) -> Any:
         v = Vectors(builder)
         for half in (0, 1):
             found = unpack(v, kind, w, group, half)
-            minimum = FLOATS([-0.0] * LANES) if found.minimum is None else found.minimum
-            for n, values in enumerate([*map(found.codes, range(8)), found.scales[0], found.scales[-1], minimum]):
+            factors = found.scales, found.minimums or [FLOATS([-0.0] * LANES)]
+            for n, values in enumerate([*map(found.codes, range(8)), *(f[end] for f in factors for end in (0, -1))]):
                 v.store(v.at(out, (n, 4 * PANEL), (half, 4 * LANES)), values)
 
     return instruction(types.void, emit)

@@ -1,8 +1,8 @@
 """The kernels that an encoder needs and a decoder does not: attention in both directions, and the exact GELU."""
 
-import numpy as np
-
 from typing import Any
+
+import numpy as np
 
 from tokenglass.kernels.layout import BUNDLE, CHAINS, FIRST_ROW, TOKENS
 from tokenglass.kernels.source.arithmetic import exp, round_up

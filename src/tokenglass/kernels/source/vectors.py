@@ -1,5 +1,6 @@
 """Vector instructions at this CPU's width, for the code that is written in LLVM's own terms."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -10,6 +11,7 @@ from tokenglass.kernels.target import target
 LANES, PANEL = target().lanes, target().panel
 f32 = ir.FloatType()
 FLOATS, WORDS, HALVES = (ir.VectorType(kind, LANES) for kind in (f32, i32, i16))
+BYTES = ir.VectorType(i8, 4 * LANES)
 
 
 def each(value: int) -> Any:
@@ -46,6 +48,25 @@ class Vectors:
     def prefetch(self, pointer: Any, *, nearest: bool = False) -> None:
         """Fetch into L2: a fetch from memory into L1 ties up the buffers that the loads need."""
         call_llvm(self.b, "llvm.prefetch.p0", ir.VoidType(), pointer, i32(0), i32(3 if nearest else 1), i32(1))
+
+    def translate(self, nibbles: Any, table: Sequence[int]) -> Any:
+        """Replace each byte of some words, which is below 16, by that entry of the table."""
+        b, indices, entries = self.b, self.b.bitcast(nibbles, BYTES), BYTES([*table] * (LANES // 4))
+        if LANES > 4 or target().arm:
+            shuffles = {16: "x86.avx512.pshuf.b.512", 8: "x86.avx2.pshuf.b", 4: "aarch64.neon.tbl1.v16i8"}
+            return b.bitcast(call_llvm(b, f"llvm.{shuffles[LANES]}", BYTES, entries, indices), WORDS)
+        found = BYTES(None)
+        for index, entry in enumerate(table):
+            found = b.select(b.icmp_unsigned("==", indices, BYTES([index] * 16)), BYTES([entry] * 16), found)
+        return b.bitcast(found, WORDS)
+
+    def gather(self, table: Any, indices: Any, stride: int) -> Any:
+        """Each lane's word, from `table + index * stride`."""
+        b, found = self.b, WORDS(None)
+        for lane in map(i32, range(LANES)):
+            index = b.zext(b.extract_element(indices, lane), i64)
+            found = b.insert_element(found, self.load(self.at(table, (index, stride)), i32), lane)
+        return found
 
     def load_float16(self, pointer: Any) -> Any:
         b = self.b
