@@ -159,7 +159,7 @@ def write_gguf(path, architecture, keys, tensors, *, pre="gpt-2", **options):
     writer.add_token_merges([" ".join(pair) for pair in tiny.MERGES])
     writer.add_eos_token_id(2)
     writer.add_chat_template(tiny.CHATML)
-    for key, value in keys.items():
+    for key, value in (item for item in keys.items() if item[1] is not None):
         name = key if key.startswith("tokenizer.") else f"{architecture}.{key}"
         writer.add_key_value(name, value, gguf.GGUFValueType.get_type(value))
     for name, tensor in tensors.items():

@@ -89,7 +89,7 @@ def test_a_cut_off_file_is_refused_with_both_sizes(path, cli):
     ("keys", "cause"),
     [
         ({"expert_count": 8}, "llama.expert_count"),
-        ({"rope.scaling.type": "yarn"}, "yarn"),
+        ({"rope.scaling.type": "dynamic"}, "dynamic"),
         ({"attention.causal": False}, "attention.causal"),
         ({"attention.value_length": 5}, "value_length"),
         ({"rope.dimension_count": 16}, "rotated whole"),
@@ -105,8 +105,8 @@ def test_other_mathematics_and_inconsistent_files_are_refused_by_name(tmp_path, 
 def test_an_unknown_architecture_or_block_type_is_named(tmp_path):
     with pytest.raises(tg.ModelError, match="'mamba' is not supported"):
         tg.load(families.write_gguf(tmp_path / "a.gguf", "mamba", {}, {}))
-    with pytest.raises(tg.ModelError, match="as Q3_K"):
-        tg.load(families.write_gguf(tmp_path / "b.gguf", "llama", {}, {"w": ("Q3_K", np.zeros((1, 110), np.uint8))}))
+    with pytest.raises(tg.ModelError, match="as IQ1_S"):
+        tg.load(families.write_gguf(tmp_path / "b.gguf", "llama", {}, {"w": ("IQ1_S", np.zeros((1, 50), np.uint8))}))
 
 
 @pytest.mark.parametrize(
@@ -219,7 +219,7 @@ def test_a_large_vocabulary_is_restated_once(tmp_path, monkeypatch):
     tokens = ["<unk>", "▁", *map(str, range(10_000))]
     vocabulary, built = Vocabulary("llama", tokens, [2] + [1] * 10_001, [0.0] * 10_002), []
     restate = gguf_tokenizer._sentencepiece
-    monkeypatch.setattr(gguf_tokenizer, "_sentencepiece", lambda v: built.append(v) or restate(v))
+    monkeypatch.setitem(gguf_tokenizer.MODELS, "llama", lambda v: built.append(v) or restate(v))
     first, second = (language_of(vocabulary, {}).tokenizer for _ in range(2))
     assert (len(built), second.source, second.hash) == (1, first.source, first.hash)
     (kept,) = (tmp_path / "vocabularies").iterdir()
@@ -227,3 +227,18 @@ def test_a_large_vocabulary_is_restated_once(tmp_path, monkeypatch):
     assert language_of(vocabulary, {}).tokenizer.source == first.source
     vocabulary.scores[20] = 1.0
     assert language_of(vocabulary, {}).tokenizer.source != first.source
+
+
+def test_an_older_llama_3_file_is_known_by_a_token():
+    keys = {"model": "gpt2", "tokens": ["a"] * 128009 + ["<|eot_id|>"]}
+    assert gguf_tokenizer.read_vocabulary({f"tokenizer.ggml.{key}": v for key, v in keys.items()}).pre == "llama-bpe"
+
+
+def test_gemma_4s_vocabulary_merges_characters_and_falls_back_on_bytes():
+    tokens = ["<bos>", "a", "b", "▁", "ab", "▁a", "<0xC3>", "<0xA9>"]
+    v = Vocabulary(
+        "gemma4", tokens, [3, 1, 1, 1, 1, 1, 6, 6], merges=["▁ a", "a b"], bos_token_id=0, add_bos_token=False
+    )
+    tokenizer = language_of(v, {}).tokenizer
+    assert (ids := tokenizer.encode("ab abé", add_special=True).ids) == [0, 4, 5, 2, 6, 7]
+    assert tokenizer.decode(ids[1:]) == "ab abé"

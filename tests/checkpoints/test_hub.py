@@ -7,13 +7,15 @@ import shutil
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import families
+import numpy as np
 import pytest
 import tiny
-from huggingface_hub import HfApi, constants, hf_hub_download, scan_cache_dir
+from huggingface_hub import HfApi, constants, hf_hub_download, hf_hub_url, scan_cache_dir
 from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 
 import tokenglass as tg
@@ -44,7 +46,8 @@ class Hub(BaseHTTPRequestHandler):
             self.send_header(*header)
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(body)
+            with suppress(ConnectionError):  # a client that wants only a header hangs up
+                self.wfile.write(body)
 
     do_HEAD = do_GET
 
@@ -142,6 +145,7 @@ def cache(hub, tmp_path, monkeypatch, llama):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr("huggingface_hub.model_info", HfApi(endpoint).model_info)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", partial(hf_hub_download, endpoint=endpoint))
+    monkeypatch.setattr("huggingface_hub.hf_hub_url", partial(hf_hub_url, endpoint=endpoint))
     monkeypatch.setattr("huggingface_hub.scan_cache_dir", partial(scan_cache_dir, tmp_path / "hub"))
     monkeypatch.setenv("TOKENGLASS_CACHE", str(tmp_path / "ours"))
     return tmp_path / "hub"
@@ -257,3 +261,28 @@ def test_removing_frees_what_it_says_and_nothing_of_anothers(cache, cli):
     assert [remove(name) for name in ("one/m:Q4_0", "one/m:Q5_0", "one/m")] == [0, 500, 600]
     assert [path.read_bytes() for path in theirs] == [bytes(400), bytes(800)]
     assert remove("two/m") == 1200
+
+
+@pytest.mark.parametrize(
+    ("architecture", "keys", "kind", "cause"),
+    [
+        ("mamba", {}, "Q8_0", "'mamba' is not supported"),
+        ("llama", {"expert_count": 8}, "Q8_0", "llama.expert_count"),
+        ("llama", {}, "IQ1_S", "as IQ1_S"),
+    ],
+)
+def test_a_gguf_file_that_cannot_run_is_refused_by_its_header_alone(hub, tmp_path, architecture, keys, kind, cause):
+    blocks = np.zeros((tiny.TOKENS, {"Q8_0": 8 * 34, "IQ1_S": 50}[kind]), np.uint8)
+    tensors = {"token_embd.weight": (kind, blocks), "rope_freqs.weight": np.ones(16, np.float32)}
+    families.write_gguf(hub.folder / "m-Q8_0.gguf", architecture, keys, tensors)
+    done = hub.run("tiny/llama:Q8_0")
+    assert (done.returncode, done.stderr.count("\n"), cause in done.stderr) == (2, 1, True), done.stderr
+    assert list((tmp_path / "hub").rglob("blobs/*")) == []
+
+
+def test_a_gguf_file_whose_config_is_partly_in_tensors_gives_the_digest_that_it_does_on_disk(hub, tmp_path):
+    folder, divisors = families.family("llama", tmp_path / "llama"), {"rope_freqs.weight": np.float32([1, 2, 3, 4])}
+    path = shutil.copy(families.as_gguf(folder, "llama", extra=divisors), hub.folder / "m-F32.gguf")
+    asking = "run", "hi", "--max-tokens", "9", "--temperature", "0", "--json", "-m"
+    there, here = (json.loads(hub.command(*asking, name).stdout) for name in ("tiny/llama:F32", path))
+    assert there["digest"] == here["digest"]

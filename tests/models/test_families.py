@@ -142,3 +142,16 @@ def test_as_gguf(tmp_path, kind, changes, keys, extra):
     assert reference.worst_difference(model, reference.load(folder), IDS) < 1e-3
     question = "In the 2nd <|im_end|> café"
     assert model.chat(question, max_tokens=0).prompt == tg.load(folder).chat(question, max_tokens=0).prompt
+
+
+@pytest.mark.parametrize(("context", "scaling"), [(32768, None), (131072, {"rope_type": "linear", "factor": 8.0})])
+def test_gemma_3_as_ollama_converts_it(tmp_path, context, scaling):
+    """It has keys of its own, the tensors for images, and a cap that is not to be applied; it may lack its scaling."""
+    changes = {"num_hidden_layers": 7, "sliding_window_pattern": 6, "query_pre_attn_scalar": 12}
+    folder = families.family("gemma3_text", tmp_path, max_position_embeddings=context, rope_scaling=scaling, **changes)
+    keys = {"attention.sliding_window": 9, "rope.global.freq_base": 1e6, "rope.local.freq_base": 1e4}
+    keys |= {"final_logit_softcapping": 30.0, "vision.block_count": 27, "mm.tokens_per_image": 256}
+    media = dict.fromkeys(("v.blk.0.attn_k.weight", "mm.mm_soft_emb_norm.weight"), np.ones(8, np.float32))
+    model = tg.load(families.as_gguf(folder, "gemma3", keys | {"rope.freq_base": None}, media), context=100)
+    assert reference.worst_difference(model, reference.load(folder), IDS) < 1e-3
+    assert "runs on text alone" in model.complete("a", max_tokens=0).notices[0]

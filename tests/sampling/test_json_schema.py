@@ -10,8 +10,15 @@ import pytest
 from llguidance import LLTokenizer
 
 import tokenglass as tg
+from tokenglass.prompt.replies import reply_of
 from tokenglass.sampling import matcher, schemas
 from tokenglass.sampling.grammar import Rules
+from tokenglass.sampling.json_schema.enforcement import RequestedSchema
+from tokenglass.text.reply import Expected, ReplyReader
+from tokenglass.text.tool_formats.gemma import GEMMA
+from tokenglass.text.tool_formats.lfm import LFM
+from tokenglass.text.tool_formats.qwen_xml import QWEN_XML
+from tokenglass.text.tool_formats.syntax import CallableTool
 
 BYTES = LLTokenizer("byte")
 KEYS = ["a", "ab", "b", "ü", "x/y", 'q"', "😀"]
@@ -32,7 +39,7 @@ class Held:
         assert not state.is_error(), state.get_error()
         return taken == len(data) and state.is_accepting()
 
-    def write(self, rng):
+    def write(self, rng, liking=b'"]},\\ab1.e'):
         """Write random bytes of those allowed. There has to be one until the text is whole."""
         state, data = self.start.deep_copy(), bytearray()
         while not (state.is_accepting() and (state.is_stopped() or rng.random() < 0.3)):
@@ -42,7 +49,7 @@ class Held:
             if not allowed and state.is_accepting():
                 break
             assert allowed, (data, state.get_error())
-            liked = [byte for byte in allowed if byte in b'"]},\\ab1.e']
+            liked = [byte for byte in allowed if byte in liking]
             data.append(rng.choice(liked if liked and rng.random() < 0.7 else allowed))
             state.consume_token(data[-1])
         return data.decode()
@@ -240,3 +247,42 @@ def test_unions_that_multiply_are_refused_or_left_unmasked(monkeypatch):
     with pytest.raises(tg.InputError, match="unions combine in too many ways"):
         Held(schema)
     assert "is not enforced, only checked afterwards" in Held(schema, strict=False).notices[0]
+
+
+class HeldCall(Held):
+    """The same for a call to a tool, which is then read back as JSON."""
+
+    def __init__(self, schema, syntax):
+        rules = Rules(None, (CallableTool("f", schema, False),), syntax, required=True, many=False, version=3)
+        text, (part,) = schemas.written(rules)
+        self.start, self.notices = matcher.build(BYTES, text, 3), part.notices
+        assert not self.start.is_error(), self.start.get_error()
+        wanted = RequestedSchema(schema, False)
+        self._expected = Expected(syntax, takes=lambda _, key, value: wanted.takes(key, value))
+
+    def read(self, text):
+        reader = ReplyReader(self._expected)
+        reply = reply_of([*reader.push(text), *reader.finish()])
+        assert (reply.content, len(reply.tool_calls)) == ("", 1), text
+        return json.loads(reply.tool_calls[0].arguments)
+
+
+@pytest.mark.parametrize("syntax", [QWEN_XML, GEMMA, LFM], ids=["qwen", "gemma", "lfm"])
+def test_in_each_notation_a_valid_call_is_let_through_and_one_that_is_let_through_reads_as_valid(syntax):
+    valid = written = 0
+    for seed in range(40):
+        rng = random.Random(seed)
+        properties = {key: any_schema(rng, 2) for key in rng.sample(KEYS, 2)}
+        schema = {"type": "object", "properties": properties, "required": [*properties][:1], "$defs": {"tree": TREE}}
+        schema["additionalProperties"] = False
+        held, oracle = HeldCall(schema, syntax), jsonschema.Draft202012Validator(schema)
+        for value in filter(oracle.is_valid, (near(schema, rng) for _ in range(25))):
+            if "\x7f" not in json.dumps(value, ensure_ascii=False):  # Python writes it with an escape that JSON lacks
+                assert held.allows(text := syntax.write([("f", value)])), (seed, schema, text)
+                assert held.read(text) == value or syntax is QWEN_XML  # there "12" and 12 may both be valid
+                assert oracle.is_valid(held.read(text)), (seed, schema, text)
+                valid += 1
+        for text in () if held.notices else filter(None, (held.write(rng, b"\"'<|>/]})\n") for _ in range(6))):
+            assert oracle.is_valid(held.read(text)), (seed, schema, text)
+            written += 1
+    assert valid > 80 and written > 60, (valid, written)

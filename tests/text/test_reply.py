@@ -6,12 +6,16 @@ from hypothesis import strategies as st
 
 from tokenglass.prompt.replies import reply_of
 from tokenglass.text.reply import Expected, ReplyReader
+from tokenglass.text.tool_formats.gemma import GEMMA, THOUGHT
 from tokenglass.text.tool_formats.granite import GRANITE
+from tokenglass.text.tool_formats.harmony import CHANNELS, HARMONY
 from tokenglass.text.tool_formats.hermes import HERMES
+from tokenglass.text.tool_formats.lfm import LFM
 from tokenglass.text.tool_formats.llama import LLAMA
-from tokenglass.text.tool_formats.mistral import MISTRAL, MISTRAL_NAMED
+from tokenglass.text.tool_formats.mistral import MISTRAL, MISTRAL_NAMED, THINK
+from tokenglass.text.tool_formats.qwen_xml import QWEN_XML
 
-SYNTAXES = [HERMES, LLAMA, MISTRAL, MISTRAL_NAMED, GRANITE]
+SYNTAXES = [HERMES, LLAMA, MISTRAL, MISTRAL_NAMED, GRANITE, QWEN_XML, GEMMA, LFM]
 
 
 def deltas(pieces, expected):
@@ -19,9 +23,9 @@ def deltas(pieces, expected):
     return [*(delta for piece in pieces for delta in reader.push(piece)), *reader.finish()]
 
 
-def read(text, syntax=HERMES, opening=""):
+def read(text, syntax=HERMES, opening="", **more):
     """Content, reasoning and calls, which must be the same wherever the text is cut."""
-    expected = Expected(syntax, opening)
+    expected = Expected(syntax, opening, **more)
     reply = reply_of(deltas([text], expected), text)
     for pieces in (list(text), *([text[:n], text[n:]] for n in range(len(text)))):
         assert reply_of(deltas(pieces, expected), text) == reply
@@ -105,11 +109,80 @@ TEXTS = st.lists(st.sampled_from([*AWKWARD, *'{}[]",: \n\\fé']), max_size=14).m
 
 @given(st.sampled_from(SYNTAXES), st.lists(st.dictionaries(TEXTS, TEXTS, max_size=2), min_size=1, max_size=2))
 def test_calls_read_back_as_they_were_written(syntax, each):
-    found = deltas(syntax.write([("tide-2", arguments) for arguments in each]), Expected(syntax))
+    if syntax.notation.colon == "":  # its keys are bare, and cannot hold punctuation
+        each = [{f"k{n}": text for n, text in enumerate(arguments.values())} for arguments in each]
+    written = syntax.write([("tide-2", arguments) for arguments in each])
+    found = deltas(written, Expected(syntax, takes=lambda tool, key, value: isinstance(value, str)))
     assert (reply := reply_of(found)).content == ""
     assert [(call.name, json.loads(call.arguments)) for call in reply.tool_calls] == [("tide-2", a) for a in each]
 
 
-@given(st.sampled_from(SYNTAXES), st.sampled_from(["", '<tool_call>{"name":"f","arguments":']), TEXTS)
-def test_any_text_reads_the_same_whole_and_by_the_character(syntax, start, rest):
+@given(st.sampled_from(SYNTAXES), st.integers(0, 80), TEXTS)
+def test_any_text_reads_the_same_whole_and_by_the_character(syntax, length, rest):
+    start = syntax.write([("f", {"a": ["b", {"c": 1}]})])[:length]
     assert reply_of(deltas([start + rest], Expected(syntax))) == reply_of(deltas(start + rest, Expected(syntax)))
+
+
+NESTED = '{"port": "it\'s \\"Oban\\"\\nnorth", "days": 2, "more": {"low": [true, null, -1.50]}}'
+
+
+@pytest.mark.parametrize(
+    ("syntax", "text"),
+    [
+        (
+            QWEN_XML,
+            '<tool_call>\n<function=f>\n<parameter=port>\nit\'s "Oban"\nnorth\n</parameter>\n<parameter=days>\n2\n'
+            '</parameter>\n<parameter=more>\n{"low": [true, null, -1.50]}\n</parameter>\n</function>\n</tool_call>',
+        ),
+        (
+            GEMMA,
+            '<|tool_call>call:f{port:<|"|>it\'s "Oban"\nnorth<|"|>,days:2,more:{low:[true,None,-1.50]}}<tool_call|>',
+        ),
+        (
+            LFM,
+            "<|tool_call_start|>[f(port='it's \"Oban\"\\nnorth', days=2, more={'low': [True, null, -1.50]})]"
+            "<|tool_call_end|>",
+        ),
+    ],
+)
+def test_another_notation_reads_as_json_and_none_of_it_is_content_wherever_it_is_cut_off(syntax, text):
+    assert read(f"Looking.\n\n{text}\n{text}", syntax) == ("Looking.", None, [("f", NESTED)] * 2)
+    for length in range(text.index("port"), len(text)):
+        reply = reply_of(deltas([text[:length]], Expected(syntax)))
+        assert (reply.content, len(reply.tool_calls)) == ("", 1), length
+
+
+def test_arguments_that_cannot_be_read_are_kept_and_are_not_json():
+    assert read("<|tool_call>call:f{a:1,b:oops}<tool_call|>", GEMMA) == ("", None, [("f", '{"a": 1, b:oops')])
+    assert read("<|tool_call_start|>[f(1 + 2)]<|tool_call_end|>Yes", LFM) == ("Yes", None, [("f", "{1 + 2)]")])
+    deep = reply_of(deltas(["<|tool_call>call:f{a:" + "[" * 5000], Expected(GEMMA)))
+    assert deep.tool_calls[0].arguments == "{a:" + "[" * 5000
+
+
+THINKING = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant"
+
+
+@pytest.mark.parametrize(
+    ("reasoning", "text", "calls"),
+    [
+        (THINK, "[THINK]Hm.[/THINK]Yes", []),
+        (THOUGHT, "<|channel>thought\nHm.\n<channel|>Yes", []),
+        (CHANNELS, f"{THINKING}<|channel|>final<|message|>Yes", []),
+        (CHANNELS, f"{THINKING}<|channel|>final <|constrain|>json<|message|>Yes<|end|><|start|>assi", []),
+        (
+            CHANNELS,
+            f"{THINKING}<|channel|>commentary<|message|>Yes<|end|><|start|>assistant"
+            '<|channel|>commentary to=functions.f.g <|constrain|>json<|message|>{"a": 1}',
+            [("f.g", '{"a": 1}')],
+        ),
+    ],
+)
+def test_each_way_to_mark_reasoning(reasoning, text, calls):
+    assert read(text, HARMONY if reasoning is CHANNELS else None, reasoning=reasoning) == ("Yes", "Hm.", calls)
+
+
+def test_a_call_of_gpt_oss_may_name_its_tool_before_its_channel():
+    call = HARMONY.write([("f", {})])
+    assert read(call, HARMONY, reasoning=CHANNELS) == ("", None, [("f", "{}")])
+    assert read(THINKING + call, HARMONY, reasoning=CHANNELS) == ("", "Hm.", [("f", "{}")])
+    assert read("<|channel|>final<|message|>Set to=functions.f", HARMONY, reasoning=CHANNELS)[0] == "Set to=functions.f"

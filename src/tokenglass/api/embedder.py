@@ -13,7 +13,7 @@ from tokenglass.base.errors import ContextLengthError, InputError, ModelError
 from tokenglass.base.notices import announce
 from tokenglass.base.validate import boolean, invalid, whole
 from tokenglass.base.wording import listed
-from tokenglass.checkpoints.sentence_modules import Dense, SentenceModules
+from tokenglass.checkpoints.sentence_modules import DenseModule, SentenceModules
 from tokenglass.engine.sequence import check_ids
 from tokenglass.kernels.library import ieee_arithmetic
 from tokenglass.models.pooling import dense_layer, normalise, pool
@@ -68,7 +68,7 @@ class TokenStates:
 def dimensions_of(modules: SentenceModules, width: int) -> int:
     width *= len(modules.modes)
     for layer in modules.layers:
-        if isinstance(layer, Dense):
+        if isinstance(layer, DenseModule):
             if layer.weight.shape[1] != width:
                 raise ModelError(f"{layer.weight.name} does not take the {width} numbers before it. Get a fresh copy.")
             width = layer.weight.shape[0]
@@ -101,7 +101,7 @@ class Embedder:
         self.prompts, self.similarity = dict(modules.prompts), modules.similarity
         self.dimensions = dimensions_of(modules, network.width)
         self._network, self._modules, self._notices = network, modules, tuple(notices)
-        self._layers = [dense_layer(layer) if isinstance(layer, Dense) else normalise for layer in modules.layers]
+        self._layers = [dense_layer(layer) if isinstance(layer, DenseModule) else normalise for layer in modules.layers]
         self._before, self._after = tokenizer.special_ids()
         if self.context <= len(self._before) + len(self._after):
             raise InputError(f"A context of {self.context} leaves {identity.name} no room for text. Give more.")

@@ -19,11 +19,12 @@ from tokenglass.prompt.layout import as_sent
 from tokenglass.prompt.retrieval.attachments import attach
 from tokenglass.prompt.retrieval.meaning import Ranker
 from tokenglass.prompt.retrieval.passages import fits
-from tokenglass.prompt.summaries import NO_THOUGHT, instruction, prefix_of, transcript
+from tokenglass.prompt.summaries import BEGUN, NO_THOUGHT, instruction, prefix_of, transcript
 from tokenglass.runs.record import Reply, Request, Run, hash_of_text
 from tokenglass.text.estimate import estimating_tokenizer
 from tokenglass.text.reasoning import reasoning_variables
-from tokenglass.text.tool_formats.syntax import THINK
+from tokenglass.text.tool_formats import reasoning_of, version_for
+from tokenglass.text.tool_formats.syntax import THINK, THINK_TAGS
 
 MOST_SUMMARY_RUNS, REMEMBERED = 32, 256
 RESERVE = 512  # tokens kept beside documents, for an answer whose length is not set
@@ -83,7 +84,8 @@ class Fitter:
     ) -> tuple[PreparedRequest, Fitted]:
         budget = self.budget(settings, reserve)
         blank = Request(template=request.template, variables=request.variables, date=request.date)
-        blank = replace(blank, structure_tokens=request.structure_tokens)
+        syntaxes = min(request.grammar, version_for(request.template))
+        blank = replace(blank, structure_tokens=request.structure_tokens, grammar=syntaxes)
         summarise = partial(self._summarise, blank, budget.context)
         fitted = fit(request, self.tokenizer, budget, policy, summarise=summarise, summary=summary, past=past)
         prepared = self._prepare(fitted.request, settings)
@@ -123,7 +125,7 @@ class Fitter:
             if reply.content.strip():
                 text, unread = reply.content.strip(), unread[len(stretch) :]
             elif reply.reasoning and self._model.language and not prefill:  # the model opens it of its own accord
-                prefill = NO_THOUGHT
+                prefill = NO_THOUGHT if reasoning_of(blank.template, blank.grammar) == THINK_TAGS else BEGUN
             else:
                 cause = f"spent its {most:,} tokens on reasoning" if reply.reasoning else "gave an empty answer"
                 raise InputError(

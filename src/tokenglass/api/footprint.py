@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from tokenglass.api.embedder_plan import needs_encoder
@@ -47,13 +48,15 @@ def footprint(
     cache_type: str | None = None,
     adapter: str | None = None,
     rotary: str | None = None,
+    template: str | None = None,
     skip_memory_check: bool = False,
     **tuning: Any,
 ) -> Footprint:
     """Check a model as `load` would with these arguments, and download it if need be."""
+    file = None if template is None else Path(template).expanduser()
     if (path := table_path(name := model_name(name))) and revision is None:
-        template = load_language(name).template
-        return Footprint(str(path), None, path.stat().st_size, 0, context, "table", None, template)
+        language = load_language(name).with_template(file)
+        return Footprint(str(path), None, path.stat().st_size, 0, context, "table", None, language.template)
     checkpoint = find_checkpoint(name, revision)
     where, language = (checkpoint.name, checkpoint.source.revision), checkpoint.language
     working = BUFFERS + BYTES_PER_TOKEN * len(language.tokenizer.ids)
@@ -62,7 +65,7 @@ def footprint(
         settings = Settings(**default_settings(checkpoint))
         return Footprint(*where, size, working, context, "ngram", template=language.template, settings=settings)
     variant = Variant(quantize, cache_type, adapter, rotary)
-    plan = plan_load(checkpoint, variant, context, skip_memory_check=skip_memory_check)
+    plan = plan_load(checkpoint, variant, context, template=file, skip_memory_check=skip_memory_check)
     size = bytes_in_memory(plan.weight_map, plan.kinds)
     size += 2 * sum(tensor.size for tensor in plan.adapter.adapter_tensors.values()) if plan.adapter else 0
     return Footprint(

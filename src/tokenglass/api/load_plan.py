@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from tokenglass.base.errors import InputError, ModelError
@@ -27,6 +28,7 @@ from tokenglass.models.weight_map import WeightMap, map_weights, parameter_count
 from tokenglass.models.weights import QUANTISATIONS, kinds_in_memory, require_memory
 from tokenglass.runs.record import Identity, Numerics, hash_of_text
 from tokenglass.sampling.settings import checked
+from tokenglass.text.tool_formats import FALLBACK, syntax_of
 
 CHOICES = {"quantize": tuple(QUANTISATIONS), "cache_type": ("float32", "float16"), "rotary": ("short", "long")}
 LEAST_BYTES = {None: 2, "q8": 1, "q4": 0.5}  # for a weight in memory
@@ -92,14 +94,17 @@ def default_settings(checkpoint: AnyCheckpoint) -> dict[str, Any]:
 
 
 def end_ids_of(language: Language, stated: Collection[int]) -> list[int]:
-    """The ids that end a run: those stated, the tokenizer's end token, and the one that closes an assistant's turn."""
+    """The ids that end a run: those stated, the tokenizer's end token, and those that close a turn or a call."""
     closing = language.template and turn_end(language.template, language.special_tokens, language.tokenizer)
-    named = map(language.tokenizer.id_of, filter(None, (language.special_tokens.get("eos_token"), closing)))
+    calling = (syntax_of(language.template) or FALLBACK).ends
+    named = map(language.tokenizer.id_of, filter(None, (language.special_tokens.get("eos_token"), closing, *calling)))
     return sorted({token for token in (*stated, *named) if token is not None and token >= 0})
 
 
-def _with_adapter(checkpoint: AnyCheckpoint, adapter: Checkpoint | None) -> tuple[Language, list[int], dict[str, Any]]:
-    """Return the language, the end ids and the default settings, with what the adapter's folder changes."""
+def _with_adapter(
+    checkpoint: AnyCheckpoint, adapter: Checkpoint | None, template: Path | None
+) -> tuple[Language, list[int], dict[str, Any]]:
+    """Return the language, the end ids and the default settings, with what the adapter and template change."""
     language, ends, stated = checkpoint.language, checkpoint.end_ids, default_settings(checkpoint)
     if adapter:
         try:
@@ -108,6 +113,7 @@ def _with_adapter(checkpoint: AnyCheckpoint, adapter: Checkpoint | None) -> tupl
         except HubError as error:  # its weights may be cached without these files
             notice = f"The adapter's own tokenizer and template are not used. {error}"
             language = replace(language, notices=(*language.notices, notice))
+    language = language.with_template(template)
     return language, end_ids_of(language, ends), stated
 
 
@@ -122,7 +128,12 @@ def _architecture(config: dict[str, Any], rotary: str | None, context: int | Non
 
 
 def plan_load(
-    checkpoint: AnyCheckpoint, variant: Variant, context: int | None = None, *, skip_memory_check: bool = False
+    checkpoint: AnyCheckpoint,
+    variant: Variant,
+    context: int | None = None,
+    *,
+    template: Path | None = None,
+    skip_memory_check: bool = False,
 ) -> LoadPlan:
     """Check a model and plan its loading. Small files come first, so most refusals precede the weights' download."""
     if is_ngram(checkpoint):
@@ -130,13 +141,15 @@ def plan_load(
     adapter = None if variant.adapter is None else Checkpoint(find_source(variant.adapter))
     if adapter:
         check_adapter(adapter.adapter_config)
-    is_gguf = isinstance(checkpoint, GgufCheckpoint)
-    config = config_of_gguf(checkpoint.config, checkpoint.tensors) if is_gguf else checkpoint.config
+    listed = checkpoint.listed_tensors if isinstance(checkpoint, GgufCheckpoint) else None
+    config = checkpoint.config if listed is None else config_of_gguf(checkpoint.config, listed)
     family, architecture = _architecture(config, variant.rotary, context)
-    naming = family.gguf.naming if is_gguf else family.naming
-    if checkpoint.source.revision and isinstance(checkpoint, Checkpoint) and not skip_memory_check:
-        require_memory(int(LEAST_BYTES[variant.quantize] * parameter_count(architecture)))
-    language, end_ids, stated = _with_adapter(checkpoint, adapter)
+    naming = family.naming if listed is None else family.gguf.naming
+    if checkpoint.source.revision and not skip_memory_check:
+        blocks = sum(tensor.size for tensor in (listed or {}).values() if tensor.kind in BLOCKS)
+        least = 0.5 if family.packed else LEAST_BYTES[variant.quantize]
+        require_memory(blocks or int(least * parameter_count(architecture)))
+    language, end_ids, stated = _with_adapter(checkpoint, adapter, template)
     headless = has_modules(checkpoint) and not architecture.default_head and "lm_head.weight" not in checkpoint.tensors
     mapped = replace(architecture, default_head="embedding") if headless else architecture
     found = map_weights(naming, mapped, checkpoint.tensors)

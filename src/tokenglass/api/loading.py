@@ -30,6 +30,7 @@ from tokenglass.models.weights import bytes_in_memory, load_weights, require_mem
 from tokenglass.runs.record import Identity, Numerics, hash_of_text
 from tokenglass.runs.store import Store
 from tokenglass.sampling.settings import checked
+from tokenglass.text.tool_formats import FALLBACK, syntax_of
 
 CHUNK_SIZE, PREFIX_CACHE_BYTES = 264, 192 << 20
 
@@ -59,6 +60,7 @@ def load(
     cache_type: str | None = None,
     adapter: str | os.PathLike[str] | None = None,
     rotary: str | None = None,
+    template: str | os.PathLike[str] | None = None,
     record: bool = False,
     threads: int | None = None,
     chunk_size: int = CHUNK_SIZE,
@@ -75,21 +77,23 @@ def load(
     tuning = Tuning(threads, chunk_size, page_size, prefix_cache_bytes, limit, speculate, skip_memory_check)
     check_fields(tuning)
     variant = Variant(quantize, cache_type, None if adapter is None else os.fspath(adapter), rotary)
-    asked = checked({"context": context})
+    asked, file = checked({"context": context}), None if template is None else Path(template).expanduser()
     try:
         if (path := table_path(name)) and revision is None:
             _require_plain(variant, "A table model")
-            model = _load_table(path, tuning, asked)
+            model = _load_table(path, file, tuning, asked)
         elif needs_encoder(checkpoint := find_checkpoint(name, revision)):
+            if file:
+                raise InputError(f"{name} is an embedding model, which has no use for a template. Leave it out.")
             encoder = plan_encoder(checkpoint, variant, asked.get("context"), chunk_size)
             if not skip_memory_check:
                 require_memory(encoder.bytes)
             model = EmbeddingModel(encoder.load(threads))
         elif is_ngram(checkpoint):
             _require_plain(variant, "A count model")
-            model = _load_ngram(checkpoint, tuning, asked)
+            model = _load_ngram(checkpoint, file, tuning, asked)
         else:
-            plan = plan_load(checkpoint, variant, context, skip_memory_check=skip_memory_check)
+            plan = plan_load(checkpoint, variant, context, template=file, skip_memory_check=skip_memory_check)
             model = _load_transformer(plan, tuning, asked)
     except MemoryError:
         raise ModelError(f"{name} does not fit in memory. Use a smaller model, or free some memory.") from None
@@ -103,14 +107,14 @@ def _require_plain(variant: Variant, kind: str) -> None:
         raise InputError(f"{kind} has no weights or cache to change. Leave those options out.")
 
 
-def _load_ngram(checkpoint: AnyCheckpoint, tuning: Tuning, asked: dict[str, int]) -> Model:
-    config, levels = read_ngram(checkpoint)
+def _load_ngram(checkpoint: AnyCheckpoint, template: Path | None, tuning: Tuning, asked: dict[str, int]) -> Model:
+    (config, levels), language = read_ngram(checkpoint), checkpoint.language.with_template(template)
     network = Ngram(config, levels, capacity=tuning.chunk_size, slots=tuning.page_size)
-    identity = identity_of(checkpoint, checkpoint.language, checkpoint.tensors.values(), tuning.threads)
-    own = {"context": config.context, "end_ids": end_ids_of(checkpoint.language, checkpoint.end_ids)}
+    identity = identity_of(checkpoint, language, checkpoint.tensors.values(), tuning.threads)
+    own = {"context": config.context, "end_ids": end_ids_of(language, checkpoint.end_ids)}
     defaults = {"model": own, "generation_config": default_settings(checkpoint), "load": asked}
-    notices = [*checkpoint.language.notices, *_unapplied(checkpoint)]
-    return Model(tuning.engine(network), checkpoint.language, identity, Numerics(), defaults, notices)
+    notices = [*language.notices, *_unapplied(checkpoint)]
+    return Model(tuning.engine(network), language, identity, Numerics(), defaults, notices)
 
 
 def _unapplied(checkpoint: AnyCheckpoint) -> list[str]:
@@ -120,15 +124,17 @@ def _unapplied(checkpoint: AnyCheckpoint) -> list[str]:
     ]
 
 
-def _load_table(path: Path, tuning: Tuning, asked: dict[str, int]) -> Model:
+def _load_table(path: Path, template_file: Path | None, tuning: Tuning, asked: dict[str, int]) -> Model:
     table = read_table(path)
-    language = table_language(table)
+    language = table_language(table).with_template(template_file)
     network = Table(
         table, language.tokenizer, context=table.context, capacity=tuning.chunk_size, slots=tuning.page_size
     )
     weights, template = hash_of(msgspec.to_builtins(table.rules)), language.template and hash_of_text(language.template)
     identity = Identity(str(path), None, weights, hash_of(table.context), language.tokenizer.hash, template)
-    own = {"context": table.context, "end_ids": [table.vocabulary.index(table.end)] if table.end else []}
+    calling = map(language.tokenizer.id_of, (syntax_of(language.template) or FALLBACK).ends)
+    ends = [table.vocabulary.index(table.end)] if table.end else []
+    own = {"context": table.context, "end_ids": [*ends, *(token for token in calling if token is not None)]}
     return Model(tuning.engine(network), language, identity, Numerics(), {"model": own, "load": asked})
 
 

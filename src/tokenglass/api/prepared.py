@@ -17,7 +17,7 @@ from tokenglass.sampling.settings import Settings
 from tokenglass.text.reply import Expected, ReplyReader
 from tokenglass.text.tokenizer import Tokenizer
 from tokenglass.text.tool_formats import FALLBACK
-from tokenglass.text.tool_formats.syntax import END_THINK, THINK, CallableTool
+from tokenglass.text.tool_formats.syntax import THINK_TAGS, CallableTool
 
 NO_ARGUMENTS = {"properties": {}, "additionalProperties": False}
 
@@ -37,24 +37,32 @@ class PreparedRequest:
     def mask(self, written: Sequence[int] = ()) -> Mask | None:
         return Mask(self.grammar, self.settings, written) if self.grammar else None
 
+    @property
+    def _schemas(self) -> dict[str, RequestedSchema]:
+        return {name_of(tool): RequestedSchema(_arguments_schema(tool), False) for tool in offered(self.request)}
+
     def reader(self, choice: int = 0) -> ReplyReader:
         """Return a reader for the reply. Call ids follow from the prompt, seed and choice, so they repeat."""
         most = 0 if self.request.grammar == 1 else math.inf if self.request.parallel_tool_calls else 1
-        expected = replace(self.expected, calls_in_reasoning=most)
+        schemas = self._schemas
+
+        def takes(tool: str, key: str, value: Any) -> bool:
+            return tool not in schemas or schemas[tool].takes(key, value)
+
+        expected = replace(self.expected, calls_in_reasoning=most, takes=takes)
         return ReplyReader(expected, f"{hash_of_text(self.prompt.text)} {self.settings.seed} {choice}")
 
     def findings(self, text: str, reply: Reply | None) -> Iterator[str]:
         """Check a finished answer for what the mask may have let through, and yield a notice for each fault."""
         request, opening, syntax = self.request, self.expected.opening, self.expected.syntax
-        schemas = {name_of(tool): _arguments_schema(tool) for tool in offered(request)}
-        calls = reply.tool_calls if reply else ()
-        if syntax and reply and syntax.opener in (reply.reasoning or "") and END_THINK not in opening + text:
+        schemas, calls, closer = self._schemas, reply.tool_calls if reply else (), self.expected.reasoning.closer
+        if syntax and reply and syntax.opener in (reply.reasoning or "") and closer not in opening + text:
             yield "The reasoning never closed, and what opens like a call in it is not taken as one."
         try:
             for call in calls:
                 if call.name not in schemas:
                     yield f"The model called {call.name!r:.80}, which is not one of the tools."
-                elif fault := RequestedSchema(schemas[call.name], False).fault(call.arguments):
+                elif fault := schemas[call.name].fault(call.arguments):
                     yield f"The call to {call.name} breaks its schema: {fault}."
             if request.schema is not None and not (request.strict or calls):
                 reader = ReplyReader(replace(self.expected, opening=""))  # with the prefill, which is part of the value
@@ -92,8 +100,11 @@ def grammar_for(request: Request, assembled: Assembled, tokenizer: Tokenizer, wi
     required, many = bool(named) or request.tool_choice == "required", request.parallel_tool_calls and not named
     if request.schema is None and not required and all(many and f.schema is None for f in functions):
         return None
-    has_thought = assembled.prompt.text.rstrip().endswith(END_THINK)
-    thinks = THINK in expected.opening or ("think>" in (request.template or "") and not has_thought)
-    syntax = expected.syntax or FALLBACK
-    rules = Rules(request.schema, tuple(functions), syntax, required, many, thinks, request.strict, request.grammar)
+    syntax, reasoning = expected.syntax or FALLBACK, expected.reasoning
+    has_thought = not reasoning.answer and assembled.prompt.text.rstrip().endswith(reasoning.closer)
+    can_think = reasoning != THINK_TAGS or "think>" in (request.template or "")
+    thinks = reasoning.opener in expected.opening or (can_think and not has_thought)
+    rules = Rules(
+        request.schema, tuple(functions), syntax, required, many, thinks, request.strict, request.grammar, reasoning
+    )
     return compile_rules(rules, expected.opening, tokenizer, width)

@@ -16,6 +16,7 @@ from tokenglass.runs.record import GRAMMAR, KINDS, Document, Request, Withheld
 from tokenglass.runs.tags import as_tags
 from tokenglass.runs.versions import with_turn
 from tokenglass.text.reasoning import with_think
+from tokenglass.text.tool_formats import version_for
 
 Messages = str | Sequence[Mapping[str, Any]]
 Schema = Mapping[str, Any] | type  # a JSON schema, or a pydantic model
@@ -98,6 +99,8 @@ def build_request(
     common |= {"tags": as_tags(tags), "trace": trace}
     if language and (schema is not None or tools):
         common["grammar"] = GRAMMAR
+    if language and not raw and (version := version_for(language.template)) > GRAMMAR:
+        common["grammar"] = version
     if language and (documents or not raw):
         common["structure_tokens"] = structure_tokens(language.tokenizer, language.template, language.special_tokens)
     if raw:

@@ -79,8 +79,8 @@ def check_schema(schema: dict[str, Any]) -> None:
         raise InputError("The schema has patternProperties with unevaluatedProperties. Use additionalProperties.")
 
 
-def schema_fault(schema: dict[str, Any], value: Any) -> str | None:
-    """Say how `value` breaks the schema, if it does."""
+def schema_fault(schema: dict[str, Any], value: Any, within: str | None = None) -> str | None:
+    """Say how `value` breaks the schema, if it does. With `within`, only the faults under that key count."""
     from jsonschema import ValidationError, validators
     from referencing import Registry
     from referencing.exceptions import Unresolvable
@@ -127,7 +127,8 @@ def schema_fault(schema: dict[str, Any], value: Any) -> str | None:
     extend: Any = validators.extend
     bounded = extend(base, {name: timed(keyword) for name, keyword in (base.VALIDATORS | own).items()})
     try:
-        error = next(bounded(_one_dialect(schema), registry=Registry()).iter_errors(value), None)
+        errors = bounded(_one_dialect(schema), registry=Registry()).iter_errors(value)
+        error = next((error for error in errors if within is None or [*error.path][:1] == [within]), None)
     except Unresolvable as error:
         raise InputError(f"The schema refers to {error.ref:.80}, which is not in it. Write that part out.") from None
     except RecursionError:

@@ -29,6 +29,7 @@ def loading_of(model: LanguageModel[Any]) -> dict[str, str]:
         "cache_type": numerics.cache if numerics.quantization or numerics.cache != "float32" else None,
         "rotary": numerics.rotary,
         "adapter": model.identity.adapter_name,
+        "template": model.language.template_file,
     }
     return {name: value for name, value in given.items() if value}
 
@@ -39,7 +40,7 @@ def model_of(saved: SavedConversation, **changes: Any) -> Model:
         raise InputError(
             f"{saved.name} was held at an endpoint. Add --endpoint {saved.endpoint} (in Python, give the model)."
         )
-    known = ("revision", "quantize", "cache_type", "rotary", "adapter")
+    known = ("revision", "quantize", "cache_type", "rotary", "adapter", "template")
     options: dict[str, Any] = {name: value for name, value in saved.loading.items() if name in known}
     options |= {"context": saved.context} | {name: value for name, value in changes.items() if value is not None}
     return load(saved.model, **options)

@@ -22,7 +22,7 @@ from tokenglass.runs.record import Document, Usage
 from tokenglass.runs.versions import written_fields
 from tokenglass.sampling.settings import checked
 
-FORMAT = 4  # the newest. A file has the lowest that holds it: 2 added `endpoint`, 3 INHERITED, and 4 `embedder`
+FORMAT = 4  # the newest. A file has the lowest that holds it: 2 added `endpoint`, 3 INHERITED, 4 `embedder`, a template
 INHERITED = "inherited_runs"  # how many of a summary's runs are not listed again, being those of the turn before
 NAME = re.compile(r"\w[\w.-]{0,59}")
 _TAKEN = re.compile(r"last|.*\.json|(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)  # the latter by Windows
@@ -136,7 +136,8 @@ class TurnEncoder:
             self._add(saved.turns[n], saved.turns[n - 1].summary if n else None)
         self._turns = saved.turns
         data: dict[str, Any] = msgspec.to_builtins(replace(saved, turns=()), str_keys=True)
-        data["format"] = 4 if saved.embedder else 3 if any(self._inheriting) else 2 if saved.endpoint else 1
+        needs = {4: saved.embedder or "template" in saved.loading, 3: any(self._inheriting), 2: saved.endpoint}
+        data["format"] = next((version for version, needed in needs.items() if needed), 1)
         data["attached"] = [written_fields(document, 2) for document in saved.attached]
         for name in ("endpoint", "embedder"):
             if not data[name]:

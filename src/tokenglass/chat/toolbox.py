@@ -112,7 +112,7 @@ def _sameness(call: ToolCall) -> tuple[str, str]:
 def _began_a_call(run: Run) -> bool:
     """Whether the content still holds an opener, which means a call that could not be read."""
     content = run.reply.content if run.reply else run.text
-    openers = (FALLBACK.opener, (syntax_of(run.request.template) or FALLBACK).opener)
+    openers = (FALLBACK.opener, (syntax_of(run.request.template, run.request.grammar) or FALLBACK).opener)
     return run.kind == "exact" and any(opener in content for opener in openers)
 
 

@@ -1,18 +1,25 @@
 """A checkpoint in the Hugging Face layout. Each file is fetched when something asks for it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tokenglass.base.errors import ModelError
 from tokenglass.base.files import JSON_LIMIT, read_json, read_text
 from tokenglass.base.notices import announce
+from tokenglass.checkpoints.family_templates import NO_TEMPLATE
 from tokenglass.checkpoints.hashes import hash_of
 from tokenglass.checkpoints.hub import HubError
 from tokenglass.checkpoints.safetensors import read_tensors
 from tokenglass.checkpoints.sources import FolderSource, Source
-from tokenglass.checkpoints.templates import named_templates, with_tool_template
+from tokenglass.checkpoints.templates import (
+    named_templates,
+    opens_with_bos,
+    read_template,
+    with_bos,
+    with_tool_template,
+)
 from tokenglass.checkpoints.tensors import Tensor
 from tokenglass.checkpoints.tokenizer_config import TokenizerConfig
 from tokenglass.checkpoints.vocabularies import converted
@@ -33,6 +40,17 @@ class Language:
     special_tokens: dict[str, str] = field(default_factory=dict)  # the template's variables
     notices: tuple[str, ...] = ()  # of what the files ask for and is not done
     replaced: Tokenizer | None = None  # the model's own file, where `tokenizer` is another. Stored runs may name it
+    template_file: str | None = None  # where the template is from, if it is not the model's own
+
+    def with_template(self, path: Path | None) -> "Language":
+        """Return the language with the chat template in a file. It opens with a BOS if the model's own does."""
+        if path is None:
+            return self
+        template = read_template(path)
+        if self.template and opens_with_bos(self.template, self.special_tokens):
+            template = with_bos(template, self.special_tokens)
+        notices = tuple(notice for notice in self.notices if not notice.startswith(NO_TEMPLATE))
+        return replace(self, template=template, notices=notices, template_file=str(path.absolute()))
 
 
 class Checkpoint:

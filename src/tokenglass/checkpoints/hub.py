@@ -5,8 +5,8 @@ are cached no load needs the network.
 """
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tokenglass.base.errors import ModelError
@@ -59,6 +59,37 @@ class HubSource:
 
     def has(self, file: str) -> bool:
         return file in self.files
+
+    def is_cached(self, file: str) -> bool:
+        return (self._snapshot(self.revision) / file).is_file()
+
+    @contextmanager
+    def streaming(self, file: str, start: int = 0) -> Iterator[tuple[Callable[[int], bytes], int]]:
+        """Read a file from `start` on, and fetch no more than is read. Gives a function that reads, and its size."""
+        from huggingface_hub import get_session, hf_hub_url, hf_raise_for_status
+        from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+
+        url, held = hf_hub_url(self.name, file, revision=self.revision), bytearray()
+        headers = build_hf_headers() | {"range": f"bytes={start}-", "accept-encoding": "identity"}
+        with ExitStack() as stack:
+            with _as_model_errors(self.name):
+                asking = get_session().stream("GET", url, headers=headers, timeout=SECONDS_TO_ANSWER)
+                hf_raise_for_status(response := stack.enter_context(asking))
+                skipped, pieces = start if response.status_code == 206 else 0, response.iter_bytes(1 << 16)
+                size = skipped + int(response.headers["content-length"])
+
+            def read(count: int) -> bytes:
+                if len(held) < count:
+                    with _as_model_errors(self.name):
+                        while len(held) < count:
+                            held.extend(next(pieces))
+                data = bytes(held[:count])
+                del held[:count]
+                return data
+
+            for at in range(skipped, start, 1 << 20):  # a mirror may not take ranges
+                read(min(1 << 20, start - at))
+            yield read, size
 
     def fetch(self, file: str) -> Path:
         if not (path := self._snapshot(self.revision) / file).is_file():

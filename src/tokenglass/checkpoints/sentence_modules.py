@@ -80,7 +80,7 @@ class _ModelSettings(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Dense:
+class DenseModule:
     weight: Tensor
     bias: Tensor | None
     activation: str
@@ -90,7 +90,7 @@ class Dense:
 class SentenceModules:
     modes: tuple[str, ...] = ("mean",)
     include_prompt: bool = True  # in the pooling
-    layers: tuple[Dense | Literal["normalise"], ...] = ()  # after the pooling
+    layers: tuple[DenseModule | Literal["normalise"], ...] = ()  # after the pooling
     most_tokens: int | None = None
     cut_left: bool = False
     lower_case: bool = False
@@ -101,7 +101,7 @@ class SentenceModules:
 
     @property
     def tensors(self) -> list[Tensor]:
-        dense = [layer for layer in self.layers if isinstance(layer, Dense)]
+        dense = [layer for layer in self.layers if isinstance(layer, DenseModule)]
         return [tensor for layer in dense for tensor in (layer.weight, layer.bias) if tensor]
 
     def described(self) -> dict[str, Any]:
@@ -155,7 +155,7 @@ def _pooling(source: Source, module: _Module) -> tuple[tuple[str, ...], bool]:
     return (modes,) if isinstance(modes, str) else tuple(modes) or ("mean",), stated.include_prompt
 
 
-def _dense(source: Source, module: _Module) -> Dense:
+def _dense(source: Source, module: _Module) -> DenseModule:
     stated = _read_all(source, _file(source, module, "config.json"), _DenseSettings, _ON_THE_VECTOR, None)
     function, file = stated.activation_function, _file(source, module, WEIGHTS)
     if not function.startswith("torch.") or (activation := function.split(".")[-1]) not in ("Identity", "Tanh", "ReLU"):
@@ -172,10 +172,10 @@ def _dense(source: Source, module: _Module) -> Dense:
         raise ModelError(
             f"{file} of {source.name} does not hold the weights that its config implies. Get a fresh copy."
         )
-    return Dense(tensors["linear.weight"], tensors.get("linear.bias"), activation)
+    return DenseModule(tensors["linear.weight"], tensors.get("linear.bias"), activation)
 
 
-def _layer(source: Source, module: _Module) -> Dense | Literal["normalise"]:
+def _layer(source: Source, module: _Module) -> DenseModule | Literal["normalise"]:
     if _kind(module) == "Dense":
         return _dense(source, module)
     _read_all(source, _file(source, module, "config.json"), msgspec.Struct, _ON_THE_VECTOR)

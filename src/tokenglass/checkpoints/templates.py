@@ -5,9 +5,11 @@ A change is made to the template's text. A run carries that text, so it replays 
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from tokenglass.base.errors import InputError, ModelError
+from tokenglass.base.files import read_text
 from tokenglass.text.template import render
 from tokenglass.text.tokenizer import Tokenizer
 from tokenglass.text.tool_formats import syntax_of
@@ -48,12 +50,29 @@ def _sample(template: str, variables: Mapping[str, Any], *messages: Mapping[str,
         return None
 
 
+def read_template(path: Path) -> str:
+    """Read a Jinja template that a user gave."""
+    template, remedy = read_text(path), "Give a file that holds a Jinja template alone, such as chat_template.jinja."
+    if re.search(r"\{\{-? *(\.[A-Z]|(if|range) [.$])", template):
+        raise InputError(f"{path} is a Go template, as Ollama has them. {remedy}")
+    if re.match(r'\s*\{\s*"', template):
+        raise InputError(f"{path} is JSON. {remedy}")
+    if "messages" not in template:
+        raise InputError(f"{path} is no chat template, since it never reads `messages`. {remedy}")
+    return template
+
+
+def opens_with_bos(template: str, variables: Mapping[str, str]) -> bool:
+    if "bos_token" not in variables or (plain := _sample(template, variables, _QUESTION)) is None:
+        return False
+    samples = (plain, _sample(template, variables, _SYSTEM, _QUESTION) or plain)
+    return all(text.lstrip().startswith(variables["bos_token"]) for text in samples)
+
+
 def with_bos(template: str, variables: Mapping[str, str]) -> str:
     """Return a template that begins every prompt with exactly one BOS: this one, if it does so already."""
-    if (plain := _sample(template, variables, _QUESTION)) is not None:
-        samples = (plain, _sample(template, variables, _SYSTEM, _QUESTION) or plain)
-        if all(text.lstrip().startswith(variables["bos_token"]) for text in samples):
-            return template
+    if opens_with_bos(template, variables):
+        return template
     return _enclosed(template, "set prompt", "endset") + "{{ bos_token }}{{ prompt.removeprefix(bos_token) }}"
 
 

@@ -68,6 +68,9 @@ GENERATION: dict[str, Any] = SAMPLER | {
     "context": ContextOption,
     "top_logprobs": Annotated[int | None, Option(help="Alternatives to record at each step. [default: 5]")],
 }
+TemplateOption = Annotated[
+    str | None, Option(metavar="FILE", help="Use the Jinja chat template in this file. [default: the model's]")
+]
 _MODEL_HELP = "A hub or Ollama name, folder or file. [default: $TOKENGLASS_MODEL, or SmolLM2-360M-Instruct]"
 LOADING: dict[str, Any] = {
     "model": Annotated[str | None, Option("--model", "-m", metavar="MODEL", help=_MODEL_HELP)],
@@ -75,6 +78,7 @@ LOADING: dict[str, Any] = {
     "quantize": QuantizeOption,
     "cache_type": CacheTypeOption,
     "adapter": AdapterOption,
+    "template": TemplateOption,
     "threads": ThreadsOption,
     "skip_memory_check": SkipMemoryCheckOption,
 }
@@ -135,6 +139,7 @@ class ModelChoice:
     quantize: str | None = None
     cache_type: str | None = None
     adapter: str | None = None
+    template: str | None = None
     skip_memory_check: bool = False
     endpoint: str | None = field(default=None, repr=False)  # it may hold a key
     key_env: str | None = None

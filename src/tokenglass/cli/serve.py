@@ -125,7 +125,12 @@ def main(
             f"There are {counted(len(names), 'model')} and {len(name)} of --name. Give one for each, or none."
         )
     if names[1:]:
-        one = {"revision": choice.revision, "adapter": choice.adapter, "replicas": replicas}
+        one = {
+            "revision": choice.revision,
+            "adapter": choice.adapter,
+            "template": choice.template,
+            "replicas": replicas,
+        }
         options.refuse("is for one model, and -m was given several. Serve that model by itself.", **one)
     if upstream is None:
         options.refuse(

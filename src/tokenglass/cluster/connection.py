@@ -79,7 +79,7 @@ def shared_options(loading: dict[str, Any]) -> dict[str, Any]:
 
     given: dict[str, Any] = {"threads": None} | loading | {"name": model_name(loading.get("model"))}
     given.pop("model", None)
-    for key in ("name", "adapter"):
+    for key in ("name", "adapter", "template"):
         if given.get(key) and os.path.lexists(path := Path(given[key]).expanduser()):
             given[key] = str(path.absolute())
     return given

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenglass.checkpoints.sentence_modules import Dense
+from tokenglass.checkpoints.sentence_modules import DenseModule
 from tokenglass.kernels.elementary import Doubles, exp
 
 Layer = Callable[[Doubles], Doubles]  # takes and gives [texts, dimensions]
@@ -46,7 +46,7 @@ def normalise(vectors: Doubles) -> Doubles:
     return np.asarray(vectors / np.maximum(np.sqrt(total((vectors * vectors).T)), 1e-12)[:, None])
 
 
-def dense_layer(module: Dense) -> Layer:
+def dense_layer(module: DenseModule) -> Layer:
     """Read a Dense module's weights, and return its function."""
     columns = np.ascontiguousarray(module.weight.floats().T)
     bias = module.bias.floats() if module.bias else np.zeros(columns.shape[1])

@@ -11,7 +11,7 @@ from tokenglass.kernels.pages import PageShape
 from tokenglass.kernels.program import Buffer, Floats, Program, rows_of
 from tokenglass.kernels.thread_pool import ThreadPool
 from tokenglass.models.architecture import Architecture, Layer
-from tokenglass.models.layers.writer import Writer
+from tokenglass.models.layers.writer import LayerWriter
 from tokenglass.models.network import Logits
 from tokenglass.models.roles import Key, LowRank, Weights
 
@@ -36,12 +36,12 @@ class Transformer:
         rotaries = dict.fromkeys(r for mixer in a.attention.values() for r in (mixer.rotary, mixer.query_rotary) if r)
         ropes = {rotary: p.buffer(2 * len(rotary.frequencies)) for rotary in rotaries}
         places = {layer: place for place, layer in enumerate(a.cached)}
-        self._writer = Writer(p, weights, adapter, a.norm, p.temporary("embedding", a.width), ropes, places)
+        self._writer = LayerWriter(p, weights, adapter, a.norm, p.temporary("embedding", a.width), ropes, places)
         self._marks: list[int] = []  # where the embedding and each layer end in the program
         self._logits = self._write(self._writer, head)
         self.pool = ThreadPool(threads, p.scratch)
 
-    def _write(self, outside: Writer, head: bool) -> Buffer:
+    def _write(self, outside: LayerWriter, head: bool) -> Buffer:
         """Write down the whole pass once, top to bottom. `forward` runs it."""
         a, p, h = self.architecture, self._program, outside.look_up("embedding")
         x, last_remembering = p.buffer(a.width), a.last_remembering
@@ -75,7 +75,7 @@ class Transformer:
             p.scale(logits, a.logit_cap)
         return logits
 
-    def _add_to_state(self, w: Writer, layer: Layer, norm: str, x: Buffer) -> None:
+    def _add_to_state(self, w: LayerWriter, layer: Layer, norm: str, x: Buffer) -> None:
         if norm in layer.extras:
             w.normalise(norm, x)
         w.program.scale(x, self.architecture.residual_scale)

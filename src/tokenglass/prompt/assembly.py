@@ -32,8 +32,7 @@ from tokenglass.text.reply import Expected
 from tokenglass.text.scanner import SPACE
 from tokenglass.text.segments import Encoding
 from tokenglass.text.tokenizer import Span, Tokenizer
-from tokenglass.text.tool_formats import MARKERS
-from tokenglass.text.tool_formats.syntax import THINK
+from tokenglass.text.tool_formats import MARKERS, reasoning_of
 
 UNTRUSTED = ("tool", "document", "note")
 RAW = Expected(raw=True)
@@ -129,6 +128,22 @@ def _name_notices(messages: Sequence[Message], rendered: Rendered) -> tuple[str,
     )
 
 
+def _around_calls(layout: Layout, rendered: Rendered) -> list[Span]:
+    """Locate the control tokens around calls that were written into messages, as LFM2's template wants them."""
+    found = []
+    for sent, span in zip(layout.messages, rendered.spans, strict=True):
+        if sent.between and span and rendered.text.endswith(sent.between[1], *span):
+            start = rendered.text.rfind(sent.between[0], *span)
+            found += [(start, start + len(sent.between[0])), (span[1] - len(sent.between[1]), span[1])]
+    return found
+
+
+def _without(spans: list[Span], holes: Sequence[Span]) -> list[Span]:
+    for low, high in holes:
+        spans = [(a, b) for start, end in spans for a, b in ((start, min(end, low)), (max(start, high), end)) if a < b]
+    return spans
+
+
 def _chat(request: Request, messages: Sequence[Message], tokenizer: Tokenizer) -> PromptText:
     check_tools(request.tools, request.tool_choice)
     if request.prefill and (len(messages) < 2 or messages[-1]["role"] != "assistant" or "tool_calls" in messages[-1]):
@@ -139,19 +154,20 @@ def _chat(request: Request, messages: Sequence[Message], tokenizer: Tokenizer) -
     located = zip(layout.messages, rendered.spans, strict=True)
     stretches = [stretch for sent, span in located if span for stretch in _located(sent, span, text)]
     stretches += [PartSpan(*TOOLS, *rendered.tools)] if rendered.tools else []
-    plain = [*rendered.spelled, *filter(None, rendered.spans)]
+    plain = _without([*rendered.spelled, *filter(None, rendered.spans)], _around_calls(layout, rendered))
     closing = text[max((stretch.end for stretch in stretches), default=0) :]
-    prefix = THINK if closing.rstrip(SPACE).endswith(THINK) else ""
+    reasoning = reasoning_of(request.template, request.grammar)
+    prefix = reasoning.opener if closing.rstrip(SPACE).endswith(reasoning.opener) else ""
     if request.template is None:
         notices += ("This model has no chat template, so the text is run raw: the model continues it.",)
         text += "\n\n" if request.prefill else ""
     if request.prefill:  # it follows the generation prompt, just where the model would have written it
-        prefill = messages[-1]["content"]
+        prefill, text, prefix = messages[-1]["content"], text + reasoning.answer, prefix + reasoning.answer
         texts = outgoing(len(messages), messages[-1], labels[-1]).labelled
         stretches += _stretches(texts, len(text), len(text), len(text) + len(prefill))
         plain.append((len(text), len(text) + len(prefill)))
         text, prefix = text + prefill, prefix + prefill
-    expected, unnamed = Expected(layout.syntax, prefix), _name_notices(messages, rendered)
+    expected, unnamed = Expected(layout.syntax, prefix, reasoning=reasoning), _name_notices(messages, rendered)
     unread = switch_notices(request.template, request.variables)
     return PromptText(text, stretches, plain, expected, (*notices, *unnamed, *unread), adapted=bool(notices))
 

@@ -50,6 +50,7 @@ class Outgoing:
     message: Message
     label: Label  # for all of it, should the template rewrite its text
     texts: Texts = ()  # empty while the content is that of the request
+    between: tuple[str, ...] = ()  # if calls were written at its end: the two control tokens around them
 
     @property
     def labelled(self) -> Texts:
@@ -112,9 +113,10 @@ def _with_calls_written(sent: Outgoing, syntax: Syntax) -> Outgoing:
         return sent
     written = syntax.write([(called_name(c) or "", called_function(c).get("arguments", {})) for c in calls])
     message = {key: value for key, value in sent.message.items() if key != "tool_calls"}
+    sent = replace(sent, message=message, between=(syntax.opener, syntax.markers[0]) if syntax.since > 1 else ())
     if sent.texts:
-        return replace(sent, message=message).holding((*sent.texts, (None, "\n"), (sent.label, written)))
-    return Outgoing(sent.number, message | {"content": f"{message['content']}\n{written}".lstrip("\n")}, sent.label)
+        return sent.holding((*sent.texts, (None, "\n"), (sent.label, written)))
+    return replace(sent, message=message | {"content": f"{message['content']}\n{written}".lstrip("\n")})
 
 
 def _with_results_written(messages: Sequence[Outgoing]) -> Iterator[Outgoing]:
@@ -141,7 +143,7 @@ def _with_results_written(messages: Sequence[Outgoing]) -> Iterator[Outgoing]:
 def _with_tools_described(messages: Sequence[Outgoing], tools: Sequence[Tool], version: int) -> list[Outgoing]:
     shown = ({key: v for key, v in tool["function"].items() if key != "strict" and v is not None} for tool in tools)
     listed = "\n".join(json.dumps(function, ensure_ascii=False) for function in shown)
-    text = TOOL_PROMPT.format(tools=listed, example=EXAMPLE_CALL, result=RESULT_SENTENCES[version])
+    text = TOOL_PROMPT.format(tools=listed, example=EXAMPLE_CALL, result=RESULT_SENTENCES[min(version, 2)])
     if messages[0].message["role"] in ("system", "developer"):
         return [messages[0].holding((*messages[0].labelled, (None, "\n\n"), (TOOLS, text))), *messages[1:]]
     return [Outgoing(1, {"role": "system", "content": text}, TOOLS), *messages]
@@ -200,7 +202,7 @@ def layouts(request: Request, labels: Sequence[Label]) -> Iterator[Layout]:
 
 def _for_tools(request: Request, labels: Sequence[Label]) -> Iterator[Layout]:
     messages = attached(request, labels)[: -1 if request.prefill else None]
-    tools, own = offered(request), syntax_of(request.template)
+    tools, own = offered(request), syntax_of(request.template, request.grammar)
     history = any(message["role"] == "tool" or message.get("tool_calls") for message in request.messages or ())
     if not tools:
         yield Layout(messages)

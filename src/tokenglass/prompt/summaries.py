@@ -13,6 +13,7 @@ ASK = (
     "Keep instructions, names and numbers."
 )
 NO_THOUGHT = f"{THINK}\n\n{END_THINK}\n\n"  # begins the answer of a model that would spend its tokens on reasoning
+BEGUN = "Summary:"  # does the same where reasoning is marked by control tokens, which a prefill cannot hold
 LONGEST_TOKEN = 32  # characters; it bounds how much is encoded, and a longer token merely shortens a stretch
 
 

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 from tokenglass.base.validate import Range
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.pieces import Piece
+from tokenglass.text.tool_formats import NEWEST
 from tokenglass.text.visible import harmless
 
 KINDS = ("user", "assistant", "call", "tool")  # of the texts in a turn
 TEXT_PARTS = "text_parts"  # a message's key, from format 3: the lengths of the texts that its content joins
 INSTRUCTIONS = "instructions"  # a message's key: it came as those of a response, which the next does not inherit
-GRAMMAR = 2  # the version of the mask, and of the prompt that describes tools, that new runs use
+GRAMMAR = 2  # the version of the mask, and of the prompt that describes tools, that a new run has at least
 FORMAT = 4  # the newest. A run has the lowest format that holds it, from 2 up
 STOPS = {
     "end_token": "the model wrote an end token",
@@ -131,7 +132,7 @@ class Request:
     documents_first: bool = since(2, False)  # they go with the first message from the user, not the last
     summaries: tuple[int, ...] = since(3, ())  # the indices of the messages that stand in for earlier turns
     strict: bool = since(3, True)  # a schema that cannot be enforced in full is refused, and not enforced in part
-    grammar: Annotated[int, Range(1, GRAMMAR)] = since(3, 1)  # the version of its mask and its tools' prompt
+    grammar: Annotated[int, Range(1, NEWEST)] = since(3, 1)  # the version of its mask, syntaxes and tools' prompt
     structure_tokens: tuple[str, ...] = since(3, ())  # not special in the tokenizer, and yet kept as text in messages
     tags: dict[str, str] | None = since(3, None)  # the application's labels. Like `trace`, they never reach the model
     trace: str | None = since(3, None, compare=False)  # the id of a traceparent or a conversation

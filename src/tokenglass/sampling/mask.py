@@ -16,7 +16,6 @@ from tokenglass.sampling.grammar import Rules
 from tokenglass.sampling.matcher import build, cause_of, on_deep_stack
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.tokenizer import Tokenizer
-from tokenglass.text.tool_formats import MARKERS
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
@@ -30,8 +29,8 @@ class _Vocabulary:
     A control token is given no bytes, so no grammar allows it, unless it marks a call or reasoning.
     """
 
-    def __init__(self, tokenizer: Tokenizer, width: int) -> None:
-        hidden = {token for spelling, token in tokenizer.controls.items() if spelling not in MARKERS}
+    def __init__(self, tokenizer: Tokenizer, width: int, markers: frozenset[str]) -> None:
+        hidden = {token for spelling, token in tokenizer.controls.items() if spelling not in markers}
         self.tokens = [b"" if token in hidden else tokenizer.piece(token) for token in range(width)]
         self.tokens += [*(bytes([byte]) for byte in range(256)), b"<end>"]
         self.bos_token_id, self.eos_token_id, self.special_token_ids = None, width + 256, [width + 256]
@@ -42,10 +41,10 @@ class _Vocabulary:
 
 
 @lru_cache(maxsize=4)
-def _vocabulary(tokenizer: Tokenizer, width: int) -> "LLTokenizer":
+def _vocabulary(tokenizer: Tokenizer, width: int, markers: frozenset[str]) -> "LLTokenizer":
     from llguidance import LLTokenizer, TokenizerWrapper
 
-    return LLTokenizer(TokenizerWrapper(_Vocabulary(tokenizer, width)))
+    return LLTokenizer(TokenizerWrapper(_Vocabulary(tokenizer, width, markers)))
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ def _compiled(rules: Rules, vocabulary: "LLTokenizer", width: int, fault: str | 
 
 def compile_rules(rules: Rules, prefix: str, tokenizer: Tokenizer, width: int) -> Grammar:
     """Compile the grammar and consume `prefix`, the part of the answer that the prompt holds already."""
-    vocabulary, length = _vocabulary(tokenizer, width), schemas.length_of(rules)
+    vocabulary, length = _vocabulary(tokenizer, width, rules.markers), schemas.length_of(rules)
     if rules.version == 1:
         grammar = on_deep_stack(lambda: _first_version(rules, vocabulary, width), length * BYTES_PER_CHARACTER)
     else:

@@ -33,7 +33,9 @@ def length_of(rules: Rules) -> int:
 def written(rules: Rules, fault: str | None = None) -> tuple[str, list[Enforcement]]:
     """Write the grammar. After a `fault` in compiling it, only the strict schemas are enforced."""
     wanted = {
-        f"arguments{n}": RequestedSchema(f.schema, f.strict, f.name) for n, f in enumerate(rules.functions) if f.schema
+        f"arguments{n}": RequestedSchema(f.schema, f.strict, f.name, rules.syntax.notation)
+        for n, f in enumerate(rules.functions)
+        if f.schema
     }
     if rules.schema is not None and not rules.required:
         wanted["value"] = RequestedSchema(rules.schema, rules.strict)
@@ -46,5 +48,5 @@ def written(rules: Rules, fault: str | None = None) -> tuple[str, list[Enforceme
     ]
     lines = [*SHARED, *(line for part in parts for line in part.lines)]
     if free := [f"arguments{n}: any_object" for n, f in enumerate(rules.functions) if not f.schema]:
-        lines += [*free, *unconstrained("any_object", is_object=True)]
+        lines += [*free, *unconstrained("any_object", True, rules.syntax.notation)]
     return lark(rules, lines), parts

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from tokenglass.text.scanner import Scanner, Waiting
-from tokenglass.text.tool_formats.syntax import END_THINK, THINK, Syntax, call_id
+from tokenglass.text.scanner import Scanner, Takes, Waiting
+from tokenglass.text.tool_formats.syntax import THINK_TAGS, ReasoningSyntax, Syntax, call_id
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,8 @@ class Expected:
     opening: str = ""  # the part of the answer that is in the prompt already: an open <think>, a prefill
     raw: bool = False  # a continued text is no reply, and all of it is content
     calls_in_reasoning: float = 0  # how many calls may end an answer whose reasoning never closes
+    reasoning: ReasoningSyntax = THINK_TAGS
+    takes: Takes = lambda tool, key, value: True
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class ReplyReader:
     def __init__(self, expected: Expected, salt: str = "") -> None:
         """Derive the ids of the calls from `salt`."""
         self._expected, self._salt = expected, salt
-        self._scan = Scanner(expected.opening, self._emit)
+        self._scan = Scanner(expected.opening, self._emit, expected.takes)
         self._calls, self._spoken = 0, False
         self._found: list[tuple[str, int, str]] = []  # a field of Delta, the latest call, some text
         self._reading = self._reply()
@@ -75,31 +77,36 @@ class ReplyReader:
             self._found.append((kind, self._calls - 1, text))
 
     def _reply(self) -> Waiting[None]:
-        scan, syntax = self._scan, self._expected.syntax
-        if not self._expected.raw and (yield from scan.take(THINK)):
+        scan, syntax, reasoning = self._scan, self._expected.syntax, self._expected.reasoning
+        if not (self._expected.raw or reasoning.read_header) and (yield from scan.take(reasoning.opener)):
             yield from scan.skip()
-            while not ((yield from scan.take(END_THINK)) or (yield from self._only_calls_follow())):
+            while not ((yield from scan.take(reasoning.closer)) or (yield from self._only_calls_follow())):
                 if not (yield from self._next_character("reasoning")):
                     break
             yield from scan.skip()
-        scan.answer_start = scan.at
+        scan.answer_start, kind = scan.at, "content"
         while True:
             start = scan.at
-            if not (syntax and (yield from syntax.read(scan))):
-                scan.at = start
-                if not (yield from self._next_character("content")):
-                    return
+            if syntax and (yield from syntax.read(scan)):
+                continue
+            scan.at = start
+            if reasoning.read_header and (found := (yield from reasoning.read_header(scan))):
+                kind = found
+                continue
+            scan.at = start
+            if not (yield from self._next_character(kind)):
+                return
 
     def _only_calls_follow(self) -> Waiting[bool]:
         """Whether the rest is calls, with no end to the reasoning. At an opener, this waits to see which comes."""
         scan, syntax, start = self._scan, self._expected.syntax, self._scan.at
         if not (syntax and self._expected.calls_in_reasoning and (yield from scan.take(syntax.opener))):
             return False
-        scan.at = searched = start
-        while scan.text.find(END_THINK, searched) < 0:
+        scan.at, searched, closer = start, start, self._expected.reasoning.closer
+        while scan.text.find(closer, searched) < 0:
             if scan.ended:
                 return 0 < _count_calls(syntax, scan.text[start:]) <= self._expected.calls_in_reasoning
-            searched = max(start, len(scan.text) - len(END_THINK))
+            searched = max(start, len(scan.text) - len(closer))
             yield
         return False
 

@@ -6,11 +6,12 @@ on how the text was cut into pieces.
 
 import json
 from collections.abc import Callable, Generator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 SPACE = " \t\r\n"
 T = TypeVar("T")
 Waiting = Generator[None, None, T]
+Takes = Callable[[str, str, Any], bool]  # whether a tool's schema lets an argument of this name have this value
 
 
 def unquoted(raw: str) -> str | None:
@@ -24,8 +25,8 @@ def unquoted(raw: str) -> str | None:
 
 
 class Scanner:
-    def __init__(self, text: str, emit: Callable[[str, str], None]) -> None:
-        self.text, self.at, self.ended = text, 0, False
+    def __init__(self, text: str, emit: Callable[[str, str], None], takes: Takes) -> None:
+        self.text, self.at, self.ended, self.takes = text, 0, False, takes
         self.emit = emit  # takes "name", which starts a call, or "arguments", and some text
         self.answer_start = 0  # after any reasoning
 
@@ -53,6 +54,22 @@ class Scanner:
         found = yield from self.sees(marker)
         self.at = self.at + len(marker) if found else start
         return found
+
+    def until(self, *markers: str) -> Waiting[str | None]:
+        """Consume and return the text before the next of these markers. None if the text ends first."""
+        start = self.at
+        while character := (yield from self.peek()):
+            for marker in markers:
+                if character == marker[0] and (yield from self.sees(marker)):
+                    return self.text[start : self.at]
+            self.at += 1
+        return None
+
+    def through(self, marker: str) -> Waiting[str | None]:
+        """The same, with the marker consumed too."""
+        text = yield from self.until(marker)
+        self.at += 0 if text is None else len(marker)
+        return text
 
     def word(self) -> Waiting[str]:
         yield from self.skip()

@@ -8,9 +8,10 @@ from typing import Any
 
 from tokenglass.base.errors import ModelError
 from tokenglass.checkpoints.folder import Language
-from tokenglass.checkpoints.gguf.header import GgufFile, read_gguf
+from tokenglass.checkpoints.gguf.header import GgufFile, HubTensor, read_gguf, read_on_the_hub
 from tokenglass.checkpoints.gguf.tokenizer import Vocabulary, end_ids_of, language_of, read_vocabulary
 from tokenglass.checkpoints.hashes import hash_of
+from tokenglass.checkpoints.hub import HubSource
 from tokenglass.checkpoints.sources import Source
 from tokenglass.checkpoints.tensors import Tensor
 
@@ -60,14 +61,24 @@ class GgufCheckpoint:
 
     @cached_property
     def _parts(self) -> list[GgufFile]:
+        """The headers. Of a file that is still on the hub, no more is fetched."""
         for file in self._files:
             if not self.source.has(file):
                 raise ModelError(f"{self.name} lacks its file {file}. Download it again.")
+        if isinstance(self.source, HubSource) and not all(map(self.source.is_cached, self._files)):
+            return [read_on_the_hub(self.source, file) for file in self._files]
         return [read_gguf(self.source.fetch(file)) for file in self._files]
+
+    @property
+    def listed_tensors(self) -> dict[str, Tensor]:
+        """The tensors as the headers describe them, which takes no download."""
+        return {name: tensor for part in self._parts for name, tensor in part.tensors.items()}
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
-        return {name: tensor for part in self._parts for name, tensor in part.tensors.items()}
+        if any(isinstance(tensor, HubTensor) for tensor in self.listed_tensors.values()):
+            self._parts = [read_gguf(self.source.fetch(file)) for file in self._files]
+        return self.listed_tensors
 
     @cached_property
     def config(self) -> dict[str, Any]:

@@ -5,11 +5,16 @@ The gguf package's reader makes two NumPy views for each vocabulary entry, which
 
 import math
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tokenglass.base.errors import ModelError
+from tokenglass.checkpoints.hub import HubSource
 from tokenglass.checkpoints.tensors import Tensor, incomplete
 from tokenglass.kernels.blocks import KINDS, row_bytes
 
@@ -32,9 +37,9 @@ class GgufFile:
 
 
 class _Reader:
-    def __init__(self, path: Path, file: BinaryIO) -> None:
-        self.path, self.size, self.at = path, path.stat().st_size, 0
-        self._file, self._elements = file, 0
+    def __init__(self, path: Path, read: Callable[[int], bytes], size: int) -> None:
+        self.path, self.size, self.at = path, size, 0
+        self._read, self._elements = read, 0
 
     def damaged(self, cause: str) -> ModelError:
         return ModelError(f"{self.path} is not a sound GGUF file: {cause}. Download it again.")
@@ -45,7 +50,7 @@ class _Reader:
             raise self.damaged(f"its header claims more than {HEADER_LIMIT >> 20} MiB")
         if self.at > self.size:
             raise incomplete(self.path, self.at, self.size)
-        return self._file.read(count)
+        return self._read(count)
 
     def numbers(self, code: str, count: int = 1) -> tuple[Any, ...]:
         return struct.unpack(f"<{count}{code}", self.take(count * struct.calcsize(f"<{code}")))
@@ -112,6 +117,25 @@ def _parse(reader: _Reader) -> GgufFile:
 def read_gguf(path: Path) -> GgufFile:
     try:
         with path.open("rb") as file:
-            return _parse(_Reader(path, file))
+            return _parse(_Reader(path, file.read, path.stat().st_size))
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class HubTensor(Tensor):
+    """A tensor of a file that has not been downloaded. Only the small ones that belong to the config are read."""
+
+    source: HubSource
+    file: str
+
+    def read(self, start: int, size: int) -> NDArray[np.uint8]:
+        with self.source.streaming(self.file, self.offset + start) as (read, _):
+            return np.frombuffer(read(size), np.uint8)
+
+
+def read_on_the_hub(source: HubSource, file: str) -> GgufFile:
+    with source.streaming(file) as (read, size):
+        found = _parse(_Reader(Path(source.name, file), read, size))
+    tensors = {name: HubTensor(**vars(tensor), source=source, file=file) for name, tensor in found.tensors.items()}
+    return GgufFile(found.metadata, {**tensors})

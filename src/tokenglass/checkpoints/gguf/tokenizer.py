@@ -9,7 +9,9 @@ from typing import Any
 import msgspec
 
 from tokenglass.base.errors import ModelError
+from tokenglass.base.wording import listed
 from tokenglass.checkpoints import vocabularies
+from tokenglass.checkpoints.family_templates import family_template
 from tokenglass.checkpoints.folder import Language
 from tokenglass.checkpoints.hashes import cached_text, hash_of
 from tokenglass.checkpoints.templates import with_bos, with_tool_template
@@ -31,6 +33,7 @@ from tokenglass.checkpoints.vocabularies import (
 )
 from tokenglass.text.tokenizer import Tokenizer
 
+LLAMA3_TURN_END = 128009  # by which Ollama knows the older Llama 3 files, which name no pre-tokenizer
 CACHED_FROM = 10_000  # tokens; a smaller vocabulary is restated in no time
 
 # llama.cpp ends a run at a token with any of these spellings. The first lot are control tokens whatever their type.
@@ -52,11 +55,13 @@ def _cased_words(ending: str, digits: str) -> str:
 
 
 DIGITS_APART = ("smollm", "refact", "starcoder")  # ... and then split as GPT-2 does
-WHOLE_WORDS = ("llama-bpe", "llama3", "llama-v3", "tekken")  # a word in the vocabulary skips the merges; BOS is added
+_LLAMA3 = "llama-bpe", "llama3", "llama-v3", "lfm2"
+WHOLE_WORDS = (*_LLAMA3, "tekken")  # a word in the vocabulary skips the merges; BOS is added
 PATTERNS = {
     **dict.fromkeys(("gpt-2", *DIGITS_APART)),
-    **dict.fromkeys(("llama-bpe", "llama3", "llama-v3", "smaug-bpe", "dbrx"), word_pattern("{1,3}")),
+    **dict.fromkeys((*_LLAMA3, "smaug-bpe", "dbrx"), word_pattern("{1,3}")),
     **dict.fromkeys(("qwen2", "deepseek-r1-qwen"), word_pattern("")),
+    "qwen35": rf"{CONTRACTION}|{LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{SPACES}",
     "gpt-4o": _cased_words(f"{CONTRACTION}?", "{1,3}"),
     "tekken": _cased_words("", ""),
 }
@@ -73,6 +78,7 @@ class Vocabulary(msgspec.Struct):
     pre: str = "default"
     bos_token_id: int | None = None
     eos_token_id: int | None = None
+    eos_token_ids: list[int] = []  # Ollama's
     eot_token_id: int | None = None
     eom_token_id: int | None = None
     fim_pad_token_id: int | None = None
@@ -83,12 +89,15 @@ class Vocabulary(msgspec.Struct):
     add_bos_token: bool | None = None
     add_eos_token: bool = False
     add_space_prefix: bool = True
+    nfc: bool = msgspec.field(default=False, name="normalizer.nfc")
 
     def spelling(self, token: int | None) -> str | None:
         return self.tokens[token] if token is not None and 0 <= token < len(self.tokens) else None
 
     @property
     def adds_bos(self) -> bool:
+        if self.model == "gemma4":  # its first files say otherwise, and llama.cpp overrules them too
+            return True
         return self.model == "llama" or self.pre in WHOLE_WORDS if self.add_bos_token is None else self.add_bos_token
 
 
@@ -101,6 +110,8 @@ def read_vocabulary(metadata: Mapping[str, Any]) -> Vocabulary:
     if {len(vocabulary.token_type), len(vocabulary.scores)} - {0, len(vocabulary.tokens)}:
         raise ModelError("The GGUF file's tokens, types and scores differ in number. Download it again.")
     vocabulary.token_type = vocabulary.token_type or [NORMAL] * len(vocabulary.tokens)
+    if vocabulary.pre in ("", "default") and vocabulary.spelling(LLAMA3_TURN_END) == "<|eot_id|>":
+        vocabulary.pre = "llama-bpe"
     return vocabulary
 
 
@@ -123,6 +134,16 @@ def _byte_level(v: Vocabulary) -> dict[str, Any]:
         "model": {"merges": _compact([merge.split(" ") for merge in v.merges]), "ignore_merges": v.pre in WHOLE_WORDS},
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*steps, bytewise | {"use_regex": not pattern}]},
         "decoder": bytewise,
+        **({"normalizer": {"type": "NFC"}} if v.nfc else {}),
+    }
+
+
+def _gemma4(v: Vocabulary) -> dict[str, Any]:
+    """BPE on characters, with SentencePiece's mark for a space and its tokens for bytes."""
+    return {
+        "model": {"merges": _compact([merge.split(" ") for merge in v.merges]), "byte_fallback": True},
+        "normalizer": replacing_text(" ", "▁"),
+        "decoder": sentencepiece_decoder(False),
     }
 
 
@@ -140,6 +161,9 @@ def _sentencepiece(v: Vocabulary) -> dict[str, Any]:
     }
 
 
+MODELS = {"gpt2": _byte_level, "llama": _sentencepiece, "gemma4": _gemma4}
+
+
 def _ends(v: Vocabulary, spellings: frozenset[str]) -> set[int]:
     stated = {n for n in (v.eos_token_id, v.eot_token_id, v.eom_token_id) if n is not None and v.spelling(n)}
     return stated | {n for n, token in enumerate(v.tokens) if token in spellings}
@@ -147,7 +171,7 @@ def _ends(v: Vocabulary, spellings: frozenset[str]) -> set[int]:
 
 def end_ids_of(v: Vocabulary) -> frozenset[int]:
     infill = (v.fim_pad_token_id, v.fim_rep_token_id, v.fim_sep_token_id)
-    ends = _ends(v, ENDS) | {n for n in infill if n is not None and v.spelling(n)}
+    ends = _ends(v, ENDS) | {n for n in (*infill, *v.eos_token_ids) if n is not None and v.spelling(n)}
     ends |= {n for n, token in enumerate(v.tokens) if token in CONTROL_ENDS and v.token_type[n] == CONTROL}
     spelled = {v.tokens[n] for n in ends}
     goes_on = spelled >= {"<|return|>", "<|call|>"} or spelled >= {"<|calls|>", "<|flush|>"}  # after <|end|>, to answer
@@ -156,7 +180,7 @@ def end_ids_of(v: Vocabulary) -> frozenset[int]:
 
 def _restated(v: Vocabulary, eats_space: bool) -> str:
     """Return the vocabulary's hash, a space, and its tokenizer.json."""
-    parts = _byte_level(v) if v.model == "gpt2" else _sentencepiece(v)
+    parts = MODELS[v.model](v)
     ids, ends = {token: n for n, token in enumerate(v.tokens)}, _ends(v, TURN_ENDS)
     added = [
         {"id": n, "content": token, "special": v.token_type[n] != USER_DEFINED or n in ends, "normalized": False}
@@ -185,16 +209,18 @@ def _tokenizer(v: Vocabulary, eats_space: bool) -> Tokenizer:
 
 
 def language_of(v: Vocabulary, metadata: Mapping[str, Any]) -> Language:
-    if v.model not in ("gpt2", "llama"):
-        raise ModelError(f"The GGUF file's tokenizer {v.model!r:.80} is not supported. Use one with gpt2 or llama.")
+    if v.model not in MODELS:
+        known = listed([*MODELS], "or")
+        raise ModelError(f"The GGUF file's tokenizer {v.model!r:.80} is not supported. Use one with {known}.")
     tokenizer = _tokenizer(v, v.model == "llama" and metadata.get("general.architecture") == "phi3")
     named = {"bos": v.bos_token_id, "eos": v.eos_token_id, "unk": v.unknown_token_id, "pad": v.padding_token_id}
     special = {f"{name}_token": spelled for name, n in named.items() if (spelled := v.spelling(n))}
     given = (metadata.get(f"tokenizer.chat_template{name}") for name in ("", ".tool_use"))
     template = with_tool_template(*(text if isinstance(text, str) else None for text in given))
+    template, notices = (template, ()) if template else family_template(tokenizer)
     if not (template and v.adds_bos and "bos_token" in special):
-        return Language(tokenizer, template, special)
+        return Language(tokenizer, template, special, notices)
     if tokenizer.encode(special["bos_token"]).ids != [v.bos_token_id]:
         notice = "The GGUF file asks for a BOS token that is not a control token, so none is added to a chat."
-        return Language(tokenizer, template, special, (notice,))
-    return Language(tokenizer, with_bos(template, special), special)
+        return Language(tokenizer, template, special, (*notices, notice))
+    return Language(tokenizer, with_bos(template, special), special, notices)

@@ -32,6 +32,7 @@ TENSORS = {
     "down_norm": ("layers.{}.post_feedforward_layernorm", "blk.{}.post_ffw_norm"),
 }
 _KEYS = {"attention.sliding_window_pattern": "sliding_window_pattern", "rope.freq_base_swa": "rope_local_base_freq"}
+_OLLAMA_MEDIA = "v.", "mm."  # the tensors that read images
 
 
 def _read(config: Config) -> Architecture:
@@ -54,7 +55,21 @@ def _read(config: Config) -> Architecture:
     return replace(a.with_layers(extras=repeat(OUTPUT_NORMS)), embedding_scale=math.sqrt(a.width))
 
 
+def _from_ollama(r: Restating) -> None:
+    """Take the keys of Ollama's own converter. Its files for 4B and up may lack their rotary scaling."""
+    own = [key for key in r.left if key.startswith(("vision.", "mm.", "rope.global.", "rope.local."))]
+    if not (own or "rms_norm_eps" not in r.config or any(name.startswith(_OLLAMA_MEDIA) for name in r.tensors)):
+        return
+    taken = {key: r.left.pop(key) for key in own}
+    r.left.pop("final_logit_softcapping", None)  # Gemma 3 has none, and Ollama does not apply it
+    r.config.setdefault("rope_theta", taken.get("rope.global.freq_base", 1e6))
+    r.config.setdefault("rope_local_base_freq", taken.get("rope.local.freq_base", 1e4))
+    if not r.config["rope_scaling"] and Config(r.config).count("max_position_embeddings", 131072) >= 131072:
+        r.config["rope_scaling"] = {"rope_type": "linear", "factor": 8.0}
+
+
 def _restate(r: Restating) -> None:
+    _from_ollama(r)
     config, stated = r.config, Config(r.config)
     config["query_pre_attn_scalar"] = config["head_dim"]  # the file does not state it; the 62-layer model differs
     if config.get("num_hidden_layers") == 62:
@@ -65,7 +80,7 @@ def _restate(r: Restating) -> None:
 
 GEMMA3 = Family(
     _read,
-    Gguf("gemma3", gguf_naming(TENSORS), WINDOW_KEYS | _KEYS, _restate),
+    Gguf("gemma3", replace(gguf_naming(TENSORS), not_text=_OLLAMA_MEDIA), WINDOW_KEYS | _KEYS, _restate),
     _DEFAULTS,
     naming(TENSORS, prefixes=WRAPPED, mends=stored_less_one(*OUTPUT_NORMS), not_text=NOT_TEXT),
 )

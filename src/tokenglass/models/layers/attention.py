@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from tokenglass.kernels.program import Buffer
-from tokenglass.models.layers.writer import Writer
+from tokenglass.models.layers.writer import LayerWriter
 from tokenglass.models.roles import Shapes
 from tokenglass.models.rotary import Rotary
 
@@ -38,7 +38,7 @@ class Attention:
             shapes["head_gate"] = self.heads, width
         return shapes | dict.fromkeys(self.extras, (self.heads,)) | {"output": (width, queries)}
 
-    def write(self, w: Writer, x: Buffer) -> Buffer:
+    def write(self, w: LayerWriter, x: Buffer) -> Buffer:
         assert w.layer is not None
         p, features, needed = w.program, range(self.heads * self.size), self.shapes(x.width)
         roles = [role for role in ("query", "key", "value", "head_gate") if role in needed]

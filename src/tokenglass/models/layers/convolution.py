@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from tokenglass.kernels import recurrent
 from tokenglass.kernels.program import Buffer
-from tokenglass.models.layers.writer import Writer
+from tokenglass.models.layers.writer import LayerWriter
 from tokenglass.models.roles import Shapes
 
 
@@ -28,7 +28,7 @@ class ShortConvolution:
             "convolution_output": (width, self.channels),
         }
 
-    def write(self, w: Writer, x: Buffer) -> Buffer:
+    def write(self, w: LayerWriter, x: Buffer) -> Buffer:
         p, (projected,) = w.program, w.project(x, "convolution_input")
         before, after, given = (projected.part(n * self.channels, self.channels) for n in range(3))
         mixed = p.temporary("mixed", self.channels)

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from tokenglass.kernels import recurrent
 from tokenglass.kernels.program import Buffer
-from tokenglass.models.layers.writer import Writer
+from tokenglass.models.layers.writer import LayerWriter
 from tokenglass.models.roles import Shapes
 
 LENGTH_EPSILON = 1e-6  # added to the squared length of a query or key
@@ -46,7 +46,7 @@ class DeltaNet:
             "delta_output": (width, self.heads * self.size),
         }
 
-    def write(self, w: Writer, x: Buffer) -> Buffer:
+    def write(self, w: LayerWriter, x: Buffer) -> Buffer:
         p, keys = w.program, self.key_heads * self.key_size
         given, gate, strength, step = w.project(x, "delta_input", "delta_gate", "delta_strength", "delta_step")
         convolved, mixed = p.temporary("convolved", self.channels), p.temporary("mixed", gate.width)

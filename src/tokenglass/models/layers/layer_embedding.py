@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from tokenglass.kernels.program import Buffer
-from tokenglass.models.layers.writer import Writer
+from tokenglass.models.layers.writer import LayerWriter
 from tokenglass.models.roles import Shapes
 
 
@@ -24,7 +24,7 @@ class LayerEmbedding:
     def shapes(self, width: int) -> Shapes:
         return {"embedded_gate": (self.size, width), "embedded_output": (width, self.size), "embedded_norm": (width,)}
 
-    def write_table(self, w: Writer) -> Buffer:
+    def write_table(self, w: LayerWriter) -> Buffer:
         """Return every layer's vector, side by side: a row of the table, mixed with a product of the embedding."""
         p, table, (mixed,) = w.program, w.look_up("layer_embedding"), w.project(w.hidden, "layer_embedding_input")
         p.scale(table, math.sqrt(self.size))
@@ -33,7 +33,7 @@ class LayerEmbedding:
         p.scale(mixed, math.sqrt(0.5))
         return mixed
 
-    def write(self, w: Writer, table: Buffer, layer: int) -> Buffer:
+    def write(self, w: LayerWriter, table: Buffer, layer: int) -> Buffer:
         (gate,) = w.project(w.hidden, "embedded_gate")
         w.program.activate(self.activation, gate, times=table.part(layer * self.size, self.size))
         return w.normalise("embedded_norm", w.project(gate, "embedded_output")[0])

@@ -7,7 +7,7 @@ import numpy as np
 
 from tokenglass.kernels.experts import Routes
 from tokenglass.kernels.program import Buffer, Floats
-from tokenglass.models.layers.writer import Writer
+from tokenglass.models.layers.writer import LayerWriter
 from tokenglass.models.roles import Shapes
 
 
@@ -20,7 +20,7 @@ class Dense:
     def shapes(self, width: int) -> Shapes:
         return {**dict.fromkeys(self.inputs, (self.inner_width, width)), "down": (width, self.inner_width)}
 
-    def write(self, w: Writer, x: Buffer) -> Buffer:
+    def write(self, w: LayerWriter, x: Buffer) -> Buffer:
         inner = w.project(x, *self.inputs)
         w.program.activate(self.activation, *inner)
         return w.project(inner[0], "down")[0]
@@ -46,10 +46,10 @@ class Experts:
         inputs = dict.fromkeys(("expert_gate", "expert_up"), (self.count, self.inner_width, width))
         return {"router": (self.count, width), **inputs, "expert_down": (self.count, width, self.inner_width)}
 
-    def write(self, w: Writer, x: Buffer) -> Buffer:
+    def write(self, w: LayerWriter, x: Buffer) -> Buffer:
         return self.write_routed(w, x, w.project(x, "router")[0], np.ones(self.count, np.float32))
 
-    def write_routed(self, w: Writer, x: Buffer, scores: Buffer, factors: Floats) -> Buffer:
+    def write_routed(self, w: LayerWriter, x: Buffer, scores: Buffer, factors: Floats) -> Buffer:
         routes = w.routes[w.layer] = Routes(w.program, self.count, self.used)
         gate, up = routes.buffer("expert gate", self.inner_width), routes.buffer("expert up", self.inner_width)
         routes.choose(scores, factors, among_chosen=self.softmax_over == "chosen")
@@ -77,7 +77,7 @@ class SharedExpert:
     def shapes(self, width: int) -> Shapes:
         return self.experts.shapes(width) | self.dense.shapes(width) | {"shared_weight": (1, width)}
 
-    def write(self, w: Writer, x: Buffer) -> Buffer:
+    def write(self, w: LayerWriter, x: Buffer) -> Buffer:
         scores, weight = w.project(x, "router", "shared_weight")
         y = self.experts.write_routed(w, x, scores, np.ones(self.experts.count, np.float32))
         shared = w.select("shared expert", weight, [0] * x.width)
@@ -97,7 +97,7 @@ class ParallelExperts:
         norms = dict.fromkeys(("dense_output_norm", "router_norm", "expert_norm", "expert_output_norm"), (width,))
         return self.experts.shapes(width) | self.dense.shapes(width) | norms | {"expert_scale": (self.experts.count,)}
 
-    def write(self, w: Writer, x: Buffer) -> Buffer:
+    def write(self, w: LayerWriter, x: Buffer) -> Buffer:
         y = w.normalise("dense_output_norm", self.dense.write(w, x))
         w.program.scale(w.normalise("router_norm", w.hidden, x), 1 / math.sqrt(x.width))
         (scores,) = w.project(x, "router")

@@ -19,7 +19,7 @@ class Norm:
 
 
 @dataclass(frozen=True)
-class Writer:
+class LayerWriter:
     """A buffer that a method returns is shared by all layers, and holds its rows until that role is next written."""
 
     program: Program

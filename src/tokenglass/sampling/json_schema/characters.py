@@ -82,11 +82,21 @@ def _hex(first: int, last: int, width: int = 4) -> str:
     return either(options)
 
 
+def _listed(ranges: Ranges) -> str:
+    return "".join(rf"\x{{{a:x}}}" + (rf"-\x{{{b:x}}}" if b > a else "") for a, b in ranges)
+
+
+def plain_class(ranges: Ranges, but: str) -> str:
+    """A regex for one of these characters as it is, or nothing if none is left."""
+    listed = _listed(_common(_common(ranges, _SCALARS), complement(merged((ord(c), ord(c)) for c in but))))
+    return f"[{listed}]" if listed else ""
+
+
 @lru_cache(maxsize=4096)
 def spellings(ranges: Ranges) -> str:
     r"""A regex for one of these characters: as it is, as in \n, as in \u00fc, or as a surrogate pair."""
     ranges = _common(ranges, _SCALARS)
-    plain = "".join(rf"\x{{{a:x}}}" + (rf"-\x{{{b:x}}}" if b > a else "") for a, b in _common(ranges, _UNESCAPED))
+    plain = _listed(_common(ranges, _UNESCAPED))
     escapes = [letter for short, letter in _SHORT.items() if any(a <= ord(short) <= b for a, b in ranges)]
     codes = [_hex(first, last) for first, last in _common(ranges, ((0, 0xFFFF),))]
     for first, last in _common(ranges, ((0x10000, LAST),)):
@@ -94,7 +104,3 @@ def spellings(ranges: Ranges) -> str:
             codes.append(rf"{_hex(0xD800 + low, 0xD800 + high)}\\u{_hex(0xDC00 + start, 0xDC00 + end)}")
     escaped = r"\\" + either([*escapes, "u" + either(codes)])
     return f"(?:[{plain}]|{escaped})" if plain else f"(?:{escaped})"
-
-
-def spellings_of(text: str) -> str:
-    return "".join(spellings(((code, code),)) for code in map(ord, text))

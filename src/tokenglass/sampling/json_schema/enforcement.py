@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from tokenglass.base.errors import InputError
 from tokenglass.base.patterns import schema_fault
@@ -10,6 +11,7 @@ from tokenglass.base.wording import some_of
 from tokenglass.sampling.json_schema.rules import SchemaRules
 from tokenglass.sampling.json_schema.shapes import Shapes, TooLargeError
 from tokenglass.sampling.json_schema.standard import Schema, StandardSchema
+from tokenglass.text.tool_formats.notation import JSON, Notation
 
 WORK = 600_000  # steps for all the schemas of a request, which come to a few seconds
 
@@ -26,6 +28,7 @@ class RequestedSchema:
     schema: Schema
     strict: bool  # it is enforced in full or refused
     tool: str | None = None
+    notation: Notation = JSON
 
     @property
     def title(self) -> str:
@@ -43,7 +46,7 @@ class RequestedSchema:
         """Define `rule` as the values that the mask allows, within a `share` of the request's work."""
         try:
             shapes = Shapes(self._standard, self.strict, int(WORK * share))
-            lines = SchemaRules(rule, shapes).lines
+            lines = SchemaRules(rule, shapes, self.notation).lines
         except TooLargeError:
             return self.give_up(rule, "it is too large, or its unions combine in too many ways")
         if self.strict and shapes.gaps:
@@ -67,7 +70,7 @@ class RequestedSchema:
         if self.strict:
             raise self._refusal(cause)
         notice = f"{self.title} is not enforced, only checked afterwards: {cause}."
-        return Enforcement(unconstrained(rule, is_object=bool(self.tool)), [notice], [])
+        return Enforcement(unconstrained(rule, bool(self.tool), self.notation), [notice], [])
 
     def fault(self, text: str) -> str | None:
         """Say how a JSON text breaks the schema, if it does. Raise InputError if that cannot be told."""
@@ -77,6 +80,13 @@ class RequestedSchema:
             return f"it cannot be read as JSON ({error})"
         return schema_fault(self._standard.schema, value)
 
+    def takes(self, key: str, value: Any) -> bool:
+        """Whether an object may have this member, whatever else it needs. True if that cannot be told."""
+        try:
+            return schema_fault(self._standard.schema, {key: value}, within=key) is None
+        except InputError:
+            return True
 
-def unconstrained(rule: str, is_object: bool) -> list[str]:
-    return RequestedSchema({"type": "object"} if is_object else {}, True).enforce(rule).lines
+
+def unconstrained(rule: str, is_object: bool, notation: Notation) -> list[str]:
+    return RequestedSchema({"type": "object"} if is_object else {}, True, None, notation).enforce(rule).lines

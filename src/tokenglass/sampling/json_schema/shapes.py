@@ -12,7 +12,9 @@ from typing import Any
 from tokenglass.base.json_values import map_leaves
 from tokenglass.sampling import matcher
 from tokenglass.sampling.json_schema import numbers, strings
+from tokenglass.sampling.json_schema.quoting import Quotings, can_write
 from tokenglass.sampling.json_schema.standard import BOUNDS, IN_LISTS, TYPES, Gap, Schema, StandardSchema
+from tokenglass.text.tool_formats.notation import JSON, PYTHON_WORDS, Notation
 
 AllOf = tuple[int, ...]  # subschemas that all apply to one value, by number. With none, any value is allowed
 CONTAINER, MEMBER = 100, 40  # the work that llguidance will have with an array or object, and with each part of it
@@ -228,11 +230,11 @@ class Shapes:
     def _possible(self, terminal: str) -> bool:
         return self._fault(terminal) != matcher.NOTHING
 
-    def _translate(self, pattern: str, keyword: str, path: str) -> str | None:
+    def _translate(self, pattern: str, keyword: str, path: str, quotings: Quotings) -> str | None:
         """Return the terminal for a pattern, or None if it cannot be used."""
         self.spend(10 * min(len(pattern), strings.LONGEST))
         try:
-            terminal, exact = strings.matching(pattern)
+            terminal, exact = strings.matching(pattern, quotings)
         except strings.PatternError as error:
             self.gap(keyword, path, f"is refused ({error})")
             return None
@@ -245,17 +247,17 @@ class Shapes:
             self.patterns[f"{keyword} at {path:.80}"] = None
         return terminal if exact or keyword == "pattern" else None
 
-    def _string(self, plain: AllOf) -> str | None:
+    def _string(self, plain: AllOf, quotings: Quotings) -> str | None:
         (least, most), (types, values) = self._counts(plain, "Length"), self._kinds(plain)
         if "string" not in types or (most is not None and least > most):
             return None
         if values is None:
-            own = strings.of_length(least, most)
+            own = strings.of_length(quotings, least, most)
         elif texts := [
             v for v in values.values() if type(v) is str and least <= len(v) and (most is None or len(v) <= most)
         ]:
             self.spend(2 * sum(map(len, texts)))
-            own = strings.one_of(texts)
+            own = strings.one_of(texts, quotings)
         else:
             return None
         wanted = [(n.schema["pattern"], "pattern", n.path) for n in self._having(plain, "pattern")]
@@ -265,9 +267,9 @@ class Shapes:
                 wanted.append((f"^({formats[name]})$", "format", node.path))
             else:
                 self.remarks[f"the format {name!r:.40} at {node.path:.80} is not known, and has no effect"] = None
-        if not (patterns := [terminal for pattern in wanted if (terminal := self._pattern(*pattern))]):
+        if not (patterns := [terminal for pattern in wanted if (terminal := self._pattern(*pattern, quotings))]):
             return own
-        whole = " & ".join(patterns if own == strings.of_length() else [own, *patterns])
+        whole = " & ".join(patterns if own == strings.of_length(quotings) else [own, *patterns])
         if (fault := self._fault(whole)) not in (None, matcher.NOTHING):
             self.gap(*wanted[0][1:], f"is refused ({fault})")
             return own
@@ -309,34 +311,36 @@ class Shapes:
         items = [self._all_of(first[n] if n < len(first) else rest for first, rest in lists) for n in range(length + 1)]
         return ArrayShape(items[:-1], items[-1], *self._counts(plain, "Items"))
 
-    def _key_patterns(self, node: _Node) -> list[tuple[str | None, Any]]:
+    def _key_patterns(self, node: _Node, keys: Quotings) -> list[tuple[str | None, Any]]:
         given = node.schema.get("patternProperties", {}).items()
-        return [(self._pattern(pattern, "patternProperties", node.path), schema) for pattern, schema in given]
+        return [(self._pattern(pattern, "patternProperties", node.path, keys), schema) for pattern, schema in given]
 
-    def _value_of(self, plain: AllOf, key: str | None, matched: tuple[str, ...] = ()) -> AllOf:
+    def _value_of(
+        self, plain: AllOf, key: str | None, keys: Quotings = JSON.keys, matched: tuple[str, ...] = ()
+    ) -> AllOf:
         """What applies to the value of a key; for None, of an undeclared key that has `matched` these patterns."""
-        schemas = []
+        schemas, spelled = [], strings.one_of([key or ""], keys)
         for node in (self._nodes[number] for number in plain):
-            declared, patterns = node.schema.get("properties", {}), self._key_patterns(node)
+            declared, patterns = node.schema.get("properties", {}), self._key_patterns(node, keys)
             self.spend(1 + len(patterns))
             own = [declared[key]] if key in declared else []
             for terminal, schema in patterns:
                 if terminal is None:  # it might match, so additionalProperties is not known to apply
                     own.append(True)
-                elif terminal in matched if key is None else self._possible(f"{strings.one_of([key])} & {terminal}"):
+                elif terminal in matched if key is None else self._possible(f"{spelled} & {terminal}"):
                     own.append(schema)
             schemas += own or [node.schema.get("additionalProperties", True)]
         return self._all_of(schemas)
 
-    def _object(self, plain: AllOf) -> ObjectShape | None:
+    def _object(self, plain: AllOf, quotings: Quotings) -> ObjectShape | None:
         required, path = self._required(plain), self._nodes[plain[0]].path if plain else "#"
         declared = [*(required | {key: None for keys in self._each(plain, "properties") for key in keys})]
         self.spend(CONTAINER + MEMBER * len(declared) + sum(map(len, declared)))
         named = self.alternatives(self._all_of(self._each(plain, "propertyNames")))
-        if not (names := " | ".join(f"({terminal})" for one in named if (terminal := self._string(one)))):
-            names = strings.one_of([])
-        any_name = names == f"({strings.of_length()})"
-        keys = {key: strings.one_of([key]) for key in declared}
+        if not (names := " | ".join(f"({terminal})" for one in named if (terminal := self._string(one, quotings)))):
+            names = strings.one_of([], quotings)
+        any_name = names == f"({strings.of_length(quotings)})"
+        keys = {key: strings.one_of([key], quotings) for key in declared if can_write(quotings, key)}
         keys = {
             key: terminal for key, terminal in keys.items() if any_name or self._possible(f"({names}) & {terminal}")
         }
@@ -344,18 +348,19 @@ class Shapes:
         if required.keys() - keys.keys() or (most is not None and most < max(least, len(required))):
             return None
         # Undeclared keys fall into regions, by the patterns that they match.
-        rest = f"({names})" + (f" & ~{strings.one_of(declared)}" if declared else "")
+        rest = f"({names})" + (f" & ~{strings.one_of(declared, quotings)}" if declared else "")
         regions: list[tuple[str, tuple[str, ...]]] = [(rest, ())] if any_name or self._possible(rest) else []
-        for pattern in dict.fromkeys(p for number in plain for p, _ in self._key_patterns(self._nodes[number]) if p):
+        patterns = (p for number in plain for p, _ in self._key_patterns(self._nodes[number], quotings) if p)
+        for pattern in dict.fromkeys(patterns):
             halves = (((f"{t} & {pattern}", (*met, pattern)), (f"{t} & ~{pattern}", met)) for t, met in regions)
             regions = [region for pair in halves for region in pair if self._possible(region[0])]
-        members = [(terminal, self._value_of(plain, key)) for key, terminal in keys.items()]
-        others = [(terminal, self._value_of(plain, None, met)) for terminal, met in regions]
+        members = [(terminal, self._value_of(plain, key, quotings)) for key, terminal in keys.items()]
+        others = [(terminal, self._value_of(plain, None, quotings, met)) for terminal, met in regions]
         count = len(required)
         least, most = max(0, least - count), None if most is None else most - count
         return ObjectShape(members[:count], members[count:], others, least, most, path)
 
-    def shape(self, plain: AllOf) -> Shape:
+    def shape(self, plain: AllOf, notation: Notation) -> Shape:
         """Return the shape of one of the `alternatives`."""
         types, values = self._kinds(plain)
         for kind in (kind for kind in _UNENFORCED if kind in types):
@@ -364,14 +369,18 @@ class Shapes:
                 if _restricts(keyword, node.schema):
                     self.gap(keyword, node.path)
         words = {"null": "null", "true": "boolean", "false": "boolean"}
-        scalars = [f'"{word}"' for word, kind in words.items() if kind in types and (values is None or word in values)]
+        allowed = [word for word, kind in words.items() if kind in types and (values is None or word in values)]
+        allowed += [word for word, meant in PYTHON_WORDS.items() if notation.python_words and meant in allowed]
+        scalars = [f'"{word}"' for word in allowed]
         if numerals := " | ".join(self._numerals(plain)):
             scalars.append(numerals)
-        if string := self._string(plain):
+        if notation.after:  # within the terminal, or a string that goes on through it would hide a number's end
+            scalars = [f"{one if one[0] == '%' else f'({one})'} {json.dumps(notation.after)}" for one in scalars]
+        if string := self._string(plain, notation.strings):
             scalars.append(string)
         self.spend(10 + len(plain) + sum(map(len, scalars)) // 64)
         array = self._array(plain) if "array" in types else None
-        return Shape(scalars, array, self._object(plain) if "object" in types else None)
+        return Shape(scalars, array, self._object(plain, notation.keys) if "object" in types else None)
 
 
 def _restricts(keyword: str, schema: Schema) -> bool:

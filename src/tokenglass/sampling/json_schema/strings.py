@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 import regex
 
 from tokenglass.sampling.json_schema import characters
-from tokenglass.sampling.json_schema.characters import EVERY, Ranges, complement, either, merged, spellings
+from tokenglass.sampling.json_schema.characters import EVERY, Ranges, complement, either, merged
+from tokenglass.sampling.json_schema.quoting import Quotings, Spell, terminal
 
 LONGEST, LONGEST_SPELLED, DEEPEST = 20_000, 1 << 20, 40
-CHARACTER = spellings(EVERY)
 
 _DATE = r"\d{4}-((0[1-9]|1[0-2])-(0[1-9]|[12]\d)|(0[13-9]|1[0-2])-30|(0[13578]|1[02])-31)"
 _CLOCK = r"([01]\d|2[0-3]):[0-5]\d"
@@ -150,7 +150,7 @@ class _Group:
         self.done = _EMPTY
 
 
-def _atom(piece: re.Match[str], flags: frozenset[str]) -> Fragment:
+def _atom(piece: re.Match[str], flags: frozenset[str], spell: Spell) -> Fragment:
     if piece[0] in ("^", r"\A", "$", r"\z", r"\Z"):
         return {(start := piece[0] in ("^", r"\A"), not start): ("", True)}
     if piece[0] in ("[", "\\"):
@@ -160,10 +160,10 @@ def _atom(piece: re.Match[str], flags: frozenset[str]) -> Fragment:
     else:
         ranges = _member(piece[0]) if piece["members"] is None else _members(piece["members"])
         ranges = characters.in_either_case(ranges) if "i" in flags else ranges
-    return {(False, False): (spellings(complement(ranges) if piece["negated"] else ranges), False)}
+    return {(False, False): (spell(complement(ranges) if piece["negated"] else ranges), False)}
 
 
-def _parse(pattern: str) -> tuple[Fragment, bool]:
+def _parse(pattern: str, spell: Spell) -> tuple[Fragment, bool]:
     groups, exact, size = [_Group()], True, 0
     for piece in _PIECE.finditer(pattern):
         group = groups[-1]
@@ -189,7 +189,7 @@ def _parse(pattern: str) -> tuple[Fragment, bool]:
         elif piece[0] in (r"\b", r"\B"):
             exact = False
         else:
-            group.add(atom := _atom(piece, group.flags))
+            group.add(atom := _atom(piece, group.flags, spell))
             size += sum(len(text) for text, _ in atom.values())
         if len(groups) > DEEPEST or max(size, sum(len(text) for text, _ in groups[-1].done.values())) > LONGEST_SPELLED:
             raise PatternError("it is too large")
@@ -199,25 +199,30 @@ def _parse(pattern: str) -> tuple[Fragment, bool]:
     return _any_of(groups[0].options), exact
 
 
-def matching(pattern: str) -> tuple[str, bool]:
-    """Return a terminal for the JSON strings in which `pattern` is found, and whether it is exact.
+def matching(pattern: str, quotings: Quotings) -> tuple[str, bool]:
+    """Return a terminal for the strings in which `pattern` is found, and whether it is exact.
 
     Lookarounds and word boundaries are passed over, which allows more strings than the pattern does.
     """
     if len(pattern) > LONGEST:
         raise PatternError(f"it is longer than {LONGEST:,} characters")
-    try:
-        fragment, exact = _parse(pattern)
-    except regex.error as error:
-        raise PatternError(str(error)) from None
-    rest = f"{CHARACTER}*"
-    options = (("" if start else rest) + text + ("" if end else rest) for (start, end), (text, _) in fragment.items())
-    return f'/"{either(options)}"/', exact
+    exact = True
+
+    def body(spell: Spell) -> str:
+        nonlocal exact
+        try:
+            fragment, exact = _parse(pattern, spell)
+        except regex.error as error:
+            raise PatternError(str(error)) from None
+        rest = f"{spell(EVERY)}*"
+        return either(("" if start else rest) + t + ("" if end else rest) for (start, end), (t, _) in fragment.items())
+
+    return terminal(quotings, body), exact
 
 
-def of_length(least: int = 0, most: int | None = None) -> str:
-    return f'/"{CHARACTER}{{{least},{"" if most is None else most}}}"/'
+def of_length(quotings: Quotings, least: int = 0, most: int | None = None) -> str:
+    return terminal(quotings, lambda spell: f"{spell(EVERY)}{{{least},{'' if most is None else most}}}")
 
 
-def one_of(texts: list[str]) -> str:
-    return f'/"{either(map(characters.spellings_of, texts))}"/'
+def one_of(texts: list[str], quotings: Quotings) -> str:
+    return terminal(quotings, lambda spell: either("".join(spell(((c, c),)) for c in map(ord, t)) for t in texts))

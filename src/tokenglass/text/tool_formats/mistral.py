@@ -1,4 +1,7 @@
-"""Mistral: [TOOL_CALLS][{"name": "f", "arguments": {}}], and the named form, [TOOL_CALLS]f[ARGS]{}"""
+"""Mistral: [TOOL_CALLS][{"name": "f", "arguments": {}}], and the named form, [TOOL_CALLS]f[ARGS]{}
+
+Magistral and its successors reason between [THINK] and [/THINK].
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -47,3 +50,4 @@ def _grammar(tools: syntax.Tools, many: bool) -> syntax.CallGrammar:
 
 MISTRAL = replace(syntax.list_syntax(OPENER), adapt=_with_short_ids)
 MISTRAL_NAMED = syntax.Syntax(OPENER, _write, _read, _grammar, (CALL_ID, ARGS), _with_short_ids)
+THINK = syntax.ReasoningSyntax("[THINK]", "[/THINK]", ("[THINK]", "[/THINK]"), since=3)

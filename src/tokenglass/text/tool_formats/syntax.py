@@ -1,4 +1,4 @@
-"""What defines a tool-call syntax, and what the syntaxes share: the JSON call object and the list form."""
+"""What defines a syntax of tool calls or of reasoning, and what several share: the JSON call object and its list."""
 
 import hashlib
 import json
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokenglass.text.scanner import SPACE, Scanner, Waiting, unquoted
+from tokenglass.text.tool_formats.notation import JSON, Notation
 
 THINK, END_THINK = "<think>", "</think>"
 ID_LENGTH = 9  # Mistral's templates take no other
@@ -44,6 +45,30 @@ class Syntax:
     grammar: Callable[[Tools, bool], CallGrammar]  # given whether there may be more than one call
     markers: tuple[str, ...] = ()  # its other control tokens
     adapt: Callable[[dict[str, Any]], dict[str, Any]] = lambda message: message  # to what its templates accept
+    notation: Notation = JSON  # of the arguments
+    since: int = 1  # the earliest `grammar` of a request that uses it
+    ends: tuple[str, ...] = ()  # tokens with which the model ends an answer that has a call
+
+
+@dataclass(frozen=True)
+class ReasoningSyntax:
+    opener: str
+    closer: str
+    markers: tuple[str, ...] = ()  # its control tokens
+    since: int = 1
+    answer: str = ""  # what the content begins with, where every part of an answer has a header
+    answer_rule: str = ""  # the same for the grammar
+    read_header: Callable[[Scanner], Waiting[str | None]] | None = None  # says if "reasoning" or "content" follows
+
+
+THINK_TAGS = ReasoningSyntax(THINK, END_THINK)
+
+
+def with_thinking(message: dict[str, Any]) -> dict[str, Any]:
+    """Give a template the reasoning under the name that it reads. gpt-oss's takes none beside a call's own words."""
+    if message.get("reasoning_content") and not (message["content"] and message.get("tool_calls")):
+        return {"thinking": message["reasoning_content"]} | message
+    return message
 
 
 def call_id(salt: str) -> str:
@@ -100,12 +125,18 @@ def read_objects(scan: Scanner, closer: str = "", *, listed: bool = False, stric
         end = scan.at
         yield from scan.skip(SPACE + ",;")
     scan.at = end
-    if end > start and not (yield from scan.take(closer, LEFT_OVER)):
-        if closer and scan.ended and closer.startswith(scan.text[end:].lstrip(LEFT_OVER)):
-            scan.at = len(scan.text)  # the answer was cut off inside the closer
-        elif listed:
-            yield from scan.take("]")
+    if end > start and not (yield from take_closer(scan, closer)) and listed:
+        yield from scan.take("]")
     return end > start
+
+
+def take_closer(scan: Scanner, closer: str) -> Waiting[bool]:
+    """Consume what closes a call, or as much of it as there is in an answer that was cut off."""
+    if (yield from scan.take(closer, LEFT_OVER)):
+        return True
+    if cut := bool(closer and scan.ended and closer.startswith(scan.text[scan.at :].lstrip(LEFT_OVER))):
+        scan.at = len(scan.text)
+    return cut
 
 
 def read_block(scan: Scanner, opener: str, closer: str = "") -> Waiting[bool]:
@@ -126,7 +157,7 @@ def quoted(text: str) -> str:
 
 def free_rule(call: str) -> str:
     """Define FREE: any text that starts neither with a match of `call` nor with reasoning."""
-    return f"FREE: ANY & ~({call} ANY) & ~(SPACE {literal(THINK)} ANY)"
+    return f"FREE: ANY & ~({call} ANY) & ~(SPACE THINK ANY)"
 
 
 def after_name(number: int, key: str) -> str:

@@ -14,6 +14,8 @@ from tokenglass.server.openapi import described
 from tokenglass.server.served_model import context_of
 from tokenglass.server.service import Service, ServiceOf
 from tokenglass.text.reasoning import reasoning_variables
+from tokenglass.text.tool_formats import reasoning_of
+from tokenglass.text.tool_formats.syntax import THINK_TAGS
 
 Data = dict[str, Any]
 API_VERSION = "0.14.0"  # of Ollama, whose fields these routes have. Clients compare it to decide what they may send
@@ -91,7 +93,7 @@ async def show(request: Request, service: ServiceOf) -> Data:
     """A model's template, context and capabilities. The template is Jinja."""
     offer = await _asked_for(request, service)
     template, family = offer.footprint.template or "", offer.footprint.family
-    reasons = "think>" in template or reasoning_variables(template, True)[0] or reasoning_variables(template, "low")[0]
+    reasons = "think>" in template or reasoning_of(template) != THINK_TAGS or reasoning_variables(template, "low")[0]
     chats = ["completion", "tools", *(["thinking"] if reasons else [])]
     return {
         "modified_at": _listed(offer, service)["modified_at"],
