@@ -33,7 +33,7 @@ fi
 # The emulated Python starts the compiler as a child, so it has to believe that it is this wrapper.
 cat > python <<WRAPPER
 #!/bin/sh
-exec "$PWD/amd64/usr/bin/qemu-aarch64-static" -cpu neoverse-n1 -L "$PWD/arm64" -0 "$PWD/python" \\
+exec "$PWD/amd64/usr/bin/qemu-aarch64-static" -L "$PWD/arm64" -0 "$PWD/python" \\
     "$PWD/arm64/usr/bin/python3.11" "\$@"
 WRAPPER
 chmod +x python
@@ -45,18 +45,21 @@ for name, make in pinned.MODELS.items():
     print(make(pathlib.Path("models", name).absolute()))' > models.txt
 mapfile -t models < models.txt
 
-for features in +neon,+dotprod,+fullfp16 +neon; do
-    cpu=$([ "$features" = +neon ] && echo cortex-a72 || echo neoverse-n1)
-    PYTHONHOME=$PWD/arm64/usr PYTHONPATH=$project/src:$project/tests:$PWD/wheels TOKENGLASS_CACHE=$PWD/cache \
-        NUMBA_CPU_NAME=$cpu NUMBA_CPU_FEATURES=$features ./python - "${models[@]}" <<'CHECK'
-import platform, sys
+check() {  # the CPU to emulate, and whether it has the dot product, which tokenglass has to find out by itself
+    QEMU_CPU=$1 PYTHONHOME=$PWD/arm64/usr PYTHONPATH=$project/src:$project/tests:$PWD/wheels \
+        TOKENGLASS_CACHE=$PWD/cache ./python - "$2" "${models[@]}" <<'CHECK'
+import os, platform, sys
 import digests
 from tokenglass.kernels.target import target
 
-assert (platform.machine(), target().path) == ("aarch64", "NEON")
-found = digests.fingerprints(sys.argv[1:])
+assert (platform.machine(), target().path, target().has("dotprod")) == ("aarch64", "NEON", sys.argv[1] == "yes")
+found = digests.fingerprints(sys.argv[2:])
 wrong = [name for name, pinned in digests.PINNED.items() if found[name] != pinned]
-print(f"{target().cpu} {target().features}: {len(found) - len(wrong)} of {len(found)} digests match", *wrong)
+print(f"{os.environ['QEMU_CPU']} {target().features}: {len(found) - len(wrong)} of {len(found)} digests match", *wrong)
 sys.exit(bool(wrong))
 CHECK
-done
+}
+
+check cortex-a72 no &
+check neoverse-n1 yes
+wait $!

@@ -1,6 +1,7 @@
 import json
 import math
 
+import families
 import numpy as np
 import pytest
 import reference
@@ -61,3 +62,35 @@ def test_from_the_command_line(cli, llama_folder):
     assert "best guess" in cli("show", "last", "--inside")[1]
     assert "no layer 2. Give 0 to 1" in cli("show", "last", "--layer", 2)[2]
     assert "no position 6. Give 0 to 5" in cli("show", "last", "--position", 6)[2]
+
+
+@pytest.mark.parametrize("kind", families.FAMILIES)
+def test_every_family_can_be_looked_into_and_described(cli, tmp_path, kind):
+    folder = families.family(kind, tmp_path)
+    run = tg.load(folder, record=True).complete("The rain in the hills", max_tokens=2, temperature=0)
+    seen = tg.inside(tg.load(folder), run.prompt.ids)
+    assert seen.guesses[-1][0].id == run.steps[0].id
+    attends = [mixer == "attention" for mixer in seen.mixers]
+    assert (seen.attention[:, :, -1].sum(axis=(1, 2)) > 0).tolist() == attends
+    for words in (
+        ["show", "last", "--inside"],
+        ["show", "last", "--inside", "--layer", 0],
+        ["models", "describe", folder],
+    ):
+        status, out, error = cli(*words)
+        assert status == 0, error
+        assert ("experts" in out) == bool(seen.experts.size), out
+
+
+@pytest.mark.parametrize("kind", ["qwen3_moe", "qwen3_5_moe_text", "gpt_oss"])
+def test_the_experts_and_their_weights_are_those_of_transformers(tmp_path, kind):
+    theirs, routed, ids = families.build(kind), {}, [n * 37 % 256 for n in range(20)]
+    for n, layer in enumerate(theirs.model.layers):
+        if router := getattr(layer.mlp, "router", None) or getattr(layer.mlp, "gate", None):
+            router.register_forward_hook(lambda _, __, out, n=n: routed.update({n: (out[2][-1], out[1][-1])}))
+    theirs(torch.tensor([ids]))
+    seen = tg.inside(tg.load(families.save(theirs, tmp_path)), ids)
+    assert len(routed) >= 3
+    for n in range(len(seen.mixers)):
+        expected = dict(zip(*(values.tolist() for values in routed.get(n, ())), strict=True))
+        assert dict(seen.routed(n)) == pytest.approx(expected, abs=1e-4)

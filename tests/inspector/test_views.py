@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+import families
 import pytest
 from playwright.sync_api import expect
 
@@ -419,3 +420,18 @@ def test_a_trace_is_drawn_and_an_edited_prompt_is_asked_again(page, world, axe):
         [*history[:-1], {"role": "user", "content": "A\r\nC"}], seed=second.settings.seed, **settings
     )
     assert (again.parent, again.digest) == (second.id, direct.digest)
+
+
+def test_a_step_of_a_recurrent_model_with_experts(page, alone, tmp_path):
+    model = tg.load(families.family("qwen3_5_moe_text", tmp_path / "model"), threads=1)
+    tg.Store(tmp_path / "alone").keep(run := model.complete("The rain in", max_tokens=2, ignore_eos=True))
+    seen = tg.inside(model, run.prompt.ids)
+    with alone(model) as url:
+        page.visit(f"runs/{run.id}/steps/0", url)
+        listed = [
+            [str(n), ", ".join(f"{expert} ({weight:.2f})" for expert, weight in seen.routed(n))] for n in range(4)
+        ]
+        assert rows(page, "The experts that the token went to") == listed
+        expect(page.locator(".attended mark").first).to_be_visible()
+        assert page.get_by_label("Layer", exact=True).locator("option").all_text_contents() == ["2"]
+        page.goto("about:blank")

@@ -20,6 +20,7 @@ from tokenglass.checkpoints.hashes import hash_of
 from tokenglass.engine.cache import UNLIMITED
 from tokenglass.engine.loop import Engine
 from tokenglass.kernels.machine import default_threads
+from tokenglass.kernels.memory import return_freed_memory
 from tokenglass.models.lora import load_adapter
 from tokenglass.models.network import Network
 from tokenglass.models.ngram import Ngram
@@ -142,6 +143,8 @@ def _load_transformer(plan: LoadPlan, tuning: Tuning, asked: dict[str, int]) -> 
     checkpoint, architecture, threads = plan.checkpoint, plan.architecture, tuning.threads
     if not tuning.skip_memory_check:
         require_memory(bytes_in_memory(plan.weight_map, plan.kinds))
+    _ = plan.language.tokenizer.ids  # listing them takes more than they do, so it comes before the weights
+    return_freed_memory()
     changes = {}
     if lora := plan.adapter:
         changes = load_adapter(lora.adapter_config, lora.adapter_tensors, plan.family.naming, architecture, threads)

@@ -1,6 +1,8 @@
 """Memory that suits the kernels: aligned, zeroed, and taken from the system as it is touched."""
 
+import ctypes
 import mmap
+import sys
 from contextlib import suppress
 
 import numpy as np
@@ -25,6 +27,12 @@ def allocate(size: int, *, huge: bool = False) -> NDArray[np.uint8]:
             block.madvise(mmap.MADV_HUGEPAGE)
     data = np.frombuffer(block, np.uint8)
     return data[-data.ctypes.data % HUGE_PAGE if huge else 0 :][:size]
+
+
+def return_freed_memory() -> None:
+    """Have glibc give back what has been freed, such as the work of building a tokenizer. It would keep it."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 class Arena:

@@ -3,11 +3,15 @@
 Nothing here can change a result: lanes run across outputs, never along a sum.
 """
 
+import ctypes
 import os
+import sys
 from dataclasses import dataclass
 from functools import cache
 
 import llvmlite.binding as llvm
+
+AT_HWCAP, HWCAP_ASIMDDP = 16, 1 << 20  # how Linux says that an Arm CPU has the dot product
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,13 @@ class Target:
         )
 
 
+def _has_arm_dot_product() -> bool:
+    """llvmlite never reports it. All of Apple's CPUs have it."""
+    if sys.platform == "linux":
+        return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(AT_HWCAP)) & HWCAP_ASIMDDP)
+    return sys.platform == "darwin"
+
+
 @cache
 def target() -> Target:
     """This machine's CPU, unless Numba's two variables name another."""
@@ -64,4 +75,6 @@ def target() -> Target:
             features = "" if cpu == "generic" else llvm.get_host_cpu_features().flatten()
         except RuntimeError:  # LLVM cannot list them on every system; the CPU's name then implies them
             features = ""
+        if Target(llvm.get_process_triple(), cpu, features).arm and _has_arm_dot_product():
+            features = f"{features},+dotprod".lstrip(",")
     return Target(llvm.get_process_triple(), cpu, features)

@@ -9,7 +9,7 @@ from typing import Any
 from tokenglass.base.errors import ModelError
 from tokenglass.checkpoints.folder import Language
 from tokenglass.checkpoints.gguf.header import GgufFile, HubTensor, read_gguf, read_on_the_hub
-from tokenglass.checkpoints.gguf.tokenizer import Vocabulary, end_ids_of, language_of, read_vocabulary
+from tokenglass.checkpoints.gguf.tokenizer import end_ids_of, language_of, read_vocabulary
 from tokenglass.checkpoints.hashes import hash_of
 from tokenglass.checkpoints.hub import HubSource
 from tokenglass.checkpoints.sources import Source
@@ -76,9 +76,9 @@ class GgufCheckpoint:
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
-        if any(isinstance(tensor, HubTensor) for tensor in self.listed_tensors.values()):
-            self._parts = [read_gguf(self.source.fetch(file)) for file in self._files]
-        return self.listed_tensors
+        if not any(isinstance(tensor, HubTensor) for tensor in self.listed_tensors.values()):
+            return self.listed_tensors
+        return {name: t for file in self._files for name, t in read_gguf(self.source.fetch(file)).tensors.items()}
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -103,13 +103,19 @@ class GgufCheckpoint:
         return {name: float(f"{v:.7g}") if isinstance(v, float) else v for name, v in stated.items() if v is not None}
 
     @cached_property
-    def _vocabulary(self) -> Vocabulary:
-        return read_vocabulary(self._parts[0].metadata)
+    def _from_vocabulary(self) -> tuple[Language, frozenset[int]]:
+        """Build all that needs the lists of tokens and merges, and let those go: Gemma's take 90 MB."""
+        metadata = self._parts[0].metadata
+        vocabulary = read_vocabulary(metadata)
+        found = language_of(vocabulary, metadata), end_ids_of(vocabulary)
+        for key in [key for key in metadata if key.startswith("tokenizer.ggml.")]:
+            del metadata[key]
+        return found
 
-    @cached_property
+    @property
     def language(self) -> Language:
-        return language_of(self._vocabulary, self._parts[0].metadata)
+        return self._from_vocabulary[0]
 
     @property
     def end_ids(self) -> frozenset[int]:
-        return end_ids_of(self._vocabulary)
+        return self._from_vocabulary[1]

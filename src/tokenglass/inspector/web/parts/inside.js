@@ -62,7 +62,9 @@ export function layers({ guesses, experts }) {
   const routed = experts.flatMap((chosen, layer) =>
     chosen.length ? [[layer, chosen.map(([expert, weight]) => `${expert} (${fixed(weight, 2)})`).join(", ")]] : [],
   );
-  const routes = routed.length ? [table("The experts that the token went to", [">layer", "experts (weight)"], routed)] : [];
+  const routes = routed.length
+    ? [table("The experts that the token went to", [">layer", "experts (weight)"], routed)]
+    : [];
   return [h("p", "muted", note), list, ...routes];
 }
 
@@ -133,14 +135,19 @@ export function attention({ beyond_first: shares, guesses, mixers }, run, step, 
   };
   const cells = shares.flatMap((row, layer) =>
     row.map((share, head) => {
-      if (mixers[layer] !== "attention") return h("i", { title: `Layer ${layer}: ${mixers[layer]}`, style: { "--strength": 0 } });
+      if (mixers[layer] !== "attention")
+        return h("i", { title: `Layer ${layer}: ${mixers[layer]}`, style: { "--strength": 0 } });
       const title = `Layer ${layer}, head ${head}: ${percent(Math.max(0, share))} beyond the opening token`;
       return h("i", { title, style: { "--strength": share }, onclick: () => choose(layer, head) });
     }),
   );
   /** @type {(count: number) => [string, string][]} */
   const upTo = (count) => Array.from({ length: count }, (_, n) => [String(n), String(n)]);
-  const layerList = select(upTo(shares.length).filter((_, layer) => attending.includes(layer)), "", (value) => choose(Number(value), chosen.head));
+  const layerList = select(
+    upTo(shares.length).filter((_, layer) => attending.includes(layer)),
+    "",
+    (value) => choose(Number(value), chosen.head),
+  );
   const headList = select([["", "Mean of all"], ...upTo(heads)], "", (value) =>
     choose(layerNow(), value ? Number(value) : undefined),
   );
