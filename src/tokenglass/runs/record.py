@@ -202,7 +202,7 @@ class Usage:
 class Reuse:
     """Why the prefix cache gave no more than `usage.cached_tokens`."""
 
-    ended: str  # whole_prompt, differs, new_text, evicted or off
+    ended: str  # whole_prompt, differs, new_text, evicted, no_snapshot or off
     part: str | None  # the name of the prompt's part that holds the next token
     recomputed_tokens: Annotated[int, Range(0)]  # computed a second time, after giving way to other runs
 
