@@ -140,8 +140,9 @@ class PageCache:
         if not self.shape.state_bytes:
             return self._windows.furthest(pages, matched), None
         found = self._snapshots.along(blocks, ids, matched)
+        marked = {max((n for n in found if 0 <= mark - n <= NEAR), default=0) for mark in blocks.marks}
         for length, where in found.items():  # those that this sequence would take, if it came by
-            if length % self._snapshots.interval == 0 or any(0 <= mark - length <= NEAR for mark in blocks.marks):
+            if length % self._snapshots.interval == 0 or length in marked:
                 self._snapshots.use(blocks, where)
         resumed = next((length for length in reversed(found) if self._windows.covers(pages, length)), 0)
         return resumed, self._snapshots.use(blocks, found[resumed]) if resumed else None

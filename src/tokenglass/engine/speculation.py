@@ -4,6 +4,7 @@ A draft joins the next pass and is kept if the draw picks the same token, so it 
 """
 
 from collections.abc import Sequence
+from itertools import cycle, islice
 
 KEY = 3  # ids that are looked up
 MOST_DRAFTED = 11
@@ -28,7 +29,8 @@ class NgramDrafter:
         self._follow(ids)
         affordable = int(self._credit / COST_OF_A_ROW) or self._credit >= 0
         count = min(room, MOST_DRAFTED, self._streak - KEY - 1, affordable)
-        drafted = list(ids[self._source : self._source + count]) if count > 0 else []
+        # Where the copy reaches the end of the ids, the text is going round in a loop, and the draft goes on with it.
+        drafted = list(islice(cycle(ids[self._source : self._source + count]), count)) if count > 0 else []
         self._drafted = len(drafted)
         return drafted
 
