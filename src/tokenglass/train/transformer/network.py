@@ -1,5 +1,6 @@
 """The model under training, as transformers builds it, and its weights as a checkpoint stores them."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,11 @@ def config_of(job: TrainingJob) -> dict[str, Any]:
     }
 
 
+def _untagged(value: dict[str, Any]) -> Any:
+    """transformers stores an infinity as {"__float__": "Infinity"}, and undoes that only when it reads a file."""
+    return float(value["__float__"]) if value.keys() == {"__float__"} else value
+
+
 def _require_memory(values: dict[str, Any], lora: bool) -> None:
     # Four bytes each for a weight, its gradient and AdamW's two averages; with LoRA, for it and a merged copy.
     needed = parameter_count(identify(values)[1]) * (8 if lora else 16)
@@ -64,7 +70,6 @@ def _pretrained(job: TrainingJob, config: Any) -> Any:
         config=config,
         state_dict=tensors,
         dtype=torch.float32,
-        attn_implementation="sdpa",
         output_loading_info=True,
     )
     if missing := sorted(loading["missing_keys"]):
@@ -79,7 +84,7 @@ def build(job: TrainingJob) -> Any:
     _require_memory(values, config.method == "lora")
     transformers.logging.disable_progress_bar()
     torch.manual_seed(config.seed)
-    model_config = transformers.AutoConfig.for_model(**values)
+    model_config = transformers.AutoConfig.for_model(**json.loads(json.dumps(values), object_hook=_untagged))
     if not job.base:
         return transformers.AutoModelForCausalLM.from_config(model_config, attn_implementation="sdpa")
     model = _pretrained(job, model_config)
@@ -114,6 +119,8 @@ def save_tensors(tensors: dict[str, Any], path: Path, notes: dict[str, str]) -> 
 def write_weights(model: Any, job: TrainingJob, folder: Path) -> None:
     """Write the weights. With LoRA they are merged into a whole model, and `adapter` holds the change."""
     weights = {name.replace(".base_layer.", "."): p for name, p in model.named_parameters() if ".lora_" not in name}
+    stored = model.state_dict()
+    weights |= {name: buffer for name, buffer in model.named_buffers() if name in stored}  # Gemma 4's layer scales
     if job.config.method == "lora":
         adapted = {name: module for name, module in model.named_modules() if hasattr(module, "lora_A")}
         for name, module in adapted.items():
