@@ -26,6 +26,13 @@ def test_texts_files_and_lines_give_the_vectors_of_the_library(cli, folder, tmp_
     assert np.array_equal(np.load(tmp_path / "all.npy"), expected.vectors)
 
 
+def test_a_blank_line_keeps_its_place_and_is_named(cli, folder, tmp_path):
+    (tmp_path / "gaps.txt").write_text("rain\n\nsnow\n \n")
+    status, out, err = cli("embed", "-m", folder, "--file", tmp_path / "gaps.txt", "--lines")
+    assert (status, len(out.splitlines())) == (0, 4)
+    assert "2 blank lines, from line 2" in err
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

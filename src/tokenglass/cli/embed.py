@@ -68,6 +68,8 @@ def main(
         raise InputError("There is nothing to embed. Give a text, - for stdin, or --file.")
     if lines:
         given = [line for text in given for line in _lines(text)]
+        if blank := [n for n, line in enumerate(given, 1) if not line.strip()]:
+            tell(f"{counted(len(blank), 'blank line')}, from line {blank[0]}: each gets a vector, like any other line.")
 
     import numpy as np
 
