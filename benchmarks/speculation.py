@@ -1,6 +1,6 @@
 """Generation with speculation on and off, in turns: the ratio of speeds, and whether the runs are the same.
 
-python benchmarks/speculation.py [--model NAME]
+python benchmarks/speculation.py [--model NAME] [--quantize q8] [--draft NAME]
 """
 
 import argparse
@@ -44,10 +44,12 @@ PROMPTS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model")
+    parser.add_argument("--quantize")
+    parser.add_argument("--draft")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--tokens", type=int, default=170)
     given = parser.parse_args()
-    model = tg.load(given.model)
+    model = tg.load(given.model, quantize=given.quantize, draft=given.draft)
     rows, forward = list[int](), model.engine.network.forward
 
     def counting(feeds: Sequence[Feed]) -> Logits:

@@ -32,6 +32,8 @@ def load(path, **tuning):
         "at-load-q4": {"quantize": "q4"},
         "experts-at-load-q4": {"quantize": "q4"},
         "cache-float16": {"cache_type": "float16"},
+        "activations-bfloat16": {"activations": "bfloat16"},
+        "experts-activations-bfloat16": {"activations": "bfloat16"},
         "adapter": {"adapter": path},
     }
     return tg.load(path, **choices.get(Path(path).name, {}), **tuning)

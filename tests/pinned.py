@@ -21,5 +21,7 @@ MODELS = FLOAT_MODELS | {
     "at-load-q8": lambda f: tiny.llama(f, hidden_size=96, intermediate_size=64, head_dim=16),
     "at-load-q4": lambda f: tiny.gpt2(f, n_embd=96),
     "cache-float16": tiny.llama,
+    "activations-bfloat16": partial(tiny.llama, intermediate_size=150),
+    "experts-activations-bfloat16": lambda f: families.save(families.build("qwen3_moe").bfloat16(), f),
     "adapter": tiny.with_adapter,
 }

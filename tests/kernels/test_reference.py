@@ -9,14 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny import numbers, random_blocks
 
-from tokenglass.kernels import quantising, recurrent, reference, sums
+from tokenglass.kernels import pairs, quantising, recurrent, reference, sums
 from tokenglass.kernels.batch import Feed
-from tokenglass.kernels.blocks import BLOCKS, GRID_BLOCKS
+from tokenglass.kernels.blocks import BLOCKS, GRID_BLOCKS, PAIRS
 from tokenglass.kernels.experts import Routes
 from tokenglass.kernels.matrix import Matrix
 from tokenglass.kernels.memory import Arena
 from tokenglass.kernels.pages import CachedLayer, Page, PageShape, State, WindowPart
 from tokenglass.kernels.program import Program, rows_of
+from tokenglass.kernels.target import target
 from tokenglass.kernels.thread_pool import ThreadPool
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -70,6 +71,53 @@ def test_linear(kind, rows, outputs, depth):
     run(p, rows)
     same(y.values, reference.linear(x, w))
     np.testing.assert_allclose(y.values, x.astype(float) @ w.T, atol=1e-4)
+
+
+@pytest.mark.parametrize("kernels", [PAIRS, f"native_{PAIRS}"])
+@given(
+    rows=st.sampled_from([*range(1, 15), 133]),
+    outputs=st.integers(1, 300),
+    depth=st.integers(1, 150).map(lambda pairs: 2 * pairs),
+    scale=st.sampled_from([1, 2.0**-55, 2.0**-64, 2.0**-126, 2.0**63]),  # some products would be denormal, or overflow
+)
+@settings(max_examples=40)
+def test_linear_with_rounded_inputs(kernels, rows, outputs, depth, scale):
+    if kernels != PAIRS and not target().bfloat16_dot:
+        pytest.skip("this CPU has no bfloat16 instruction")
+    bits, w = stored(numbers("w", outputs, depth) * np.float32(scale), "bfloat16")
+    matrix, p, x = Matrix(PAIRS, outputs, depth, Arena()), program(rows), numbers("x", rows, depth) * np.float32(scale)
+    x[1:, 0] = np.resize([*EDGES, 1 + 2**-8, 1 + 3 * 2**-8, 3.4e38], rows - 1)
+    matrix.fill(0, bits)
+    y = p.buffer(outputs)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pairs, "_pair_kernels", lambda: kernels)
+        p.linear(filled(p, x), (matrix, y))
+    run(p, rows)
+    same(y.values, reference.paired_linear(x, w))
+    same(rows_of(matrix, range(outputs), ThreadPool(1, p.scratch)), reference.to_bfloat16(w))
+
+
+def test_inputs_are_rounded_as_torch_rounds_them():
+    import torch
+
+    x = np.concatenate([numbers("x", 5000), np.float32([1 + 2**-8, 1 + 3 * 2**-8, 3.4e38, -np.inf, np.nan, 2.0**-56])])
+    same(reference.to_bfloat16(x), torch.from_numpy(x).bfloat16().float().numpy())
+
+
+def test_an_instruction_that_rounds_otherwise_is_not_used(monkeypatch):
+    if not target().bfloat16_dot:
+        pytest.skip("this CPU has no bfloat16 instruction")
+    assert pairs._pair_kernels.__wrapped__() == f"native_{PAIRS}"
+    trial, arranged = pairs._trial, pairs.arranged
+
+    def with_the_terms_swapped(kernel):
+        with monkeypatch.context() as patch:
+            if kernel != PAIRS:
+                patch.setattr(pairs, "arranged", lambda rows: (words := arranged(rows)) << 16 | words >> 16)
+            return trial(kernel)
+
+    monkeypatch.setattr(pairs, "_trial", with_the_terms_swapped)
+    assert pairs._pair_kernels.__wrapped__() == PAIRS
 
 
 def decoded(kind, blocks):

@@ -128,7 +128,7 @@ class EncoderPlan:
 
 def plan_encoder(checkpoint: AnyCheckpoint, variant: Variant, context: int | None, chunk_size: int) -> EncoderPlan:
     modules, architecture = modules_of(checkpoint), read_encoder(checkpoint.config)
-    if given := [name for name in ("cache_type", "adapter", "rotary") if getattr(variant, name) is not None]:
+    if given := [name for name, value in vars(variant).items() if name != "quantize" and value is not None]:
         raise InputError(f"{given[0]} cannot be set for an encoder such as {checkpoint.name}. Leave it out.")
     context = context_of(modules, architecture.context, context)
     found = map_encoder(architecture, checkpoint.tensors)
@@ -154,5 +154,5 @@ def decoder_embedder(
     modules, engine, width = modules_of(plan.checkpoint), headless(), plan.architecture.width
     context = context_of(modules, engine.network.context, context)
     network = TokenStates(engine.network.vocabulary, width, context, DECODER_BATCH, partial(_decoder_states, engine))
-    numerics = f"{plan.numerics.quantization} {plan.numerics.cache} {plan.numerics.rotary}"
+    numerics = f"{plan.numerics.quantization} {plan.numerics.cache} {plan.numerics.rotary} {plan.numerics.activations}"
     return _assemble(plan.checkpoint, network, plan.language, modules, identity, numerics)

@@ -1,6 +1,7 @@
 """Finding, sizing and loading an embedder by its name, also as the ranker of passages and notes."""
 
 import os
+from dataclasses import fields
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -59,7 +60,7 @@ def embedder_bytes(name: Name, revision: str | None = None, **options: Any) -> i
     A decoder's cache counts as its limit, or without one as the prefix cache and one batch. Longer inputs take more.
     """
     checkpoint, context = _supported(name, revision), options.get("context")
-    variant = Variant(**{key: options.get(key) for key in ("quantize", "cache_type", "adapter", "rotary")})
+    variant = Variant(**{field.name: options.get(field.name) for field in fields(Variant)})
     if needs_encoder(checkpoint):
         return plan_encoder(checkpoint, variant, context, options.get("chunk_size", CHUNK_SIZE)).bytes
     plan = plan_load(checkpoint, variant, context, skip_memory_check=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tokenglass.api.draft_plan import plan_draft
 from tokenglass.api.embedder_plan import needs_encoder
 from tokenglass.api.embedding import embedder_bytes
 from tokenglass.api.load_plan import Variant, default_settings, plan_load
@@ -46,9 +47,11 @@ def footprint(
     context: int | None = None,
     quantize: str | None = None,
     cache_type: str | None = None,
+    activations: str | None = None,
     adapter: str | None = None,
     rotary: str | None = None,
     template: str | None = None,
+    draft: str | None = None,
     skip_memory_check: bool = False,
     **tuning: Any,
 ) -> Footprint:
@@ -64,10 +67,13 @@ def footprint(
         size = sum(tensor.size for tensor in checkpoint.tensors.values())
         settings = Settings(**default_settings(checkpoint))
         return Footprint(*where, size, working, context, "ngram", template=language.template, settings=settings)
-    variant = Variant(quantize, cache_type, adapter, rotary)
+    variant = Variant(quantize, cache_type, adapter, rotary, activations)
     plan = plan_load(checkpoint, variant, context, template=file, skip_memory_check=skip_memory_check)
     size = bytes_in_memory(plan.weight_map, plan.kinds)
     size += 2 * sum(tensor.size for tensor in plan.adapter.adapter_tensors.values()) if plan.adapter else 0
+    if draft is not None:
+        drafting = plan_draft(draft, plan, skip_memory_check=skip_memory_check)
+        working = 2 * working + bytes_in_memory(drafting.weight_map, drafting.kinds)
     return Footprint(
         *where,
         weights=size,

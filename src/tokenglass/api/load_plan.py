@@ -25,12 +25,17 @@ from tokenglass.models.lora import check_adapter
 from tokenglass.models.ngram_file import is_ngram
 from tokenglass.models.roles import Key
 from tokenglass.models.weight_map import WeightMap, map_weights, parameter_count
-from tokenglass.models.weights import QUANTISATIONS, kinds_in_memory, require_memory
+from tokenglass.models.weights import QUANTISATIONS, kinds_in_memory, paired, require_memory
 from tokenglass.runs.record import Identity, Numerics, hash_of_text
 from tokenglass.sampling.settings import checked
 from tokenglass.text.tool_formats import FALLBACK, syntax_of
 
-CHOICES = {"quantize": tuple(QUANTISATIONS), "cache_type": ("float32", "float16"), "rotary": ("short", "long")}
+CHOICES = {
+    "quantize": tuple(QUANTISATIONS),
+    "cache_type": ("float32", "float16"),
+    "rotary": ("short", "long"),
+    "activations": ("float32", "bfloat16"),
+}
 LEAST_BYTES = {None: 2, "q8": 1, "q4": 0.5}  # for a weight in memory
 
 
@@ -42,11 +47,14 @@ class Variant:
     cache_type: str | None = None
     adapter: str | None = None
     rotary: str | None = None
+    activations: str | None = None
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
             if (value := getattr(self, name)) not in (None, *choices):
                 raise InputError(f"{name} cannot be {value!r:.80}. Give {' or '.join(choices)}.")
+        if self.quantize and self.activations == "bfloat16":
+            raise InputError("Quantised weights take 8-bit activations, and not bfloat16. Leave one option out.")
 
 
 @dataclass(frozen=True)
@@ -154,9 +162,13 @@ def plan_load(
     mapped = replace(architecture, default_head="embedding") if headless else architecture
     found = map_weights(naming, mapped, checkpoint.tensors)
     kinds = kinds_in_memory(found, variant.quantize)
+    if (activations := variant.activations or "float32") == "bfloat16":
+        kinds = paired(found, kinds)
     quantization = variant.quantize or "+".join(sorted(BLOCKS.keys() & set(kinds.values()))) or None
     cache = variant.cache_type or ("float16" if quantization else "float32")
-    numerics = Numerics(quantization=quantization, cache=cache, rotary=architecture.rotary_factors)
+    numerics = Numerics(
+        quantization=quantization, cache=cache, rotary=architecture.rotary_factors, activations=activations
+    )
     return LoadPlan(
         checkpoint, adapter, family, architecture, found, kinds, numerics, stated, language, end_ids, headless
     )

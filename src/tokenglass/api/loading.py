@@ -1,13 +1,14 @@
 """`load`: from a name to a model that is ready to run."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 
+from tokenglass.api.draft_plan import draft_model, plan_draft
 from tokenglass.api.embedder_plan import decoder_embedder, needs_encoder, plan_encoder
 from tokenglass.api.load_plan import LoadPlan, Variant, default_settings, end_ids_of, identity_of, plan_load
 from tokenglass.api.model import EmbeddingModel, Model
@@ -59,6 +60,7 @@ def load(
     context: int | None = None,
     quantize: str | None = None,
     cache_type: str | None = None,
+    activations: str | None = None,
     adapter: str | os.PathLike[str] | None = None,
     rotary: str | None = None,
     template: str | os.PathLike[str] | None = None,
@@ -69,6 +71,7 @@ def load(
     prefix_cache_bytes: int = PREFIX_CACHE_BYTES,
     cache_limit_bytes: int | None = None,
     speculate: bool = True,
+    draft: str | os.PathLike[str] | None = None,
     skip_memory_check: bool = False,
 ) -> Model:
     """Load a model by hub or Ollama name, or from a folder, a GGUF file or a table model's JSON file."""
@@ -77,25 +80,28 @@ def load(
     limit = UNLIMITED if cache_limit_bytes is None else cache_limit_bytes
     tuning = Tuning(threads, chunk_size, page_size, prefix_cache_bytes, limit, speculate, skip_memory_check)
     check_fields(tuning)
-    variant = Variant(quantize, cache_type, None if adapter is None else os.fspath(adapter), rotary)
+    if draft is not None and not speculate:
+        raise InputError("A draft model is a way to speculate, and speculate is off. Leave one of them out.")
+    variant = Variant(quantize, cache_type, None if adapter is None else os.fspath(adapter), rotary, activations)
     asked, file = checked({"context": context}), None if template is None else Path(template).expanduser()
     try:
         if (path := table_path(name)) and revision is None:
-            _require_plain(variant, "A table model")
+            _require_plain(variant, draft, "A table model")
             model = _load_table(path, file, tuning, asked)
         elif needs_encoder(checkpoint := find_checkpoint(name, revision)):
-            if file:
-                raise InputError(f"{name} is an embedding model, which has no use for a template. Leave it out.")
+            if unused := "template" if file else "draft" if draft is not None else None:
+                raise InputError(f"{name} is an embedding model, which has no use for a {unused}. Leave it out.")
             encoder = plan_encoder(checkpoint, variant, asked.get("context"), chunk_size)
             if not skip_memory_check:
                 require_memory(encoder.bytes)
             model = EmbeddingModel(encoder.load(threads))
         elif is_ngram(checkpoint):
-            _require_plain(variant, "A count model")
+            _require_plain(variant, draft, "A count model")
             model = _load_ngram(checkpoint, file, tuning, asked)
         else:
             plan = plan_load(checkpoint, variant, context, template=file, skip_memory_check=skip_memory_check)
-            model = _load_transformer(plan, tuning, asked)
+            drafting = None if draft is None else plan_draft(draft, plan, skip_memory_check=skip_memory_check)
+            model = _load_transformer(plan, drafting, tuning, asked)
     except MemoryError:
         raise ModelError(f"{name} does not fit in memory. Use a smaller model, or free some memory.") from None
     if record:
@@ -103,8 +109,11 @@ def load(
     return model
 
 
-def _require_plain(variant: Variant, kind: str) -> None:
-    if variant not in (Variant(), Variant(cache_type="float32")):
+def _require_plain(variant: Variant, draft: object, kind: str) -> None:
+    if draft is not None:
+        raise InputError(f"{kind} is too fast for a draft to help. Leave draft out.")
+    plain = (None, "float32")
+    if variant not in (Variant(cache_type=cache, activations=inputs) for cache in plain for inputs in plain):
         raise InputError(f"{kind} has no weights or cache to change. Leave those options out.")
 
 
@@ -139,17 +148,32 @@ def _load_table(path: Path, template_file: Path | None, tuning: Tuning, asked: d
     return Model(tuning.engine(network), language, identity, Numerics(), {"model": own, "load": asked})
 
 
-def _load_transformer(plan: LoadPlan, tuning: Tuning, asked: dict[str, int]) -> Model:
-    checkpoint, architecture, threads = plan.checkpoint, plan.architecture, tuning.threads
-    if not tuning.skip_memory_check:
-        require_memory(bytes_in_memory(plan.weight_map, plan.kinds))
-    _ = plan.language.tokenizer.ids  # listing them takes more than they do, so it comes before the weights
-    return_freed_memory()
-    changes = {}
+def _read_transformer(plan: LoadPlan, tuning: Tuning) -> partial[Transformer]:
+    """Read the weights, and return what builds a network on them."""
+    architecture, threads, changes = plan.architecture, tuning.threads, {}
     if lora := plan.adapter:
         changes = load_adapter(lora.adapter_config, lora.adapter_tensors, plan.family.naming, architecture, threads)
     weights, shape = load_weights(plan.weight_map, plan.kinds, threads), plan.page_shape(tuning.page_size)
-    network = partial(Transformer, architecture, weights, changes, shape, capacity=tuning.chunk_size, threads=threads)
+    return partial(Transformer, architecture, weights, changes, shape, capacity=tuning.chunk_size, threads=threads)
+
+
+def _engine_with_draft(large: Transformer, plan: LoadPlan, tuning: Tuning) -> Engine:
+    """The two caches share the limit, each by the size of its pages."""
+    small, limit = _read_transformer(plan, tuning)(), tuning.cache_limit_bytes
+    share = limit * small.page_shape.bytes // (small.page_shape.bytes + large.page_shape.bytes)
+    engine = replace(tuning, cache_limit_bytes=limit if limit == UNLIMITED else limit - share).engine(large)
+    own = Engine(small, min(tuning.prefix_cache_bytes, PREFIX_CACHE_BYTES), share, speculate=False)
+    engine.draft_model = draft_model(plan, own, small, large)
+    return engine
+
+
+def _load_transformer(plan: LoadPlan, drafting: LoadPlan | None, tuning: Tuning, asked: dict[str, int]) -> Model:
+    checkpoint, architecture, threads = plan.checkpoint, plan.architecture, tuning.threads
+    if not tuning.skip_memory_check:
+        require_memory(sum(bytes_in_memory(one.weight_map, one.kinds) for one in (plan, drafting) if one))
+    _ = plan.language.tokenizer.ids  # listing them takes more than they do, so it comes before the weights
+    return_freed_memory()
+    network = _read_transformer(plan, tuning)
     identity = plan.identity(threads)
     embedder = partial(
         decoder_embedder, plan, lambda: tuning.engine(network(head=False)), identity, asked.get("context")
@@ -159,4 +183,5 @@ def _load_transformer(plan: LoadPlan, tuning: Tuning, asked: dict[str, int]) -> 
     own = {"context": architecture.context, "end_ids": plan.end_ids}
     notices = [*plan.weight_map.notices, *plan.language.notices, *_unapplied(checkpoint)]
     defaults = {"model": own, "generation_config": plan.stated, "load": asked}
-    return Model(tuning.engine(network()), plan.language, identity, plan.numerics, defaults, notices, embedder)
+    engine = _engine_with_draft(network(), drafting, tuning) if drafting else tuning.engine(network())
+    return Model(engine, plan.language, identity, plan.numerics, defaults, notices, embedder)

@@ -97,6 +97,11 @@ def quantized_at_load(numerics: Numerics) -> str | None:
     return numerics.quantization if numerics.quantization in QUANTISATIONS else None
 
 
+def rounded_activations(numerics: Numerics) -> str | None:
+    """Return their type, unless it is the default."""
+    return None if numerics.activations == "float32" else numerics.activations
+
+
 def _with_tokenizer_of(run: Run, model: Model) -> Model:
     """Go back to the model's own tokenizer file, if the run was made with it and not with an adapter's or additions."""
     earlier = model.language.replaced
@@ -127,6 +132,7 @@ def load_for(run: Run, model: ModelRef | None = None, *, threads: int | None = N
         revision=revision,
         cache_type=run.numerics.cache,
         rotary=run.numerics.rotary,
+        activations=rounded_activations(run.numerics),
         adapter=_adapter_place(run),
         threads=threads,
     )

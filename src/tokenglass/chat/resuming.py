@@ -8,7 +8,7 @@ from typing import Any
 from tokenglass.api.loading import load
 from tokenglass.api.model import Model
 from tokenglass.api.protocol import LanguageModel
-from tokenglass.api.recorded_model import quantized_at_load
+from tokenglass.api.recorded_model import quantized_at_load, rounded_activations
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
 from tokenglass.chat.saved import SavedConversation
@@ -28,6 +28,7 @@ def loading_of(model: LanguageModel[Any]) -> dict[str, str]:
         "quantize": quantized_at_load(numerics),
         "cache_type": numerics.cache if numerics.quantization or numerics.cache != "float32" else None,
         "rotary": numerics.rotary,
+        "activations": rounded_activations(numerics),
         "adapter": model.identity.adapter_name,
         "template": model.language.template_file,
     }
@@ -40,7 +41,7 @@ def model_of(saved: SavedConversation, **changes: Any) -> Model:
         raise InputError(
             f"{saved.name} was held at an endpoint. Add --endpoint {saved.endpoint} (in Python, give the model)."
         )
-    known = ("revision", "quantize", "cache_type", "rotary", "adapter", "template")
+    known = ("revision", "quantize", "cache_type", "rotary", "activations", "adapter", "template")
     options: dict[str, Any] = {name: value for name, value in saved.loading.items() if name in known}
     options |= {"context": saved.context} | {name: value for name, value in changes.items() if value is not None}
     return load(saved.model, **options)

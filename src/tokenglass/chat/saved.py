@@ -136,7 +136,8 @@ class TurnEncoder:
             self._add(saved.turns[n], saved.turns[n - 1].summary if n else None)
         self._turns = saved.turns
         data: dict[str, Any] = msgspec.to_builtins(replace(saved, turns=()), str_keys=True)
-        needs = {4: saved.embedder or "template" in saved.loading, 3: any(self._inheriting), 2: saved.endpoint}
+        newer_loading = saved.loading.keys() & {"template", "activations"}
+        needs = {4: saved.embedder or newer_loading, 3: any(self._inheriting), 2: saved.endpoint}
         data["format"] = next((version for version, needed in needs.items() if needed), 1)
         data["attached"] = [written_fields(document, 2) for document in saved.attached]
         for name in ("endpoint", "embedder"):

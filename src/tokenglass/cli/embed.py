@@ -44,7 +44,7 @@ def main(
     ] = None,
     as_json: options.JsonOption = False,
     choice: Annotated[
-        options.ModelChoice, options.OptionGroup(options.LOADING | {"model": MODEL}, options.ModelChoice)
+        options.ModelChoice, options.OptionGroup(options.READING | {"model": MODEL}, options.ModelChoice)
     ],
 ) -> None:
     """Turn each text into a vector, and print it as a line of JSON.

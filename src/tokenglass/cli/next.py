@@ -34,6 +34,7 @@ def main(
     Example:
       tokenglass next --raw "The capital of France is" --top-p 0.9 --token " Lyon"
     """
+    options.refuse("speeds up an answer, and next writes none. Leave it out.", draft=choice.draft)
     text, request = options.prompt_text(prompt), prompting.read(choice.threads)
     model = choice.open(context=settings.get("context"))
     if choice.endpoint is not None and not no_record:

@@ -23,6 +23,9 @@ QuantizeOption = Annotated[str | None, Option(metavar="q8|q4", help="Quantise a 
 CacheTypeOption = Annotated[
     str | None, Option(metavar="TYPE", help="float32 or float16 keys and values. [default: float16 if quantised]")
 ]
+ActivationsOption = Annotated[
+    str | None, Option(metavar="TYPE", help="bfloat16 reads prompts faster on CPUs that have it. [default: float32]")
+]
 AdapterOption = Annotated[str | None, Option(help="A LoRA adapter: a folder or a hub name.")]
 SkipMemoryCheckOption = Annotated[
     bool, Option("--skip-memory-check", help="Go on even if the model is larger than the available memory.")
@@ -77,11 +80,16 @@ LOADING: dict[str, Any] = {
     "revision": RevisionOption,
     "quantize": QuantizeOption,
     "cache_type": CacheTypeOption,
+    "activations": ActivationsOption,
     "adapter": AdapterOption,
     "template": TemplateOption,
+    "draft": Annotated[
+        str | None, Option(metavar="MODEL", help="A small model that guesses ahead. Never changes a result.")
+    ],
     "threads": ThreadsOption,
     "skip_memory_check": SkipMemoryCheckOption,
 }
+READING = {name: option for name, option in LOADING.items() if name != "draft"}  # for a command that draws no token
 PROMPTING: dict[str, Any] = {
     "raw": Annotated[bool, Option("--raw", help="Continue the text as it is, with no chat template.")],
     "system": SystemOption,
@@ -145,6 +153,8 @@ class ModelChoice:
     key_env: str | None = None
     timeout: float | None = None
     offline: bool = False
+    activations: str | None = None
+    draft: str | None = None
 
     @property
     def local(self) -> dict[str, Any]:
@@ -243,7 +253,7 @@ class OptionGroup:
 
 
 GenerationOptions = Annotated[dict[str, Any], OptionGroup(GENERATION)]
-ModelOptions = Annotated[ModelChoice, OptionGroup(LOADING, ModelChoice)]
+ModelOptions = Annotated[ModelChoice, OptionGroup(READING, ModelChoice)]
 AnyModelOptions = Annotated[ModelChoice, OptionGroup(LOADING | REMOTE, ModelChoice)]
 PromptOptions = Annotated[PromptChoice, OptionGroup(PROMPTING, PromptChoice)]
 TagOptions = Annotated[dict[str, str] | None, OptionGroup(TAGGING, _tags)]

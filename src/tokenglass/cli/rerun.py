@@ -21,7 +21,7 @@ class RerunCommand(CheckedCommand):
 
 def _model(run: "tg.Run", choice: options.ModelChoice, context: int | None) -> "tg.Model | tg.RemoteModel | None":
     """Open the model that the options ask for. None if they leave the run's as it is."""
-    from tokenglass.api.recorded_model import quantized_at_load, recorded_place
+    from tokenglass.api.recorded_model import quantized_at_load, recorded_place, rounded_activations
 
     if choice == options.ModelChoice(threads=choice.threads) or (
         run.exchange and not (choice.model or choice.endpoint)
@@ -35,6 +35,8 @@ def _model(run: "tg.Run", choice: options.ModelChoice, context: int | None) -> "
         name, revision = recorded_place(run, run.trusted)
         quantize = choice.quantize or quantized_at_load(run.numerics)
         choice = replace(choice, model=name, revision=choice.revision or revision, quantize=quantize)
+        if not quantize:
+            choice = replace(choice, activations=choice.activations or rounded_activations(run.numerics))
     return choice.open(context=context)
 
 

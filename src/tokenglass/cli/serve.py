@@ -129,6 +129,7 @@ def main(
             "revision": choice.revision,
             "adapter": choice.adapter,
             "template": choice.template,
+            "draft": choice.draft,
             "replicas": replicas,
         }
         options.refuse("is for one model, and -m was given several. Serve that model by itself.", **one)

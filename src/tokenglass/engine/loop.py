@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Protocol
 
 from tokenglass.base.forking import after_fork, fork_safe_lock
 from tokenglass.base.interrupts import interrupts_deferred
@@ -19,6 +20,11 @@ MOST_DRAFTING = 2  # with more tasks in a pass, arithmetic is the limit and a dr
 FORKED = "The process was forked meanwhile, and this work goes on in the parent. Ask again in the child."
 
 
+class Drafter(Protocol):
+    def improve(self, task: Task, copied: list[int], room: int) -> list[int]:
+        """Return up to `room` ids to follow the task's own. `copied` is what the text so far suggests."""
+
+
 class Engine:
     """Runs tasks. It has no thread: whoever waits for a task drives all of them, unless a `Driver` does."""
 
@@ -27,6 +33,7 @@ class Engine:
     ) -> None:
         self.network, self.cache = network, PageCache(network.page_shape, network.capacity, idle_bytes, limit_bytes)
         self.speculate = speculate
+        self.draft_model: Drafter | None = None
         self.tasks: list[Task] = []  # in order of arrival; replaced, never changed, so any thread may read it
         self.has_work = threading.Event()
         self._lock, self._turnstile, self._listing = threading.Lock(), fork_safe_lock(), fork_safe_lock()
@@ -143,8 +150,9 @@ class Engine:
             progress.wanted_from = accepted
         if rows and not task.stop_reason:
             if self.speculate and len(progress.ids) == accepted + 1 and len(self.tasks) <= MOST_DRAFTING:
-                most = self.cache.most_positions - len(progress.ids)
-                progress.ids += task.drafter.draft(progress.ids, min(task.room, most))
+                room = min(task.room, self.cache.most_positions - len(progress.ids))
+                copied = task.drafter.draft(progress.ids, room)
+                progress.ids += self.draft_model.improve(task, copied, room) if self.draft_model else copied
             task.wake()
 
     def _sweep(self) -> None:

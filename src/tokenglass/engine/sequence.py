@@ -46,6 +46,10 @@ class Sequence:
         """Return a copy that goes its own way, and shares the pages of what they have in common."""
         return copy(self)
 
+    def run(self, task: Task) -> None:
+        """Run a task whose ids begin with these, to its end."""
+        _run([(self, task)])
+
     def read(self, start: int, stop: int, reader: Reader, progress: OnProgress | None = None) -> Task:
         """Hand `reader` the logits that follow each of ids[start:stop]. Returns the finished task."""
         _run([(self, task := ReadTask(self.ids[:stop], start, reader))], progress)
@@ -75,7 +79,7 @@ class Sequence:
         """Fill in a transformer's activations for the positions from `activations.start` to `stop`."""
         task = ReadTask(self.ids[:stop], activations.start)
         task.capture = activations
-        _run([(self, task)])
+        self.run(task)
 
 
 def read_last(sequences: abc.Sequence[Sequence], readers: abc.Iterable[Reader]) -> None:

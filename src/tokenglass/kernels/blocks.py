@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 
 FLOAT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
+PAIRS = "bfloat16_pairs"  # bfloat16 weights as they are held when their inputs are rounded to bfloat16
+# The bits of 2 ** -56. A smaller weight or input counts as 0 there. Every product, and so every sum, is then a multiple
+# of 2 ** -126 and never denormal, so it does not matter that the dot instruction flushes those.
+LEAST_PAIRED = (127 - 56) << 7
 GROUP = 32  # inputs that share one scale, and weights that are unpacked together
 
 
@@ -61,6 +65,10 @@ SPREAD = 12
 def row_bytes(kind: str, depth: int) -> int:
     if kind in FLOAT_BYTES:
         return depth * FLOAT_BYTES[kind]
+    if kind == PAIRS:
+        if depth % 2:
+            raise ValueError(f"a row of {depth} weights is not a whole number of pairs")
+        return 2 * depth
     if depth % BLOCKS[kind].weights:
         raise ValueError(f"a row of {depth} weights is not a whole number of {kind} blocks")
     return depth // BLOCKS[kind].weights * BLOCKS[kind].bytes

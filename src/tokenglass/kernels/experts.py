@@ -7,10 +7,10 @@ import numpy as np
 
 from tokenglass.kernels import layout
 from tokenglass.kernels.batch import ONE
-from tokenglass.kernels.blocks import BLOCKS
 from tokenglass.kernels.library import address
 from tokenglass.kernels.matrix import Matrix
-from tokenglass.kernels.program import Buffer, Floats, Program, Split, bits, require_same, vector
+from tokenglass.kernels.pairs import kernels_for
+from tokenglass.kernels.program import Buffer, Floats, Program, Split, bits, input_form, require_same, vector
 
 
 class Routes:
@@ -45,13 +45,13 @@ class Routes:
     def expand(self, x: Buffer, *products: tuple[Matrix, Buffer]) -> None:
         """Routed y = x @ w for each pair (w, y), with the matrix of each of the row's experts."""
         given = {}
-        for blocks in sorted({w.kind in BLOCKS for w, _ in products}):
-            source = self._program.quantised(x) if blocks else x
-            given[blocks] = self.buffer("dispatched lines" if blocks else "dispatched", source.width)
-            self._program.rowwise("dispatch", source, given[blocks], self._places, self.used, source.width)
+        for form in sorted({input_form(w) for w, _ in products}):
+            source = self._program.in_form(x, form)
+            given[form] = self.buffer(f"dispatched {form}", source.width)
+            self._program.rowwise("dispatch", source, given[form], self._places, self.used, source.width)
         with self._program.together():
             for w, y in products:
-                self._linear(x.width, given[w.kind in BLOCKS], w, y)
+                self._linear(x.width, given[input_form(w)], w, y)
 
     def add(self, biases: Floats | None, y: Buffer) -> None:
         """Routed y += its expert's row of `biases`, if there are any."""
@@ -70,7 +70,7 @@ class Routes:
         """y = the weighted sum, over the row's experts, of routed x @ w and any bias."""
         each = self.buffer("expert output", y.width)
         with self.routed():
-            given = self._program.quantised(x) if w.kind in BLOCKS else x
+            given = self._program.in_form(x, input_form(w))
         self._linear(x.width, given, w, each)
         self.add(biases, each)
         self._program.rowwise("combine", each, y, self._places, self.weights, self.used, y.width)
@@ -82,5 +82,5 @@ class Routes:
         require_same(len(x.values), len(y.values), self.chosen.size)
         across = -(-w.panels // layout.JOB_PANELS)
         split = Split(self._program.rows, 1, across * self.used, across * self.experts)
-        product = address(f"linear_{w.kind}"), x, y, w.data, w.panel_bytes, w.panels, w.depth
+        product = address(f"linear_{kernels_for(w.kind)}"), x, y, w.data, w.panel_bytes, w.panels, w.depth
         self._program.append("linear_experts", split, self._totals, self._groups, *product)

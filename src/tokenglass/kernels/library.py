@@ -18,7 +18,7 @@ from tokenglass.base.files import write_whole
 from tokenglass.base.forking import fork_safe_lock
 from tokenglass.base.notices import announce
 from tokenglass.base.paths import cache_folder
-from tokenglass.kernels.blocks import BLOCKS
+from tokenglass.kernels.blocks import BLOCKS, PAIRS
 from tokenglass.kernels.target import target
 
 SOURCES = Path(__file__).parent
@@ -28,6 +28,7 @@ _loading = fork_safe_lock()
 UNITS = {
     "float": ("attention", "input_lines", "limits", "linear", "rowwise", "sampling", "thread_pool"),
     **dict.fromkeys(BLOCKS, ("limits", "quantised")),
+    PAIRS: ("pairs",),
     "encoder": ("encoder",),
     "recurrent": ("recurrent",),
     "experts": ("experts",),
@@ -40,7 +41,7 @@ _RARE |= dict.fromkeys(("add_by_expert", "clamped_swiglu"), "experts")
 def unit_of(kernel: str) -> str:
     if kernel.startswith("encoder_"):
         return "encoder"
-    return next((kind for kind in BLOCKS if kernel.endswith(f"_{kind}")), _RARE.get(kernel, "float"))
+    return next((kind for kind in (*BLOCKS, PAIRS) if kernel.endswith(f"_{kind}")), _RARE.get(kernel, "float"))
 
 
 def cache_key(sources: Path = SOURCES) -> str:

@@ -4,9 +4,10 @@ import time
 
 import numpy as np
 
-from tokenglass.kernels.blocks import BLOCKS
+from tokenglass.kernels.blocks import FLOAT_BYTES
 from tokenglass.kernels.library import call
 from tokenglass.kernels.memory import allocate
+from tokenglass.kernels.pairs import kernels_for
 from tokenglass.kernels.program import operation
 from tokenglass.kernels.target import target
 from tokenglass.kernels.thread_pool import ThreadPool
@@ -35,7 +36,8 @@ def read_bandwidth(threads: int, size: int) -> float:
 
 def multiply_add_peak(threads: int, kind: str = "float32") -> float:
     """Operations a second for weights of this type, counting a multiply-add as two. Blocks multiply as integers."""
-    kernel, pool, jobs = f"multiply_{kind}" if kind in BLOCKS else "multiply", ThreadPool(threads, 4096), 16 * threads
+    kernel = "multiply" if kind in FLOAT_BYTES else f"multiply_{kernels_for(kind)}"
+    pool, jobs = ThreadPool(threads, 4096), 16 * threads
     in_a_round = call(kernel, 0, pool.scratch.ctypes.data, 0)
     rounds = (IN_A_JOB if target().lanes > 4 or target().arm else IN_A_JOB // 100) // in_a_round
     return 2 * jobs * rounds * in_a_round / _best_seconds(pool, [operation(kernel, jobs, [rounds])], 8)

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenglass.kernels.blocks import BLOCKS, FLOAT_BYTES, row_bytes
+from tokenglass.kernels.blocks import BLOCKS, FLOAT_BYTES, PAIRS, row_bytes
 from tokenglass.kernels.library import call
 from tokenglass.kernels.memory import Arena, round_up
+from tokenglass.kernels.pairs import arranged
 from tokenglass.kernels.target import target
 
 FILL_MULTIPLE = 32  # a whole number of panels on every CPU
@@ -24,7 +25,10 @@ class Matrix:
 
     def fill(self, first: int, rows: NDArray[Any], expert: int = 0) -> None:
         """Set outputs from `first` on. `rows` holds the stored bits: floats with any strides, or blocks as bytes."""
-        width, size = FLOAT_BYTES.get(self.kind, 1), row_bytes(self.kind, self.depth)
+        kind = self.kind
+        if kind == PAIRS and rows.itemsize == 2 and rows.shape[1:] == (self.depth,):
+            kind, rows = "float32", arranged(rows)
+        width, size = FLOAT_BYTES.get(kind, 1), row_bytes(self.kind, self.depth)
         fits = rows.ndim == 2 and rows.shape[1] * width == size and 0 <= first <= self.outputs - len(rows)
         fits = fits and 0 <= expert < self.count
         if not fits or first % FILL_MULTIPLE or rows.itemsize != width or not rows.flags.aligned:
@@ -35,7 +39,7 @@ class Matrix:
         else:
             shape = [*(stride // width for stride in rows.strides), *rows.shape]
         start = expert * self.panels * self.panel_bytes + first * size
-        call(f"pack_{self.kind}", rows.ctypes.data, *shape, self.data.ctypes.data + start)
+        call(f"pack_{kind}", rows.ctypes.data, *shape, self.data.ctypes.data + start)
 
     def __repr__(self) -> str:
         return f"Matrix({self.kind}, {self.outputs} x {self.depth})"

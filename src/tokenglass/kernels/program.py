@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 
 from tokenglass.kernels import layout
 from tokenglass.kernels.batch import ALL_ROWS, BUNDLES, ONE, WANTED_BUNDLES, WANTED_ROWS, Batch
-from tokenglass.kernels.blocks import BLOCKS, GROUP, LINE, SPREAD
+from tokenglass.kernels.blocks import BLOCKS, GROUP, LINE, PAIRS, SPREAD
 from tokenglass.kernels.library import address
 from tokenglass.kernels.matrix import Matrix
 from tokenglass.kernels.memory import allocate, round_up
 from tokenglass.kernels.pages import PageShape
+from tokenglass.kernels.pairs import kernels_for
 from tokenglass.kernels.target import target
 from tokenglass.kernels.thread_pool import ThreadPool
 
@@ -61,6 +62,11 @@ def bits(value: float) -> int:
 def require_same(*sizes: int) -> None:
     if len(set(sizes)) != 1:
         raise ValueError(f"sizes that must agree do not: {sizes}")
+
+
+def input_form(w: Matrix) -> str:
+    """Matrices with the same form share one copy of their input."""
+    return "lines" if w.kind in BLOCKS else "pairs" if w.kind == PAIRS else "floats"
 
 
 def vector(values: Floats, width: int) -> Floats:
@@ -127,25 +133,29 @@ class Program:
         index = self.batch.rows[:, layout.POSITION if by_position else layout.TOKEN]
         self.append(f"look_up_{table.kind}", Split(self.rows), index, y, table.data, table.depth)
 
-    def quantised(self, x: Buffer) -> Buffer:
-        """Return x as a matrix of blocks takes it."""
-        require_same(x.width % GROUP, 0)
-        self.scratch = max(self.scratch, x.width // GROUP * SPREAD * target().panel * 4)
-        lines = self.temporary("quantised", x.width // GROUP * LINE, self._repeats[0] if self._repeats else 1)
-        self.rowwise("quantise", x, lines, x.width)
-        return lines
+    def in_form(self, x: Buffer, form: str) -> Buffer:
+        """Return x as matrices of that `input_form` take it."""
+        repeats = self._repeats[0] if self._repeats else 1
+        if form == "lines":
+            require_same(x.width % GROUP, 0)
+            self.scratch = max(self.scratch, x.width // GROUP * SPREAD * target().panel * 4)
+            self.rowwise("quantise", x, lines := self.temporary(form, x.width // GROUP * LINE, repeats), x.width)
+            return lines
+        if form == "pairs":
+            self.rowwise(f"round_{PAIRS}", x, pairs := self.temporary(form, x.width // 2, repeats), pairs.width)
+            return pairs
+        return x
 
     def linear(self, x: Buffer, *products: tuple[Matrix, Buffer]) -> None:
-        """y = x @ w for each pair (w, y). Matrices of blocks share one quantised copy of x."""
-        lines = self.quantised(x) if any(w.kind in BLOCKS for w, _ in products) else x
+        """y = x @ w for each pair (w, y)."""
+        given = {form: self.in_form(x, form) for form in sorted({input_form(w) for w, _ in products})}
         with self.together():
             for w, y in products:
                 require_same(x.width, w.depth)
                 require_same(y.width * y.padded, w.outputs)
-                given = lines if w.kind in BLOCKS else x
                 split = Split(self.rows, layout.JOB_ROWS, -(-w.panels // layout.JOB_PANELS))
-                arguments = given, y, w.data, w.panel_bytes, w.panels, w.depth
-                self.append(f"linear_{w.kind}", split, self.count, *arguments)
+                arguments = given[input_form(w)], y, w.data, w.panel_bytes, w.panels, w.depth
+                self.append(f"linear_{kernels_for(w.kind)}", split, self.count, *arguments)
 
     def scale(self, x: Buffer, factor: float) -> None:
         if factor != 1:

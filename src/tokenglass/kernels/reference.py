@@ -39,6 +39,17 @@ def linear(x: Floats, w: Floats) -> Floats:
     return y
 
 
+def to_bfloat16(x: Floats) -> Floats:
+    """Round to 8 significant bits, to even at a tie. A result below 2 ** -56 becomes 0."""
+    fraction, exponent = np.frexp(x.astype(np.float64))
+    nearest = np.ldexp(np.rint(256 * fraction), exponent - 8).astype(f32)
+    return np.where(np.abs(nearest) < 2.0**-56, f32(0), nearest)
+
+
+def paired_linear(x: Floats, w: Floats) -> Floats:
+    return linear(to_bfloat16(x), to_bfloat16(w))
+
+
 def quantise(x: Floats) -> tuple[Floats, Floats]:
     """Groups of 32 inputs: their whole-number codes [rows, groups, 32] and their scales [rows, groups]."""
     groups = x.reshape(len(x), -1, GROUP)

@@ -47,6 +47,11 @@ class Target:
         return 12 if self.lanes == 16 or self.arm else 6
 
     @property
+    def bfloat16_dot(self) -> bool:
+        """Arm has one too, but it does not round as fused multiply-adds do."""
+        return self.lanes == 16 and self.has("avx512bf16")
+
+    @property
     def path(self) -> str:
         return "NEON" if self.arm else {16: "AVX-512", 8: "AVX2", 4: "portable"}[self.lanes]
 

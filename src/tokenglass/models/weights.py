@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tokenglass.base.errors import AlreadyQuantisedError, InputError, ModelError
 from tokenglass.checkpoints.tensors import widen
-from tokenglass.kernels.blocks import BLOCKS, GROUP, row_bytes
+from tokenglass.kernels.blocks import BLOCKS, GROUP, PAIRS, row_bytes
 from tokenglass.kernels.library import ieee_arithmetic
 from tokenglass.kernels.machine import available_memory
 from tokenglass.kernels.matrix import FILL_MULTIPLE, Matrix
@@ -51,6 +51,18 @@ def kinds_in_memory(found: WeightMap, quantize: str | None) -> dict[Key, str]:
     return kinds | {key: "Q8_0" if key[1] is None else QUANTISATIONS[quantize] for key in changed}
 
 
+def paired(found: WeightMap, kinds: Mapping[Key, str]) -> dict[Key, str]:
+    """Hold the bfloat16 matrices so that they take bfloat16 activations."""
+    if not (changed := [key for key, kind in kinds.items() if kind == "bfloat16"]):
+        raise InputError("bfloat16 activations need bfloat16 weights, and this model has none. Leave activations out.")
+    if odd := [found.weights[key] for key in changed if found.weights[key].shape[-1] % 2]:
+        raise InputError(
+            f"{odd[0].tensor.name} has rows of {odd[0].shape[-1]}, and bfloat16 activations need an even number. "
+            "Leave activations out."
+        )
+    return {**kinds, **dict.fromkeys(changed, PAIRS)}
+
+
 def bytes_in_memory(found: WeightMap, kinds: Mapping[Key, str]) -> int:
     shapes = {key: found.weights[key].shape for key in kinds}
     return sum(math.prod(outputs) * row_bytes(kinds[key], depth) for key, (*outputs, depth) in shapes.items())
@@ -76,7 +88,7 @@ def _fill(matrix: Matrix, expert: int, stored: Stored, first: int, count: int) -
     else:
         rows = stored.tensor.rows(stored.start + own.start, own.stop - own.start)[:: own.step]
         rows = _unpaired(rows, stored.paired_in)
-    if matrix.kind != stored.tensor.kind:
+    if matrix.kind not in (stored.tensor.kind, PAIRS):
         rows = quantise(widen(rows, stored.tensor.kind), matrix.kind)
     matrix.fill(first, rows, expert)
 

@@ -56,6 +56,7 @@ class Numerics:
     quantization: str | None = None
     cache: str = "float32"
     rotary: str | None = None  # short or long, in a model that has rotary factors for each
+    activations: str = since(4, "float32")  # or bfloat16: what the inputs of bfloat16 matrices are rounded to
 
 
 @dataclass(frozen=True)

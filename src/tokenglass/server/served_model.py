@@ -15,6 +15,7 @@ from tokenglass.api.fitting import REMEMBERED, Fitter
 from tokenglass.api.model import Model
 from tokenglass.api.pool import Lease, Slot
 from tokenglass.api.prepared import PreparedRequest
+from tokenglass.api.recorded_model import rounded_activations
 from tokenglass.api.refusal import is_recordable, pointing_to, refused_run
 from tokenglass.base.errors import ContextLengthError, InputError
 from tokenglass.prompt.assembly import assemble
@@ -37,7 +38,7 @@ def fingerprint(identity: Identity, numerics: Numerics) -> str:
     """Name all that the logits depend on besides the ids: weights, adapter and numerics."""
     hashes = identity.weights[:12], identity.adapter and identity.adapter[:8]
     arithmetic = f"n{numerics.version}", numerics.quantization, numerics.cache, numerics.rotary
-    return "-".join(filter(None, ("tg", *hashes, *arithmetic)))
+    return "-".join(filter(None, ("tg", *hashes, *arithmetic, rounded_activations(numerics))))
 
 
 def imposed_settings(model: Model) -> dict[str, int]:

@@ -19,6 +19,7 @@ from tokenglass.text import template
 DRAWS = (("setting", "seed"), ("choice", None))
 MASKS = ("schema", "tool_choice", "parallel_tool_calls", "strict", "grammar")  # these act in the sampler
 NUMERICS = {"version": "the version of the numerics", "cache": "the cache type", "rotary": "the rotary setting"}
+NUMERICS |= {"activations": "the type of the activations"}
 
 
 @dataclass(frozen=True)

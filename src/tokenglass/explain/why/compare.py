@@ -61,7 +61,7 @@ def compare(
         return with_origin(found, run_pair, causes, explain)
 
     found = explain(runs, focus)
-    coarser = len({(run.numerics.quantization, run.numerics.cache) for run in runs}) > 1
+    coarser = len({(n.quantization, n.cache, n.activations) for n in (run.numerics for run in runs)}) > 1
     if found.fork is None and (focus or (models and not coarser)):
         found = replace(found, notes=("There is no fork to experiment on, so any model or focus given is unused.",))
     found = replace(found, notes=(*found.notes, *retrieval_notes(runs)))

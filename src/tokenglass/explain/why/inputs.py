@@ -179,6 +179,7 @@ def pair_runs(a: Run, b: Run) -> RunPair:
 def _tied(a: Run, b: Run) -> list[Key]:
     in_file = any(run.numerics.quantization and not quantized_at_load(run.numerics) for run in (a, b))
     tied = {("numerics", "rotary"): True, ("numerics", "quantization"): in_file, TOKENIZER: not _numbered_alike(a, b)}
+    tied["numerics", "activations"] = True  # the other weights may not be bfloat16
     return [key for key, holds in tied.items() if holds]
 
 
@@ -263,9 +264,10 @@ def mix(run_pair: RunPair, from_b: Collection[Key]) -> Mix:
     model = replace((run_b if WEIGHTS in from_b else run_a).model, **_of_kind(inputs, "model"), template=template)
     model = replace(model, adapter_name=(run_b if ("model", "adapter") in from_b else run_a).model.adapter_name)
     swapped_sources = {name: source for name, source in run_b.setting_sources.items() if ("setting", name) in from_b}
+    numerics = Numerics(**_of_kind(inputs, "numerics"))
     return Mix(
         model,
-        Numerics(**_of_kind(inputs, "numerics")),
+        replace(numerics, activations="float32") if quantized_at_load(numerics) else numerics,  # they are 8-bit then
         request,
         Settings(**_of_kind(inputs, "setting")),
         run_a.setting_sources | swapped_sources,

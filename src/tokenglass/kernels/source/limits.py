@@ -9,7 +9,7 @@ from numba.core import cgutils
 from tokenglass.kernels.blocks import BLOCKS, GROUP
 from tokenglass.kernels.source.block_tiles import ROOMY, VNNI, Dot
 from tokenglass.kernels.source.language import Bytes, Floats, export, i64, instruction
-from tokenglass.kernels.source.tiles import PREFETCH, ROWS
+from tokenglass.kernels.source.tiles import PREFETCH, ROWS, Multiply
 from tokenglass.kernels.source.vectors import FLOATS, LANES, WORDS, Vectors
 
 
@@ -36,28 +36,32 @@ for _streams in (1, 4, 8):
     _define_read(_streams)
 
 
-def _emit_chains(builder: Any, rounds: Any, out: Any) -> None:
-    v = Vectors(builder)
-    places = [v.at(out, (n, 4 * LANES)) for n in range(2 * ROWS + 1)]
-    factor, *starts = (v.load(place, FLOATS) for place in places)
-    chains = [cgutils.alloca_once_value(builder, start) for start in starts]
-    with cgutils.for_range(builder, rounds):
-        for chain in chains:
-            builder.store(v.fma(factor, factor, builder.load(chain)), chain)
-    for place, chain in zip(places[1:], chains, strict=True):
-        v.store(place, builder.load(chain))
+def define_multiply(name: str, multiply: Multiply, terms: int) -> None:
+    """`multiply` adds so many terms to each lane."""
+
+    def emit(builder: Any, rounds: Any, out: Any) -> None:
+        v = Vectors(builder)
+        places = [v.at(out, (n, 4 * LANES)) for n in range(2 * ROWS + 1)]
+        factor, *starts = (v.load(place, FLOATS) for place in places)
+        sums = [cgutils.alloca_once_value(builder, start) for start in starts]
+        with cgutils.for_range(builder, rounds):
+            for total in sums:
+                builder.store(multiply(v, factor, factor, builder.load(total)), total)
+        for place, total in zip(places[1:], sums, strict=True):
+            v.store(place, builder.load(total))
+
+    chains = instruction(types.void, emit)
+
+    @export(name)
+    def multiply_floats(job: int, scratch: Floats, rounds: int) -> int:
+        """A tile's multiply-adds, `rounds` times, with nothing to load. Returns how many in a round."""
+        for j in range((2 * ROWS + 1) * LANES):
+            scratch[j] = 1
+        chains(rounds, scratch)
+        return 2 * ROWS * LANES * terms
 
 
-chains = instruction(types.void, _emit_chains)
-
-
-@export("multiply")
-def multiply(job: int, scratch: Floats, rounds: int) -> int:
-    """A tile's fused multiply-adds, `rounds` times, with nothing to load. Returns how many in a round."""
-    for j in range((2 * ROWS + 1) * LANES):
-        scratch[j] = 1
-    chains(rounds, scratch)
-    return 2 * ROWS * LANES
+define_multiply("multiply", Vectors.fma, 1)
 
 
 def _define_dots(kind: str) -> None:

@@ -5,12 +5,13 @@ in ascending index, so tile shape, vector width, thread count and batch cannot c
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from numba import types
 from numba.core import cgutils
 
-from tokenglass.kernels.blocks import FLOAT_BYTES
+from tokenglass.kernels.blocks import FLOAT_BYTES, PAIRS
 from tokenglass.kernels.layout import LINK
 from tokenglass.kernels.source.language import call_llvm, i64, instruction
 from tokenglass.kernels.source.vectors import FLOATS, LANES, PANEL, Vectors, f32
@@ -18,12 +19,16 @@ from tokenglass.kernels.target import target
 
 ROWS = target().tile_rows
 PREFETCH = 1024  # bytes between a weight being asked for and being used
+Multiply = Callable[[Vectors, Any, Any, Any], Any]  # is given inputs, weights and sums, and returns the new sums
 
 
 def _emit(
-    builder: Any, kind: str, rows: int, panels: int, link: int | None, scattered: bool, arguments: tuple[Any, ...]
-) -> None:
+    builder: Any, rows: int, arguments: tuple[Any, ...],
+    *, kind: str, panels: int, link: int | None, scattered: bool, multiply: Multiply,
+) -> None:  # fmt: skip
     x, x_stride, w, w_stride, y, y_stride, depth = arguments
+    if kind == PAIRS:  # a pair moves as one float32
+        kind, depth, link = "float32", builder.lshr(depth, i64(1)), link and link // 2
     v, step = Vectors(builder), PANEL * FLOAT_BYTES[kind]
     outputs = [v.at(y, (4 * r, y_stride), (n, 4 * LANES)) for r in range(rows) for n in range(2 * panels)]
     sums = [cgutils.alloca_once(builder, FLOATS) for _ in outputs]
@@ -41,7 +46,7 @@ def _emit(
             for r in range(rows):
                 value = v.splat(v.load(v.at(x, (4 * r, x_stride), (loop.index, 4)), f32))
                 for weight, total in zip(weights, sums[r * len(weights) :], strict=False):
-                    builder.store(v.fma(value, weight, builder.load(total)), total)
+                    builder.store(multiply(v, value, weight, builder.load(total)), total)
         for output, total in zip(outputs, sums, strict=True):
             v.store(
                 output,
@@ -74,14 +79,19 @@ def by_rows(most_rows: int, emit_rows: Callable[[Any, int, tuple[Any, ...]], Non
     return instruction(types.void, emit)
 
 
-def tile(kind: str, panels: int = 1, most_rows: int = ROWS, *, link: int | None = LINK, scattered: bool = False) -> Any:
+def tile(
+    kind: str, panels: int = 1, most_rows: int = ROWS,
+    *, link: int | None = LINK, scattered: bool = False, multiply: Multiply = Vectors.fma,
+) -> Any:  # fmt: skip
     """`tile(rows, x, x_stride, w, w_stride, y, y_stride, depth)`: y[rows, panels] = x[rows, depth] @ w.
 
     `w` is [panels][depth][PANEL], with `w_stride` bytes between panels; the other strides count floats.
     With no `link` there is one unbroken chain, which goes on from the value in y.
     If `scattered`, `w_stride` leads from the one panel to another that will be wanted soon.
     """
-    return by_rows(most_rows, lambda b, rows, arguments: _emit(b, kind, rows, panels, link, scattered, arguments))
+    return by_rows(
+        most_rows, partial(_emit, kind=kind, panels=panels, link=link, scattered=scattered, multiply=multiply)
+    )
 
 
 def widen(kind: str) -> Any:
