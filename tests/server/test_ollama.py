@@ -66,7 +66,8 @@ def test_a_format_holds_a_model_that_knows_nothing_of_it(site, client_of):
     schema = {"properties": {"tide": {"const": "out"}}, "required": ["tide"], "additionalProperties": False}
     answer = client_of(site).chat("any", TIDE, format=schema | {"type": "object"}, options={"temperature": 0})
     assert json.loads(answer.message.content) == {"tide": "out"}
-    assert client_of(site).generate("any", "Hi.", format="json", options={"num_predict": 3}).response.startswith("{")
+    begun = client_of(site).generate("any", "Hi.", format="json", options={"num_predict": 3, "seed": 1})
+    assert begun.response.startswith("{")
 
 
 def test_an_answer_is_streamed_unless_the_request_says_otherwise(saying):
