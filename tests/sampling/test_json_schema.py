@@ -226,6 +226,15 @@ def test_a_key_cannot_come_twice_and_a_bound_holds_once_the_number_is_read():
     assert not any(map(held.allows, ['{"a": 0, "\\u0061": 0}', '{"a": 0.99999999999999999999}', '"\\ud800"']))
 
 
+@pytest.mark.parametrize("bound", [{}, {"minimum": 0}, {"exclusiveMinimum": 7}])
+def test_digits_come_to_an_end(bound):
+    whole, number = (Held({"type": kind} | bound) for kind in ("integer", "number"))
+    assert all(held.allows(str(2**256)) and not held.allows("9" * 81) for held in (whole, number))
+    assert number.allows("9." + "9" * 80)
+    assert not number.allows("9." + "9" * 81)
+    assert Held({"type": "integer", "minimum": 10**90}).allows("9" * 100)
+
+
 def test_an_object_with_more_required_keys_than_bits():
     value = {f"k{n}": n for n in range(70)}
     schema, backwards = {"required": [*value]}, json.dumps(dict(reversed(value.items())))

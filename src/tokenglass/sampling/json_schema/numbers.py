@@ -10,6 +10,9 @@ Bound = Decimal | None  # inclusive; None is no bound
 ZERO = Decimal(0)
 EXACT = 2**53  # llguidance holds numbers as doubles, and beyond this they skip integers
 _WHOLE, _FRACTION = "0|[1-9][0-9]*", r"(\.[0-9]+)?"
+# A model that wants a comma where only a digit or the end may come would write digits until the context is full.
+MOST_DIGITS = 80
+_SHORT_WHOLE, _SHORT_FRACTION = f"0|[1-9][0-9]{{0,{MOST_DIGITS - 1}}}", rf"(\.[0-9]{{1,{MOST_DIGITS}}})?"
 
 
 def decimal(number: float) -> Decimal:
@@ -68,7 +71,7 @@ def _split(number: Decimal) -> tuple[Decimal, int]:
 
 def _unsigned(low: Decimal, high: Bound) -> str:
     """Plain numbers, and those with an exponent and one digit before the point."""
-    options = [_between(f"({_WHOLE}){_FRACTION}", low, high)]
+    options = [_between(f"({_SHORT_WHOLE}){_SHORT_FRACTION}", low, high)]
 
     def decades(first: int | None, last: int | None, least: Decimal = ZERO, most: Bound = None) -> None:
         if first is None or last is None or first <= last:
@@ -86,8 +89,9 @@ def _unsigned(low: Decimal, high: Bound) -> str:
 
 def in_range(low: Bound, high: Bound, whole: bool) -> str:
     if low is None and high is None:
-        return f"/-?({_WHOLE})/" if whole else f"/-?({_WHOLE}){_FRACTION}([eE][+-]?[0-9]+)?/"
-    return _signed(low, high, (lambda a, b: _between(_WHOLE, a, b)) if whole else _unsigned)
+        return f"/-?({_SHORT_WHOLE})/" if whole else f"/-?({_SHORT_WHOLE}){_SHORT_FRACTION}([eE][+-]?[0-9]{{1,9}})?/"
+    form = _WHOLE if any(end and end.adjusted() >= MOST_DIGITS - 1 for end in (low, high)) else _SHORT_WHOLE
+    return _signed(low, high, (lambda a, b: _between(form, a, b)) if whole else _unsigned)
 
 
 def multiples(steps: list[float], low: Bound, high: Bound, whole: bool) -> str:
