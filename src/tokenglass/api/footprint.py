@@ -12,7 +12,7 @@ from tokenglass.api.embedding import embedder_bytes
 from tokenglass.api.load_plan import Variant, default_settings, plan_load
 from tokenglass.api.model import Model
 from tokenglass.api.names import load_language, model_name, table_path
-from tokenglass.checkpoints.finding import find_checkpoint
+from tokenglass.checkpoints.finding import AnyCheckpoint, find_checkpoint
 from tokenglass.models.ngram_file import is_ngram
 from tokenglass.models.weights import bytes_in_memory
 from tokenglass.sampling.settings import Settings
@@ -40,6 +40,10 @@ class Footprint:
         return self.weights + self.working
 
 
+def _working_bytes(checkpoint: AnyCheckpoint) -> int:
+    return BUFFERS + BYTES_PER_TOKEN * len(checkpoint.language.tokenizer.ids)
+
+
 def footprint(
     name: str | os.PathLike[str] | None = None,
     *,
@@ -62,7 +66,7 @@ def footprint(
         return Footprint(str(path), None, path.stat().st_size, 0, context, "table", None, language.template)
     checkpoint = find_checkpoint(name, revision)
     where, language = (checkpoint.name, checkpoint.source.revision), checkpoint.language
-    working = BUFFERS + BYTES_PER_TOKEN * len(language.tokenizer.ids)
+    working = _working_bytes(checkpoint)
     if is_ngram(checkpoint):
         size = sum(tensor.size for tensor in checkpoint.tensors.values())
         settings = Settings(**default_settings(checkpoint))
@@ -95,7 +99,7 @@ def embedder_footprint(name: str | None, *, revision: str | None = None, **optio
         checkpoint.name,
         checkpoint.source.revision,
         size,
-        BUFFERS + BYTES_PER_TOKEN * len(checkpoint.language.tokenizer.ids),
+        _working_bytes(checkpoint),
         family=str(checkpoint.config.get("model_type", "")),
         parameters=sum(math.prod(tensor.shape) for tensor in checkpoint.tensors.values()),
         has_cache=not needs_encoder(checkpoint),

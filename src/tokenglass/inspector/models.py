@@ -11,6 +11,7 @@ from tokenglass.api.model import Model
 from tokenglass.api.pool import Lease, Slot
 from tokenglass.api.recorded_model import load_for, made, model_for, require_exact
 from tokenglass.base.errors import InputError
+from tokenglass.explain.why.experiments import Progress
 from tokenglass.inspect.stepper import Stepper
 from tokenglass.inspector.run_view import RunView
 from tokenglass.inspector.state import InspectorState
@@ -26,7 +27,7 @@ def in_memory(state: InspectorState) -> list[tuple[Slot[Model], Model]]:
     return [(slot, model) for slot in state.catalog.pool.slots if isinstance(model := slot.model, Model)]
 
 
-def slot_for(state: InspectorState, run: Run) -> Slot[Model] | None:
+def _slot_for(state: InspectorState, run: Run) -> Slot[Model] | None:
     return next((slot for slot, model in in_memory(state) if made(model.identity, model.numerics, run)), None)
 
 
@@ -41,7 +42,7 @@ def _offer_for(state: InspectorState, run: Run) -> Offer[Model] | None:
 
 def must_ask(state: InspectorState, run: Run) -> bool:
     """Whether loading a run's model needs consent: it does for an untrusted run, or one that is not served."""
-    at_hand = slot_for(state, run) or _offer_for(state, run)
+    at_hand = _slot_for(state, run) or _offer_for(state, run)
     return not at_hand and (bool(state.catalog.offers) or not run.trusted)
 
 
@@ -57,11 +58,13 @@ class HeldModels:
             return slot, self._lease.use(slot)
         raise InputError("No model is loaded here. Start the page with `tokenglass serve -m MODEL`.")
 
-    def of(self, run: Run, *, asked: bool = False) -> Model:
+    def of(self, run: Run, *, asked: bool = False, progress: Progress | None = None) -> Model:
         """Return the model that made a run, loading it if need be."""
         require_exact(run)
-        if slot := slot_for(self._state, run):
+        if slot := _slot_for(self._state, run):
             return self._lease.use(slot)
+        if progress:
+            progress(0, 0, f"Loading {run.model.name}")
         if offer := _offer_for(self._state, run):
             model = load_for(run, offer.use(self._lease))
             if made(model.identity, model.numerics, run):

@@ -8,7 +8,7 @@ from pydantic import Field, Strict
 from tokenglass.base.errors import InputError
 from tokenglass.explain.rerun import start_rerun
 from tokenglass.explain.why.experiments import Progress
-from tokenglass.inspector.models import HeldModels, slot_for
+from tokenglass.inspector.models import HeldModels
 from tokenglass.inspector.responses import PREFIX, Body, StateOf, answer, with_progress
 from tokenglass.inspector.steps import follow
 from tokenglass.prompt.editing import texts_of, with_texts
@@ -35,8 +35,6 @@ def rerun(progress: Progress, models: HeldModels, state: StateOf, name: str, bod
     request = with_texts((run := state.run(name)).request, body.texts)
     if run.exchange:
         raise InputError(f"The page contacts no endpoint. Use `tokenglass rerun {run.id} --endpoint URL`.")
-    if slot_for(state, run) is None:
-        progress(0, 0, f"Loading {run.model.name}")
-    model = models.of(run, asked=body.load)
+    model = models.of(run, asked=body.load, progress=progress)
     imposed = {name: most for name, most in imposed_settings(model).items() if most < getattr(run.settings, name)}
     return follow(state, start_rerun(run, request, model, imposed), progress)

@@ -11,7 +11,7 @@ from tokenglass.base.validate import index
 from tokenglass.explain.branch import start_branch
 from tokenglass.explain.why.experiments import Progress
 from tokenglass.inspect.counts import RULES
-from tokenglass.inspector.models import HeldModels, holding, slot_for
+from tokenglass.inspector.models import HeldModels, holding
 from tokenglass.inspector.responses import PREFIX, Body, StateOf, answer, with_progress
 from tokenglass.inspector.state import InspectorState
 from tokenglass.sampling.draw import draw, land
@@ -54,9 +54,7 @@ def reach(
     progress: Progress, models: HeldModels, state: StateOf, name: str, step: int, body: LoadBody
 ) -> dict[str, Any]:
     """Prefill up to a step before the other routes need it, so that the page can show progress."""
-    if slot_for(state, run := state.run(name)) is None:
-        progress(0, 0, f"Loading {run.model.name}")
-    model = models.of(run, asked=body.load)
+    model = models.of(state.run(name), asked=body.load, progress=progress)
     models.view_of(name).prefill(step, lambda done, total: progress(done, total, "Reading the context again"))
     if network := count_model(model):
         return {"layers": False, "rule": RULES[network.config.smoothing]}

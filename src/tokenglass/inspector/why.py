@@ -12,10 +12,9 @@ from tokenglass.explain.why.experiments import Progress
 from tokenglass.explain.why.target import first_fork
 from tokenglass.explain.why.why import BUDGET, why
 from tokenglass.inspector.export import export
-from tokenglass.inspector.models import HeldModels, must_ask, slot_for
+from tokenglass.inspector.models import HeldModels, must_ask
 from tokenglass.inspector.records import why_data
 from tokenglass.inspector.responses import PREFIX, Body, StateOf, with_progress
-from tokenglass.inspector.state import InspectorState
 from tokenglass.runs.record import Run
 
 router = APIRouter(prefix=PREFIX)
@@ -38,13 +37,11 @@ def _computes(runs: list[Run]) -> bool:
     return len(runs) == 1 or first_fork(runs[0], runs[1]) is not None or runs[0].numerics != runs[1].numerics
 
 
-def _models(models: HeldModels, state: InspectorState, runs: list[Run], progress: Progress) -> list[Model]:
+def _models(models: HeldModels, runs: list[Run], progress: Progress) -> list[Model]:
     found = []
     for run in runs:
-        if slot_for(state, run) is None:
-            progress(0, 0, f"Loading {run.model.name}")
         with suppress(ModelError):  # `why` says what it could not test without that model
-            found.append(models.of(run, asked=True))
+            found.append(models.of(run, asked=True, progress=progress))
     return list(dict.fromkeys(found))
 
 
@@ -56,7 +53,7 @@ def explain(progress: Progress, models: HeldModels, state: StateOf, body: WhyBod
     if not body.load and (unasked := [run.id for run in needed if must_ask(state, run)]):
         return {"unasked": unasked}
     options = body.model_dump(include={"focus", "narrow", "first_fork", "budget"})
-    given = _models(models, state, needed, progress)
+    given = _models(models, needed, progress)
     report = why(*runs, model=given or None, progress=progress, loader=models.load, **options)
     if body.export:
         return {"page": export(runs, why_data(report, runs))}

@@ -12,8 +12,12 @@ from tokenglass.text.visible import harmless
 _TRACEPARENT = re.compile("[0-9a-f]{2}-((?!0{32})[0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}(-.*)?")  # W3C Trace Context
 
 
+def _parsed(traceparent: str | None) -> re.Match[str] | None:
+    return _TRACEPARENT.fullmatch((traceparent or "").strip().lower())
+
+
 def parent_span(traceparent: str | None) -> str | None:
-    return found[2] if (found := _TRACEPARENT.fullmatch((traceparent or "").strip().lower())) else None
+    return found[2] if (found := _parsed(traceparent)) else None
 
 
 def labels_of(
@@ -30,7 +34,7 @@ def labels_of(
             else:
                 unfit.append(repr(key[:40]))
     notices = [harmless(f"Not kept as tags: {some_of(unfit, 5)}. A run has {EXPECTED}.")] if unfit else []
-    trace = _TRACEPARENT.fullmatch((traceparent or "").strip().lower())
+    trace = _parsed(traceparent)
     if traceparent and not trace:
         notices.append("The traceparent header is malformed, so it links this request to no other.")
     return {"tags": tags or None, "trace": trace and trace[1]}, notices

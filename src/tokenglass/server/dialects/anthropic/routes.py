@@ -1,6 +1,7 @@
 """/v1/messages: its routes, its responses and streams, and its errors."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -82,7 +83,7 @@ class MessageWriter(Writer):
     def update(self, update: Update) -> Iterator[bytes]:
         for what, block, text in self._events(update):
             if what == "open":
-                empty = ReplyBlock(block.index, block.kind, block.call, block.id, block.name)
+                empty = replace(block, pieces=[])
                 yield _frame("content_block_start", index=block.index, content_block=self._content(empty))
             elif what == "more":
                 kind, key = _DELTAS[block.kind]

@@ -1,6 +1,7 @@
 """A response as a stream of events. A whole one is the last of those."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -74,7 +75,7 @@ class ResponseWriter(Writer):
 
     def _opened(self, block: ReplyBlock) -> Iterator[Event]:
         self._item, self._logprobs = item_id(self.answers.run_id, block, self._blocks.blocks), []
-        empty = ReplyBlock(block.index, block.kind, block.call, block.id, block.name)
+        empty = replace(block, pieces=[])
         yield "output_item.added", {"output_index": block.index, "item": item_of(self._item, empty, "in_progress")}
         if block.kind != "call":
             yield "content_part.added", self._place(block) | {"part": part_of(empty)}
