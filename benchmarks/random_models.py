@@ -1,6 +1,6 @@
-"""Write models of the newer families with random weights, in the mix of types that llama.cpp calls Q4_K_M.
+"""Write models of well-known shapes with random weights, in the mix of types that llama.cpp calls Q4_K_M.
 
-    python benchmarks/random_models.py PATH/TO/llama.cpp FOLDER
+    python benchmarks/random_models.py PATH/TO/llama.cpp FOLDER [--only NAME ...]
 
 The files are for `against_llama_cpp.py`, and have vocabularies from llama.cpp's source. Each is then used for a chat
 of two turns. That passes if memory peaks within the file, the cache and 400 MB, and the second turn reads little more
@@ -23,6 +23,7 @@ import tokenglass as tg
 from tokenglass.checkpoints.gguf.header import read_gguf
 from tokenglass.kernels.blocks import BLOCKS
 from tokenglass.models.families import identify
+from tokenglass.models.families.gguf import KEYS
 from tokenglass.models.roles import is_matrix
 from tokenglass.models.weight_map import Place, places
 
@@ -32,8 +33,19 @@ QWEN_KEYS = {"context_length": 262144, "embedding_length": 2048, "attention.head
 QWEN_KEYS |= {"attention.key_length": 256, "attention.value_length": 256, "rope.dimension_count": 64}
 QWEN_KEYS |= {"ssm.conv_kernel": 4, "ssm.state_size": 128, "ssm.group_count": 16, "full_attention_interval": 4}
 SLIDES = [(n + 1) % 5 != 0 for n in range(35)]
-# Each has its vocabulary, its config, and the same in GGUF's keys.
-MODELS: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
+Shape = tuple[str, dict[str, Any], dict[str, Any]]  # a vocabulary, a config, and the same in GGUF's keys
+
+
+def llama_3(layers: int, width: int, inner_width: int, *, tied: bool) -> Shape:
+    keys = {"context_length": 131072, "embedding_length": width, "feed_forward_length": inner_width}
+    keys |= {"block_count": layers, "attention.head_count": 32, "attention.head_count_kv": 8}
+    config = {"model_type": "llama", "vocab_size": 128256, "tie_word_embeddings": tied}
+    return "llama-bpe", config | {KEYS[key]: value for key, value in keys.items()}, keys | {"rope.freq_base": 5e5}
+
+
+MODELS: dict[str, Shape] = {
+    "llama3-1b": llama_3(16, 2048, 8192, tied=True),
+    "llama3-8b": llama_3(32, 4096, 14336, tied=False),
     "qwen3.5-2b": (
         "qwen35",
         QWEN
@@ -109,7 +121,7 @@ def write(path: Path, vocabularies: Path, vocabulary: str, config: dict[str, Any
     spare = range(len(found["tokenizer.ggml.tokens"]), architecture.vocabulary)
     found["tokenizer.ggml.tokens"] += [f"w{n}" for n in spare]
     found["tokenizer.ggml.token_type"] += [1] * len(spare)
-    found |= {"tokenizer.chat_template": CHATML} if vocabulary == "qwen35" else {}
+    found |= {"tokenizer.chat_template": CHATML} if vocabulary != "gemma-4" else {}
     own = {f"{writer.arch}.{key}": v for key, v in (keys | {"attention.layer_norm_rms_epsilon": 1e-6}).items()}
     for key, value in (own | {key: v for key, v in found.items() if key.startswith("tokenizer.")}).items():
         kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
@@ -143,12 +155,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("llama_cpp", type=Path)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--only", nargs="+", choices=MODELS, default=[*MODELS])
     given, passed = parser.parse_args(), True
     given.folder.mkdir(parents=True, exist_ok=True)
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as apart:  # each with its own peak
-        for name, model in MODELS.items():
+        for name in given.only:
             if not (path := given.folder / f"{name}.gguf").exists():
-                apart.submit(write, path, given.llama_cpp / "models", *model).result()
+                apart.submit(write, path, given.llama_cpp / "models", *MODELS[name]).result()
             more, new, read = apart.submit(chat, path).result()
             print(f"{name}: {path.stat().st_size / 1e9:.2f} GB, and {more / 1e6:.0f} MB beside the file and the cache.")
             print(f"  The second turn has {new} more tokens, and reads {read}.", flush=True)
