@@ -28,7 +28,7 @@ TOKEN, POSITION, PAGES, WINDOW_PARTS, SNAPSHOT = range(5)
 ROW = 5
 
 JOB_PANELS = 4  # a job of a matrix product covers this many panels of outputs
-JOB_ROWS = 132  # ... and this many input rows
+JOB_ROWS = 264  # ... and this many input rows
 SMALL_JOB_ROWS = 8  # a job of any row-by-row kernel
 JOB_CHANNELS = 512  # a job of a convolution
 STRIP = 64  # a head's values in a recurrent state are padded to this, which is whole strips on every CPU

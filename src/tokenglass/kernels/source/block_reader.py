@@ -8,18 +8,23 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tokenglass.kernels.blocks import BLOCKS, GROUP
+from tokenglass.kernels.blocks import BLOCKS, GROUP, Block
 from tokenglass.kernels.source.language import i32, i64
-from tokenglass.kernels.source.vectors import FLOATS, LANES, PANEL, Vectors, each
+from tokenglass.kernels.source.vectors import FLOATS, LANES, PANEL, VNNI, Vectors, each
 
 EACH_BYTE = 0x01010101
+
+
+def signed(block: Block) -> bool:
+    """Whether codes stay signed. 8-bit ones do without VNNI, or a pair of products would overflow 16 bits."""
+    return block.bits == 8 and not VNNI
 
 
 @dataclass(frozen=True)
 class Unpacked:
     """A weight is scale * (code - zero) + minimum."""
 
-    codes: Callable[[int], Any]  # n to weights 4n to 4n + 3, a byte each; those of 8 bits are signed
+    codes: Callable[[int], Any]  # n to weights 4n to 4n + 3, a byte each; `signed` ones have no zero to take away
     scales: list[Any]  # one for the group, or one for each half of it
     minimums: list[Any] = field(default_factory=list)  # likewise, if the type has them
 

@@ -11,22 +11,17 @@ from numba import types
 from numba.core import cgutils
 
 from tokenglass.kernels.blocks import BLOCKS, CORRECTIONS, GROUP, LINE, SCALE, SCALED_SUM, Block
+from tokenglass.kernels.source.block_reader import signed
 from tokenglass.kernels.source.language import call_llvm, i16, i32, i64, instruction
 from tokenglass.kernels.source.tiles import PREFETCH, by_rows
 from tokenglass.kernels.source.unpacking import read_spread, unpack
-from tokenglass.kernels.source.vectors import BYTES, FLOATS, LANES, PANEL, WORDS, Vectors, each, f32
+from tokenglass.kernels.source.vectors import BYTES, FLOATS, LANES, PANEL, VNNI, WORDS, Vectors, each, f32
 from tokenglass.kernels.target import target
 
 ROOMY = target().tile_rows == 12  # with fewer registers, a tile takes half a panel at a time
 BLOCK_ROWS = 6 if ROOMY else 4  # each output needs an integer sum beside its float one
-SPREAD_ROWS = 3  # with nothing to unpack, a whole panel fits
+SPREAD_ROWS = 6 if ROOMY else 3  # with nothing to unpack, a whole panel fits
 PAIRS = ir.VectorType(i16, 2 * LANES)
-VNNI = LANES >= 8 and (target().has("avx512vnni") or (LANES == 8 and target().has("avxvnni")))
-
-
-def _signed(block: Block) -> bool:
-    """Whether codes stay signed. 8-bit ones do without VNNI, or a pair of products would overflow 16 bits."""
-    return block.bits == 8 and not VNNI
 
 
 def _pinned(b: Any, value: Any) -> Any:
@@ -44,7 +39,6 @@ class Dot:
     def add(self, codes: Any, inputs: Any) -> None:
         b, w, x = self.b, self.b.bitcast(codes, BYTES), self.b.bitcast(inputs, BYTES)
         if VNNI:
-            w = b.xor(w, BYTES([-128] * 4 * LANES)) if self.block.bits == 8 else w
             self._total = call_llvm(b, f"llvm.x86.avx512.vpdpbusd.{32 * LANES}", WORDS, self._total, w, x)
         elif LANES >= 8:
             self._add_pairs(w, x)
@@ -59,7 +53,7 @@ class Dot:
     def _add_pairs(self, w: Any, x: Any) -> None:
         """Add products in 16-bit pairs. With narrow codes, several add up before they are widened."""
         b = self.b
-        if _signed(self.block):
+        if signed(self.block):
             if LANES == 8:
                 x = call_llvm(b, "llvm.x86.avx2.psign.b", BYTES, x, w)
             else:
@@ -112,7 +106,7 @@ def _group(
     halves = [(read_spread if soon is None else unpack)(v, kind, w, group, half) for half in which]
     pieces, wanted = len(halves[0].scales), range(0, 0 if which.start or soon is None else _group_bytes(block), 64)
     for piece in range(pieces):
-        corrected = block.zero and not _signed(block)
+        corrected = block.zero and not signed(block)
         starts = [_correction(v, line, block.zero, block.span, piece) if corrected else each(0) for line in lines]
         dots = [[Dot(b, block, start) for _ in halves] for start in starts]
         for n in range(piece * 8 // pieces, (piece + 1) * 8 // pieces):
@@ -135,17 +129,22 @@ def _group(
 
 
 def _emit(builder: Any, kind: str, rows: int, arguments: tuple[Any, ...], *, spread_out: bool) -> None:
-    x, x_stride, w, _, y, y_stride, depth = arguments
+    x, x_stride, w, carried, y, y_stride, depth = arguments
     v, block = Vectors(builder), BLOCKS[kind]
     sums = [[cgutils.alloca_once_value(builder, FLOATS(None)) for _ in range(2)] for _ in range(rows)]
+    outputs = [(v.at(y, (4 * r, y_stride), (n, 4 * LANES)), sums[r][n]) for r in range(rows) for n in range(2)]
+    if spread_out:
+        with builder.if_then(cgutils.is_not_null(builder, carried)):
+            for output, total in outputs:
+                builder.store(v.load(output, FLOATS), total)
     with cgutils.for_range(builder, builder.udiv(depth, i64(GROUP))) as loop:
-        lines = [v.at(x, (4 * r, x_stride), (loop.index, 4 * LINE)) for r in range(rows)]
+        along = v.opaque(builder.mul(loop.index, i64(4 * LINE)))
+        lines = [v.at(x, (4 * r, x_stride), (along, 1)) for r in range(rows)]
         soon = None if spread_out else v.at(w, (loop.index, _group_bytes(block)), (PANEL, block.bytes))
         for which in [range(2)] if ROOMY or rows == 1 or spread_out else [range(1), range(1, 2)]:
             _group(v, kind, w, loop.index, which, lines, sums, soon)
-    for r, row in enumerate(sums):
-        for n, total in enumerate(row):
-            v.store(v.at(y, (4 * r, y_stride), (n, 4 * LANES)), builder.load(total))
+    for output, total in outputs:
+        v.store(output, builder.load(total))
 
 
 def block_tile(kind: str) -> Any:
@@ -154,8 +153,8 @@ def block_tile(kind: str) -> Any:
 
 
 def spread_tile(kind: str) -> Any:
-    """The same for SPREAD_ROWS rows and a panel that has been spread out. It takes no count of rows."""
-    return instruction(types.void, lambda b, *arguments: _emit(b, kind, SPREAD_ROWS, arguments, spread_out=True))
+    """The same for a panel that has been spread out. In place of `w_stride`, it takes whether to go on from y."""
+    return by_rows(SPREAD_ROWS, lambda builder, rows, arguments: _emit(builder, kind, rows, arguments, spread_out=True))
 
 
 def spread(kind: str) -> Any:

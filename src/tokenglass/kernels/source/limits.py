@@ -7,10 +7,10 @@ from numba import types
 from numba.core import cgutils
 
 from tokenglass.kernels.blocks import BLOCKS, GROUP
-from tokenglass.kernels.source.block_tiles import ROOMY, VNNI, Dot
+from tokenglass.kernels.source.block_tiles import ROOMY, Dot
 from tokenglass.kernels.source.language import Bytes, Floats, export, i64, instruction
 from tokenglass.kernels.source.tiles import PREFETCH, ROWS, Multiply
-from tokenglass.kernels.source.vectors import FLOATS, LANES, WORDS, Vectors
+from tokenglass.kernels.source.vectors import FLOATS, LANES, VNNI, WORDS, Vectors
 
 
 def _define_read(streams: int) -> None:

@@ -8,14 +8,14 @@ from tokenglass.kernels.source.vectors import PANEL
 
 
 @inner
-def no_bulk(*_: Any) -> int:
-    return 0
+def no_bulk(*_: Any) -> bool:
+    return False
 
 
 def define_linear(kind: str, tall: Any, wide: Any, most_rows: int, streams: int, bulk: Any = no_bulk) -> None:
     """Export a product. `tall` takes up to `most_rows` rows of one panel, and `wide` one row of `streams` panels.
 
-    `bulk` may take the first rows of a job in a way of its own, and returns how many.
+    `bulk` may do a job in a way of its own, and returns whether it did.
     """
 
     @export(f"linear_{kind}")
@@ -32,8 +32,10 @@ def define_linear(kind: str, tall: Any, wide: Any, most_rows: int, streams: int,
         while rows == 1 and panels >= streams:
             wide(1, x, x_stride, w, w_stride, y, y_stride, depth)
             w, y, panels = w + streams * w_stride, y + streams * PANEL, panels - streams
-        r = bulk(scratch, rows, panels, x, x_stride, w, w_stride, y, y_stride, depth)
-        for tiles_left in range((rows - r + most_rows - 1) // most_rows, 0, -1):
+        if bulk(scratch, rows, panels, x, x_stride, w, w_stride, y, y_stride, depth):
+            return 0
+        r = 0
+        for tiles_left in range((rows + most_rows - 1) // most_rows, 0, -1):
             # 8 rows go as 4 and 4: a tile of 2 waits on its own sums.
             height = (rows - r + tiles_left - 1) // tiles_left
             for p in range(panels):

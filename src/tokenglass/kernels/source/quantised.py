@@ -4,9 +4,10 @@ from typing import Any
 
 from numba import types
 
-from tokenglass.kernels.blocks import BLOCKS, GRID_BLOCKS, GROUP, SPREAD
+from tokenglass.kernels.blocks import BLOCKS, GRID_BLOCKS, GROUP, LINE, SPREAD, row_bytes
 from tokenglass.kernels.layout import ROW
 from tokenglass.kernels.source.arithmetic import f32
+from tokenglass.kernels.source.block_reader import EACH_BYTE, signed
 from tokenglass.kernels.source.block_tiles import BLOCK_ROWS, SPREAD_ROWS, block_tile, spread, spread_tile
 from tokenglass.kernels.source.language import (
     Bytes,
@@ -22,31 +23,42 @@ from tokenglass.kernels.source.language import (
 from tokenglass.kernels.source.products import define_linear, no_bulk
 from tokenglass.kernels.source.vectors import LANES, PANEL, Vectors
 
-WORTH_SPREADING = 12  # rows
+SLICE = 16  # groups: about 20 kB, spread out
+
+prefetch = instruction(types.void, lambda builder, pointer: Vectors(builder).prefetch(pointer))
 
 unaligned_word = instruction(types.uint32, lambda builder, pointer: Vectors(builder).load(pointer, i32))
 
 
 def _bulk(kind: str) -> Any:
-    """Share one unpacking of a panel among many rows. No tile pays for reading a grid, nor AVX2's for narrow codes."""
-    if kind not in GRID_BLOCKS and (LANES != 8 or kind == "Q8_0"):
-        return no_bulk
+    """Share one unpacking among many rows: a slice of a panel is spread out, and stays in the first cache for all."""
     spread_group, product = spread(kind), spread_tile(kind)
+    slice_bytes = PANEL * row_bytes(kind, SLICE * GROUP)
+    worth_spreading = 12 if kind in GRID_BLOCKS else 128 if kind == "Q8_0" else 6 * SPREAD_ROWS  # rows, as measured
 
     @inner
     def bulk(
         scratch: Floats, rows: int, panels: int, x: Floats, x_stride: int, w: Bytes, w_stride: int,
         y: Floats, y_stride: int, depth: int,
-    ) -> int:  # fmt: skip
-        if rows < WORTH_SPREADING:
-            return 0
-        rows -= rows % SPREAD_ROWS
-        for p in range(panels):
-            for group in range(depth // GROUP):
-                spread_group(w + p * w_stride, group, scratch + group * SPREAD * PANEL)
-            for r in range(0, rows, SPREAD_ROWS):
-                product(x + r * x_stride, x_stride, scratch, 0, y + (r * y_stride + p * PANEL), y_stride, depth)
-        return rows
+    ) -> bool:  # fmt: skip
+        if rows < worth_spreading:
+            return False
+        tiles = (rows + SPREAD_ROWS - 1) // SPREAD_ROWS
+        share = slice_bytes // 64 // tiles + 1  # of the next slice's cache lines, which each tile asks for
+        for first in range(0, depth // GROUP, SLICE):
+            groups, here = min(SLICE, depth // GROUP - first), w + first // SLICE * slice_bytes
+            for p in range(panels):
+                for group in range(groups):
+                    spread_group(here + p * w_stride, group, scratch + group * SPREAD * PANEL)
+                soon, r = here + ((p + 1) * w_stride if p + 1 < panels else slice_bytes), 0
+                for tile in range(tiles):
+                    for line in range(tile * share, (tile + 1) * share):
+                        prefetch(soon + 64 * line)
+                    height = min(SPREAD_ROWS, rows - r)
+                    lines, out = x + (r * x_stride + first * LINE), y + (r * y_stride + p * PANEL)
+                    product(height, lines, x_stride, scratch, first, out, y_stride, groups * GROUP)
+                    r += height
+        return True
 
     return bulk
 
@@ -55,7 +67,8 @@ def _define(kind: str) -> None:
     block, spread_group = BLOCKS[kind], spread(kind)
     weights, size, zero, word_count, half_count = block.weights, block.bytes, block.zero, block.words, block.halves
     words_at, halves_at = (0, 4 * word_count) if block.halves_last else (size - 4 * word_count, 0)
-    sign_bit, scattered_fifths = 128 if block.bits == 8 else 0, kind in ("Q5_0", "Q5_1")
+    sign_bit, scattered_fifths = 128 * signed(block), kind in ("Q5_0", "Q5_1")
+    unsigning = 128 * EACH_BYTE if kind == "Q8_0" and not signed(block) else 0
     product, has_exponent = block_tile(kind), block.exponent
     define_linear(kind, product, product, BLOCK_ROWS, 1, _bulk(kind))
 
@@ -80,7 +93,7 @@ def _define(kind: str) -> None:
                 for j in range(min(PANEL, outputs - first)):
                     source = stored + ((first + j) * blocks + n) * size
                     for k in range(word_count):
-                        words(place)[k * PANEL + j] = unaligned_word(source + (words_at + 4 * k))
+                        words(place)[k * PANEL + j] = unaligned_word(source + (words_at + 4 * k)) ^ unsigning
                     if has_exponent:
                         place[4 * word_count * PANEL + j] = source[0]
                     for k in range(half_count):

@@ -5,7 +5,7 @@ from typing import Any
 from llvmlite import ir
 
 from tokenglass.kernels.blocks import BLOCKS, GROUP, SPREAD
-from tokenglass.kernels.source.block_reader import EACH_BYTE, Reader, Unpacked
+from tokenglass.kernels.source.block_reader import EACH_BYTE, Reader, Unpacked, signed
 from tokenglass.kernels.source.grids import GRIDS
 from tokenglass.kernels.source.language import i8, i64
 from tokenglass.kernels.source.vectors import FLOATS, HALVES, LANES, PANEL, WORDS, Vectors, each
@@ -87,8 +87,12 @@ def _three(r: Reader) -> Unpacked:
     return Unpacked(codes, [scale(0), scale(8)])
 
 
+def _nonlinear_codes(r: Reader, nibbles: Any) -> Any:
+    return r.v.translate(nibbles, NONLINEAR if signed(r.block) else [value + r.block.zero for value in NONLINEAR])
+
+
 def _nonlinear(r: Reader) -> Unpacked:
-    return Unpacked(lambda n: r.v.translate(_nibbles(r, n), NONLINEAR), [r.scale(0)])
+    return Unpacked(lambda n: _nonlinear_codes(r, _nibbles(r, n)), [r.scale(0)])
 
 
 def _nonlinear_small_scales(r: Reader) -> Unpacked:
@@ -96,7 +100,7 @@ def _nonlinear_small_scales(r: Reader) -> Unpacked:
     b = r.b
     high = r.field(b.zext(r.v.load(r.after_words(1), HALVES), WORDS), r.shift(r.group, 2), 3, to=4)
     scale = r.times(r.scale(0), b.sub(b.or_(r.number(4, 0, (r.group, 4)), high), each(32)))
-    return Unpacked(lambda n: r.v.translate(_nibbles(r, n, 1, (r.group, 4)), NONLINEAR), [scale])
+    return Unpacked(lambda n: _nonlinear_codes(r, _nibbles(r, n, 1, (r.group, 4))), [scale])
 
 
 def _mxfp4(r: Reader) -> Unpacked:

@@ -12,6 +12,7 @@ LANES, PANEL = target().lanes, target().panel
 f32 = ir.FloatType()
 FLOATS, WORDS, HALVES = (ir.VectorType(kind, LANES) for kind in (f32, i32, i16))
 BYTES = ir.VectorType(i8, 4 * LANES)
+VNNI = LANES >= 8 and (target().has("avx512vnni") or (LANES == 8 and target().has("avxvnni")))
 
 
 def each(value: int) -> Any:
@@ -29,6 +30,10 @@ class Vectors:
             index, stride = (i64(value) if isinstance(value, int) else value for value in term)
             pointer = self.b.gep(pointer, [self.b.mul(index, stride)])
         return pointer
+
+    def opaque(self, offset: Any) -> Any:
+        """The same offset, hidden from LLVM, which would otherwise keep a counter for each address in a loop."""
+        return self.b.asm(ir.FunctionType(i64, [i64]), "", "=r,0", [offset], side_effect=False)
 
     def load(self, pointer: Any, kind: Any) -> Any:
         return self.b.load(self.b.bitcast(pointer, kind.as_pointer()), align=1)
