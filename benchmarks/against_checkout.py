@@ -60,18 +60,13 @@ def main() -> None:
     ]
 
     def ask(side: int, job: str, number: int) -> tuple[float, object]:
-        if job == "start":
-            began, flags = time.perf_counter(), ["-m", given.model, "--max-tokens", "1", "--seed", "1", "--no-record"]
-            run = [sys.executable, "-m", "tokenglass", "run", "Hello", *flags]
-            printed = subprocess.run(run, env=environments[side], capture_output=True, check=True).stdout
-            return time.perf_counter() - began, printed
         worker = workers[side]
         assert worker.stdin and worker.stdout
         print(job, number, file=worker.stdin, flush=True)
         seconds, result = json.loads(worker.stdout.readline())
         return seconds, result
 
-    for job in (*JOBS, "start"):
+    for job in JOBS:
         ratios = []
         for number in range(given.pairs + 1):
             found = {side: ask(side, job, 1000 + number) for side in ((0, 1), (1, 0))[number % 2]}

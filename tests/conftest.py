@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -10,6 +11,7 @@ from tokenglass.kernels import pages
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+os.environ["TOKENGLASS_WEIGHT_CACHE_GB"] = "0"  # the tests leave no copy of a real model behind
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts a background job with Ctrl-C ignored
 
 
@@ -58,8 +60,8 @@ def memory_full_of_nan(monkeypatch):
     """Start every page, window part and state as NaN, so that reading what was never written shows."""
 
     def poisoning(plain):
-        def start(self, shape):
-            plain(self, shape)
+        def start(self, *arguments):
+            plain(self, *arguments)
             self.data.view("uint8")[:] = 0xFF
 
         return start

@@ -148,18 +148,19 @@ def _load_table(path: Path, template_file: Path | None, tuning: Tuning, asked: d
     return Model(tuning.engine(network), language, identity, Numerics(), {"model": own, "load": asked})
 
 
-def _read_transformer(plan: LoadPlan, tuning: Tuning) -> partial[Transformer]:
+def _read_transformer(plan: LoadPlan, tuning: Tuning, identity: Identity) -> partial[Transformer]:
     """Read the weights, and return what builds a network on them."""
     architecture, threads, changes = plan.architecture, tuning.threads, {}
     if lora := plan.adapter:
         changes = load_adapter(lora.adapter_config, lora.adapter_tensors, plan.family.naming, architecture, threads)
-    weights, shape = load_weights(plan.weight_map, plan.kinds, threads), plan.page_shape(tuning.page_size)
+    weights = load_weights(plan.weight_map, plan.kinds, threads, identity.weights)
+    shape = plan.page_shape(tuning.page_size)
     return partial(Transformer, architecture, weights, changes, shape, capacity=tuning.chunk_size, threads=threads)
 
 
 def _engine_with_draft(large: Transformer, plan: LoadPlan, tuning: Tuning) -> Engine:
     """The two caches share the limit, each by the size of its pages."""
-    small, limit = _read_transformer(plan, tuning)(), tuning.cache_limit_bytes
+    small, limit = _read_transformer(plan, tuning, plan.identity(tuning.threads))(), tuning.cache_limit_bytes
     share = limit * small.page_shape.bytes // (small.page_shape.bytes + large.page_shape.bytes)
     engine = replace(tuning, cache_limit_bytes=limit if limit == UNLIMITED else limit - share).engine(large)
     own = Engine(small, min(tuning.prefix_cache_bytes, PREFIX_CACHE_BYTES), share, speculate=False)
@@ -173,8 +174,8 @@ def _load_transformer(plan: LoadPlan, drafting: LoadPlan | None, tuning: Tuning,
         require_memory(sum(bytes_in_memory(one.weight_map, one.kinds) for one in (plan, drafting) if one))
     _ = plan.language.tokenizer.ids  # listing them takes more than they do, so it comes before the weights
     return_freed_memory()
-    network = _read_transformer(plan, tuning)
     identity = plan.identity(threads)
+    network = _read_transformer(plan, tuning, identity)
     embedder = partial(
         decoder_embedder, plan, lambda: tuning.engine(network(head=False)), identity, asked.get("context")
     )

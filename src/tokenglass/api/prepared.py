@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tokenglass.base.errors import InputError
 from tokenglass.prompt.assembly import Assembled
@@ -11,13 +11,22 @@ from tokenglass.prompt.messages import called_name
 from tokenglass.prompt.tools import Tool, name_of, offered
 from tokenglass.runs.record import Prompt, Reply, Request, hash_of_text
 from tokenglass.sampling.grammar import Rules
-from tokenglass.sampling.json_schema.enforcement import RequestedSchema
 from tokenglass.sampling.mask import Grammar, Mask, compile_rules
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.reply import Expected, ReplyReader
 from tokenglass.text.tokenizer import Tokenizer
 from tokenglass.text.tool_formats import FALLBACK
 from tokenglass.text.tool_formats.syntax import THINK_TAGS, CallableTool
+
+if TYPE_CHECKING:
+    from tokenglass.sampling.json_schema.enforcement import RequestedSchema
+
+
+def _requested(schema: dict[str, Any]) -> "RequestedSchema":
+    from tokenglass.sampling.json_schema.enforcement import RequestedSchema  # slow, and most requests have no schema
+
+    return RequestedSchema(schema, False)
+
 
 NO_ARGUMENTS = {"properties": {}, "additionalProperties": False}
 
@@ -38,8 +47,8 @@ class PreparedRequest:
         return Mask(self.grammar, self.settings, written) if self.grammar else None
 
     @property
-    def _schemas(self) -> dict[str, RequestedSchema]:
-        return {name_of(tool): RequestedSchema(_arguments_schema(tool), False) for tool in offered(self.request)}
+    def _schemas(self) -> dict[str, "RequestedSchema"]:
+        return {name_of(tool): _requested(_arguments_schema(tool)) for tool in offered(self.request)}
 
     def reader(self, choice: int = 0) -> ReplyReader:
         """Return a reader for the reply. Call ids follow from the prompt, seed and choice, so they repeat."""
@@ -67,7 +76,7 @@ class PreparedRequest:
             if request.schema is not None and not (request.strict or calls):
                 reader = ReplyReader(replace(self.expected, opening=""))  # with the prefill, which is part of the value
                 value = "".join(delta.content for delta in (*reader.push(opening + text), *reader.finish()))
-                if fault := RequestedSchema(request.schema, False).fault(value):
+                if fault := _requested(request.schema).fault(value):
                     yield f"The answer breaks the schema: {fault}."
         except InputError as error:
             yield f"The answer could not be checked against its schema. {error}"

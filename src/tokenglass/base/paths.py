@@ -7,7 +7,7 @@ import platformdirs
 
 
 def cache_folder() -> Path:
-    """Compiled kernels, file hashes and hub listings: all safe to delete."""
+    """Compiled kernels, packed weights, file hashes and hub listings: all safe to delete."""
     return Path(os.environ.get("TOKENGLASS_CACHE") or platformdirs.user_cache_dir("tokenglass")).expanduser()
 
 

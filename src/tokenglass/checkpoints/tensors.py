@@ -2,6 +2,7 @@
 
 import math
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -37,6 +38,12 @@ class Tensor:
     def _replaced(self, now: os.stat_result) -> bool:
         """Whether the file was replaced, as in training. A new inode is not enough: some file systems change them."""
         return bool(self.stat and self.stat.st_ino != now.st_ino and self.stat.st_mtime_ns != now.st_mtime_ns)
+
+    def untouched(self) -> bool:
+        """Whether nothing has written to its file since the header was read."""
+        with suppress(OSError):
+            return all(part.stat and part.stat.st_mtime_ns == part.path.stat().st_mtime_ns for part in self.parts)
+        return False
 
     def read(self, start: int, size: int) -> NDArray[np.uint8]:
         data = np.empty(size, np.uint8)

@@ -110,4 +110,6 @@ def main() -> NoReturn:
             stream.reconfigure(errors="backslashreplace", encoding=None if stream.isatty() else "utf-8")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle pool would take CPU at start; BLAS is never used
     gc.set_threshold(20_000)  # at the usual 700, collecting takes a tenth of the imports' time
-    sys.exit(invoke(sys.argv[1:]))
+    status = invoke(sys.argv[1:])
+    gc.freeze()  # or Python searches all that was imported for cycles as it exits
+    sys.exit(status)

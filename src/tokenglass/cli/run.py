@@ -45,11 +45,13 @@ def main(
     from tokenglass.api.fitting import prepare_fitted
     from tokenglass.api.refusal import is_recordable, pointing_to, refused_run
     from tokenglass.cli.answering import conclude, deliver, follow
-    from tokenglass.sampling.schemas import read_schema
 
     arguments = prompting.read(choice.threads)
     ranker = ranker_for(arguments.pop("embedder", None))
-    arguments["schema"] = read_schema(schema) if schema else None
+    if schema:
+        from tokenglass.sampling.schemas import read_schema
+
+        arguments["schema"] = read_schema(schema)
     model = choice.open(context=settings.get("context"))
     request = model.request(text, tags=tags, **arguments)
     try:

@@ -14,6 +14,11 @@ from tokenglass.kernels.target import target
 FILL_MULTIPLE = 32  # a whole number of panels on every CPU
 
 
+def packed_bytes(kind: str, outputs: int, depth: int, count: int = 1) -> int:
+    """What a matrix takes from an arena."""
+    return round_up(count * round_up(outputs, target().panel) * row_bytes(kind, depth), 64)
+
+
 class Matrix:
     """[outputs, depth]: each output is the product of one row with the input. Experts are `count` such matrices."""
 

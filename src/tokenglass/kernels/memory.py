@@ -3,7 +3,9 @@
 import ctypes
 import mmap
 import sys
+import weakref
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,15 +38,28 @@ def return_freed_memory() -> None:
 
 
 class Arena:
-    """Hands out pieces of a few large blocks, so that small matrices share huge pages."""
+    """Hands out pieces of a few large blocks, so that small matrices and cache pages share huge pages."""
 
-    BLOCK = 256 << 20
-
-    def __init__(self) -> None:
-        self._free: NDArray[np.uint8] = np.empty(0, np.uint8)
+    def __init__(self, block: int = 256 << 20, first: NDArray[np.uint8] | None = None) -> None:
+        self._block, self._free = block, np.empty(0, np.uint8) if first is None else first
 
     def take(self, size: int) -> NDArray[np.uint8]:
         if size > len(self._free):
-            self._free = allocate(max(size, self.BLOCK), huge=True)
+            self._free = allocate(max(size, self._block), huge=True)
         piece, self._free = self._free[:size], self._free[round_up(size, 64) :]
         return piece
+
+    def lend(self, size: int, owner: object) -> NDArray[np.uint8]:
+        """Take a piece that goes back to the system with its owner. An arena either lends or gives, never both."""
+        if not (size and hasattr(mmap, "MADV_HUGEPAGE")):
+            return allocate(size)
+        piece = self.take(round_up(size, mmap.PAGESIZE))
+        weakref.finalize(owner, _give_back, piece).atexit = False
+        return piece[:size]
+
+
+def _give_back(piece: NDArray[np.uint8]) -> None:
+    whole: Any = piece.base
+    for advice in (mmap.MADV_NOHUGEPAGE, mmap.MADV_DONTNEED):  # or Linux would fill the hole to make a huge page
+        with suppress(OSError):  # a kernel built without huge pages
+            whole.base.obj.madvise(advice, piece.ctypes.data - whole.ctypes.data, len(piece))

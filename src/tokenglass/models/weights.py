@@ -2,21 +2,24 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenglass.base.errors import AlreadyQuantisedError, InputError, ModelError
+from tokenglass.checkpoints.hashes import hash_of
 from tokenglass.checkpoints.tensors import widen
 from tokenglass.kernels.blocks import BLOCKS, GROUP, PAIRS, row_bytes
-from tokenglass.kernels.library import ieee_arithmetic
+from tokenglass.kernels.library import cache_key, ieee_arithmetic
 from tokenglass.kernels.machine import available_memory
-from tokenglass.kernels.matrix import FILL_MULTIPLE, Matrix
-from tokenglass.kernels.memory import Arena, round_up
+from tokenglass.kernels.matrix import FILL_MULTIPLE, Matrix, packed_bytes
+from tokenglass.kernels.memory import Arena, allocate, round_up
 from tokenglass.kernels.quantising import quantise
+from tokenglass.models import weight_cache
 from tokenglass.models.roles import NEVER_QUANTISED, Key, Weights, is_matrix
 from tokenglass.models.weight_map import Stored, WeightMap
 
@@ -93,10 +96,7 @@ def _fill(matrix: Matrix, expert: int, stored: Stored, first: int, count: int) -
     matrix.fill(first, rows, expert)
 
 
-def load_matrices(stored: Mapping[Key, Stored], kinds: Mapping[Key, str], threads: int) -> dict[Key, Matrix]:
-    arena, in_order = Arena(), sorted(kinds, key=lambda key: key[1] or 0)  # as a pass will read them
-    each = {key: stored[key].experts or (stored[key],) for key in in_order}
-    matrices = {key: Matrix(kinds[key], one[0].shape[0], one[0].shape[1], arena, len(one)) for key, one in each.items()}
+def _fill_all(matrices: Mapping[Key, Matrix], each: Mapping[Key, Sequence[Stored]], threads: int) -> None:
     jobs = [(matrices[key], n, one, *slab) for key in each for n, one in enumerate(each[key]) for slab in _slabs(one)]
 
     def fill_share(share: int) -> None:
@@ -106,6 +106,34 @@ def load_matrices(stored: Mapping[Key, Stored], kinds: Mapping[Key, str], thread
 
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(fill_share, range(threads)))
+
+
+def _packed_name(content: str, each: Mapping[Key, Sequence[Stored]], kinds: Mapping[Key, str]) -> str:
+    """Hash the weights' content, the kernels, this code, and where each matrix comes from."""
+    places = [
+        (kinds[key], one.tensor.name, one.shape, one.start, one.first, one.step, one.transposed, one.paired_in)
+        for key in each
+        for one in each[key]
+    ]
+    return hash_of([content, cache_key(), Path(__file__).read_text(encoding="utf-8"), places])[:32]
+
+
+def load_matrices(
+    stored: Mapping[Key, Stored], kinds: Mapping[Key, str], threads: int, content: str | None = None
+) -> dict[Key, Matrix]:
+    """Pack the matrices. With `content`, the hash of their tensors, they may come from the weight cache or join it."""
+    in_order = sorted(kinds, key=lambda key: key[1] or 0)  # as a pass will read them
+    each = {key: stored[key].experts or (stored[key],) for key in in_order}
+    shapes = {key: (kinds[key], one[0].shape[0], one[0].shape[1]) for key, one in each.items()}
+    size = sum(packed_bytes(*shapes[key], len(each[key])) for key in each)
+    name = _packed_name(content, each, kinds) if content and weight_cache.takes(size) else None
+    kept = weight_cache.find(name, size, threads) if name else None
+    arena = Arena(first=(block := allocate(size, huge=True) if kept is None else kept))
+    matrices = {key: Matrix(*shapes[key], arena, len(each[key])) for key in each}
+    if kept is None:
+        _fill_all(matrices, each, threads)
+        if name and all(one.tensor.untouched() for key in each for one in each[key]):
+            weight_cache.keep(name, block, threads)
     return matrices
 
 
@@ -117,8 +145,8 @@ def _floats(stored: Stored) -> NDArray[np.float32]:
     return stored.mend(values) if stored.mend else values
 
 
-def load_weights(found: WeightMap, kinds: Mapping[Key, str], threads: int) -> Weights:
-    matrices = load_matrices(found.weights, kinds, threads)
+def load_weights(found: WeightMap, kinds: Mapping[Key, str], threads: int, content: str) -> Weights:
+    matrices = load_matrices(found.weights, kinds, threads, content)
     matrices.setdefault(("head", None), matrices["embedding", None])
     with ieee_arithmetic():
         floats = {key: _floats(stored) for key, stored in found.weights.items() if key not in kinds}

@@ -1,4 +1,7 @@
-"""Which tokens a grammar allows next. llguidance works that out, and is imported when a request has a grammar."""
+"""Which tokens a grammar allows next. llguidance works that out.
+
+It and the schema compiler are slow to import, so they wait until a request has a grammar.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +14,6 @@ from numpy.typing import NDArray
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
 from tokenglass.base.wording import some_of
-from tokenglass.sampling import first_mask, schemas
 from tokenglass.sampling.grammar import Rules
 from tokenglass.sampling.matcher import build, cause_of, on_deep_stack
 from tokenglass.sampling.settings import Settings
@@ -56,6 +58,8 @@ class Grammar:
 
 
 def _first_version(rules: Rules, vocabulary: "LLTokenizer", width: int) -> Grammar:
+    from tokenglass.sampling import first_mask
+
     rules = first_mask.checked(rules)
     matcher = build(vocabulary, first_mask.grammar(rules), rules.version)
     first_bytes = matcher.compute_logit_bias()[width : width + 256]  # some faults show no sooner
@@ -67,6 +71,8 @@ def _first_version(rules: Rules, vocabulary: "LLTokenizer", width: int) -> Gramm
 
 
 def _compiled(rules: Rules, vocabulary: "LLTokenizer", width: int, fault: str | None = None) -> Grammar:
+    from tokenglass.sampling import schemas
+
     text, parts = schemas.written(rules, fault)
     matcher = on_deep_stack(lambda: build(vocabulary, text, rules.version), text.count("\n") * BYTES_PER_LINE)
     matcher.compute_bitmask()  # some faults show no sooner
@@ -80,6 +86,8 @@ def _compiled(rules: Rules, vocabulary: "LLTokenizer", width: int, fault: str | 
 
 def compile_rules(rules: Rules, prefix: str, tokenizer: Tokenizer, width: int) -> Grammar:
     """Compile the grammar and consume `prefix`, the part of the answer that the prompt holds already."""
+    from tokenglass.sampling import schemas
+
     vocabulary, length = _vocabulary(tokenizer, width, rules.markers), schemas.length_of(rules)
     if rules.version == 1:
         grammar = on_deep_stack(lambda: _first_version(rules, vocabulary, width), length * BYTES_PER_CHARACTER)

@@ -4,6 +4,7 @@ The gguf package's reader makes two NumPy views for each vocabulary entry, which
 """
 
 import math
+import os
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -85,7 +86,7 @@ def _entry(reader: _Reader) -> tuple[str, str, tuple[int, ...], int]:
     return name, kind, shape, offset
 
 
-def _parse(reader: _Reader) -> GgufFile:
+def _parse(reader: _Reader, stat: os.stat_result | None = None) -> GgufFile:
     if reader.take(4) != b"GGUF":
         raise reader.damaged("it does not begin with GGUF")
     if (version := reader.numbers("I")[0]) not in (2, 3):
@@ -106,7 +107,7 @@ def _parse(reader: _Reader) -> GgufFile:
             raise reader.damaged(f"in {name!r:.80}, {error}") from None
         if offset < end or not size:
             raise reader.damaged(f"{name!r:.80} is empty or overlaps another tensor")
-        tensors[name], end = Tensor(name, kind, shape, reader.path, start + offset, size), offset + size
+        tensors[name], end = Tensor(name, kind, shape, reader.path, start + offset, size, stat), offset + size
     if len(metadata) < key_count or len(tensors) < tensor_count:
         raise reader.damaged("it names a key or a tensor twice")
     if tensors and reader.size < start + end:
@@ -117,7 +118,8 @@ def _parse(reader: _Reader) -> GgufFile:
 def read_gguf(path: Path) -> GgufFile:
     try:
         with path.open("rb") as file:
-            return _parse(_Reader(path, file.read, path.stat().st_size))
+            stat = path.stat()
+            return _parse(_Reader(path, file.read, stat.st_size), stat)
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
