@@ -36,16 +36,16 @@ SLIDES = [(n + 1) % 5 != 0 for n in range(35)]
 Shape = tuple[str, dict[str, Any], dict[str, Any]]  # a vocabulary, a config, and the same in GGUF's keys
 
 
-def llama_3(layers: int, width: int, inner_width: int, *, tied: bool) -> Shape:
+def llama_3(layers: int, width: int, inner_width: int, vocabulary: str, tokens: int, *, tied: bool) -> Shape:
     keys = {"context_length": 131072, "embedding_length": width, "feed_forward_length": inner_width}
     keys |= {"block_count": layers, "attention.head_count": 32, "attention.head_count_kv": 8}
-    config = {"model_type": "llama", "vocab_size": 128256, "tie_word_embeddings": tied}
-    return "llama-bpe", config | {KEYS[key]: value for key, value in keys.items()}, keys | {"rope.freq_base": 5e5}
+    config = {"model_type": "llama", "vocab_size": tokens, "tie_word_embeddings": tied}
+    return vocabulary, config | {KEYS[key]: value for key, value in keys.items()}, keys | {"rope.freq_base": 5e5}
 
 
 MODELS: dict[str, Shape] = {
-    "llama3-1b": llama_3(16, 2048, 8192, tied=True),
-    "llama3-8b": llama_3(32, 4096, 14336, tied=False),
+    "llama3-8b": llama_3(32, 4096, 14336, "llama-bpe", 128256, tied=False),
+    "llama3-quarter": llama_3(4, 2048, 8192, "llama-spm", 32000, tied=True),  # of the 1B's layers and vocabulary
     "qwen3.5-2b": (
         "qwen35",
         QWEN

@@ -38,6 +38,7 @@ PROMPTS = {
     "explanation": ("Explain in detail why the sky is blue.", 0.0),
     "new code": ("Write a Python class for a bank account, with tests.", 0.0),
     "questions": (f"{PROSE}\n\nWrite five questions about this text, each with its answer.", 0.8),
+    "hard to guess": ("Write a strange poem.", 2.0),
 }
 
 

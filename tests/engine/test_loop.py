@@ -76,7 +76,7 @@ def test_a_stream_that_is_closed_or_dropped_stops_its_work(llama_folder):
 
 
 def test_running_out_of_memory_fails_the_run_clearly(llama_folder, monkeypatch):
-    def refuse(_):
+    def refuse(*_):
         raise MemoryError
 
     monkeypatch.setattr(cache, "Page", refuse)

@@ -5,12 +5,12 @@ from fractions import Fraction
 import gguf
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from tiny import numbers, random_blocks
 
 from tokenglass.kernels import pairs, quantising, recurrent, reference, sums
-from tokenglass.kernels.batch import Feed
+from tokenglass.kernels.batch import STAGED_BUNDLES, Feed
 from tokenglass.kernels.blocks import BLOCKS, GRID_BLOCKS, PAIRS
 from tokenglass.kernels.experts import Routes
 from tokenglass.kernels.matrix import Matrix
@@ -30,8 +30,8 @@ def same(a, b):
     assert np.where(np.isnan(a), np.nan, a).tobytes() == np.where(np.isnan(b), np.nan, b).tobytes()
 
 
-def program(rows, shape=None, share=1):
-    return Program(rows, 1, 256, shape or PageShape((), 256), share)
+def program(rows, shape=None, share=1, threads=1):
+    return Program(rows, 1, max(256, rows), shape or PageShape((), 512), share, threads)
 
 
 def filled(p, values):
@@ -60,7 +60,7 @@ def test_the_twins_fma_rounds_once():
 
 
 @pytest.mark.parametrize("kind", ["float32", "float16", "bfloat16"])
-@given(rows=st.sampled_from([*range(1, 15), 133, 150]), outputs=st.integers(1, 300), depth=st.integers(1, 300))
+@given(rows=st.sampled_from([*range(1, 15), 133, 270]), outputs=st.integers(1, 300), depth=st.integers(1, 300))
 @settings(max_examples=40)
 def test_linear(kind, rows, outputs, depth):
     bits, w = stored(numbers("w", outputs, depth), kind)
@@ -179,10 +179,11 @@ def test_blocks_decode_exactly_as_in_the_gguf_package(kind):
 
 
 @pytest.mark.parametrize("kind", BLOCKS)
-@given(rows=st.sampled_from([*range(1, 9), 12, 14, 140, 145]), outputs=st.integers(1, 200), extreme=st.booleans())
+@given(rows=st.sampled_from([*range(1, 9), 12, 14, 37, 140, 271]), outputs=st.integers(1, 200), extreme=st.booleans())
+@example(rows=131, outputs=290, extreme=False)
 @settings(max_examples=16)
 def test_block_linear(kind, rows, outputs, extreme):
-    blocks, x, p = random_blocks("w", kind, outputs, 512), numbers("x", rows, 512), program(rows)
+    blocks, x, p = random_blocks("w", kind, outputs, 768), numbers("x", rows, 768), program(rows)
     if extreme:  # the largest products, which must not overflow
         largest = {"Q8_0": 0x80, "IQ4_NL": 0, "IQ4_XS": 0, "MXFP4": 0x77}.get(kind, 0xFF)
         x, blocks.reshape(-1, BLOCKS[kind].bytes)[:, 4 : -4 if kind == "Q2_K" else -2] = -np.ones_like(x), largest
@@ -278,12 +279,16 @@ def test_rotate(size, pairs):
     share=st.sampled_from([1, 3, 13]),
     window=st.none() | st.integers(1, 40),
     kind=st.sampled_from(["float32", "float16"]),
+    threads=st.just(1),
 )
+@example(length=200, chunk=7, slots=32, size=130, share=3, window=None, kind="float16", threads=2)  # these are staged
+@example(length=171, chunk=16, slots=64, size=33, share=13, window=40, kind="float32", threads=32)
+@example(length=141, chunk=1, slots=32, size=10, share=1, window=3, kind="float16", threads=3)
 @settings(max_examples=40)
-def test_attention_with_nan_in_every_unused_slot(length, chunk, slots, size, share, window, kind):
+def test_attention_with_nan_in_every_unused_slot(length, chunk, slots, size, share, window, kind, threads):
     shape = PageShape((CachedLayer(1, 3, 2), CachedLayer(3, 5), CachedLayer(2, size, window)), slots, kind)
     q, k, v = (numbers(name, length, heads, size, scale=3) for name, heads in (("q", 2 * share), ("k", 2), ("v", 2)))
-    p, pages = program(chunk, shape, share), [Page(shape) for _ in range(length // slots + 1)]
+    p, pages = program(chunk, shape, share, threads), [Page(shape) for _ in range(length // slots + 1)]
     for page in pages:
         page.window = WindowPart(shape)
         page.data[:] = page.window.data[:] = np.nan
@@ -303,6 +308,7 @@ def test_attention_with_nan_in_every_unused_slot(length, chunk, slots, size, sha
                 q[t, head], *cached, first, 0.3, None, -np.inf if sinks is None else sinks[head]
             )
             same(y.values[t - start].reshape(-1, size)[head], expected)
+    assert bool(p.batch.counts[STAGED_BUNDLES]) == (length > 128)
 
 
 def run_recurrence(p, inputs, y, chunk, fork):

@@ -17,10 +17,12 @@ from tokenglass.engine.block_table import BlockTable, Pin
 from tokenglass.engine.prefixes import PrefixIndex, prefix_hash
 from tokenglass.engine.snapshots import NEAR, Snapshots
 from tokenglass.engine.windows import WindowParts
+from tokenglass.kernels.memory import Arena, round_up
 from tokenglass.kernels.pages import Page, PageShape, State
 
 UNLIMITED = 2**62
 MOST_IDLE_PAGES, MOST_REMEMBERED = 8192, 8192
+PAGES_IN_A_BLOCK = 16  # so that they share huge pages, which attention reads a tenth faster
 
 
 class PageCache:
@@ -29,6 +31,7 @@ class PageCache:
         self.shape, self.limit_bytes, self._given = shape, limit_bytes, (chunk, idle_bytes, limit_bytes)
         self._page_bytes = shape.full_bytes or int(not shape.window)  # without its window part; a count model's is 1
         self._most_idle = min(idle_bytes // max(1, self._page_bytes), MOST_IDLE_PAGES)
+        self._arena = Arena(PAGES_IN_A_BLOCK * round_up(shape.full_bytes, 1 << 16))
         self._holders: Counter[Page] = Counter()
         self._idle: dict[Page, bytes] = {}  # with their prefix hashes, the longest unused first
         self._pins = WeakSet[Pin]()
@@ -160,7 +163,7 @@ class PageCache:
             page = self._evict_for(self._page_bytes)
             if not page and (spare := self._unpinned()) and len(spare) >= self._most_idle:
                 page = self._evict(next(iter(spare)))
-            self._hold(blocks, page or Page(self.shape))
+            self._hold(blocks, page or Page(self.shape, self._arena))
 
     def _hold(self, blocks: BlockTable, page: Page) -> None:
         self._idle.pop(page, None)

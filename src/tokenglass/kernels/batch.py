@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from tokenglass.kernels import layout
 from tokenglass.kernels.pages import Page, PageShape, State
+from tokenglass.kernels.target import target
 
-ALL_ROWS, WANTED_ROWS, BUNDLES, WANTED_BUNDLES, FEEDS, ONE = range(6)  # what an operation's jobs are counted by
+# What an operation's jobs are counted by. A pass counts its bundles as plain or as staged, and the others as 0.
+ALL_ROWS, WANTED_ROWS, BUNDLES, WANTED_BUNDLES, STAGED_BUNDLES, STAGED_WANTED_BUNDLES, FEEDS, ONE = range(8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +76,14 @@ class Batch:
         if wanted:
             self.wanted[: len(wanted)], self.wanted_rows[: len(wanted)] = wanted, self.rows[wanted]
             self.wanted_bundles[: len(wanted_bundles)] = wanted_bundles
-        self.counts[:ONE] = len(rows), len(wanted), len(bundles), len(wanted_bundles), len(spans)
+        self.counts[[ALL_ROWS, WANTED_ROWS, FEEDS]] = len(rows), len(wanted), len(spans)
+        first = STAGED_BUNDLES if self._worth_staging(feeds, len(rows)) else BUNDLES
+        self.counts[first : first + 2] = len(bundles), len(wanted_bundles)
+
+    def _worth_staging(self, feeds: Sequence[Feed], rows: int) -> bool:
+        """Pages must be whole panels, or the padding of one job's scores would fall on another's."""
+        long = max(feed.stop for feed in feeds) >= layout.LEAST_STAGED_POSITIONS
+        return long and rows <= layout.MOST_STAGED_ROWS and not self.shape.slots % target().panel
 
     def _window_parts(self, feed: Feed) -> NDArray[np.int64]:
         addresses = np.zeros(len(feed.pages), np.int64)

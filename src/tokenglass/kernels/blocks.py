@@ -60,6 +60,7 @@ CORRECTIONS = {128: 10, 8: 11, 16: 12, 32: 13}  # -zero * the codes' sum; for 32
 
 # A group of one output's weights, spread out, is this many words: 8 of codes, then each half's scale, then its minimum.
 SPREAD = 12
+SLICE = 16  # groups of a panel that are spread out at a time: about 20 kB
 
 
 def row_bytes(kind: str, depth: int) -> int:

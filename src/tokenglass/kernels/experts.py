@@ -80,7 +80,8 @@ class Routes:
         require_same(y.width, w.outputs)
         require_same(w.count, self.experts)
         require_same(len(x.values), len(y.values), self.chosen.size)
-        across = -(-w.panels // layout.JOB_PANELS)
+        edges = self._program.job_edges(w.panels, w.panels)
+        across = len(edges) - 1
         split = Split(self._program.rows, 1, across * self.used, across * self.experts)
-        product = address(f"linear_{kernels_for(w.kind)}"), x, y, w.data, w.panel_bytes, w.panels, w.depth
-        self._program.append("linear_experts", split, self._totals, self._groups, *product)
+        product = address(f"linear_{kernels_for(w.kind)}"), x, y, w.data, w.panel_bytes, edges, w.depth
+        self._program.append("linear_experts", split, self._totals, self._groups, *product, across)

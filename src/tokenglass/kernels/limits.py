@@ -5,6 +5,7 @@ import time
 import numpy as np
 
 from tokenglass.kernels.blocks import FLOAT_BYTES
+from tokenglass.kernels.layout import WAYS_TO_READ
 from tokenglass.kernels.library import call
 from tokenglass.kernels.memory import allocate
 from tokenglass.kernels.pairs import kernels_for
@@ -26,12 +27,12 @@ def _best_seconds(pool: ThreadPool, operations: list[list[int]], tries: int) -> 
 
 
 def read_bandwidth(threads: int, size: int) -> float:
-    """Bytes a second from a block of `size`, at the best of one, four and eight streams for each thread."""
+    """Bytes a second from a block of `size`, in the best of several ways to read it."""
     pieces = max(1, size // PIECE)
     data = allocate(pieces * PIECE, huge=True)
     data[:] = 1
-    reads = [operation(f"read_{streams}", pieces, [data, PIECE]) for streams in (1, 4, 8)]
-    return len(data) / _best_seconds(ThreadPool(threads, 4096), reads, 4)
+    reads = [operation(f"read_{streams}_{distance}", pieces, [data, PIECE]) for streams, distance in WAYS_TO_READ]
+    return len(data) / _best_seconds(ThreadPool(threads, 4096), reads, 3)
 
 
 def multiply_add_peak(threads: int, kind: str = "float32") -> float:

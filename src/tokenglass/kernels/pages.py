@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenglass.kernels.blocks import FLOAT_BYTES
-from tokenglass.kernels.memory import HUGE_PAGE, allocate, round_up
+from tokenglass.kernels.memory import HUGE_PAGE, Arena, allocate, round_up
 from tokenglass.kernels.target import target
 
 
@@ -72,9 +72,9 @@ class WindowPart:
 
 
 class Page:
-    def __init__(self, shape: PageShape) -> None:
+    def __init__(self, shape: PageShape, arena: Arena | None = None) -> None:
         self.shape = shape
-        self.data = allocate(shape.full_bytes).view(shape.kind)
+        self.data = (arena.lend(shape.full_bytes, self) if arena else allocate(shape.full_bytes)).view(shape.kind)
         self.address: int = self.data.ctypes.data
         self.window: WindowPart | None = None
 

@@ -23,13 +23,13 @@ def arranged(rows: NDArray[np.uint16]) -> NDArray[np.uint32]:
 
 def _trial(kernel: str) -> bytes:
     """Multiply numbers of both signs and 16 exponents, so that another order or rounding would show."""
-    panel, count = target().panel, np.array([ROWS], np.int64)
+    panel, count, edges = target().panel, np.array([ROWS], np.int64), np.array([0, 1], np.int64)
     mixed = np.arange((ROWS + panel) * DEPTH, dtype=np.uint32) ** 2 * np.uint32(2654435761) >> 16
     pairs = arranged((mixed & 0x87FF | 0x3800).astype(np.uint16).reshape(-1, DEPTH))
     x, w, y = pairs[:ROWS], pairs[ROWS:], np.empty((ROWS, panel), np.float32)
     with ieee_arithmetic():
         buffers = count.ctypes.data, x.ctypes.data, DEPTH // 2, y.ctypes.data, panel
-        call(f"linear_{kernel}", 0, 0, *buffers, w.ctypes.data, w.nbytes, 1, DEPTH)
+        call(f"linear_{kernel}", 0, 0, *buffers, w.ctypes.data, w.nbytes, edges.ctypes.data, DEPTH)
     return y.tobytes()
 
 

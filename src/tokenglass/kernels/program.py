@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenglass.kernels import layout
-from tokenglass.kernels.batch import ALL_ROWS, BUNDLES, ONE, WANTED_BUNDLES, WANTED_ROWS, Batch
-from tokenglass.kernels.blocks import BLOCKS, GROUP, LINE, PAIRS, SPREAD
+from tokenglass.kernels.batch import ALL_ROWS, BUNDLES, ONE, STAGED_BUNDLES, WANTED_BUNDLES, WANTED_ROWS, Batch
+from tokenglass.kernels.blocks import BLOCKS, GROUP, LINE, PAIRS, SLICE, SPREAD
 from tokenglass.kernels.library import address
 from tokenglass.kernels.matrix import Matrix
 from tokenglass.kernels.memory import allocate, round_up
@@ -76,8 +76,11 @@ def vector(values: Floats, width: int) -> Floats:
 
 
 class Program:
-    def __init__(self, capacity: int, vocabulary: int, context: int, shape: PageShape, share: int = 1) -> None:
-        """`share` is how many query heads usually share a key head. It tunes the size of attention's jobs."""
+    def __init__(
+        self, capacity: int, vocabulary: int, context: int, shape: PageShape, share: int = 1, threads: int = 1
+    ) -> None:
+        """`share` is how many query heads usually share a key head. It and `threads` tune the size of the jobs."""
+        self.threads = threads
         self.batch = Batch(capacity, vocabulary, context, shape, max(1, layout.BUNDLE_LINES // share))
         self.scratch = LOOK_UP_SCRATCH
         self.rows = ALL_ROWS  # those that the next operation computes
@@ -87,6 +90,7 @@ class Program:
         self._table: tuple[NDArray[np.int64], NDArray[np.int64]] | None = None
         self._alive: list[Argument] = []  # what the table points at
         self._temporaries: dict[tuple[str, int, int], Buffer] = {}
+        self._scores: dict[int, Buffer] = {}  # of staged attention, by its number of heads
         self._together_from: int | None = None
         self._state_taken = 0  # floats
         self._heads: dict[int, int] = {}  # of each attention, by its place in the program
@@ -138,7 +142,7 @@ class Program:
         repeats = self._repeats[0] if self._repeats else 1
         if form == "lines":
             require_same(x.width % GROUP, 0)
-            self.scratch = max(self.scratch, x.width // GROUP * SPREAD * target().panel * 4)
+            self.scratch = max(self.scratch, SLICE * SPREAD * target().panel * 4)
             self.rowwise("quantise", x, lines := self.temporary(form, x.width // GROUP * LINE, repeats), x.width)
             return lines
         if form == "pairs":
@@ -146,15 +150,27 @@ class Program:
             return pairs
         return x
 
+    def job_edges(self, panels: int, later: int) -> NDArray[np.int64]:
+        """Cut a matrix's panels into jobs, with `later` more panels in its stage.
+
+        A long job reads memory faster, and short ones at the end let the threads finish together.
+        """
+        edges = [0]
+        while left := panels - edges[-1]:
+            size = min(left, layout.MOST_JOB_PANELS, max(1, (left + later) // (2 * self.threads)))
+            edges.append(edges[-1] + (size - size % layout.PANELS_AT_ONCE or size))
+        return np.array(edges, np.int64)
+
     def linear(self, x: Buffer, *products: tuple[Matrix, Buffer]) -> None:
         """y = x @ w for each pair (w, y)."""
         given = {form: self.in_form(x, form) for form in sorted({input_form(w) for w, _ in products})}
         with self.together():
-            for w, y in products:
+            for n, (w, y) in enumerate(products, 1):
                 require_same(x.width, w.depth)
                 require_same(y.width * y.padded, w.outputs)
-                split = Split(self.rows, layout.JOB_ROWS, -(-w.panels // layout.JOB_PANELS))
-                arguments = given[input_form(w)], y, w.data, w.panel_bytes, w.panels, w.depth
+                edges = self.job_edges(w.panels, sum(other.panels for other, _ in products[n:]))
+                split = Split(self.rows, layout.JOB_ROWS, len(edges) - 1)
+                arguments = given[input_form(w)], y, w.data, w.panel_bytes, edges, w.depth
                 self.append(f"linear_{kernels_for(w.kind)}", split, self.count, *arguments)
 
     def scale(self, x: Buffer, factor: float) -> None:
@@ -199,7 +215,8 @@ class Program:
         require_same(k.width, v.width, groups * size)
         require_same(k.stride, v.stride)
         require_same(self.rows, ALL_ROWS)
-        self.rowwise(f"remember_{shape.kind}", self.batch.rows, k.values, v, *self._in_page(place))
+        split = Split(ALL_ROWS, layout.JOB_ROWS, groups)
+        self.append(f"remember_{shape.kind}", split, self.count, self.batch.rows, k.values, v, *self._in_page(place))
 
     def attend(self, place: int, q: Buffer, y: Buffer, scale: float, sinks: Floats | None = None) -> None:
         """y = each query's mix of the values that it can see, among those remembered at `place`.
@@ -212,14 +229,24 @@ class Program:
         require_same(q.stride, y.stride)
         if window is not None and window < 1:
             raise ValueError(f"attention cannot have a window of {window}")
-        self.scratch = max(self.scratch, 4 * batch.bundle * share * (batch.context + 2 * size + 256))
+        heads, line = share * groups, batch.context + 256  # floats: one head's scores, with room to spare
+        self.scratch = max(self.scratch, 4 * batch.bundle * (share * line + heads * round_up(size, 32)))
+        if heads not in self._scores:
+            self._scores[heads] = Buffer(layout.MOST_STAGED_ROWS, heads * line)
         counted = BUNDLES if self.rows == ALL_ROWS else WANTED_BUNDLES
         tables = (batch.bundles, batch.rows) if counted == BUNDLES else (batch.wanted_bundles, batch.wanted_rows)
-        sinks = np.full(share * groups, -np.inf, np.float32) if sinks is None else vector(sinks, share * groups)
-        manner = share, bits(scale), window or batch.context, sinks, batch.capture
-        kernel, split = f"attend_{batch.shape.kind}", Split(counted, 1, groups)
-        self._heads[len(self)] = share * groups
-        self.append(kernel, split, batch.counts[counted:], *tables, q.values, y, *self._in_page(place), *manner)
+        sinks = np.full(heads, -np.inf, np.float32) if sinks is None else vector(sinks, heads)
+        given: list[Argument] = [*tables, q.values, y, *self._in_page(place), share, bits(scale)]
+        given += window or batch.context, sinks, batch.capture, self._scores[heads]
+        self._heads[len(self)] = heads
+        staged, strips = counted - BUNDLES + STAGED_BUNDLES, groups * -(-size // target().panel)
+        for step, count, parts in (
+            (layout.ALL_STEPS, counted, groups),
+            (layout.SCORE, staged, 2 * self.threads),
+            (layout.WEIGH, staged, min(heads, 2 * self.threads)),
+            (layout.MIX, staged, min(strips, 2 * self.threads)),
+        ):
+            self.append(f"attend_{batch.shape.kind}", Split(count, 1, parts), step, parts, batch.counts[count:], *given)
 
     def _in_page(self, place: int) -> tuple[int, ...]:
         shape = self.batch.shape
@@ -233,15 +260,19 @@ class Program:
             for x in buffers:
                 self.append("keep", Split(ONE), self.count, self.batch.wanted, x, x.width)
 
-    def run(self, pool: ThreadPool, start: int = 0, stop: int | None = None) -> None:
-        """Run operations `start` to `stop` on the batch as last loaded."""
-        if len(pool.scratch) < self.scratch:
-            raise ValueError("the pool has too little scratch memory for this program")
+    def operations(self) -> NDArray[np.int64]:
+        """Return the table, with each operation's number of jobs for the batch as last loaded."""
         if self._table is None:
             self._table = np.array(self._operations, np.int64), np.array(self._splits, np.int64).T.copy()
         operations, (counted, per_job, across, most) = self._table
         operations[:, layout.JOBS] = np.minimum(across * -(-self.batch.counts[counted] // per_job), most)
-        pool.run(operations[start:stop])
+        return operations
+
+    def run(self, pool: ThreadPool, start: int = 0, stop: int | None = None) -> None:
+        """Run operations `start` to `stop` on the batch as last loaded."""
+        if len(pool.scratch) < self.scratch:
+            raise ValueError("the pool has too little scratch memory for this program")
+        pool.run(self.operations()[start:stop])
 
     def run_watching(self, pool: ThreadPool, start: int, stop: int) -> Floats:
         """Run operations among which is one attention at most, and return its weights: [rows, heads, positions]."""

@@ -47,6 +47,11 @@ class Target:
         return 12 if self.lanes == 16 or self.arm else 6
 
     @property
+    def streams(self) -> int:
+        """Panels that one row reads side by side. Zen 5 is fastest with one, fetched straight into the first cache."""
+        return 1 if self.cpu == "znver5" else 4
+
+    @property
     def bfloat16_dot(self) -> bool:
         """Arm has one too, but it does not round as fused multiply-adds do."""
         return self.lanes == 16 and self.has("avx512bf16")

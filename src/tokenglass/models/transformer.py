@@ -32,7 +32,7 @@ class Transformer:
         self.weights, self.adapter, self.page_shape = weights, adapter, page_shape
         self.vocabulary, self.context, self.capacity = a.vocabulary, a.context, capacity
         share = min(mixer.heads // mixer.key_heads for mixer in a.attention.values())
-        p = self._program = Program(capacity, a.vocabulary, a.context, page_shape, share)
+        p = self.program = Program(capacity, a.vocabulary, a.context, page_shape, share, threads)
         rotaries = dict.fromkeys(r for mixer in a.attention.values() for r in (mixer.rotary, mixer.query_rotary) if r)
         ropes = {rotary: p.buffer(2 * len(rotary.frequencies)) for rotary in rotaries}
         places = {layer: place for place, layer in enumerate(a.cached)}
@@ -43,7 +43,7 @@ class Transformer:
 
     def _write(self, outside: LayerWriter, head: bool) -> Buffer:
         """Write down the whole pass once, top to bottom. `forward` runs it."""
-        a, p, h = self.architecture, self._program, outside.look_up("embedding")
+        a, p, h = self.architecture, self.program, outside.look_up("embedding")
         x, last_remembering = p.buffer(a.width), a.last_remembering
 
         p.scale(h, a.embedding_scale)
@@ -82,14 +82,14 @@ class Transformer:
         w.program.add(x, w.hidden)
 
     def forward(self, feeds: Sequence[Feed]) -> Logits:
-        self._program.batch.load(feeds)
+        self.program.batch.load(feeds)
         positions = [position for feed in feeds for position in range(feed.start, feed.stop)]
         for rotary, rope in self._writer.ropes.items():
             rope.values[: len(positions)] = [rotary.rope(position) for position in positions]
         if any(feed.capture for feed in feeds):
             self._run_capturing(feeds)
         else:
-            self._program.run(self.pool)
+            self.program.run(self.pool)
         return self._logits.values[: sum(feed.wanted for feed in feeds)]
 
     def embeddings(self, ids: Sequence[int]) -> Floats:
@@ -102,8 +102,8 @@ class Transformer:
         for start in range(0, len(hidden), self.capacity):
             rows = hidden[start : start + self.capacity]
             self._writer.hidden.values[: len(rows)] = rows
-            self._program.batch.want(len(rows))
-            self._program.run(self.pool, self._marks[-1])
+            self.program.batch.want(len(rows))
+            self.program.run(self.pool, self._marks[-1])
             logits[start : start + len(rows)] = self._logits.values[: len(rows)]
         return logits
 
@@ -112,7 +112,7 @@ class Transformer:
         ends = list(accumulate(feed.stop - feed.start for feed in feeds))
         wanted_ends, narrowed = list(accumulate(feed.wanted for feed in feeds)), self.architecture.last_remembering
         for layer, (start, stop) in enumerate(pairwise([0, *self._marks]), -1):
-            weights, routes = self._program.run_watching(self.pool, start, stop), self._writer.routes.get(layer)
+            weights, routes = self.program.run_watching(self.pool, start, stop), self._writer.routes.get(layer)
             for feed, end, wanted_end in zip(feeds, ends, wanted_ends, strict=True):
                 if (out := feed.capture) and (n := feed.wanted):
                     rows = slice(feed.stop - n - out.start, feed.stop - out.start)
@@ -125,4 +125,4 @@ class Transformer:
                     if routes:
                         out.experts[layer, rows] = routes.chosen[own]
                         out.expert_weights[layer, rows] = routes.weights[own]
-        self._program.run(self.pool, self._marks[-1])
+        self.program.run(self.pool, self._marks[-1])

@@ -1,7 +1,7 @@
 """Causal attention over a paged cache.
 
-For each layer and key head a page holds keys as panels over positions, [slots / PANEL][size][PANEL], then values
-as panels over features, [size / PANEL][slots][PANEL], so both halves of attention are tiles. `slots` and `size`
+For each layer a page holds keys as panels over positions, [key heads][slots / PANEL][size][PANEL], then values as
+strips of features, [key heads][size / PANEL][slots][PANEL], so both halves of attention are tiles. `slots` and `size`
 round up to whole panels; what the padding holds never reaches a result.
 """
 
@@ -9,21 +9,37 @@ from typing import Any
 
 import numpy as np
 
-from tokenglass.kernels.layout import BUNDLE, CHAINS, FIRST_ROW, POSITION, ROW, TOKENS
+from tokenglass.kernels.layout import (
+    ALL_STEPS,
+    BUNDLE,
+    CHAINS,
+    FIRST_ROW,
+    JOB_ROWS,
+    MIX,
+    POSITION,
+    ROW,
+    SCORE,
+    TOKENS,
+    WEIGH,
+)
 from tokenglass.kernels.source.arithmetic import exp, f32, float16_bits, largest, round_up, total
 from tokenglass.kernels.source.lanes import WIDE, each_value
 from tokenglass.kernels.source.language import Floats, Ints, export, float_from_bits, floats, halves, inner, ints
-from tokenglass.kernels.source.rowwise import rows_of
+from tokenglass.kernels.source.rowwise import copy
 from tokenglass.kernels.source.tiles import ROWS, tile
 from tokenglass.kernels.source.vectors import PANEL
 
 
 @inner
-def head_offsets(offset: int, group: int, size: int, slots: int) -> tuple[int, int]:
+def head_offsets(offset: int, group: int, groups: int, size: int, slots: int) -> tuple[int, int]:
     """Where one head's keys and its values begin in a page, in cells. Its layer begins at `offset`."""
     keys, values = round_up(slots, PANEL) * size, round_up(size, PANEL) * slots
-    start = offset + group * (keys + values)
-    return start, start + keys
+    return offset + group * keys, offset + groups * keys + group * values
+
+
+@inner
+def portion(count: int, part: int, parts: int) -> range:
+    return range(count * part // parts, count * (part + 1) // parts)
 
 
 @inner
@@ -66,103 +82,131 @@ def _define(kind: str, cells: Any, narrow: Any) -> None:
         job: int, scratch: Floats, count: Ints, rows: Ints, k: Floats, v: Floats, stride: int,
         table: int, offset: int, groups: int, size: int, slots: int,
     ) -> int:  # fmt: skip
-        """Write each row's keys and values into its sequence's page. `table` is PAGES or WINDOW_PARTS."""
-        for r in rows_of(job, count):
-            position = rows[r * ROW + POSITION]
+        """Write one head's keys and values into each row's page. `table` is PAGES or WINDOW_PARTS."""
+        group, first, narrowed = job % groups, job // groups * JOB_ROWS, cells(scratch)
+        keys, values = head_offsets(offset, group, groups, size, slots)
+        for r in range(first, min(first + JOB_ROWS, count[0])):
+            position, source = rows[r * ROW + POSITION], r * stride + group * size
             page, slot = cells(ints(rows[r * ROW + table])[position // slots]), position % slots
-            for group in range(groups):
-                keys, values = head_offsets(offset, group, size, slots)
-                source = r * stride + group * size
-                for j in range(size):
-                    page[keys + (slot // PANEL * size + j) * PANEL + slot % PANEL] = narrow(k[source + j])
-                    page[values + (j // PANEL * slots + slot) * PANEL + j % PANEL] = narrow(v[source + j])
+            key, value, out = k + source, v + source, page + (keys + slot // PANEL * size * PANEL + slot % PANEL)
+            for j in range(size):
+                narrowed[j] = narrow(key[j])
+            for j in range(size):
+                out[j * PANEL] = narrowed[j]
+            for feature in range(0, size, PANEL):
+                strip, out = value + feature, page + (values + feature * slots + slot * PANEL)
+                for j in range(min(PANEL, size - feature)):
+                    out[j] = narrow(strip[j])
         return 0
 
     @inner
     def score(
-        queries: Floats, count: int, size: int, pages: Ints, keys: int, slots: int, begin: int, end: int,
+        queries: Floats, groups: int, lines: int, size: int, pages: Ints, keys: int, slots: int, which: range, end: int,
         scores: Floats, stride: int,
     ) -> None:  # fmt: skip
-        """scores[r, t] = queries[r] . key[t]. Pages ascend, so each overwrites what the last one's padding left."""
-        for page in range(begin // slots, (end + slots - 1) // slots):
-            hop = to_next_page(pages, page, slots, end)
-            for slot in range(0, min(slots, end - page * slots), PANEL):
-                for r in range(0, count, ROWS):
-                    panel, out = cells(pages[page]) + (keys + slot * size), scores + (r * stride + page * slots + slot)
-                    product(min(ROWS, count - r), queries + r * size, size, panel, hop, out, stride, size)
+        """scores[group, line, t] = queries[group, line] . key[group, t], for the positions of some pages.
+
+        Pages ascend, so each overwrites what the last one's padding left.
+        """
+        for page in which:
+            hop, first = to_next_page(pages, page, slots, end), page * slots
+            for group in range(groups):
+                for slot in range(0, min(slots, end - first), PANEL):
+                    panel = cells(pages[page]) + (keys + (group * round_up(slots, PANEL) + slot) * size)
+                    for r in range(0, lines, ROWS):
+                        line = group * lines + r
+                        out = scores + (line * stride + first + slot)
+                        product(min(ROWS, lines - r), queries + line * size, size, panel, hop, out, stride, size)
 
     @inner
     def mix(
-        weights: Floats, stride: int, count: int, pages: Ints, values: int, slots: int, begin: int, end: int,
-        sums: Floats, width: int,
+        weights: Floats, stride: int, lines: int, count: int, pages: Ints, values: int, slots: int,
+        begin: int, end: int, sums: Floats, strips: range, in_head: int,
     ) -> None:  # fmt: skip
-        """sums[r] += weights[r, t] * value[t] for t in [begin, end): one chain, carried from page to page."""
+        """sums[strip, r] += weights[group, r, t] * value[strip, t] for `count` of the lines, and t in [begin, end).
+
+        Each sum is one chain, carried from page to page. A key head has `in_head` strips.
+        """
         while begin < end:
             page, slot = begin // slots, begin % slots
             depth, hop = min(slots - slot, end - begin), to_next_page(pages, page, slots, end)
-            for feature in range(0, width, PANEL):
-                panel = cells(pages[page]) + (values + feature * slots + slot * PANEL)
+            for strip in strips:
+                panel = cells(pages[page]) + (values + (strip * slots + slot) * PANEL)
                 for r in range(0, count, ROWS):
-                    row, out = weights + (r * stride + begin), sums + (r * width + feature)
-                    carried_product(min(ROWS, count - r), row, stride, panel, hop, out, width, depth)
+                    row = weights + ((strip // in_head * lines + r) * stride + begin)
+                    out = sums + (strip * lines + r) * PANEL
+                    carried_product(min(ROWS, count - r), row, stride, panel, hop, out, PANEL, depth)
             begin += depth
 
     @export(f"attend_{kind}")
     def attend(
-        job: int, scratch: Floats, count: Ints, bundles: Ints, rows: Ints, q: Floats, y: Floats, q_stride: int,
-        table: int, offset: int, groups: int, size: int, slots: int,
-        share: int, scale: int, window: int, sinks: Floats, capture: Ints,
+        job: int, scratch: Floats, step: int, parts: int, count: Ints, bundles: Ints, rows: Ints,
+        q: Floats, y: Floats, q_stride: int, table: int, offset: int, groups: int, size: int, slots: int,
+        share: int, scale: int, window: int, sinks: Floats, capture: Ints, shared: Floats, shared_stride: int,
     ) -> int:  # fmt: skip
-        """A few consecutive tokens against one key head, for the `share` query heads that use it.
+        """Attention for a bundle of consecutive tokens. `share` query heads use each key head.
 
+        With ALL_STEPS a job is one key head. Otherwise it is one of `parts` of one step, for all the key heads: SCORE
+        is cut by position, WEIGH by line and MIX by feature, so no sum is cut. The scores then lie in `shared`.
         If `capture[0]` is an address, the weights are also written there, as [rows][heads][capture[1]].
         """
-        group, bundle = job // count[0], bundles + job % count[0] * BUNDLE
+        part, bundle = job // count[0], bundles + job % count[0] * BUNDLE
         first_row, tokens = bundle[FIRST_ROW], bundle[TOKENS]
         start, pages = rows[first_row * ROW + POSITION], ints(rows[first_row * ROW + table])
-        keys, values = head_offsets(offset, group, size, slots)
-        lines, width = tokens * share, round_up(size, PANEL)  # a line is one head of one token
+        lines, in_head = tokens * share, round_up(size, PANEL) // PANEL  # a line is one query head of one token
         stride = round_up(start + tokens + WIDE, 2 * CHAINS) + CHAINS  # an odd number of cache lines
-        scores, sums = scratch, scratch + lines * stride
-        queries, totals = sums + lines * width, sums + 2 * lines * width
+        first_group, own, totals = 0, groups, shared + first_row * shared_stride
+        if step == ALL_STEPS:
+            first_group, own, part, parts, totals = part, 1, 0, 1, scratch + lines * in_head * PANEL
+        scores, first_head = totals + round_up(own * lines, CHAINS), first_group * share
+        keys, values = head_offsets(offset, first_group, groups, size, slots)
 
-        for token in range(tokens):
-            source, out = q + ((first_row + token) * q_stride + group * share * size), queries + token * share * size
-            for j in range(share * size):
-                out[j] = source[j]
-        for j in range(lines * width):
-            sums[j] = 0
-        score(queries, lines, size, pages, keys, slots, max(0, start + 1 - window), start + tokens, scores, stride)
-        for line in range(lines):
-            end, sink = start + line // share + 1, sinks + (group * share + line % share)
-            weigh(scores + line * stride, max(0, end - window), end, float_from_bits(scale), sink, totals + line)
+        if step & SCORE:
+            for line in range(own * lines):
+                head = first_head + line // lines * share + line % share
+                copy(size, scratch + line * size, q + ((first_row + line % lines // share) * q_stride + head * size))
+            first_page = max(0, start + 1 - window) // slots
+            some = portion((start + tokens + slots - 1) // slots - first_page, part, parts)
+            which = range(first_page + some.start, first_page + some.stop)
+            score(scratch, own, lines, size, pages, keys, slots, which, start + tokens, scores, stride)
 
-        # Positions that every token sees are mixed in one piece. Those before and after go token by token,
-        # so a masked slot is never read.
-        shared_end = start + 1
-        shared_begin = min(max(0, start + tokens - window), shared_end)
-        for piece in range(2 * tokens + 1):
-            token = piece % (tokens + 1)
-            line, many, end = token * share, share, start + token + 1
-            begin = max(0, end - window)
-            if piece < tokens:
-                end = shared_begin
-            elif piece == tokens:
-                line, many, begin, end = 0, lines, shared_begin, shared_end
-            else:
-                begin = max(begin, shared_end)
-            mix(scores + line * stride, stride, many, pages, values, slots, begin, end, sums + line * width, width)
-
-        for line in range(lines):
-            r, head, divisor = first_row + line // share, group * share + line % share, totals[line]
-            source, out = sums + line * width, y + (r * q_stride + head * size)
-            for j in range(size):
-                out[j] = source[j] / divisor
+        for line in portion(own * lines if step & WEIGH else 0, part, parts):
+            token, head = line % lines // share, first_head + line // lines * share + line % share
+            row, end = scores + line * stride, start + token + 1
+            weigh(row, max(0, end - window), end, float_from_bits(scale), sinks + head, totals + line)
             if capture[0]:
-                end = start + line // share + 1
-                out = floats(capture[0]) + (r * groups * share + head) * capture[1]
+                out = floats(capture[0]) + ((first_row + token) * groups * share + head) * capture[1]
                 for t in range(max(0, end - window), end):
-                    out[t] = f32(scores[line * stride + t] / divisor)
+                    out[t] = f32(row[t] / totals[line])
+
+        if step & MIX:
+            strips = portion(own * in_head, part, parts)
+            for j in range(strips.start * lines * PANEL, strips.stop * lines * PANEL):
+                scratch[j] = 0
+            # Positions that every token sees are mixed in one piece. Those before and after go token by token,
+            # so a masked slot is never read.
+            shared_end = start + 1
+            shared_begin = min(max(0, start + tokens - window), shared_end)
+            for piece in range(2 * tokens + 1):
+                token = piece % (tokens + 1)
+                line, many, end = token * share, share, start + token + 1
+                begin = max(0, end - window)
+                if piece < tokens:
+                    end = shared_begin
+                elif piece == tokens:
+                    line, many, begin, end = 0, lines, shared_begin, shared_end
+                else:
+                    begin = max(begin, shared_end)
+                weights, sums = scores + line * stride, scratch + line * PANEL
+                mix(weights, stride, lines, many, pages, values, slots, begin, end, sums, strips, in_head)
+            for strip in strips:
+                group, feature = strip // in_head, strip % in_head * PANEL
+                for line in range(lines):
+                    head, divisor = first_head + group * share + line % share, totals[group * lines + line]
+                    sums = scratch + (strip * lines + line) * PANEL
+                    out = y + ((first_row + line // share) * q_stride + head * size + feature)
+                    for j in range(min(PANEL, size - feature)):
+                        out[j] = sums[j] / divisor
         return 0
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tokenglass.kernels.layout import CHAINS, EXPERT, FIRST_ROW, GROUPS, JOB_PANELS, JOB_ROWS, ROUTE, ROUTED, TOKENS
+from tokenglass.kernels.layout import CHAINS, EXPERT, FIRST_ROW, GROUPS, JOB_ROWS, ROUTE, ROUTED, TOKENS
 from tokenglass.kernels.source.arithmetic import exp, largest, round_up, total
 from tokenglass.kernels.source.lanes import Lanes, each_value
 from tokenglass.kernels.source.language import Floats, Ints, call_at, export, float_from_bits, ints
@@ -77,17 +77,17 @@ def dispatch(
 @export("linear_experts")
 def linear_experts(
     job: int, scratch: int, totals: Ints, groups: int, linear: int, x: int, x_stride: int, y: int, y_stride: int,
-    w: int, w_stride: int, panels: int, depth: int,
+    w: int, w_stride: int, edges: int, depth: int, across: int,
 ) -> int:  # fmt: skip
-    """Call the ordinary product at `linear` for one expert's rows and one group of its panels. Pointers are numbers."""
-    across = (panels + JOB_PANELS - 1) // JOB_PANELS
+    """Call the ordinary product at `linear` for one expert's rows and one of `across` jobs. Pointers are numbers."""
+    panels = ints(edges)[across]
     if job // across < totals[GROUPS]:
         entry = groups + 8 * ROUTE * (job // across)
         group, count = ints(entry), entry + 8 * TOKENS
         x, y = x + 4 * group[FIRST_ROW] * x_stride, y + 4 * group[FIRST_ROW] * y_stride
         w, blocks = w + group[EXPERT] * panels * w_stride, (group[TOKENS] + JOB_ROWS - 1) // JOB_ROWS
         for n in range(job % across * blocks, (job % across + 1) * blocks):
-            call_at(linear, n, scratch, count, x, x_stride, y, y_stride, w, w_stride, panels, depth)
+            call_at(linear, n, scratch, count, x, x_stride, y, y_stride, w, w_stride, edges, depth)
     return 0
 
 

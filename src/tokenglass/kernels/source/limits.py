@@ -7,33 +7,34 @@ from numba import types
 from numba.core import cgutils
 
 from tokenglass.kernels.blocks import BLOCKS, GROUP
+from tokenglass.kernels.layout import WAYS_TO_READ
 from tokenglass.kernels.source.block_tiles import ROOMY, Dot
 from tokenglass.kernels.source.language import Bytes, Floats, export, i64, instruction
-from tokenglass.kernels.source.tiles import PREFETCH, ROWS, Multiply
+from tokenglass.kernels.source.tiles import ROWS, Multiply
 from tokenglass.kernels.source.vectors import FLOATS, LANES, VNNI, WORDS, Vectors
 
 
-def _define_read(streams: int) -> None:
+def _define_read(streams: int, distance: int) -> None:
     def emit(builder: Any, data: Any, lines: Any, out: Any) -> None:
         v, seen = Vectors(builder), cgutils.alloca_once_value(builder, WORDS(None))
         with cgutils.for_range(builder, lines) as loop:
             for stream in range(streams):
                 line = v.at(data, (64 * stream, lines), (loop.index, 64))
-                v.prefetch(v.at(line, (1, PREFETCH)))
+                v.prefetch(v.at(line, (1, distance)))
                 builder.store(builder.xor(builder.load(seen), v.load(line, WORDS)), seen)
         v.store(out, builder.load(seen))
 
     touch = instruction(types.void, emit)
 
-    @export(f"read_{streams}")
+    @export(f"read_{streams}_{distance}")
     def read(job: int, scratch: Floats, data: Bytes, size: int) -> int:
         """Load every cache line of `size` bytes, in several streams at once."""
         touch(data + job * size, size // (64 * streams), scratch)
         return 0
 
 
-for _streams in (1, 4, 8):
-    _define_read(_streams)
+for _way in WAYS_TO_READ:
+    _define_read(*_way)
 
 
 def define_multiply(name: str, multiply: Multiply, terms: int) -> None:

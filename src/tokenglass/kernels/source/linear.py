@@ -6,10 +6,10 @@ from llvmlite import ir
 from numba import types
 
 from tokenglass.kernels.blocks import FLOAT_BYTES
-from tokenglass.kernels.layout import JOB_PANELS, ROW
+from tokenglass.kernels.layout import ROW
 from tokenglass.kernels.source.language import Bytes, Floats, Ints, export, halves, i32, instruction, words
 from tokenglass.kernels.source.products import define_linear
-from tokenglass.kernels.source.tiles import ROWS, tile, widen
+from tokenglass.kernels.source.tiles import ROWS, STREAMS, tile, widen
 from tokenglass.kernels.source.vectors import LANES, PANEL, Vectors
 
 STRIP = 8  # weights of each output that are packed at once
@@ -35,7 +35,7 @@ def _transposer(kind: str) -> Any:
 def _define(kind: str) -> None:
     step = PANEL * FLOAT_BYTES[kind]
     widen_panel, transpose = widen(kind), _transposer(kind)
-    define_linear(kind, tile(kind), tile(kind, JOB_PANELS, 1), ROWS, JOB_PANELS)
+    define_linear(kind, tile(kind), tile(kind, STREAMS, 1), ROWS, STREAMS)
     elements, paired = words if kind == "float32" else halves, kind == "bfloat16"
 
     @export(f"look_up_{kind}")

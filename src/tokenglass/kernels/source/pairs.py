@@ -8,12 +8,12 @@ from typing import Any
 from llvmlite import ir
 
 from tokenglass.kernels.blocks import LEAST_PAIRED, PAIRS
-from tokenglass.kernels.layout import JOB_PANELS, ROW
+from tokenglass.kernels.layout import ROW
 from tokenglass.kernels.source.language import Bytes, Floats, Ints, call_llvm, export, inner, words
 from tokenglass.kernels.source.limits import define_multiply
 from tokenglass.kernels.source.products import define_linear
 from tokenglass.kernels.source.rowwise import rows_of
-from tokenglass.kernels.source.tiles import ROWS, tile
+from tokenglass.kernels.source.tiles import ROWS, STREAMS, tile
 from tokenglass.kernels.source.vectors import FLOATS, LANES, PANEL, WORDS, Vectors, each
 from tokenglass.kernels.target import target
 
@@ -45,7 +45,7 @@ def _dot_instruction(v: Vectors, x: Any, w: Any, total: Any) -> Any:
 
 def _define_product(name: str, multiply: Any, rows: int) -> None:
     tall = tile(PAIRS, 1, rows, multiply=multiply)
-    define_linear(name, tall, tile(PAIRS, JOB_PANELS, 1, multiply=multiply), rows, JOB_PANELS)
+    define_linear(name, tall, tile(PAIRS, STREAMS, 1, multiply=multiply), rows, STREAMS)
     define_multiply(f"multiply_{name}", multiply, 2)
 
 

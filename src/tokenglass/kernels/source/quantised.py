@@ -4,7 +4,7 @@ from typing import Any
 
 from numba import types
 
-from tokenglass.kernels.blocks import BLOCKS, GRID_BLOCKS, GROUP, LINE, SPREAD, row_bytes
+from tokenglass.kernels.blocks import BLOCKS, GRID_BLOCKS, GROUP, LINE, SLICE, SPREAD, row_bytes
 from tokenglass.kernels.layout import ROW
 from tokenglass.kernels.source.arithmetic import f32
 from tokenglass.kernels.source.block_reader import EACH_BYTE, signed
@@ -20,10 +20,8 @@ from tokenglass.kernels.source.language import (
     instruction,
     words,
 )
-from tokenglass.kernels.source.products import define_linear, no_bulk
-from tokenglass.kernels.source.vectors import LANES, PANEL, Vectors
-
-SLICE = 16  # groups: about 20 kB, spread out
+from tokenglass.kernels.source.products import define_linear
+from tokenglass.kernels.source.vectors import PANEL, Vectors
 
 prefetch = instruction(types.void, lambda builder, pointer: Vectors(builder).prefetch(pointer))
 

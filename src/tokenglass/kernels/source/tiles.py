@@ -17,8 +17,8 @@ from tokenglass.kernels.source.language import call_llvm, i64, instruction
 from tokenglass.kernels.source.vectors import FLOATS, LANES, PANEL, Vectors, f32
 from tokenglass.kernels.target import target
 
-ROWS = target().tile_rows
-PREFETCH = 1024  # bytes between a weight being asked for and being used
+ROWS, STREAMS = target().tile_rows, target().streams
+PREFETCH = 2048 if STREAMS == 1 else 1024  # bytes between a weight being asked for and being used
 Multiply = Callable[[Vectors, Any, Any, Any], Any]  # is given inputs, weights and sums, and returns the new sums
 
 
@@ -42,7 +42,10 @@ def _emit(
                 here = v.at(w, (panel, w_stride), (loop.index, step))
                 weights += v.load_panel(kind, here)
                 for line in range(0, step, 64):
-                    v.prefetch(v.at(here, (1, w_stride if scattered else PREFETCH), (1, line)))
+                    v.prefetch(
+                        v.at(here, (1, w_stride if scattered else PREFETCH), (1, line)),
+                        nearest=STREAMS == 1 and rows <= 4,
+                    )
             for r in range(rows):
                 value = v.splat(v.load(v.at(x, (4 * r, x_stride), (loop.index, 4)), f32))
                 for weight, total in zip(weights, sums[r * len(weights) :], strict=False):
