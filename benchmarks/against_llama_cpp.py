@@ -3,7 +3,7 @@
     python benchmarks/against_llama_cpp.py --llama-bench PATH --ik-llama-bench PATH MODEL.gguf [MODEL.gguf ...]
 
 Either peer may be left out. Prints the median ratio to the faster one, and how near tokenglass comes to this machine's
-limit, which is measured in the same rounds. docs/performance.md says how to build the peers and convert the weights.
+limit, which is measured in each round. docs/performance.md says how to build the peers and convert the weights.
 """
 
 import argparse
@@ -72,17 +72,18 @@ def compare(given: argparse.Namespace, gguf: Path, programs: dict[str, Path]) ->
         rounds = []
         for _ in range(given.rounds):
             theirs = [peer.speed(test) for peer in peers]
+            generation_speed(model, 2, depth if test == "generation" else 0)  # the peers warm up too
             if test == "prompt":
                 own, limit = prompt_speed(model, given.prompt_tokens), 1 / reading.seconds_at_peak(threads)
             else:
                 own = generation_speed(model, given.generated_tokens, depth)[0]
                 limit = memory_bandwidth(threads) / writing.bytes_read
-            rounds.append((*theirs, own, limit, own / max(theirs)))
-        *speeds, limits, ratios = zip(*rounds, strict=True)
+            rounds.append((*theirs, own, own / limit, own / max(theirs)))
+        *speeds, shares, ratios = zip(*rounds, strict=True)
         print(
             f"{gguf.stem:16} {test:10}",
             *(f"{median(column):12.1f}" for column in speeds),
-            f"{median(speeds[-1]) / max(limits):8.0%}  {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+            f"{median(shares):8.0%}  {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
             *(f" {peer.name}: flash {peer.best[test][0]}, repack {peer.best[test][1]}" for peer in peers),
             flush=True,
         )
@@ -95,7 +96,7 @@ def main() -> None:
     parser.add_argument("--ik-llama-bench", type=Path)
     parser.add_argument("--tests", nargs="+", choices=TESTS, default=TESTS)
     parser.add_argument("--threads", type=int, default=default_threads())
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--prompt-tokens", type=int, default=512)
     parser.add_argument("--generated-tokens", type=int, default=64)
     parser.add_argument("--depth", type=int, default=0, help="tokens in the cache when generation starts")
