@@ -1,4 +1,4 @@
-"""What a token costs outside the kernels' pass, and how long a new process takes to give one.
+"""What a token costs outside the kernels' pass.
 
     python benchmarks/overhead.py [--model NAME] [--vocabulary 150000]
 
@@ -6,15 +6,11 @@ With --vocabulary, a copy of a tied safetensors model gets that many tokens: its
 """
 
 import argparse
-import compileall
 import json
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import tokenglass as tg
@@ -72,18 +68,6 @@ def overhead(name: str | Path, quantize: str | None, tokens: int, store: tg.Stor
             print(f"{network.vocabulary:,} tokens, {label}: {each}, {outside / whole:.1%}", flush=True)
 
 
-def seconds_to_a_token(name: str) -> float:
-    command = [sys.executable, "-m", "tokenglass", "run", "Name a river.", "-m", name, "--max-tokens", "2"]
-    compileall.compile_dir(Path(tg.__file__).parent, quiet=1)  # as pip does when it installs
-    start = time.perf_counter()
-    with subprocess.Popen([*command, "--no-record"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        if not (process.stdout and process.stdout.read(1)):
-            sys.exit(f"{' '.join(command)} gave no token")
-        seconds = time.perf_counter() - start
-        process.communicate()
-    return seconds
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
@@ -94,9 +78,6 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         name = widened(given.model, given.vocabulary, Path(scratch)) if given.vocabulary else given.model
         overhead(name, given.quantize, given.tokens, tg.Store(Path(scratch) / "store"))
-    if not (given.vocabulary or given.quantize):
-        times = [seconds_to_a_token(given.model) for _ in range(8)][1:]
-        print(f"process start to a token: {median(times):.2f} s ({min(times):.2f} to {max(times):.2f})")
 
 
 if __name__ == "__main__":
