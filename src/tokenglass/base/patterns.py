@@ -42,9 +42,9 @@ def compiled(pattern: str, ignore_case: bool = False) -> regex.Pattern[str]:
         raise InputError(f"The regex {pattern[:60]!r} is not valid ({error}). Mend it.") from None
 
 
-def found(pattern: str, text: str, ignore_case: bool = False, seconds: float | None = None) -> bool:
+def found(pattern: str, text: str, ignore_case: bool = False, seconds: float | None = None) -> regex.Match[str] | None:
     try:
-        return bool(compiled(pattern, ignore_case).search(text, timeout=SECONDS if seconds is None else seconds))
+        return compiled(pattern, ignore_case).search(text, timeout=SECONDS if seconds is None else seconds)
     except TimeoutError:
         raise InputError(f"The regex {pattern[:60]!r} took more than {SECONDS:g} s. Simplify it.") from None
 

@@ -11,13 +11,13 @@ from tokenglass.api.model import Model
 from tokenglass.api.pool import Lease, Slot
 from tokenglass.api.recorded_model import load_for, made, model_for, require_exact
 from tokenglass.base.errors import InputError
+from tokenglass.base.notices import announcing
 from tokenglass.explain.why.experiments import Progress
 from tokenglass.inspect.stepper import Stepper
 from tokenglass.inspector.run_view import RunView
 from tokenglass.inspector.state import InspectorState
 from tokenglass.runs.record import Run
 from tokenglass.server.catalog import Offer
-from tokenglass.server.log import announcing
 
 EXPIRED = "The server has let go of this unfinished answer. Start it again."
 

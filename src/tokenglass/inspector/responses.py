@@ -13,11 +13,12 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict
 
 from tokenglass.base.errors import TokenglassError
+from tokenglass.base.notices import announcing
 from tokenglass.explain.why.experiments import Progress
 from tokenglass.inspector.models import holding
 from tokenglass.inspector.state import InspectorState
 from tokenglass.server.errors import ApiError, ClientLeft, api_error_for
-from tokenglass.server.log import announcing, log_failure
+from tokenglass.server.log import log_failure
 from tokenglass.server.service import Service, ServiceOf, from_app_state
 
 PREFIX = "/inspector"  # on each router, since the log knows a route by its own path alone

@@ -7,13 +7,13 @@ from typing import Any
 
 from tokenglass.api.internals import require_cache_memory
 from tokenglass.api.model import Model
+from tokenglass.base.notices import announcing
 from tokenglass.base.validate import index
 from tokenglass.inspect.inside import Inside, look_at
 from tokenglass.inspect.step import StepView, recorded_step
 from tokenglass.models.network import Logits
 from tokenglass.runs.record import Run
 from tokenglass.sampling.settings import checked
-from tokenglass.server.log import announcing
 
 TOP, LENS_TOP = 8, 5  # as in `show`
 

@@ -12,12 +12,12 @@ from tokenglass.api.model import Model
 from tokenglass.api.names import load_language
 from tokenglass.api.pool import Slot
 from tokenglass.base.errors import InputError
+from tokenglass.base.notices import announcing
 from tokenglass.inspect.stepper import Stepper
 from tokenglass.inspector.run_view import RunView
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
 from tokenglass.server.catalog import Catalog
-from tokenglass.server.log import announcing
 
 MOST_HELD, MOST_STEPPERS, IDLE_SECONDS = 500, 4, 900
 ID_LENGTH = 12

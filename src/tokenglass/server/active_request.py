@@ -19,10 +19,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from tokenglass.api.background import Pending
 from tokenglass.api.pool import Lease
 from tokenglass.api.stream import Stream
+from tokenglass.base.notices import announcing
 from tokenglass.runs.record import Run
 from tokenglass.server.errors import ClientLeft
 from tokenglass.server.labels import parent_span
-from tokenglass.server.log import announcing, log_failure
+from tokenglass.server.log import log_failure
 from tokenglass.server.metrics import ModelMetrics
 from tokenglass.server.outcome import failure_of
 from tokenglass.server.run_writer import RunWrite, not_recorded, written

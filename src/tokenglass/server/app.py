@@ -22,7 +22,7 @@ from tokenglass.server.openapi import describe
 from tokenglass.server.options import Options
 from tokenglass.server.run_writer import KeepRuns
 from tokenglass.server.served_model import ServedModels
-from tokenglass.server.service import Service, ServiceOf, shutting_down
+from tokenglass.server.service import DefaultsFor, Service, ServiceOf, shutting_down
 
 status = APIRouter(tags=["operation"])
 
@@ -48,11 +48,15 @@ def create_app(
     store: Store | None = None,
     routers: Sequence[APIRouter] = (),
     keep: KeepRuns | None = None,
+    defaults_for: DefaultsFor | None = None,
 ) -> FastAPI:
-    """Build the application. Without a model, the APIs are left to `routers`. `keep` writes to a distant store."""
+    """Build the application. Without a model, the APIs are left to `routers`.
+
+    `keep` writes to a distant store, and `defaults_for` takes the place of the options' defaults.
+    """
     options = options or Options()
     catalog = catalog_of(model, options.name) if isinstance(model, Model) else model or Catalog()
-    served = ServedModels(service := Service(catalog, store or Store(), options, keep))
+    served = ServedModels(service := Service(catalog, store or Store(), options, keep, defaults_for))
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

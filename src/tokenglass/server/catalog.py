@@ -96,11 +96,16 @@ def other_model_notices(asked: str | None, answering: str) -> list[str]:
     return [harmless(f"The request named the model {asked[:200]}, and {answering} answered.")]
 
 
-def catalog_of(model: Model, name: str | None = None) -> Catalog:
-    """Offer one model that its owner has loaded."""
+def catalog_of(model: Model, name: str | None = None, embedder: Embedder | None = None) -> Catalog:
+    """Offer one model, and any embedder, that their owner has loaded."""
     pool, identity = ModelPool(), model.identity
     slot = pool.add(Slot(identity.name, 0, None, model))
-    return Catalog(pool, [Offer(name or identity.name, footprint_of(model), slot, identity, model.numerics)])
+    chat = [Offer(name or identity.name, footprint_of(model), slot, identity, model.numerics)]
+    if embedder is None:
+        return Catalog(pool, chat)
+    own = embedder.identity
+    about = Footprint(own.name, own.revision, 0, 0, embedder.context)
+    return Catalog(pool, chat, [Offer(own.name, about, pool.add(Slot(own.name, 0, None, embedder)), own)])
 
 
 def plan_catalog(

@@ -3,15 +3,11 @@
 import logging
 import time
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from http import HTTPMethod
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tokenglass.base import notices
 from tokenglass.server.errors import api_error_for
 from tokenglass.server.metrics import Metrics
 
@@ -19,19 +15,6 @@ log = logging.getLogger("tokenglass.server")
 
 CLIENT_LEFT = 499  # as nginx has it
 _POLLED = ("/health", "/metrics", "/inspector", "/web")
-
-_announcing = ContextVar("announcing", default=True)
-notices.log.addFilter(lambda record: _announcing.get())
-
-
-@contextmanager
-def announcing(wanted: bool) -> Iterator[None]:
-    """Switch notices on or off in the log. They may quote a request; its response and run carry them."""
-    token = _announcing.set(wanted)
-    try:
-        yield
-    finally:
-        _announcing.reset(token)
 
 
 def log_failure(error: BaseException) -> None:

@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from types import FrameType
 from typing import cast
@@ -108,35 +108,48 @@ class _Server(uvicorn.Server):
             await asyncio.sleep(0.05)
 
 
-def serve(app: FastAPI, listener: socket.socket, ready: Callable[[str], object] = lambda url: None) -> None:
-    """Serve until SIGTERM or Ctrl-C, then finish the requests under way and refuse new ones."""
+@contextmanager
+def _switching_quickly() -> Iterator[None]:
     before = sys.getswitchinterval()
     sys.setswitchinterval(SWITCH_INTERVAL)
     try:
-        _Server(app, lambda: ready(url_of(listener))).run([listener])
+        yield
     finally:
         sys.setswitchinterval(before)
-        listener.close()
+
+
+def serve(app: FastAPI, listener: socket.socket, ready: Callable[[str], object] = lambda url: None) -> None:
+    """Serve until SIGTERM or Ctrl-C, then finish the requests under way and refuse new ones."""
+    with listener, _switching_quickly():
+        _Server(app, lambda: ready(url_of(listener))).run([listener])
 
 
 @contextmanager
-def in_background(app: FastAPI) -> Iterator[str]:
-    """Serve on a free loopback port, in a thread, and yield the URL."""
-    with listen("127.0.0.1", 0) as listener:
-        started = Future[str]()
-        server = _Server(app, lambda: started.set_result(url_of(listener)))
+def at_several_ports(app: FastAPI, count: int) -> Iterator[list[str]]:
+    """Serve on free loopback ports, in a thread, and yield their URLs."""
+    with ExitStack() as stack:
+        listeners, started = [stack.enter_context(listen("127.0.0.1", 0)) for _ in range(count)], Future[None]()
+        server = _Server(app, lambda: started.set_result(None))
 
         def run() -> None:
             try:
-                server.run([listener])
+                server.run(listeners)
             finally:
                 if not started.done():
                     started.set_exception(TokenglassError("The server did not start."))
 
+        stack.enter_context(_switching_quickly())
         thread = threading.Thread(target=run, name="tokenglass-server", daemon=True)
         thread.start()
         try:
-            yield started.result()
+            started.result()
+            yield [url_of(listener) for listener in listeners]
         finally:
             server.should_exit = True
             thread.join()
+
+
+@contextmanager
+def in_background(app: FastAPI) -> Iterator[str]:
+    with at_several_ports(app, 1) as (url,):
+        yield url

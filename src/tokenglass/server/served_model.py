@@ -68,7 +68,7 @@ class ServedModel:
         self, request: Request, settings: Mapping[str, Any], overflow: str, active: ActiveRequest
     ) -> PreparedRequest:
         """Prepare a chat, within `active.prepared`. This may take as long as writing a summary."""
-        messages, (settings, sources) = request.messages or (), self._settings(settings)
+        messages, (settings, sources) = request.messages or (), self._settings(request, settings)
         kept = messages if overflow == "error" else messages[-1:]
         self._refuse_huge(sum(len(message["content"]) for message in kept))
         if overflow == "error":
@@ -89,7 +89,7 @@ class ServedModel:
         self._refuse_huge(len(request.text or ""))
         if len(request.ids or ()) > self.context:
             raise ContextLengthError(f"The prompt has {len(request.ids or ()):,} tokens. Shorten it.")
-        settings, sources = self._settings(settings)
+        settings, sources = self._settings(request, settings)
         return _with_sources(self.model.prepare(request, settings), sources)
 
     def count(self, request: Request) -> int:
@@ -105,7 +105,7 @@ class ServedModel:
     ) -> str:
         """Store a request that is too long, within `active.prepared`. Returns the message, with its id if it opens."""
         if self.service.options.record and is_recordable(request, self.context):
-            settings, sources = self._settings(settings)
+            settings, sources = self._settings(request, settings)
             with suppress(InputError, TimeoutError):  # the prompt has a second fault, or the store is busy
                 run = _with_sources(refused_run(self.model, request, settings, str(error)), sources)
                 with active.out_of_turn():
@@ -138,9 +138,9 @@ class ServedModel:
         if characters > max(1 << 16, self.context) and (least := characters // self._longest_token) > self.context:
             raise ContextLengthError(f"The prompt has at least {least:,} tokens. Shorten it.")
 
-    def _settings(self, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    def _settings(self, request: Request, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
         """Add the server's settings to a request's. Also returns the sources of those that were added."""
-        own = {name: value for name, value in self.service.options.defaults.items() if name not in given}
+        own = {name: value for name, value in self.service.defaults_for(request).items() if name not in given}
         own |= self._imposed
         return {**given, **own}, dict.fromkeys(own, "server")
 

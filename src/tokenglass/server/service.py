@@ -3,7 +3,7 @@
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -12,6 +12,7 @@ from typing import Annotated, Any
 from fastapi import Depends, Request
 
 from tokenglass.base.errors import InputError
+from tokenglass.runs import record
 from tokenglass.runs.record import Run
 from tokenglass.runs.spans import SpanExporter
 from tokenglass.runs.store import Store
@@ -22,6 +23,7 @@ from tokenglass.server.metrics import Metrics
 from tokenglass.server.options import Options
 from tokenglass.server.run_writer import KeepRuns, RunWriter
 
+DefaultsFor = Callable[[record.Request], Mapping[str, Any]]  # gives the settings for a request that lacks them
 LARGE_BODY = 256 << 10
 MOST_SMALL_BODIES = 40  # being prepared at a time
 _WHOLE_ID = re.compile("(?:resp_|msg_)?([0-9a-f]{12})")
@@ -34,8 +36,16 @@ def shutting_down() -> ApiError:
 class Service:
     """The server's state. Only the event loop's thread changes its counts."""
 
-    def __init__(self, catalog: Catalog, store: Store, options: Options, keep: KeepRuns | None = None) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        store: Store,
+        options: Options,
+        keep: KeepRuns | None = None,
+        defaults_for: DefaultsFor | None = None,
+    ) -> None:
         self.catalog, self.store, self.options, self.since = catalog, store, options, int(time.time())
+        self.defaults_for: DefaultsFor = defaults_for or (lambda request: options.defaults)
         self.metrics = Metrics()
         self.queued = 0
         self.draining = False
