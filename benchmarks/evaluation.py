@@ -1,7 +1,7 @@
 """Measure `eval`: its speed in batches, and its memory over many cases.
 
     python benchmarks/evaluation.py speed [--model NAME] [--cases 32] [--alone 8] [--threads N]
-    python benchmarks/evaluation.py memory [--cases 10000]
+    python benchmarks/evaluation.py memory [--cases 10000] [--target]
 
 `speed` gives each case 32 prompt tokens and 64 generated ones, and exits 1 if batches are less than 2.5 times as fast
 as one case at a time, or give another digest. `memory` runs the command's own path on a tiny transformer, and exits 1
@@ -60,6 +60,17 @@ def speed(given: argparse.Namespace) -> int:
     return int(rates[1] < LEAST_GAIN * rates[0] or not same)
 
 
+APPLICATION = """
+from openai import OpenAI
+
+client = OpenAI()
+
+def answer(case):
+    reply = client.chat.completions.create(model="any", messages=[{"role": "user", "content": case.prompt}])
+    return reply.choices[0].message.content
+"""
+
+
 def write_tiny_model(folder: Path) -> None:
     sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
     import_module("tiny").llama(folder)
@@ -69,7 +80,7 @@ def memory(given: argparse.Namespace, folder: Path) -> int:
     writer = get_context("spawn").Process(target=write_tiny_model, args=[folder / "model"])  # it imports torch
     writer.start()
     writer.join()
-    count, sizes = given.cases or 10_000, list[int]()
+    count, sizes, workers = given.cases or 10_000, list[int](), list[int]()
     with (folder / "cases.jsonl").open("w", encoding="utf-8") as file:
         for number in range(count):
             print(json.dumps({"prompt": f"Case {number}", "contains": "e"}), file=file)
@@ -77,18 +88,21 @@ def memory(given: argparse.Namespace, folder: Path) -> int:
     def progress(done: int, total: int) -> None:
         if done and done % max(1, total // 5) == 0:
             sizes.append(psutil.Process().memory_info().rss)
-            print(f"{done:>7,} cases: {sizes[-1] / 1e6:.1f} MB", flush=True)
+            workers.append(sum(child.memory_info().rss for child in psutil.Process().children()))
+            print(f"{done:>7,} cases: {sizes[-1] / 1e6:.1f} MB, and {workers[-1] / 1e6:.1f} MB in workers", flush=True)
 
     model = tg.load(folder / "model", threads=1, prefix_cache_bytes=4 << 20)  # full long before the opening fifth ends
     began = time.perf_counter()
-    result = tg.evaluate(model, folder / "cases.jsonl", record=True, max_tokens=4, progress=progress)
+    (folder / "app.py").write_text(APPLICATION, encoding="utf-8")
+    target = f"{folder / 'app.py'}:answer" if given.target else None
+    result = tg.evaluate(model, folder / "cases.jsonl", target=target, record=True, max_tokens=4, progress=progress)
     print(f"{count / (time.perf_counter() - began):,.0f} cases/s, checked and stored")
     with (folder / "result").open("w", encoding="utf-8") as out:
         for write in (exports.write_json, exports.write_csv, exports.write_junit):
             write(result, out)
     sizes.append(psutil.Process().memory_info().rss)
     print(f"with JSON, CSV and JUnit written: {sizes[-1] / 1e6:.1f} MB; {tg.Store().status().runs:,} runs in the store")
-    return int(max(sizes) - sizes[0] >= MOST_GROWTH or not result)
+    return int(max(max(series) - series[0] for series in (sizes, workers)) >= MOST_GROWTH or not result)
 
 
 def main() -> int:
@@ -99,6 +113,7 @@ def main() -> int:
     parser.add_argument("--alone", type=int, default=8, help="how many of the cases to run one at a time")
     parser.add_argument("--threads", type=int, default=default_threads())
     parser.add_argument("--quantize")
+    parser.add_argument("--target", action="store_true", help="ask through a function and the openai client")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TOKENGLASS_HOME"] = folder

@@ -19,7 +19,9 @@ from .chat.notes import Notes as Notes
 from .chat.saved import list_conversations as list_conversations
 from .chat.toolbox import Toolbox as Toolbox
 from .cluster.workers import RayWorkers as RayWorkers
+from .evals.cases.recorded import cases_from as cases_from
 from .evals.evaluate import evaluate as evaluate
+from .evals.matrix import evaluate_matrix as evaluate_matrix
 from .evals.results import open_result as open_result
 from .evals.sample import sample as sample
 from .explain.branch import branch as branch

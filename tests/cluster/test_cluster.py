@@ -3,6 +3,8 @@
 import ipaddress
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 import openai
 import psutil
@@ -37,6 +39,24 @@ def assert_all_on_loopback(processes):
         with suppress(psutil.Error):
             hosts += [end.ip for link in process.net_connections() for end in (link.laddr, link.raddr) if end]
     assert hosts and not {host for host in hosts if not ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback}
+
+
+def test_a_matrix_starts_workers_for_each_model_in_turn(processes, llama, tmp_path):
+    names, cases = (
+        [llama.identity.name, Path(__file__).parents[2] / "examples/quiz.json"],
+        [{"x": "a", "contains": "e"}],
+    )
+    prompts = [tmp_path / name for name in "ab"]
+    for prompt in prompts:
+        prompt.write_text(prompt.name + "{{ x }}")
+    spread, alone = (
+        [
+            next(result.results()).samples[0].digest
+            for result in tg.evaluate_matrix(m, cases, prompts=prompts, max_tokens=4)
+        ]
+        for m in ([partial(tg.RayWorkers, name, workers=1) for name in names], names)
+    )
+    assert spread == alone and len(set(alone)) == 4
 
 
 def test_with_a_worker_killed_midway_every_case_is_done_once_as_in_one_process(processes, llama_folder, llama, caplog):

@@ -4,7 +4,8 @@ from dataclasses import replace
 import pytest
 
 from tokenglass.base.errors import InputError
-from tokenglass.evals.cases.case import Case, read_cases
+from tokenglass.evals.cases.case import Case
+from tokenglass.evals.cases.source import read_cases
 
 CLEAN = [
     Case(line=0, id="007", prompt='Say "1.10", café', contains=("1.10",), settings={"max_tokens": 5}),
@@ -121,7 +122,7 @@ def test_what_is_passed_over_or_easily_missed_is_announced_once(read, caplog):
     [("c.jsonl", "", '{"prompt": "a", "contains": "b"}\n\n'), ("c.csv", "prompt,contains\n", '"a\nb",c\n')],
 )
 def test_too_many_cases_are_refused_before_any_is_checked(tmp_path, monkeypatch, name, head, row):
-    monkeypatch.setattr("tokenglass.evals.cases.case.MOST_CASES", 3)
+    monkeypatch.setattr("tokenglass.evals.cases.source.MOST_CASES", 3)
     (path := tmp_path / name).write_text(head + row * 3)
     assert len(list(read_cases(path))) == 3
     path.write_text(head + row * 4)

@@ -5,7 +5,7 @@ import pytest
 
 import tokenglass as tg
 from tokenglass.base import patterns
-from tokenglass.evals.cases.case import read_cases
+from tokenglass.evals.cases.source import read_cases
 from tokenglass.evals.checks import failures
 from tokenglass.runs.record import Reply, ToolCall
 

@@ -4,6 +4,8 @@ import shutil
 import sqlite3
 import sys
 from contextlib import closing
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -189,7 +191,10 @@ def test_flips_among_samples_and_among_choices(quiz):
     cases += [{"prompt": "Australia?", "choices": ["Sydney", "Canberra"], "answer": "B"}]
     result = tg.evaluate(quiz, cases, n=20, system=LARGEST, against=(before := tg.evaluate(quiz, cases, n=20)))
     chosen, sampled = result.against.flips
-    assert "from 60.0% to 20.0%" in chosen.verdict and chosen.verdict.endswith("What changed: system.")
+    assert "from 60.0% to 20.0%" in chosen.verdict and [cause.name for cause in chosen.causes] == ["system"]
+    picked = before.run(chosen.run_before), result.run(chosen.run_now)
+    assert [run.text for run in picked] == ["Canberra", "Sydney"]
+    assert [cause.name for cause in tg.why(*picked, model=quiz).causes] == ["system"]
     a, b = before.run(sampled.run_before), result.run(sampled.run_now)
     assert (a.text, b.text, a.steps[0].draw) == ("Canberra", "Sydney", b.steps[0].draw)
 
@@ -233,3 +238,43 @@ def test_a_newer_or_damaged_result_is_refused(quiz, capitals, tmp_path, caplog):
     )
     with pytest.raises(tg.InputError, match="no result named"):
         find_result("../*")
+
+
+def test_a_flip_is_explained_by_what_the_check_wanted(table):
+    rules = [{"after": ">", "contains": "Be brief", "next": {"For": 0.99, "It is": 0.01}}]
+    rules += [{"after": ">", "next": {"For": 0.01, "It is": 0.99}}]
+    for after in ("For", "It is"):
+        rules += [{"after": after, "contains": "new", "next": {" 750": 0.6, " 600": 0.4}}]
+        rules += [{"after": after, "next": {" 750": 0.4, " 600": 0.6}}]
+    model = table(
+        [*rules, {"next": {"<end>": 1}}], chat_template="{% for m in messages %}{{ m.content }} {% endfor %}>"
+    )
+    for check in ({"contains": "600"}, {"regex": r"6\d+"}, {"close_to": 600}):
+        before = tg.evaluate(model, [{"id": "a", "prompt": "old", **check}], temperature=0)
+        now = tg.evaluate(
+            model, [{"id": "a", "prompt": "new", **check}], temperature=0, system="Be brief", against=before
+        )
+        (flip,) = now.against.flips
+        assert (flip.focus, [cause.name for cause in flip.causes]) == ("600", ["user"])
+
+
+def test_only_a_case_that_passed_and_now_fails_is_a_regression(quiz, capitals):
+    def gate(against, cases=capitals, **options):
+        return tg.evaluate(quiz, cases, temperature=0, against=against, fail_on_regression=True, why=0, **options)
+
+    good, bad = (tg.evaluate(quiz, capitals, temperature=0, system=system) for system in (None, LARGEST))
+    assert [bool(result) for result in (gate(good), gate(bad), gate(good, system=LARGEST))] == [True, True, False]
+    assert "cannot be ruled out" in repr(unpaired := gate(good, [{"prompt": "x", "contains": "?"}])) and not unpaired
+    with pytest.raises(tg.InputError, match="needs an earlier result"):
+        gate(None)
+
+
+def test_an_evaluation_that_the_release_left_unfinished_resumes(quiz, caplog):
+    (folder := data_folder() / "evals").mkdir(parents=True)
+    shutil.copy(SAMPLES / "eval-1-unfinished.sqlite", folder / "0.sqlite")
+    model, begun = copy(quiz), list_results()[0]
+    model.identity = replace(quiz.identity, name="quiz.json")
+    cases = [{"prompt": f"France {n}", "contains": "Paris", "topic": "1.10", "logit_bias": {1: 0.5}} for n in range(4)]
+    assert begun.totals.done == 2
+    result = tg.evaluate(model, cases, record=True, n=2)
+    assert (result.id, result.finished, digests(result)) == (begun.id, True, digests(tg.evaluate(model, cases, n=2)))

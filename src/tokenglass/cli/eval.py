@@ -1,5 +1,7 @@
 import sys
 from contextlib import ExitStack, redirect_stdout
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,11 +15,41 @@ from tokenglass.cli.sample import MANY, BatchOption, open_for_many
 from tokenglass.cli.terminal import progress_bar, tell, write_json, write_report
 
 if TYPE_CHECKING:
-    from tokenglass.evals.results import Evaluation
+    from tokenglass.evals.exports import Results
 
 app = Typer()
 SETTINGS = MANY | {"seed": Annotated[int | None, Option(help="Each case's seed is made from it. [default: 0]")]}
 ABOUT_A_RESULT = {"result", "against", "why", "threshold", "csv", "junit", "force", "as_json"}
+ABOUT_A_RESULT |= {"fail_on_regression", "by"}
+Texts = list[str] | None
+_MODELS = Option("--model", "-m", metavar="MODEL", help=f"{options.MODEL_HELP} Repeatable.")
+_TIMEOUT = Option(metavar="SECONDS", help="The time that a target or a silent endpoint may take. [default: 600; 120]")
+MODELS = (
+    options.LOADING
+    | options.REMOTE
+    | {"model": Annotated[Texts, _MODELS], "timeout": Annotated[float | None, _TIMEOUT]}
+)
+PROMPTS = options.PROMPTING | {"system": Annotated[Texts, Option(help="A system prompt. Repeatable.")]}
+
+
+def _each(given: Texts) -> list[str | None]:
+    return [*dict.fromkeys(given)] if given else [None]
+
+
+def _models(model: Texts, **others: Any) -> list[options.ModelChoice]:
+    return [options.ModelChoice(name, **others) for name in _each(model)]
+
+
+def _prompts(system: Texts, **others: Any) -> list[options.PromptChoice]:
+    return [options.PromptChoice(system=text, **others) for text in _each(system)]
+
+
+def _columns(given: Texts) -> dict[str, str]:
+    for pair in (pair for pair in given or () if not all(pair.partition("="))):
+        raise InputError(
+            f"--column cannot be {pair!r:.80}. Give a field and a header, such as --column prompt=question."
+        )
+    return options.one_each("--column", [pair.partition("=")[::2] for pair in given or ()])
 
 
 class OptionalAddress(repeats.CheckedCommand):
@@ -42,7 +74,8 @@ def _refuse_others(context: Context, allowed: set[str], flag: str) -> None:
 
 def _list(as_json: bool) -> None:
     from tokenglass.display.report import console
-    from tokenglass.evals.results import draw_listing, list_results
+    from tokenglass.evals.drawing import draw_listing
+    from tokenglass.evals.results import list_results
 
     results = list_results()
     if as_json:
@@ -64,7 +97,7 @@ def _check_outputs(paths: list[Path], cases: Path | None, force: bool) -> None:
             raise InputError(f"{path} exists. Give another name, or overwrite it with --force.")
 
 
-def _deliver(found: "Evaluation", csv: Path | None, junit: Path | None, as_json: bool) -> None:
+def _deliver(found: "Results", csv: Path | None, junit: Path | None, as_json: bool) -> None:
     from tokenglass.evals import exports
 
     for path, write in ((csv, exports.write_csv), (junit, exports.write_junit)):
@@ -73,7 +106,8 @@ def _deliver(found: "Evaluation", csv: Path | None, junit: Path | None, as_json:
                 with replacing(path, "w", encoding="utf-8", newline="") as out:
                     write(found, out)
             except OSError as error:
-                again = "" if found.home.scratch else f" Then write it with --result {found.id} --force."
+                kept = [result.id for result in exports.each_of(found) if not result.home.scratch]
+                again = f" Then write it with --result {' or '.join(kept)} --force." if kept else ""
                 raise InputError(
                     f"{path} cannot be written ({error.strerror}). Check its space and permissions.{again}"
                 ) from None
@@ -89,17 +123,31 @@ def main(
     invocation: Context,
     cases: Annotated[Path | None, Argument(metavar="CASES", help="A JSON Lines, CSV or YAML file.")] = None,
     *,
+    target: Annotated[
+        str | None, Option(metavar="FILE:FUNCTION", help="Evaluate this function. The model answers its requests.")
+    ] = None,
+    prompt: Annotated[
+        Texts, Option(metavar="FILE", help="A template with {{ column }} that makes each prompt. Repeatable.")
+    ] = None,
+    column: Annotated[Texts, Option(metavar="FIELD=HEADER", help="Read a field from this column. Repeatable.")] = None,
     n: Annotated[int, Option("--samples", "-n", help="Answers to each case.")] = 1,
-    prompting: options.PromptOptions,
+    promptings: Annotated[list[options.PromptChoice], options.OptionGroup(PROMPTS, _prompts)],
     check: Annotated[
         list[str] | None, Option(metavar="FILE:FUNCTION", help="A Python check for every case. Repeatable.")
     ] = None,
+    min_score: Annotated[float | None, Option(help="The least score with which a check passes. [default: 0.5]")] = None,
+    grader: Annotated[str | None, Option(metavar="MODEL", help="The model that grades the cases' rubrics.")] = None,
     allow_python: Annotated[bool, Option("--allow-python", help="Run the Python checks that cases name.")] = False,
     threshold: Annotated[float | None, Option(help="Exit with 1 if the pass rate is below this, from 0 to 1.")] = None,
     against: Annotated[
         str | None, Option(metavar="RESULT", help="Compare with an earlier result: an id, last, or a --json file.")
     ] = None,
+    fail_on_regression: Annotated[
+        bool, Option("--fail-on-regression", help="Exit with 1 if a case that passed in --against now fails.")
+    ] = False,
     why: Annotated[int | None, Option(help="How many flipped cases to explain. [default: 5]")] = None,
+    by: Annotated[Texts, Option(metavar="COLUMN", help="Give the pass rate for each value of it. Repeatable.")] = None,
+    label: Annotated[str | None, Option(help="A name for the result, shown in --list.")] = None,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Write a row for each sample.")] = None,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Write JUnit XML.")] = None,
     force: Annotated[bool, Option("--force", help="Overwrite those files.")] = False,
@@ -114,17 +162,20 @@ def main(
     no_record: Annotated[bool, Option("--no-record", help="Keep neither the result nor its runs.")] = False,
     as_json: options.JsonOption = False,
     settings: Annotated[dict[str, Any], options.OptionGroup(SETTINGS)],
-    choice: options.AnyModelOptions,
+    choices: Annotated[list[options.ModelChoice], options.OptionGroup(MODELS, _models)],
 ) -> None:
-    """Check a model's answers to many cases, and give the pass rate.
+    """Check the answers of a model or an application to many cases, and give the pass rate.
 
     At its simplest a case is {"prompt": "...", "contains": "..."}. Interrupted work resumes when the same command is
-    run again. Exits with 1 if the rate is below the threshold, or a case ended in an error.
+    run again. Several models, prompts or system prompts give one table. Exits with 1 if the rate is below the
+    threshold, a case regressed under --fail-on-regression, or a case ended in an error.
 
     \b
     Example:
       tokenglass eval cases.csv --temperature 0 --threshold 0.9
       tokenglass eval cases.csv --temperature 0 --system "Be brief." --against last
+      tokenglass eval cases.csv --target app.py:answer --against last --fail-on-regression
+      tokenglass eval cases.csv --prompt short.txt --prompt long.txt --column contains=expected
     """
     if listing:
         _refuse_others(invocation, {"listing", "as_json"}, "--list")
@@ -133,45 +184,54 @@ def main(
         _refuse_others(invocation, ABOUT_A_RESULT, "--result")
     elif cases is None:
         raise InputError("There is nothing to evaluate. Give a file of cases, --result or --list.")
-    for flag, given, needed, other in (("--workers", workers, "--ray", ray), ("--why", why, "--against", against)):
+    templates, (choice, *_), renamed = _each(prompt), choices, _columns(column)
+    several = len(choices) * len(promptings) * len(templates) > 1
+    needs = [("--workers", workers, "--ray", ray), ("--why", why, "--against", against or several or None)]
+    for flag, given, needed, other in (*needs, ("--min-score", min_score, "--check", check or allow_python or None)):
         if given is not None and other is None:
             raise InputError(f"{flag} has no effect without {needed}. Add that, or leave it out.")
+    more: dict[str, Any] = {} if min_score is None else {"min_score": min_score}
+    if target is not None:
+        options.refuse(
+            "cannot answer a target, whose requests go to a model in this process.", ray=ray, endpoint=choice.endpoint
+        )
+        more["timeout"], choices = choice.timeout, [replace(one, timeout=None) for one in choices]
     if ray is not None and any(choice.remote.values()):
         raise InputError(
             "--ray spreads a local model, so it takes no endpoint options. For an endpoint, raise --batch."
         )
     _check_outputs([path for path in (csv, junit) if path], cases, force)
 
-    from tokenglass.evals.checks import load_check
     from tokenglass.evals.evaluate import report_on
-    from tokenglass.evals.pairing import EXPLAINED
+    from tokenglass.evals.judging import load_check
 
-    def model() -> Any:
+    def opened(one: options.ModelChoice) -> Any:
         if ray is None:
-            return open_for_many(choice, settings)
+            return open_for_many(one, settings)
         count, context = 2 if workers is None else workers, settings.get("context")
-        return stack.enter_context(tg.RayWorkers(choice.model, ray, workers=count, context=context, **choice.local))
+        return tg.RayWorkers(one.model, ray, workers=count, context=context, **one.local)
 
-    judging: dict[str, Any] = {"threshold": threshold, "against": against, "why": EXPLAINED if why is None else why}
+    judging: dict[str, Any] = {"threshold": threshold, "against": against, "fail_on_regression": fail_on_regression}
+    judging |= {"by": by or ()} | ({} if why is None else {"why": why})
+    found: Results
     with redirect_stdout(sys.stderr), ExitStack() as stack:  # Ray and Python checks print, and stdout is the result's
         try:
             if cases is None:
                 found = report_on(result or "", **judging)
             else:
-                found = tg.evaluate(
-                    model,
-                    cases,
-                    n=n,
-                    **prompting.read(choice.threads),
-                    checks=[load_check(name) for name in check or []],
-                    allow_python=allow_python,
-                    record=not no_record,
-                    restart=restart,
-                    batch=batch,
-                    progress=stack.enter_context(progress_bar("Evaluating")),
-                    **judging,
-                    **settings,
+                more |= promptings[0].read(choice.threads) | judging | settings | {"target": target, "columns": renamed}
+                more |= {"checks": [load_check(name) for name in check or []], "allow_python": allow_python, "n": n}
+                more |= {"grader": grader, "label": label, "record": not no_record, "restart": restart, "batch": batch}
+                more["progress"], models = (
+                    stack.enter_context(progress_bar("Evaluating")),
+                    [partial(opened, one) for one in choices],
                 )
+                if several:
+                    del more["system"]
+                    systems = [one.system for one in promptings]
+                    found = tg.evaluate_matrix(models, cases, prompts=templates, systems=systems, **more)
+                else:
+                    found = tg.evaluate(models[0], cases, prompt=templates[0], **more)
         except KeyboardInterrupt:
             tell("Interrupted." if no_record else "Interrupted. The same command goes on from here.")
             raise

@@ -74,9 +74,9 @@ GENERATION: dict[str, Any] = SAMPLER | {
 TemplateOption = Annotated[
     str | None, Option(metavar="FILE", help="Use the Jinja chat template in this file. [default: the model's]")
 ]
-_MODEL_HELP = "A hub or Ollama name, folder or file. [default: $TOKENGLASS_MODEL, or SmolLM2-360M-Instruct]"
+MODEL_HELP = "A hub or Ollama name, folder or file. [default: $TOKENGLASS_MODEL, or SmolLM2-360M-Instruct]"
 LOADING: dict[str, Any] = {
-    "model": Annotated[str | None, Option("--model", "-m", metavar="MODEL", help=_MODEL_HELP)],
+    "model": Annotated[str | None, Option("--model", "-m", metavar="MODEL", help=MODEL_HELP)],
     "revision": RevisionOption,
     "quantize": QuantizeOption,
     "cache_type": CacheTypeOption,

@@ -1,3 +1,4 @@
+import json
 from contextlib import closing
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -11,7 +12,7 @@ from tokenglass.base.errors import InputError
 from tokenglass.base.files import write_whole
 from tokenglass.base.wording import counted
 from tokenglass.cli.options import FilterOptions, JsonOption, LimitOption, called_bare, expanded, refuse
-from tokenglass.cli.terminal import tell, write_json, write_result
+from tokenglass.cli.terminal import tell, write_answer, write_json, write_result
 
 app = Typer(name="runs")
 
@@ -135,6 +136,15 @@ def _send(store: "tg.Store", ids: list[str], content: bool, as_json: bool) -> bo
     return exporter.flush()
 
 
+def _print_cases(ids: list[str]) -> None:
+    count = 0
+    for count, case in enumerate(tg.cases_from(map(tg.Store().get, ids)), 1):  # noqa: B007
+        write_answer(json.dumps(case, ensure_ascii=False) + "\n")
+    if not count:
+        raise InputError("No run makes a case. See which there are with `tokenglass runs` and the same filters.")
+    tell(f"Wrote {counted(count, 'case')}. Each one's check is the recorded answer.")
+
+
 @app.command()
 @expanded
 def export(
@@ -143,13 +153,14 @@ def export(
     to: Annotated[
         Path | None, Option("--to", "--out", metavar="FOLDER", help="Write each run there as TIME-ID.json.")
     ] = None,
+    cases: Annotated[bool, Option("--cases", help="Write their requests as cases for `eval`, in JSON Lines.")] = False,
     otel: Annotated[bool, Option("--otel", help="Send them as spans to the collector that OTEL_* names.")] = False,
     otel_content: Annotated[bool, Option("--otel-content", help="The same, with prompts and answers.")] = False,
     *,
     filters: FilterOptions,
     as_json: JsonOption = False,
 ) -> None:
-    """Print a run file, write several to a folder, or send them to OpenTelemetry.
+    """Print a run file, write several to a folder, make cases of them, or send them to OpenTelemetry.
 
     Name the runs, or give --all or some filters.
 
@@ -158,30 +169,33 @@ def export(
       tokenglass runs export last > run.json
       tokenglass runs export --all --to backup
       tokenglass runs export --since 2h --otel
+      tokenglass runs export --since 1d --cases > traffic.jsonl
     """
     if names and filters:
         raise InputError("Name some runs, or give filters, but not both.")
-    _either(names, everything or bool(filters))
+    _either(names, everything or bool(filters) or (cases and not names))
     store = tg.Store()
 
     def chosen() -> list[str]:
         return [store.get(name).id for name in names] if names else [e.id for e in store.runs(limit=None, **filters)]
 
+    if cases:
+        refuse("does not go with --cases, which prints them. Add > cases.jsonl.", to=to, otel=otel or otel_content)
+        return _print_cases(list(dict.fromkeys(chosen() if names else reversed(chosen()))))
     if otel or otel_content:
         refuse("writes files, and --otel sends spans. Give one of them.", to=to)
         raise Exit(0 if _send(store, list(dict.fromkeys(chosen())), otel_content, as_json) else 1)
     if to is None:
         if names is None or len(names) > 1:
             raise InputError("A run file holds one run. To export several, add --to FOLDER.")
-        print(tg.to_json(store.get(names[0])))
-        return
+        return print(tg.to_json(store.get(names[0])))
     if to.suffix == ".json" or (to.exists() and not to.is_dir()):
         raise InputError(f"--to takes a folder. For one file, use: tokenglass runs export RUN > {to}")
     for run in map(store.get, ids := chosen()):
         moment = datetime.fromisoformat(run.timing.started).astimezone(UTC)  # names sort, and so import, oldest first
         name = f"{moment:%Y%m%d-%H%M%S}.{moment.microsecond // 1000:03}-{run.id}.json"
         write_whole(to / name, f"{tg.to_json(run)}\n".encode())
-    _report("exported", ids, as_json)
+    return _report("exported", ids, as_json)
 
 
 @app.command("import")

@@ -75,6 +75,10 @@ class RayWorkers:
         self._lost_loading = 0
         self._stack: ExitStack | None = None
 
+    @property
+    def started(self) -> bool:
+        return self._stack is not None
+
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self._ray = stack.enter_context(cluster(self._address, self._cpus))
@@ -128,7 +132,7 @@ class RayWorkers:
         return shard, reply if shard else []
 
     def describe(self) -> ModelSummary:
-        if self._stack is None:
+        if not self.started:
             raise InputError("RayWorkers must be started. Write: with tg.RayWorkers(name) as workers: ...")
         while self._summary is None:
             self._next_reply()

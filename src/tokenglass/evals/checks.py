@@ -1,21 +1,27 @@
 """Checking an answer against a case. Each failure is told in a few words."""
 
 import json
+import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from tokenglass.base import patterns
 from tokenglass.base.errors import InputError
-from tokenglass.base.validate import invalid
 from tokenglass.base.wording import listed
-from tokenglass.chat.functions import functions_in
 from tokenglass.display.phrases import quoted
 from tokenglass.evals.cases.case import Case
+from tokenglass.evals.cases.numbers import last_number, value_of
+from tokenglass.evals.jobs import TargetAnswer
 from tokenglass.runs.record import Run, ToolCall
 
-Check = Callable[[Run, Case], bool]
+Answer = Run | TargetAnswer
+
+
+def content_of(answer: Answer) -> str:
+    """Return what is checked. Reasoning is no part of it."""
+    return answer.reply.content if answer.reply else answer.text
 
 
 def _refuse(word: str) -> None:
@@ -52,9 +58,9 @@ def _call_failures(wanted: Sequence[dict[str, Any]], calls: Sequence[ToolCall]) 
             yield f"does not call {one['name']}{arguments}; it calls {made}"
 
 
-def failures(case: Case, run: Run) -> Iterator[str]:
-    """Yield each way in which the answer fails. Reasoning is not part of it."""
-    text = run.reply.content if run.reply else run.text
+def failures(case: Case, run: Answer) -> Iterator[str]:
+    """Yield each way in which the answer fails."""
+    text = content_of(run)
 
     def plain(words: str) -> str:
         return unicodedata.normalize("NFC", words.casefold() if case.ignore_case else words)
@@ -64,6 +70,11 @@ def failures(case: Case, run: Run) -> Iterator[str]:
     yield from (f"lacks {quoted(wanted)}" for wanted in case.contains if plain(wanted) not in plain(text))
     yield from (f"holds {quoted(barred)}" for barred in case.excludes if plain(barred) in plain(text))
     yield from (f"does not match {quoted(p)}" for p in case.regex if not patterns.found(p, text, case.ignore_case))
+    if case.close_to:
+        (wanted, tolerance), last = case.close_to, last_number(text)
+        if last is None or abs(value_of(last) - value_of(wanted)) > value_of(tolerance):
+            within = f" within {tolerance}" if value_of(tolerance) else ""
+            yield f"{f'ends on the number {last:.40}' if last else 'has no number'}, and {wanted}{within} is wanted"
     if case.schema is not None:
         try:
             value = json.loads(text, parse_constant=_refuse)
@@ -76,26 +87,21 @@ def failures(case: Case, run: Run) -> Iterator[str]:
         yield from _call_failures(case.tool_call, run.reply.tool_calls if run.reply else ())
 
 
-def function_failure(check: Check, case: Case, run: Run) -> str | None:
-    """Run a Python check. False or a failed assert fails the answer; anything else is the check's fault."""
-    name = getattr(check, "__name__", "the check")
-    try:
-        verdict: Any = check(run, case)
-    except AssertionError as error:
-        return f"fails {name}: {error!s:.200}" if error.args else f"fails {name}"
-    except Exception as error:
-        raise InputError(f"{name}(run, case) raised {error!r:.200}. Mend the function.") from error
-    if verdict is None or verdict not in (True, False):
-        raise InputError(f"{name} returned {verdict!r:.60}. A check returns True or False.")
-    return None if verdict else f"fails {name}"
+def wanted_words(case: Case) -> tuple[str, ...]:
+    """List the words that the case's checks look for."""
+    arguments = (value for call in case.tool_call or () for value in call.get("arguments", {}).values())
+    calls = (
+        *(str(value) for value in arguments if isinstance(value, str | int)),
+        *(c["name"] for c in case.tool_call or ()),
+    )
+    return tuple(filter(None, (*case.contains, *case.excludes, *map(str.strip, case.equals), *calls)))
 
 
-def load_check(named: str, folder: Path = Path()) -> Check:
-    """Run the file in `checks.py:function`, and return the function."""
-    file, _, name = named.rpartition(":")
-    if not (file and name.isidentifier()):
-        raise invalid("A Python check", named, "a file and a function, as in checks.py:polite")
-    for function in functions_in(folder / file):
-        if function.__name__ == name:
-            return function
-    raise InputError(f"{file} defines no public function named {name}. Check the name.")
+def checked_words(wanted: Sequence[str], regexes: Sequence[str], number: bool, text: str) -> Iterator[str]:
+    """Yield the places in an answer that decide its checks, as it spells them."""
+    for pattern in (*map(re.escape, wanted), *regexes):
+        with suppress(InputError):  # it is too long, or too slow
+            if (match := patterns.found(pattern, text) or patterns.found(pattern, text, True)) and match[0]:
+                yield match[0]
+    if number and (last := last_number(text)):
+        yield last

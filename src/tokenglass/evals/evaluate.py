@@ -3,8 +3,8 @@
 import inspect
 import os
 import secrets
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from copy import copy
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -13,43 +13,52 @@ from typing import Any
 
 import msgspec
 
-from tokenglass.api.embedding import EmbedderLike, ranker_for
+from tokenglass.api.embedder import Embedder
+from tokenglass.api.embedding import EmbedderLike, load_embedder, ranker_for
+from tokenglass.api.loading import load
+from tokenglass.api.model import Model
+from tokenglass.api.remote import RemoteModel
 from tokenglass.api.requests import check_think
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import bad_line
 from tokenglass.base.notices import announce
-from tokenglass.base.validate import invalid, whole
+from tokenglass.base.validate import boolean, invalid, real, whole
+from tokenglass.base.wording import counted
 from tokenglass.evals import result_db
-from tokenglass.evals.cases.case import Case, Cases, read_cases, source_name
+from tokenglass.evals.cases.case import Case, Reading
+from tokenglass.evals.cases.columns import Columns, column_names
+from tokenglass.evals.cases.source import Cases, read_cases, source_name
 from tokenglass.evals.cases.staging import Staged, stage
-from tokenglass.evals.checks import Check, load_check
-from tokenglass.evals.grading import grade, job_for
+from tokenglass.evals.grading import Graded, grade, job_for
 from tokenglass.evals.jobs import (
     Job,
-    JobResult,
     LocalRunner,
     ModelSummary,
     Runner,
     SharedInputs,
+    opened_model,
     runner_for,
     shared_inputs,
 )
+from tokenglass.evals.judging import MIN_SCORE, BrokenCheckError, Check, Judges, load_check
 from tokenglass.evals.pairing import EXPLAINED, MOST_FLIPS, compare
 from tokenglass.evals.results import Evaluation, Home, ResultRef, list_results, open_result
+from tokenglass.evals.target.function import Location, Target, locate
 from tokenglass.prompt.messages import json_copy
-from tokenglass.prompt.retrieval.meaning import Ranker
 from tokenglass.runs.record import Document, hash_of_text
 from tokenglass.runs.store.batch_writer import in_batches, keep_together
 from tokenglass.runs.versions import written_fields
 
-MOST_SAMPLES, MOST_ERRORS_TOLD = 1000, 10
+MOST_SAMPLES, MOST_TOLD, LONGEST_LABEL, TARGET_SECONDS = 1000, 10, 200, 600
 Progress = Callable[[int, int], None]
 
 
-def _check_options(threshold: float | None, why: int) -> None:
+def _check_options(threshold: float | None, why: int, against: object, fail_on_regression: bool) -> None:
     whole("why", why, 0, MOST_FLIPS)
     if threshold is not None and not (type(threshold) in (int, float) and 0 <= threshold <= 1):
         raise invalid("threshold", threshold, "a share from 0 to 1, such as 0.9")
+    if boolean("fail_on_regression", fail_on_regression) and against is None:
+        raise InputError("--fail-on-regression needs an earlier result. Add --against (in Python, against=).")
 
 
 def _named_functions(staged: Staged, cases: Cases, allowed: bool) -> dict[str, Check]:
@@ -72,6 +81,36 @@ def _code(function: Check) -> str:
     return secrets.token_hex()
 
 
+def _grader(given: Any) -> Model | RemoteModel | None:
+    if not isinstance(given, str | os.PathLike | Model | RemoteModel | None):
+        raise invalid("grader", given, "a model's name, or what tokenglass.load or tokenglass.connect returns")
+    return load(given) if isinstance(given, str | os.PathLike) else given
+
+
+def _decisive(staged: Staged, judges: Judges) -> list[Any]:
+    """List what decides the results, besides the model and the shared inputs. An option is there only if it is set."""
+    return [
+        staged.hash,
+        [*map(_code, [*judges.checks, *judges.named.values()])],
+        *([judges.embedder.identity] if judges.embedder else []),
+        *([runner_for(judges.grader).describe().decisive] if judges.grader else []),
+        *([judges.min_score] if judges.min_score != MIN_SCORE else []),
+    ]
+
+
+def _variant(shared: SharedInputs, columns: Columns, target: Location | None) -> dict[str, str]:
+    """Describe the inputs that may tell two results on one file apart."""
+    template = columns.template and f"{columns.template.name}@{columns.template.hash[:4]}"
+    texts = hash_of_text("".join(document.text for document in shared.documents))[:4]
+    documents = shared.documents and f"{counted(len(shared.documents), 'document')}@{texts}"
+    think = None if shared.think is None else str(shared.think).lower()
+    given = {"target": target and target.label, "prompt": template, "system": shared.system, "doc": documents}
+    given |= {"think": think, "raw": shared.raw and "true"}  # type: ignore[dict-item]
+    return {
+        name: str(value).encode(errors="replace").decode()[:LONGEST_LABEL] for name, value in given.items() if value
+    }
+
+
 def _head(source: str, about: ModelSummary, shared: SharedInputs, decisive: list[Any]) -> result_db.Head:
     shown = {"temperature": about.temperature} if about.temperature is not None else {}
     return result_db.Head(
@@ -86,47 +125,69 @@ def _head(source: str, about: ModelSummary, shared: SharedInputs, decisive: list
     )
 
 
-def _unfinished(home: Home, fingerprint: str) -> Path | None:
-    latest = next((found for found in list_results(home.folder) if found.head.fingerprint == fingerprint), None)
-    if latest is None or (latest.finished and not latest.totals.errors):
+def _unfinished(home: Home, head: result_db.Head) -> Path | None:
+    """Find the result to resume. One that is finished counts too, if the matrix that it belongs to is not."""
+    latest = next((found for found in list_results(home.folder) if found.head.fingerprint == head.fingerprint), None)
+    if latest is None or (latest.finished and not latest.totals.errors and not (head.waiting and latest.head.waiting)):
         return None
     done = f"{latest.totals.done - latest.totals.errors:,} of {latest.totals.cases:,}"
     announce(f"Resuming result {latest.id}, with {done} cases done. --restart begins afresh.")
     return latest.path
 
 
-def _last_finished(but: Path) -> Evaluation:
-    """Return the newest finished result other than the one being resumed."""
+def last_finished(but: Path | None = None) -> Evaluation:
+    """Return the newest finished result, other than the one being resumed and those of an unfinished matrix."""
     for found in list_results():
-        if found.path != but and found.finished:
+        if found.path != but and found.finished and not found.head.waiting:
             return found
     raise InputError("There is no finished result to compare with. Leave --against out.")
+
+
+def _target_runner(stack: ExitStack, runner: Runner, home: Home, *arguments: Any) -> Runner:
+    from tokenglass.evals.target.runner import TargetRunner  # with the whole server
+
+    if not isinstance(runner, LocalRunner):
+        raise InputError("A target's requests go to a model in this process. Give a local model, with no --ray.")
+    stack.enter_context((calling := TargetRunner(runner.model, home.store)).started(*arguments))
+    return calling
+
+
+def _check_suited(staged: Staged, source: str, shared: SharedInputs, about: ModelSummary, checks: bool) -> None:
+    check_think(shared.think, remote=about.kind != "exact")
+    if staged.choices_at is not None and about.kind != "exact":
+        raise bad_line(source, staged.choices_at, "An endpoint cannot score choices. Use a local model.")
+    if staged.choices_at is not None and checks:
+        announce("Cases with choices are scored, not written, so Python checks pass them by.")
+    if staged.instructed and shared.system is not None:
+        announce(
+            f"--system is not used for {counted(staged.instructed, 'case')} with a system prompt already. "
+            "To replace those, add --column old_system=system."
+        )
 
 
 def _work(
     result: Evaluation,
     runner: Runner,
-    shared: SharedInputs,
-    ranker: Ranker | None,
-    functions: Callable[[Case], list[Check]],
+    job: Callable[[int, str, Case], Job],
+    judges: Judges,
     batch: int | None,
     progress: Progress,
 ) -> None:
     """Answer and grade the waiting cases. A case's runs are stored before it counts as done."""
-    source, total, errors = result.head.source, result.totals.cases, 0
+    source, total, told = result.head.source, result.totals.cases, 0
     running: dict[int, tuple[str, Case]] = {}
     with result_db.opened(result.path) as db:
 
         def jobs() -> Iterator[Job]:
             for number, key, body in result_db.waiting(db):
                 running[number] = key, msgspec.json.decode(body, type=Case)
-                yield replace(job_for(number, *running[number], shared), ranker=ranker)
+                yield job(number, *running[number])
 
-        def write(cases: list[tuple[JobResult, result_db.CaseResult]]) -> None:
-            keep_together(result.home.store, [run for done, _ in cases for run in done.runs])
+        def write(cases: list[tuple[int, Graded]]) -> None:
+            keep_together(result.home.store, [run for _, graded in cases for run in graded.runs])
             with db:
-                for done, graded in cases:
-                    result_db.write_result(db, done.number, graded)
+                for number, graded in cases:
+                    result_db.write_result(db, number, graded.result)
 
         left = db.execute("SELECT count(*) FROM waiting").fetchone()[0]
         progress(total - left, total)
@@ -134,24 +195,34 @@ def _work(
             for count, done in enumerate(answers, total - left + 1):
                 key, case = running.pop(done.number)
                 try:
-                    graded = grade(key, case, done, functions(case))
-                except InputError as error:
+                    graded = grade(key, case, done, judges)
+                except BrokenCheckError as error:
                     raise bad_line(source, case.line, error) from error.__cause__
-                save((done, graded))
-                if graded.error is not None and (errors := errors + 1) <= MOST_ERRORS_TOLD:
-                    announce(str(bad_line(source, case.line, graded.error)))
+                save((done.number, graded))
+                if graded.notice and (told := told + 1) <= MOST_TOLD:
+                    announce(str(bad_line(source, case.line, graded.notice)))
                 progress(count, total)
 
 
 def report_on(
-    result: ResultRef, *, threshold: float | None = None, against: ResultRef | None = None, why: int = EXPLAINED
+    result: ResultRef,
+    *,
+    threshold: float | None = None,
+    against: ResultRef | None = None,
+    why: int = EXPLAINED,
+    fail_on_regression: bool = False,
+    by: str | Sequence[str] = (),
 ) -> Evaluation:
-    """Return a saved result with another threshold or comparison. The saved one does not change."""
-    _check_options(threshold, why)
-    found = copy(open_result(result))
-    threshold = found.head.threshold if threshold is None else threshold
-    paired = found.against if against is None else compare(open_result(against), found, why, None)
-    found.head = replace(found.head, threshold=threshold, against=paired)
+    """Return a saved result with another threshold, comparison or breakdown. The saved one does not change."""
+    _check_options(threshold, why, against, fail_on_regression)
+    head = (found := copy(open_result(result))).head
+    Columns(by=column_names(by)).require_all(f"result {head.id}", head.columns, head.columns)
+    if against is not None:
+        paired = compare(open_result(against), found, why, None)
+        head = replace(head, against=paired, fail_on_regression=fail_on_regression)
+    found.head = replace(
+        head, threshold=head.threshold if threshold is None else threshold, by=column_names(by) or head.by
+    )
     return found
 
 
@@ -159,6 +230,9 @@ def evaluate(
     model: Any,
     cases: Cases,
     *,
+    target: Target | None = None,
+    prompt: str | os.PathLike[str] | None = None,
+    columns: Mapping[str, str] | None = None,
     n: int = 1,
     raw: bool = False,
     system: str | None = None,
@@ -166,63 +240,91 @@ def evaluate(
     documents: Sequence[Document] = (),
     embedder: EmbedderLike = None,
     checks: Sequence[Check] = (),
+    min_score: float = MIN_SCORE,
+    grader: Any = None,
     allow_python: bool = False,
     threshold: float | None = None,
     against: ResultRef | None = None,
+    fail_on_regression: bool = False,
     why: int = EXPLAINED,
+    by: str | Sequence[str] = (),
+    label: str | None = None,
     record: bool = False,
     restart: bool = False,
     batch: int | None = None,
+    timeout: float | None = None,
     progress: Progress | None = None,
+    in_matrix: bool = False,
     **settings: Any,
 ) -> Evaluation:
     """Answer each case `n` times and check the answers. `cases` is a file, or dicts with the same fields.
 
     `model` is a loaded or connected model, `RayWorkers`, or a function that gives one once the cases have been read.
-    Each of `checks`, called with a run and its case, returns True or False. `why` flips `against` an earlier result
-    are explained. With `record` the result and its runs are kept, and interrupted work resumes; otherwise they lie in
-    a scratch folder for as long as the result is in use. `progress(done, total)` counts cases.
+    A `target` is a function from a case to text, or app.py:answer. It runs in `batch` other processes, for `timeout`
+    seconds a call, and the model answers its requests. `prompt` is a template's file, and `columns` maps a field to the
+    column that holds it. Each of `checks`, called with a run and its case, returns True or False, or a score that must
+    reach `min_score`. The model `grader` judges rubrics. `why` flips `against` an earlier result are explained.
+
+    With `record` the result and its runs are kept, and interrupted work resumes; otherwise they lie in a scratch folder
+    for as long as the result is in use. `progress(done, total)` counts cases. `in_matrix` is for `evaluate_matrix`.
     """
-    _check_options(threshold, why)
+    _check_options(threshold, why, against, fail_on_regression)
     shared = shared_inputs(raw, system, documents, settings, whole("n", n, 1, MOST_SAMPLES), batch, think)
     if not isinstance(checks, list | tuple) or not all(map(callable, checks)):
         raise InputError("checks must be a list of functions, each taking a run and a case.")
-    json_copy([system, *(document.text for document in shared.documents)], "The system prompt")
-    ranker = ranker_for(embedder)
-    earlier, source = None if against is None else open_result(against), source_name(cases)
+    if not (label is None or (isinstance(label, str) and 0 < len(label) <= LONGEST_LABEL)):
+        raise invalid("label", label, f"a text of up to {LONGEST_LABEL} characters")
+    json_copy([system, label, *(document.text for document in shared.documents)], "The system prompt")
+    location = None if target is None else locate(target)
+    if location and (raw or system is not None or documents):
+        raise InputError(
+            "A target writes its own requests, so --system, --doc and --raw have no effect. Leave them out."
+        )
+    if timeout is not None and not location:
+        raise InputError("timeout is the time that a target may take. Give a target, or leave it out.")
+    seconds, source = real("timeout", TARGET_SECONDS if timeout is None else timeout, 0.001, 1e6), source_name(cases)
+    reading = Reading(Columns.of(columns, prompt, by, bool(location)), bool(checks), grader is not None)
+    judges = Judges(checks, {}, real("min_score", min_score, 0, 1), None, None)
+    ranker, earlier = ranker_for(embedder), None if against is None else open_result(against)
     home = Home(scratch=not record)
     draft = home.path(secrets.token_hex(6)).with_suffix(".draft")
-    try:
+
+    with ExitStack() as stack:
+        stack.callback(draft.unlink, missing_ok=True)
         with result_db.opened(draft, create=True) as db:
-            staged = stage(db, read_cases(cases, checked_elsewhere=bool(checks)), source, raw)
-            named = _named_functions(staged, cases, allow_python)
-            runner = runner_for(model() if inspect.isroutine(model) else model)
-            about, local = runner.describe(), runner.model if isinstance(runner, LocalRunner) else None
-            check_think(think, remote=about.kind != "exact")
-            if local:
+            staged = stage(db, read_cases(cases, reading), source, raw)
+            if location and staged.choices_at is not None:
+                raise bad_line(
+                    source, staged.choices_at, "A target writes text, so it cannot score choices. Use equals."
+                )
+            if grader is not None and "rubric" not in staged.measures:
+                raise InputError("No case has a rubric, so the grader has nothing to grade. Add one, or leave it out.")
+            judges = replace(judges, named=_named_functions(staged, cases, allow_python), grader=_grader(grader))
+            meaning: Embedder | None = ranker.embedder if ranker else None  # type: ignore[assignment]
+            judges = replace(judges, embedder=meaning or (load_embedder() if "similar_to" in staged.measures else None))
+            runner = runner_for(opened_model(model, stack))
+            if local := runner.model if isinstance(runner, LocalRunner) else None:
                 local.resolve(shared.settings)  # a setting that suits no case is one error, not one for each
+            if location:
+                runner = _target_runner(stack, runner, home, location, meaning, think, batch, seconds)
+            _check_suited(staged, source, shared, about := runner.describe(), bool(checks))
             if about.kind == "exact":
                 shared = replace(shared, settings={"seed": 0} | shared.settings)  # so that a rate never moves by chance
-            elif staged.choices_at is not None:
-                raise bad_line(source, staged.choices_at, "An endpoint cannot score choices. Use a local model.")
-            if staged.choices_at is not None and checks:
-                announce("Cases with choices are scored, not written, so Python checks pass them by.")
-            decisive = [staged.hash, [*map(_code, [*checks, *named.values()])]]
-            head = _head(source, about, shared, [*decisive, ranker.embedder.identity] if ranker else decisive)
-            result_db.write_head(db, head)
-        path = (None if restart else _unfinished(home, head.fingerprint)) or draft.replace(home.path(head.id))
-    finally:
-        draft.unlink(missing_ok=True)
-    if against == "last" and earlier is not None and (earlier.path == path or not earlier.finished):
-        earlier = _last_finished(but=path)
+            head = _head(source, about, shared, _decisive(staged, judges))
+            told: dict[str, Any] = {"label": label, "variant": _variant(shared, reading.columns, location)}
+            told |= {"columns": staged.columns, "by": reading.columns.by, "waiting": in_matrix}
+            result_db.write_head(db, head := replace(head, **told))
+        path = (None if restart else _unfinished(home, head)) or draft.replace(home.path(head.id))
+        if against == "last" and earlier is not None and (earlier.path == path or not earlier.finished):
+            earlier = last_finished(but=path)
 
-    def functions(case: Case) -> list[Check]:
-        return [*checks, *([] if case.python is None else [named[case.python]])]
+        def job(number: int, key: str, case: Case) -> Job:
+            return replace(job_for(number, key, case, shared), ranker=ranker, case=case if location else None)
 
-    _work(Evaluation(home, path), runner, shared, ranker, functions, batch, progress or (lambda done, total: None))
+        _work(Evaluation(home, path), runner, job, judges, batch, progress or (lambda done, total: None))
+
     result = Evaluation(home, path)  # with the totals as they are now
     paired = None if earlier is None else compare(earlier, result, why, local)
-    result.head = replace(result.head, threshold=threshold, against=paired)
-    with result_db.opened(path) as db:
-        result_db.write_head(db, result.head)
+    told |= {"threshold": threshold, "against": paired, "fail_on_regression": fail_on_regression}
+    result.save(replace(result.head, scores=result.mean_scores(), **told))
     return result

@@ -2,28 +2,39 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 from tokenglass.base.errors import InputError
 from tokenglass.display.phrases import quoted
 from tokenglass.evals.cases.case import Case
-from tokenglass.evals.checks import Check, failures, function_failure
-from tokenglass.evals.jobs import Job, JobResult, SharedInputs
-from tokenglass.evals.result_db import CaseResult, Sample, ScoredChoice
+from tokenglass.evals.checks import Answer, failures, wanted_words
+from tokenglass.evals.jobs import Job, JobResult, SharedInputs, TargetAnswer, derived_seed
+from tokenglass.evals.judging import BrokenCheckError, Judges, Verdict
+from tokenglass.evals.result_db import CaseResult, Sample, ScoredChoice, Sought
 from tokenglass.runs.record import Document, Run, hash_of_text
 
 PROMPT_KEPT = 200  # characters; the run has the whole
+NO_REQUEST = (
+    "The target made no request that was recorded. If it should have, let its client read the base URL's variable."
+)
+
+
+@dataclass(frozen=True)
+class Graded:
+    result: CaseResult
+    runs: Sequence[Run]  # to be stored
+    notice: str | None = None
 
 
 def job_for(number: int, key: str, case: Case, shared: SharedInputs) -> Job:
     """Make a case's job, with its own seed: cases that shared their draws would be lucky together."""
     settings = dict(shared.settings)
     if "seed" in settings:
-        settings["seed"] = int(hash_of_text(f"{settings['seed']} {key}")[:8], 16) >> 2
-    instructed = not isinstance(case.prompt, str) and case.prompt[0]["role"] in ("system", "developer")
+        settings["seed"] = derived_seed(settings["seed"], key)
     options = {
         "raw": shared.raw,
-        "system": shared.system if case.system is None and not instructed else case.system,
+        "system": case.system if case.instructed else shared.system,
         "think": shared.think,
         "documents": (*shared.documents, *(Document(name, text) for name, text in case.documents.items())),
         "tools": case.tools,
@@ -48,20 +59,46 @@ def _by_likelihood(case: Case, runs: Sequence[Run], blank: CaseResult) -> CaseRe
     return replace(blank, score=float(passed), samples=(sample,), choices=(right, *choices))
 
 
-def grade(key: str, case: Case, done: JobResult, functions: Sequence[Check]) -> CaseResult:
-    """Grade a job's runs. A check that cannot be made is the case's error; a broken Python check raises."""
-    name = f"line {case.line}" if case.id is None else case.id
+def _sample(answer: Answer, reasons: Sequence[str], verdicts: Sequence[Verdict]) -> Sample:
+    judged: dict[str, Any] = {"scores": {one.name: one.score for one in verdicts if one.score is not None}}
+    judged["grading"] = next((one.run.id for one in verdicts if one.run), None)
+    if isinstance(answer, Run):
+        return Sample(answer.id, answer.digest, not reasons, answer.text, answer.stop_reason, tuple(reasons), **judged)
+    run, digests = answer.run, sorted(run.digest for run in answer.runs)  # requests may overtake each other
+    digest = hash_of_text("".join(digests)) if digests[1:] else run.digest if run else None
+    stop_reason = "error" if answer.failure else run.stop_reason if run else "no_request"
+    judged["runs"] = tuple(run.id for run in answer.runs)
+    return Sample(run.id if run else "", digest, not reasons, answer.text, stop_reason, tuple(reasons), **judged)
+
+
+def grade(key: str, case: Case, done: JobResult, judges: Judges) -> Graded:
+    """Grade a job's answers. A check that cannot be made is the case's error; a broken Python check raises."""
+    name, runs = f"line {case.line}" if case.id is None else case.id, list(done.runs)
     blank = CaseResult(key, name, case.line, case.question[:PROMPT_KEPT], 0.0, done.error, (), ())
+    blank = replace(blank, columns=case.columns or case.extra)
     if done.error is not None:
-        return blank
+        return Graded(blank, runs, done.error)
     if case.choices:
-        return _by_likelihood(case, done.runs, blank)
-    samples = []
-    for run in done.runs:
+        return Graded(_by_likelihood(case, done.runs, blank), runs)
+    samples: list[Sample] = []
+    for answer in done.answers or done.runs:
+        if isinstance(answer, TargetAnswer) and answer.failure:
+            samples.append(_sample(answer, [answer.failure], ()))
+            continue
         try:
-            reasons = list(failures(case, run))
+            reasons, verdicts = list(failures(case, answer)), list(judges.verdicts(case, answer))
+        except BrokenCheckError:
+            raise
         except InputError as error:
-            return replace(blank, error=f"Run {run.id} could not be checked. {error}")
-        reasons += filter(None, (function_failure(function, case, run) for function in functions))
-        samples.append(Sample(run.id, run.digest, not reasons, run.text, run.stop_reason, tuple(reasons)))
-    return replace(blank, score=sum(sample.passed for sample in samples) / len(samples), samples=tuple(samples))
+            notice = f"{f'Run {answer.id}' if isinstance(answer, Run) else 'The answer'} could not be checked. {error}"
+            return Graded(replace(blank, error=notice), runs, notice)
+        runs += (one.run for one in verdicts if one.run)
+        samples.append(_sample(answer, [*reasons, *(one.failure for one in verdicts if one.failure)], verdicts))
+    score, sought = (
+        sum(sample.passed for sample in samples) / len(samples),
+        Sought(wanted_words(case), case.regex, bool(case.close_to)),
+    )
+    silent = any(sample.stop_reason == "no_request" for sample in samples)
+    return Graded(
+        replace(blank, score=score, samples=tuple(samples), sought=sought), runs, NO_REQUEST if silent else None
+    )

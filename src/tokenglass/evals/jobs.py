@@ -1,9 +1,12 @@
 """Running many prompts as `Job`s, on a local model, an endpoint or Ray workers."""
 
+import inspect
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, Protocol, runtime_checkable
 
@@ -18,13 +21,14 @@ from tokenglass.api.scoring import continuations, start_forced
 from tokenglass.api.stream import Stream
 from tokenglass.base.errors import ContextLengthError, InputError, TokenglassError
 from tokenglass.base.validate import whole
+from tokenglass.evals.cases.case import Case
+from tokenglass.evals.cases.recorded import MAX_TOKENS
 from tokenglass.kernels.machine import available_memory
 from tokenglass.prompt.retrieval.meaning import Ranker
-from tokenglass.runs.record import Document, Run, since
+from tokenglass.runs.record import Document, Reply, Run, hash_of_text, since
 from tokenglass.runs.versions import written_fields
 from tokenglass.sampling.settings import checked
 
-MAX_TOKENS = 256  # unless stated: among many answers, one will ramble to the end of the context
 LARGEST_BATCH, REQUESTS_AT_ONCE, MOST_FAILURES_IN_A_ROW = 256, 4, 5
 
 
@@ -69,10 +73,35 @@ class Job:
     samples: range  # each run's `choice`
     scored: tuple[str, ...] = ()  # answers to force, one run each, in place of sampling
     ranker: Ranker | None = None  # of the documents' passages
+    case: Case | None = None  # for a target
 
     @property
     def size(self) -> int:
         return len(self.scored or self.samples)
+
+
+def derived_seed(seed: int, name: str) -> int:
+    return int(hash_of_text(f"{seed} {name}")[:8], 16) >> 2
+
+
+@dataclass(frozen=True)
+class TargetAnswer:
+    """What a target returned, and the runs of the requests that it made, in order. They are in the store."""
+
+    text: str
+    runs: tuple[Run, ...]
+    failure: str | None  # why there is no answer
+
+    @property
+    def reply(self) -> Reply:
+        """The text, with the tool calls of all the runs."""
+        return Reply(self.text, None, tuple(call for run in self.runs if run.reply for call in run.reply.tool_calls))
+
+    @property
+    def run(self) -> Run | None:
+        """The last run whose words the text holds, or else the last."""
+        said = ((run, (run.reply.content if run.reply else run.text).strip()) for run in reversed(self.runs))
+        return next((run for run, words in said if words and words in self.text), self.runs[-1] if self.runs else None)
 
 
 @dataclass(frozen=True)
@@ -80,6 +109,7 @@ class JobResult:
     number: int
     runs: tuple[Run, ...]
     error: str | None = None
+    answers: tuple[TargetAnswer, ...] = ()  # of a target, in place of runs
 
 
 @dataclass(frozen=True)
@@ -213,6 +243,14 @@ class RemoteRunner:
             return self.model.start(_prepare(self.model, job), choice=choice).run
         except RunFailed as failure:
             return failure.run
+
+
+def opened_model(model: Any, stack: ExitStack) -> Any:
+    """Return a model, or what a function gives. `RayWorkers` that it gives are started, until the stack closes."""
+    if not (inspect.isroutine(model) or isinstance(model, partial)):
+        return model
+    made = model()
+    return stack.enter_context(made) if getattr(made, "started", None) is False else made
 
 
 def runner_for(model: object) -> Runner:

@@ -13,7 +13,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.fixture
 def pin_run(request: pytest.FixtureRequest) -> Callable[..., None]:
-    """`pin_run(run)` fails the test, and says why, if the run is not the one in the test's snapshot file."""
+    """`pin_run(run)` fails the test, and says why, if the run is not the one in the test's snapshot file.
+
+    It also takes a client's response from tokenglass, its id, a trace, or a list of those.
+    """
     from tokenglass.evals.snapshots import difference, snapshot_path
 
     names: list[str] = []

@@ -3,13 +3,14 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from tokenglass.base.errors import InputError
+from tokenglass.base.rates import Interval
 from tokenglass.base.sqlite import MARKS, Schema
 
 TABLES = """
@@ -29,12 +30,24 @@ CUT = ("max_tokens", "context_full")
 
 @dataclass(frozen=True)
 class Sample:
-    run: str
-    digest: str | None  # None for an observed run
+    run: str  # empty if a target made no request
+    digest: str | None  # None for an observed run; of a target's several requests, a hash of theirs
     passed: bool
     text: str
     stop_reason: str
     failures: tuple[str, ...]
+    scores: dict[str, float] = field(default_factory=dict)  # by check
+    grading: str | None = None  # the grader's run
+    runs: tuple[str, ...] = ()  # all of a target's, in order
+
+
+@dataclass(frozen=True)
+class Sought:
+    """What a case's checks look for in an answer, so that a flip can be explained by it."""
+
+    words: tuple[str, ...] = ()
+    regexes: tuple[str, ...] = ()
+    number: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,6 +67,8 @@ class CaseResult:
     error: str | None
     samples: tuple[Sample, ...]
     choices: tuple[ScoredChoice, ...]  # the right one first
+    columns: dict[str, Any] = field(default_factory=dict)  # the file's own
+    sought: Sought = Sought()
 
 
 @dataclass(frozen=True)
@@ -73,6 +88,7 @@ class Flip:
     run_now: str
     verdict: str | None = None  # None if `why` was not asked
     causes: tuple[Cause, ...] = ()
+    focus: str | None = None  # the words that `why` was asked about
 
 
 @dataclass(frozen=True)
@@ -91,6 +107,29 @@ class Paired:
     worse: int
     p_value: float
     flips: tuple[Flip, ...]
+    regressions: int | None = None  # cases that passed in every sample and no longer do; None in an older result
+
+
+@dataclass(frozen=True)
+class Totals:
+    cases: int
+    done: int  # cases, those that ended in an error included
+    errors: int
+    samples: int
+    passed: int
+    cut: int  # samples that a length limit ended
+    pass_rate: float | None  # the mean score of the cases that are done; an error scores 0
+    interval: Interval | None
+
+
+@dataclass(frozen=True)
+class Group:
+    """The cases that have one value in a column."""
+
+    value: str | None  # None for those that lack it
+    cases: int
+    pass_rate: float
+    interval: Interval
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +144,13 @@ class Head:
     fingerprint: str  # of all that decides the results
     threshold: float | None = None
     against: Paired | None = None
+    fail_on_regression: bool = False
+    label: str | None = None
+    variant: dict[str, str] = field(default_factory=dict)  # the target, template, system prompt and so on, if given
+    columns: tuple[str, ...] = ()  # the names of the file's own
+    by: tuple[str, ...] = ()  # those to break the rate down by
+    scores: dict[str, float] = field(default_factory=dict)  # each check's mean
+    waiting: bool = False  # for the rest of its matrix
 
 
 def _connect(path: Path) -> sqlite3.Connection:

@@ -1,38 +1,37 @@
 """The result of an evaluation, and finding it again. Nothing here loads a model."""
 
+import json
+import math
 import os
 import re
 import shutil
 import sqlite3
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from rich.console import Group, RenderableType
-from rich.text import Text
+from rich.console import RenderableType
 
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import read_json
 from tokenglass.base.notices import announce
 from tokenglass.base.paths import data_folder
 from tokenglass.base.rates import Interval, rate_interval
-from tokenglass.base.wording import counted, local_time
-from tokenglass.display.drawing import one_line, percent, sections, table, title
-from tokenglass.display.phrases import quoted
 from tokenglass.display.report import Report
 from tokenglass.evals import result_db
-from tokenglass.evals.result_db import CaseResult, Head, Paired
+from tokenglass.evals.drawing import drawn
+from tokenglass.evals.result_db import CaseResult, Group, Head, Paired, Totals
 from tokenglass.runs.record import Run
 from tokenglass.runs.store import Store
 from tokenglass.runs.store.finder import Finder
 
 FORMAT = 1  # of the result as JSON
-SHOWN = 10
 _PREFIX = re.compile(r"[0-9a-f]{1,12}")
 Folder = str | os.PathLike[str] | None
 
@@ -54,20 +53,8 @@ class Home:
         return sorted((self.folder / "evals").glob(f"{prefix}*.sqlite"))
 
 
-@dataclass(frozen=True)
-class Totals:
-    cases: int
-    done: int  # cases, those that ended in an error included
-    errors: int
-    samples: int
-    passed: int
-    cut: int  # samples that a length limit ended
-    pass_rate: float | None  # the mean score of the cases that are done; an error scores 0
-    interval: Interval | None
-
-
 class Evaluation(Report):
-    """An evaluation's result, with its cases on disk. True if all were answered and any threshold was met."""
+    """An evaluation's result, with its cases on disk. True if all were answered and any gate was passed."""
 
     def __init__(self, home: Home, path: Path) -> None:
         self.home, self.path = home, path
@@ -107,8 +94,40 @@ class Evaluation(Report):
     def meets_threshold(self) -> bool:
         return (self.pass_rate or 0) >= (self.head.threshold or 0)
 
+    @property
+    def regressed(self) -> bool:
+        """Whether `fail_on_regression` fails it. So does a comparison in which no case could be paired."""
+        return self.head.fail_on_regression and (self.against is None or bool(self.against.regressions))
+
     def __bool__(self) -> bool:
-        return self.finished and not self.totals.errors and self.meets_threshold
+        return self.finished and not self.totals.errors and self.meets_threshold and not self.regressed
+
+    def save(self, head: Head) -> None:
+        with result_db.opened(self.path) as db:
+            result_db.write_head(db, head)
+        self.head = head
+
+    def mean_scores(self) -> dict[str, float]:
+        """Return each check's mean score, over the samples that it scored."""
+        totals, counts = defaultdict[str, float](float), defaultdict[str, int](int)
+        for case in self.results():
+            for name, score in (item for sample in case.samples for item in sample.scores.items()):
+                totals[name] += score
+                counts[name] += 1
+        return {name: total / counts[name] for name, total in totals.items()}
+
+    def by(self, column: str) -> list[Group]:
+        """Break the pass rate down by the values of one of the file's own columns, the lowest rate first."""
+        sums = defaultdict[str | None, list[float]](lambda: [0, 0, 0, 0])
+        for case in self.results():
+            value = case.columns.get(column)
+            own = sums[value if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False)]
+            own[:] = map(math.fsum, zip(own, (1, case.score, case.score**2, len(case.samples)), strict=True))
+        groups = [
+            Group(value, int(cases), round(total / cases, 12), rate_interval(int(cases), total, squares, int(samples)))
+            for value, (cases, total, squares, samples) in sums.items()
+        ]
+        return sorted(groups, key=lambda group: group.pass_rate)
 
     def results(self, offset: int = 0, limit: int | None = None, failed: bool = False) -> Iterator[CaseResult]:
         """Yield the cases that are done, in the file's order. `failed` keeps those with a failure or an error."""
@@ -126,21 +145,14 @@ class Evaluation(Report):
 
     def summary(self) -> dict[str, Any]:
         head, totals = msgspec.to_builtins((self.head, self.totals), str_keys=True)
-        return {"format": FORMAT, **head, **totals, "finished": self.finished, "ok": bool(self)}
+        groups = msgspec.to_builtins({column: self.by(column) for column in self.head.by})
+        return {"format": FORMAT, **head, **totals, "groups": groups, "finished": self.finished, "ok": bool(self)}
 
     def to_data(self) -> dict[str, Any]:
         return self.summary() | {"results": msgspec.to_builtins(list(self.results()))}
 
     def __rich__(self) -> RenderableType:
-        head = self.head
-        settings = "".join(f", {name} {value}" for name, value in head.settings.items())
-        observed = "" if head.kind == "exact" else ", observed at an endpoint"
-        return sections(
-            Group(title(rate_line(self)), *_remarks(self)),
-            _failures(self),
-            Group(*_comparison(head.against)) if head.against else None,
-            Text(one_line(f"result {head.id}: {head.model}{observed}{settings}"), "dim"),
-        )
+        return drawn(self)
 
 
 ResultRef = Evaluation | str | os.PathLike[str]
@@ -161,7 +173,9 @@ def _holds(db: sqlite3.Connection, finder: Finder) -> bool:
     for (stored,) in db.execute("SELECT result FROM cases WHERE result NOTNULL"):
         case = result_db.as_result(stored)
         said = [(sample.text, sample.failures) for sample in case.samples], [choice.text for choice in case.choices]
-        if finder.anywhere([case.name, case.prompt, case.error, said]):
+        if finder.anywhere(
+            [case.name, case.prompt, case.error, said, case.columns, case.sought.words, case.sought.regexes]
+        ):
             return True
     waiting = (msgspec.json.decode(body) for (body,) in db.execute("SELECT body FROM waiting"))
     return any(map(finder.anywhere, waiting)) or finder.as_whole_words(msgspec.to_builtins(result_db.read_head(db)))
@@ -194,6 +208,10 @@ def find_result(ref: str, folder: Folder = None) -> Evaluation:
 
 def _from_json(path: Path) -> Evaluation:
     data = read_json(path)
+    if "variants" in data:
+        raise InputError(
+            f"{path} holds a matrix. Give the id of one of its results, or write that with --result ID --json."
+        )
     if type(data.get("format")) is not int or "results" not in data:
         raise InputError(f"{path} is not an evaluation's result. Write one with `tokenglass eval --json`.")
     if (version := data["format"]) > FORMAT:
@@ -224,73 +242,3 @@ def open_result(ref: ResultRef) -> Evaluation:
     if isinstance(ref, str) and (ref == "last" or not os.path.lexists(ref)):
         return find_result(ref)
     return _from_json(Path(ref))
-
-
-def rate_line(result: Evaluation) -> str:
-    if result.pass_rate is None or result.interval is None:
-        return "No case is done yet."
-    totals, (low, high) = result.totals, result.interval
-    counts = f"{totals.passed:,} of {counted(totals.done, 'case')}"
-    if totals.samples > totals.done - totals.errors:
-        counts = f"{totals.passed:,} of {totals.samples:,} samples, in {counted(totals.done, 'case')}"
-    return f"Pass rate {percent(result.pass_rate)} (95% interval {percent(low)} to {percent(high)}): {counts}."
-
-
-def _remarks(result: Evaluation) -> Iterator[Text]:
-    totals, threshold = result.totals, result.head.threshold
-    if threshold is not None:
-        verb, colour = ("meets", "green") if result.meets_threshold else ("is below", "red")
-        yield Text(f"That {verb} the threshold of {percent(threshold)}.", colour)
-    if not result.finished:
-        yield Text(f"Still to do: {counted(totals.cases - totals.done, 'case')}. Run the same command again.", "yellow")
-    if totals.errors:
-        yield Text(f"Errors, which count as failures: {totals.errors:,}. The same command tries them again.", "red")
-    if totals.cut:
-        yield Text(f"Answers cut short by max_tokens or the context: {totals.cut:,}.", "yellow")
-
-
-def _failure(case: CaseResult) -> tuple[str, str, str, str]:
-    if case.error is not None:
-        return one_line(case.name), "error", "", one_line(case.error)
-    sample = next((sample for sample in case.samples if not sample.passed), case.samples[0])
-    told = f"{quoted(sample.text.strip(), 60)} {one_line('; '.join(sample.failures))}"
-    return one_line(case.name), f"{sum(s.passed for s in case.samples)}/{len(case.samples)}", one_line(sample.run), told
-
-
-def _failures(result: Evaluation) -> RenderableType | None:
-    failed, grid = list(result.results(limit=SHOWN + 1, failed=True)), table("case", ">passed", "run", "answer")
-    for case in failed[:SHOWN]:
-        grid.add_row(*_failure(case))
-    more = [Text("More failed: --json, --csv and --junit have every case.", "dim")] if len(failed) > SHOWN else []
-    return Group(title("Failed"), grid, *more) if failed else None
-
-
-def _comparison(paired: Paired) -> Iterator[RenderableType]:
-    low, high = paired.interval
-    yield title(f"Against {one_line(paired.id)}, on {counted(paired.pairs, 'case')}")
-    yield Text(
-        f"{percent(paired.before)} → {percent(paired.now)}: {100 * paired.difference:+.1f} points "
-        f"(95% interval {100 * low:+.1f} to {100 * high:+.1f}). "
-        f"{paired.better:,} better, {paired.worse:,} worse; sign test p = {paired.p_value:.2g}."
-    )
-    if paired.only_before or paired.only_now:
-        yield Text(f"Left out, with no answer on the other side: {paired.only_before:,} then, {paired.only_now:,} now.")
-    shown = [flip for n, flip in enumerate(paired.flips) if n < SHOWN or flip.verdict]
-    for flip in shown:
-        change = f"{flip.before:.0%} → {flip.now:.0%}", "red" if flip.now < flip.before else "green"
-        runs = one_line(f"  tokenglass why {flip.run_before} {flip.run_now}"), "dim"
-        yield Text.assemble("\n", one_line(flip.name), "  ", change, runs)
-        if flip.verdict:
-            yield Text(one_line(flip.verdict))
-    if hidden := paired.better + paired.worse - len(shown):
-        yield Text(f"\nand {hidden:,} more (see --json)", "dim")
-
-
-def draw_listing(results: Sequence[Evaluation]) -> RenderableType:
-    grid = table("result", "started", ">pass rate", ">cases", "file", "model")
-    for result in results:
-        head, totals = result.head, result.totals
-        rate = "" if totals.pass_rate is None else percent(totals.pass_rate)
-        cases = f"{totals.done:,}" if result.finished else f"{totals.done:,} of {totals.cases:,}"
-        grid.add_row(head.id, local_time(head.started), rate, cases, one_line(head.source), one_line(head.model))
-    return sections(grid)

@@ -1,7 +1,7 @@
 """A model's chat template, run in Jinja's sandbox with the same helpers that transformers offers."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, ClassVar, NoReturn
@@ -50,21 +50,30 @@ def _compiled(source: str) -> jinja2.Template:
     return environment.bounded_template(source)
 
 
-def render(source: str, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any], date: str) -> str:
-    """Run a template. It sees `date` as now, so that the same request always gives the same text."""
-    given = {"tools": None, "documents": None, "add_generation_prompt": True, **variables}
+def cause_of(error: Exception) -> str:
+    return f"{' '.join(str(error).split()).rstrip('.') or type(error).__name__:.1000}"
+
+
+def generated(source: str, given: Mapping[str, Any], template: Callable[[], jinja2.Template]) -> str:
+    """Run a template of the sandbox within its limits. `template` may compile it, which counts towards them."""
     pieces, length = [], 0
-    token = allowance.set(Allowance([source, messages, given], SECONDS_LIMIT))
+    token = allowance.set(Allowance([source, dict(given)], SECONDS_LIMIT))
     try:
-        template = _compiled(source)
-        for piece in template.generate(given, messages=messages, strftime_now=datetime.fromisoformat(date).strftime):
+        for piece in template().generate(given):
             pieces.append(piece)
             if (length := length + len(piece)) > LENGTH_LIMIT:
                 raise SecurityError(f"it writes more than {LENGTH_LIMIT:,} characters")
-    except Exception as error:  # a template can fail in any way that Python can
-        cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-        kind = TemplateLimitError if isinstance(error, SecurityError) else InputError
-        raise kind(f"The chat template failed: {cause:.1000}. Change the messages, or run the text raw.") from None
     finally:
         allowance.reset(token)
     return "".join(pieces)
+
+
+def render(source: str, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any], date: str) -> str:
+    """Run a chat template. It sees `date` as now, so that the same request always gives the same text."""
+    given = {"tools": None, "documents": None, "add_generation_prompt": True, **variables, "messages": messages}
+    try:
+        given["strftime_now"] = datetime.fromisoformat(date).strftime
+        return generated(source, given, lambda: _compiled(source))
+    except Exception as error:  # a template can fail in any way that Python can
+        kind = TemplateLimitError if isinstance(error, SecurityError) else InputError
+        raise kind(f"The chat template failed: {cause_of(error)}. Change the messages, or run the text raw.") from None

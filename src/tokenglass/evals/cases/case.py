@@ -1,34 +1,44 @@
 """A case: what is asked, and what the answer must be. Every field is checked before anything is computed."""
 
 import difflib
-import os
+import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
-from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
 from tokenglass.base import patterns
 from tokenglass.base.errors import InputError
-from tokenglass.base.files import bad_line
-from tokenglass.base.notices import announce
-from tokenglass.base.validate import invalid
-from tokenglass.evals.cases.rows import DECODER, Bare, Row, field_name, json_rows, json_values, table_rows, unique_keys
+from tokenglass.base.validate import real
+from tokenglass.evals.cases.columns import Columns
+from tokenglass.evals.cases.numbers import wanted_range
+from tokenglass.evals.cases.rows import ASKING, DECODER, Bare, field_name, unique_keys
+from tokenglass.evals.cases.template import PromptTemplate
 from tokenglass.prompt.messages import as_messages, json_copy
+from tokenglass.runs.record import TEXT_PARTS, since
 from tokenglass.sampling.settings import CHECKS as SETTINGS
 from tokenglass.sampling.settings import checked
 
-MOST_CASES, MOST_CHOICES = 1_000_000, 100
+MOST_CHOICES = 100
 INPUTS = ("id", "prompt", "messages", "system", "documents", "tools", "enforce_schema")
 CHECKS = ("equals", "contains", "excludes", "regex", "schema", "tool_call", "choices", "python")
 FIELDS = (*INPUTS, *CHECKS, "answer", "ignore_case", *SETTINGS)
+# A file may have had these as columns of its own, so they stay among those too, and no near miss of them is refused.
+MEASURES = ("close_to", "similar_to", "rubric")
+MIN_SIMILARITY = 0.8
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][-+]?\d+)?", re.ASCII)
 _FLAGS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
 
-Cases = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
+
+@dataclass(frozen=True)
+class Reading:
+    """What a row means, beyond what it says."""
+
+    columns: Columns = field(default_factory=Columns)
+    checked_elsewhere: bool = False  # a Python function checks every case
+    graded: bool = False  # there is a model to grade by a rubric
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,10 +62,34 @@ class Case:
     answer: int | None = None  # a place in choices
     python: str | None = None
     extra: dict[str, Any] = field(default_factory=dict)  # the fields that mean nothing here, for Python checks
+    # The rest are written only when set, so that an unfinished evaluation keeps its fingerprint.
+    close_to: tuple[str, str] | None = since(3, None)  # a number, and the most that the answer's last may be off by
+    similar_to: str | None = since(3, None)
+    min_similarity: float = since(3, MIN_SIMILARITY)
+    rubric: str | None = since(3, None)
+    known_by: str | None = since(3, None)  # in place of a prompt that a template made, or of none
+    columns: dict[str, Any] | None = since(3, None)  # the file's own, as written
 
     @property
     def question(self) -> str:
+        if not self.prompt:
+            return str(self.get("question") or json.dumps(self.columns, ensure_ascii=False))
         return self.prompt if isinstance(self.prompt, str) else str(self.prompt[-1]["content"])
+
+    @property
+    def instructed(self) -> bool:
+        """Whether it has a system prompt of its own."""
+        first = "user" if isinstance(self.prompt, str) else self.prompt[0]["role"]
+        return self.system is not None or first in ("system", "developer")
+
+    def __getitem__(self, name: str) -> Any:
+        """Return one of the file's own columns, or else a field."""
+        return {**vars(self), **(self.columns or {})}[field_name(name)]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        with suppress(KeyError):
+            return self[name]
+        return default
 
 
 def _typed(value: Any) -> Any:
@@ -68,6 +102,15 @@ def _typed(value: Any) -> Any:
         said = "role" in value and isinstance(value.get("content"), str)
         return {key: str(item) if said and key == "content" else _typed(item) for key, item in value.items()}
     return [_typed(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _as_written(value: Any) -> Any:
+    """Read a bare number as one only if it prints the same again: 1.10 and 007 stay text."""
+    if isinstance(value, Bare):
+        return typed if type(typed := _typed(value)) is not bool and str(typed) == value else str(value)
+    if isinstance(value, Mapping):
+        return {key: _as_written(item) for key, item in value.items()}
+    return [_as_written(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _setting(name: str, value: Any) -> Any:
@@ -134,29 +177,63 @@ def _choices(value: Any, answer: Any) -> dict[str, Any]:
     raise InputError(f"answer cannot be {right!r:.60}. Give the text of the right choice, or its letter from A.")
 
 
-def _fields(row: Any) -> dict[str, Any]:
+def named(row: Any) -> dict[str, Any]:
     if not isinstance(row, Mapping):
         raise InputError(f"A case is a mapping with a prompt and a check, not {row!r:.60}.")
-    given = unique_keys([(field_name(key), value) for key, value in row.items() if value is not None])
-    for name in given.keys() - set(FIELDS):
+    return unique_keys([(field_name(key), value) for key, value in row.items() if value is not None])
+
+
+def _check_fields(given: Mapping[str, Any], row: Mapping[str, Any], columns: Columns, reading: Reading) -> None:
+    for name in given.keys() - {*FIELDS, *columns.used}:
         if close := difflib.get_close_matches(name, FIELDS, 1, 0.85 if name[-1:].isalpha() else 0.75):
             raise InputError(f"There is no field named {name:.60}. Did you mean {close[0]}? If not, rename it.")
     if "prompt" in given and "messages" in given:
         raise InputError("The case has both prompt and messages. Keep one.")
-    if "prompt" not in given and "messages" not in given:
-        raise InputError(f"The prompt is missing or empty; the case has {', '.join(given) or 'nothing':.200}. Add one.")
-    return given
+    if not (given.keys() & ASKING or columns.template or columns.for_target):
+        has = ", ".join(row) or "nothing"
+        raise InputError(f"The prompt is missing or empty; the case has {has:.200}. Add one.{columns.lacking(row)}")
+    if not (reading.checked_elsewhere or given.keys() & {*CHECKS, *MEASURES} - {"rubric"}):
+        if "rubric" not in given:
+            remedy = f"Add one of: {', '.join((*CHECKS, *MEASURES))}."
+            raise InputError(f"The case has no check. {remedy}{columns.lacking(row)}")
+        if not reading.graded:
+            raise InputError("A rubric needs a model to grade by it. Add --grader MODEL (in Python, grader=).")
 
 
-def _case(line: int, row: Any, checked_elsewhere: bool) -> Case:
-    given = _fields(row)
-    if not (checked_elsewhere or given.keys() & CHECKS):
-        raise InputError(f"The case has no check. Add one of: {', '.join(CHECKS)}.")
+def _measures(given: Mapping[str, Any], graded: bool) -> dict[str, Any]:
     made: dict[str, Any] = {}
+    if "close_to" in given:
+        made["close_to"] = wanted_range(given["close_to"], given.get("tolerance", 0))
+    if "similar_to" in given:
+        least = _setting("min_similarity", given.get("min_similarity", MIN_SIMILARITY))
+        made["similar_to"] = _texts("similar_to", [given["similar_to"]])[0]
+        made["min_similarity"] = float(real("min_similarity", least, 0, 1))
+    if "rubric" in given and graded:
+        made["rubric"] = _texts("rubric", [given["rubric"]])[0]
+    return made
+
+
+def _fill_in(made: dict[str, Any], variables: dict[str, Any], template: PromptTemplate) -> None:
+    """Put the filled template in place of the prompt, or of the last message from the user."""
+    if isinstance(made.get("prompt"), list):
+        if not (asking := [message for message in made["prompt"] if message["role"] == "user"]):
+            raise InputError(f"No message is from the user, so {template.name} has none to replace. Add one.")
+        asking[-1].pop(TEXT_PARTS, None)
+        asking[-1]["content"] = template.filled(variables | {"prompt": asking[-1]["content"]})
+    else:
+        made["prompt"] = template.filled(variables)
+
+
+def case_of(line: int, row: dict[str, Any], reading: Reading) -> Case:
+    columns = reading.columns
+    given, aside = columns.split(row)
+    _check_fields(given, row, columns, reading)
+    made, variables = _measures(given, reading.graded), _as_written(aside | given)
     if "choices" in given:
-        if other := sorted(given.keys() & {*CHECKS, *SETTINGS, "ignore_case"} - {"choices"}):
+        if other := sorted((given.keys() & {*CHECKS, *SETTINGS, "ignore_case"} | made.keys()) - {"choices"}):
             raise InputError(f"choices are scored and nothing is written, so {other[0]} has no effect. Leave it out.")
         made = _choices(given.pop("choices"), given.pop("answer", None))
+        variables["choices"] = list(made["choices"])
     for names, read in (
         (("id", "prompt", "system", "python"), _text),
         (("equals", "contains", "excludes", "regex"), _texts),
@@ -169,68 +246,19 @@ def _case(line: int, row: Any, checked_elsewhere: bool) -> Case:
         made |= {name: read(name, given.pop(name)) for name in names if name in given}
     if "messages" in made:
         made["prompt"] = list(as_messages(made.pop("messages")))
-    if not made["prompt"]:
-        raise InputError("The prompt is empty. Give it some text.")
     for pattern in made.get("regex", ()):
         patterns.compiled(pattern)
     if made.get("enforce_schema") and "schema" not in made:
         raise InputError("enforce_schema needs a schema. Add one.")
     made["settings"] = checked({name: _setting(name, given.pop(name)) for name in SETTINGS if name in given})
-    made["extra"] = _typed(given)
     json_copy(made, "The case")
+    made |= json_copy({"extra": _typed(aside | given), "columns": _as_written(aside | given) or None}, "The case")
+    if columns.template or "prompt" not in made:
+        made["known_by"] = json.dumps(made.get("prompt", made["columns"]), sort_keys=True)
+    if columns.template:
+        _fill_in(made, variables, columns.template)
+    if not made.setdefault("prompt", "") and (columns.template or not columns.for_target):
+        raise InputError("The prompt is empty. Give it some text.")
     if "schema" in made:
         patterns.check_schema(made["schema"])
     return Case(line=line, **made)
-
-
-def source_name(cases: Cases) -> str:
-    return os.fspath(cases) if isinstance(cases, str | os.PathLike) else "the list of cases"
-
-
-def read_cases(cases: Cases, *, checked_elsewhere: bool = False) -> Iterator[Case]:
-    """Read cases from a file or mappings. With `checked_elsewhere`, a Python function checks them all."""
-    if isinstance(cases, Mapping) or not isinstance(cases, str | os.PathLike | Iterable):
-        raise invalid("cases", cases, "the path of a file, or a list of dicts")
-    rows: Iterable[Row] = read_rows(Path(cases)) if isinstance(cases, str | os.PathLike) else enumerate(cases, 1)
-    source, count, unused = source_name(cases), 0, set[str]()
-    too_many = InputError(f"{source} holds more than the limit of {MOST_CASES:,} cases. Split it.")
-    if isinstance(cases, str | os.PathLike) and plainly_more_rows(Path(cases), MOST_CASES):
-        raise too_many
-    for count, (line, row) in enumerate(rows, 1):
-        if count > MOST_CASES:
-            raise too_many
-        try:
-            case = _case(line, row, checked_elsewhere)
-        except (InputError, RecursionError) as error:
-            raise bad_line(source, line, error if isinstance(error, InputError) else "It nests too deeply.") from None
-        if not (checked_elsewhere or case.python) and len(unused) < 20 and (new := sorted(case.extra.keys() - unused)):
-            unused.update(new)
-            announce(str(bad_line(source, line, f"Not a check or a setting, and so not used: {', '.join(new):.200}.")))
-        yield case
-    if not count:
-        raise InputError(f"There are no cases in {source}. Add one, with a prompt and a check such as contains.")
-
-
-def read_rows(path: Path) -> Iterator[Row]:
-    match path.suffix.lower():
-        case ".jsonl" | ".ndjson":
-            return json_rows(path)
-        case ".json":
-            return json_values(path)
-        case ".csv" | ".tsv":
-            return table_rows(path)
-        case ".yaml" | ".yml":
-            from tokenglass.evals.cases.yaml_rows import yaml_rows
-
-            return yaml_rows(path)
-    raise InputError(f"{path} does not end in .jsonl, .json, .csv, .tsv or .yaml. Save the cases as one of those.")
-
-
-def plainly_more_rows(path: Path, most: int) -> bool:
-    """Whether a quick count finds too many rows. It skips a pipe, which is read once, and slow YAML."""
-    breaks = 0
-    with suppress(OSError):  # the reader says what is wrong
-        if path.suffix.lower() not in (".yaml", ".yml") and path.is_file():
-            with path.open("rb") as stream:
-                breaks = sum(block.count(b"\n") for block in iter(lambda: stream.read(1 << 20), b""))
-    return breaks >= most and any(islice(read_rows(path), most, None))

@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice, tee
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from tokenglass.base.files import (
 from tokenglass.base.notices import announce
 
 Row = tuple[int, Any]
+ASKING = ("prompt", "messages")
 TITLE_LINES = 20  # how far down a table's header may be
 _BETWEEN_CASES = re.compile(r"[\s,]*")
 
@@ -75,21 +76,22 @@ def json_values(path: Path) -> Iterator[Row]:
         yield line, value
 
 
-def _header(first: list[str], source: str) -> tuple[int, str, list[str]]:
-    """Return the number of lines above the header, its separator, and its cells."""
+def _header(first: list[str], source: str, known: Sequence[str]) -> tuple[int, str, list[str]]:
+    """Return the number of lines above the header, its separator, and its cells. It has one of the `known`."""
     for above, line in enumerate(first):
         for separator in sorted(",;\t|", key=line.count, reverse=True):
             cells = next(csv.reader([line.lstrip("\ufeff")], delimiter=separator, skipinitialspace=True), [])
-            if {"prompt", "messages"} & set(map(field_name, cells)):
+            if set(known) & set(map(field_name, cells)):
                 return above, separator, cells
-    raise InputError(f"{source} has no column named prompt. Put a header row above the cases, such as prompt,contains.")
+    remedy = "Put a header row above the cases, such as prompt,contains, or name yours with --column prompt=HEADER."
+    raise InputError(f"{source} has no column named {known[0]:.80}. {remedy}")
 
 
-def table_rows(path: Path) -> Iterator[Row]:
+def table_rows(path: Path, known: Sequence[str] = ASKING) -> Iterator[Row]:
     source, lines = str(path), lines_of(path)
     csv.field_size_limit(max(csv.field_size_limit(), TEXT_LIMIT))
     first = list(islice(lines, TITLE_LINES))
-    above, separator, header = _header(first, source)
+    above, separator, header = _header(first, source, known)
     if any(line.strip(f"{separator} \r\n") for line in first[:above]):
         announce(f"The header of {source} is on line {above + 1}. What is above it is not read as cases.")
     names = [field_name(cell) for cell in header]

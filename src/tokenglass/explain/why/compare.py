@@ -169,7 +169,7 @@ def _about_moved(
 ) -> _Asked | None:
     """Ask about the words that the inputs moved most. Returns None if they moved none, or cannot be scored.
 
-    Between greedy runs the words must come. Where draws decide too, they must become probable.
+    Between greedy runs the words must come. Where draws decide too, or both were forced, they must become probable.
     """
     runs = runner.run_pair.runs
     announce("scoring each answer under the other's inputs")
@@ -181,7 +181,8 @@ def _about_moved(
         return None
     word, target = most_moved(runs, moved, fork.start)
     trials = Trials(runner, live, target, announce)
-    if any(run.settings.temperature for run in runs) or trials.run(frozenset()).flips:
+    imposed = all(step.forced for run in runs for step in run.steps)  # as the choices of a case are
+    if imposed or any(run.settings.temperature for run in runs) or trials.run(frozenset()).flips:
         held = [key for key, change in live.items() if change.location == "sampler"]
         trials = Trials(runner, live, target, announce, held, threshold(*sorted(word.probabilities)))
     return _Asked("moved", trials, moved=moved[:MOST_MOVED])
