@@ -5,6 +5,7 @@ Sliding and recurrent layers may make a sequence go on from before the end of it
 in between, since what it writes there are the bits that they hold already. One limit covers all three kinds of memory.
 """
 
+import mmap
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -31,7 +32,7 @@ class PageCache:
         self.shape, self.limit_bytes, self._given = shape, limit_bytes, (chunk, idle_bytes, limit_bytes)
         self._page_bytes = shape.full_bytes or int(not shape.window)  # without its window part; a count model's is 1
         self._most_idle = min(idle_bytes // max(1, self._page_bytes), MOST_IDLE_PAGES)
-        self._arena = Arena(PAGES_IN_A_BLOCK * round_up(shape.full_bytes, 1 << 16))
+        self._arena = Arena(PAGES_IN_A_BLOCK * round_up(shape.full_bytes, mmap.PAGESIZE))
         self._holders: Counter[Page] = Counter()
         self._idle: dict[Page, bytes] = {}  # with their prefix hashes, the longest unused first
         self._pins = WeakSet[Pin]()

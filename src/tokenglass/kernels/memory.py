@@ -24,11 +24,12 @@ def allocate(size: int, *, huge: bool = False) -> NDArray[np.uint8]:
         block = mmap.mmap(-1, max(1, size) + huge * HUGE_PAGE, **private)
     except (OSError, OverflowError) as error:
         raise MemoryError(f"the system refused {size:,} bytes") from error
-    if huge and hasattr(mmap, "MADV_HUGEPAGE"):
-        with suppress(OSError):  # a kernel built without them
-            block.madvise(mmap.MADV_HUGEPAGE)
     data = np.frombuffer(block, np.uint8)
-    return data[-data.ctypes.data % HUGE_PAGE if huge else 0 :][:size]
+    start = -data.ctypes.data % HUGE_PAGE if huge else 0
+    if huge and size >= HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):  # a kernel built without them
+            block.madvise(mmap.MADV_HUGEPAGE, start, size - size % HUGE_PAGE)  # none may reach past the end
+    return data[start:][:size]
 
 
 def return_freed_memory() -> None:
