@@ -64,6 +64,11 @@ def test_an_interrupted_matrix_resumes_and_a_finished_one_does_not(quiz, prompts
     assert begun.isdisjoint(result.id for result in tg.evaluate_matrix([quiz], CASES, prompts=prompts, record=True))
 
 
+def test_a_notice_about_the_cases_comes_once(quiz, prompts, caplog):
+    tg.evaluate_matrix([quiz], [case | {"note": "x"} for case in CASES], prompts=prompts, systems=["a", "b"])
+    assert caplog.text.count("not used: note") == 1
+
+
 def test_a_bad_second_template_is_found_before_any_work(prompts, tmp_path):
     (tmp_path / "bad.txt").write_text("{{ city }}")
     with pytest.raises(tg.InputError, match="city is missing"):

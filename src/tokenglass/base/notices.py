@@ -20,6 +20,23 @@ def announcing(wanted: bool) -> Iterator[None]:
         _announcing.reset(token)
 
 
+@contextmanager
+def announcing_once() -> Iterator[None]:
+    """Drop a notice that has been given within the block already."""
+    given = set[str]()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in given
+        given.add(record.getMessage())
+        return new
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
+
+
 def announce(message: str) -> None:
     """Log a warning, which Python prints bare on stderr if logging is unconfigured."""
     log.warning("%s", message)

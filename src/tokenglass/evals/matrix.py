@@ -16,7 +16,7 @@ from rich.text import Text
 from tokenglass.api.embedding import ranker_for
 from tokenglass.api.loading import load
 from tokenglass.base.errors import InputError
-from tokenglass.base.notices import announcing
+from tokenglass.base.notices import announcing, announcing_once
 from tokenglass.base.validate import invalid
 from tokenglass.display.drawing import one_line, percent, sections, table, title
 from tokenglass.display.phrases import clipped, quoted
@@ -122,6 +122,7 @@ def _labels(results: Sequence[Evaluation], prompts: list[Any], systems: list[Any
     return [clipped(", ".join(filter(None, [prefix, *names])) or models[0], LONGEST_LABEL) for names in parts]
 
 
+@announcing_once()
 def evaluate_matrix(
     models: Sequence[Any],
     cases: Cases,

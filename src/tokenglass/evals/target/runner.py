@@ -178,7 +178,8 @@ class TargetRunner:
 
     def describe(self) -> ModelSummary:
         about, label = LocalRunner(self._model).describe(), next(iter(self._workers.values())).location.attribute
-        return replace(about, decisive=about.decisive | {"target": [label, self._code]})
+        decisive = about.decisive | {"target": [label, self._code]}
+        return replace(about, decisive=decisive, temperature=None)  # the application may set its own
 
     def answer(self, jobs: Iterable[Job], count: int, batch: int | None) -> Generator[JobResult, None, None]:
         idle, jobs, running = SimpleQueue[_TargetProcess](), iter(jobs), set[Future[JobResult]]()
