@@ -49,6 +49,7 @@ def main() -> None:
     parser.add_argument("--draft")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--tokens", type=int, default=170)
+    parser.add_argument("--only", nargs="+", choices=PROMPTS, default=[*PROMPTS])
     given = parser.parse_args()
     model = tg.load(given.model, quantize=given.quantize, draft=given.draft)
     rows, forward = list[int](), model.engine.network.forward
@@ -59,8 +60,8 @@ def main() -> None:
 
     model.engine.network.forward = counting  # type: ignore[method-assign]
     print(f"{'prompt':12} tokens passes {'wrong guesses':>13}  median ratio (range)")
-    for name, (prompt, temperature) in PROMPTS.items():
-        ratios, runs, fed = [], {}, {}
+    for name in given.only:
+        (prompt, temperature), ratios, runs, fed = PROMPTS[name], [], {}, {}
         for turn in range(given.rounds):
             for on in (bool(turn % 2), not turn % 2):
                 model.engine.speculate = on
