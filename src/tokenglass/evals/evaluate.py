@@ -1,23 +1,16 @@
 """`evaluate`: stage the cases, resume earlier work, answer and grade the rest, and compare."""
 
-import inspect
 import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from copy import copy
 from dataclasses import replace
-from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from tokenglass.api.embedder import Embedder
-from tokenglass.api.embedding import EmbedderLike, load_embedder, ranker_for
-from tokenglass.api.loading import load
-from tokenglass.api.model import Model
-from tokenglass.api.remote import RemoteModel
+from tokenglass.api.embedding import EmbedderLike, ranker_for
 from tokenglass.api.requests import check_think
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import bad_line
@@ -40,16 +33,16 @@ from tokenglass.evals.jobs import (
     runner_for,
     shared_inputs,
 )
-from tokenglass.evals.judging import MIN_SCORE, BrokenCheckError, Check, Judges, load_check
+from tokenglass.evals.judging import MIN_SCORE, BrokenCheckError, Check, Judges, judges_for
 from tokenglass.evals.pairing import EXPLAINED, MOST_FLIPS, compare
-from tokenglass.evals.results import Evaluation, Home, ResultRef, list_results, open_result
-from tokenglass.evals.target.function import Location, Target, locate
+from tokenglass.evals.results import Evaluation, Home, ResultRef, open_result
+from tokenglass.evals.resuming import LONGEST_LABEL, last_finished, new_head, unfinished, variant_of
+from tokenglass.evals.target.function import Target, locate
 from tokenglass.prompt.messages import json_copy
-from tokenglass.runs.record import Document, hash_of_text
+from tokenglass.runs.record import Document
 from tokenglass.runs.store.batch_writer import in_batches, keep_together
-from tokenglass.runs.versions import written_fields
 
-MOST_SAMPLES, MOST_TOLD, LONGEST_LABEL, TARGET_SECONDS = 1000, 10, 200, 600
+MOST_SAMPLES, MOST_TOLD, TARGET_SECONDS = 1000, 10, 600
 Progress = Callable[[int, int], None]
 
 
@@ -59,88 +52,6 @@ def _check_options(threshold: float | None, why: int, against: object, fail_on_r
         raise invalid("threshold", threshold, "a share from 0 to 1, such as 0.9")
     if boolean("fail_on_regression", fail_on_regression) and against is None:
         raise InputError("--fail-on-regression needs an earlier result. Add --against (in Python, against=).")
-
-
-def _named_functions(staged: Staged, cases: Cases, allowed: bool) -> dict[str, Check]:
-    folder, functions = Path(cases).parent if isinstance(cases, str | os.PathLike) else Path(), {}
-    for name, line in staged.functions.items():
-        try:
-            if not allowed:
-                remedy = "Read it, and if you trust it, add --allow-python (in Python, allow_python=True)."
-                raise InputError(f"The case asks to run the code in {name:.200}. {remedy}")
-            functions[name] = load_check(name, folder)
-        except InputError as error:
-            raise bad_line(source_name(cases), line, error) from None
-    return functions
-
-
-def _code(function: Check) -> str:
-    """Identify a check's code for the fingerprint. Without its source, work never resumes."""
-    with suppress(AttributeError, OSError, TypeError):
-        return function.__qualname__ + Path(inspect.getfile(function)).read_bytes().hex()
-    return secrets.token_hex()
-
-
-def _grader(given: Any) -> Model | RemoteModel | None:
-    if not isinstance(given, str | os.PathLike | Model | RemoteModel | None):
-        raise invalid("grader", given, "a model's name, or what tokenglass.load or tokenglass.connect returns")
-    return load(given) if isinstance(given, str | os.PathLike) else given
-
-
-def _decisive(staged: Staged, judges: Judges) -> list[Any]:
-    """List what decides the results, besides the model and the shared inputs. An option is there only if it is set."""
-    return [
-        staged.hash,
-        [*map(_code, [*judges.checks, *judges.named.values()])],
-        *([judges.embedder.identity] if judges.embedder else []),
-        *([runner_for(judges.grader).describe().decisive] if judges.grader else []),
-        *([judges.min_score] if judges.min_score != MIN_SCORE else []),
-    ]
-
-
-def _variant(shared: SharedInputs, columns: Columns, target: Location | None) -> dict[str, str]:
-    """Describe the inputs that may tell two results on one file apart."""
-    template = columns.template and f"{columns.template.name}@{columns.template.hash[:4]}"
-    texts = hash_of_text("".join(document.text for document in shared.documents))[:4]
-    documents = shared.documents and f"{counted(len(shared.documents), 'document')}@{texts}"
-    think = None if shared.think is None else str(shared.think).lower()
-    given = {"target": target and target.label, "prompt": template, "system": shared.system, "doc": documents}
-    given |= {"think": think, "raw": shared.raw and "true"}  # type: ignore[dict-item]
-    return {
-        name: str(value).encode(errors="replace").decode()[:LONGEST_LABEL] for name, value in given.items() if value
-    }
-
-
-def _head(source: str, about: ModelSummary, shared: SharedInputs, decisive: list[Any]) -> result_db.Head:
-    shown = {"temperature": about.temperature} if about.temperature is not None else {}
-    return result_db.Head(
-        id=secrets.token_hex(6),
-        started=datetime.now(UTC).isoformat(timespec="milliseconds"),
-        source=source.encode(errors="replace").decode(),
-        model=about.name,
-        kind=about.kind,
-        samples_per_case=shared.samples,
-        settings=shown | shared.settings,
-        fingerprint=hash_of_text(msgspec.json.encode([about.decisive, written_fields(shared), decisive]).decode()),
-    )
-
-
-def _unfinished(home: Home, head: result_db.Head) -> Path | None:
-    """Find the result to resume. One that is finished counts too, if the matrix that it belongs to is not."""
-    latest = next((found for found in list_results(home.folder) if found.head.fingerprint == head.fingerprint), None)
-    if latest is None or (latest.finished and not latest.totals.errors and not (head.waiting and latest.head.waiting)):
-        return None
-    done = f"{latest.totals.done - latest.totals.errors:,} of {latest.totals.cases:,}"
-    announce(f"Resuming result {latest.id}, with {done} cases done. --restart begins afresh.")
-    return latest.path
-
-
-def last_finished(but: Path | None = None) -> Evaluation:
-    """Return the newest finished result, other than the one being resumed and those of an unfinished matrix."""
-    for found in list_results():
-        if found.path != but and found.finished and not found.head.waiting:
-            return found
-    raise InputError("There is no finished result to compare with. Leave --against out.")
 
 
 def _target_runner(stack: ExitStack, runner: Runner, home: Home, *arguments: Any) -> Runner:
@@ -284,7 +195,6 @@ def evaluate(
         raise InputError("timeout is the time that a target may take. Give a target, or leave it out.")
     seconds, source = real("timeout", TARGET_SECONDS if timeout is None else timeout, 0.001, 1e6), source_name(cases)
     reading = Reading(Columns.of(columns, prompt, by, bool(location)), bool(checks), grader is not None)
-    judges = Judges(checks, {}, real("min_score", min_score, 0, 1), None, None)
     ranker, earlier = ranker_for(embedder), None if against is None else open_result(against)
     home = Home(scratch=not record)
     draft = home.path(secrets.token_hex(6)).with_suffix(".draft")
@@ -293,15 +203,10 @@ def evaluate(
         stack.callback(draft.unlink, missing_ok=True)
         with result_db.opened(draft, create=True) as db:
             staged = stage(db, read_cases(cases, reading), source, raw)
-            if location and staged.choices_at is not None:
-                raise bad_line(
-                    source, staged.choices_at, "A target writes text, so it cannot score choices. Use equals."
-                )
-            if grader is not None and "rubric" not in staged.measures:
-                raise InputError("No case has a rubric, so the grader has nothing to grade. Add one, or leave it out.")
-            judges = replace(judges, named=_named_functions(staged, cases, allow_python), grader=_grader(grader))
-            meaning: Embedder | None = ranker.embedder if ranker else None  # type: ignore[assignment]
-            judges = replace(judges, embedder=meaning or (load_embedder() if "similar_to" in staged.measures else None))
+            if location and (line := staged.choices_at) is not None:
+                raise bad_line(source, line, "A target writes text, so it cannot score choices. Use equals.")
+            meaning = ranker.embedder if ranker else None
+            judges = judges_for(staged, cases, checks, allow_python, min_score, meaning, grader)
             runner = runner_for(opened_model(model, stack))
             if local := runner.model if isinstance(runner, LocalRunner) else None:
                 local.resolve(shared.settings)  # a setting that suits no case is one error, not one for each
@@ -310,11 +215,11 @@ def evaluate(
             _check_suited(staged, source, shared, about := runner.describe(), bool(checks))
             if about.kind == "exact":
                 shared = replace(shared, settings={"seed": 0} | shared.settings)  # so that a rate never moves by chance
-            head = _head(source, about, shared, _decisive(staged, judges))
-            told: dict[str, Any] = {"label": label, "variant": _variant(shared, reading.columns, location)}
+            head = new_head(source, about, shared, staged, judges)
+            told: dict[str, Any] = {"label": label, "variant": variant_of(shared, reading.columns, location)}
             told |= {"columns": staged.columns, "by": reading.columns.by, "waiting": in_matrix}
             result_db.write_head(db, head := replace(head, **told))
-        path = (None if restart else _unfinished(home, head)) or draft.replace(home.path(head.id))
+        path = (None if restart else unfinished(home, head)) or draft.replace(home.path(head.id))
         if against == "last" and earlier is not None and (earlier.path == path or not earlier.finished):
             earlier = last_finished(but=path)
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -9,12 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from tokenglass.api.embedder import Embedder
+from tokenglass.api.embedding import load_embedder
+from tokenglass.api.loading import load
+from tokenglass.api.model import Model
 from tokenglass.api.protocol import LanguageModel
+from tokenglass.api.remote import RemoteModel
 from tokenglass.base.errors import InputError, TokenglassError
-from tokenglass.base.validate import invalid
+from tokenglass.base.files import bad_line
+from tokenglass.base.validate import invalid, real
 from tokenglass.chat.functions import functions_in
 from tokenglass.display.phrases import quoted
 from tokenglass.evals.cases.case import Case
+from tokenglass.evals.cases.source import Cases, source_name
+from tokenglass.evals.cases.staging import Staged
 from tokenglass.evals.checks import Answer, content_of
 from tokenglass.runs.record import Run
 
@@ -122,3 +130,36 @@ def load_check(named: str, folder: Path = Path()) -> Check:
         if function.__name__ == name:
             return function
     raise InputError(f"{file} defines no public function named {name}. Check the name.")
+
+
+def _named_functions(staged: Staged, cases: Cases, allowed: bool) -> dict[str, Check]:
+    folder, functions = Path(cases).parent if isinstance(cases, str | os.PathLike) else Path(), {}
+    for name, line in staged.functions.items():
+        try:
+            if not allowed:
+                remedy = "Read it, and if you trust it, add --allow-python (in Python, allow_python=True)."
+                raise InputError(f"The case asks to run the code in {name:.200}. {remedy}")
+            functions[name] = load_check(name, folder)
+        except InputError as error:
+            raise bad_line(source_name(cases), line, error) from None
+    return functions
+
+
+def judges_for(
+    staged: Staged,
+    cases: Cases,
+    checks: Sequence[Check],
+    allow_python: bool,
+    min_score: float,
+    embedder: Any,
+    grader: Any,
+) -> Judges:
+    """Load what the staged cases need to be judged. `embedder` is loaded or None, and `grader` may be a name too."""
+    if not isinstance(grader, str | os.PathLike | Model | RemoteModel | None):
+        raise invalid("grader", grader, "a model's name, or what tokenglass.load or tokenglass.connect returns")
+    if grader is not None and "rubric" not in staged.measures:
+        raise InputError("No case has a rubric, so the grader has nothing to grade. Add one, or leave it out.")
+    least, named = real("min_score", min_score, 0, 1), _named_functions(staged, cases, allow_python)
+    if embedder is None and "similar_to" in staged.measures:
+        embedder = load_embedder()
+    return Judges(checks, named, least, embedder, load(grader) if isinstance(grader, str | os.PathLike) else grader)

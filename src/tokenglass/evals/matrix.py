@@ -25,10 +25,11 @@ from tokenglass.evals.cases.case import Reading
 from tokenglass.evals.cases.columns import Columns
 from tokenglass.evals.cases.source import Cases, read_cases
 from tokenglass.evals.drawing import breakdown, comparison, remarks
-from tokenglass.evals.evaluate import LONGEST_LABEL, evaluate, last_finished
+from tokenglass.evals.evaluate import evaluate
 from tokenglass.evals.jobs import cache_limit, opened_model
 from tokenglass.evals.pairing import EXPLAINED
 from tokenglass.evals.results import FORMAT, Evaluation, ResultRef, open_result
+from tokenglass.evals.resuming import LONGEST_LABEL, last_finished
 
 MOST_VARIANTS = 100
 

@@ -1,6 +1,6 @@
 """A snapshot: what was asked and answered, short enough to review. A run is exact, so its steps need not be kept.
 
-A snapshot of release 0.1 is a whole run file, which is read too.
+A whole run file is read as a snapshot too.
 """
 
 import json

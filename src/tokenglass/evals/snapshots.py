@@ -12,11 +12,11 @@ from tokenglass.display.phrases import edit
 from tokenglass.evals.snapshot_file import Pinned, read_snapshot, write_snapshot
 from tokenglass.explain.why.why import why
 from tokenglass.inspect.timeline import TRACE_NAME, Timeline
+from tokenglass.runs.lookup import RESPONSE_ID
 from tokenglass.runs.record import Run, hash_of_text
 from tokenglass.runs.store import Store
 
 UPDATE = "run pytest with --update-runs"
-_RESPONSE_ID = re.compile("(?:resp_|msg_)?([0-9a-f]{12})")
 
 
 def snapshot_path(test_file: Path, test: str, label: str) -> Path:
@@ -41,7 +41,7 @@ def _runs_of(given: Any) -> list[Run]:
     )
     if isinstance(name, str) and TRACE_NAME.fullmatch(name) and (members := Store().trace_members(name)):
         return _runs_of(members)
-    if not (isinstance(name, str) and (found := _RESPONSE_ID.fullmatch(name))):
+    if not (isinstance(name, str) and (found := RESPONSE_ID.fullmatch(name))):
         raise InputError(f"pin_run takes a run, a response of tokenglass's, its id, or a trace, not {given!r:.80}.")
     with suppress(InputError):
         return [Store().get(found[1])]

@@ -1,6 +1,7 @@
 """How users name a run: the start of its id, `last`, or a run file."""
 
 import os
+import re
 from pathlib import Path
 
 from tokenglass.base.errors import InputError
@@ -10,6 +11,7 @@ from tokenglass.runs.store import Store
 from tokenglass.runs.store.listing import PREFIX
 
 RunRef = Run | str | os.PathLike[str]
+RESPONSE_ID = re.compile("(?:resp_|msg_)?([0-9a-f]{12})")  # as any of the server's APIs gives a run's
 
 
 def _place(ref: str | os.PathLike[str]) -> Path | str:

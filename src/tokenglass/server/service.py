@@ -1,6 +1,5 @@
 """What the routes share: the models, store and queue, and threads for slow work."""
 
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -13,6 +12,7 @@ from fastapi import Depends, Request
 
 from tokenglass.base.errors import InputError
 from tokenglass.runs import record
+from tokenglass.runs.lookup import RESPONSE_ID
 from tokenglass.runs.record import Run
 from tokenglass.runs.spans import SpanExporter
 from tokenglass.runs.store import Store
@@ -26,7 +26,6 @@ from tokenglass.server.run_writer import KeepRuns, RunWriter
 DefaultsFor = Callable[[record.Request], Mapping[str, Any]]  # gives the settings for a request that lacks them
 LARGE_BODY = 256 << 10
 MOST_SMALL_BODIES = 40  # being prepared at a time
-_WHOLE_ID = re.compile("(?:resp_|msg_)?([0-9a-f]{12})")
 
 
 def shutting_down() -> ApiError:
@@ -75,7 +74,7 @@ class Service:
 
     def stored_run(self, name: str) -> Run:
         """Find a run by the whole id that a response gave it. A request cannot ask for `last`, or guess by a prefix."""
-        if found := _WHOLE_ID.fullmatch(name):
+        if found := RESPONSE_ID.fullmatch(name):
             with suppress(InputError):
                 return self.store.get(found[1])
         cause = "It may have been deleted" if self.options.record else "This server was started with --no-record"
