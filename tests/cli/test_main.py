@@ -137,7 +137,7 @@ for words, barred in {steps!r}:
 @pytest.mark.parametrize(
     ("arguments", "flag"),
     [
-        (["eval", "cases.csv", "-m", "a", "--ray", "--model=b"], "--model"),
+        (["eval", "cases.csv", "--label", "a", "--ray", "--label=b"], "--label"),
         (["run", "hi", "--seed", "1", "--seed", "2"], "--seed"),
         (["run", "hi", "--logit-bias", "1=2", "--logit-bias", "1=3"], "--logit-bias"),
         (["chat", "--notes", "--no-notes"], "--notes"),

@@ -271,7 +271,7 @@ def test_only_a_case_that_passed_and_now_fails_is_a_regression(quiz, capitals):
 
 def test_an_evaluation_that_the_release_left_unfinished_resumes(quiz, caplog):
     (folder := data_folder() / "evals").mkdir(parents=True)
-    shutil.copy(SAMPLES / "eval-1-unfinished.sqlite", folder / "0.sqlite")
+    shutil.copy(SAMPLES / "eval-1_unfinished.sqlite", folder / "0.sqlite")
     model, begun = copy(quiz), list_results()[0]
     model.identity = replace(quiz.identity, name="quiz.json")
     cases = [{"prompt": f"France {n}", "contains": "Paris", "topic": "1.10", "logit_bias": {1: 0.5}} for n in range(4)]
