@@ -108,11 +108,9 @@ def _counts(*results: Evaluation) -> str:
         with result_db.opened(result.path) as db:
             failed += db.execute("SELECT count(*) FROM cases WHERE score < 1 AND NOT error").fetchone()[0]
         gates = [broken for _, broken, _ in _gates(result)]
-        tests, failed, errors = (
-            tests + result.totals.done + len(gates),
-            failed + sum(gates),
-            errors + result.totals.errors,
-        )
+        tests += result.totals.done + len(gates)
+        failed += sum(gates)
+        errors += result.totals.errors
     return f'tests="{tests}" failures="{failed}" errors="{errors}"'
 
 

@@ -65,7 +65,7 @@ class Pinned:
             return self.run, refs
         if self.numerics is None or later.kind != "exact":
             raise InputError("An endpoint's answer cannot be computed again.")
-        models, outline = RunModels(None, load), replace(later, model=self.model, numerics=self.numerics, trusted=False)
+        models, outline = RunModels(), replace(later, model=self.model, numerics=self.numerics, trusted=False)
         models.models = [ref if isinstance(ref, Model) else load(ref) for ref in refs]
         model = unrecorded(models.combined((outline, later), self.model, self.numerics))
         settings = self.settings if self.settings.temperature else replace(self.settings, seed=later.settings.seed)

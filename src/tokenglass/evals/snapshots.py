@@ -10,6 +10,7 @@ from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.wording import counted
 from tokenglass.display.phrases import edit
 from tokenglass.evals.snapshot_file import Pinned, read_snapshot, write_snapshot
+from tokenglass.explain.divergence import whole_answer
 from tokenglass.explain.why.why import why
 from tokenglass.inspect.timeline import TRACE_NAME, Timeline
 from tokenglass.runs.lookup import RESPONSE_ID
@@ -57,7 +58,7 @@ def _explanation(pinned: Pinned, run: Run, model: Any) -> str:
         earlier, models = pinned.rebuilt(run, model)
         return repr(why(earlier, run, model=models or None))
     except TokenglassError as error:
-        answer = Pinned.of(run).answer
+        answer = whole_answer(run)
         changed = (
             "The answer is the same"
             if answer == pinned.answer

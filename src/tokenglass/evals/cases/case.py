@@ -183,7 +183,8 @@ def named(row: Any) -> dict[str, Any]:
     return unique_keys([(field_name(key), value) for key, value in row.items() if value is not None])
 
 
-def _check_fields(given: Mapping[str, Any], row: Mapping[str, Any], columns: Columns, reading: Reading) -> None:
+def _check_fields(given: Mapping[str, Any], row: Mapping[str, Any], reading: Reading) -> None:
+    columns = reading.columns
     for name in given.keys() - {*FIELDS, *columns.used}:
         if close := difflib.get_close_matches(name, FIELDS, 1, 0.85 if name[-1:].isalpha() else 0.75):
             raise InputError(f"There is no field named {name:.60}. Did you mean {close[0]}? If not, rename it.")
@@ -227,8 +228,9 @@ def _fill_in(made: dict[str, Any], variables: dict[str, Any], template: PromptTe
 def case_of(line: int, row: dict[str, Any], reading: Reading) -> Case:
     columns = reading.columns
     given, aside = columns.split(row)
-    _check_fields(given, row, columns, reading)
-    made, variables = _measures(given, reading.graded), _as_written(aside | given)
+    _check_fields(given, row, reading)
+    made = _measures(given, reading.graded)
+    variables = _as_written(aside | given) if columns.template else {}
     if "choices" in given:
         if other := sorted((given.keys() & {*CHECKS, *SETTINGS, "ignore_case"} | made.keys()) - {"choices"}):
             raise InputError(f"choices are scored and nothing is written, so {other[0]} has no effect. Leave it out.")

@@ -7,10 +7,9 @@ from typing import Any
 from tokenglass.base.validate import invalid
 
 # A hyphen after a word or a digit is no sign, as in 2020-21. Commas may stand between thousands.
-_NUMBER = (
+NUMBER = re.compile(
     r"(?:(?<!\w)[-\u2212])?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][-+]?\d{1,3}\b)?"
 )
-NUMBER = re.compile(_NUMBER)
 
 
 def value_of(text: str) -> Decimal:

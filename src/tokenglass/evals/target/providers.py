@@ -1,7 +1,6 @@
 """Keeping an application's requests away from real providers: its clients' variables, and a guard behind them."""
 
 import os
-from collections.abc import Mapping
 
 UNUSED_KEY = "unused"
 HOSTS = (  # and any name below them
@@ -19,11 +18,11 @@ def addresses(url: str) -> dict[str, str]:
     return versioned | dict.fromkeys(plain, url)
 
 
-def environment_for(url: str, given: Mapping[str, str] = os.environ) -> dict[str, str]:
+def environment_for(url: str) -> dict[str, str]:
     """Point the clients at `url`, and take their real keys away. No proxy may carry a request past the guard."""
     keys = dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), UNUSED_KEY)
-    direct = ",".join(filter(None, [given.get("no_proxy") or given.get("NO_PROXY"), "127.0.0.1", *HOSTS]))
-    kept = {name: value for name, value in given.items() if name not in ("ANTHROPIC_AUTH_TOKEN", "OLLAMA_API_KEY")}
+    direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1", *HOSTS]))
+    kept = {name: value for name, value in os.environ.items() if name not in ("ANTHROPIC_AUTH_TOKEN", "OLLAMA_API_KEY")}
     quiet = {"OPENAI_AGENTS_DISABLE_TRACING": "1"}  # it would upload each trace
     return kept | addresses(url) | keys | quiet | dict.fromkeys(("no_proxy", "NO_PROXY"), direct)
 
