@@ -1,6 +1,10 @@
+from .api.capturing import capture as capture
 from .api.embedder import Embedder as Embedder
 from .api.embedder import Embeddings as Embeddings
 from .api.embedding import load_embedder as load_embedder
+from .api.intervening import ablate as ablate
+from .api.intervening import patch as patch
+from .api.intervening import steer as steer
 from .api.loading import load as load
 from .api.model import Model as Model
 from .api.protocol import Interrupted as Interrupted
@@ -29,8 +33,12 @@ from .explain.replay import replay as replay
 from .explain.rerun import rerun as rerun
 from .explain.why.why import why as why
 from .inspect.beam import beam as beam
+from .inspect.contributions import contributions as contributions
 from .inspect.inside import inside as inside
+from .inspect.lens import attention as attention
+from .inspect.lens import lens as lens
 from .inspect.next import next_token as next_token
+from .inspect.patching import patch_sweep as patch_sweep
 from .inspect.score import score as score
 from .inspect.show import show as show
 from .inspect.timeline import trace as trace
@@ -39,6 +47,7 @@ from .prompt.replies import reply_message as reply_message
 from .prompt.retrieval.documents import read_document as read_document
 from .prompt.retrieval.documents import read_documents as read_documents
 from .runs.file import to_json as to_json
+from .runs.interventions import Intervention as Intervention
 from .runs.lookup import open_run as open_run
 from .runs.record import Document as Document
 from .runs.record import Run as Run

@@ -5,7 +5,6 @@ import pytest
 import tiny
 
 import tokenglass as tg
-from tokenglass.api.internals import capture
 from tokenglass.api.scoring import start_forced
 
 PAGE = 8
@@ -122,7 +121,7 @@ def test_a_capture_is_the_same_alone_and_in_a_shared_pass(llama, llama_folder):
     alone = tg.inside(llama, IDS, start=30)
     model, _ = loaded(llama_folder, chunk_size=23)
     streams = [model.complete(IDS[n:], stream=True, max_tokens=40, ignore_eos=True, seed=n) for n in (1, 95)]
-    shared = capture(model, model.sequence(IDS), 30, 100)
+    shared = tg.inside(model, IDS, start=30)
     assert (shared.hidden.tobytes(), shared.attention.tobytes()) == (alone.hidden.tobytes(), alone.attention.tobytes())
     assert streams[1].run.digest == llama.complete(IDS[95:], max_tokens=40, ignore_eos=True, seed=95).digest
 

@@ -34,7 +34,7 @@ def test_hidden_states_and_attention(llama, llama_folder):
     torch.testing.assert_close(torch.tensor(ours.attention), torch.cat(theirs.attentions), atol=1e-4, rtol=0)
     torch.testing.assert_close(torch.tensor(ours.hidden[:-1]), torch.cat(theirs.hidden_states[:-1]), atol=1e-4, rtol=0)
     assert network.logit_lens(ours.hidden[-1]).tobytes() == llama.logits(IDS).tobytes()
-    assert network.embeddings(IDS).tobytes() == ours.hidden[0].tobytes()
+    assert network.rows("embedding", None, IDS).tobytes() == ours.hidden[0].tobytes()
 
 
 @pytest.mark.real

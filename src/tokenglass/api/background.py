@@ -1,10 +1,11 @@
 """Running many requests at once: for a server, which cannot wait on the engine, and for batches."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from typing import Protocol
 
 from tokenglass.api.model import Model
+from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.stream import Stream
 from tokenglass.base.errors import InputError
 from tokenglass.engine.admission import MOST_ACTIVE
@@ -31,9 +32,13 @@ def driving(model: Model) -> AbstractContextManager[object]:
     return Driver(model.engine)
 
 
-def submit_scoring(model: Model, ids: Sequence[int], top: int, watch: Callable[[Pending], object]) -> list[TokenScore]:
-    """Start to score each id after the first. `watch` gets the work first; the list is whole once that has stopped."""
-    watch(task := ScoreTask(ids, 1, model.token_ids, top))
+def submit_scoring(
+    model: Model, prepared: PreparedRequest, top: int, watch: Callable[[Pending], object]
+) -> list[TokenScore]:
+    """Start to score a prompt's ids but the first. `watch` gets the work first; the list is whole once it stops."""
+    task = ScoreTask(prepared.prompt.ids, 1, model.token_ids, top)
+    task.edits = prepared.edits
+    watch(task)
     model.engine.submit(task)
     return task.scores
 

@@ -1,20 +1,26 @@
 """A loaded model's parts: its shape, weights, counts and activations."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tokenglass.api.model import EngineSequence, Model
+from tokenglass.api.model import EngineSequence, Model, transformer_of
 from tokenglass.base.errors import InputError, TokenglassError
+from tokenglass.engine.loop import LOGIT_ROWS
 from tokenglass.engine.task import NOT_A_NUMBER
-from tokenglass.kernels.batch import Activations
 from tokenglass.kernels.machine import available_memory
 from tokenglass.kernels.matrix import Matrix
 from tokenglass.kernels.program import Floats
+from tokenglass.kernels.sites import Activations, SiteKey
 from tokenglass.models.architecture import Architecture
 from tokenglass.models.ngram import Ngram
 from tokenglass.models.transformer import Transformer
-from tokenglass.sampling.sampler import Top, distribution_of, top_logprobs
+from tokenglass.sampling.sampler import Distribution, TokenScore, Top, distribution_of, score_token, top_logprobs
+
+T = TypeVar("T")
 
 
 def architecture_of(model: Model) -> Architecture | None:
@@ -48,41 +54,51 @@ def require_cache_memory(model: Model, positions: int) -> None:
         )
 
 
-def transformer_of(model: Model) -> Transformer:
-    if not isinstance(network := model.engine.network, Transformer):
-        raise InputError(
-            f"{model.identity.name} is not a transformer, so it has no layers to look into. Use one that is."
-        )
-    return network
+def residual_sites(model: Model) -> list[SiteKey]:
+    """Name the stream at the input, and after each layer."""
+    return [("resid_pre", 0), *(key for key in transformer_of(model).sites if key[0] == "resid_post")]
 
 
-def capture(model: Model, sequence: EngineSequence, start: int, stop: int) -> Activations:
-    """Compute the hidden states, attention and choice of experts at some positions of a sequence."""
-    a, rows = transformer_of(model).architecture, stop - start
-    layers, heads = len(a.layers), max(mixer.heads for mixer in a.attention.values())
-    if (size := 4 * rows * ((layers + 1) * a.width + layers * heads * stop)) > available_memory() // 3:
+def read_sites(
+    model: Model, sequence: EngineSequence, keys: Sequence[SiteKey], start: int, stop: int
+) -> dict[SiteKey, NDArray[Any]]:
+    """Compute sites at some positions of a sequence: [rows, width] each, and for attention [rows, heads, positions]."""
+    sites, rows = transformer_of(model).sites, stop - start
+    shapes = {key: (sites[key].heads, stop) if key[0] == "attention" else (sites[key].width,) for key in keys}
+    if (size := 4 * rows * sum(map(math.prod, shapes.values()))) > available_memory() // 3:
         raise InputError(
-            f"The states and attention of {rows:,} positions take {size / 1e9:.1f} GB. Give a later start."
+            f"What the model computes at {rows:,} positions takes {size / 1e9:.1f} GB. "
+            "Give a later start, a shorter text, or fewer sites or layers."
         )
     require_cache_memory(model, stop)
-    chosen = layers, rows, max((experts.used for experts in a.experts.values()), default=0)
-    hidden, attention = (
-        np.empty((layers + 1, rows, a.width), np.float32),
-        np.zeros((layers, heads, rows, stop), np.float32),
-    )
-    found = Activations(start, hidden, attention, np.full(chosen, -1, np.int64), np.zeros(chosen, np.float32))
-    sequence.capture(found, stop)
-    return found
+    arrays = {key: np.zeros((rows, *shape), sites[key].values.dtype) for key, shape in shapes.items()}
+    sequence.capture(Activations(start, arrays), stop)
+    return arrays
 
 
-def embeddings(model: Model, ids: Sequence[int]) -> Floats:
+def matrix_rows(model: Model, role: str, layer: int | None = None, outputs: Sequence[int] | None = None) -> Floats:
     with model.engine.exclusive():
-        return transformer_of(model).embeddings(ids).copy()
+        return transformer_of(model).rows(role, layer, outputs)
+
+
+def _through_head(model: Model, states: Floats, read: Callable[[Distribution | None], T]) -> list[T]:
+    """Apply the final norm and the head to hidden states, a few at a time, and `read` each distribution."""
+    found = list[T]()
+    for start in range(0, len(states), LOGIT_ROWS):
+        with model.engine.exclusive():
+            if not np.isfinite(logits := transformer_of(model).logit_lens(states[start : start + LOGIT_ROWS])).all():
+                raise TokenglassError(NOT_A_NUMBER)
+            found += (read(distribution_of(row, model.token_ids)) for row in logits)
+    return found
 
 
 def logit_lens(model: Model, states: Floats, count: int) -> list[Top]:
     """Return the best tokens that the final norm and the head make of each hidden state."""
-    with model.engine.exclusive():
-        if not np.isfinite(logits := transformer_of(model).logit_lens(states)).all():
-            raise TokenglassError(NOT_A_NUMBER)
-        return [top_logprobs(distribution_of(row, model.token_ids), count) for row in logits]
+    return _through_head(model, states, lambda distribution: top_logprobs(distribution, count))
+
+
+def lens_scores(model: Model, states: Floats, token: int | None) -> list[TokenScore]:
+    """Return how each hidden state scores a token, or else its own best one."""
+    return _through_head(
+        model, states, lambda d: score_token(d, top_logprobs(d, 1)[0][0] if token is None else token, 1)
+    )

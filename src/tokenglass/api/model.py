@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 from numbers import Integral
@@ -14,6 +15,7 @@ from tokenglass.api.embedder_plan import no_pooling
 from tokenglass.api.prepared import PreparedRequest, grammar_for, likely_branches
 from tokenglass.api.protocol import LanguageModel
 from tokenglass.api.requests import as_ids
+from tokenglass.api.site_edits import site_edits
 from tokenglass.api.stream import Stream
 from tokenglass.base.errors import ContextLengthError, InputError, ModelError
 from tokenglass.base.notices import announce
@@ -22,11 +24,15 @@ from tokenglass.engine import sequence
 from tokenglass.engine.generation import Generation
 from tokenglass.engine.loop import Engine
 from tokenglass.engine.sequence import check_ids
+from tokenglass.kernels.library import ieee_arithmetic
+from tokenglass.kernels.sites import SiteEdit
 from tokenglass.models.network import Logits
+from tokenglass.models.transformer import Transformer
 from tokenglass.prompt.assembly import assemble
 from tokenglass.prompt.overlong import refuse_overlong
 from tokenglass.prompt.replies import reply_of
 from tokenglass.prompt.structure import narrowed
+from tokenglass.runs.interventions import Intervention
 from tokenglass.runs.record import Identity, Numerics, Request, Reuse, Run, Timing, Usage, digest_of
 from tokenglass.runs.versions import stamped
 from tokenglass.sampling.sampler import StageTrace
@@ -92,9 +98,14 @@ class Model(LanguageModel[Stream]):
             raise InputError(f"start cannot be {start}. Give a position from 0 to {len(ids) - 1}.")
         self.sequence(ids).read(start, len(ids), reader)
 
-    def sequence(self, ids: Iterable[int]) -> EngineSequence:
+    def sequence(self, ids: Iterable[int], edits: Sequence[SiteEdit] = ()) -> EngineSequence:
         """Return a sequence of these ids, whose keys and values the engine keeps while it lives."""
-        return EngineSequence(self.engine, self.token_ids, ids)
+        return EngineSequence(self.engine, self.token_ids, ids, edits)
+
+    def edits(self, interventions: Sequence[Intervention], prompt_length: int) -> tuple[SiteEdit, ...]:
+        """Fit interventions to this model and a prompt, for `sequence`."""
+        with ieee_arithmetic():
+            return site_edits(transformer_of(self), interventions, prompt_length) if interventions else ()
 
     def resolve(self, given: Mapping[str, Any]) -> tuple[Settings, dict[str, str]]:
         settings, sources = resolve({**self._defaults, "request": given})
@@ -111,11 +122,18 @@ class Model(LanguageModel[Stream]):
         refuse_overlong(request, self.tokenizer, settings.context)
         assembled = assemble(request := narrowed(request), self.tokenizer)
         self._check_prompt(assembled.prompt.ids, settings.context)
+        edits = self.edits(request.interventions, len(assembled.prompt.ids))
+        counted_from_0 = (
+            replace(one, layer=edit.site[1]) for one, edit in zip(request.interventions, edits, strict=True)
+        )
+        request = replace(request, interventions=tuple(counted_from_0))
         grammar = grammar_for(request, assembled, self.tokenizer, self.logits_width)
         notices = (*self._notices, *assembled.notices, *(grammar.notices if grammar else ()))
         if not quiet:
             self._announce(notices)
-        return PreparedRequest(request, assembled.prompt, settings, sources, notices, assembled.expected, grammar)
+        return PreparedRequest(
+            request, assembled.prompt, settings, sources, notices, assembled.expected, grammar, edits=edits
+        )
 
     def start(
         self,
@@ -173,6 +191,14 @@ def require_loaded(model: Any) -> Model:
     return model
 
 
+def transformer_of(model: Model) -> Transformer:
+    if not isinstance(network := model.engine.network, Transformer):
+        raise InputError(
+            f"{model.identity.name} is not a transformer, so it has no layers to look into. Use one that is."
+        )
+    return network
+
+
 class Recording:
     """A generation, and what it takes to make its run once it has ended."""
 
@@ -183,6 +209,7 @@ class Recording:
         self.generation = Generation(
             prepared.prompt.ids, prepared.settings, model.tokenizer, model.token_ids, mask=prepared.mask(), **options
         )
+        self.generation.edits = prepared.edits
         self.generation.blocks.marks |= likely_branches(prepared.prompt)
 
     def record(self) -> Run:

@@ -20,7 +20,8 @@ class PausedRun:
 
     def __init__(self, model: Model, prepared: PreparedRequest) -> None:
         self._model, self._recording = model, Recording(model, prepared)
-        self._sequence, self.generation = model.sequence(prepared.prompt.ids), self._recording.generation
+        self._sequence = model.sequence(prepared.prompt.ids, prepared.edits)
+        self.generation = self._recording.generation
         self._logits: Logits | None = None
         self._stream: Stream | None = None
         self._paused_at = time.perf_counter()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from tokenglass.base.errors import InputError
+from tokenglass.kernels.sites import SiteEdit
 from tokenglass.prompt.assembly import Assembled
 from tokenglass.prompt.messages import called_name
 from tokenglass.prompt.tools import Tool, name_of, offered
@@ -42,6 +43,7 @@ class PreparedRequest:
     grammar: Grammar | None = None
     given: dict[str, Any] = field(default_factory=dict)  # for an endpoint: the settings to send
     streamed: bool = True  # for an endpoint: whether to ask for a stream
+    edits: tuple[SiteEdit, ...] = ()  # the request's interventions, fitted to this prompt
 
     def mask(self, written: Sequence[int] = ()) -> Mask | None:
         return Mask(self.grammar, self.settings, written) if self.grammar else None

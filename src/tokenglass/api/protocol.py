@@ -10,6 +10,7 @@ from tokenglass.base.errors import InputError, TokenglassError
 from tokenglass.base.interrupts import interrupts_deferred
 from tokenglass.base.notices import announce
 from tokenglass.checkpoints.folder import Language
+from tokenglass.runs.interventions import Interventions
 from tokenglass.runs.record import Document, Identity, Request, Run, Withheld
 from tokenglass.sampling.settings import Settings
 
@@ -123,13 +124,15 @@ class LanguageModel(ABC, Generic[S]):
         notes: Sequence[Document] = (),
         left_out: Sequence[Withheld] = (),
         tags: Mapping[str, str] | None = None,
+        interventions: Interventions = (),
         **settings: Any,
     ) -> Run | S:
         """Answer a question, or a list of messages, through the chat template.
 
         `tools` and `tool_choice` are in OpenAI's form, and `run.reply` holds the calls. `schema` holds the answer to a
         JSON schema. `prefill` is the start of the answer, or True if the last message is that. `think` turns
-        reasoning on or off, where the template has a switch for it.
+        reasoning on or off, where the template has a switch for it. `interventions` come from `ablate`, `patch` and
+        `steer`.
         """
         request = build_request(
             self.language,
@@ -146,6 +149,7 @@ class LanguageModel(ABC, Generic[S]):
             notes=notes,
             left_out=left_out,
             tags=tags,
+            interventions=interventions,
         )
         return self._answer(request, settings, stream)
 
@@ -161,13 +165,21 @@ class LanguageModel(ABC, Generic[S]):
         documents: Sequence[Document] = (),
         schema: Schema | None = None,
         tags: Mapping[str, str] | None = None,
+        interventions: Interventions = (),
         **settings: Any,
     ) -> Run | S:
         """Continue a text, or a list of ids, as it is. Control tokens spelled in the text count as control tokens."""
         of_a_chat = {name: settings.pop(name) for name in _OF_A_CHAT if name in settings}  # to be refused by name
         variables = settings.pop("template_variables", None)
         request = self.request(
-            prompt, raw=True, documents=documents, schema=schema, variables=variables, tags=tags, **of_a_chat
+            prompt,
+            raw=True,
+            documents=documents,
+            schema=schema,
+            variables=variables,
+            tags=tags,
+            interventions=interventions,
+            **of_a_chat,
         )
         return self._answer(request, settings, stream)
 

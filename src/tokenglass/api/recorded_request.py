@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from copy import copy
 from dataclasses import asdict, replace
 
-from tokenglass.api.model import Model
+from tokenglass.api.model import EngineSequence, Model
 from tokenglass.api.prepared import PreparedRequest
 from tokenglass.runs.record import Request, Run
 from tokenglass.sampling.settings import Settings
@@ -16,6 +16,12 @@ def prepare_again(
     """Prepare a recorded request afresh, with these settings and none of the model's defaults."""
     prepared = model.prepare(request, asdict(settings), quiet=quiet)
     return replace(prepared, settings=settings, setting_sources=dict(sources))
+
+
+def sequence_of(model: Model, run: Run, steps: int | None = None) -> EngineSequence:
+    """Return a run's prompt and its first `steps` tokens, or all of them, under its interventions."""
+    ids = (*run.prompt.ids, *(step.id for step in run.steps[:steps]))[: model.most_context]
+    return model.sequence(ids, model.edits(run.request.interventions, len(run.prompt.ids)))
 
 
 def unrecorded(model: Model) -> Model:

@@ -12,6 +12,7 @@ from tokenglass.checkpoints.folder import Language
 from tokenglass.prompt.messages import as_messages, json_copy
 from tokenglass.prompt.structure import structure_tokens
 from tokenglass.prompt.tools import as_tools
+from tokenglass.runs.interventions import Interventions, as_interventions
 from tokenglass.runs.record import GRAMMAR, KINDS, Document, Request, Withheld
 from tokenglass.runs.tags import as_tags
 from tokenglass.runs.versions import with_turn
@@ -92,11 +93,12 @@ def build_request(
     left_out: Sequence[Withheld] = (),
     tags: Mapping[str, str] | None = None,
     trace: str | None = None,
+    interventions: Interventions = (),
 ) -> Request:
     """Check the arguments of `chat`, or of `complete` if `raw`. A model at an endpoint has no `language`."""
     check_think(think, raw=raw, remote=language is None)
     common: dict[str, Any] = {"schema": as_schema(schema), "strict": boolean("strict", strict) or schema is None}
-    common |= {"tags": as_tags(tags), "trace": trace}
+    common |= {"tags": as_tags(tags), "trace": trace, "interventions": as_interventions(interventions)}
     if language and (schema is not None or tools):
         common["grammar"] = GRAMMAR
     if language and not raw and (version := version_for(language.template)) > GRAMMAR:

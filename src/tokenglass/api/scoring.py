@@ -82,6 +82,17 @@ def best_next(model: Model, sequences: Sequence[EngineSequence], count: int) -> 
     return found
 
 
+def logit_differences(sequences: Sequence[EngineSequence], token: int, against: int) -> list[float]:
+    """Return one token's logit less another's after each sequence. They are computed in shared passes."""
+    found = [0.0] * len(sequences)
+
+    def read(number: int, position: int, logits: Logits) -> None:
+        found[number] = float(logits[token]) - float(logits[against])
+
+    read_last(sequences, (partial(read, number) for number in range(len(sequences))))
+    return found
+
+
 def score_against(
     models: Sequence[Model], sequences: Sequence[EngineSequence], ids: Sequence[int]
 ) -> Iterator[tuple[TokenScore, TokenScore, float]]:

@@ -23,6 +23,7 @@ def main(
     prompting: options.PromptOptions,
     no_record: Annotated[bool, Option("--no-record", help="Keep an endpoint's reply out of the store.")] = False,
     as_json: options.JsonOption = False,
+    interventions: options.InterventionOptions,
     choice: options.AnyModelOptions,
     settings: Annotated[dict[str, Any], options.OptionGroup(SETTINGS)],
 ) -> None:
@@ -39,4 +40,7 @@ def main(
     model = choice.open(context=settings.get("context"))
     if choice.endpoint is not None and not no_record:
         model.on_run = partial(tg.Store().keep, experiment=True)  # for --offline; it is not listed, and is never `last`
-    write_report(tg.next_token(model, text, tokens=token or (), top=top, **request, **settings), as_json)
+    write_report(
+        tg.next_token(model, text, tokens=token or (), top=top, interventions=interventions, **request, **settings),
+        as_json,
+    )

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -99,6 +100,16 @@ PROMPTING: dict[str, Any] = {
         Option(metavar="PATH", help="Send a text file, or a folder of them, before the prompt. Repeatable."),
     ],
     "embedder": EmbedderOption,
+}
+INTERVENING: dict[str, Any] = {
+    "ablate": Annotated[
+        list[str] | None, Option(metavar="LAYER.HEAD", help="Zero this head's output at every position. Repeatable.")
+    ],
+    "steer": Annotated[
+        list[str] | None, Option(metavar="FILE", help="Add the vector in this .safetensors or .npy file. Repeatable.")
+    ],
+    "steer_layer": Annotated[int | None, Option(help="Add it after this layer. [default: as it was saved]")],
+    "steer_scale": Annotated[float | None, Option(help="Multiply it by this. [default: as it was saved, or 1]")],
 }
 TAGGING: dict[str, Any] = {
     "tag": Annotated[
@@ -234,6 +245,25 @@ def _tags(tag: list[str] | None) -> dict[str, str] | None:
     return as_tags(one_each("--tag", [given.partition("=")[::2] for given in tag or ()]))
 
 
+def _interventions(
+    ablate: list[str] | None, steer: list[str] | None, steer_layer: int | None, steer_scale: float | None
+) -> "list[tg.Intervention]":
+    if not steer:
+        refuse(
+            "has no effect without --steer FILE. Add that, or leave it out.",
+            steer_layer=steer_layer,
+            steer_scale=steer_scale,
+        )
+    made = []
+    for given in ablate or ():
+        if not (head := re.fullmatch(r"(-?[0-9]{1,9})\.([0-9]{1,9})", given)):
+            raise InputError(
+                f"--ablate cannot be {given!r:.80}. Give a layer and a head, each from 0, such as --ablate 9.6."
+            )
+        made.append(tg.ablate(int(head[1]), int(head[2])))
+    return [*made, *(tg.steer(path, steer_layer, scale=steer_scale) for path in steer or ())]
+
+
 def _filters(tag: list[str] | None, model: str | None, since: str | None, stop_reason: str | None) -> dict[str, Any]:
     """Return the arguments for `Store.runs` that were given."""
     from tokenglass.runs.record import STOPS
@@ -256,6 +286,7 @@ GenerationOptions = Annotated[dict[str, Any], OptionGroup(GENERATION)]
 ModelOptions = Annotated[ModelChoice, OptionGroup(READING, ModelChoice)]
 AnyModelOptions = Annotated[ModelChoice, OptionGroup(LOADING | REMOTE, ModelChoice)]
 PromptOptions = Annotated[PromptChoice, OptionGroup(PROMPTING, PromptChoice)]
+InterventionOptions = Annotated[list[Any], OptionGroup(INTERVENING, _interventions)]
 TagOptions = Annotated[dict[str, str] | None, OptionGroup(TAGGING, _tags)]
 FilterOptions = Annotated[dict[str, Any], OptionGroup(FILTERS, _filters)]
 

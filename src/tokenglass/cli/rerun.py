@@ -58,6 +58,10 @@ def main(
     tags: options.TagOptions,
     no_record: Annotated[bool, Option("--no-record", help="Keep the new run out of the store.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print the run file instead of the answer.")] = False,
+    interventions: options.InterventionOptions,
+    plain: Annotated[
+        bool, Option("--no-interventions", help="Drop the run's own ablations, patches and steering.")
+    ] = False,
     settings: options.GenerationOptions,
     choice: options.AnyModelOptions,
 ) -> None:
@@ -69,13 +73,16 @@ def main(
     Example:
       tokenglass rerun last --replace "750 per year" "600 per year"
       tokenglass rerun last --temperature 0 --system "Answer from the passages."
+      tokenglass rerun last --ablate 9.6
       tokenglass rerun last -m HuggingFaceTB/SmolLM2-1.7B-Instruct
     """
     from tokenglass.cli.answering import conclude, follow
     from tokenglass.explain.rerun import model_to_ask, request_with, start_rerun
 
     replacements = options.one_each("--replace", pairs or ())
-    request = request_with(parent := tg.open_run(run), system, replacements, tags)
+    parent = tg.open_run(run)
+    kept = () if plain else parent.request.interventions
+    request = request_with(parent, system, replacements, tags, [*kept, *interventions])
     model = model_to_ask(parent, _model(parent, choice, settings.get("context")), choice.threads)
     result = follow(start_rerun(parent, request, model, settings), not no_record, as_json)
     conclude(result, f", asked again after {parent.id}")

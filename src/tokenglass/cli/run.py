@@ -19,6 +19,7 @@ def main(
     step: Annotated[bool, Option("--step", help="Show each step's stages and draw, and pick the token.")] = False,
     no_record: Annotated[bool, Option("--no-record", help="Keep this run out of the store.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print the run file instead of the answer.")] = False,
+    interventions: options.InterventionOptions,
     settings: options.GenerationOptions,
     choice: options.AnyModelOptions,
 ) -> None:
@@ -53,7 +54,7 @@ def main(
 
         arguments["schema"] = read_schema(schema)
     model = choice.open(context=settings.get("context"))
-    request = model.request(text, tags=tags, **arguments)
+    request = model.request(text, tags=tags, interventions=interventions, **arguments)
     try:
         prepared = prepare_fitted(model, request, settings, ranker)
     except ContextLengthError as error:

@@ -25,6 +25,7 @@ def main(
     ] = None,
     context: Annotated[int | None, Option(help="A longer text is read in windows of this size.")] = None,
     as_json: options.JsonOption = False,
+    interventions: options.InterventionOptions,
     choice: options.ModelOptions,
 ) -> None:
     """Show how probable a model finds a text, or each of several.
@@ -61,6 +62,7 @@ def main(
             think=think,
             against=other,
             context=context,
+            interventions=interventions,
             progress=show,
         )
     write_report(found, as_json)

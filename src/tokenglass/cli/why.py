@@ -33,8 +33,12 @@ def main(
         str | None,
         Option(metavar="PART", help="Of one run, the part to cut into sentences. [default: the weightiest]"),
     ] = None,
+    inside: Annotated[
+        bool, Option("--inside", help="Show which layers, positions and heads carry the change, by patching.")
+    ] = False,
     budget: Annotated[
-        int | None, Option(help="The most experiments to run; with --ask, requests to send. [default: 64; 200]")
+        int | None,
+        Option(help="The most experiments; requests with --ask; patches with --inside. [default: 64; 200; by length]"),
     ] = None,
     ask: Annotated[
         str | None, Option(metavar="URL", help="Of two observed runs, find the cause by asking this endpoint.")
@@ -58,8 +62,9 @@ def main(
     Example:
       tokenglass why before.json last --focus 750
       tokenglass why last
+      tokenglass why before.json last --inside
       tokenglass why before.json last --ask http://localhost:8080/v1
     """
-    local = {"model": model, "first_fork": first_fork, "narrow": narrow, "threads": threads}
+    local = {"model": model, "first_fork": first_fork, "narrow": narrow, "threads": threads, "inside": inside}
     remote = {"ask": ask, "key_env": key_env, "timeout": timeout}
     write_report(investigate(run, other, record=not no_record, focus=focus, budget=budget, **local, **remote), as_json)

@@ -1,10 +1,19 @@
 """What every result shares: it prints well in a terminal and a notebook, and turns into JSON."""
 
 import io
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import fields
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from rich.console import Console, RenderableType
+
+from tokenglass.base.errors import InputError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 WIDTH = 100
 
@@ -34,3 +43,26 @@ class Report:
 
     def _repr_html_(self) -> str:
         return self._recorded("256").export_html(inline_styles=True, code_format="<pre>{code}</pre>")
+
+
+def pandas() -> ModuleType:
+    try:
+        return import_module("pandas")
+    except ModuleNotFoundError:
+        raise InputError("to_pandas needs pandas. Install it with `pip install pandas`, or use to_data().") from None
+
+
+class TableReport(Report):
+    """A result that is mostly one table."""
+
+    def _table_rows(self) -> Iterable[Any]:
+        """Yield each row of the table, as a dataclass or a dict."""
+        raise NotImplementedError
+
+    def to_pandas(self) -> "DataFrame":
+        """Return the table, with the keys of `to_data` as its columns."""
+        return pandas().DataFrame([row if isinstance(row, dict) else as_row(row) for row in self._table_rows()])
+
+
+def as_row(record: Any) -> dict[str, Any]:
+    return {field.name: getattr(record, field.name) for field in fields(record)}

@@ -17,7 +17,7 @@ def admit(tasks: Sequence[Task], cache: PageCache) -> list[Task]:
         if task.running or (cache.shares and _follows(task, tasks[:number])):
             continue
         progress = task.progress
-        cache.reuse(task.blocks, progress.ids, progress.wanted_from)
+        cache.reuse(task.blocks, task.keys, progress.wanted_from)
         if number and cache.held_bytes + promised + cache.lacking(task.blocks, len(progress.ids)) > cache.limit_bytes:
             cache.release(task.blocks)
             break
@@ -34,7 +34,7 @@ def _follows(task: Task, earlier: Sequence[Task]) -> bool:
     progress = task.progress
     if task.leader is None:
         reading = [other for other in earlier if other.progress.computed <= other.progress.wanted_from]
-        alike = [min(common_length(progress.ids, t.progress.ids), t.progress.wanted_from + 1) for t in reading]
+        alike = [min(common_length(task.keys, t.keys), t.progress.wanted_from + 1) for t in reading]
         most = max(alike, default=0)
         shared = min(most, progress.wanted_from)
         if not shared or shared < min(WORTH_WAITING_FOR, progress.wanted_from):
@@ -48,7 +48,7 @@ def _follows(task: Task, earlier: Sequence[Task]) -> bool:
 def _start(task: Task, cache: PageCache) -> None:
     progress = task.progress
     try:
-        progress.computed, ended = cache.borrow(task.blocks, progress.ids, progress.wanted_from)
+        progress.computed, ended = cache.borrow(task.blocks, task.keys, progress.wanted_from)
     except MemoryError:
         task.stop("error", out_of_memory(progress.wanted_from))
         return

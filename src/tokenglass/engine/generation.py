@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import xxhash
 
-from tokenglass.engine.task import NOT_A_NUMBER, Task, broken
+from tokenglass.engine.task import Task, broken
 from tokenglass.models.network import Logits
 from tokenglass.runs.record import Alternative, Step
 from tokenglass.sampling.draw import draw
@@ -53,7 +53,7 @@ class Generation(Task):
     def accept(self, position: int, logits: Logits) -> bool:
         best = float(logits.max())
         if broken(best):
-            self.stop("error", f"Step {len(self.steps)} failed. {NOT_A_NUMBER}")
+            self.stop("error", f"Step {len(self.steps)} failed. {self.broken_logits}")
             return False
         if (raw := distribution_of(logits, self._token_ids, best)) is None:
             self.stop("no_continuation")

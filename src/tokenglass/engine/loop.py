@@ -131,7 +131,7 @@ class Engine:
         ids, start, blocks = task.progress.ids, task.progress.computed, task.blocks
         stop = self.cache.plan_snapshots(blocks, start, stop, task.certain)
         wanted = task.progress.wanted(stop)
-        return Feed(ids, start, stop, wanted, blocks.pages, task.capture, blocks.state, blocks.pending)
+        return Feed(ids, start, stop, wanted, blocks.pages, task.capture, blocks.state, blocks.pending, task.edits)
 
     def _hand_over(self, task: Task, feed: Feed, rows: Sequence[Logits]) -> None:
         progress, certain, accepted = task.progress, task.certain, feed.stop
@@ -145,7 +145,7 @@ class Engine:
             task.failure = error
             task.stop("error", f"The step failed: {error!r}")
         unfilled = feed.start <= progress.wanted_from
-        progress.computed = self.cache.settle(task.blocks, progress.ids, accepted, certain, unfilled=unfilled)
+        progress.computed = self.cache.settle(task.blocks, task.keys, accepted, certain, unfilled=unfilled)
         if progress.computed < accepted:
             progress.wanted_from = accepted
         if rows and not task.stop_reason:
@@ -162,7 +162,7 @@ class Engine:
                 task.stop("cancelled")
             if task.stop_reason:
                 if task.running:
-                    self.cache.finish(task.blocks, task.progress.ids, task.progress.computed)
+                    self.cache.finish(task.blocks, task.keys, task.progress.computed)
                 self.cache.release(task.blocks, spoiled=task.stop_reason == "error")
                 task.running, task.leader, task.blocks.pin = False, None, None
                 stopped.add(task)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 from tokenglass.base.prefix import common_length
+from tokenglass.kernels.sites import SiteEdit
 
 Ids = tuple[int, ...]
 START = b""  # the hash of no ids at all
@@ -19,6 +20,20 @@ P = TypeVar("P")
 
 def prefix_hash(parent: bytes, ids: Sequence[int]) -> bytes:
     return hashlib.sha256(parent + struct.pack(f"{len(ids)}q", *ids)).digest()
+
+
+def cache_keys(ids: Sequence[int], edits: Sequence[SiteEdit]) -> Sequence[int]:
+    """Return the ids as the cache should know them. Where an edit begins, a hash of it stands in for the id.
+
+    That hash is negative, as no id is. So from there on, a sequence matches only those with the same edits.
+    """
+    if not edits:
+        return ids
+    keys = list(ids)
+    for edit in edits:
+        if (first := edit.positions[0]) < len(keys):
+            keys[first] = ~(int.from_bytes(prefix_hash(edit.digest, [keys[first]])[:8]) >> 1)
+    return keys
 
 
 class PrefixIndex(Generic[P]):

@@ -12,8 +12,9 @@ from typing import Self
 from tokenglass.base.errors import ContextLengthError, InputError, TokenglassError
 from tokenglass.engine.block_table import Pin
 from tokenglass.engine.loop import Engine
+from tokenglass.engine.prefixes import cache_keys
 from tokenglass.engine.task import Reader, ReadTask, ScoreTask, Task
-from tokenglass.kernels.batch import Activations
+from tokenglass.kernels.sites import Activations, SiteEdit
 from tokenglass.models.network import Logits
 from tokenglass.sampling.sampler import TokenScore
 from tokenglass.sampling.stages import Indices
@@ -30,9 +31,16 @@ def check_ids(ids: abc.Iterable[int], width: int, where: str) -> None:
 class Sequence:
     """Ids that are computed only when a result is asked for. Threads may share one whose ids no longer change."""
 
-    def __init__(self, engine: Engine, token_ids: Indices, ids: abc.Iterable[int]) -> None:
-        self.ids, self._engine, self._token_ids = tuple(ids), engine, token_ids
+    def __init__(
+        self, engine: Engine, token_ids: Indices, ids: abc.Iterable[int], edits: abc.Sequence[SiteEdit] = ()
+    ) -> None:
+        self.ids, self.edits, self._engine, self._token_ids = tuple(ids), tuple(edits), engine, token_ids
         self._pin: Pin | None = None
+
+    @property
+    def keys(self) -> abc.Sequence[int]:
+        """Its ids, as the cache knows them. Two sequences compute the same as far as these agree."""
+        return cache_keys(self.ids, self.edits)
 
     def extend(self, ids: abc.Iterable[int]) -> Self:
         self.ids += tuple(ids)
@@ -105,7 +113,8 @@ def _run(work: abc.Sequence[tuple[Sequence, Task]], progress: OnProgress | None 
                 raise ContextLengthError(f"The text has {len(ids):,} tokens and the model holds {network.context:,}.")
             if not task.stop_reason and not 0 <= (start := task.progress.wanted_from) < len(ids):
                 raise InputError(f"There is no position {start} among {len(ids):,} ids, so no logits follow it.")
-            sequence._pin = task.blocks.pin = Pin(sequence.ids, engine.cache.shape.slots)
+            task.edits = sequence.edits
+            sequence._pin = task.blocks.pin = Pin(sequence.keys, engine.cache.shape.slots)
             weakref.finalize(sequence._pin, engine.trim).atexit = False
             engine.submit(task)
         for _, task in work:

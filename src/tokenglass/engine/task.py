@@ -3,15 +3,17 @@
 from collections.abc import Callable, Sequence
 
 from tokenglass.engine.block_table import BlockTable
+from tokenglass.engine.prefixes import cache_keys
 from tokenglass.engine.scheduler import Progress
 from tokenglass.engine.speculation import NgramDrafter
-from tokenglass.kernels.batch import Activations
+from tokenglass.kernels.sites import Activations, SiteEdit
 from tokenglass.models.network import Logits
 from tokenglass.sampling.sampler import TokenScore, distribution_of, score_token
 from tokenglass.sampling.stages import Indices
 
 Reader = Callable[[int, Logits], None]  # is given a position and the logits that follow it; copies what it keeps
 NOT_A_NUMBER = "The model's logits hold NaN or infinity. Its weights are probably damaged: get a fresh copy."
+EDITS_OVERFLOW = "With these interventions, the logits hold NaN or infinity. Use smaller values or a smaller scale."
 
 
 def broken(best_logit: float) -> bool:
@@ -24,6 +26,7 @@ class Task:
         self.progress = Progress(list(ids), wanted_from)
         self.blocks = BlockTable(marks={wanted_from})
         self.capture: Activations | None = None  # filled in for the positions whose logits it wants
+        self.edits: Sequence[SiteEdit] = ()
         self.running = False  # it has been let in, and may hold pages
         self.leader: tuple[Task, int] | None = None  # an earlier task, and how many first ids it will compute for us
         self.drafter = NgramDrafter()
@@ -37,6 +40,16 @@ class Task:
         self.stop_reason: str | None = None
         self.stop_detail: str | None = None
         self.schema_failed = False  # its error is the fault of the request's schema
+
+    @property
+    def keys(self) -> Sequence[int]:
+        """Its ids, as the cache knows them."""
+        return cache_keys(self.progress.ids, self.edits)
+
+    @property
+    def broken_logits(self) -> str:
+        """What to say if its logits are `broken`."""
+        return EDITS_OVERFLOW if self.edits else NOT_A_NUMBER
 
     @property
     def certain(self) -> int:
@@ -65,7 +78,7 @@ class ReadTask(Task):
 
     def accept(self, position: int, logits: Logits) -> bool:
         if broken(float(logits.max())):
-            self.stop("error", NOT_A_NUMBER)
+            self.stop("error", self.broken_logits)
             return False
         self._reader(position, logits)
         if position + 1 == len(self.progress.ids):

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -20,7 +20,7 @@ from tokenglass.base.notices import announcing, announcing_once
 from tokenglass.base.validate import invalid
 from tokenglass.display.drawing import one_line, percent, sections, table, title
 from tokenglass.display.phrases import clipped, quoted
-from tokenglass.display.report import Report
+from tokenglass.display.report import TableReport
 from tokenglass.evals.cases.case import Reading
 from tokenglass.evals.cases.columns import Columns
 from tokenglass.evals.cases.source import Cases, read_cases
@@ -35,7 +35,7 @@ MOST_VARIANTS = 100
 
 
 @dataclass(frozen=True, repr=False)
-class EvaluationMatrix(Report):
+class EvaluationMatrix(TableReport):
     """An evaluation for each variant. True if each of them is."""
 
     variants: tuple[Evaluation, ...]
@@ -48,6 +48,9 @@ class EvaluationMatrix(Report):
 
     def to_data(self) -> dict[str, Any]:
         return {"format": FORMAT, "variants": [result.to_data() for result in self.variants]}
+
+    def _table_rows(self) -> Iterable[Any]:
+        return ({"variant": result.head.label} | row for result in self for row in result._table_rows())
 
     def __rich__(self) -> RenderableType:
         scored = sorted({name for result in self for name in result.head.scores})

@@ -23,7 +23,7 @@ from tokenglass.base.files import read_json
 from tokenglass.base.notices import announce
 from tokenglass.base.paths import data_folder
 from tokenglass.base.rates import Interval, rate_interval
-from tokenglass.display.report import Report
+from tokenglass.display.report import TableReport, as_row
 from tokenglass.evals import result_db
 from tokenglass.evals.drawing import drawn
 from tokenglass.evals.result_db import CaseResult, Group, Head, Paired, Totals
@@ -53,7 +53,7 @@ class Home:
         return sorted((self.folder / "evals").glob(f"{prefix}*.sqlite"))
 
 
-class Evaluation(Report):
+class Evaluation(TableReport):
     """An evaluation's result, with its cases on disk. True if all were answered and any gate was passed."""
 
     def __init__(self, home: Home, path: Path) -> None:
@@ -150,6 +150,11 @@ class Evaluation(Report):
 
     def to_data(self) -> dict[str, Any]:
         return self.summary() | {"results": msgspec.to_builtins(list(self.results()))}
+
+    def _table_rows(self) -> Iterable[Any]:
+        for case in self.results():
+            about = case.columns | {name: getattr(case, name) for name in ("name", "prompt", "score", "error")}
+            yield from [about | as_row(sample) for sample in case.samples] or [about]
 
     def __rich__(self) -> RenderableType:
         return drawn(self)

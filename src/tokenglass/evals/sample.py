@@ -3,7 +3,7 @@
 import math
 import secrets
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import product
@@ -21,7 +21,7 @@ from tokenglass.base.validate import whole
 from tokenglass.base.wording import counted
 from tokenglass.display.drawing import chance, one_line, percent, sections, table, title
 from tokenglass.display.phrases import quoted
-from tokenglass.display.report import Report
+from tokenglass.display.report import TableReport, as_row
 from tokenglass.evals.jobs import Job, runner_for, shared_inputs
 from tokenglass.evals.result_db import CUT
 from tokenglass.explain.divergence import first_divergence, whole_answer
@@ -80,7 +80,7 @@ def _repetition_lines(repetition: Repetition, who: str) -> Iterator[Text]:
 
 
 @dataclass(frozen=True, repr=False)
-class Samples(Report):
+class Samples(TableReport):
     model: str
     kind: str
     seed: int | None
@@ -92,6 +92,9 @@ class Samples(Report):
     def answers(self) -> tuple[DistinctAnswer, ...]:
         """The answers at the first temperature."""
         return self.temperatures[0].answers
+
+    def _table_rows(self) -> Iterable[Any]:
+        return ({"temperature": t.temperature} | as_row(answer) for t in self.temperatures for answer in t.answers)
 
     def __rich__(self) -> RenderableType:
         facts = self.model + (", observed: an endpoint gives no exact probabilities" if self.kind != "exact" else "")

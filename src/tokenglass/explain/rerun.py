@@ -16,13 +16,17 @@ from tokenglass.base.wording import listed
 from tokenglass.prompt.editing import with_replaced, with_system
 from tokenglass.remote.incoming import foreign_fields, refuse_partial
 from tokenglass.remote.outgoing import SENT
+from tokenglass.runs.interventions import Interventions, as_interventions
 from tokenglass.runs.lookup import RunRef, open_run
 from tokenglass.runs.record import Request, Run
 from tokenglass.runs.tags import as_tags
 from tokenglass.sampling.settings import checked
 
 BY_TOKEN_ID = ("logit_bias", "stop_ids", "end_ids")
-KEPT = ("tools", "tool_choice", "parallel_tool_calls", "schema", "strict", "prefill", "notes", "left_out")
+KEPT = (
+    *("tools", "tool_choice", "parallel_tool_calls", "schema", "strict"),
+    *("prefill", "notes", "left_out", "interventions"),
+)
 # Fields of an observed body that the record's request and settings stand for, or that only shape the reply.
 RECORDED = (
     *(*SENT, "model", "max_completion_tokens", "repeat_penalty", "n", "logprobs", "stream", "stream_options"),
@@ -54,6 +58,8 @@ def _for_model(request: Request, run: Run, model: LanguageModel[Any]) -> Request
     variables = {name: value for name, value in request.variables.items() if not name.endswith(("_token", "_tokens"))}
     if variables and model.language is None:
         announce(f"An endpoint applies its own template, so it is not given {listed(variables)}.")
+    if set(request.interventions) & set(run.request.interventions) and model.identity.weights != run.model.weights:
+        announce(f"The interventions of run {run.id} were made for other weights, and may mean nothing in these.")
     prompt: Any = next(given for given in (request.messages, request.text, request.ids) if given is not None)
     fresh = build_request(
         model.language,
@@ -111,10 +117,16 @@ def start_rerun(
 
 
 def request_with(
-    run: Run, system: str | None, replace: Mapping[str, str] | None, tags: Mapping[str, str] | None
+    run: Run,
+    system: str | None,
+    replace: Mapping[str, str] | None,
+    tags: Mapping[str, str] | None,
+    interventions: Interventions,
 ) -> Request:
     request = with_replaced(run.request, replace) if replace else run.request
     request = request if system is None else with_system(request, system)
+    if interventions is not None:
+        request = dataclasses.replace(request, interventions=as_interventions(interventions))
     return dataclasses.replace(request, tags=as_tags((request.tags or {}) | (as_tags(tags) or {})))
 
 
@@ -125,12 +137,14 @@ def rerun(
     system: str | None = None,
     replace: Mapping[str, str] | None = None,
     tags: Mapping[str, str] | None = None,
+    interventions: Interventions = None,
     threads: int | None = None,
     **settings: Any,
 ) -> Run:
     """Ask a run's request again, and return a run whose `parent` it is. What is not changed stays, the seed too.
 
-    `replace` maps texts in the messages, documents and descriptions of tools to new ones.
+    `replace` maps texts in the messages, documents and descriptions of tools to new ones. `interventions` take the
+    place of the run's, so an empty list asks without any.
     """
-    request = request_with(parent := open_run(run), system, replace, tags)
+    request = request_with(parent := open_run(run), system, replace, tags, interventions)
     return start_rerun(parent, request, model_to_ask(parent, model, threads), settings).run

@@ -1,6 +1,6 @@
 """Beam search: the most probable whole continuations, which the most probable token at each step may miss."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from tokenglass.api.prepared import PreparedRequest
 from tokenglass.api.scoring import best_next
 from tokenglass.base.validate import whole
 from tokenglass.display.drawing import chance, ending, passage, probability_bar, probability_of, sections, table, title
-from tokenglass.display.report import Report
+from tokenglass.display.report import TableReport
 from tokenglass.inspect.arguments import PromptLike, only
 from tokenglass.runs.record import Document
 from tokenglass.sampling.stopping import StopRules
@@ -35,7 +35,7 @@ class Continuation:
 
 
 @dataclass(frozen=True, repr=False)
-class Beams(Report):
+class Beams(TableReport):
     model: str
     follows: str  # the prompt's last few tokens, as they are shown
     width: int
@@ -50,6 +50,9 @@ class Beams(Report):
             return "Greedy's text beats these: its start fell out of the beam. A wider one may keep it."
         ratio = f"{1 / probability_of(-gain):,.1f}" if gain < 20 else "over 100 million"
         return f"The best text found is {ratio} times as probable as greedy's."
+
+    def _table_rows(self) -> Iterable[Any]:
+        return self.best
 
     def __rich__(self) -> RenderableType:
         rows = table("", ">chance", "", "text", "stopped by")

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from tokenglass.base.wording import counted
 from tokenglass.display.phrases import clipped
+from tokenglass.runs.interventions import Intervention
 from tokenglass.runs.record import Exchange, LeftOut, Reuse
 
-MOST_LEFT_OUT = 12
+MOST_LISTED = 12
 UNLISTED = ("model", "stream", "stream_options", "logprobs")
 MATCH_ENDS = {
     "whole_prompt": "That is all but the last token, which is always computed.",
@@ -25,9 +26,15 @@ def part_name(source: str, name: str) -> str:
 
 
 def left_out(parts: Sequence[LeftOut]) -> Iterator[str]:
-    yield from (f"Left out: {part_name(part.source, part.name)} ({part.reason})" for part in parts[:MOST_LEFT_OUT])
-    if len(parts) > MOST_LEFT_OUT:
-        yield f"Left out: {len(parts) - MOST_LEFT_OUT:,} more; --json has them all."
+    yield from (f"Left out: {part_name(part.source, part.name)} ({part.reason})" for part in parts[:MOST_LISTED])
+    if len(parts) > MOST_LISTED:
+        yield f"Left out: {len(parts) - MOST_LISTED:,} more; --json has them all."
+
+
+def intervened(interventions: Sequence[Intervention]) -> Iterator[str]:
+    yield from (f"Intervention: {one.place}, {one.detail}" for one in interventions[:MOST_LISTED])
+    if len(interventions) > MOST_LISTED:
+        yield f"Interventions: {len(interventions) - MOST_LISTED:,} more; --json has them all."
 
 
 def reused(cached: int | None, reuse: Reuse | None) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Inside the transformer: a token's embedding, the hidden states, attention, experts, and the logit lens."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +8,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tokenglass.api.internals import capture, embeddings, logit_lens, transformer_of
-from tokenglass.api.model import EngineSequence, Model, require_loaded
-from tokenglass.base.errors import InputError
+from tokenglass.api.capturing import TextLike, sequence_for
+from tokenglass.api.internals import logit_lens, matrix_rows, read_sites, residual_sites
+from tokenglass.api.model import EngineSequence, Model, require_loaded, transformer_of
 from tokenglass.base.validate import index, whole
 from tokenglass.display import drawing
 from tokenglass.display.drawing import percent, probability_bar, probability_of, title, token_text
@@ -19,7 +18,7 @@ from tokenglass.display.report import Report
 from tokenglass.inspect.arguments import MOST_LISTED
 from tokenglass.kernels.program import Floats
 from tokenglass.models.layers.attention import Attention
-from tokenglass.runs.record import Run
+from tokenglass.runs.interventions import Interventions
 from tokenglass.text.pieces import Piece
 from tokenglass.text.visible import visible
 
@@ -116,11 +115,11 @@ def _first_numbers(values: Floats) -> str:
 
 
 def _neighbours(model: Model, token: int, count: int) -> tuple[Floats, tuple[Neighbour, ...]]:
-    row = embeddings(model, [token])[0]
+    row = matrix_rows(model, "embedding", None, [token])[0]
     own, others = row.astype(np.float64), model.token_ids[model.token_ids != token]
     cosines = np.zeros(len(others))
     for start in range(0, len(others), SLAB):
-        slab = embeddings(model, others[start : start + SLAB].tolist()).astype(np.float64)
+        slab = matrix_rows(model, "embedding", None, others[start : start + SLAB].tolist()).astype(np.float64)
         lengths = np.sqrt(np.einsum("nw,nw->n", slab, slab) * np.einsum("w,w", own, own))
         usable = np.isfinite(lengths) & (lengths > 0)
         np.divide(np.einsum("nw,w->n", slab, own), lengths, out=cosines[start : start + SLAB], where=usable)
@@ -130,38 +129,48 @@ def _neighbours(model: Model, token: int, count: int) -> tuple[Floats, tuple[Nei
 
 
 def look_at(model: Model, sequence: EngineSequence, start: int, position: int, layer: int | None, top: int) -> Inside:
-    ids, seen = sequence.ids[: position + 1], capture(model, sequence, start, position + 1)
+    ids, network, stream = sequence.ids[: position + 1], transformer_of(model), residual_sites(model)
+    a, rows = network.architecture, position + 1 - start
+    keys = [key for key in network.sites if key[0] in ("attention", "experts", "expert_weights")]
+    seen = read_sites(model, sequence, [*stream, *keys], start, position + 1)
+    hidden = np.stack([seen.pop(key) for key in stream])
+    attention = np.zeros(
+        (len(a.layers), max(mixer.heads for mixer in a.attention.values()), rows, len(ids)), np.float32
+    )
+    for n, mixer in a.attention.items():
+        attention[n, : mixer.heads] = seen.pop(("attention", n)).swapaxes(0, 1)
+    chosen = len(a.layers), rows, max((experts.used for experts in a.experts.values()), default=0)
+    experts, weights = np.full(chosen, -1, np.int64), np.zeros(chosen, np.float32)
+    for n in a.experts:
+        experts[n], weights[n] = seen["experts", n], seen["expert_weights", n]
     guesses = tuple(
         tuple(LensToken(n, model.tokenizer.token(n), probability_of(logprob)) for n, logprob in best)
-        for best in logit_lens(model, seen.hidden[:, -1], top)
+        for best in logit_lens(model, hidden[:, -1], top)
     )
     about = model.identity.name, ids, tuple(map(model.tokenizer.token, ids)), start, position, layer
-    mixers = tuple(layer.mixer.name for layer in transformer_of(model).architecture.layers)
     row, near = _neighbours(model, ids[-1], top)
-    return Inside(*about, row, near, seen.hidden, seen.attention, guesses, mixers, seen.experts, seen.expert_weights)
+    return Inside(
+        *about, row, near, hidden, attention, guesses, tuple(own.mixer.name for own in a.layers), experts, weights
+    )
 
 
 def inside(
     model: Model,
-    text: str | Sequence[int] | Run,
+    text: TextLike,
     *,
     position: int = -1,
     start: int | None = None,
     layer: int | None = None,
     top: int = 5,
+    interventions: Interventions = (),
 ) -> Inside:
     """Look at one position of a raw text, a list of ids, or a run's prompt and answer.
 
     `start=0` keeps the hidden states and attention of every position up to it. `top` counts guesses and neighbours.
     """
     layers, top = len(transformer_of(require_loaded(model)).architecture.layers), whole("top", top, 1, MOST_LISTED)
-    if isinstance(text, Run):
-        if text.model.tokenizer != model.identity.tokenizer:
-            raise InputError(f"Run {text.id} was made with another tokenizer. Give its model, or give its text.")
-        text = [*text.prompt.ids, *(step.id for step in text.steps)][: model.most_context]
-    request = model.request(text, raw=True)
-    ids = model.prepare(request, {"context": model.most_context}).prompt.ids
-    position = index("position", position, len(ids))
+    sequence = sequence_for(model, text, interventions)[0]
+    position = index("position", position, len(sequence.ids))
     start = position if start is None else whole("start", start, 0, position)
     layer = None if layer is None else index("layer", layer, layers)
-    return look_at(model, model.sequence(ids), start, position, layer, top)
+    return look_at(model, sequence, start, position, layer, top)

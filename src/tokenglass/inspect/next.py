@@ -1,6 +1,6 @@
 """What the model would write next."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, overload
 
@@ -28,9 +28,10 @@ from tokenglass.display.drawing import (
     title,
     token_text,
 )
-from tokenglass.display.report import Report
+from tokenglass.display.report import TableReport
 from tokenglass.inspect.arguments import MOST_LISTED, PromptLike, only
 from tokenglass.inspect.step import probability_table, stage_table
+from tokenglass.runs.interventions import Interventions
 from tokenglass.runs.record import Document, Request
 from tokenglass.sampling.settings import MOST_ALTERNATIVES
 from tokenglass.text.pieces import Piece
@@ -41,7 +42,7 @@ FITTING = ("max_tokens", "context")  # they decide which passages of a long docu
 
 
 @dataclass(frozen=True, repr=False)
-class NextToken(Report):
+class NextToken(TableReport):
     model: str
     prompt_tokens: int
     follows: str  # the prompt's last few tokens, as they are shown
@@ -60,6 +61,9 @@ class NextToken(Report):
         if self.stages:
             return f"{said}; after the stages {percent(row.final_probability)}, rank {row.final_rank:,}."
         return f"{said}."
+
+    def _table_rows(self) -> Iterable[Any]:
+        return {row.id: row for row in (*self.top, *self.named)}.values()
 
     def __rich__(self) -> RenderableType:
         heading = title(f"After {self.follows} ({counted(self.prompt_tokens, 'token')})")
@@ -87,7 +91,7 @@ class Listed:
 
 
 @dataclass(frozen=True, repr=False)
-class ObservedNext(Report):
+class ObservedNext(TableReport):
     kind: str
     model: str
     endpoint: str
@@ -100,6 +104,9 @@ class ObservedNext(Report):
             return f"{visible(row.token)} has {percent(row.probability)}, rank {row.rank}."
         most = percent(self.top[-1].probability or 0)
         return f"{visible(row.token)} is not among these {len(self.top)}. If it is one token, it has {most} at most."
+
+    def _table_rows(self) -> Iterable[Any]:
+        return dict.fromkeys((*self.top, *self.named))
 
     def __rich__(self) -> RenderableType:
         rows, shares = table(">rank", "token", ">logprob", ">model", ""), []
@@ -155,6 +162,7 @@ def next_token(
     tokens: str | int | Sequence[str | int] = (),
     top: int = 10,
     schema: Schema | None = None,
+    interventions: Interventions = (),
     **settings: Any,
 ) -> NextToken | ObservedNext:
     """The distribution of the token that `chat`, or `complete` if `raw`, would write, before and after the sampler.
@@ -162,19 +170,25 @@ def next_token(
     `tokens` names further ones, by text or id, whose probability and rank are wanted.
     """
     names: Sequence[Any] = tokens if isinstance(tokens, list | tuple) else [tokens]
+    asked: dict[str, Any] = {
+        "raw": raw,
+        "system": system,
+        "think": think,
+        "documents": documents,
+        "interventions": interventions,
+    }
     if isinstance(model, RemoteModel):
         if embedder is not None:
             raise InputError("An endpoint is sent the documents whole, so an embedder has no effect. Leave it out.")
-        request = model.request(prompt, raw=raw, system=system, think=think, documents=documents)
-        return observed_next(model, request, names, top, settings | {"schema": schema})
+        return observed_next(model, model.request(prompt, **asked), names, top, settings | {"schema": schema})
     model, top = require_loaded(model), whole("top", top, 1, MOST_LISTED)
     named = [token_id(model, name) for name in names]
     given = only(settings, SETTINGS + FITTING, "the next token's distribution")
-    request = model.request(prompt, raw=raw, system=system, think=think, documents=documents, schema=schema)
+    request = model.request(prompt, schema=schema, **asked)
     prepared = prepare_fitted(model, request, given, ranker_for(embedder))
     ids = prepared.prompt.ids
     about = model.identity.name, len(ids), ending(prepared.prompt.tokens)
-    logits = model.logits(ids, len(ids) - 1)[0]
+    logits = model.sequence(ids, prepared.edits).logits(len(ids) - 1, len(ids))[0]
     step = sample_step(model, logits, prepared.settings, ids, 0, top, mask=prepared.mask(), named=named)
     if step is None or step.stuck:
         return NextToken(*about, candidates=0)

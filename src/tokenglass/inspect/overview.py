@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -12,10 +13,11 @@ from rich.text import Text
 from tokenglass.base.wording import counted, listed
 from tokenglass.display import drawing
 from tokenglass.display.drawing import Coloured, chance, one_line, percent, probability_of, title, token_text
-from tokenglass.display.report import Report
+from tokenglass.display.report import TableReport
 from tokenglass.inspect import circumstances
 from tokenglass.inspect.loops import RepetitionLoop, find_loop
 from tokenglass.inspect.timeline import Timeline
+from tokenglass.runs.interventions import Intervention
 from tokenglass.runs.record import (
     STOPS,
     Alternative,
@@ -69,7 +71,7 @@ class NearTie:
 
 
 @dataclass(frozen=True, repr=False)
-class Overview(Report):
+class Overview(TableReport):
     run: str
     parent: str | None
     model: str
@@ -95,6 +97,10 @@ class Overview(Report):
     tags: dict[str, str] = field(default_factory=dict)
     trace: Timeline | None = None  # the requests around this one, if it is one of several
     retrieval: Retrieval | None = None
+    interventions: tuple[Intervention, ...] = ()
+
+    def _table_rows(self) -> Iterable[Any]:
+        return self.steps
 
     def __rich__(self) -> RenderableType:
         answer = _answer(self), _reply(self.reply) if self.reply else None, _steps(self) if self.every_step else None
@@ -153,6 +159,7 @@ def overview(run: Run, every_step: bool) -> Overview:
         exchange=run.exchange and replace(run.exchange, received=None),
         tags=run.request.tags or {},
         retrieval=run.request.retrieval,
+        interventions=run.request.interventions,
     )
 
 
@@ -169,9 +176,10 @@ def _heading(view: Overview) -> RenderableType:
     stated = {name: value for name, value in vars(s).items() if value != getattr(Settings(), name)}
     shown = {"temperature": s.temperature} | stated | {"seed": s.seed, "context": s.context}
     listed = ", ".join(f"{name} {value!r}" for name, value in shown.items() if name != "end_ids")
+    changes = map(one_line, circumstances.intervened(view.interventions))
     relation = "branched from" if any(step.forced for step in view.steps) else "asked again after"
     parent = f", {relation} {view.parent}" if view.parent else ""
-    return Group(title(one_line(f"Run {view.run}{parent}: {view.model}")), one_line(listed), *tags)
+    return Group(title(one_line(f"Run {view.run}{parent}: {view.model}")), one_line(listed), *changes, *tags)
 
 
 def _prompt(view: Overview) -> RenderableType:

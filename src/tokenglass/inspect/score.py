@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
@@ -19,10 +19,11 @@ from tokenglass.base.wording import counted, finite
 from tokenglass.display import drawing
 from tokenglass.display.drawing import Coloured, ending, one_line, percent, probability_bar, probability_of, title
 from tokenglass.display.phrases import clipped
-from tokenglass.display.report import Report
+from tokenglass.display.report import TableReport, as_row
 from tokenglass.inspect.arguments import PromptLike
 from tokenglass.kernels.elementary import exp
 from tokenglass.prompt.assembly import assemble
+from tokenglass.runs.interventions import Interventions, as_interventions
 from tokenglass.sampling.sampler import TokenScore
 from tokenglass.text.pieces import Piece
 from tokenglass.text.visible import visible
@@ -114,7 +115,7 @@ def _comparison(scored: ScoredText) -> RenderableType | None:
 
 
 @dataclass(frozen=True, repr=False)
-class Scores(Report):
+class Scores(TableReport):
     model: str
     follows: str | None  # the prefix's last few tokens, as they are shown
     context: int
@@ -138,6 +139,9 @@ class Scores(Report):
             numbers = f"{len(scored.tokens):,}", _number(scored.logprob, otherwise="-inf"), _number(scored.perplexity)
             rows.add_row(name, *numbers, "-" if scored.share is None else percent(share), probability_bar(share))
         return rows
+
+    def _table_rows(self) -> Iterable[Any]:
+        return ({"text": scored.text} | as_row(token) for scored in self.texts for token in scored.tokens)
 
     def __rich__(self) -> RenderableType:
         parts: list[RenderableType | None] = [title(f"After {self.follows}") if self.follows else None]
@@ -255,12 +259,14 @@ def score(
     think: bool | None = None,
     against: Model | None = None,
     context: int | None = None,
+    interventions: Interventions = (),
     progress: Callable[[int, int], None] | None = None,
 ) -> Scores:
     """Log-probabilities and perplexity of a text, or of each in a list, under the raw model.
 
     `after` is a prefix that is read and not scored; with `chat` it is the question, and the texts are answers.
     `against` is a reference model with the same vocabulary. `progress(done, total)` counts scored tokens.
+    `interventions` change `model` and not the reference. Their prompt is the prefix, or without one the text.
     """
     models = [require_loaded(one) for one in ([model] if against is None else [model, against])]
     texts = [text] if isinstance(text, str) else text
@@ -288,9 +294,13 @@ def score(
         if progress:
             progress(earlier + done, total)
 
-    prefixes, earlier = [one.sequence(prefix) for one in models], 0
+    prefixes, earlier, changes = [one.sequence(prefix) for one in models], 0, as_interventions(interventions)
     for one_text, ids in zip(texts, tails, strict=True):
-        scored = _score_text(models, prefixes, one_text, _windows(prefix, ids, context), tick)
+        windows = _windows(prefix, ids, context)
+        if windows[1:] and any(one.positions is not None for one in changes):
+            raise InputError("A text longer than the context is read in windows, where positions mean nothing. Cut it.")
+        prefixes[0].edits = model.edits(changes, len(prefix) + (0 if after else len(ids)))
+        scored = _score_text(models, prefixes, one_text, windows, tick)
         results.append(replace(scored, given=tuple(map(model.tokenizer.token, ids[:given]))))
         earlier += len(scored.tokens)
     follows = ending([model.tokenizer.token(n) for n in prefix]) if after else None

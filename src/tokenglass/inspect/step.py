@@ -1,8 +1,9 @@
 """One step in full: the logits, each stage, the intervals and the draw."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import xxhash
 from rich.console import Group, RenderableType
@@ -10,10 +11,10 @@ from rich.table import Table
 
 from tokenglass.api.distribution import Interval, SampledStep, StageSummary, TokenProbability, sample_step
 from tokenglass.api.model import Model
-from tokenglass.api.recorded_request import prepare_again
+from tokenglass.api.recorded_request import prepare_again, sequence_of
 from tokenglass.base.errors import TokenglassError
 from tokenglass.display.drawing import ending, one_line, percent, probability_bar, sections, table, title, token_text
-from tokenglass.display.report import Report
+from tokenglass.display.report import TableReport
 from tokenglass.inspect.counts import Counts, counts_behind
 from tokenglass.models.network import Logits
 from tokenglass.runs.record import Run
@@ -55,7 +56,7 @@ def _rest(shares: Sequence[float | None], kept: int) -> str:
 
 
 @dataclass(frozen=True, repr=False)
-class StepView(Report):
+class StepView(TableReport):
     run: str | None
     step: int
     follows: str  # the last few tokens, as they are shown
@@ -80,6 +81,9 @@ class StepView(Report):
             cells = name, percent(i.end - i.start), probability_bar(i.end - i.start), mark
             made.add_row(f"[{i.start:.6f}, {i.end:.6f})", *cells, style="dim" if i.token is None else None)
         return made
+
+    def _table_rows(self) -> Iterable[Any]:
+        return self.top
 
     def __rich__(self) -> RenderableType:
         alone = len(self.intervals) == 1
@@ -127,7 +131,7 @@ def recorded_step(
 ) -> StepView:
     """Explain a run's step from recomputed logits, checked against the record, under its own or other `settings`."""
     step, ids = run.steps[number], [*run.prompt.ids, *(step.id for step in run.steps[:number])]
-    logits = model.logits(ids, len(ids) - 1)[0] if logits is None else logits
+    logits = sequence_of(model, run, number).logits(len(ids) - 1, len(ids))[0] if logits is None else logits
     view = None
     if xxhash.xxh3_64_hexdigest(logits.data) == step.logits_hash and 0 <= step.id < len(logits):
         mask, named = mask_at(model, run, number), [step.id] if step.forced else []

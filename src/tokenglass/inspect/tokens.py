@@ -1,6 +1,6 @@
 """How tokenizers cut a text. It needs no weights and no kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
@@ -18,7 +18,7 @@ from tokenglass.base.validate import invalid
 from tokenglass.base.wording import counted
 from tokenglass.checkpoints.folder import Language
 from tokenglass.display.drawing import one_line, sections, stack, table, title
-from tokenglass.display.report import Report
+from tokenglass.display.report import TableReport, as_row
 from tokenglass.inspect.arguments import PromptLike
 from tokenglass.prompt.assembly import assemble
 from tokenglass.runs.record import Prompt
@@ -82,7 +82,7 @@ def _strip(cut: Tokenization) -> Text:
 
 
 @dataclass(frozen=True, repr=False)
-class Tokens(Report):
+class Tokens(TableReport):
     chat: bool
     tokenizers: tuple[Tokenization, ...]
 
@@ -114,6 +114,9 @@ class Tokens(Report):
             rows.add_row("", *map(_left_off, cuts))
         rows.columns[0].no_wrap = True
         return rows
+
+    def _table_rows(self) -> Iterable[Any]:
+        return ({"model": cut.model} | as_row(token) for cut in self.tokenizers for token in cut.tokens)
 
     def __rich__(self) -> RenderableType:
         return self._alone(self.tokenizers[0]) if len(self.tokenizers) == 1 else sections(self._side_by_side())

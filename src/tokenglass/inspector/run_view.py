@@ -7,6 +7,7 @@ from typing import Any
 
 from tokenglass.api.internals import require_cache_memory
 from tokenglass.api.model import Model
+from tokenglass.api.recorded_request import sequence_of
 from tokenglass.base.notices import announcing
 from tokenglass.base.validate import index
 from tokenglass.inspect.inside import Inside, look_at
@@ -21,7 +22,7 @@ TOP, LENS_TOP = 8, 5  # as in `show`
 class RunView:
     def __init__(self, model: Model, run: Run) -> None:
         self._model, self._run = model, run
-        self._sequence = model.sequence([*run.prompt.ids, *(step.id for step in run.steps)])
+        self._sequence = sequence_of(model, run)
         self._logits: tuple[int, Logits] | None = None
         self._inside: Inside | None = None
         self._lock = threading.Lock()

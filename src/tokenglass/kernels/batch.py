@@ -8,21 +8,11 @@ from numpy.typing import NDArray
 
 from tokenglass.kernels import layout
 from tokenglass.kernels.pages import Page, PageShape, State
+from tokenglass.kernels.sites import Activations, SiteEdit
 from tokenglass.kernels.target import target
 
 # What an operation's jobs are counted by. A pass counts its bundles as plain or as staged, and the others as 0.
 ALL_ROWS, WANTED_ROWS, BUNDLES, WANTED_BUNDLES, STAGED_BUNDLES, STAGED_WANTED_BUNDLES, FEEDS, ONE = range(8)
-
-
-@dataclass(frozen=True, eq=False)
-class Activations:
-    """Buffers for what passes compute on their way, with a row for each position from `start` on."""
-
-    start: int
-    hidden: NDArray[np.float32]  # [layers + 1, rows, width]: the embedding, then the state after each layer
-    attention: NDArray[np.float32]  # [layers, heads, rows, positions]; zeros in a layer that has none
-    experts: NDArray[np.int64]  # [layers, rows, used], ascending; -1 in a layer that has none
-    expert_weights: NDArray[np.float32]  # the same
 
 
 @dataclass(frozen=True)
@@ -37,6 +27,7 @@ class Feed:
     capture: Activations | None = None  # filled in for the wanted rows
     state: State | None = None  # as it is after ids[:start]; the pass moves it on to `stop`
     snapshots: Mapping[int, State] = field(default_factory=dict)  # each gets the state after so many ids
+    edits: Sequence[SiteEdit] = ()
 
 
 class Batch:

@@ -22,7 +22,7 @@ class Routes:
         self._program, self.experts, self.used = program, experts, used
         self.chosen = np.zeros((program.batch.capacity, used), np.int64)  # ascending in each row
         self.weights = np.zeros(self.chosen.shape, np.float32)
-        self._places = np.zeros_like(self.chosen)
+        self.places = np.zeros_like(self.chosen)  # the row of a routed buffer that each choice has
         self._groups, self._totals = np.zeros((experts, layout.ROUTE), np.int64), np.zeros(2, np.int64)
         program.scratch = max(program.scratch, 8 * (experts + layout.CHAINS))
 
@@ -34,7 +34,7 @@ class Routes:
         p, counts = self._program, (self.experts, self.used)
         require_same(scores.width, self.experts)
         p.rowwise("route", scores, self.chosen, self.weights, vector(factors, self.experts), *counts, among_chosen)
-        p.append("sort_routes", Split(ONE), p.count, self.chosen, *counts, self._totals, self._groups, self._places)
+        p.append("sort_routes", Split(ONE), p.count, self.chosen, *counts, self._totals, self._groups, self.places)
 
     @contextmanager
     def routed(self) -> Iterator[None]:
@@ -48,7 +48,7 @@ class Routes:
         for form in sorted({input_form(w) for w, _ in products}):
             source = self._program.in_form(x, form)
             given[form] = self.buffer(f"dispatched {form}", source.width)
-            self._program.rowwise("dispatch", source, given[form], self._places, self.used, source.width)
+            self._program.rowwise("dispatch", source, given[form], self.places, self.used, source.width)
         with self._program.together():
             for w, y in products:
                 self._linear(x.width, given[input_form(w)], w, y)
@@ -58,7 +58,7 @@ class Routes:
         if biases is not None:
             require_same(len(y.values), self.chosen.size)
             flat = vector(biases.ravel(), self.experts * y.width)
-            self._program.rowwise("add_by_expert", flat, y, self.chosen, self._places, self.used, y.width)
+            self._program.rowwise("add_by_expert", flat, y, self.chosen, self.places, self.used, y.width)
 
     def clamped_swiglu(self, gate: Buffer, up: Buffer, gain: float, limit: float) -> None:
         """Routed gate = gate * sigmoid(gain * gate) * (up + 1), with gate at most `limit` and up within it."""
@@ -73,7 +73,7 @@ class Routes:
             given = self._program.in_form(x, input_form(w))
         self._linear(x.width, given, w, each)
         self.add(biases, each)
-        self._program.rowwise("combine", each, y, self._places, self.weights, self.used, y.width)
+        self._program.rowwise("combine", each, y, self.places, self.weights, self.used, y.width)
 
     def _linear(self, depth: int, x: Buffer, w: Matrix, y: Buffer) -> None:
         require_same(depth, w.depth)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from tokenglass.models.architecture import Architecture, Layer
 from tokenglass.models.layers.writer import LayerWriter
 from tokenglass.models.network import Logits
 from tokenglass.models.roles import Key, LowRank, Weights
+from tokenglass.models.sites import run_with_sites
 
 
 class Transformer:
@@ -37,7 +37,7 @@ class Transformer:
         ropes = {rotary: p.buffer(2 * len(rotary.frequencies)) for rotary in rotaries}
         places = {layer: place for place, layer in enumerate(a.cached)}
         self._writer = LayerWriter(p, weights, adapter, a.norm, p.temporary("embedding", a.width), ropes, places)
-        self._marks: list[int] = []  # where the embedding and each layer end in the program
+        self.sites = self._writer.sites
         self._logits = self._write(self._writer, head)
         self.pool = ThreadPool(threads, p.scratch)
 
@@ -50,20 +50,20 @@ class Transformer:
         if a.learned_positions:
             p.add(outside.look_up("positions", by_position=True), h)
         table = a.layer_embedding and a.layer_embedding.write_table(outside)
-        self._marks.append(len(p))
 
         for n, layer in enumerate(a.layers):
             w = replace(outside, layer=n)
+            w.name("resid_pre", h)
             mixed = layer.mixer.write(w, w.normalise("mixer_norm", h, x))
             if n == last_remembering:  # the cache is full; nothing reads the other rows again
                 p.keep_wanted(h, mixed, *([table] if table else ()), *(w.ropes.values() if a.layers[n + 1 :] else ()))
-            self._add_to_state(w, layer, "output_norm", w.project(mixed, layer.mixer.output)[0])
-            self._add_to_state(w, layer, "down_norm", layer.mlp.write(w, w.normalise("mlp_norm", h, x)))
+            self._add_to_state(w, layer, "mixer_out", "output_norm", w.project(mixed, layer.mixer.output)[0])
+            self._add_to_state(w, layer, "mlp_out", "down_norm", layer.mlp.write(w, w.normalise("mlp_norm", h, x)))
             if a.layer_embedding and table:
                 p.add(a.layer_embedding.write(w, table, n), h)
             if "layer_scale" in layer.extras:
                 p.scale(h, w.floats("layer_scale")[0])
-            self._marks.append(len(p))
+            w.name("resid_post", h)
 
         outside.normalise("final_norm", h, x)
         if not head:
@@ -75,10 +75,11 @@ class Transformer:
             p.scale(logits, a.logit_cap)
         return logits
 
-    def _add_to_state(self, w: LayerWriter, layer: Layer, norm: str, x: Buffer) -> None:
+    def _add_to_state(self, w: LayerWriter, layer: Layer, site: str, norm: str, x: Buffer) -> None:
         if norm in layer.extras:
             w.normalise(norm, x)
         w.program.scale(x, self.architecture.residual_scale)
+        w.name(site, x)
         w.program.add(x, w.hidden)
 
     def forward(self, feeds: Sequence[Feed]) -> Logits:
@@ -86,15 +87,20 @@ class Transformer:
         positions = [position for feed in feeds for position in range(feed.start, feed.stop)]
         for rotary, rope in self._writer.ropes.items():
             rope.values[: len(positions)] = [rotary.rope(position) for position in positions]
-        if any(feed.capture for feed in feeds):
-            self._run_capturing(feeds)
+        if any(feed.capture or feed.edits for feed in feeds):
+            run_with_sites(self.program, self.pool, self.sites, feeds)
         else:
             self.program.run(self.pool)
         return self._logits.values[: sum(feed.wanted for feed in feeds)]
 
-    def embeddings(self, ids: Sequence[int]) -> Floats:
-        """[len(ids), width]: rows of the embedding table, as stored."""
-        return rows_of(self.weights.matrices["embedding", None], ids, self.pool)
+    def rows(self, role: str, layer: int | None = None, outputs: Sequence[int] | None = None) -> Floats:
+        """[outputs, inputs]: some or all rows of a matrix as float32, with any adapter's change."""
+        matrix = self.weights.matrices[role, layer]
+        rows = rows_of(matrix, outputs := range(matrix.outputs) if outputs is None else outputs, self.pool)
+        if change := self.adapter.get((role, layer)):
+            a, b = rows_of(change.a, range(change.a.outputs), self.pool), rows_of(change.b, outputs, self.pool)
+            rows += change.scale * np.einsum("or,ri->oi", b, a)
+        return rows
 
     def logit_lens(self, hidden: Floats) -> Logits:
         """The logits that the final norm and the head make of any hidden rows."""
@@ -103,26 +109,6 @@ class Transformer:
             rows = hidden[start : start + self.capacity]
             self._writer.hidden.values[: len(rows)] = rows
             self.program.batch.want(len(rows))
-            self.program.run(self.pool, self._marks[-1])
+            self.program.run(self.pool, self.sites["resid_post", len(self.architecture.layers) - 1].at)
             logits[start : start + len(rows)] = self._logits.values[: len(rows)]
         return logits
-
-    def _run_capturing(self, feeds: Sequence[Feed]) -> None:
-        """Run the same pass, paused after the embedding and each layer to copy out what the feeds capture."""
-        ends = list(accumulate(feed.stop - feed.start for feed in feeds))
-        wanted_ends, narrowed = list(accumulate(feed.wanted for feed in feeds)), self.architecture.last_remembering
-        for layer, (start, stop) in enumerate(pairwise([0, *self._marks]), -1):
-            weights, routes = self.program.run_watching(self.pool, start, stop), self._writer.routes.get(layer)
-            for feed, end, wanted_end in zip(feeds, ends, wanted_ends, strict=True):
-                if (out := feed.capture) and (n := feed.wanted):
-                    rows = slice(feed.stop - n - out.start, feed.stop - out.start)
-                    among_all, among_wanted = slice(end - n, end), slice(wanted_end - n, wanted_end)
-                    own = among_wanted if layer >= narrowed else among_all
-                    out.hidden[layer + 1, rows] = self._writer.hidden.values[own]
-                    if heads := weights.shape[1]:
-                        seen = weights[among_wanted if layer > narrowed else among_all, :, : feed.stop]
-                        out.attention[layer, :heads, rows, : feed.stop] = seen.swapaxes(0, 1)
-                    if routes:
-                        out.experts[layer, rows] = routes.chosen[own]
-                        out.expert_weights[layer, rows] = routes.weights[own]
-        self.program.run(self.pool, self._marks[-1])

@@ -81,6 +81,8 @@ def sendable(request: Request, settings: Mapping[str, Any]) -> tuple[dict[str, A
     given = checked(settings)
     if unsent := sorted(given.keys() - set(SENT)):
         raise InputError(f"{unsent[0]} cannot be set at an endpoint, which takes {', '.join(SENT)}. Leave it out.")
+    if request.interventions:
+        raise InputError("Interventions change a model's insides, which an endpoint hides. Use a local model.")
     if request.prefill:
         raise InputError("Endpoints do not agree on how to continue a message, so prefill is for local models.")
     if request.ids is not None and request.documents:

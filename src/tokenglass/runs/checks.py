@@ -9,6 +9,7 @@ from typing import Any
 from tokenglass.base.errors import InputError
 from tokenglass.base.json_values import leaves
 from tokenglass.base.validate import SURROGATE, Range, checks_of
+from tokenglass.runs.interventions import as_interventions
 from tokenglass.runs.record import KINDS, Request, Run, digest_of, hash_of_text, records_in
 from tokenglass.runs.versions import lowest_format
 from tokenglass.sampling.settings import checked
@@ -59,6 +60,10 @@ def _request_faults(request: Request) -> Iterator[str]:
             yield f"request.left_out[{n}].kind is out of range"
     if request.date is not None and not _is_date(request.date):
         yield "request.date is not a date"
+    try:
+        as_interventions(request.interventions)
+    except InputError as error:
+        yield f"request.interventions is not sound ({str(error).partition('. ')[0]})"
 
 
 def _is_named(holder: Any) -> bool:

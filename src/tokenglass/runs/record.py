@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from tokenglass.base.validate import Range
+from tokenglass.runs.interventions import Intervention
 from tokenglass.sampling.settings import Settings
 from tokenglass.text.pieces import Piece
 from tokenglass.text.tool_formats import NEWEST
@@ -18,7 +19,7 @@ KINDS = ("user", "assistant", "call", "tool")  # of the texts in a turn
 TEXT_PARTS = "text_parts"  # a message's key, from format 3: the lengths of the texts that its content joins
 INSTRUCTIONS = "instructions"  # a message's key: it came as those of a response, which the next does not inherit
 GRAMMAR = 2  # the version of the mask, and of the prompt that describes tools, that a new run has at least
-FORMAT = 4  # the newest. A run has the lowest format that holds it, from 2 up
+FORMAT = 5  # the newest. A run has the lowest format that holds it, from 2 up
 STOPS = {
     "end_token": "the model wrote an end token",
     "stop_string": "the text reached a stop string",
@@ -138,6 +139,7 @@ class Request:
     tags: dict[str, str] | None = since(3, None)  # the application's labels. Like `trace`, they never reach the model
     trace: str | None = since(3, None, compare=False)  # the id of a traceparent or a conversation
     retrieval: Retrieval | None = since(4, None, compare=False)  # None unless something was chosen by meaning
+    interventions: tuple[Intervention, ...] = since(5, ())
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,9 @@ class ServedModel:
                         return pointing_to(run)
         return str(error)
 
-    async def scores(self, prompts: Sequence[Sequence[int]], top: int, active: ActiveRequest) -> list[list[TokenScore]]:
+    async def scores(
+        self, prompts: Sequence[PreparedRequest], top: int, active: ActiveRequest
+    ) -> list[list[TokenScore]]:
         """Score the prompts' tokens. Answers to them then find the prompts in the prefix cache."""
         tasks = list[Pending]()
 
@@ -121,7 +123,7 @@ class ServedModel:
             tasks.append(task)
             active.adopt(task)
 
-        scores = [submit_scoring(self.model, ids, top, watch) for ids in prompts]
+        scores = [submit_scoring(self.model, prepared, top, watch) for prepared in prompts]
         while not all(task.stop_reason for task in tasks):
             await active.wait()
         active.check()

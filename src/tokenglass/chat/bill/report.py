@@ -1,7 +1,7 @@
 """The bill for a conversation: keeping all of it, trimming it and summarising it, side by side."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from tokenglass.chat.bill.workloads import as_recorded, measured, planned, read_
 from tokenglass.chat.saved import NAME, SavedConversation, conversations_folder, read_conversation
 from tokenglass.checkpoints.sources import local_path
 from tokenglass.display.drawing import one_line, sections, stack, table, title
-from tokenglass.display.report import Report
+from tokenglass.display.report import TableReport, as_row
 from tokenglass.prompt.budget import UNKNOWN_WINDOW, Budget, budget_for, summary_allowance
 from tokenglass.runs.record import Request
 from tokenglass.runs.store import Store
@@ -35,7 +35,7 @@ class PolicyBill:
 
 
 @dataclass(frozen=True, repr=False)
-class Bill(Report):
+class Bill(TableReport):
     source: str
     transcript_tokens: int
     context: int  # the window that trim and summarise keep to
@@ -67,6 +67,11 @@ class Bill(Report):
             places = next((places for places in (2, 4) if min(costs) >= 10 ** (2 - places)), 6)
             rows.add_row("cost", *(f"{cost:,.{places}f}" for cost in costs), style="bold")
         return rows
+
+    def _table_rows(self) -> Iterable[Any]:
+        return (
+            {"policy": p.name, "turn": n} | as_row(turn) for p in self.policies for n, turn in enumerate(p.turns, 1)
+        )
 
     def __rich__(self) -> RenderableType:
         size = f"{counted(self.policies[0].total.turn, 'turn')}, a transcript of {self.transcript_tokens:,} tokens"

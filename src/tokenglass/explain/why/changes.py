@@ -13,6 +13,7 @@ from tokenglass.explain.why.inputs import LISTED, Key, RunPair, mix
 from tokenglass.explain.why.names import phrase_for, tool_name
 from tokenglass.prompt.assembly import EPOCH
 from tokenglass.prompt.history import EarlierTurn
+from tokenglass.runs.interventions import Intervention
 from tokenglass.runs.record import Document, Request, Run
 from tokenglass.text import template
 
@@ -24,7 +25,8 @@ NUMERICS |= {"activations": "the type of the activations"}
 
 @dataclass(frozen=True)
 class Change:
-    location: str  # parameters, tokenizer, template, context, external_data, application_state, sampler or numerics
+    # parameters, tokenizer, template, context, external_data, application_state, intervention, sampler or numerics
+    location: str
     name: str
     reached_model: bool  # False if it took no part in computing either answer
     detail: str  # from A to B
@@ -92,10 +94,23 @@ def _message(name: str, a: Messages | None, b: Messages | None) -> Change:
     return _sent(name, phrase, old, new)
 
 
+def _intervention(a: Intervention | None, b: Intervention | None) -> Change:
+    one = next(one for one in (b, a) if one)
+    if a and b:
+        detail = "other values" if a.detail == b.detail else f"{a.detail} → {b.detail}"
+        return Change("intervention", one.name, True, detail, f"the change to the {one.name}")
+    made, dropped = f"the {one.name}", f"dropping the {one.name}"
+    forwards, backwards = (made, dropped) if b else (dropped, made)
+    return Change(
+        "intervention", one.name, True, f"only in {'B' if b else 'A'}: {one.detail}", forwards, undone=backwards
+    )
+
+
 def _order(run_pair: RunPair, kind: str) -> Change:
     lists = (getattr(run.request, LISTED[kind]) for run in run_pair.runs)
     old, new = (", ".join(tool_name(item) if kind == "tool" else item.name for item in own) for own in lists)
-    return Change("context", f"order of {LISTED[kind]}", True, f"{old} → {new}", f"the order of the {LISTED[kind]}")
+    location = kind if kind == "intervention" else "context"
+    return Change(location, f"order of {LISTED[kind]}", True, f"{old} → {new}", f"the order of the {LISTED[kind]}")
 
 
 def _weights(a: Run, b: Run, tied: bool) -> Change:
@@ -128,6 +143,8 @@ def _describe(run_pair: RunPair, key: Key) -> Change:
             return _sent("prefill", "the prefill", a and spoken(a), b and spoken(b))
         case "message":
             return _message(run_pair.names[key], a, b)
+        case "intervention":
+            return _intervention(a, b)
         case "order":
             return _order(run_pair, name)
         case "request" if name == "schema":

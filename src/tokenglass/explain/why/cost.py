@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from tokenglass.api.internals import bytes_held, layer_shapes
+from tokenglass.api.recorded_request import sequence_of
 from tokenglass.api.run_models import RunModels
 from tokenglass.api.scoring import require_same_vocabulary, score_against
 from tokenglass.base.errors import InputError
@@ -40,6 +41,6 @@ def measure_cost(runs: tuple[Run, Run], pool: RunModels) -> Cost | None:
     ids = [step.id for step in run.steps][: max(0, coarse.context + 1 - len(run.prompt.ids))]
     if not ids:
         return None
-    scored = list(score_against((coarse, fine), [model.sequence(run.prompt.ids) for model in (coarse, fine)], ids))
+    scored = list(score_against((coarse, fine), [sequence_of(model, run, 0) for model in (coarse, fine)], ids))
     divergences, changes = [kl for _, _, kl in scored], sum(own.best != other.best for own, other, _ in scored)
     return Cost("AB"[side], len(ids), math.fsum(divergences) / len(ids), max(divergences), changes)

@@ -58,7 +58,7 @@ class ExperimentRunner:
     def __init__(self, run_pair: RunPair, pool: RunModels) -> None:
         self.run_pair, self._pool = run_pair, pool
         self._requests: dict[frozenset[Key], tuple[Mix, Model, PreparedRequest]] = {}
-        self._logprobs: dict[tuple[Model, tuple[int, ...], tuple[int, ...]], list[float]] = {}
+        self._logprobs: dict[tuple[Model, int, tuple[int, ...]], list[float]] = {}
         self._kept: list[EngineSequence] = []  # both prompts stay in the cache, since every mix starts like one of them
         self._vocabulary = cache(lambda tokenizer: {tokenizer.piece(n): n for n in sorted(tokenizer.ids)})
 
@@ -104,18 +104,19 @@ class ExperimentRunner:
             if stop is not None:
                 raise
             answer = model.tokenizer.encode(run.text, plain=[(0, len(run.text))]).ids
-        return math.fsum(self._scored(model, (*prepared.prompt.ids, *answer[:start]), answer[start:]))
+        return math.fsum(self._scored(model, prepared, answer, start))
 
     def step_logprobs(self, from_b: Collection[Key], side: int) -> list[float]:
         """The raw model's log-probability for each step of one answer."""
         (_, model, prepared), run = self._prepared(from_b), self.run_pair.runs[side]
-        self._kept.append(prompt := model.sequence(prepared.prompt.ids))
+        self._kept.append(prompt := model.sequence(prepared.prompt.ids, prepared.edits))
         prompt.prefill(len(prepared.prompt.ids))
-        return self._scored(model, prepared.prompt.ids, self._ids(model, run, 0, len(run.steps)))
+        return self._scored(model, prepared, self._ids(model, run, 0, len(run.steps)), 0)
 
-    def _scored(self, model: Model, prefix: tuple[int, ...], ids: Sequence[int]) -> list[float]:
-        if (key := (model, prefix, tuple(ids))) not in self._logprobs:
-            self._logprobs[key] = [score.logprob for score in model.sequence(prefix).score(ids)]
+    def _scored(self, model: Model, prepared: PreparedRequest, answer: Sequence[int], start: int) -> list[float]:
+        prefix = model.sequence((*prepared.prompt.ids, *answer[:start]), prepared.edits)
+        if (key := (model, len(prefix.ids), tuple(prefix.fork().extend(answer[start:]).keys))) not in self._logprobs:
+            self._logprobs[key] = [score.logprob for score in prefix.score(answer[start:])]
         return self._logprobs[key]
 
 

@@ -25,7 +25,8 @@ Labeller = Callable[[Sequence[Message], Collection[int]], Sequence[tuple[str, st
 
 WEIGHTS, TOKENIZER, TEMPLATE = ("weights", None), ("model", "tokenizer"), ("template", None)
 PREFILL, WHOLE_REQUEST, CHOICE = ("prefill", None), ("whole request", None), ("choice", None)
-LISTED = {"document": "documents", "note": "notes", "tool": "tools"}  # each has an order, which is an input too
+# Each of these lists has an order, which is an input too.
+LISTED = {"document": "documents", "note": "notes", "tool": "tools", "intervention": "interventions"}
 TAKEN_APART = ("messages", "text", "ids", "template", "variables", "left_out", "prefill", "summaries", *LISTED.values())
 LABELS = ("tags", "trace", "retrieval")  # of a request; they are no inputs
 SUMMARY = -1  # its slot among the turns
@@ -125,7 +126,12 @@ def add_requests(run_pair: RunPair, label: Labeller = label_messages) -> None:
     if a.ids is None and b.ids is None:
         _add_parts(run_pair, label)
     else:  # a prompt of ids has no parts
-        run_pair.inputs[0][WHOLE_REQUEST], run_pair.inputs[1][WHOLE_REQUEST] = a, b
+        for request, own in zip((a, b), run_pair.inputs, strict=True):
+            own[WHOLE_REQUEST] = replace(request, interventions=())
+    changes = a.interventions, b.interventions
+    _add_listed(
+        "intervention", changes, alignment.align_names(*([one.name for one in own] for own in changes)), run_pair.inputs
+    )
     run_pair.diffs.update(_diffs(run_pair))
 
 
@@ -210,16 +216,13 @@ class Mix:
 def request_of(inputs: Inputs) -> Request:
     if WHOLE_REQUEST in inputs:
         whole: Request = inputs[WHOLE_REQUEST]
-        return whole
+        return replace(whole, interventions=_in_order(inputs, "intervention"))
     is_chat, template, *variables = inputs[TEMPLATE]
     messages = [message for _, group in sorted(_of_kind(inputs, "message").items()) for message in group]
     header = next((n for n, message in enumerate(messages) if message["role"] not in PINNED), len(messages))
     messages[header:header] = [message for _, turn in sorted(_of_kind(inputs, "turn").items()) for message in turn]
     messages += inputs.get(PREFILL, ())
-    listed: dict[str, Any] = {
-        name: tuple(inputs[kind, slot] for slot in inputs["order", kind] if (kind, slot) in inputs)
-        for kind, name in LISTED.items()
-    }
+    listed: dict[str, Any] = {name: _in_order(inputs, kind) for kind, name in LISTED.items()}
     request = Request(
         messages=tuple(messages),
         prefill=PREFILL in inputs,
@@ -232,6 +235,10 @@ def request_of(inputs: Inputs) -> Request:
     if not is_chat and [message["role"] for message in messages] == ["user"]:
         return replace(request, messages=None, text=messages[0]["content"])
     return request
+
+
+def _in_order(inputs: Inputs, kind: str) -> tuple[Any, ...]:
+    return tuple(inputs[kind, slot] for slot in inputs["order", kind] if (kind, slot) in inputs)
 
 
 def _of_kind(inputs: Inputs, kind: str) -> dict[Any, Any]:

@@ -67,6 +67,8 @@ class Attention:
         if self.reads is None:
             p.remember(place, found["key"], found["value"])
         p.attend(place, found["query"], mixed, self.scale, w.floats("sinks") if "sinks" in needed else None)
+        w.name("attention", mixed, self.heads)
         if gate:
             p.activate("sigmoid", gate, times=mixed)
+        w.name("head_out", gate or mixed, self.heads)
         return gate or mixed

@@ -62,4 +62,5 @@ class DeltaNet:
             w.normalise_plainly(q, self.key_size, 1 / self.key_size, LENGTH_EPSILON / self.key_size)
         recurrent.delta_rule(p, q, k, v, step, strength, mixed, self.key_heads, self.run)
         p.activate("silu", gate, times=w.normalise("delta_norm", mixed))
+        w.name("head_out", gate, self.heads)
         return gate

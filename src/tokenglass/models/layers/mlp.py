@@ -23,6 +23,7 @@ class Dense:
     def write(self, w: LayerWriter, x: Buffer) -> Buffer:
         inner = w.project(x, *self.inputs)
         w.program.activate(self.activation, *inner)
+        w.name("mlp_act", inner[0])
         return w.project(inner[0], "down")[0]
 
 
@@ -50,9 +51,11 @@ class Experts:
         return self.write_routed(w, x, w.project(x, "router")[0], np.ones(self.count, np.float32))
 
     def write_routed(self, w: LayerWriter, x: Buffer, scores: Buffer, factors: Floats) -> Buffer:
-        routes = w.routes[w.layer] = Routes(w.program, self.count, self.used)
+        routes = Routes(w.program, self.count, self.used)
         gate, up = routes.buffer("expert gate", self.inner_width), routes.buffer("expert up", self.inner_width)
         routes.choose(scores, factors, among_chosen=self.softmax_over == "chosen")
+        w.name("experts", routes.chosen)
+        w.name("expert_weights", routes.weights)
         routes.expand(x, (w.matrix("expert_gate"), gate), (w.matrix("expert_up"), up))
         with w.program.together():
             routes.add(w.bias("expert_gate"), gate)
@@ -62,6 +65,7 @@ class Experts:
         else:
             with routes.routed():
                 w.program.activate(self.activation, gate, times=up)
+        w.name("expert_act", gate, routes=routes)
         y = w.program.temporary("experts' sum", x.width)
         routes.contract(gate, w.matrix("expert_down"), y, w.bias("expert_down"))
         return y

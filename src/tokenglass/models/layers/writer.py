@@ -2,14 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tokenglass.kernels.batch import ALL_ROWS
 from tokenglass.kernels.experts import Routes
 from tokenglass.kernels.matrix import Matrix
 from tokenglass.kernels.program import Buffer, Floats, Program
+from tokenglass.kernels.sites import SiteKey
 from tokenglass.models.roles import Key, LowRank, Weights
 from tokenglass.models.rotary import Rotary
+from tokenglass.models.sites import Site
 
 
 @dataclass(frozen=True)
@@ -29,8 +34,14 @@ class LayerWriter:
     hidden: Buffer  # the state that each layer adds to
     ropes: Mapping[Rotary, Buffer]  # each row's cosines and sines
     places: Mapping[int, int]  # of each layer that keeps keys and values, in a page
-    routes: dict[int | None, Routes] = field(default_factory=dict)  # of each layer that has experts
+    sites: dict[SiteKey, Site] = field(default_factory=dict)  # those that have been named, in the program's order
     layer: int | None = None
+
+    def name(self, site: str, x: Buffer | NDArray[Any], heads: int = 0, routes: Routes | None = None) -> None:
+        """Name x as it stands now, so that a pass can pause here. It adds no operation."""
+        assert self.layer is not None
+        values, narrowed = x.values if isinstance(x, Buffer) else x, self.program.rows != ALL_ROWS
+        self.sites[site, self.layer] = Site(len(self.program), narrowed, values, heads, routes)
 
     def matrix(self, role: str) -> Matrix:
         return self.weights.matrices[role, self.layer]

@@ -31,6 +31,10 @@ def _texts(data: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
     yield data, "text"
 
 
+def _with_values(request: dict[str, Any]) -> list[dict[str, Any]]:
+    return [one for one in request.get("interventions", ()) if one["values"] is not None]
+
+
 def _stitched(text: str, shared: dict[str, Ref]) -> list[str | Ref]:
     """ "<user>Hello<end>" becomes ["<user>", 7, "<end>"] where content 7 is "Hello"."""
     spans = sorted((text.find(known), -len(known), known) for known in shared)
@@ -65,6 +69,8 @@ def pack(db: Connection, run: Run, keys: left_out.TreeKeys, use: Callable[[int, 
             long[text] = holder[key]
     if request["template"] is not None:
         request["template"] = share(request["template"], False)
+    for one in _with_values(request):  # many runs may be steered with one vector
+        one["values"] = share(one["values"].encode(), False)
     prompt["text"] = _stitched(prompt["text"], long) if request["ids"] is None else [share(prompt["text"], True)]
 
     ids, tokens = prompt.pop("ids"), prompt["tokens"]
@@ -94,6 +100,8 @@ def unpack(record: bytes, content: Callable[[Ref], Content], *, tree: bool = Tru
         left_out.restore(data, data.pop(TREE), content)
     if request["template"] is not None:
         request["template"] = content(request["template"])
+    for one in _with_values(request):
+        one["values"] = str(content(one["values"]), "ascii")  # type: ignore[arg-type]
     prompt["text"] = "".join(piece if isinstance(piece, str) else str(content(piece)) for piece in prompt["text"])
     stretches = [expand(content(s)) if isinstance(s, int) else s for s in prompt["tokens"]]
     prompt["ids"] = [token for ids, _ in stretches for token in ids]

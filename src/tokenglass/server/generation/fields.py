@@ -108,6 +108,8 @@ class Sampling(Fields):
     """Becomes the run's tag `user`."""
     metadata: Any = None
     """Each key becomes a tag of the run."""
+    interventions: Annotated[list[dict[str, Any]], FAIL_FAST] | None = None
+    """Changes to the forward pass, such as {"kind": "ablate", "layer": 9, "head": 6}. The run records them."""
 
 
 class JsonSchema(Fields):

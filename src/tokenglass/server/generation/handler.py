@@ -30,8 +30,7 @@ def generation_response(
         await active.admit(len(plan.prompts) * plan.n)
         scores = []
         if plan.echo and plan.logprobs:
-            prompts = [prepared.prompt.ids for prepared in plan.prompts]
-            scores = await plan.served.scores(prompts, plan.logprobs.alternatives, active)
+            scores = await plan.served.scores(plan.prompts, plan.logprobs.alternatives, active)
         writer = plan.writer(answers := await asyncio.to_thread(_start, active, plan, scores))
         headers = run_headers(answers.run_id) | ignored_header(plan.ignored)
         if plan.stream:

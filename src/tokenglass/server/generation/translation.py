@@ -12,6 +12,7 @@ from tokenglass.api.requests import build_request
 from tokenglass.base.errors import ContextLengthError, InputError
 from tokenglass.base.wording import some_of
 from tokenglass.prompt.messages import called_name
+from tokenglass.runs.interventions import as_interventions
 from tokenglass.runs.record import Request
 from tokenglass.sampling.settings import Settings, checked
 from tokenglass.server.active_request import ActiveRequest
@@ -108,23 +109,27 @@ class Translation:
             parallel_tool_calls=body.parallel_tool_calls,
             prefill=prefill,
             **_format(body.response_format),
-            **self._labels(),
+            **self._shared(),
         )
 
     def _completions(self, body: CompletionBody) -> list[PreparedRequest]:
         refuse_settings(body, body.n, raw=True)
-        settings, wanted, prepared = self._settings(body.logprobs), _format(body.response_format) | self._labels(), []
+        settings, wanted, prepared = self._settings(body.logprobs), _format(body.response_format) | self._shared(), []
         for prompt in _prompts(body):
             request = self.served.model.request(prompt, raw=True, **wanted)
             with self._overflow_of("prompt", request, settings):
                 prepared.append(self._noted(self.served.prepare_raw(request, settings)))
         return prepared
 
-    def _labels(self) -> dict[str, Any]:
+    def _shared(self) -> dict[str, Any]:
+        """Return what a chat and a completion both carry: labels and interventions."""
         own, body = self.served.service.options.tags, self.body
         labels, notices = labels_of(own, body.user, body.metadata, self._active.traceparent)
         self.notices += notices
-        return labels
+        try:
+            return labels | {"interventions": as_interventions(body.interventions)}
+        except InputError as error:
+            raise ApiError(400, str(error), "invalid_value", "interventions") from None
 
     def _settings(self, alternatives: int | None) -> dict[str, Any]:
         settings: dict[str, Any] = {}

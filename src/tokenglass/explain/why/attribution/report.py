@@ -1,7 +1,7 @@
 """The result of `why RUN`: what leaving out each part of the context does to the answer, and the verdict."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from rich.text import Text
 from tokenglass.base.wording import capital, finite, listed
 from tokenglass.display.drawing import percent, probability_bar
 from tokenglass.display.phrases import quoted, signed, times
-from tokenglass.display.report import Report
+from tokenglass.display.report import TableReport, as_row
 from tokenglass.display.tables import grid, line, section
 from tokenglass.explain.why.names import phrase_for
 from tokenglass.runs.record import Run
@@ -98,7 +98,7 @@ def verdict_on_repeats(subject: str, together: Sequence[Omission]) -> str:
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Attribution(Report):
+class Attribution(TableReport):
     verdict: str
     run: Run
     focus: str | None
@@ -122,6 +122,9 @@ class Attribution(Report):
 
         data = vars(self) | {"run": self.run.id} | {name: plain(getattr(self, name)) for name in LISTS}
         return {name: finite(value) for name, value in data.items()}
+
+    def _table_rows(self) -> Iterable[Any]:
+        return (as_row(one) | {"run": one.run and one.run.id} for one in (*self.parts, *self.sentences, *self.left_out))
 
     @group()
     def __rich__(self) -> Iterator[RenderableType]:

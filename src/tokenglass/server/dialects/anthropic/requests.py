@@ -18,7 +18,7 @@ BILLING_NOTICE = (
     "cache, so the model was not given it."
 )
 NAMES = {"stop": "stop_sequences", "reasoning_effort": "output_config.effort", "thinking.type": "thinking"}
-ADDITIONS = ("seed", "min_p", "chat_template_kwargs", "overflow")  # taken as in a chat completion
+ADDITIONS = ("seed", "min_p", "chat_template_kwargs", "overflow", "interventions")  # as in a chat completion
 PREVIOUS = "thread.previous_message_id"
 REFUSED = ("container", "mcp_servers")
 

@@ -49,6 +49,8 @@ class OllamaFields(Fields):
     logprobs: bool | None = None
     top_logprobs: Alternatives | None = None
     stream: bool = True
+    interventions: list[dict[str, Any]] | None = None
+    """As in a chat completion."""
 
 
 class CalledFunction(Fields):
@@ -115,6 +117,7 @@ def _form(body: OllamaFields) -> ChatForm:
     form.set(
         model=body.model,
         stream=body.stream,
+        interventions=body.interventions,
         response_format=wanted or None,
         **_settings(body.options or ModelOptions()),
     )

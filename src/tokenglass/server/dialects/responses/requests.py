@@ -28,6 +28,7 @@ SAME_NAME = {"model", "temperature", "top_p", "parallel_tool_calls", "stream", "
 NAMES = {"max_tokens": "max_output_tokens", "messages": "input", "reasoning_effort": "reasoning.effort"}
 # Settings of a chat completion that this API lacks. They are taken under the same names.
 ADDITIONS = (
+    "interventions",
     *("seed", "stop", "top_k", "min_p", "logit_bias", "presence_penalty", "frequency_penalty", "repetition_penalty"),
     *("penalty_window", "ignore_eos", "stop_token_ids", "logprobs_mode", "chat_template_kwargs", "overflow"),
 )
