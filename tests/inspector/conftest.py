@@ -97,8 +97,10 @@ def page(tab, world):
     tab.visit = visit
     tab.set_viewport_size({"width": 1280, "height": 720})
     tab.emulate_media(color_scheme="light")
+    tab.mouse.move(0, 0)
     yield tab
     tab.context.set_offline(False)
+    tab.unroute_all(behavior="ignoreErrors")
     if tab.url.startswith(world.url):
         visit("nowhere")  # which ends whatever the view was asking for
     problems, tab.problems = tab.problems, []

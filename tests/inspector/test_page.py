@@ -11,12 +11,13 @@ from inspector.world import MARKUP, printed, rows, settled
 from tokenglass.display.drawing import percent
 from tokenglass.display.phrases import signed
 from tokenglass.server.options import Options
-from tokenglass.text.visible import visible
+from tokenglass.text.visible import visible, visible_passage
 
 VIEWS = {  # each with whether it shows the markup
     "runs?search=budget": True,
     "runs/{after.id}": True,
     "runs/{run.id}/steps/3": False,
+    "runs/{run.id}/inside/3": False,
     "why/{before.id}/{after.id}": True,
     "why/{after.id}": True,
     f"playground?prompt={MARKUP}": True,
@@ -81,6 +82,16 @@ def test_numbers_and_tokens_are_written_as_in_the_terminal(page):
     assert written[2] == [visible(token if isinstance(token, str) else tuple(token)) for token in tokens]
 
 
+def test_a_prompt_hides_nothing_that_show_reveals(page, world):
+    text = " a\u200bb\xa0c\U000e0041\td  e \nf\u2028\r\n  g "
+    tg.Store().keep(run := world.model.complete(text, max_tokens=1))
+    page.visit(f"runs/{run.id}")
+    assert page.locator(".part-text").text_content() == visible_passage(text)
+    assert "\\u200b" in visible_passage(text)
+    page.get_by_role("radio", name="Tokens").check()
+    assert all(mark in page.locator(".part-text").text_content() for mark in ("\\u200b", "\\xa0", "\\U000e0041", "→"))
+
+
 def test_the_page_asks_for_the_key(page, alone, endless):
     with alone(endless, Options(api_key="sesame")) as url:
         page.goto(url)
@@ -101,6 +112,7 @@ def test_the_page_asks_for_the_key(page, alone, endless):
 def test_failures_say_what_happened(page, world):
     for view, words in {
         "no/such/view": "No view has this link",
+        "runs/%E0%A4": "This link is cut off",
         f"runs/{world.run.id}/steps/12": "has 12 steps",
         "runs/0000000000": "No stored run has an id that starts with 0000000000",
         f"why/{world.run.id}?focus=absent": "does not hold",
@@ -123,6 +135,16 @@ def test_an_answer_shows_while_it_is_written(page, alone, endless):
         page.goto("about:blank")
 
 
+def exported(page):
+    page.get_by_role("button", name="Export").click()
+    expect(page.get_by_role("dialog")).to_contain_text(
+        "the paths of files and models, tags, and text that was left out"
+    )
+    with page.expect_download() as saved:
+        page.get_by_role("button", name="Save the file").click()
+    return saved
+
+
 def open_file(page, path):
     page.goto("about:blank")
     page.context.set_offline(True)
@@ -133,8 +155,7 @@ def open_file(page, path):
 def test_an_exported_run_opens_with_no_server(page, world, cli, tmp_path):
     page.visit(f"runs/{world.after.id}")
     shown = page.locator(".stats, .answer, .parts, .left-out").all_text_contents()
-    with page.expect_download() as saved:
-        page.get_by_role("button", name="Export").click()
+    saved = exported(page)
     saved.value.save_as(file := tmp_path / saved.value.suggested_filename)
     printed(cli, "show", world.after.id, "--html", tmp_path / "same.html")
     assert file.read_bytes() == (tmp_path / "same.html").read_bytes()
@@ -145,6 +166,9 @@ def test_an_exported_run_opens_with_no_server(page, world, cli, tmp_path):
     page.locator(".passage a").nth(1).click()
     expect(page.locator("h1")).to_contain_text("Step 1")
     assert rows(page, "Recorded alternatives") == [["·750taken", "90.0%"], ["·600", "10.0%"]]
+    for key, step in (("ArrowRight", 2), ("ArrowLeft", 1)):
+        page.keyboard.press(key)
+        expect(page.locator("h1")).to_contain_text(f"Step {step}")
     assert page.problems == []
     with page.expect_download() as saved:
         page.get_by_role("button", name=f"Save {world.after.id}.json").click()
@@ -158,8 +182,7 @@ def test_an_exported_run_opens_with_no_server(page, world, cli, tmp_path):
 def test_an_exported_comparison(page, world, cli, tmp_path):
     ids = world.run.id, world.branch.id
     page.visit(f"why/{ids[0]}/{ids[1]}")
-    with page.expect_download() as saved:
-        page.get_by_role("button", name="Export").click()
+    saved = exported(page)
     saved.value.save_as(tmp_path / "page.html")
     printed(cli, "show", *ids, "--html", tmp_path / "command.html")
     verdict = printed(cli, "why", *ids, "--json", "--no-record")["verdict"]

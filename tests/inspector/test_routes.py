@@ -110,16 +110,30 @@ def test_experiments_in_memory_are_deleted_with_their_run(http, alone, endless):
         assert listed() == others
 
 
-def test_a_reply_follows_a_plain_chat_alone(world, http):
+def test_a_reply_follows_a_chat_and_keeps_its_system_prompt(world, http):
     tg.Store().keep(raw := world.model.complete("Hi", max_tokens=1))
     for asking, words in [
-        ({"after": raw.id}, "plain chat"),
-        ({"after": world.after.id}, "plain chat"),
+        ({"after": raw.id}, "raw text"),
         ({"after": world.run.id, "raw": True}, "new chat"),
         ({"after": world.run.id, "system": "Be long."}, "new chat"),
     ]:
         said = outcome(http.post(f"{world.url}/inspector/walks", json={"prompt": "More", **asking}))
         assert words in said["error"]["message"]
+
+
+def test_unfinished_answers_are_stored_when_the_server_lets_go_of_them(http, alone, endless, tmp_path):
+    store = tg.Store(tmp_path / "alone")
+    with alone(endless) as url:
+        for _ in range(6):
+            walk = outcome(http.post(f"{url}/inspector/walks", json={"prompt": "a", "raw": True}))["result"]["walk"]
+            http.post(f"{url}/inspector/walks/{walk}/take", json={"step": 0})
+        assert len(store.runs()) == 2
+        assert (
+            "at step 1"
+            in outcome(http.post(f"{url}/inspector/walks/{walk}/take", json={"step": 4}))["error"]["message"]
+        )
+        store.delete(http.post(f"{url}/inspector/walks/{walk}/finish").json()["id"])
+    assert [(entry.steps, entry.stop_reason) for entry in store.runs()] == [(1, "cancelled")] * 5
 
 
 def test_a_step_under_a_grammar(world, http):

@@ -1,10 +1,14 @@
 """Each view in a real browser. Its numbers are held against the command line's."""
 
 import re
+import subprocess
+import sys
 from dataclasses import replace
 
 import families
+import numpy as np
 import pytest
+import talker
 from playwright.sync_api import expect
 
 import tokenglass as tg
@@ -19,52 +23,6 @@ def load_model(page):
     if (button := page.get_by_role("button", name="Load the model")).count():
         button.click()
     expect(page.locator(".verdict")).to_be_visible()
-
-
-def test_runs_arrive_and_are_found_pinned_and_deleted(page, world):
-    page.visit("runs")
-    page.get_by_role("searchbox").fill("zebras")
-    expect(page.get_by_text("No run matches")).to_be_visible()
-    store = tg.Store()
-    store.keep(short := world.model.complete("On zebras", max_tokens=2, ignore_eos=True))
-    other = world.table.chat("More zebras", temperature=0)
-    expect(page.locator(".runs strong")).to_have_text(["More zebras", "On zebras"])
-
-    page.get_by_label(f"Pin run {short.id}").click()
-    expect(page.get_by_label(f"Pin run {short.id}")).to_have_attribute("aria-pressed", "true")
-    expect(page.get_by_label(f"Pin run {short.id}")).to_be_focused()
-    assert [entry.id for entry in store.runs(pinned=True)] == [short.id]
-    page.get_by_label("Stopped by").select_option("end_token")
-    expect(page.locator(".runs .id")).to_have_text([other.id])
-    page.reload()
-    expect(page.locator(".runs .id")).to_have_text([other.id])
-    page.get_by_label("Stopped by").select_option("")
-    page.get_by_label("Model", exact=True).select_option(label="budget.json")
-    expect(page.locator(".runs .id")).to_have_text([other.id])
-    page.get_by_label("Model", exact=True).select_option("")
-
-    for run in (other, short):
-        page.get_by_label(f"Select run {run.id}").check()
-    expect(page.get_by_role("link", name="Compare")).to_have_attribute("href", f"#/why/{short.id}/{other.id}")
-    for answer, left in (("Cancel", 2), ("Delete", 0)):
-        page.locator(".selection").get_by_role("button", name="Delete").click()
-        page.get_by_role("dialog").get_by_role("button", name=answer).click()
-        expect(page.locator(".runs li")).to_have_count(left)
-        assert len(store.runs("zebras")) == left
-
-
-def test_the_runs_that_were_asked_about_are_deleted_though_they_leave_the_list(page, world):
-    store = tg.Store()
-    store.keep(run := world.model.complete("On herons", max_tokens=1))
-    store.pin(run.id)
-    page.visit("runs?search=herons&pinned=true")
-    page.get_by_label(f"Select run {run.id}").check()
-    page.locator(".selection").get_by_role("button", name="Delete").click()
-    store.unpin(run.id)  # as when newer runs push it off the list
-    expect(page.locator(".runs li")).to_have_count(0)
-    with page.expect_response("**/runs/delete"):
-        page.get_by_role("dialog").get_by_role("button", name="Delete").click()
-    assert store.runs("herons") == []
 
 
 def test_a_long_token_leaves_its_probability_in_sight(page, world):
@@ -143,6 +101,73 @@ def test_a_step_and_its_sliders(page, world, cli):
     assert rows(page, "Best tokens")[:-1] == odds_as_printed(view)
 
 
+def test_stepping_keeps_the_place_and_loses_no_press(page, world):
+    page.visit(f"runs/{world.run.id}/steps/0")
+    page.evaluate("scrollTo(0, 400)")
+    for _ in range(7):
+        page.keyboard.press("ArrowRight")
+    expect(page.locator("h1")).to_contain_text("Step 7")
+    settled(page)
+    assert page.evaluate("scrollY") == 400
+
+
+def test_four_stages_fit_and_a_link_with_a_bad_setting_leads_on(page, world):
+    page.visit(f"runs/{world.run.id}/steps/0?min_p=0.01")
+    expect(page.locator(".funnel li")).to_have_count(5)
+    box = page.get_by_role("group", name="Best tokens")
+    box.locator(".chip").first.evaluate("chip => chip.textContent = '·internationalisation'")
+    assert box.evaluate("box => box.scrollWidth - box.clientWidth") == 0
+    page.visit(f"runs/{world.run.id}/steps/1?top_p=2")
+    expect(page.locator(".notice")).to_contain_text("top_p cannot be 2")
+    expect(page.get_by_role("slider", name="Top-p")).to_have_value("0.9")
+    assert ("top_p" in page.url, len(page.problems)) == (False, 1)
+    page.problems.clear()
+
+
+def test_a_branch_states_no_speed_and_a_stop_string_marks_what_was_not_sent(page, world):
+    for run, stated in ((world.run, True), (world.branch, False)):
+        page.visit(f"runs/{run.id}")
+        assert ("tokens a second" in page.locator(".stats").text_content()) == stated
+    run = world.table.chat("The budget is 750", temperature=0, stop="50.")
+    page.visit(f"runs/{run.id}")
+    assert (page.locator(".answer .passage s").all_text_contents(), run.text) == (["50", "."], f"{MARKUP} 7")
+
+
+def heat(page, title):
+    grid = page.locator(f'table.heat[aria-label^="{title}"]')
+    grid.wait_for()
+    return grid.evaluate("t => [...t.tBodies[0].rows].map(r => [...r.cells].slice(1).map(c => c.textContent))")
+
+
+def test_heat_maps_and_a_click_that_ablates_a_head(page, world):
+    run, model = world.run, world.model
+    ids, taken = [*run.prompt.ids, *(step.id for step in run.steps[:3])], run.steps[3].id
+    page.visit(f"runs/{run.id}/steps/3")
+    page.get_by_role("link", name="Heat maps").click()
+    expected = tg.contributions(model, ids, taken).values
+    assert np.array(heat(page, "Direct contributions"), float) == pytest.approx(expected, abs=0.0051)
+    assert heat(page, "Logit lens") == [list(row) for row in tg.lens(model, ids, start=-16).labels]
+    assert np.shape(heat(page, "Attention of layer 1")) == (16, 24)
+    page.get_by_label("Head", exact=True).select_option("2")
+    heat(page, "Attention of head 1.2")
+    page.get_by_role("button", name="ablate head 0.0").focus()
+    for key in ("ArrowDown", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator(".ablation h3")).to_contain_text("Without head 1.1")
+    made = tg.Store().get(page.locator(".ablation .id").text_content())
+    assert (made.parent, made.digest) == (run.id, tg.rerun(run, model, interventions=[tg.ablate(1, 1)]).digest)
+    expect(page.locator(".ablation .passage a")).to_have_count(len(made.steps))
+    page.get_by_label("Follow a token").fill("x")
+    page.get_by_label("Follow a token").press("Enter")
+    heat(page, "Logit lens: the probability of x")
+
+    page.visit(f"why/{made.id}/{run.id}")
+    page.get_by_role("button", name="Patch B into A").click()
+    assert heat(page, "Each head")[1][1] == "100%"
+    page.get_by_role("button", name="ablate head 0.3").click()
+    expect(page.locator(".ablation h3")).to_contain_text("Without head 0.3")
+
+
 def test_the_inside_of_a_step(page, world, cli):
     page.visit(f"runs/{world.run.id}/steps/7")
     seen = printed(cli, "show", world.run.id, "--step", 7, "--inside", "--json")
@@ -157,6 +182,8 @@ def test_the_inside_of_a_step(page, world, cli):
     cells = page.locator('table[aria-label="Strongest attention"] td.right')
     expect(cells).to_have_text([text for place, weight in best for text in (str(place), percent(weight))])
     assert page.url.endswith("?layer=0&head=4")
+    page.get_by_role("button", name="Ablate this head").click()
+    expect(page.locator(".ablation h3")).to_contain_text("Without head 0.4")
 
 
 @pytest.mark.parametrize("smoothing", ["none", "kneser-ney"])
@@ -220,6 +247,11 @@ def test_why_two_answers_differ(page, world, cli):
     focused = printed(cli, "why", *ids, "--focus", "750", "--json", "--no-record")["verdict"]
     expect(page.locator(".verdict")).to_have_text(focused)
     assert focused != said["verdict"]
+    page.get_by_role("link", name="Swap A and B").click()
+    expect(page.locator(".about .id")).to_have_text(ids[::-1])
+    expect(page.get_by_label("Focus")).to_have_value("750")
+    expect(page.get_by_role("link", name="Swap A and B")).to_be_focused()
+    settled(page)
     page.get_by_role("link", name=(experiment := rows(page, "Experiments")[0][-1])).click()
     expect(page.locator(".trail .id")).to_have_text(experiment)
 
@@ -249,82 +281,6 @@ def test_what_one_answer_rests_on(page, world, cli):
     assert [text for text, shade in shades if shade != "--strength: 0;"] == ["The budget is 750."]
 
 
-def test_the_playground_writes_what_run_writes(page, world, cli):
-    page.visit("playground?seed=5&max_tokens=9")
-    page.get_by_label("Prompt", exact=True).fill("Go on")
-    page.get_by_role("slider", name="Top-k").fill("20")
-    page.get_by_role("button", name="Start paused").click()
-    flags = "--seed", 5, "--max-tokens", 9, "--top-k", 20, "--no-record", "--json"
-    plain = printed(cli, "run", "Go on", "-m", world.model.identity.name, *flags)
-    page.get_by_role("button", name="Step", exact=True).click()
-    expect(page.get_by_text("step 1, seed 5")).to_be_visible()
-    expect(page.locator(".needle")).to_have_text(f"{plain['steps'][1]['draw']:.6f}")
-    other = next(one["id"] for one in plain["steps"][1]["top"] if one["id"] != plain["steps"][1]["id"])
-    page.locator(f'[data-key="token-{other}"]').click()
-    expect(page.locator(".screen .forced")).to_have_count(1)
-    page.get_by_role("radio", name="Fast").check()
-    page.get_by_role("button", name="Play").click()
-    opening = page.get_by_role("link", name="Open the run")
-    made = tg.Store().get(opening.get_attribute("href").rpartition("/")[2])
-    expect(page.locator(".screen .token")).to_have_count(len(made.steps))
-    unforced = world.model.chat("Go on", seed=5, max_tokens=9, top_k=20)
-    assert unforced.digest == plain["digest"]
-    assert made.digest == tg.branch(unforced, 1, other, world.model).digest
-    assert [step.forced for step in made.steps[:3]] == [False, True, False]
-
-
-def test_the_playground_goes_on_with_a_chat(page, world):
-    def written(prompt):
-        page.get_by_label("Prompt", exact=True).fill(prompt)
-        page.get_by_role("button", name="Write", exact=True).click()
-        expect(page.locator(".screen .sent")).to_contain_text(prompt)
-        return tg.Store().get(page.get_by_role("link", name="Open the run").get_attribute("href").rpartition("/")[2])
-
-    page.visit("playground?seed=5&max_tokens=3&system=Be+brief.")
-    messages = [{"role": "system", "content": "Be brief."}]
-    for prompt in ("Name a river.", "Another?", "And a sea?"):
-        messages.append({"role": "user", "content": prompt})
-        run = written(prompt)
-        assert run.digest == world.model.chat(messages, seed=5, max_tokens=3).digest
-        messages.append(tg.reply_message(run))
-        page.get_by_role("button", name="Reply").click()
-        expect(page.get_by_label("Prompt", exact=True)).to_be_focused()
-        expect(page.get_by_label("Prompt", exact=True)).to_have_value("")
-        expect(page.get_by_label("System prompt")).to_be_hidden()
-        if prompt == "Another?":
-            page.reload()
-    page.get_by_role("button", name="New chat").click()
-    assert [message["content"] for message in written("Afresh").request.messages] == ["Be brief.", "Afresh"]
-    page.get_by_role("radio", name="Raw text").check()
-    assert written("Once upon").request.text == "Once upon"
-    expect(page.get_by_role("button", name="Reply")).to_have_count(0)
-
-
-def test_a_long_prompt_shows_its_end(page):
-    page.visit("playground?raw=true&prompt=" + "a%0A" * 40)
-    page.get_by_role("button", name="Start paused").click()
-    expect(page.get_by_role("button", name="Play")).to_be_focused()
-    assert page.locator(".screen").evaluate("box => box.scrollHeight - box.scrollTop - box.clientHeight") < 2
-
-
-def test_an_empty_store_offers_examples(page, world, alone, endless):
-    with alone(endless) as url:
-        page.visit("runs", url)
-        page.get_by_role("button", name="Turn up the temperature").click()
-        page.get_by_role("button", name="Pause", exact=True).click()
-        page.get_by_role("button", name="Step", exact=True).click()
-        expect(page.locator(".screen .token").nth(1)).to_be_visible()
-        page.get_by_role("button", name="Stop").click()
-        expect(page.get_by_text("Stopped by cancelled")).to_be_visible()
-        written = page.locator(".screen .token").all_text_contents()
-        page.get_by_role("link", name="Open the run").click()
-        expect(page.locator(".answer .passage a")).to_have_text(written)
-
-        page.visit("playground", url)
-        page.get_by_role("button", name="Find what changed an answer").click()
-        expect(page.locator(".diff ins")).to_have_text(["250", "750"])
-
-
 def test_two_tokenizers_side_by_side(page, world, cli):
     names, text = [world.model.identity.name, world.table.identity.name], "the 750 né\n"
     page.visit("tokens")
@@ -337,6 +293,15 @@ def test_two_tokenizers_side_by_side(page, world, cli):
         expect(pieces.locator("span")).to_have_text([token["bytes"] for token in cut["tokens"]])
     page.get_by_label("chat template").check()
     expect(page.locator(".pieces bdi").first).to_have_text("<|im_start|>")
+    page.get_by_label("Text", exact=True).fill(long := "long text " * 900)
+    page.reload()
+    expect(page.get_by_label("Text", exact=True)).to_have_value(long)
+
+
+def test_a_tokenizer_without_a_chat_template_says_so(page, alone, endless):
+    with alone(endless) as url:
+        page.visit("tokens?chat=true&b=&text=ab", url)
+        expect(page.locator(".notice")).to_contain_text("This model has no chat template")
 
 
 def test_a_conversation(page, world, cli):
@@ -349,16 +314,56 @@ def test_a_conversation(page, world, cli):
     flags = "--input-price", 3000, "--output-price", 9000, "--cache-discount", 0.5, "--context", 250
     costs = re.search(r" cost (\S+) (\S+) (\S+)", printed(cli, "bill", "trip", *flags)).groups()
     expect(page.locator(".cost")).to_have_text([f"cost {cost}" for cost in costs])
+    page.get_by_label("Cache discount").fill("90")
+    expect(page.get_by_role("alert")).to_contain_text("“Cache discount, 0 to 1” cannot be 90")
+    page.get_by_label("Cache discount").fill("")
+    page.get_by_label("Input").fill("")
+    expect(page.get_by_role("alert")).to_contain_text("Give the price of a million input tokens.")
+    page.problems.clear()
+
+
+def test_a_summarised_conversation_and_deleting_its_last_run(page, tmp_path):
+    model = tg.load(talker.save(tmp_path / "talker.json"), record=True)
+    notes = [tg.Document("rules.txt", "Be kind to all.")]
+    chat = tg.Conversation(model, name="long", documents=notes, overflow="summarise", context=400, max_tokens=20)
+    while not chat.summary:
+        last = chat.send("Tell me more of the walruses, please.")
+    page.visit("conversations/long")
+    expect(page.locator(".summary")).to_have_text(chat.summary.text)
+    expect(page.locator(".badge", has_text="in the summary")).to_have_count(chat.summary.turns)
+    sent = sum(tg.Store().get(name).usage.prompt_tokens for name in chat.saved.runs)
+    expect(page.locator(".figure").nth(1)).to_have_text(f"{sent:,}")
+
+    before = tg.bill("long", input_price=1, cache_discount=0.9).to_data()
+    page.goto("about:blank")
+    page.visit(f"runs?search={last.id}")
+    page.get_by_label(f"Select run {last.id}").check()
+    page.locator(".selection").get_by_role("button", name="Delete").click()
+    expect(page.get_by_role("dialog")).to_contain_text("The conversation long keeps its own copy")
+    page.get_by_role("dialog").get_by_role("button", name="Delete").click()
+    expect(page.get_by_text("No run matches")).to_be_visible()
+    assert tg.bill("long", input_price=1, cache_discount=0.9).to_data() == before
+    page.visit("conversations/long")
+    expect(page.locator(".badge", has_text="deleted")).to_have_count(1)
 
 
 def test_an_evaluation(page, world):
     result = world.evaluation
     page.visit("evaluations")
+    assert [('system "It is 750"' in row[0], row[1] == result.id) for row in rows(page, "Evaluations")] == [
+        (False, True),
+        (True, False),
+    ]
     page.locator(f'a[href$="{result.id}"]').click()
     expect(page.locator(".figure")).to_have_text([percent(result.pass_rate), "3", "2 of 3", "50.0%"])
     expect(page.locator(".stats")).to_contain_text(" to ".join(map(percent, result.interval)))
     assert [row[1:3] for row in rows(page, "Cases that changed")] == [["worse", result.against.flips[0].verdict]]
+    page.set_viewport_size({"width": 1280, "height": 400})
+    page.get_by_role("link", name="Show failures").scroll_into_view_if_needed()
+    place = page.evaluate("scrollY")
     page.get_by_role("link", name="Show failures").click()
+    expect(page.get_by_role("link", name="Show all")).to_be_focused()
+    assert page.evaluate("scrollY") == place > 0
     expect(page.locator('table[aria-label="Cases"] .badge')).to_have_text(["✗ fail"])
     page.locator('table[aria-label="Cases"] a').click()
     expect(page.locator(".trail .id")).to_have_text(next(result.results(failed=True)).samples[0].run)
@@ -370,6 +375,21 @@ def test_a_training_run(page, world):
     expect(page.locator(".figure")).to_have_text(["8 of 8", "0.750", "0.875"])
     points = page.locator(".trained polyline").get_attribute("points").split()
     assert [6 - 0.006 * float(point.split(",")[1]) for point in points] == pytest.approx([6 / n for n in range(1, 9)])
+
+
+def test_the_list_of_trainings_follows_them(page, world, tmp_path):
+    page.visit("training")
+    (text := tmp_path / "cats.txt").write_text("the cat sees the dog .")
+    tg.train_ngram(text, tmp_path / "counted", order=2)
+    expect(page.locator("tr", has_text="counted")).to_contain_text("counting")
+    script = "import sys, pathlib; from tokenglass.train.curve import *; "
+    script += "write_curve(pathlib.Path(sys.argv[1]), Curve(started='', method='lora', parent=None, steps=9)); input()"
+    with subprocess.Popen([sys.executable, "-c", script, tmp_path / "doomed"], stdin=subprocess.PIPE) as training:
+        expect(page.locator("tr", has_text="doomed").locator(".badge")).to_have_text("training")
+        training.kill()
+        expect(page.locator("tr", has_text="doomed").locator(".badge")).to_have_text("stopped")
+    page.get_by_role("link", name="counted").click()
+    assert ["order", "2"] in rows(page, "Settings")
 
 
 def test_an_observed_run(page, world, cli):

@@ -241,3 +241,29 @@ def test_the_library_records_when_asked(llama_folder):
     tg.load(llama_folder).complete("a", max_tokens=1)
     run = tg.load(llama_folder, record=True).complete("b", max_tokens=1)
     assert [entry.id for entry in tg.Store().runs()] == [run.id]
+
+
+def test_search_finds_ids_the_names_of_documents_and_tools(llama):
+    tool = {"type": "function", "function": {"name": "tide_table", "description": "Gives the ebb."}}
+    call = {"id": "c1", "type": "function", "function": {"name": "moon", "arguments": '{"phase": "gibbous"}'}}
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "", "tool_calls": [call]}]
+    messages += [{"role": "tool", "tool_call_id": "c1", "content": "Up"}, {"role": "user", "content": "So?"}]
+    store, made = tg.Store(), llama.chat("Hi", max_tokens=1)
+    request = replace(
+        made.request, messages=tuple(messages), tools=(tool,), documents=(tg.Document("almanac.md", "x"),)
+    )
+    store.keep(run := replace(made, request=request))
+    store.keep(llama.chat("Hi", max_tokens=1))
+    for words in (run.id, run.id[:6].upper(), "almanac.md", "tide_table", "ebb", "moon gibbous"):
+        assert [entry.id for entry in store.runs(words)] == [run.id]
+    store.delete(run)
+    assert b"almanac" not in store.path.read_bytes()
+
+
+@pytest.mark.parametrize("sample", ["store-1_chat", "store-4"])
+def test_the_names_in_an_older_store_are_found_too(tmp_path, sample):
+    shutil.copyfile(SAMPLES / f"{sample}.sqlite", (store := tg.Store(tmp_path)).path)
+    runs = [store.get(entry.id) for entry in store.runs(limit=None)]
+    names = [(run.id, document.name) for run in runs for document in run.request.documents]
+    assert names
+    assert all(name in [entry.id for entry in store.runs(f'"{document}"', limit=None)] for name, document in names)

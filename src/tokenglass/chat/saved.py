@@ -3,7 +3,7 @@
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -230,6 +230,11 @@ def list_conversations() -> list[SavedConversation]:
         except InputError as error:
             announce(str(error))
     return sorted(found, key=lambda saved: saved.updated, reverse=True)
+
+
+def conversations_with(runs: Collection[str]) -> list[str]:
+    """Name the conversations that made any of these runs. Each keeps its own copy of what was said."""
+    return [saved.name for saved in list_conversations() if not set(runs).isdisjoint(saved.runs)]
 
 
 def delete_conversation(name: str) -> None:

@@ -7,6 +7,7 @@ import typer
 from tokenglass.api.protocol import AnswerStream, RunFailed
 from tokenglass.base.interrupts import interrupts_deferred
 from tokenglass.cli.terminal import tell, write_answer
+from tokenglass.inspect.circumstances import speed
 from tokenglass.inspect.loops import find_loop
 from tokenglass.runs.file import to_json
 from tokenglass.runs.record import Run
@@ -53,17 +54,16 @@ def follow(stream: AnswerStream, record: bool, as_json: bool) -> Run:
 
 
 def _facts(run: Run) -> str:
-    read, steps, seconds = run.usage.prompt_tokens, run.usage.completion_tokens, run.timing.generation_seconds
+    read, steps = run.usage.prompt_tokens, run.usage.completion_tokens
     if run.exchange:
         counts = "" if None in (read, steps) else f", {read} tokens in, {steps} out"
         return f"observed at {run.exchange.endpoint}{counts}"
-    speed = f" at {(steps - 1) / seconds:.1f} tokens/s" if steps > 1 and seconds else ""
+    pace = f" at {rate:.1f} tokens/s" if (rate := speed(run)) else ""
     seed = f", seed {run.settings.seed}" if run.settings.temperature else ""
-    return f"{read} token{'' if read == 1 else 's'} in, {steps} out{speed}{seed}"
+    return f"{read} token{'' if read == 1 else 's'} in, {steps} out{pace}{seed}"
 
 
 def conclude(run: Run, remark: str = "") -> NoReturn:
-
     if loop := find_loop(run):
         tell(str(loop))
     if run.exchange and run.reply:

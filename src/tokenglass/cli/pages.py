@@ -30,7 +30,9 @@ def write_page(refs: list[str], path: Path, force: bool, model: str | None, thre
         write_whole(path, page)
     except OSError as error:
         raise InputError(f"{path} cannot be written ({error.strerror}). Check its space and permissions.") from None
-    tell(f"Wrote {path}. It holds the whole record, with every document and message.")
+    tell(
+        f"Wrote {path}. It holds the whole record: every message and document, file paths, and text that was left out."
+    )
 
 
 def open_page(

@@ -245,7 +245,11 @@ def delete(
     names = names or [entry.id for entry in store.runs(limit=None, experiments=True) if not entry.pinned]
     if everything and names and not yes:
         raise InputError(f"This would erase {counted(len(names), 'run')} for good. Add --yes to go ahead.")
-    _report("deleted", store.delete(*names), as_json)
+    _report("deleted", deleted := store.delete(*names), as_json)
+    from tokenglass.chat.saved import conversations_with
+
+    for name in conversations_with(deleted):
+        tell(f"The conversation {name} keeps its own copy of the text. To delete it: tokenglass chat --delete {name}")
     if everything and (left := store.status().pinned):
         tell(f"Kept {counted(left, 'pinned run')}.")
 

@@ -50,7 +50,7 @@ def model_to_ask(run: Run, model: ModelRef | LanguageModel[Any] | None, threads:
     return loaded
 
 
-def _for_model(request: Request, run: Run, model: LanguageModel[Any]) -> Request:
+def for_model(request: Request, run: Run, model: LanguageModel[Any]) -> Request:
     """Build a request afresh, with this model's template and control tokens."""
     refuse_partial(run)
     if request.ids is not None and model.identity.tokenizer != run.model.tokenizer:
@@ -99,7 +99,7 @@ def start_rerun(
     run: Run, request: Request, model: LanguageModel[AnswerStream], settings: Mapping[str, Any]
 ) -> AnswerStream:
     """Begin a child of `run`, on its request as edited."""
-    request, given = _for_model(request if run.trusted else without_origins(request), run, model), checked(settings)
+    request, given = for_model(request if run.trusted else without_origins(request), run, model), checked(settings)
     carried, lost = _carried(run, model, given)
     fields = {k: v for k, v in run.exchange.parameters.items() if k not in RECORDED} if run.exchange else {}
     prepared = model.prepare(request, carried | given)

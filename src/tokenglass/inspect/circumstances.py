@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from tokenglass.base.wording import counted
 from tokenglass.display.phrases import clipped
 from tokenglass.runs.interventions import Intervention
-from tokenglass.runs.record import Exchange, LeftOut, Reuse
+from tokenglass.runs.record import Exchange, LeftOut, Reuse, Run
 
 MOST_LISTED = 12
 UNLISTED = ("model", "stream", "stream_options", "logprobs")
@@ -29,6 +29,13 @@ def left_out(parts: Sequence[LeftOut]) -> Iterator[str]:
     yield from (f"Left out: {part_name(part.source, part.name)} ({part.reason})" for part in parts[:MOST_LISTED])
     if len(parts) > MOST_LISTED:
         yield f"Left out: {len(parts) - MOST_LISTED:,} more; --json has them all."
+
+
+def speed(run: Run) -> float | None:
+    """Return tokens a second, where that is known. Forced tokens, as in a branch, are read in bulk and not written."""
+    if run.exchange or len(run.steps) < 2 or not run.timing.generation_seconds or any(s.forced for s in run.steps):
+        return None
+    return (len(run.steps) - 1) / run.timing.generation_seconds
 
 
 def intervened(interventions: Sequence[Intervention]) -> Iterator[str]:

@@ -225,6 +225,8 @@ def _answer(view: Overview) -> RenderableType:
             parts.append("The tokens that have logprobs:")
     if view.steps:
         parts.append(Coloured([(s.token, s.probability) for s in view.steps]))
+    if view.steps and view.stop_reason == "stop_string" and not view.exchange:
+        parts.append(one_line(f"The answer ends before the stop string {view.stop_detail!r}. The rest was not sent."))
     if forced := ", ".join(f"{n} ({visible(step.token)})" for n, step in enumerate(view.steps) if step.forced):
         parts.append(f"Forced steps: {forced}")
     if steps := listed(map(str, view.overruled), most=12):

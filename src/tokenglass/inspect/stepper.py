@@ -33,14 +33,27 @@ class Stepper:
                     self._run.take()  # the run finds that nothing can follow too, and records why
             return self._coming
 
-    def take(self, token: int | None = None) -> list[Step]:
-        """Take the drawn token or another, which is recorded as forced. Returns the step, unless the run failed."""
+    @property
+    def steps(self) -> list[Step]:
+        return self._run.generation.steps
+
+    def take(self, token: int | None = None, step: int | None = None) -> list[Step]:
+        """Take the drawn token or another, which is recorded as forced. Returns the step, unless the run failed.
+
+        Given the number of a `step` that has been taken already, it takes nothing, and returns the steps from there on.
+        """
         with self._lock:
+            if step is not None and step < len(self.steps):
+                return self.steps[step:]
             if (coming := self.peek()) is None:
                 raise InputError("This answer has ended. Start another.")
+            if step not in (None, coming.step):
+                raise InputError(
+                    f"This answer is at step {coming.step}, and has not come to step {step}. Take that one."
+                )
             self._coming = None
             self._run.take(None if token == coming.drawn else token)
-            return self._run.generation.steps[coming.step :]
+            return self.steps[coming.step :]
 
     def resume(self) -> Stream:
         """Let the draws take the remaining steps."""

@@ -55,6 +55,7 @@ class Tokenization:
     counts: TextCounts
     round_trip: bool
     decoded: str
+    notices: tuple[str, ...] = ()
 
     @property
     def ids(self) -> list[int]:
@@ -149,7 +150,9 @@ def tokenize_with(
         found.append(Token(n, tokenizer.token(n), tokenizer.piece(n).hex(" "), span, kind))
     decoded = tokenizer.decode([token.id for token in found if token.kind != "added"])
     counts = TextCounts(len(regex.findall(r"\X", prompt.text)), len(prompt.text), len(prompt.text.encode()), len(found))
-    return Tokenization(name, prompt.text, tuple(found), counts, decoded == prompt.text, decoded)
+    return Tokenization(
+        name, prompt.text, tuple(found), counts, decoded == prompt.text, decoded, tuple(assembled.notices)
+    )
 
 
 def tokens(

@@ -1,10 +1,13 @@
 """The inspector's router: the page at /, its files under /web, and its data under /inspector."""
 
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import PurePosixPath
 
 from fastapi import APIRouter, FastAPI, Response
 
-from tokenglass.inspector import playground, rerunning, runs, saved, steps, tokens, why
+from tokenglass.inspector import heat_maps, playground, rerunning, runs, saved, steps, tokens, why
 from tokenglass.inspector.assets import KINDS, POLICY, assets
 from tokenglass.inspector.state import InspectorState
 from tokenglass.server.errors import ApiError
@@ -12,8 +15,15 @@ from tokenglass.server.errors import ApiError
 OWN = "script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; frame-ancestors 'none'"
 HEADERS = {"Content-Security-Policy": f"{POLICY}; {OWN}", "Cache-Control": "no-cache", "Referrer-Policy": "same-origin"}
 
-router = APIRouter(include_in_schema=False)
-for group in (runs, steps, why, playground, rerunning, tokens, saved):
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    yield
+    await asyncio.to_thread(app.state.inspector.steppers.clear)  # which stores the unfinished answers
+
+
+router = APIRouter(include_in_schema=False, lifespan=_lifespan)
+for group in (runs, steps, heat_maps, why, playground, rerunning, tokens, saved):
     router.include_router(group.router)
 
 

@@ -13,13 +13,12 @@ from tokenglass.api.recorded_model import load_for, made, model_for, require_exa
 from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announcing
 from tokenglass.explain.why.experiments import Progress
-from tokenglass.inspect.stepper import Stepper
 from tokenglass.inspector.run_view import RunView
-from tokenglass.inspector.state import InspectorState
+from tokenglass.inspector.state import HeldStepper, InspectorState
 from tokenglass.runs.record import Run
 from tokenglass.server.catalog import Offer
 
-EXPIRED = "The server has let go of this unfinished answer. Start it again."
+EXPIRED = "The server has let go of this answer. What it had written is among the runs, as cancelled."
 
 
 def in_memory(state: InspectorState) -> list[tuple[Slot[Model], Model]]:
@@ -87,12 +86,12 @@ class HeldModels:
         model = self.of(run := self._state.run(name))
         return self._state.views.get(f"{run.id} {run.digest}", lambda: RunView(model, run))
 
-    def stepper(self, name: str) -> Stepper:
+    def stepper(self, name: str) -> HeldStepper:
         def expired() -> Any:
             raise InputError(EXPIRED)
 
-        self._lease.use(self._state.steppers.get(name, expired)[0])
-        return self._state.steppers.get(name, expired)[1]  # it may have gone while this waited for its model
+        self._lease.use(self._state.steppers.get(name, expired).slot)
+        return self._state.steppers.get(name, expired)  # it may have gone while this waited for its model
 
 
 @contextmanager

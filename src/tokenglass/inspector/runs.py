@@ -13,6 +13,7 @@ from tokenglass.api.background import live_generations
 from tokenglass.api.footprint import footprint_of
 from tokenglass.api.recorded_request import forced_steps
 from tokenglass.base.errors import InputError
+from tokenglass.chat.saved import conversations_with
 from tokenglass.inspect.timeline import REQUESTS, timeline_of
 from tokenglass.inspector.export import export
 from tokenglass.inspector.models import in_memory, must_ask
@@ -20,7 +21,7 @@ from tokenglass.inspector.records import SLIDERS, run_data
 from tokenglass.inspector.responses import PREFIX, PRIVATE, Body, StateOf, answer
 from tokenglass.inspector.state import InspectorState
 from tokenglass.runs.record import Run
-from tokenglass.runs.store.listing import PREVIEW, Entry
+from tokenglass.runs.store.listing import PREVIEW, Entry, id_prefix
 from tokenglass.runs.store.rows import question_of
 from tokenglass.text.pieces import piece_bytes
 from tokenglass.text.question import question_within
@@ -54,7 +55,14 @@ def _entry(run: Run, experiment: bool) -> Entry:
         pinned=False,
         imported=not run.trusted,
         experiment=experiment,
+        observed=run.kind == "observed",
     )
+
+
+def _matches(run: Run, search: str | None) -> bool:
+    """Search a run that is in no store. Its prompt holds the names of its documents, and its tools."""
+    text = f"{run.prompt.text} {run.text}".casefold()
+    return all(word in text or run.id.startswith(id_prefix(word) or "?") for word in (search or "").casefold().split())
 
 
 def _live_runs(state: InspectorState) -> list[dict[str, Any]]:
@@ -89,11 +97,22 @@ def listing(
         _entry(run, run.id in state.experiments)
         for run in reversed(state.held_runs(experiments=experiments))
         if not pinned and model in (None, run.model.name) and stop_reason in (None, run.stop_reason)
-        if all(word in f"{run.prompt.text} {run.text}".casefold() for word in (search or "").casefold().split())
+        if _matches(run, search)
     ]
     found = [*held, *stored]
     unsaved, live = list(state.held), _live_runs(state)
     return answer({"runs": found[:limit], "more": len(found) > limit, "unsaved": unsaved, "live": live})
+
+
+@router.get("/models")
+def models(state: StateOf) -> Response:
+    return answer(sorted({*state.store.models(), *(run.model.name for run in state.held_runs())}))
+
+
+@router.post("/runs/copies")
+def copies(body: RunIds) -> Response:
+    """Name the conversations that would keep the text of these runs, were they deleted."""
+    return answer({"conversations": conversations_with(body.ids)})
 
 
 @router.post("/runs/pin")

@@ -1,5 +1,6 @@
 """Routes for what is kept beside the store: conversations, evaluations and training runs."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,8 +12,12 @@ from tokenglass.chat.saved import SavedConversation, find_conversation, list_con
 from tokenglass.evals.results import find_result, list_results
 from tokenglass.inspector.models import in_memory
 from tokenglass.inspector.responses import PREFIX, StateOf, answer
+from tokenglass.inspector.state import InspectorState
+from tokenglass.prompt.history import Summary
+from tokenglass.runs.record import Usage
 from tokenglass.runs.store.listing import PREVIEW
-from tokenglass.train.curve import Training, known_trainings, read_curve
+from tokenglass.train.curve import CURVE, Training, known_trainings, read_curve
+from tokenglass.train.provenance import read_provenance
 
 CASES, MOST_POINTS = 100, 2000  # on one page, and on one curve
 router = APIRouter(prefix=PREFIX)
@@ -23,31 +28,49 @@ def _conversation(name: str) -> SavedConversation:
     return read_conversation(find_conversation(name).stem)
 
 
-def _summary(saved: SavedConversation) -> dict[str, Any]:
+def _heading(saved: SavedConversation) -> dict[str, Any]:
     return {name: getattr(saved, name) for name in ("name", "model", "updated", "policy", "context")}
 
 
 @router.get("/conversations")
 def conversations() -> Response:
-    return answer([_summary(saved) | {"turns": len(saved.turns)} for saved in list_conversations()])
+    return answer([_heading(saved) | {"turns": len(saved.turns)} for saved in list_conversations()])
+
+
+def _counts(usages: Sequence[Usage]) -> dict[str, int]:
+    return {
+        "sent": sum(usage.prompt_tokens or 0 for usage in usages),
+        "cached": sum(usage.cached_tokens or 0 for usage in usages),
+        "output": sum(usage.completion_tokens or 0 for usage in usages),
+    }
+
+
+def _new_summary(
+    state: InspectorState, stored: set[str], summary: Summary | None, earlier: Summary | None
+) -> dict[str, Any] | None:
+    """Describe a summary that was written or edited since the turn before. Only its runs say what it cost."""
+    if summary is None or summary == earlier:
+        return None
+    runs = [name for name in summary.runs if name not in (earlier.runs if earlier else ())]
+    return vars(summary) | _counts([state.run(name).usage for name in runs if name in stored]) | {"runs": runs}
 
 
 @router.get("/conversations/{name}")
-def conversation(name: str) -> Response:
+def conversation(state: StateOf, name: str) -> Response:
     saved = _conversation(name)
+    stored = state.store.held_of(saved.runs)
     turns = [
         {
             "question": turn.messages[0]["content"][:PREVIEW],
             "answer": turn.messages[-1]["content"][:PREVIEW] if turn.messages[1:] else "",
             "runs": turn.runs,
             "dropped": turn.dropped,
-            "sent": sum(usage.prompt_tokens or 0 for usage in turn.usage),
-            "cached": sum(usage.cached_tokens or 0 for usage in turn.usage),
-            "output": sum(usage.completion_tokens or 0 for usage in turn.usage),
+            "summary": _new_summary(state, stored, turn.summary, saved.turns[n - 1].summary if n else None),
+            **_counts(turn.usage),
         }
-        for turn in saved.turns
+        for n, turn in enumerate(saved.turns)
     ]
-    return answer(_summary(saved) | {"turns": turns})
+    return answer(_heading(saved) | {"turns": turns, "deleted": sorted(set(saved.runs) - stored)})
 
 
 @router.get("/conversations/{name}/bill")
@@ -81,9 +104,14 @@ def evaluation(
 
 def _training(training: Training) -> dict[str, Any]:
     """Describe a training run. A long curve is thinned to recorded points, the last included."""
-    curve = read_curve(Path(training.folder))
+    folder, about = Path(training.folder), {"id": training.id, "folder": training.folder, "running": training.running}
+    if not (folder / CURVE).exists():
+        made = read_provenance(folder)
+        counted = {"method": made.kind, "started": made.started, "settings": made.settings, "files": made.data.files}
+        return about | counted | {"steps": 0, "done": 0, "points": (), "checks": ()}
+    curve = read_curve(folder)
     stride = max(1, -(-len(curve.points) // MOST_POINTS))
-    return vars(training) | vars(curve) | {"done": len(curve.points), "points": curve.points[::-stride][::-1]}
+    return about | vars(curve) | {"done": len(curve.points), "points": curve.points[::-stride][::-1]}
 
 
 @router.get("/training")
@@ -94,7 +122,7 @@ def trainings() -> Response:
             found = _training(training)
             listed.append(found | {"points": found["points"][-1:], "checks": ()})
         except InputError as error:
-            listed.append(vars(training) | {"problem": str(error)})
+            listed.append({"id": training.id, "folder": training.folder, "problem": str(error)})
     return answer(listed)
 
 

@@ -2,11 +2,9 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Generic, TypeVar
-
-from cachetools import LRUCache
 
 from tokenglass.api.model import Model
 from tokenglass.api.names import load_language
@@ -27,27 +25,30 @@ T = TypeVar("T")
 class Recent(Generic[T]):
     """An LRU cache of large things, which empties itself when it has been idle for a while."""
 
-    def __init__(self, most: int) -> None:
-        self._items, self._lock = LRUCache[str, T](most), threading.Lock()
+    def __init__(self, most: int, on_drop: Callable[[T], object] = lambda _: None) -> None:
+        self._items, self._most, self._on_drop = dict[str, T](), most, on_drop  # the longest unused first
         self._timer: threading.Timer | None = None
-        self._used = False
+        self._used, self._lock = False, threading.Lock()
 
     def get(self, key: str, make: Callable[[], T]) -> T:
         with self._lock:
-            self._items[key] = item = self._items[key] if key in self._items else make()
+            self._items[key] = item = self._items.pop(key) if key in self._items else make()
+            surplus = [self._items.pop(old) for old in list(self._items)[: -self._most]]
             self._used = True
             if self._timer is None:
                 self._watch()
-            return item
+        for old in surplus:
+            self._on_drop(old)
+        return item
 
     def clear(self) -> None:
-        with self._lock:
-            self._items.clear()
+        self.drop(lambda _: True)
 
     def drop(self, unwanted: Callable[[T], bool]) -> None:
         with self._lock:
-            for key in [key for key, item in self._items.items() if unwanted(item)]:
-                del self._items[key]
+            dropped = [self._items.pop(key) for key, item in list(self._items.items()) if unwanted(item)]
+        for item in dropped:
+            self._on_drop(item)
 
     def _watch(self) -> None:
         self._timer = threading.Timer(IDLE_SECONDS, self._expire)
@@ -56,12 +57,20 @@ class Recent(Generic[T]):
 
     def _expire(self) -> None:
         with self._lock:
-            if self._used:
-                self._used = False
+            used, self._used, self._timer = self._used, False, None
+            if used:
                 self._watch()
-            else:
-                self._items.clear()
-                self._timer = None
+        if not used:
+            self.drop(lambda _: not self._used)
+
+
+@dataclass
+class HeldStepper:
+    """An answer of the playground."""
+
+    slot: Slot[Model]
+    stepper: Stepper
+    recorded: bool | None = None  # None until it has ended and been kept
 
 
 class InspectorState:
@@ -69,7 +78,7 @@ class InspectorState:
         self.catalog, self.store, self.record = catalog, store, record
         self.held: dict[str, Run] = {}  # runs that are in no store; replaced, never changed, so any thread may read it
         self.experiments: dict[str, set[str]] = {}  # those of them that `why` made, each with the runs it is about
-        self.steppers = Recent[tuple[Slot[Model], Stepper]](MOST_STEPPERS)
+        self.steppers = Recent[HeldStepper](MOST_STEPPERS, lambda held: held.stepper.steps and self.finish(held))
         self.language = lru_cache(4)(load_language)
         self.offered: set[str] = set()  # the tokenizers that the page may ask for
         self._runs, self.views = Recent[Run](8), Recent[RunView](2)
@@ -108,6 +117,13 @@ class InspectorState:
             self.hold(replace(run, trusted=not run.parent or self.run(run.parent).trusted), about)
         return stored
 
+    def finish(self, held: HeldStepper) -> Run:
+        """End an answer where it stands, and keep it. It is kept once, so a run that was deleted stays deleted."""
+        run = held.stepper.cancel()
+        if held.recorded is None:
+            held.recorded = self.keep(run)
+        return run
+
     def delete(self, names: list[str]) -> list[str]:
         stored = [name for name in names if name not in self.held]
         deleted = self.store.delete(*stored) if stored else []
@@ -123,4 +139,4 @@ class InspectorState:
     def _forget(self, slot: Slot[Model]) -> None:
         """Let go of all that holds a model which is being unloaded."""
         self.views.clear()
-        self.steppers.drop(lambda held: held[0] is slot)
+        self.steppers.drop(lambda held: held.slot is slot)

@@ -58,7 +58,9 @@ def reach(
     models.view_of(name).prefill(step, lambda done, total: progress(done, total, "Reading the context again"))
     if network := count_model(model):
         return {"layers": False, "rule": RULES[network.config.smoothing]}
-    return {"layers": architecture_of(model) is not None}
+    if (architecture := architecture_of(model)) is None:
+        return {"layers": False}
+    return {"layers": True, "attending": [(layer, mixer.heads) for layer, mixer in architecture.attention.items()]}
 
 
 @router.get("")

@@ -10,7 +10,7 @@ from tokenglass.api.model import Model
 from tokenglass.base.errors import ModelError
 from tokenglass.explain.why.experiments import Progress
 from tokenglass.explain.why.target import first_fork
-from tokenglass.explain.why.why import BUDGET, why
+from tokenglass.explain.why.why import why
 from tokenglass.inspector.export import export
 from tokenglass.inspector.models import HeldModels, must_ask
 from tokenglass.inspector.records import why_data
@@ -25,7 +25,8 @@ class WhyBody(Body):
     focus: str | None = None
     narrow: str | None = None
     first_fork: bool = False
-    budget: int = BUDGET
+    budget: int | None = None
+    inside: bool = False
     load: bool = False  # the user has asked for the runs' models to be loaded
     export: bool = False  # answer with the one-file page
 
@@ -49,12 +50,14 @@ def _models(models: HeldModels, runs: list[Run], progress: Progress) -> list[Mod
 @with_progress
 def explain(progress: Progress, models: HeldModels, state: StateOf, body: WhyBody) -> dict[str, Any]:
     runs = [state.run(name) for name in body.runs]
-    needed = runs if _computes(runs) else []
+    needed = runs if body.inside or _computes(runs) else []
     if not body.load and (unasked := [run.id for run in needed if must_ask(state, run)]):
         return {"unasked": unasked}
-    options = body.model_dump(include={"focus", "narrow", "first_fork", "budget"})
+    options = body.model_dump(include={"focus", "narrow", "first_fork", "budget", "inside"})
     given = _models(models, needed, progress)
     report = why(*runs, model=given or None, progress=progress, loader=models.load, **options)
+    if body.inside:
+        return dict(report.to_data())
     if body.export:
         return {"page": export(runs, why_data(report, runs))}
     for experiment in getattr(report, "runs", ()):

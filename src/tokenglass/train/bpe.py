@@ -17,8 +17,9 @@ from tokenglass.inspect.arguments import MOST_LISTED
 from tokenglass.text.pieces import Piece
 from tokenglass.text.tokenizer import Tokenizer
 from tokenglass.train.corpus import AnyPath, Files, read_corpus
+from tokenglass.train.curve import PROVENANCE
 from tokenglass.train.encoding import Encoder, Ids
-from tokenglass.train.output import PROVENANCE, Output, write_json, write_language
+from tokenglass.train.output import Output, write_json, write_language
 from tokenglass.train.provenance import Data, Provenance
 from tokenglass.train.vocabularies import VOCAB_SIZE, Pair, bpe_language, learn_merges
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+import psutil
 
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import read_json, write_whole
@@ -15,7 +16,7 @@ from tokenglass.base.paths import data_folder
 from tokenglass.checkpoints.hashes import hash_of
 
 FORMAT = 1
-CURVE = "loss-curve.json"
+CURVE, PROVENANCE = "loss-curve.json", "training.json"
 T = TypeVar("T")
 
 
@@ -54,6 +55,15 @@ class Training:
     format: int = FORMAT
     id: str
     folder: str
+    process: tuple[int, float] | None = None  # its id and the time it began, while it trains
+
+    @property
+    def running(self) -> bool:
+        """Whether the process is still there. One that was killed could not say that it stopped."""
+        with suppress(psutil.Error, ValueError, OverflowError):
+            if self.process and (found := psutil.Process(self.process[0])).status() != psutil.STATUS_ZOMBIE:
+                return abs(found.create_time() - self.process[1]) < 2  # or its id has gone to another
+        return False
 
 
 def read_versioned(path: Path, kind: type[T], version: int) -> T:
@@ -70,9 +80,9 @@ def read_curve(folder: Path) -> Curve:
     return read_versioned(folder / CURVE, Curve, FORMAT)
 
 
-def register(folder: Path) -> None:
-    place = str(folder.resolve())
-    training = Training(id=hash_of(place)[:16], folder=place)
+def register(folder: Path, *, running: bool = False) -> None:
+    place, own = str(folder.resolve()), psutil.Process()
+    training = Training(id=hash_of(place)[:16], folder=place, process=(own.pid, own.create_time()) if running else None)
     try:
         write_whole(data_folder() / "trainings" / f"{training.id}.json", msgspec.json.encode(training))
     except (OSError, UnicodeError) as error:
@@ -81,14 +91,15 @@ def register(folder: Path) -> None:
 
 def write_curve(folder: Path, curve: Curve) -> None:
     write_whole(folder / CURVE, msgspec.json.encode(curve))
-    register(folder)
+    register(folder, running=True)
 
 
 def known_trainings() -> list[Training]:
-    """Return the trainings whose curve is still there, the latest first."""
+    """Return the trainings whose model is still there, the latest first."""
     found = []
     for pointer in (data_folder() / "trainings").glob("*.json"):
         with suppress(InputError, OSError, ValueError):
             training = read_versioned(pointer, Training, FORMAT)
-            found.append(((Path(training.folder) / CURVE).stat().st_mtime, training))
+            files = (Path(training.folder) / name for name in (CURVE, PROVENANCE))  # a count model has no curve
+            found.append((max(file.stat().st_mtime for file in files if file.exists()), training))
     return [training for _, training in sorted(found, key=lambda pair: -pair[0])]

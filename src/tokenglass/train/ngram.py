@@ -16,9 +16,10 @@ from tokenglass.models.ngram import HIGHEST_ORDER, Ngram, NgramConfig, Smoothing
 from tokenglass.models.ngram_file import write_levels
 from tokenglass.train.corpus import AnyPath, Corpus, Files, hold_out, read_corpus
 from tokenglass.train.counting import count_levels, estimate_discounts
+from tokenglass.train.curve import PROVENANCE, register
 from tokenglass.train.encoding import Encoder
 from tokenglass.train.measures import HeldOut, held_out_result, require_held_out
-from tokenglass.train.output import PROVENANCE, Output, write_json, write_language
+from tokenglass.train.output import Output, write_json, write_language
 from tokenglass.train.provenance import Data, Provenance
 from tokenglass.train.vocabularies import choose_language
 
@@ -115,5 +116,6 @@ def train_ngram(
         write_json(draft / "config.json", config)
         write_json(draft / "generation_config.json", {"max_new_tokens": MAX_TOKENS})
         write_json(draft / PROVENANCE, Provenance(kind="ngram", data=data, settings=settings))
+    register(output.folder)
     ngrams = tuple(int(np.count_nonzero(level.counts)) for level in levels)
     return TrainedNgram(str(output.folder), order, smoothing, width, len(encoded.ids), ngrams, data.hash, result)

@@ -17,9 +17,9 @@ from tokenglass.base.files import write_whole
 from tokenglass.base.interrupts import interrupts_deferred
 from tokenglass.base.notices import announce
 from tokenglass.checkpoints.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, INDEX, WEIGHTS, Language
-from tokenglass.train.curve import CURVE
+from tokenglass.train.curve import CURVE, PROVENANCE
 
-PROVENANCE, STATE, HELD_OUT = "training.json", "training/state.safetensors", "training/held-out.txt"
+STATE, HELD_OUT = "training/state.safetensors", "training/held-out.txt"
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja")
 # In the order of writing: config.json makes a folder a model, and the state is what --resume trusts.
 OWN_FILES = (

@@ -7,8 +7,7 @@ from typing import Any
 
 from tokenglass.runs.record import Identity
 from tokenglass.train.corpus import Corpus
-from tokenglass.train.curve import read_versioned
-from tokenglass.train.output import PROVENANCE
+from tokenglass.train.curve import PROVENANCE, read_versioned
 
 FORMAT = 1
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -93,15 +94,17 @@ def _open(source: Source) -> tuple[str, SavedConversation | Mapping[str, Any], b
     return path.name, data if "messages" in data else read_conversation(path), False
 
 
-def _latest_request(saved: SavedConversation) -> Request:
-    """Return the last run's request, which holds the tools and documents that the file only names."""
-    try:
-        return Store().get(saved.turns[-1].runs[-1]).request
-    except (IndexError, InputError):
-        return Request()
+def _latest_request(saved: SavedConversation) -> Request | None:
+    """Return the latest stored run's request, which holds the tools and documents that the file only names."""
+    store = Store()
+    for name in (name for turn in reversed(saved.turns) for name in reversed(turn.runs)):
+        with suppress(InputError):
+            return store.get(name).request
+    return None
 
 
-def _measure(held: SavedConversation | Mapping[str, Any], own: bool, model: "ModelLike") -> tuple[Workload, str]:
+def _measure(held: SavedConversation | Mapping[str, Any], own: bool, model: "ModelLike") -> tuple[Workload, list[str]]:
+    """Count the tokens of each turn. Also returns remarks on how they were counted."""
     revision = None
     if model is None and isinstance(held, SavedConversation):
         if held.endpoint:
@@ -112,15 +115,20 @@ def _measure(held: SavedConversation | Mapping[str, Any], own: bool, model: "Mod
             raise InputError(f"The file names a path, {held.model}, which is not opened unasked. Give it as the model.")
         model, revision = held.model, held.loading.get("revision")
     name, language = language_of(model, revision)
+    remarks = [f"Tokens are counted as {name} counts them."]
     if not isinstance(held, SavedConversation):
         request = build_request(language, held["messages"], tools=held.get("tools"))
-        return measured(request, language.tokenizer), name
+        return measured(request, language.tokenizer), remarks
     if not held.turns:
         raise InputError(f"The conversation {held.name} has no turn yet, so there is nothing to bill.")
-    latest = _latest_request(held)
+    if (latest := _latest_request(held)) is None and (held.documents or held.attached or held.tools):
+        remarks.append(
+            "None of its runs is stored, so its documents and tools count as never cached. A real bill may be lower."
+        )
+    latest = latest or Request()
     documents = latest.documents if latest.documents_first else ()
     request = build_request(language, held.messages, None, documents, tools=latest.tools)
-    return as_recorded(measured(request, language.tokenizer), held, language.tokenizer), name
+    return as_recorded(measured(request, language.tokenizer), held, language.tokenizer), remarks
 
 
 def _budget(work: Workload, context: int | None, reserve: int) -> Budget:
@@ -178,7 +186,7 @@ def bill(
     Prices are for a million tokens. `model` lends its tokenizer and template; no weights are loaded.
     """
     prices = Prices(input_price, output_price, cache_discount, cache_write_surcharge, cache_min_prefix, cache_lifetime)
-    held, remarks = None, []
+    held, remarks = None, list[str]()
     if source is None:
         if turns is None or tokens_per_turn is None or model is not None:
             raise InputError("Give a conversation, a file of messages, or --turns and --tokens-per-turn with no model.")
@@ -187,8 +195,7 @@ def bill(
         raise InputError("Turns and tokens describe a plan, and a conversation has its own. Give one or the other.")
     else:
         name, held, own = _open(source)
-        work, counter = _measure(held, own, model)
-        remarks.append(f"Tokens are counted as {counter} counts them.")
+        work, remarks = _measure(held, own, model)
     if seconds_between is not None:
         pause = real("seconds_between", seconds_between, 0, 1e9)
         work = replace(work, turns=tuple(replace(turn, pause=pause) for turn in work.turns))

@@ -32,7 +32,7 @@ class Prices:
         real("cache_write_surcharge", self.cache_write_surcharge, 0, 10, ", such as 0.25 for 25% more")
         whole("cache_min_prefix", self.cache_min_prefix, 0, MOST_TOKENS)
         if self.input is None and (self.output is not None or self.cache_discount or self.cache_write_surcharge):
-            raise InputError("A cost needs the input price too. Give it for a million tokens, as in --input-price 3.")
+            raise InputError("A cost needs the input price too. Give the price of a million input tokens.")
 
     def cost(self, sent: int, reused: int, written: int, output: int) -> float | None:
         if self.input is None:

@@ -42,7 +42,7 @@ function askForKey() {
 
 /**
  * @param {string} path
- * @param {AbortSignal} signal
+ * @param {AbortSignal | null} signal Without one, the request outlives the page.
  * @param {unknown} [body] With one, the request is a POST.
  * @returns {Promise<Response>}
  */
@@ -51,9 +51,11 @@ export async function request(path, signal, body) {
   const key = sessionStorage.getItem(KEY);
   const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
   const sending = body === undefined ? {} : { method: "POST", body: JSON.stringify(body) };
-  const response = await fetch(`inspector/${path}`, { signal, headers, ...sending }).catch((error) => {
-    throw signal.aborted ? error : new Error("The server does not answer. Check that it is still running.");
-  });
+  const response = await fetch(`inspector/${path}`, { signal, keepalive: !signal, headers, ...sending }).catch(
+    (error) => {
+      throw signal?.aborted ? error : new Error("The server does not answer. Check that it is still running.");
+    },
+  );
   if (response.status === 401) {
     if (key === sessionStorage.getItem(KEY)) await askForKey();
     return request(path, signal, body);
@@ -65,7 +67,7 @@ export async function request(path, signal, body) {
 
 /**
  * @param {string} path
- * @param {AbortSignal} signal
+ * @param {AbortSignal | null} signal
  * @param {unknown} [body]
  */
 export async function ask(path, signal, body) {

@@ -12,6 +12,7 @@ const ROUTES = {
   runs: async () => (await import("./views/runs.js")).runsView,
   "runs/*": async () => (await import("./views/run.js")).runView,
   "runs/*/steps/*": async () => (await import("./views/step.js")).stepView,
+  "runs/*/inside/*": async () => (await import("./views/inside.js")).insideView,
   "why/*": async () => (await import("./views/reliance.js")).relianceView,
   "why/*/*": async () => (await import("./views/comparison.js")).comparisonView,
   playground: async () => (await import("./views/playground.js")).playgroundView,
@@ -31,9 +32,9 @@ const main = h("main", { tabindex: -1 });
 const navigation = h("nav", { "aria-label": "Views" });
 const served = h("span", "served");
 let visit = new AbortController();
-let shownRoute = "";
-/** @type {About} */
-let about = { model: null, record: true };
+let shown = { route: "", subject: "", entry: "" };
+/** @type {Map<string, {top: number, key?: string | null}>} Where each entry of the history was left. */
+const places = new Map();
 
 function switchTheme() {
   const root = document.documentElement;
@@ -71,7 +72,25 @@ function markSection(section) {
     return h("a", { href: link(name.toLowerCase()), "aria-current": current && "page", "data-key": name }, name);
   });
   refill(navigation, links);
-  navigation.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  const current = navigation.querySelector("[aria-current]")?.getBoundingClientRect();
+  navigation.scrollLeft += current ? current.left + current.width / 2 - innerWidth / 2 : 0;
+}
+
+/** Ask each time, since the server may have been started again with other options. @param {AbortSignal} signal */
+async function askAbout(signal) {
+  /** @type {About} */
+  const about = exported ? { model: null, record: true } : await ask("about", signal);
+  fill(served, exported ? "Exported" : about.model && short(about.model.name), !about.record && " · not recording");
+  return about;
+}
+
+/** @param {string} part */
+function decoded(part) {
+  try {
+    return decodeURIComponent(part);
+  } catch {
+    throw new Error("This link is cut off or damaged. Check it, or choose a view above.");
+  }
 }
 
 /**
@@ -80,7 +99,7 @@ function markSection(section) {
  */
 async function draw(hash, signal) {
   const [path, ...rest] = hash.slice(2).split("?");
-  const parts = path.split("/").map(decodeURIComponent);
+  const parts = path.split("/").filter(Boolean).map(decoded);
   const matches = (/** @type {string[]} */ pattern) =>
     pattern.length === parts.length && pattern.every((part, n) => part === "*" || part === parts[n]);
   const route = Object.keys(ROUTES).find((pattern) => matches(pattern.split("/")));
@@ -89,39 +108,51 @@ async function draw(hash, signal) {
   const loading = ROUTES[route]().catch(() => {
     throw new Error("The server does not answer. Check that it is still running, and reload the page.");
   });
-  const [view, told] = await Promise.all([loading, exported || about.model ? about : ask("about", signal)]);
-  about = told;
-  fill(served, exported ? "Exported" : about.model && short(about.model.name), !about.record && " · not recording");
+  const [view, about] = await Promise.all([loading, askAbout(signal)]);
   const given = new URLSearchParams(rest.join("?"));
   /** @type {Page["remember"]} */
   const remember = (values) => {
-    if (!signal.aborted) history.replaceState(null, "", `#/${path}${query(values)}`);
+    if (!signal.aborted) history.replaceState(history.state, "", `#/${path}${query(values)}`);
   };
   const args = parts.filter((_, n) => route.split("/")[n] === "*");
-  return { route, content: await view({ args, query: given, signal, about, remember }) };
+  const recheck = () => askAbout(signal);
+  return { route, subject: args[0], content: await view({ args, query: given, signal, about, remember, recheck }) };
 }
 
-/** The view that is showing stays for a moment, so that quick changes do not flicker. */
+/**
+ * The view that is showing stays for a moment, so that quick changes do not flicker. Back returns to where a view was
+ * left, and another step or page of the same thing opens at the same place.
+ */
 async function show() {
   visit.abort();
   visit = new AbortController();
   const { signal } = visit;
+  places.set(shown.entry, { top: scrollY, key: document.activeElement?.getAttribute("data-key") });
+  if (!history.state) history.replaceState(String(Math.random()), "");
+  const [entry, stayAt] = [history.state, scrollY];
+  shown.entry = "";
+  main.style.minHeight = `${stayAt + innerHeight}px`; // or the place is lost while the next view fills
   const slow = setTimeout(() => signal.aborted || fill(main, waiting("Loading").element), 600);
   main.setAttribute("aria-busy", "true");
-  const { route, content } = await draw(location.hash.length > 2 ? location.hash : HOME, signal).catch((error) => ({
-    route: "",
-    content: [heading("This could not be shown"), failure(error, show)],
-  }));
+  const { route, subject, content } = await draw(location.hash.length > 2 ? location.hash : HOME, signal).catch(
+    (error) => ({ route: "none", subject: "", content: [heading("This could not be shown"), failure(error, show)] }),
+  );
   clearTimeout(slow);
   if (signal.aborted) return;
+  const left = places.get(entry);
+  const top = left?.top ?? (route === shown.route && subject === shown.subject ? stayAt : 0);
   const keptFocus = refill(main, content);
+  main.style.minHeight = top ? `${top + innerHeight}px` : "";
   main.removeAttribute("aria-busy");
   document.title = `${main.querySelector("h1")?.textContent?.slice(0, 60)} · tokenglass`;
-  if (!keptFocus && shownRoute) main.focus({ preventScroll: true });
-  if (route !== shownRoute || !route.includes("steps")) scrollTo(0, 0);
-  shownRoute = route || "none";
+  const earlier = left?.key && main.querySelector(`[data-key="${CSS.escape(left.key)}"]`);
+  if (!keptFocus && shown.route) (earlier instanceof HTMLElement ? earlier : main).focus({ preventScroll: true });
+  scrollTo(0, top);
+  shown = { route, subject, entry };
 }
 
+history.scrollRestoration = "manual";
 frame();
 addEventListener("hashchange", show);
+addEventListener("focus", () => askAbout(visit.signal).catch(() => null)); // a view says so if the server is gone
 show();

@@ -111,6 +111,19 @@ export function visible(token) {
   return seat + spelled.replaceAll(" ", "·").replaceAll("\n", "↵").replaceAll("\t", "→");
 }
 
+/**
+ * Running text in which nothing is hidden. A single space between words stays, and all other white space is marked.
+ *
+ * @param {string} text
+ * @param {boolean} [whole] False for a piece from the middle, where a space at either end lies between words.
+ */
+export function spelledOut(text, whole = true) {
+  const edge = whole ? "" : "x";
+  const spelled = edge + harmless(text.replace(UNSEEN, escaped)) + edge;
+  const marked = spelled.replace(/^ +| +$| {2,}/gm, (spaces) => "·".repeat(spaces.length));
+  return (whole ? marked : marked.slice(1, -1)).replaceAll("\t", "→").replaceAll("\n", "↵\n");
+}
+
 /** Each token's share of the running text. A character goes to the token that completes it. @param {Piece[]} tokens */
 export function running(tokens) {
   const utf8 = new TextDecoder("utf-8", { ignoreBOM: true });

@@ -18,6 +18,7 @@
  * @property {AbortSignal} signal Aborted when the user leaves the view.
  * @property {About} about
  * @property {(values: Record<string, unknown>) => void} remember Puts state into the link.
+ * @property {() => Promise<About>} recheck Brings what the header says of the server up to date.
  */
 
 /**
@@ -62,8 +63,27 @@
  * @property {{started: string, prompt_seconds: number, generation_seconds: number}} timing
  * @property {Record<string, string | number | null> | null} numerics
  * @property {string | null} digest
+ * @property {number | null} speed In tokens a second.
+ * @property {string[]} interventions
+ * @property {boolean} is_chat
  * @property {boolean} foreign
  * @property {boolean} [must_ask] Its model is loaded only if the user asks.
+ */
+
+/**
+ * @typedef {object} Entry A line of the list of runs.
+ * @property {string} id
+ * @property {string | null} parent
+ * @property {string} started
+ * @property {string} model
+ * @property {string} question
+ * @property {string} answer
+ * @property {number} steps
+ * @property {string} stop_reason
+ * @property {boolean} pinned
+ * @property {boolean} imported
+ * @property {boolean} experiment
+ * @property {boolean} observed
  */
 
 /**

@@ -11,7 +11,7 @@ from pathlib import Path
 from tokenglass.base.errors import TokenglassError
 from tokenglass.base.interrupts import interrupts_deferred
 from tokenglass.base.sqlite import MARKS, Schema, connect, execute_all, no_room
-from tokenglass.runs.store.linking import backfill
+from tokenglass.runs.store import linking, names
 
 PATIENCE = 30.0  # seconds to wait for another writer
 NEARLY_FULL = 100_000_000  # free bytes
@@ -71,11 +71,11 @@ CREATE INDEX traces_by_name ON traces (name) WHERE name IS NOT NULL
 def _add_traces(db: sqlite3.Connection) -> None:
     """Version 3."""
     execute_all(db, TRACES)
-    backfill(db)
+    linking.backfill(db)
 
 
 # To add a version, append here. One that only adds tables can wait while the disk is full: see `Schema.stand_in`.
-MIGRATIONS = (LINKS, _add_traces)
+MIGRATIONS = (LINKS, _add_traces, names.backfill)
 
 
 class StoreError(TokenglassError):

@@ -16,7 +16,7 @@ from tokenglass.runs.tags import as_tags
 from tokenglass.text.question import END, question_within
 
 PREFIX = re.compile("(?:resp_|msg_)?([0-9a-fA-F]{1,12})")  # as Responses and Anthropic's API give an id
-PREVIEW, MOST_WORDS, LONGEST_SEARCH = 200, 32, 1000
+PREVIEW, MOST_WORDS, LONGEST_SEARCH, SHORTEST_ID = 200, 32, 1000, 6
 _TERM = re.compile(r'"([^"]+)"|(\S+)')
 _INVALID = re.compile("[\0\ud800-\udfff]")
 # The index splits at spaces and punctuation. It is no help for Thai, Lao, Burmese, Khmer, Chinese, Japanese or emoji.
@@ -86,6 +86,12 @@ def _terms(search: str) -> list[str]:
     return terms
 
 
+def id_prefix(term: str) -> str | None:
+    """Return a word of a search as the start of an id, if it could be one. A short one would match by chance."""
+    match = PREFIX.fullmatch(term)
+    return match[1].lower() if match and len(match[1]) >= SHORTEST_ID else None
+
+
 def _is_indexed(term: str) -> bool:
     return not _UNINDEXED.search(term) and any(character.isalnum() for character in term)
 
@@ -108,9 +114,19 @@ def texts_found(db: Connection, phrase: str) -> list[str]:
 def _conditions(wanted: Filter) -> Iterator[tuple[str, ...]]:
     """Yield conditions on the table of runs, each followed by its arguments."""
     yield ("pinned" if wanted.pinned else "1" if wanted.experiments else "experiment = 0",)
-    for query, argument in map(_holding, [] if wanted.search is None else _terms(wanted.search)):
+    for term in [] if wanted.search is None else _terms(wanted.search):
+        query, argument = _holding(term)
         holding = f"WITH RECURSIVE {and_holders('found', query)} SELECT content FROM found"
-        yield f"number IN (SELECT run FROM uses WHERE searched AND content IN ({holding}))", argument
+        in_texts = f"SELECT run FROM uses WHERE searched AND content IN ({holding})"
+        if start := id_prefix(term):
+            yield (
+                f"number IN ({in_texts} UNION SELECT number FROM runs WHERE id >= ? AND id < ?)",
+                argument,
+                start,
+                f"{start}g",
+            )
+        else:
+            yield f"number IN ({in_texts})", argument
     for column in ("model", "stop_reason", "parent"):
         if (value := getattr(wanted, column)) is not None:
             yield f"{column} = ?", value

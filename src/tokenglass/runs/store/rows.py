@@ -12,6 +12,7 @@ from tokenglass.runs.store.contents import Content, and_held, and_holders, conte
 from tokenglass.runs.store.database import StoreError
 from tokenglass.runs.store.left_out import TreeKeys
 from tokenglass.runs.store.linking import link
+from tokenglass.runs.store.names import names_in
 from tokenglass.runs.store.packing import DAMAGE, pack, reader, unpack
 from tokenglass.runs.versions import upgraded
 
@@ -68,6 +69,9 @@ def insert(db: Connection, run: Run, *, experiment: bool = False, keys: TreeKeys
     }
     number = db.execute(f"INSERT INTO runs ({', '.join(row)}) VALUES (:{', :'.join(row)})", row).lastrowid
     db.execute("INSERT INTO records VALUES (?, ?)", [number, pack(db, run, keys or TreeKeys(run), use)])
+    calls = map(vars, run.reply.tool_calls if run.reply else ())
+    for text in names_in(vars(run.request), (document.name for document in run.request.documents), calls):
+        share(text, True)
     if run.exchange:
         share(OBSERVED, False)
     if run.exchange and run.stop_reason not in ("cancelled", "error"):

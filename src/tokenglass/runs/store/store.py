@@ -1,7 +1,7 @@
 """The store: every run that was recorded or imported, in one SQLite file that is private to the user."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -107,13 +107,23 @@ class Store:
         tags: Mapping[str, str] | None = None,
         since: datetime | str | None = None,
     ) -> list[listing.Entry]:
-        """List runs, newest first. `search` keeps those whose messages, documents or answer hold all its words.
+        """List runs, newest first. `search` keeps those whose id, texts, documents or tools hold all its words.
 
         `model` is a whole name, and `model_contains` a part of one. `since` is a moment, or a text such as "2h".
         """
         wanted = listing.Filter(search, pinned, experiments, model, model_contains, stop_reason, parent, tags, since)
         with self._transaction() as db:
             return listing.entries(db, *listing.where(wanted), limit)
+
+    def held_of(self, ids: Iterable[str]) -> set[str]:
+        """Those of some whole ids that are in the store."""
+        with self._transaction() as db:
+            return {name for name in ids if db.execute("SELECT 1 FROM runs WHERE id = ?", [name]).fetchone()}
+
+    def models(self) -> list[str]:
+        """The names of the models that made the stored runs."""
+        with self._transaction() as db:
+            return [name for (name,) in db.execute("SELECT DISTINCT model FROM runs ORDER BY model")]
 
     def traces(self, search: str | None = None, *, limit: int | None = 20, **filters: Any) -> list[traces.TraceEntry]:
         """List the traces that hold a run which `runs` would list with these arguments."""

@@ -12,7 +12,7 @@ import torch
 from tokenglass.base.errors import TokenglassError
 from tokenglass.base.interrupts import interrupts_deferred
 from tokenglass.base.notices import announce
-from tokenglass.train.curve import Check, Curve, OnStep, Point, write_curve
+from tokenglass.train.curve import Check, Curve, OnStep, Point, register, write_curve
 from tokenglass.train.measures import HeldOut, held_out_result
 from tokenglass.train.output import Output
 from tokenglass.train.transformer.saving import save
@@ -133,6 +133,8 @@ class TrainingLoop:
             self.progress(point, steps, check)
 
     def run(self, save_every: int | None) -> None:
+        if self.output and self.output.owned:
+            register(self.output.folder, running=True)
         try:
             if len(self.points) > self.saved:
                 self._after(self.points[-1], save_every)
@@ -143,3 +145,6 @@ class TrainingLoop:
             if self.saved:
                 announce(f"Stopped, and saved at step {self.saved:,}. Add --resume to the same command to go on.")
             raise
+        finally:
+            if self.output and self.output.owned:
+                register(self.output.folder)

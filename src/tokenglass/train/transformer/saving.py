@@ -19,8 +19,8 @@ from tokenglass.base.errors import InputError
 from tokenglass.base.notices import announce
 from tokenglass.checkpoints.folder import Checkpoint
 from tokenglass.checkpoints.sources import FolderSource
-from tokenglass.train.curve import CURVE, Curve, read_curve, register
-from tokenglass.train.output import HELD_OUT, PROVENANCE, STATE, TOKENIZER_FILES, Output, write_json, write_language
+from tokenglass.train.curve import CURVE, PROVENANCE, Curve, read_curve, register
+from tokenglass.train.output import HELD_OUT, STATE, TOKENIZER_FILES, Output, write_json, write_language
 from tokenglass.train.transformer.job import TrainingJob
 from tokenglass.train.transformer.network import config_of, save_tensors, write_weights
 from tokenglass.train.transformer.trainer import Trainer
@@ -72,7 +72,7 @@ def save(trainer: Trainer, curve: Curve, output: Output) -> None:
         write_weights(trainer.model, trainer.job, draft)
         (draft / CURVE).write_bytes(msgspec.json.encode(curve))
         save_tensors(tensors, draft / STATE, {key: str(value) for key, value in notes.items()})
-    register(output.folder)
+    register(output.folder, running=True)
 
 
 def restore(trainer: Trainer, folder: Path, threads: int | None) -> Curve:

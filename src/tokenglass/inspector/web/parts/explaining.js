@@ -8,7 +8,7 @@ import { harmless } from "../format.js";
 import { consent } from "./consent.js";
 import { field, form } from "./controls.js";
 import { icon } from "./icons.js";
-import { attempt, button, heading, runLink, upTo } from "./widgets.js";
+import { attempt, button, heading, mayExport, runLink, upTo } from "./widgets.js";
 
 /** Experiments cost time, so going back to an answer does not run them again. */
 const answers = new Map();
@@ -57,7 +57,8 @@ export async function explaining({ args, query: given, signal }, title, draw) {
       save.disabled = false;
       return draw(report, runs);
     });
-  const exportIt = () =>
+  const exportIt = async () =>
+    (await mayExport()) &&
     attempt(saving, "Making the file", signal, async (stop, hear) => {
       const { page } = await follow("why", stop, { ...question, load: true, export: true }, hear);
       download(`why-${ids.join("-")}.html`, page);
@@ -68,9 +69,12 @@ export async function explaining({ args, query: given, signal }, title, draw) {
   const askAgain = () => {
     location.hash = link("why", ...ids) + query({ focus: words.value, narrow, budget: most.value });
   };
-  const swap = ids.length > 1 && h("a", { class: "button", href: link("why", ids[1], ids[0]) }, "Swap A and B");
-  const other = link("why", ...ids) + query({ first_fork: atFork ? undefined : "1" });
-  const toggle = ids.length > 1 && h("a", { class: "button", href: other }, atFork ? "Moved words" : "First fork");
+  const swapped = link("why", ids[1], ids[0]) + query({ focus, budget, first_fork: atFork && "1" });
+  const swap = ids.length > 1 && h("a", { class: "button", href: swapped, "data-key": "swap" }, "Swap A and B");
+  const other = link("why", ...ids) + query({ budget, first_fork: !atFork && "1" });
+  const toggle =
+    ids.length > 1 &&
+    h("a", { class: "button", href: other, "data-key": "fork" }, atFork ? "Moved words" : "First fork");
   const asking = form(
     "row asking",
     askAgain,

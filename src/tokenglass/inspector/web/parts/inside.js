@@ -5,8 +5,9 @@ import { ask, coalesced, query } from "../api.js";
 import { fill, h } from "../dom.js";
 import { counted, fixed, percent, running, visible } from "../format.js";
 import { field, select } from "./controls.js";
+import { ablation } from "./heat.js";
 import { chip, withBreaks } from "./passage.js";
-import { failure, meter, table } from "./widgets.js";
+import { button, failure, meter, table } from "./widgets.js";
 
 /**
  * @typedef {{id: number, token: Piece, probability: number}} Guess
@@ -103,12 +104,15 @@ export function attention({ beyond_first: shares, guesses, mixers }, run, step, 
   const [texts, heads] = [running(tokens), shares[0].length];
   const context = h("div", { class: "attended", tabindex: 0, role: "group", "aria-label": "The context, shaded" });
   const strongest = h("div", "stack");
+  const ablated = ablation(run, signal);
+  const ablate = button("Ablate this head", () => ablated.ablate(layerNow(), chosen.head ?? 0));
   const attending = [...mixers.keys()].filter((layer) => mixers[layer] === "attention");
   const layerNow = () =>
     attending.find((layer) => layer >= (chosen.layer ?? Math.floor(shares.length * 0.75))) ?? Math.max(...attending);
   const draw = coalesced(async () => {
     const [layer, head] = [layerNow(), chosen.head];
     [layerList.value, headList.value] = [String(layer), String(head ?? "")];
+    ablate.disabled = head === undefined;
     cells.forEach((cell, n) => {
       cell.classList.toggle("chosen", Math.floor(n / heads) === layer && (head ?? n % heads) === n % heads);
     });
@@ -154,10 +158,7 @@ export function attention({ beyond_first: shares, guesses, mixers }, run, step, 
   draw();
   const map = h("div", { class: "heads", style: { "--heads": heads }, "aria-hidden": true }, cells);
   const key = `${counted(shares.length, "layer")} across, ${counted(heads, "head")} down. Many heads rest on the opening token; the more a head looks elsewhere, the stronger its square.`;
-  return h(
-    "div",
-    "columns attention",
-    h("div", "stack", h("div", "row", field("Layer", layerList), field("Head", headList)), map, h("p", "muted", key)),
-    h("div", "stack", context, strongest),
-  );
+  const choices = h("div", "row choices", field("Layer", layerList), field("Head", headList), ablate);
+  const sides = [h("div", "stack", choices, map, h("p", "muted", key)), h("div", "stack", context, strongest)];
+  return [h("div", "columns attention", sides), ablated.place];
 }

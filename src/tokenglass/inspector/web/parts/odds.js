@@ -46,7 +46,7 @@ function rest(shares, kept) {
 /**
  * @param {StepView} view
  * @param {string} verb What choosing a token does.
- * @param {(row: Odds) => unknown} choose
+ * @param {(row: Odds) => unknown} choose The second click of a double-click is not passed on.
  */
 export function oddsTable(view, verb, choose) {
   const { top, stages } = view;
@@ -54,7 +54,11 @@ export function oddsTable(view, verb, choose) {
     const name = `${verb} ${visible(row.token)}`;
     const attributes = { class: "choice", "aria-label": name, title: name, "data-key": `token-${row.id}` };
     return [
-      button(chip(row.token, row.probability), () => choose(row), attributes),
+      button(
+        chip(row.token, row.probability),
+        (event) => /** @type {UIEvent} */ (event).detail > 1 || choose(row),
+        attributes,
+      ),
       row.id === view.drawn && badge("drawn", "accent"),
       row.id === view.forced && badge("forced", "warn"),
       row.id === view.overruled && badge("overruled", "warn"),
@@ -80,7 +84,9 @@ export function oddsTable(view, verb, choose) {
   const headings = ["?>rank", "token", "?>id", "?>logit", ">model", ...names, "~share"];
   const key =
     stages.length > 0 && h("p", "muted", "A bar is the share after the stages. Its line marks the model's own.");
-  return [table("Best tokens", headings, rows, (n) => (top[n]?.final_probability ? "" : "faded")), key];
+  const made = table("Best tokens", headings, rows, (n) => (top[n]?.final_probability ? "" : "faded"));
+  made.classList.toggle("dense", stages.length > 2);
+  return [made, key];
 }
 
 /** @param {{name: string, kept: number, setting?: string, removed_probability?: number}[]} stages */

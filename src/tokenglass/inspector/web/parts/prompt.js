@@ -2,9 +2,9 @@
 /** @import {Child} from "../dom.js" */
 
 import { extent, fill, h } from "../dom.js";
-import { counted, harmless, number, percent, running } from "../format.js";
+import { counted, harmless, number, percent, running, spelledOut } from "../format.js";
 import { segments } from "./controls.js";
-import { chip, withBreaks } from "./passage.js";
+import { chip } from "./passage.js";
 import { badge, card, fold, notice } from "./widgets.js";
 
 const SOURCES = ["template", "system", "history", "document", "note", "tool", "user", "answer"];
@@ -55,10 +55,10 @@ function templateText(/** @type {Run} */ run, /** @type {Part} */ part) {
   for (const control of tokens.filter((token) => /^(<.+>|\[.+\])$/.test(token))) {
     const at = rest.indexOf(control);
     if (at < 0) continue;
-    shown.push(withBreaks(harmless(rest.slice(0, at))), chip(control));
+    shown.push(spelledOut(rest.slice(0, at)), chip(control));
     rest = rest.slice(at + control.length);
   }
-  return [shown, withBreaks(harmless(rest)), part.added.map((token) => chip(token))];
+  return [shown, spelledOut(rest), part.added.map((token) => chip(token))];
 }
 
 /**
@@ -68,7 +68,7 @@ function templateText(/** @type {Run} */ run, /** @type {Part} */ part) {
 export function partList(run, draw = () => ({})) {
   const rows = run.prompt.parts.map((part) => {
     const { text, note } = draw(part);
-    const plain = () => (part.source === "template" ? templateText(run, part) : harmless(part.text));
+    const plain = () => (part.source === "template" ? templateText(run, part) : spelledOut(part.text));
     const long = part.text.length > LONG && { tabindex: 0, role: "group", "aria-label": partName(part) };
     const size = run.kind === "exact" && h("span", "size", number(part.tokens[1] - part.tokens[0]));
     return h(
@@ -87,7 +87,11 @@ export function promptCard(run) {
   const [body, cached] = [h("div"), run.usage.cached_tokens ?? 0];
   const asTokens = (/** @type {Part} */ { tokens: [start, stop] }) =>
     running(run.prompt.tokens.slice(start, stop)).map((text, n) =>
-      h("span", { class: "cut", title: `id ${run.prompt.ids[start + n]}, position ${start + n}` }, withBreaks(text)),
+      h(
+        "span",
+        { class: "cut", title: `id ${run.prompt.ids[start + n]}, position ${start + n}` },
+        spelledOut(text, false),
+      ),
     );
   const note = (/** @type {Part} */ { tokens: [start, stop] }) =>
     cached > start && stop > start && badge(cached >= stop ? "cached" : `${number(cached - start)} cached`);
@@ -97,7 +101,7 @@ export function promptCard(run) {
       partList(run, (part) => ({ text: mode === "Tokens" ? asTokens(part) : null, note: note(part) })),
     );
   const missing = run.left_out.map((part) =>
-    fold([h("b", "", partName(part)), ` ${harmless(part.reason)}`], () => h("div", "part-text", harmless(part.text))),
+    fold([h("b", "", partName(part)), ` ${harmless(part.reason)}`], () => h("div", "part-text", spelledOut(part.text))),
   );
   const exact = run.kind === "exact";
   return card(

@@ -3,12 +3,12 @@
 
 import { ask, coalesced, follow, link, query } from "../api.js";
 import { fill, h, refill } from "../dom.js";
-import { fixed, percent } from "../format.js";
+import { fixed, harmless, percent } from "../format.js";
 import { form, sliders } from "./controls.js";
 import { icon } from "./icons.js";
 import { funnel, intervalBar, intervalName, oddsTable, outcome, recordedOdds, span } from "./odds.js";
 import { chip } from "./passage.js";
-import { attempt, button, failure, fold, meter, table } from "./widgets.js";
+import { attempt, button, failure, fold, meter, notice, table } from "./widgets.js";
 
 /** @typedef {{first_seed: number, numbers: number[], counts: number[], intervals: Interval[]}} Draws */
 
@@ -88,6 +88,7 @@ export async function liveSampler(run, step, changes, drawn, signal) {
     const again = round >= 0 && ask(`${path}/draws${query({ ...changes, first_seed: 100 * round })}`, signal);
     /** @type {[StepView, Draws | false]} */
     const [view, draws] = await Promise.all([ask(path + query(changes), signal), again]);
+    const top = controls.getBoundingClientRect().top;
     reset.hidden = caveat.hidden = !Object.keys(changes).length;
     const chosen = oddsTable(view, "Branch with", (row) => branch(row.id));
     refill(odds, funnel([{ name: "model", kept: view.candidates }, ...view.stages]), chosen);
@@ -99,6 +100,7 @@ export async function liveSampler(run, step, changes, drawn, signal) {
     );
     fill(counts, draws && tally(draws));
     drawn(view);
+    scrollBy(0, controls.getBoundingClientRect().top - top); // what is above may have grown, and a finger is on a slider
   };
   const update = coalesced(() => render().catch((error) => fill(odds, failure(error, update))));
   const slide = (/** @type {string} */ name, /** @type {number} */ value) => {
@@ -120,11 +122,23 @@ export async function liveSampler(run, step, changes, drawn, signal) {
   const typed = h("input", { required: true, placeholder: "or type one", "aria-label": "A token to branch with" });
   const hint = h("span", "muted grow", "Choose a token to branch with it.");
   const go = h("button", "button small", icon("branch"), "Branch");
+  const refused = await render().catch(async (error) => {
+    if (!Object.keys(changes).length) throw error;
+    for (const name of Object.keys(changes)) delete changes[name];
+    await render();
+    return notice(`The link's settings were put back to the run's. ${harmless(error.message)}`);
+  });
   fill(controls, sliders({ ...run.sampler, ...changes }, slide));
-  await render();
   return {
     reset,
-    odds: [controls, odds, form("row branching", () => branch(typed.value), hint, typed, go), caveat, branching],
+    odds: [
+      refused ?? null,
+      controls,
+      odds,
+      form("row branching", () => branch(typed.value), hint, typed, go),
+      caveat,
+      branching,
+    ],
     drawMore: button("Draw 100", drawMore, { class: "button small" }),
     draw: [bar, counts],
   };

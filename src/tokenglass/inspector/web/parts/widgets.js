@@ -187,8 +187,16 @@ export async function attempt(place, what, leaving, work) {
   }
 }
 
-/** Resolves to whether the user agreed. @param {string} title @param {string} text @param {string} action */
-export function confirmed(title, text, action) {
+/**
+ * Resolves to whether the user agreed.
+ *
+ * @param {string} title
+ * @param {string} action
+ * @param {"danger" | "primary"} tone
+ * @param {Child} content
+ * @returns {Promise<boolean>}
+ */
+export function confirmed(title, action, tone, content) {
   return new Promise((resolve) => {
     const onclose = () => {
       dialog.remove();
@@ -196,12 +204,21 @@ export function confirmed(title, text, action) {
     };
     const choices = [
       button("Cancel", () => dialog.close()),
-      button(action, () => dialog.close("yes"), { class: "button danger" }),
+      button(action, () => dialog.close("yes"), { class: `button ${tone}` }),
     ];
-    const body = h("div", "stack", h("h2", "", title), h("p", "", text), h("div", "row end", choices));
+    const body = h("div", "stack", h("h2", "", title), content, h("div", "row end", choices));
     /** @type {HTMLDialogElement} */
     const dialog = h("dialog", { "aria-label": title, onclose }, body);
     document.body.append(dialog);
     dialog.showModal();
   });
+}
+
+/** Say what an exported file gives away, before it is made. */
+export function mayExport() {
+  const holds = "The file holds the whole record: every message and document, the paths of files and models, tags,";
+  return confirmed("Export this?", "Save the file", "primary", [
+    h("p", "", `${holds} and text that was left out of the prompt or cut from the answer.`),
+    h("p", "", "Whoever gets it can read all of that."),
+  ]);
 }

@@ -1,12 +1,13 @@
 /** Why two answers differ. @import {Page, Run, Step} from "../types.js" */
 
-import { exported, link } from "../api.js";
+import { exported, follow, link } from "../api.js";
 import { h } from "../dom.js";
-import { counted, fixed, harmless, number, percent, short, signed } from "../format.js";
+import { counted, fixed, harmless, number, percent, short, signed, spelledOut } from "../format.js";
 import { explaining, verdict } from "../parts/explaining.js";
+import { ablation, heatMap } from "../parts/heat.js";
 import { recordedOdds, span } from "../parts/odds.js";
-import { answer, chip, legend, withBreaks } from "../parts/passage.js";
-import { badge, card, meter, runLink, stats, table } from "../parts/widgets.js";
+import { answer, chip, legend } from "../parts/passage.js";
+import { attempt, badge, button, card, meter, runLink, stats, table } from "../parts/widgets.js";
 
 /**
  * @typedef {{location: string, name: string, reached_model: boolean}} Change
@@ -55,7 +56,7 @@ function role(report, change) {
 /** @param {Comparison["diff"]} diff */
 function promptDiff(diff) {
   const pieces = diff.map(([kind, text], n) => {
-    if (kind !== "same") return h(kind === "added" ? "ins" : "del", "", withBreaks(harmless(text)));
+    if (kind !== "same") return h(kind === "added" ? "ins" : "del", "", spelledOut(text, text.trim() === ""));
     const [opening, ending] = [n ? AROUND : 0, n + 1 < diff.length ? AROUND : 0];
     const hidden = text.length - opening - ending;
     if (hidden < AROUND) return harmless(text);
@@ -218,6 +219,29 @@ function costFigures({ cost }) {
   ]);
 }
 
+/** Patching takes a while, so it waits for a click. @param {Page} page @param {Run[]} runs */
+function insideCard({ query, signal }, runs) {
+  if (exported || runs.some((run) => run.kind !== "exact")) return null;
+  const [place, ablated] = [h("div", "stack"), ablation(runs[1], signal)];
+  const asked = { focus: query.get("focus") || null, first_fork: query.has("first_fork"), inside: true, load: true };
+  const start = () =>
+    attempt(place, "Patching", signal, async (stop, hear) => {
+      const found = await follow("why", stop, { runs: runs.map((run) => run.id), ...asked }, hear);
+      const notes = found.notes.map((/** @type {string} */ note) =>
+        note.replace("with --budget", "on the command line"),
+      );
+      return [
+        h("p", "", harmless(found.verdict)),
+        heatMap({ ...found.positions, notes: [] }),
+        heatMap({ ...found.heads, notes: [...found.heads.notes, ...notes] }, ablated.ablate),
+        h("p", "muted", "Click a head to ablate it in B and see the new answer."),
+        ablated.place,
+      ];
+    });
+  place.append(h("div", "row", button("Patch B into A", start)));
+  return card("Inside the model", "which layers, positions and heads carry the change", place);
+}
+
 /** @param {Page} page */
 export function comparisonView(page) {
   return explaining(page, "Why the answers differ", (/** @type {Comparison} */ report, runs) => [
@@ -233,5 +257,6 @@ export function comparisonView(page) {
     movedCard(report),
     h("div", "columns level", experimentsCard(report), scoresCard(report)),
     costFigures(report),
+    insideCard(page, runs),
   ]);
 }

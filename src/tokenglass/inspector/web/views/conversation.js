@@ -5,11 +5,25 @@ import { fill, h } from "../dom.js";
 import { counted, fixed, harmless, number, percent, short, when } from "../format.js";
 import { staircase } from "../parts/charts.js";
 import { field } from "../parts/controls.js";
-import { card, empty, failure, heading, runLink, stats, table, upTo, waiting } from "../parts/widgets.js";
+import {
+  badge,
+  card,
+  empty,
+  failure,
+  heading,
+  notice,
+  runLink,
+  stats,
+  table,
+  upTo,
+  waiting,
+} from "../parts/widgets.js";
 
 /**
  * @typedef {{name: string, model: string, updated: string, policy: string, context: number}} Conversation
- * @typedef {{question: string, answer: string, runs: string[], dropped: number} & Record<Count, number>} Turn
+ * @typedef {{runs: string[]} & Record<Count, number>} Requests
+ * @typedef {Requests & {text: string, turns: number, edited: boolean}} Summary
+ * @typedef {Requests & {question: string, answer: string, dropped: number, summary: Summary | null}} Turn
  * @typedef {"sent" | "cached" | "output"} Count
  * @typedef {{sent: number, reused: number, cost: number | null}} Line
  * @typedef {{policies: {name: string, total: Line, turns: Line[]}[], remarks: string[]}} Bill
@@ -19,7 +33,7 @@ const PRICES = [
   { name: "input_price", label: "Input, a million tokens", step: "any" },
   { name: "output_price", label: "Output, a million tokens", step: "any" },
   { name: "cache_discount", label: "Cache discount, 0 to 1", step: "any", max: 1 },
-  { name: "context", label: "Window, in tokens", step: 1 },
+  { name: "context", label: "Context window, in tokens", step: 1 },
 ];
 
 /** @param {Page} page */
@@ -73,6 +87,12 @@ function policies({ policies: all, remarks }) {
   ];
 }
 
+/** The server names its arguments, and the page has fields for them. @param {string} text */
+function withLabels(text) {
+  const field = PRICES.find(({ name }) => text.startsWith(`${name} `));
+  return field ? `“${field.label}”${text.slice(field.name.length)}` : text;
+}
+
 /** @param {Page} page @param {Conversation} saved */
 function billCard({ query: given, signal, remember }, saved) {
   const body = h("div", "stack", waiting("Counting tokens").element);
@@ -80,7 +100,7 @@ function billCard({ query: given, signal, remember }, saved) {
   const update = coalesced(async () => {
     remember(values());
     const path = `conversations/${encodeURIComponent(saved.name)}/bill${query(values())}`;
-    fill(body, await ask(path, signal).then(policies, failure));
+    fill(body, await ask(path, signal).then(policies, (error) => failure(withLabels(error.message))));
   });
   const inputs = PRICES.map(({ name, step, max }) =>
     h("input", {
@@ -101,7 +121,7 @@ function billCard({ query: given, signal, remember }, saved) {
 
 /** @param {Page} page */
 export async function conversationView(page) {
-  /** @type {Conversation & {turns: Turn[]}} */
+  /** @type {Conversation & {turns: Turn[], deleted: string[]}} */
   const saved = await ask(`conversations/${encodeURIComponent(page.args[0])}`, page.signal);
   const { turns } = saved;
   const about = [
@@ -114,27 +134,38 @@ export async function conversationView(page) {
     about: about.map((text) => h("span", "", text)),
   });
   if (!turns.length) return [title, empty("It has no turn yet")];
-  const total = (/** @type {Count} */ name) => turns.reduce((sum, turn) => sum + turn[name], 0);
-  const rows = turns.map((turn, n) => [
-    n + 1,
-    h(
-      "div",
-      "texts",
-      h("strong", "clipped", harmless(turn.question)),
-      h("span", "clipped muted", harmless(turn.answer)),
-    ),
-    number(turn.sent),
-    number(turn.cached),
-    turn.dropped > 0 && counted(turn.dropped, "turn"),
-    turn.runs.map((id) => h("div", "", runLink(id))),
-  ]);
+  const summaries = turns.flatMap(({ summary }) => (summary ? [summary] : []));
+  const sum = (/** @type {Requests[]} */ all, /** @type {Count} */ name) => all.reduce((n, one) => n + one[name], 0);
+  const total = (/** @type {Count} */ name) => sum([...turns, ...summaries], name);
+  const ofSummaries = (/** @type {Count} */ name) =>
+    summaries.length > 0 && `${number(sum(summaries, name))} for summaries`;
+  const [deleted, { dropped }] = [new Set(saved.deleted), turns[turns.length - 1]];
+  const summarised = saved.policy === "summarise" ? (summaries.at(-1)?.turns ?? 0) : 0;
+  const counts = (/** @type {Requests} */ { sent, cached, runs }, /** @type {number} */ without) => [
+    number(sent),
+    number(cached),
+    without > 0 && counted(without, "turn"),
+    runs.map((id) => h("div", "", deleted.has(id) ? badge("deleted") : runLink(id))),
+  ];
+  const rows = turns.flatMap(({ summary, ...turn }, n) => {
+    const said = [h("strong", "clipped", harmless(turn.question)), h("span", "clipped muted", harmless(turn.answer))];
+    const gone = n < dropped && badge(n < summarised ? "in the summary" : "no longer sent", "warn");
+    const own = [n + 1, h("div", "texts", said, gone), ...counts(turn, turn.dropped)];
+    if (!summary) return [own];
+    const name = `${summary.edited ? "Edited summary" : "Summary"} of ${counted(summary.turns, "turn")}`;
+    const written = h("div", "texts", h("strong", "", name), h("span", "summary", harmless(summary.text)));
+    return [["", written, ...counts(summary, 0)], own];
+  });
+  const unknown = summaries.some(({ runs }) => runs.some((id) => deleted.has(id)));
+  const kept = "Some of its runs were deleted. The conversation keeps its own copy of what was said.";
   return [
     title,
+    deleted.size > 0 && notice(kept, unknown && " The totals lack the summaries whose runs are gone."),
     stats([
       ["Turns", number(turns.length)],
-      ["Tokens sent", number(total("sent"))],
+      ["Tokens sent", number(total("sent")), ofSummaries("sent")],
       ["From the cache", percent(total("cached") / (total("sent") || 1)), counted(total("cached"), "token")],
-      ["Tokens written", number(total("output"))],
+      ["Tokens written", number(total("output")), ofSummaries("output")],
     ]),
     card("Tokens sent at each turn", "as recorded", staircase(turns)),
     billCard(page, saved),

@@ -13,6 +13,9 @@ import { badge, card, empty, heading, runLink, stats, table, upTo } from "../par
  * @typedef {object} Evaluation
  * @property {string} id
  * @property {string} source
+ * @property {string | null} label
+ * @property {Record<string, string>} variant
+ * @property {Record<string, unknown>} settings
  * @property {string} model
  * @property {string} started
  * @property {number} cases
@@ -46,12 +49,25 @@ function rate({ pass_rate: share }) {
   return share === null ? "none yet" : percent(share);
 }
 
+/** What tells it from others on the same cases. @param {Evaluation} evaluation */
+function setUp({ label, variant, settings }) {
+  const stated = Object.entries({ ...variant, ...settings }).filter(([, value]) => value !== null);
+  const words = stated.map(([name, value]) => `${name} ${JSON.stringify(value).slice(0, 60)}`);
+  return harmless([label, ...words].filter(Boolean).join(", "));
+}
+
 /** @param {Page} page */
 export async function evaluationsView({ signal }) {
   /** @type {Evaluation[]} */
   const all = await ask("evaluations", signal);
   const rows = all.map((one) => [
-    h("a", { href: link("evaluations", one.id) }, harmless(one.source)),
+    h(
+      "div",
+      "texts",
+      h("a", { class: "clipped", href: link("evaluations", one.id), "data-key": one.id }, harmless(one.source)),
+      h("span", { class: "clipped muted", title: setUp(one) }, setUp(one)),
+    ),
+    h("span", "id muted", one.id),
     short(one.model),
     one.done < one.cases ? `${number(one.done)} of ${number(one.cases)}` : number(one.cases),
     rateBar(one),
@@ -64,7 +80,7 @@ export async function evaluationsView({ signal }) {
       ? h(
           "section",
           "card",
-          table("Evaluations", ["cases from", "?model", "?>cases", "~interval", ">passed", "started"], rows),
+          table("Evaluations", ["cases from", "?id", "?model", "?>cases", "~interval", ">passed", "started"], rows),
         )
       : empty("No evaluation yet", h("p", "muted", "Run a file of cases with ", h("code", "", "tokenglass eval"))),
   ];
@@ -117,13 +133,17 @@ export async function evaluationView({ args, query: given, signal }) {
   const found = await ask(`evaluations/${encodeURIComponent(args[0])}${query({ offset, failed })}`, signal);
   const { interval, threshold, results, page } = found;
   const to = (/** @type {string} */ label, /** @type {Record<string, unknown>} */ values) =>
-    h("a", { class: "button small", href: link("evaluations", found.id) + query(values) }, label);
+    h(
+      "a",
+      { class: "button small", href: link("evaluations", found.id) + query(values), "data-key": label.split(" ")[0] },
+      label,
+    );
   const actions = [
     failed ? to("Show all", {}) : to("Show failures", { failed: true }),
     offset > 0 && to("Previous", { failed, offset: Math.max(0, offset - page) }),
     found.more && to("Next", { failed, offset: offset + page }),
   ];
-  const about = [harmless(found.model), when(found.started)].map((text) => h("span", "", text));
+  const about = [harmless(found.model), setUp(found), when(found.started)].map((text) => h("span", "", text));
   const met = threshold !== null && ((found.pass_rate ?? 0) >= threshold ? "met" : "not met");
   return [
     heading(harmless(found.source), { trail: [upTo("Evaluations"), h("span", "id", found.id)], about }),

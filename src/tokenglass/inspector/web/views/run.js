@@ -1,6 +1,6 @@
 /** One run: what came back, how probable that was, and what was sent. @import {Page, Run} from "../types.js" */
 
-import { exported, link, request, runNamed } from "../api.js";
+import { exported, link, query, request, runNamed } from "../api.js";
 import { download, fill, h } from "../dom.js";
 import { counted, fixed, harmless, number, percent, probabilityOf, running, when } from "../format.js";
 import { familyCard } from "../parts/family.js";
@@ -10,7 +10,20 @@ import { answer, chanceOf, chip, legend } from "../parts/passage.js";
 import { promptCard } from "../parts/prompt.js";
 import { rerunCard } from "../parts/rerun.js";
 import { timelineCard } from "../parts/timeline.js";
-import { attempt, badge, button, card, fold, heading, notice, runLink, stats, table, upTo } from "../parts/widgets.js";
+import {
+  attempt,
+  badge,
+  button,
+  card,
+  fold,
+  heading,
+  mayExport,
+  notice,
+  runLink,
+  stats,
+  table,
+  upTo,
+} from "../parts/widgets.js";
 
 const MOST_TIES = 12;
 const ALWAYS_SHOWN = ["temperature", "seed", "context"];
@@ -22,14 +35,13 @@ function raised(chance) {
 }
 
 /** An endpoint's times are those of its reply's arrival, which may be all at once. @param {Run} run */
-function figures({ endpoint, usage, chance, timing, steps, stop_reason, stop_meaning, stop_detail }) {
+function figures({ endpoint, usage, chance, timing, speed, stop_reason, stop_meaning, stop_detail }) {
   const count = (/** @type {number | null} */ tokens) => (tokens === null ? "not given" : counted(tokens, "token"));
-  const rate = timing.generation_seconds > 0 ? (steps.length - 1) / timing.generation_seconds : 0;
   const cached = usage.cached_tokens !== null && `${number(usage.cached_tokens)} cached`;
   const read = !endpoint && `read in ${fixed(timing.prompt_seconds, 2)}\u00a0s`;
   return stats([
     ["Prompt", count(usage.prompt_tokens), [cached, read].filter(Boolean).join(", ")],
-    ["Answer", count(usage.completion_tokens), !endpoint && rate > 0 && `${fixed(rate, 1)} tokens a second`],
+    ["Answer", count(usage.completion_tokens), speed !== null && `${fixed(speed, 1)} tokens a second`],
     chance && ["Chance of this exact text", raised(chance[0]), [raised(chance[1]), " with these settings"]],
     ["Stopped by", harmless(stop_reason), stop_detail ? harmless(JSON.stringify(stop_detail)) : stop_meaning],
   ]);
@@ -93,6 +105,8 @@ function answerCard(run) {
       h("span", "muted", "The grammar removed the model's best token at steps"),
       run.overruled.map((n) => stepLink(run, n)),
     );
+  const cut = run.stop_reason === "stop_string" && !run.endpoint;
+  const unsent = cut && h("p", "muted", "What is struck out was cut by the stop string, and the client never got it.");
   const lists = [nearTies(run), fold("Every step", () => everyStep(run))];
   // An endpoint may give probabilities for a part of its answer alone.
   const partial =
@@ -104,7 +118,12 @@ function answerCard(run) {
   return card(
     "Answer",
     "Point at a token for its rivals, and open it to see how it was chosen",
-    h("div", "answer", h("div", "stack", whole, answer(run, { look }), legend(), overruled, h("div", "", lists)), peek),
+    h(
+      "div",
+      "answer",
+      h("div", "stack", whole, answer(run, { look }), unsent, legend(), overruled, h("div", "", lists)),
+      peek,
+    ),
   );
 }
 
@@ -153,10 +172,11 @@ function settingsCard(run) {
 }
 
 /** @param {Page} page */
-export async function runView({ args, signal }) {
+export async function runView({ about: { model }, args, signal }) {
   const run = await runNamed(args[0], signal);
   const saving = h("div");
-  const save = () =>
+  const save = async () =>
+    (await mayExport()) &&
     attempt(saving, "Making the file", signal, async (stop) => {
       download(`run-${run.id}.html`, await (await request(`runs/${run.id}/export`, stop)).text());
     });
@@ -170,6 +190,10 @@ export async function runView({ args, signal }) {
   ];
   const explainable = run.kind === "exact" && run.steps.length > 0;
   const actions = !exported && [
+    model?.chats &&
+      run.is_chat &&
+      h("a", { class: "button", href: link("playground") + query({ after: run.id }) }, "Reply"),
+    explainable && h("a", { class: "button", href: link("runs", run.id, "inside", 0) }, "Heat maps"),
     explainable && h("a", { class: "button", href: link("why", run.id) }, "What does it rest on?"),
     button([icon("save"), "Export"], save),
   ];
@@ -177,7 +201,7 @@ export async function runView({ args, signal }) {
   return [
     heading(harmless(run.question).trim() || `Run ${run.id}`, { trail, about, actions }),
     saving,
-    run.notices.map((text) => notice(harmless(text))),
+    [...run.interventions, ...run.notices].map((text) => notice(harmless(text))),
     figures(run),
     answerCard(run),
     replyCard(run),

@@ -1,4 +1,4 @@
-/** The list of runs, as they arrive. @import {Page} from "../types.js" */
+/** The list of runs, as they arrive. @import {Entry, Page} from "../types.js" */
 
 import { ask, coalesced, link, poll, query } from "../api.js";
 import { fill, h, refill } from "../dom.js";
@@ -6,21 +6,10 @@ import { counted, harmless, number, short, when } from "../format.js";
 import { checkbox, field, options, select } from "../parts/controls.js";
 import { examples } from "../parts/examples.js";
 import { icon } from "../parts/icons.js";
-import { badge, button, confirmed, empty, failure, heading, meter } from "../parts/widgets.js";
+import { drawSelection, selected } from "../parts/selection.js";
+import { badge, button, empty, failure, heading, meter } from "../parts/widgets.js";
 
 /**
- * @typedef {object} Entry
- * @property {string} id
- * @property {string | null} parent
- * @property {string} started
- * @property {string} model
- * @property {string} question
- * @property {string} answer
- * @property {number} steps
- * @property {string} stop_reason
- * @property {boolean} pinned
- * @property {boolean} imported
- * @property {boolean} experiment
  * @typedef {{read: number, prompt_tokens: number, steps: number, text: string}} Live
  * @typedef {{runs: Entry[], more: boolean, unsaved: string[], live: Live[]}} Listing
  */
@@ -63,7 +52,7 @@ function welcome({ about: { model }, signal }) {
 
 /** @param {Page} page */
 export async function runsView(page) {
-  const { query: given, signal, remember } = page;
+  const { query: given, signal, remember, recheck } = page;
   const text = (/** @type {string} */ name) => given.get(name) ?? "";
   const filters = {
     search: text("search"),
@@ -72,55 +61,47 @@ export async function runsView(page) {
     pinned: given.has("pinned"),
     experiments: given.has("experiments"),
   };
-  const [list, problem, failed, live, actions] = [
-    h("div"),
-    h("div"),
-    h("div"),
-    h("ul", "writing"),
-    h("div", "selection"),
-  ];
-  const [selected, models] = [new Set(/** @type {string[]} */ ([])), new Set([filters.model].filter(Boolean))];
-  let [limit, drawn] = [PAGE, ""];
+  const [list, problem, failed, waiting] = [h("div"), h("div"), h("div"), h("div", "arrived")];
+  const [live, actions] = [h("ul", "writing"), h("div", "selection")];
+  const models = new Set([filters.model, ...(await ask("models", signal))].filter(Boolean));
+  let [limit, drawn, asked] = [Math.min(MOST, Math.trunc(Math.max(PAGE, Number(text("limit")) || 0))), "", true];
   /** @type {Entry[]} */
   let entries = [];
 
-  const change = (/** @type {string} */ action, /** @type {object} */ body) =>
-    ask(`runs/${action}`, signal, body).then(
-      () => fill(failed) && refresh(),
-      (error) => fill(failed, failure(error)),
-    );
+  const drawActions = () => drawSelection(actions, change, signal);
+  /** Bring the list up to date now, wherever the pointer is. */
+  const redraw = () => {
+    [asked, drawn] = [true, ""];
+    remember({ ...filters, limit: limit > PAGE && limit });
+    return refresh();
+  };
 
-  async function remove() {
-    const warning = "Their prompts and answers are erased, with the experiments made on them. This cannot be undone.";
-    const ids = [...selected]; // the list goes on changing behind the question
-    if (await confirmed(`Delete ${counted(ids.length, "run")}?`, warning, "Delete")) {
-      await change("delete", { ids });
-      search.focus();
+  async function change(/** @type {() => Promise<unknown>} */ work) {
+    fill(failed, await work().then(() => null, failure));
+    await redraw();
+    if (document.activeElement === document.body) search.focus({ preventScroll: true });
+  }
+
+  /** One row at a time is reached by Tab, and the arrow keys lead to the others. */
+  function enter(/** @type {Element | null | undefined} */ item) {
+    for (const control of list.querySelectorAll(".runs [data-key]")) {
+      control.setAttribute("tabindex", item?.contains(control) ? "0" : "-1");
     }
   }
 
-  function drawActions() {
-    const chosen = entries.filter(({ id }) => selected.has(id)).reverse(); // so that A is the older
-    const [ids, pinned] = [chosen.map(({ id }) => id), !chosen.every((entry) => entry.pinned)];
-    const compare =
-      ids.length === 2
-        ? h("a", { class: "button primary", href: link("why", ...ids) }, "Compare")
-        : h("span", "muted", "Select two to compare");
-    refill(
-      actions,
-      ids.length > 0 && [
-        h("b", { role: "status" }, `${number(ids.length)} selected`),
-        compare,
-        button(pinned ? "Pin" : "Unpin", () => change("pin", { ids, pinned }), { "data-key": "pin" }),
-        button("Delete", remove, { "data-key": "delete" }),
-      ],
-    );
+  function onkeydown(/** @type {KeyboardEvent} */ event) {
+    const item = event.target instanceof Element && event.target.closest("li");
+    const other = item && { ArrowUp: item.previousElementSibling, ArrowDown: item.nextElementSibling }[event.key];
+    if (!other) return;
+    event.preventDefault();
+    const column = [...item.querySelectorAll("[data-key]")].indexOf(/** @type {Element} */ (event.target));
+    /** @type {HTMLElement} */ (other.querySelectorAll("[data-key]")[column]).focus();
   }
 
   function row(/** @type {Entry} */ entry, /** @type {boolean} */ unsaved) {
     const { id, pinned } = entry;
     const onchange = () => {
-      if (!selected.delete(id)) selected.add(id);
+      if (!selected.delete(id)) selected.set(id, entry);
       drawActions();
     };
     const tick = h("input", {
@@ -130,7 +111,7 @@ export async function runsView(page) {
       "aria-label": `Select run ${id}`,
       "data-key": `select-${id}`,
     });
-    const pin = button(icon("pin"), () => change("pin", { ids: [id], pinned: !pinned }), {
+    const pin = button(icon("pin"), () => change(() => ask("runs/pin", signal, { ids: [id], pinned: !pinned })), {
       class: "button quiet pin",
       "aria-label": `Pin run ${id}`,
       "aria-pressed": String(pinned),
@@ -138,7 +119,8 @@ export async function runsView(page) {
       disabled: unsaved,
     });
     const kinds = [
-      entry.experiment ? "experiment" : entry.parent && "branch",
+      entry.experiment ? "experiment" : entry.parent && `from ${entry.parent.slice(0, 6)}`,
+      entry.observed && "observed",
       entry.imported && "imported",
       unsaved && "not stored",
     ];
@@ -167,29 +149,49 @@ export async function runsView(page) {
 
   function drawList(/** @type {Listing} */ { runs, more, unsaved }) {
     entries = runs;
-    for (const id of selected) if (!runs.some((entry) => entry.id === id)) selected.delete(id);
+    for (const entry of runs) if (selected.has(entry.id)) selected.set(entry.id, entry);
     if (runs.some(({ model }) => !models.has(model))) {
       for (const { model } of runs) models.add(model);
       fill(modelList, options(modelChoices(), filters.model));
     }
     const showMore = () => {
       limit = Math.min(MOST, 2 * limit);
-      refresh();
+      redraw();
     };
     const rest = limit < MOST ? button("Show more", showMore, { "data-key": "more" }) : "Search to find older runs.";
     const none = () =>
       query(filters) ? empty("No run matches", h("p", "muted", "Try fewer words, or clear a filter.")) : welcome(page);
     const rows = runs.map((entry) => row(entry, unsaved.includes(entry.id)));
-    refill(list, runs.length ? h("ul", "card runs", rows) : none(), more && h("p", "more", rest));
+    const onfocusin = (/** @type {Event} */ event) => enter(/** @type {Element} */ (event.target).closest("li"));
+    const made = runs.length ? h("ul", { class: "card runs", onkeydown, onfocusin }, rows) : none();
+    refill(list, made, more && h("p", "more", rest));
+    enter(list.querySelector("li:focus-within") ?? rows[0]);
     drawActions();
+  }
+
+  /** Rows stay where they are while they are pointed at, or scrolled among. */
+  function isInUse() {
+    const pointed = matchMedia("(hover: hover)").matches && list.querySelector(".runs:hover");
+    return Boolean(pointed) || list.getBoundingClientRect().top < 0;
+  }
+
+  function announce(/** @type {Listing} */ { runs }) {
+    const count = runs.filter((run) => !entries.some(({ id }) => id === run.id)).length;
+    const label = count ? `Show ${counted(count, "new run")}` : "";
+    const showThem = () => redraw().then(() => scrollTo(0, 0));
+    if (waiting.textContent !== label) fill(waiting, label && button(label, showThem, { class: "button primary" }));
   }
 
   const refresh = coalesced(async () => {
     try {
+      const wanted = asked;
+      asked = false;
       /** @type {Listing} */
       const listing = await ask(`runs${query({ ...filters, limit })}`, signal);
       const now = JSON.stringify([listing.runs, listing.more, query(filters)]);
       fill(problem);
+      if (!wanted && isInUse()) return announce(listing);
+      fill(waiting);
       fill(live, listing.live.map(liveRow));
       if (now !== drawn) drawList(listing);
       drawn = now;
@@ -198,13 +200,16 @@ export async function runsView(page) {
     }
   });
   const filter = (/** @type {Partial<typeof filters>} */ changed) => {
-    remember(Object.assign(filters, changed));
-    refresh();
+    Object.assign(filters, changed);
+    redraw();
   };
+  /** Models whose names end alike are given in full. @param {string} name */
+  const label = (name) =>
+    ([...models].some((one) => one !== name && short(one) === short(name)) ? harmless : short)(name);
   /** @type {() => [string, string][]} */
   const modelChoices = () => [
     ["", "Any"],
-    ...[...models].map((name) => /** @type {[string, string]} */ ([name, short(name)])),
+    ...[...models].map((name) => /** @type {[string, string]} */ ([name, label(name)])),
   ];
   const modelList = select(modelChoices(), filters.model, (model) => filter({ model }));
   const stopList = select(
@@ -216,7 +221,7 @@ export async function runsView(page) {
     type: "search",
     value: filters.search,
     maxlength: 1000,
-    placeholder: "Words in a prompt, a document or an answer",
+    placeholder: "Words, an id, or the name of a document or a tool",
     oninput: () => filter({ search: search.value }),
   });
   const controls = h(
@@ -229,12 +234,15 @@ export async function runsView(page) {
     checkbox("Experiments", filters.experiments, (experiments) => filter({ experiments })),
   );
   await refresh();
-  poll(refresh, 1000, signal);
+  poll(() => Promise.allSettled([refresh(), recheck()]), 1000, signal);
   return [
-    heading("Runs", { about: "New runs appear as they arrive. Select two to see why they differ." }),
+    heading("Runs", {
+      about: "New runs appear as they arrive. Select two to see why they differ. ↑ and ↓ move between rows.",
+    }),
     controls,
     problem,
     failed,
+    waiting,
     live,
     list,
     actions,

@@ -12,7 +12,7 @@ import { icon } from "../parts/icons.js";
 import { attention, embedding, layers } from "../parts/inside.js";
 import { answer, chanceOf, chip } from "../parts/passage.js";
 import { liveSampler, recordedSampler } from "../parts/sampler.js";
-import { attempt, card, heading, message, notice, runLink, upTo } from "../parts/widgets.js";
+import { attempt, button, card, heading, message, notice, runLink, upTo } from "../parts/widgets.js";
 
 const [AROUND, LAST_TOKENS] = [40, 7];
 
@@ -39,7 +39,7 @@ function lastTokens({ prompt, steps }, step) {
 
 /** The answer on one line, with this step in the middle. @param {Run} run @param {number} step */
 function strip(run, step) {
-  const line = answer(run, { start: Math.max(0, step - AROUND), stop: step + AROUND, current: step });
+  const line = answer(run, { start: Math.max(0, step - AROUND), stop: step + AROUND, current: step, arrows: false });
   const centre = () => {
     const current = /** @type {HTMLElement} */ (line.querySelector("[aria-current]"));
     line.scrollLeft = current.offsetLeft - line.clientWidth / 2;
@@ -48,38 +48,34 @@ function strip(run, step) {
   return h("div", "card strip", line);
 }
 
+/** @type {Run | null} The run whose step is showing, or is about to. */
+let stepped = null;
+
+/** The link says where the user is, since quick presses come before the view has been drawn. @param {number} by */
+function move(by) {
+  const [, name, step, rest] = /^#\/runs\/([^/]+)\/steps\/(\d+)\/?(\?.*)?$/.exec(location.hash) ?? [];
+  const [run, next] = [stepped, Number(step) + by];
+  if (!run || !(run.id.startsWith(name) || name === "last")) return false;
+  if (next in run.steps) location.hash = link("runs", run.id, "steps", next) + (rest ?? "");
+  return true;
+}
+
+addEventListener("keydown", (event) => {
+  const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+  const taken = event.target instanceof Element && event.target.closest("input, select, .scroller, dialog");
+  if (by && !taken && !event.defaultPrevented && !event.altKey && !event.metaKey && move(by)) event.preventDefault();
+});
+
 /** Buttons for the steps on either side. The arrow keys do the same. */
-function neighbours(/** @type {Run} */ run, /** @type {number} */ step, /** @type {AbortSignal} */ signal) {
-  const to = (/** @type {number} */ n) =>
-    n in run.steps && link("runs", run.id, "steps", n) + (location.hash.match(/\?.*/)?.[0] ?? "");
-  const go = (/** @type {Event} */ event, /** @type {number} */ n) => {
-    event.preventDefault();
-    if (to(n)) location.hash = String(to(n));
-  };
-  const onkeydown = (/** @type {KeyboardEvent} */ event) => {
-    const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-    const taken =
-      event.defaultPrevented || (event.target instanceof Element && event.target.closest("input, select, .scroller"));
-    if (move && !taken && !event.altKey && !event.metaKey) go(event, step + move);
-  };
-  addEventListener("keydown", onkeydown, { signal });
-  const arrow = (/** @type {"back" | "next"} */ name, /** @type {string} */ label, /** @type {number} */ n) =>
-    h(
-      "button",
-      {
-        type: "button",
-        class: "button",
-        "aria-label": label,
-        "data-key": name,
-        disabled: !to(n),
-        onclick: (/** @type {Event} */ event) => go(event, n),
-      },
-      icon(name),
-    );
+function neighbours(/** @type {Run} */ run, /** @type {number} */ step) {
+  const arrow = (/** @type {"back" | "next"} */ name, /** @type {string} */ label, /** @type {number} */ by) =>
+    button(icon(name), () => move(by), { "aria-label": label, "data-key": name, disabled: !(step + by in run.steps) });
+  const maps = h("a", { class: "button", href: link("runs", run.id, "inside", step) }, "Heat maps");
   return [
-    arrow("back", "Previous step", step - 1),
+    !exported && run.kind === "exact" && maps,
+    arrow("back", "Previous step", -1),
     h("span", "muted", `${number(step)} / ${number(run.steps.length - 1)}`),
-    arrow("next", "Next step", step + 1),
+    arrow("next", "Next step", 1),
   ];
 }
 
@@ -89,6 +85,7 @@ export async function stepView({ args, query, signal, remember }) {
   if (!/^\d+$/.test(args[1]) || step >= run.steps.length) {
     throw new Error(`Run ${run.id} has ${counted(run.steps.length, "step")}, counted from 0, and none is ${args[1]}.`);
   }
+  stepped = run;
   const taken = run.steps[step];
   const titles = [
     "Text becomes ids",
@@ -166,7 +163,7 @@ export async function stepView({ args, query, signal, remember }) {
   const trail = [upTo("Runs"), runLink(run.id), `Step ${step}`];
 
   return [
-    heading([`Step ${step} `, chip(taken.token, chanceOf(taken))], { trail, actions: neighbours(run, step, signal) }),
+    heading([`Step ${step} `, chip(taken.token, chanceOf(taken))], { trail, actions: neighbours(run, step) }),
     strip(run, step),
     state,
     journey,

@@ -2,21 +2,21 @@
 
 import { ask, coalesced } from "../api.js";
 import { fill, h } from "../dom.js";
-import { number, visible } from "../format.js";
+import { harmless, number, visible } from "../format.js";
 import { checkbox, field, select } from "../parts/controls.js";
 import { chip } from "../parts/passage.js";
 import { failure, fold, heading, notice, stats, table, waiting } from "../parts/widgets.js";
 
 /**
  * @typedef {{id: number, token: Piece, bytes: string, offsets: [number, number], kind: string}} Token
- * @typedef {{tokens: Token[], counts: Record<string, number>, round_trip: boolean}} Cut
+ * @typedef {{tokens: Token[], counts: Record<string, number>, round_trip: boolean, notices: string[]}} Cut
  */
 
 const SAMPLE = "Tokenizers cut strawberry, naïve café, 1234567 and Привет 🦜 in their own ways.";
-const [MOST_DRAWN, MOST_IN_LINK] = [2000, 2000];
+const MOST_DRAWN = 2000;
 
 /** @param {Cut} cut */
-function drawn({ tokens, counts, round_trip: survives }) {
+function drawn({ tokens, counts, round_trip: survives, notices }) {
   const shown = tokens.slice(0, MOST_DRAWN);
   const note = (/** @type {Token} */ { kind, token }) =>
     kind !== "text" ? kind : typeof token === "string" ? "" : "part of a character";
@@ -39,6 +39,7 @@ function drawn({ tokens, counts, round_trip: survives }) {
       note(one),
     ]);
   return [
+    notices.map((text) => notice(harmless(text))),
     stats([
       ["Tokens", number(counts.tokens)],
       ["Symbols", number(counts.symbols)],
@@ -100,7 +101,7 @@ export async function tokensView({ query, signal, remember }) {
 
   function change(/** @type {Partial<typeof state>} */ changed) {
     Object.assign(state, changed);
-    remember({ ...state, text: state.text.length <= MOST_IN_LINK && state.text });
+    remember({ ...state, text: state.text.length <= most && state.text });
     for (const { update } of panes) update();
   }
 
