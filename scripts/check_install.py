@@ -17,6 +17,7 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -55,12 +56,12 @@ def fetch(url: str, body: Any = None) -> bytes:
         return bytes(response.read())
 
 
-def use_the_server(tokenglass: Path) -> str:
+def use_the_server(tokenglass: Sequence[str | Path], model: str = MODEL) -> str:
     """Returns the id of an answer."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
-    with subprocess.Popen([tokenglass, "serve", "-m", MODEL, "--port", str(port)]) as server:
+    with subprocess.Popen([*tokenglass, "serve", "-m", model, "--port", str(port)]) as server:
         try:
             for _ in range(600):
                 try:
@@ -75,7 +76,7 @@ def use_the_server(tokenglass: Path) -> str:
             for path in (*web.rglob("*.js"), *web.rglob("*.css")):
                 assert fetch(f"{url}/{mount}/{path.relative_to(web).as_posix()}")
             assert b"swagger" in fetch(f"{url}/docs")
-            body = {"model": MODEL, "messages": [{"role": "user", "content": QUESTION}], **SETTINGS}
+            body = {"model": model, "messages": [{"role": "user", "content": QUESTION}], **SETTINGS}
             return str(json.loads(fetch(f"{url}/v1/chat/completions", body))["id"])
         finally:
             server.terminate()
@@ -87,7 +88,7 @@ def use(tokenglass: Path) -> str:
     run = json.loads(call(tokenglass, "run", QUESTION, "-m", MODEL, *flags, "--json").stdout)
     os.environ["HF_HUB_OFFLINE"] = "1"
     call(tokenglass, "replay", run["id"])
-    served = json.loads(call(tokenglass, "runs", "export", use_the_server(tokenglass)).stdout)
+    served = json.loads(call(tokenglass, "runs", "export", use_the_server([tokenglass])).stdout)
     assert served["digest"] == run["digest"]
     call(tokenglass, "run", "Name a lake.", "-m", MODEL, *flags)
     assert json.loads(call(tokenglass, "why", run["id"], "last", "--json").stdout)["changed"]

@@ -2,6 +2,7 @@ import codecs
 import io
 import json
 import stat
+from contextlib import nullcontext
 
 import pytest
 
@@ -77,3 +78,20 @@ def test_a_file_is_replaced_whole_and_keeps_its_mode(tmp_path):
     assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])
     files.write_whole(path, b"new")
     assert (path.read_text(), stat.S_IMODE(path.stat().st_mode)) == ("new", 0o600)
+
+
+@pytest.mark.parametrize(("refusals", "content"), [(3, b"new"), (10**9, b"old")])
+def test_a_file_that_windows_holds_open_is_replaced_once_it_is_closed(refusals, content, tmp_path, monkeypatch):
+    (path := tmp_path / "held").write_bytes(b"old")
+    replace, tries = type(path).replace, iter(range(refusals))
+
+    def as_on_windows(draft, target):
+        if next(tries, None) is not None:
+            raise PermissionError(13, "Access is denied")
+        return replace(draft, target)
+
+    monkeypatch.setattr(type(path), "replace", as_on_windows)
+    monkeypatch.setattr(files, "READER_WAIT", 30 if content == b"new" else 0.05)
+    with nullcontext() if content == b"new" else pytest.raises(PermissionError, match="held"):
+        files.write_whole(path, b"new")
+    assert [(found.name, found.read_bytes()) for found in tmp_path.iterdir()] == [("held", content)]

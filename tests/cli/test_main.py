@@ -1,5 +1,6 @@
 """What holds for every command."""
 
+import json
 import os
 import re
 import subprocess
@@ -152,3 +153,22 @@ def test_an_option_that_takes_one_value_refuses_two(cli, arguments, flag):
 
 def test_an_option_may_be_repeated_with_the_same_value(cli):
     assert cli("runs", "--json", "-n", "1", "--json", "--limit", "1")[:2] == (0, "[]\n")
+
+
+def test_patterns_are_expanded_in_paths_and_never_in_a_prompt(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("b.md", "a.md", "[a].md", "c.txt"):
+        Path(name).write_text(f"Text of {name}.")
+
+    def sent(pattern):
+        run = json.loads(cli("run", "*.md", "--raw", "--doc", pattern, "-m", PAINT, "--json")[1])
+        return run["request"]["text"], [document["name"] for document in run["request"]["documents"]]
+
+    assert sent("?.md") == ("*.md", ["a.md", "b.md"])
+    assert sent("[a].md") == ("*.md", ["[a].md"])
+    status, _, said = cli("run", "Hi", "--doc", "*.rst", "-m", PAINT)
+    assert (status, "*.rst" in said) == (2, True)
+    cli("runs", "export", "--all", "--to", "out")
+    cli("runs", "delete", "--all", "--yes")
+    assert cli("runs", "import", "out/*.json")[0] == 0
+    assert len(tg.Store().runs()) == 2

@@ -6,6 +6,7 @@ import json
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -16,6 +17,7 @@ from tokenglass.base.errors import InputError
 
 TEXT_LIMIT = 16 << 20
 JSON_LIMIT = 256 << 20
+READER_WAIT = 5.0 if os.name == "nt" else 0.0  # seconds; Windows cannot replace a file that is open
 _PLAIN_JSON = json.JSONDecoder()
 
 
@@ -113,6 +115,19 @@ def read_json(path: Path, limit: int = JSON_LIMIT) -> dict[str, Any]:
     return parse_json(read_text(path, limit), str(path))
 
 
+def move_over(draft: Path, path: Path) -> None:
+    """Put a file in the place of another, once the readers of that one have closed it."""
+    deadline = time.monotonic() + READER_WAIT
+    while True:
+        try:
+            draft.replace(path)
+            return
+        except PermissionError:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(0.02)
+
+
 @contextmanager
 def replacing(path: Path, mode: str = "wb", **options: Any) -> Iterator[IO[Any]]:
     """Open a file that keeps its old content until the new is all written. A pipe or a device is written directly."""
@@ -127,7 +142,7 @@ def replacing(path: Path, mode: str = "wb", **options: Any) -> Iterator[IO[Any]]
             if real.exists():
                 shutil.copymode(real, draft)
             yield out
-        draft.replace(real)
+        move_over(draft, real)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None  # it named the draft, or nothing
     finally:

@@ -31,7 +31,10 @@ def main(
         list[str] | None, Argument(metavar="TEXT", help="One text or several, or - to read one from stdin.")
     ] = None,
     *,
-    file: Annotated[list[Path] | None, Option(help="Embed this file's text, after any TEXT. Repeatable.")] = None,
+    file: Annotated[
+        list[Path] | None,
+        Option(callback=options.wildcards, help="Embed this file's text, after any TEXT. Repeatable."),
+    ] = None,
     lines: Annotated[bool, Option("--lines", help="Take each line as a text of its own.")] = False,
     prompt_name: Annotated[
         str | None, Option(metavar="NAME", help="Put this prompt of the model's before each text, such as query.")

@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+import glob
+import os
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -7,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import wraps
 from inspect import Signature, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Context, Option
 
@@ -15,6 +17,18 @@ import tokenglass as tg
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import read_stream
 from tokenglass.base.notices import announce
+
+PathT = TypeVar("PathT", str, Path)
+
+
+def wildcards(paths: list[PathT] | None) -> list[PathT] | None:
+    """Expand patterns such as `*.md`, which the shells of Windows leave to the program. A path that exists is kept."""
+    found: list[PathT] = []
+    for path in paths or ():
+        matches = [] if os.path.lexists(path) else sorted(glob.glob(str(path)))  # noqa: PTH207 (it may be absolute)
+        found += [type(path)(match) for match in matches] or [path]
+    return found or paths
+
 
 PromptArgument = Annotated[str, Argument(metavar="PROMPT", help="The text to send, or - to read it from stdin.")]
 TextArgument = Annotated[str, Argument(metavar="TEXT", help="A text, or - to read it from stdin.")]
@@ -37,6 +51,10 @@ ThinkOption = Annotated[
 ]
 EmbedderOption = Annotated[
     str | None, Option(metavar="MODEL", help="Retrieve by meaning, with this embedding model. [default: by words]")
+]
+DocOption = Annotated[
+    list[str] | None,
+    Option(metavar="PATH", callback=wildcards, help="Add a text file or a folder to the prompt. Repeatable."),
 ]
 RunArgument = Annotated[str, Argument(metavar="RUN", help="A run's id or the start of it, last, or a run file.")]
 KeyEnvOption = Annotated[
@@ -95,10 +113,7 @@ PROMPTING: dict[str, Any] = {
     "raw": Annotated[bool, Option("--raw", help="Continue the text as it is, with no chat template.")],
     "system": SystemOption,
     "think": ThinkOption,
-    "doc": Annotated[
-        list[str] | None,
-        Option(metavar="PATH", help="Send a text file, or a folder of them, before the prompt. Repeatable."),
-    ],
+    "doc": DocOption,
     "embedder": EmbedderOption,
 }
 INTERVENING: dict[str, Any] = {

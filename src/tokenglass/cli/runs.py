@@ -11,7 +11,7 @@ import tokenglass as tg
 from tokenglass.base.errors import InputError
 from tokenglass.base.files import write_whole
 from tokenglass.base.wording import counted
-from tokenglass.cli.options import FilterOptions, JsonOption, LimitOption, called_bare, expanded, refuse
+from tokenglass.cli.options import FilterOptions, JsonOption, LimitOption, called_bare, expanded, refuse, wildcards
 from tokenglass.cli.terminal import tell, write_answer, write_json, write_result
 
 app = Typer(name="runs")
@@ -200,7 +200,9 @@ def export(
 
 @app.command("import")
 def import_runs(
-    paths: Annotated[list[Path], Argument(metavar="FILE...", help="Run files, or folders of them.")],
+    paths: Annotated[
+        list[Path], Argument(metavar="FILE...", callback=wildcards, help="Run files, or folders of them.")
+    ],
     as_json: JsonOption = False,
 ) -> None:
     """Add run files to the store.

@@ -15,7 +15,9 @@ def main(
         list[str] | None, Argument(metavar="TEXT", help="One text or several, or - to read one from stdin.")
     ] = None,
     *,
-    file: Annotated[list[Path] | None, Option(help="Score this file's text. Repeatable.")] = None,
+    file: Annotated[
+        list[Path] | None, Option(callback=options.wildcards, help="Score this file's text. Repeatable.")
+    ] = None,
     after: Annotated[str | None, Option(help="A prefix that is read and not scored, or - for stdin.")] = None,
     chat: Annotated[bool, Option("--chat", help="The prefix is a question, and each text an answer to it.")] = False,
     system: options.SystemOption = None,

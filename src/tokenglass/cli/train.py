@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 app = Typer(name="train")
 
-Files = Annotated[list[Path], Argument(metavar="FILE...", help="Text files, or JSON Lines (.jsonl).")]
+Files = Annotated[
+    list[Path], Argument(metavar="FILE...", callback=options.wildcards, help="Text files, or JSON Lines (.jsonl).")
+]
 Out = Annotated[Path, Option(metavar="FOLDER", help="The folder to write to.")]
 Force = Annotated[bool, Option("--force", help="Replace a model or tokenizer that is in that folder.")]
 Lines = Annotated[bool, Option("--lines", help="Learn each line as a sequence of its own, with a start and an end.")]

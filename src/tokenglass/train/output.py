@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from tokenglass.base.errors import InputError
-from tokenglass.base.files import write_whole
+from tokenglass.base.files import move_over, write_whole
 from tokenglass.base.interrupts import interrupts_deferred
 from tokenglass.base.notices import announce
 from tokenglass.checkpoints.folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, INDEX, WEIGHTS, Language
@@ -51,7 +51,7 @@ def _flush(path: Path) -> None:
 def _move_in(draft: Path, names: Iterable[str]) -> None:
     for name in names:
         (draft.parent / name).parent.mkdir(exist_ok=True)
-        (draft / name).replace(draft.parent / name)
+        move_over(draft / name, draft.parent / name)
 
 
 def _listed(draft: Path) -> list[str]:

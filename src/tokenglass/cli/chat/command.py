@@ -38,9 +38,7 @@ def main(
     *,
     system: options.SystemOption = None,
     think: options.ThinkOption = None,
-    doc: Annotated[
-        list[str] | None, Option(metavar="PATH", help="A text file or a folder of them. Repeatable.")
-    ] = None,
+    doc: options.DocOption = None,
     embedder: options.EmbedderOption = None,
     tools: Annotated[Path | None, Option(metavar="FILE.py", help="Run this file; its functions become tools.")] = None,
     max_steps: Annotated[int | None, Option(help="The most rounds of tool calls in one turn. [default: 8]")] = None,
