@@ -13,7 +13,7 @@ import talker
 import tokenglass as tg
 from tokenglass.chat.bill.workloads import planned
 
-MANUAL = (Path(__file__).parents[1] / "docs/limits.md").read_text(encoding="utf-8")
+MANUAL = (Path(__file__).parents[1] / "docs/reference/limits.md").read_text(encoding="utf-8")
 MI = 1 << 20
 CASE = {"prompt": "Hi", "contains": "Fine"}
 NOWHERE = "http://127.0.0.1:9/"  # connected to offline, so never asked

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -14,9 +15,8 @@ import tokenglass as tg
 from tokenglass.cli.main import application
 
 ROOT = Path(__file__).parents[1]
-MANUAL = sorted((ROOT / "docs").glob("*.md"))
-PAGES = [ROOT / "README.md", *MANUAL]  # the README uses the default model, so it is checked and not run
-REAL = re.compile("SmolLM2-135M|openai-community/gpt2")
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+REAL = re.compile("SmolLM2-135M|openai-community/gpt2|examples/handbook")
 BEYOND_A_TEST = re.compile(r"SmolLM2-(360M|1\.7B)|https?://|\b(curl|pip|tokenglass serve|OpenAI\(|ray\.|tg\.load\(\))")
 
 
@@ -46,7 +46,7 @@ def run_console(block, where, ids, monkeypatch):
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="the manual's commands are written for bash")
-@pytest.mark.parametrize("page", [case(page) for page in MANUAL if to_run(page)])
+@pytest.mark.parametrize("page", [case(page) for page in PAGES if to_run(page)])
 def test_a_page_runs_as_written(page, tmp_path, monkeypatch):
     for folder in ("examples", "tests/samples"):
         shutil.copytree(ROOT / folder, tmp_path / "copy" / folder)
@@ -61,6 +61,13 @@ def test_a_page_runs_as_written(page, tmp_path, monkeypatch):
         else:
             assert not BEYOND_A_TEST.search(block.text), f"{where} needs <!-- not run: REASON --> above it"
             exec(compile("\n" * block.line + block.text, page, "exec", dont_inherit=True), names)
+
+
+def test_the_reference_is_what_the_code_gives():
+    pages = runpy.run_path(str(ROOT / "scripts" / "write_reference.py"))["pages"]()
+    assert len(pages) == 5
+    for page, text in pages.items():
+        assert page.read_text(encoding="utf-8") == text, "Run scripts/write_reference.py."
 
 
 def unknown_words(words, command):
