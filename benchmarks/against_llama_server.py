@@ -4,7 +4,7 @@
 
 Both get the same chat requests and threads. Every prompt is new, and answers are sampled, so neither the prefix cache
 nor guessing ahead has much to gain. tokenglass records every run, as it does by default. A server that is not being
-timed is suspended. Last comes the time to the opening token, with a long prefix cold and then cached.
+timed is suspended. Last comes the time to the first token, with a long prefix cold and then cached.
 """
 
 import argparse
@@ -50,7 +50,7 @@ def post(url: str, path: str, body: dict[str, Any]) -> Iterator[bytes]:
 
 
 def ask(url: str, text: str, tokens: int) -> tuple[float, dict[str, Any]]:
-    """Seconds to the opening token, and the usage."""
+    """Seconds to the first token, and the usage."""
     body = {"messages": [{"role": "user", "content": text}], "max_tokens": tokens, "seed": 1, "stream": True}
     began, waited, chunk = time.perf_counter(), 0.0, {}
     for line in post(url, "/v1/chat/completions", body | SAMPLING | {"stream_options": {"include_usage": True}}):
@@ -158,7 +158,7 @@ def main() -> None:
                 cold, _ = ask(url, prefix + "\nWho finds a letter?", 2)
                 warm, usage = ask(url, prefix + "\nWhich of them inherits a goat, and where?", 2)
                 counts = f"{usage['prompt_tokens_details']['cached_tokens']:,} of {usage['prompt_tokens']:,} tokens"
-                print(f"opening token: {cold:.2f} s cold, {warm:.3f} s with {counts} cached: {cold / warm:.0f}x sooner")
+                print(f"first token: {cold:.2f} s cold, {warm:.3f} s with {counts} cached: {cold / warm:.0f}x sooner")
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ def test_a_document_that_was_sent(cli, ask):
     assert data["changed"] == data["causes"] == [POLICY]
     assert data["verdict"] == (
         'The document policy.txt turns "600" into "750" at step 0: '
-        'a real shift in the model\'s probabilities, where "750" goes from 20.0% to 90.0%.'
+        'the model\'s probability for "750" goes from 20.0% to 90.0%.'
     )
     assert [tg.open_run(experiment["run"]).text for experiment in data["experiments"]] == ["600", "750"]
     assert tg.open_run("last").id == second
@@ -113,7 +113,7 @@ def test_weights_that_are_gone_are_said_to_be(ask, tmp_path):
     result = tg.why(first, second)
     assert (names(result.causes), result.complete) == ([("parameters", "weights")], False)
     assert "Whether it also takes the document policy.txt could not be tested" in result.verdict
-    assert "Not at hand: the weights of B" in result.notes[0]
+    assert "The weights of B could not be loaded" in result.notes[0]
     assert tg.why(first, second, model=tmp_path / "moved.json").complete
     (tmp_path / "b.json").unlink()
     assert names(tg.why(first, third).causes) == [("parameters", "weights")]  # nothing else differs
@@ -251,7 +251,7 @@ def test_by_default_the_words_that_moved_are_explained_and_not_the_wording(wordy
     result = tg.why(*wordy)
     assert (names(result.causes), names(result.did_not_matter)) == ([("context", "policy")], [("context", "system")])
     assert (result.fork.step, result.question.step, result.question.kind) == (0, 1, "moved")
-    assert result.verdict.startswith('The document policy makes B say "750": a real shift')
+    assert result.verdict.startswith('The document policy makes B say "750": the model\'s probability for')
     assert {(word.holder, word.words) for word in result.moved} == {("A", "600"), ("B", "750")}
 
 
@@ -264,7 +264,9 @@ def test_the_first_fork_may_be_wording_and_focus_gets_past_it(wordy):
         assert names(result.causes) == [("context", "policy")]
         assert names(result.did_not_matter) == [("context", "system")]
         assert names(result.question.held) == [("sampler", "seed")]
-        assert result.verdict.startswith(f'The document policy makes {holder} say "{focus}": a real shift')
+        assert result.verdict.startswith(
+            f'The document policy makes {holder} say "{focus}": the model\'s probability for'
+        )
     assert tg.why(*wordy, focus="0").verdict.startswith('Both answers say "0".')
     with pytest.raises(tg.InputError, match="Neither answer"):
         tg.why(*wordy, focus="800")
@@ -300,7 +302,7 @@ def test_a_focus_that_follows_from_the_wording(table):
     model = table(rules)
     runs = {run.text: run for run in (model.complete(">", seed=seed) for seed in range(20))}
     result = tg.why(runs["b"], runs["ax"], focus="x")
-    assert ("the wording decides" in result.verdict, names(result.causes)) == (True, [("sampler", "seed")])
+    assert ("the earlier words decide" in result.verdict, names(result.causes)) == (True, [("sampler", "seed")])
 
 
 def planted(path, causes, count):

@@ -156,7 +156,7 @@ def test_notes_one_by_one(model):
     assert "Note 2 was left out (it was withheld)" in tg.why(withheld, model=model).verdict
     short = tg.why(withheld, model=model, budget=2)
     assert not short.complete
-    assert "did not reach to putting back note 2 and note 1" in str(short)
+    assert "ran out before note 2 and note 1 could be put back" in str(short)
 
 
 def test_passages_are_named_and_an_edit_to_a_stretch_that_was_not_sent_is_no_cause(model, tmp_path):

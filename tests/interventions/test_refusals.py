@@ -35,7 +35,7 @@ ROW = [0.5] * 42
         (lambda m: tg.patch("xyz", 0, positions=2, source_positions=[0, 1], model=m), "as many of one"),
         (lambda m: tg.patch("xyz", 0, positions="answer", model=m), "a row of values for each position"),
         (lambda m: tg.patch(tg.capture(m, "xyz", "mlp_out"), 0, 1), "does not hold head_out of layer 0"),
-        (lambda m: tg.steer(ROW[1:], 0), "takes 42 numbers, and the steer has 41"),
+        (lambda m: tg.steer(ROW[1:], 0), "takes 42 numbers, and was given 41"),
         (lambda m: tg.steer([ROW, ROW], 0), r"shape \(2, 42\)"),
         (lambda m: tg.steer([np.nan, *ROW[1:]], 0), "NaN"),
         (lambda m: tg.steer([1e300, *ROW[1:]], 0), "infinity"),

@@ -92,7 +92,7 @@ def test_the_command_chats_and_resumes_only_where_it_is_told_to(cli, ask, mock, 
     assert (status, f"Add --endpoint {mock.url}" in err, len(mock.heard)) == (2, True, 2)
     assert cli("chat", "--resume", "far", "--endpoint", mock.url)[:2] == (0, "Hello\n")
     assert (mock.heard[-1].body["model"], len(mock.heard[-1].body["messages"])) == ("mock", 3)
-    assert "Name a like one with -m" in cli("bill", "far")[2]
+    assert "Name a similar model with -m" in cli("bill", "far")[2]
     assert cli("bill", "far", "-m", talker.save(tmp_path / "talker.json"))[0] == 0
 
 

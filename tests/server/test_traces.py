@@ -56,7 +56,9 @@ def test_an_agent_whose_tools_traded_descriptions_is_followed_back_to_them(at_ho
     new, old = json.loads(cli("traces", "--json")[1])
     assert (old["requests"], new["requests"]) == (2, 2)
 
-    found = json.loads(cli("why", old["last"]["id"], new["last"]["id"], "--json")[1])
+    listed = [line.split()[0] for line in cli("traces")[1].splitlines()[1:]]
+    assert listed == [new["last"]["id"], old["last"]["id"]]
+    found = json.loads(cli("why", *reversed(listed), "--json")[1])
     origin = found["origin"]
     assert (origin["a"], origin["b"]) == (old["id"], new["id"])
     assert {cause["name"] for cause in origin["causes"]} == {"tool lookup_a", "tool lookup_b"}

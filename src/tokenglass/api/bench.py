@@ -102,7 +102,7 @@ def bench(model: Model, prompt_tokens: int, generated_tokens: int, repeats: int,
     longest = depth + max(prompt_tokens, generated_tokens)
     if min(prompt_tokens, generated_tokens, repeats, depth + 1) < 1 or longest > model.context:
         raise InputError(
-            f"Give a repeat or more, and token counts from 1 that fit, with the depth, in {model.context:,} positions."
+            f"Repeats and token counts must be 1 or more, and the depth plus the tokens at most {model.context:,}."
         )
     prompt_speed(model, min(prompt_tokens, 32), depth)
     prompt = statistics.median(prompt_speed(model, prompt_tokens, depth) for _ in range(repeats))

@@ -29,6 +29,8 @@ from tokenglass.sampling.settings import Settings, checked
 if TYPE_CHECKING:
     from tokenglass.remote.client import Client
 
+MOST_RETRIES = 100
+
 
 class RemoteModel(LanguageModel[RemoteStream]):
     """A model at an endpoint, which applies its own template and its own value for any setting left unset."""
@@ -136,6 +138,6 @@ def connect(
         raise invalid("model", model, "the name that the endpoint knows it by")
     require_unicode(model or "")
     endpoint = endpoint_at(url, None if offline else key_env, timeout)
-    remote = RemoteModel(endpoint, model, whole("retries", retries, 0, 100), offline)
+    remote = RemoteModel(endpoint, model, whole("retries", retries, 0, MOST_RETRIES), offline)
     remote.on_run = Store().keep if record else None
     return remote

@@ -47,7 +47,7 @@ class RunModels:
             reason = f"{model.identity.name} differs in its {listed(map(str, wrong))}"
         needed = getattr(wanted.model, part)
         sides = [side for side, run in zip("AB", runs, strict=True) if getattr(run.model, part) == needed]
-        raise ModelError(f"Not at hand: the {part} of {listed(sides)}. {reason}.")
+        raise ModelError(f"The {part} of {listed(sides)} could not be loaded. {reason}.")
 
     def _candidates(self, part: str, wanted: Run, runs: Sequence[Run]) -> Iterator[Model | InputError]:
         """Yield what is loaded, then load each place that held this part, with the numerics that are wanted."""

@@ -67,7 +67,7 @@ def _edit(network: Transformer, one: Intervention, length: int) -> SiteEdit:
             )
     elif len(values) != rows * len(columns):
         raise InputError(
-            f"{capital(one.place)} takes {counted(rows * len(columns), 'number')}, and the {one.kind} has "
+            f"{capital(one.place)} takes {counted(rows * len(columns), 'number')}, and was given "
             f"{len(values):,}. Give values that were made for this model and site."
         )
     values = values.reshape(rows, -1)

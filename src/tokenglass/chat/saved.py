@@ -24,7 +24,8 @@ from tokenglass.sampling.settings import checked
 
 FORMAT = 4  # the newest. A file has the lowest that holds it: 2 added `endpoint`, 3 INHERITED, 4 `embedder`, a template
 INHERITED = "inherited_runs"  # how many of a summary's runs are not listed again, being those of the turn before
-NAME = re.compile(r"\w[\w.-]{0,59}")
+LONGEST_NAME = 60
+NAME = re.compile(rf"\w[\w.-]{{0,{LONGEST_NAME - 1}}}")
 _TAKEN = re.compile(r"last|.*\.json|(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)  # the latter by Windows
 
 
@@ -92,8 +93,8 @@ def conversations_folder() -> Path:
 def path_of(name: str) -> Path:
     if not isinstance(name, str) or not NAME.fullmatch(name) or _TAKEN.fullmatch(name):
         raise InputError(
-            f"A conversation cannot be named {name!r:.80}. Give up to 60 letters, digits, dots and hyphens, "
-            "such as trip-plans."
+            f"A conversation cannot be named {name!r:.80}. Give up to {LONGEST_NAME} letters, digits, dots and "
+            "hyphens, such as trip-plans."
         )
     return conversations_folder() / f"{name}.json"
 

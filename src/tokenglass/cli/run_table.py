@@ -23,8 +23,9 @@ def _started(entry: Entry) -> str:
 
 
 def _line(first: Entry, last: Entry, notes: list[str]) -> tuple[str, ...]:
+    """A trace goes by its last run, whose answer is the one to show or to give to `why`."""
     notes = [*notes, last.stop_reason] if last.stop_reason in ("cancelled", "error", "refused") else notes
-    return first.id, _started(first), PureWindowsPath(last.model).name, first.question, last.answer, ", ".join(notes)
+    return last.id, _started(first), PureWindowsPath(last.model).name, first.question, last.answer, ", ".join(notes)
 
 
 def run_table(entries: list[Entry]) -> str:

@@ -68,7 +68,7 @@ def _check_suited(staged: Staged, source: str, shared: SharedInputs, about: Mode
     if staged.choices_at is not None and about.kind != "exact":
         raise bad_line(source, staged.choices_at, "An endpoint cannot score choices. Use a local model.")
     if staged.choices_at is not None and checks:
-        announce("Cases with choices are scored, not written, so Python checks pass them by.")
+        announce("Python checks skip the cases with choices, since the model writes no answer to those.")
     if staged.instructed and shared.system is not None:
         announce(
             f"--system is not used for {counted(staged.instructed, 'case')} with a system prompt already. "

@@ -122,11 +122,11 @@ def _verdict(run: Run, edited: bool, other: list[Mismatch], difference: Differen
         return f"Run {run.id} replays exactly: the prompt and {counted(len(run.steps), 'step')} match{_ending(run)}."
     reasons = [EDITED] if edited else []
     if other:
-        reasons.append(f"the model at hand differs in its {listed(map(str, other))}")
+        reasons.append(f"the model that was loaded differs in its {listed(map(str, other))}")
     if refusal:
         found = "it cannot be computed again" + ("" if other else f". {refusal.rstrip('.')}")
     elif difference is None:
-        found = "its prompt and steps come out the same, but that does not vouch for the rest"
+        found = "its prompt and steps come out the same, but the rest of the record cannot be checked"
     elif difference.step is not None:
         found = f"the first difference is at step {difference.step}"
     else:

@@ -60,7 +60,7 @@ def show(
         _refuse(remedy, model=model, top=top, threads=threads)
         return replace(overview(record, steps), trace=_trace_around(record))
     if record.kind == "observed":
-        raise InputError(f"Run {record.id} was observed at an endpoint, so it cannot be laid open. Use --steps.")
+        raise InputError(f"Run {record.id} was observed at an endpoint, so it has no model to open. Use --steps.")
     _refuse("It lists the steps of the whole run; leave it out.", steps=steps or None)
     if step is not None:
         _refuse("Give a step or a position, not both.", position=position)

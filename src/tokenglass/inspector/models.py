@@ -70,7 +70,7 @@ class HeldModels:
                 return model
             self._lease.pool.release(self._lease, offer.slot)
         if not asked and (self._state.catalog.offers or not run.trusted):
-            raise InputError(f"Run {run.id} was made by {run.model.name}, which is not loaded. Ask for it to be.")
+            raise InputError(f"Run {run.id} was made by {run.model.name}, which is not loaded. Load the model first.")
         with announcing(True):
             return model_for(run, loader=self.load)
 

@@ -10,9 +10,9 @@ from tokenglass.base.validate import invalid
 from tokenglass.prompt.messages import called_name, json_copy
 from tokenglass.runs.record import Request
 
-MOST_TOOLS = 512
+MOST_TOOLS, LONGEST_NAME = 512, 128
 NAMED = '{"type": "function", "function": {"name": ...}}'
-NAME = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+NAME = re.compile(rf"[\w.:-]{{1,{LONGEST_NAME}}}", re.ASCII)
 Tool = dict[str, Any]
 
 
@@ -21,7 +21,9 @@ def _check_tool(tool: Any, number: int) -> None:
     if not isinstance(function, dict):
         raise InputError(f"Tool {number} is not a function. Give {NAMED}.")
     if not isinstance(name := function.get("name"), str) or not NAME.fullmatch(name):
-        raise InputError(f"Tool {number} cannot be named {name!r:.80}. Use 1 to 128 letters, digits and _ - . :")
+        raise InputError(
+            f"Tool {number} cannot be named {name!r:.80}. Use 1 to {LONGEST_NAME} letters, digits and _ - . :"
+        )
     kinds = {"description": (str, "text"), "parameters": (dict, "a JSON schema"), "strict": (bool, "true or false")}
     for key, (kind, expected) in kinds.items():
         if function.get(key) is not None and not isinstance(function[key], kind):

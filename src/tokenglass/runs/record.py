@@ -1,4 +1,4 @@
-"""The record of a run. Its fields are the keys of the run file, which docs/run-file.md describes."""
+"""The record of a run. Its fields are the keys of the run file, which docs/reference/json.md lists."""
 
 import hashlib
 import html
@@ -54,21 +54,21 @@ class Numerics:
     """What the bits depend on besides the weights and the ids."""
 
     version: int = 1
-    quantization: str | None = None
+    quantization: str | None = None  # q8, q4, or the block types of a file
     cache: str = "float32"
     rotary: str | None = None  # short or long, in a model that has rotary factors for each
-    activations: str = since(4, "float32")  # or bfloat16: what the inputs of bfloat16 matrices are rounded to
+    activations: str = since(4, "float32")  # float32 or bfloat16: what the inputs of bfloat16 matrices are rounded to
 
 
 @dataclass(frozen=True)
 class Identity:
     name: str
     revision: str | None
-    weights: str | Unseen
+    weights: str | Unseen  # SHA-256, like the next four; sharding does not change it
     config: str | Unseen
     tokenizer: str | Unseen
     template: str | None
-    adapter: str | None = None  # a hash, like those above
+    adapter: str | None = None
     adapter_name: str | None = None
 
 
@@ -78,7 +78,8 @@ class Document:
     text: str
     origin: str | None = None  # the file it was read from
     lines: Annotated[tuple[int, int] | None, Range(1)] = since(2, None)  # first and last, if it is a passage
-    within: Annotated[tuple[str, int] | None, Range(0)] = since(3, None, compare=False)  # see Withheld
+    # Of a passage: the hash of its whole document's text, and the character at which it starts there.
+    within: Annotated[tuple[str, int] | None, Range(0)] = since(3, None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -90,9 +91,8 @@ class Withheld:
     text: str
     reason: str
     turn: Annotated[int | None, Range(1)] = since(3, None, compare=False)  # of a conversation, if it is part of one
-    kind: str | None = since(3, None, compare=False)  # within that turn; one of KINDS
-    # Of a passage: the hash of its whole document's text, and the character at which it starts there.
-    within: Annotated[tuple[str, int] | None, Range(0)] = since(3, None, compare=False)
+    kind: str | None = since(3, None, compare=False)  # within that turn: user, assistant, call or tool
+    within: Annotated[tuple[str, int] | None, Range(0)] = since(3, None, compare=False)  # as in a Document
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class Request:
     notes: tuple[Document, ...] = since(2, ())
     left_out: tuple[Withheld, ...] = since(2, ())
     tools: tuple[dict[str, Any], ...] = since(2, ())  # in OpenAI's form
-    tool_choice: str | dict[str, Any] | None = since(2, None)  # likewise
+    tool_choice: str | dict[str, Any] | None = since(2, None)  # in OpenAI's form
     parallel_tool_calls: bool = since(2, True)
     schema: dict[str, Any] | None = since(2, None)  # the answer is JSON that follows it
     prefill: bool = since(2, False)  # the last message is the assistant's, and the answer continues it
@@ -147,6 +147,7 @@ class Part:
     source: str  # template, system, history, document, note, tool or user
     name: str
     hash: str
+    # A half-open span; a token that straddles the template and another part belongs to the other.
     tokens: Annotated[tuple[int, int], Range(0)]
     characters: Annotated[tuple[int, int], Range(0)]
 
@@ -166,7 +167,7 @@ class Prompt:
     text: str
     ids: Annotated[tuple[int, ...], Range(0)]
     tokens: Annotated[tuple[Piece, ...], Range(0, 255)]
-    parts: tuple[Part, ...]
+    parts: tuple[Part, ...]  # they cover the prompt without gaps
     left_out: tuple[LeftOut, ...] = ()
 
     def part_at(self, token: int) -> str | None:
@@ -183,15 +184,15 @@ class Alternative:
 @dataclass(frozen=True, slots=True)
 class Step:
     id: Annotated[int | Unseen, Range(0)]
-    token: Piece
+    token: Piece  # its text, or a list of bytes where it holds part of a character
     logprob: Annotated[float | None, Range(-math.inf, 0)]  # the raw model's; None if it rules the token out, or unknown
-    top: tuple[Alternative, ...]
+    top: tuple[Alternative, ...]  # the raw model's best tokens
     kept: Annotated[dict[str, int], Range(0)]  # how many tokens were left after each stage that was on
     probability: Annotated[float | Unseen, Range(0, 1.0)]  # after the stages
-    draw: Annotated[float | Unseen, Range(0, 1 - 2**-53)]
-    interval: Annotated[tuple[float, float] | None, Range(0, 1.0)]
-    logits_hash: str | Unseen
-    forced: bool
+    draw: Annotated[float | Unseen, Range(0, 1 - 2**-53)]  # the random number
+    interval: Annotated[tuple[float, float] | None, Range(0, 1.0)]  # the token's stretch of 0 to 1; None if it had none
+    logits_hash: str | Unseen  # XXH3-64 of the float32 logits
+    forced: bool  # the token was given, not drawn
 
 
 @dataclass(frozen=True)
@@ -246,7 +247,7 @@ class Exchange:
     parameters: dict[str, Any]  # the body as sent, less its messages or prompt
     status: Annotated[int | None, Range(100, 999)] = None  # None if no reply began
     attempts: Annotated[int, Range(1)] = 1
-    served_model: str | None = None  # these four are the endpoint's own words
+    served_model: str | None = None  # this and the next three are the endpoint's own words
     provider: str | None = None
     fingerprint: str | None = None
     finish_reason: str | None = None
@@ -255,26 +256,26 @@ class Exchange:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Run:
-    format: int = 2
-    id: str
-    kind: str = "exact"  # or observed: an endpoint wrote it, and `exchange` is set
-    choice: Annotated[int, Range(0)] = 0
-    parent: str | None = None
+    format: int = 2  # the lowest format that holds the run, from 2 up
+    id: str  # 12 random hex digits
+    kind: str = "exact"  # exact, or observed: an endpoint wrote it, and `exchange` is set
+    choice: Annotated[int, Range(0)] = 0  # which of several answers to one request
+    parent: str | None = None  # the run that it branched from, or asks again
     numerics: Numerics | Unseen
     model: Identity
     request: Request
-    settings: Settings
-    setting_sources: dict[str, str]
+    settings: Settings  # every setting in effect
+    setting_sources: dict[str, str]  # request, server, load, generation_config, model, default, chosen or endpoint
     prompt: Prompt
-    steps: tuple[Step, ...]
+    steps: tuple[Step, ...]  # one for each token, the end token too
     text: str
     reply: Reply | None = since(2, None)  # None if the text holds neither reasoning nor a tool call
     overruled: tuple[int, ...] = since(2, ())  # the steps at which the grammar mask removed the best token
     stop_reason: str
     stop_detail: str | None = None  # the stop string that matched, or what the error was
     schema_failed: bool = since(3, False)  # the error is the fault of the request's schema, or a tool's
-    notices: tuple[str, ...] = ()
-    digest: str | Unseen
+    notices: tuple[str, ...] = ()  # what the user was told about this run
+    digest: str | Unseen  # SHA-256 of the prompt's ids, and each step's logits hash and id
     usage: Usage
     reuse: Reuse | None = since(2, None)
     timing: Timing

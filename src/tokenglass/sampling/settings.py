@@ -42,22 +42,25 @@ def _stops(name: str, value: Any) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Settings:
-    temperature: Annotated[float, Range(0, 1e6)] = 1.0
-    top_k: Annotated[int, Range(0)] = 0
-    top_p: Annotated[float, Range(0, 1.0)] = 1.0
-    min_p: Annotated[float, Range(0, 1.0)] = 0.0
-    seed: Annotated[int, Range(-(2**63), 2**64 - 1)] = 0
+    temperature: Annotated[float, Range(0, 1e6)] = 1.0  # divides the logits; 0 is greedy
+    top_k: Annotated[int, Range(0)] = 0  # keeps this many of the best tokens; 0 keeps all
+    top_p: Annotated[float, Range(0, 1.0)] = 1.0  # keeps the fewest best tokens that total this probability
+    min_p: Annotated[float, Range(0, 1.0)] = 0.0  # keeps tokens at least this share as probable as the best
+    seed: Annotated[int, Range(-(2**63), 2**64 - 1)] = 0  # fixes the draws; if unset, one is chosen and recorded
+    # Added to the logits, by id; -inf bans a token, and is recorded as -1e30.
     logit_bias: Annotated[dict[int, float], _bias] = field(default_factory=dict)
+    # Divides a positive logit and multiplies a negative one, once, for tokens in the prompt or the answer.
     repetition_penalty: Annotated[float, Range(1e-6, 1e6)] = 1.0
-    presence_penalty: Annotated[float, Range(-1e6, 1e6)] = 0.0
-    frequency_penalty: Annotated[float, Range(-1e6, 1e6)] = 0.0
-    penalty_window: Annotated[int, Range(0)] = 0
-    max_tokens: Annotated[int | None, Range(0)] = None
-    stop: Annotated[tuple[str, ...], _stops] = ()
-    stop_ids: Annotated[tuple[int, ...], _ids] = ()
-    end_ids: Annotated[tuple[int, ...], _ids] = ()
-    ignore_eos: Annotated[bool, boolean] = False
-    context: Annotated[int, Range(1)] = 1
+    presence_penalty: Annotated[float, Range(-1e6, 1e6)] = 0.0  # subtracted once from tokens in the answer
+    frequency_penalty: Annotated[float, Range(-1e6, 1e6)] = 0.0  # subtracted for each time a token is in the answer
+    penalty_window: Annotated[int, Range(0)] = 0  # the penalties look back this many tokens; 0 is all
+    max_tokens: Annotated[int | None, Range(0)] = None  # the most steps
+    stop: Annotated[tuple[str, ...], _stops] = ()  # the text is cut before any of these
+    stop_ids: Annotated[tuple[int, ...], _ids] = ()  # further tokens that end the answer
+    end_ids: Annotated[tuple[int, ...], _ids] = ()  # the model's own end tokens
+    ignore_eos: Annotated[bool, boolean] = False  # switches `end_ids` off
+    context: Annotated[int, Range(1)] = 1  # positions for prompt and answer; if unset, all that the model has
+    # Alternatives that each step records, with the raw model's probabilities.
     top_logprobs: Annotated[int, Range(0, MOST_ALTERNATIVES)] = 5
 
 

@@ -1,4 +1,4 @@
-"""A server's options, and the limits that docs/limits.md states."""
+"""A server's options, and the limits that docs/reference/limits.md states."""
 
 import re
 from collections.abc import Mapping
@@ -17,6 +17,7 @@ MOST_CHOICES = 128  # n, times the number of prompts
 MOST_EMBEDDED = 16_384  # inputs of one request
 MOST_TOP_LOGPROBS = 20
 MOST_ECHOED_LOGPROBS = 4_000_000
+LONGEST_QUEUE, LONGEST_WAIT = 100_000, 86_400  # answers; seconds
 LONGEST_TOKENIZED = 1 << 20
 LONGEST_UNBROKEN = 256 << 10  # bytes of such a text without the end of a word
 
@@ -41,9 +42,9 @@ class Options:
     otel_content: bool = False  # with its prompt and answer
 
     def __post_init__(self) -> None:
-        whole("--max-queue", self.max_queue, 1, 100_000)
-        whole("--drain-seconds", self.drain_seconds, 0, 86_400)
-        whole("--client-timeout", self.client_timeout, 1, 86_400)
+        whole("--max-queue", self.max_queue, 1, LONGEST_QUEUE)
+        whole("--drain-seconds", self.drain_seconds, 0, LONGEST_WAIT)
+        whole("--client-timeout", self.client_timeout, 1, LONGEST_WAIT)
         as_tags(self.tags)
         checked(self.defaults)
         if self.api_key is None and not is_loopback(self.host):

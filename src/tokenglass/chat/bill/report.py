@@ -109,7 +109,7 @@ def _measure(held: SavedConversation | Mapping[str, Any], own: bool, model: "Mod
     if model is None and isinstance(held, SavedConversation):
         if held.endpoint:
             raise InputError(
-                f"{held.name} was held at an endpoint, whose tokenizer cannot be seen. Name a like one with -m."
+                f"{held.name} was held at an endpoint, whose tokenizer cannot be seen. Name a similar model with -m."
             )
         if not own and local_path(held.model):
             raise InputError(f"The file names a path, {held.model}, which is not opened unasked. Give it as the model.")

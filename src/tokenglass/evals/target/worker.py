@@ -117,7 +117,7 @@ def main() -> None:
         try:
             function = imported(start.location)
             for name in (name for name, url in addresses(start.url).items() if os.environ.get(name, url) != url):
-                raise InputError(f"It sets {name}, so its requests would go elsewhere. Let a value that is set win")
+                raise InputError(f"It sets {name}, so its requests would go elsewhere. Set it only if it is unset")
         except BaseException as error:
             return send(
                 WorkerReply("", str(error) if isinstance(error, InputError) else f"It raised {_described(error)}")

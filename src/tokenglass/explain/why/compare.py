@@ -63,7 +63,7 @@ def compare(
     found = explain(runs, focus)
     coarser = len({(n.quantization, n.cache, n.activations) for n in (run.numerics for run in runs)}) > 1
     if found.fork is None and (focus or (models and not coarser)):
-        found = replace(found, notes=("There is no fork to experiment on, so any model or focus given is unused.",))
+        found = replace(found, notes=("The answers do not differ, so the model and the focus were not needed.",))
     found = replace(found, notes=(*found.notes, *retrieval_notes(runs)))
     return _with_cost(found, pool()) if coarser else found
 
@@ -131,7 +131,7 @@ def _remark(focus: str, focused: TargetSpan | None) -> str:
     if focused is None:
         return f"Both answers say {quoted(focus)}."
     holder, other = "AB"[focused.holder], "BA"[focused.holder]
-    return f"After {holder}'s opening, {other}'s inputs say {quoted(focus)} too, so the wording decides."
+    return f"If {other}'s answer starts like {holder}'s, it says {quoted(focus)} too, so the earlier words decide."
 
 
 def _with_tied(found: Comparison, weights: Change, tied: Sequence[Change]) -> Comparison:
@@ -140,7 +140,7 @@ def _with_tied(found: Comparison, weights: Change, tied: Sequence[Change]) -> Co
     def both(changes: tuple[Change, ...]) -> tuple[Change, ...]:
         return tuple(each for change in changes for each in ((weights, *tied) if change == weights else (change,)))
 
-    note = f"The {listed(c.name for c in tied)} went with the weights, as neither model can use the other's."
+    note = f"Each model needs its own {listed(c.name for c in tied)}, so the experiments swap that with the weights."
     return replace(
         found,
         causes=both(found.causes),
@@ -203,7 +203,7 @@ def _report(
     if finding.ran_out or any(text.ran_out for text in narrowed.values()):
         notes.append("The budget ran out before the search ended. Raise it with --budget.")
     if not asked.remark and later_cause(trials, finding, scores):
-        notes.append("The first fork may be mere wording. Ask about the words that you care about with --focus.")
+        notes.append("The first difference may only be one of wording. Name the words that matter with --focus.")
     return replace(
         found,
         verdict=" ".join(filter(None, sentences)),

@@ -84,21 +84,21 @@ class Comparison(Report):
     b: Run
     changed: tuple[Change, ...]
     causes: tuple[Change, ...] = ()
-    smallest_sets: tuple[tuple[Change, ...], ...] = ()
+    smallest_sets: tuple[tuple[Change, ...], ...] = ()  # the smallest sets of changes that are known to flip the words
     did_not_matter: tuple[Change, ...] = ()
     effect: str | None = None  # shift, boundary, draw, sampler, stop or forced
     complete: bool = True  # no set as small as the smallest went untested
-    fork: Fork | None = None
+    fork: Fork | None = None  # the first step at which the answers differ
     question: Question | None = None
     experiments: tuple[Experiment, ...] = ()
     baseline: tuple[Pair | None, Pair | None] = (None, None)  # both answers under A's inputs, and under B's
-    scores: tuple[Score, ...] = ()
+    scores: tuple[Score, ...] = ()  # how far each change shifts the whole answers
     cost: Cost | None = None  # if the quantisation or the cache type differs
     notes: tuple[str, ...] = ()
     moved: tuple[MovedWord, ...] = ()  # the largest move first
-    edits: tuple[InputEdit, ...] = ()
+    edits: tuple[InputEdit, ...] = ()  # within the texts that changed
     edit_experiments: tuple[EditExperiment, ...] = ()
-    origin: Origin | None = None
+    origin: Origin | None = None  # where two traces part
 
     @property
     def runs(self) -> list[Run]:
@@ -194,8 +194,8 @@ class Comparison(Report):
             rows.append((f"and {hidden} more with no flip (see --json)", "", "", "", ""))
         base = "A" if question.holder == "B" else "B"
         title = f"Experiments: {base}'s inputs with some of {question.holder}'s swapped in"
-        if kept := [name for name, given in (("opening", question.step), ("draws", question.held)) if given]:
-            title += f", given {question.holder}'s {listed(kept)}"
+        if kept := [name for name, given in (("earlier words", question.step), ("draws", question.held)) if given]:
+            title += f", keeping {question.holder}'s {listed(kept)}"
         if question.threshold is not None:
             title += f"; a flip is {percent(question.threshold)} or more"
         return section(title, grid(rows, ("swapped in", f"step {question.step}", "", f"P({words})", "run"), right=(3,)))

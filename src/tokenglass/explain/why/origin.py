@@ -63,7 +63,8 @@ def with_origin(
     chain = tuple(zip_longest(a, b))
     origin = Origin(there.origin.comparison, there.origin.chain[:-1] + chain) if there.origin else Origin(there, chain)
     wrote = f"A wrote {quoted(said(origin.a))} and B {quoted(said(origin.b))}"
-    verdict = f"{origin.comparison.verdict} That is where the traces part: {wrote}. From there: {found.verdict}"
+    verdict = f"{origin.comparison.verdict} That is where the traces part: {wrote}."
+    notes = (f"Of the last two requests: {found.verdict}", *there.notes, *found.notes)
     blamed = [cause.name for cause in origin.causes]
     cleared = tuple(change for change in found.did_not_matter if change.name not in blamed)
-    return replace(found, verdict=verdict, origin=origin, did_not_matter=cleared, notes=(*there.notes, *found.notes))
+    return replace(found, verdict=verdict, origin=origin, did_not_matter=cleared, notes=notes)

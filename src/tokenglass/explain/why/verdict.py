@@ -64,7 +64,7 @@ def effect_of(trials: Trials, cause: frozenset[Key]) -> tuple[str | None, str]:
     target, runs = trials.target, trials.runs
     if all(trials.changes[key].location == "sampler" for key in cause):
         if any(kind == "forced" for kind, _ in cause):
-            return "forced", "one of them was imposed, not drawn"
+            return "forced", "one of the tokens was forced, not drawn"
         if cause <= set(STOP_RULES):
             return "stop", "the model's probabilities are the same, and a stop rule decides"
         if cause <= set(DRAWS):
@@ -80,7 +80,7 @@ def effect_of(trials: Trials, cause: frozenset[Key]) -> tuple[str | None, str]:
     if not moves:
         return None, ""
     if helpful := [move for real, gain, move in moves if real and gain > 0]:
-        return "shift", f"a real shift in the model's probabilities, where {helpful[0]}"
+        return "shift", f"the model's probability for {helpful[0]}"
     contrary = [move for real, _, move in moves if real]
     moved = f"move the other way ({contrary[0]})" if contrary else f"move little ({moves[0][2]})"
     experiment = trials.done[cause].run if cause in trials.done else None
@@ -146,7 +146,7 @@ def _aside(trials: Trials, finding: Finding[Key], scores: Sequence[Score]) -> st
     """The second sentence: a doubt, or else a change that weighs more later on, or else what did not matter."""
     causes = [change for key, change in trials.changes.items() if any(key in found for found in finding.sets)]
     if not finding.complete and len(trials.changes) > 1:
-        return f"Not every set as small could be tested ({_obstacle(trials, finding)})."
+        return f"There may be another cause, which could not be tested ({_obstacle(trials, finding)})."
     if largest := later_cause(trials, finding, scores):
         size = times(largest.shift) if math.isfinite(largest.shift) else "decisively"
         return f"Over the whole answers {largest.change.phrase} weighs most: it shifts the odds {size} towards B's."
@@ -159,16 +159,16 @@ def _aside(trials: Trials, finding: Finding[Key], scores: Sequence[Score]) -> st
     return f"The other change{'s' if len(others) > 1 else ''} ({listed(others)}) {how}."
 
 
-def _deciding(name: str, text: Narrowed) -> str:
+def _deciding(change: Change, text: Narrowed) -> str:
     """Say which of a text's edits decide."""
-    among = f"Of the {len(text.edits):,} edits to {name}"
+    among, name = f"Of the {len(text.edits):,} edits to {change.phrase}", change.name
     sets = [
         [described(reported(name, e)) for e in text.edits if e in found] for found in text.sets if found <= text.causes
     ]
     if not sets:
         return f"{among}, the search could not single out any."
     if len(text.edits) == 1:
-        return f"The edit to {name}: {sets[0][0]}"
+        return f"The edit to {change.phrase}: {sets[0][0]}"
     if len(sets) > 1:
         return f"{among}, each of these is enough: {listed((listed(found) for found in sets), 'or', 3)}"
     return f"{among}, {'these decide together' if sets[0][1:] else 'this one decides'}: {listed(sets[0], most=3)}"
@@ -176,7 +176,7 @@ def _deciding(name: str, text: Narrowed) -> str:
 
 def deciding_edits(trials: Swaps, narrowed: Mapping[Key, Narrowed]) -> list[str]:
     diffs = trials.run_pair.diffs
-    told = [_deciding(trials.changes[key].name, text) for key, text in narrowed.items() if not diffs[key].brief]
+    told = [_deciding(trials.changes[key], text) for key, text in narrowed.items() if not diffs[key].brief]
     return [sentence if sentence.endswith((".", '."')) else f"{sentence}." for sentence in told[:MOST_TEXTS]]
 
 

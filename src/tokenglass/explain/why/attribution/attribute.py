@@ -46,7 +46,7 @@ def _narrow(ablations: Ablations, pieces: Sequence[Piece], asking: Sequence[Piec
 def _remarks(run: Run, steps: range, missing: Sequence[Omission]) -> list[str]:
     remarks = [f"Not sent: {names} ({reason})." for names, reason in describe_left_out(run.request)]
     if untried := [omission.name for omission in missing if not omission.run and not omission.problem]:
-        remarks.append(f"The budget did not reach to putting back {listed(untried)}. Raise it with --budget.")
+        remarks.append(f"The budget ran out before {listed(untried)} could be put back. Raise it with --budget.")
     if overruled := sum(step in steps for step in run.overruled):
         remarks.append(
             f"The {'schema' if run.request.schema else 'grammar of tool calls'} overruled the model at "

@@ -79,7 +79,7 @@ def verdict(subject: str, parts: Sequence[Omission], sentences: Sequence[Omissio
         unit = "part" if parts else "sentence"
         if any(omission.run is None for omission in (*parts, *sentences)):
             unit += " that was tested"
-        first = f"{subject} rests on no single {unit} but the question: without any one, it is over half as probable."
+        first = f"apart from the question, {subject} rests on no single {unit}: leaving one out changes little."
     else:
         first = ""
     if best and best.weight >= MATTERS and not (first and untested):

@@ -15,7 +15,7 @@ import { button, failure, meter, table } from "./widgets.js";
  * @property {number[]} embedding
  * @property {{token: Piece, cosine: number}[]} neighbours
  * @property {Guess[][]} guesses For the input, then after each layer.
- * @property {number[][]} beyond_first By layer and head: the share of attention that skips the opening token.
+ * @property {number[][]} beyond_first By layer and head: the share of attention that skips the first token.
  * @property {string[]} mixers By layer: attention, or what it has in its place.
  * @property {[number, number][][]} experts By layer: those that the token went to, with their weights.
  */
@@ -141,7 +141,7 @@ export function attention({ beyond_first: shares, guesses, mixers }, run, step, 
     row.map((share, head) => {
       if (mixers[layer] !== "attention")
         return h("i", { title: `Layer ${layer}: ${mixers[layer]}`, style: { "--strength": 0 } });
-      const title = `Layer ${layer}, head ${head}: ${percent(Math.max(0, share))} beyond the opening token`;
+      const title = `Layer ${layer}, head ${head}: ${percent(Math.max(0, share))} beyond the first token`;
       return h("i", { title, style: { "--strength": share }, onclick: () => choose(layer, head) });
     }),
   );
@@ -157,7 +157,7 @@ export function attention({ beyond_first: shares, guesses, mixers }, run, step, 
   );
   draw();
   const map = h("div", { class: "heads", style: { "--heads": heads }, "aria-hidden": true }, cells);
-  const key = `${counted(shares.length, "layer")} across, ${counted(heads, "head")} down. Many heads rest on the opening token; the more a head looks elsewhere, the stronger its square.`;
+  const key = `${counted(shares.length, "layer")} across, ${counted(heads, "head")} down. Many heads rest on the first token; the more a head looks elsewhere, the stronger its square.`;
   const choices = h("div", "row choices", field("Layer", layerList), field("Head", headList), ablate);
   const sides = [h("div", "stack", choices, map, h("p", "muted", key)), h("div", "stack", context, strongest)];
   return [h("div", "columns attention", sides), ablated.place];

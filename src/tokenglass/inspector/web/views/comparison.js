@@ -178,14 +178,14 @@ function experimentsCard({ question, experiments }) {
   const { holder, step, words, threshold } = question;
   const outcome = threshold === null ? " come" : ` reach a probability of ${percent(threshold)}`;
   const asked = words === null ? "the answer end" : [chip(words), outcome];
-  const given = [step > 0 && "opening", question.held.length > 0 && "draws"].filter(Boolean).join(" and ");
+  const given = [step > 0 && "earlier words", question.held.length > 0 && "draws"].filter(Boolean).join(" and ");
   return card(
     "Experiments",
     null,
     h(
       "p",
       "",
-      `${holder === "B" ? "A" : "B"}'s inputs, with some of ${holder}'s swapped in${given && `, given ${holder}'s ${given}`}. Does `,
+      `${holder === "B" ? "A" : "B"}'s inputs, with some of ${holder}'s swapped in${given && `, keeping ${holder}'s ${given}`}. Does `,
       asked,
       ` at step ${step}?`,
     ),
