@@ -92,7 +92,7 @@ def test_other_parameters(cli, ask):
 def test_equal_answers_still_list_every_difference(cli, ask):
     data = reported(cli, ask("A", V2), ask("B", V1))
     assert (data["changed"], data["causes"], data["fork"]) == ([WEIGHTS, POLICY], [], None)
-    assert "unused" in reported(cli, "last", "last", "-m", "nowhere")["notes"][0]
+    assert "were not needed" in reported(cli, "last", "last", "-m", "nowhere")["notes"][0]
 
 
 def test_either_of_two_changes_may_be_enough(ask):

@@ -74,7 +74,7 @@ def test_an_edited_file_opens_only_when_allowed(tmp_path, path, value, seal, cau
 @pytest.mark.parametrize(
     ("path", "value", "cause"),
     [
-        ("format", 5, "newer format 5.*Upgrade"),
+        ("format", 6, "newer format 6.*Upgrade"),
         ("format", "1", "format must be a whole number"),
         ("format", 0, "format must be a whole number"),
         ("numerics.rounding", "new", "numerics.rounding.*newer"),
@@ -110,7 +110,7 @@ def test_a_malformed_file_is_refused_under_any_checksum(tmp_path, path, value, c
         (b"", "is empty"),
         (b"The sky is blue.\n", "is not a run file"),
         (b'{"format": 1, "rules": []}', "not a run file"),
-        (b'{"format": 5}', "newer format"),
+        (b'{"format": 6}', "newer format"),
         (SAMPLE.read_bytes()[:3000], "cut off"),
         (SAMPLE.read_bytes() * 2, "more than one JSON value"),
         (SAMPLE.read_text().encode("utf-16")[:3001], "cut off"),
