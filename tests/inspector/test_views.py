@@ -139,6 +139,15 @@ def heat(page, title):
     return grid.evaluate("t => [...t.tBodies[0].rows].map(r => [...r.cells].slice(1).map(c => c.textContent))")
 
 
+def test_a_wide_heat_map_opens_on_the_position_that_was_asked_about(page, world):
+    page.set_viewport_size({"width": 500, "height": 3000})
+    page.visit(f"runs/{world.run.id}/inside/3")
+    row = page.get_by_role("table", name="Logit lens").locator("tbody tr").first
+    expect(row.locator("td").last).to_be_in_viewport(ratio=0.9)
+    expect(row.locator("th")).to_be_in_viewport(ratio=0.9)
+    expect(row.locator("td").first).not_to_be_in_viewport()
+
+
 def test_heat_maps_and_a_click_that_ablates_a_head(page, world):
     run, model = world.run, world.model
     ids, taken = [*run.prompt.ids, *(step.id for step in run.steps[:3])], run.steps[3].id

@@ -99,7 +99,7 @@ def contributions_of(model: Model, sequence: EngineSequence, token: int, against
         values=values,
         unit="logit",
         notes=(
-            f"{total}: the mixers and MLPs, {others}.",
+            f"{total}. It is the sum of the mixers and MLPs, {others}.",
             "A mixer is all its heads and their bias. What a part does through later layers is not counted here.",
         ),
         token=token,

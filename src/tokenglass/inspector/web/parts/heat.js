@@ -83,11 +83,10 @@ export function heatMap({ title, row_name, column_name, rows, columns, values, u
   );
   const label = harmless(title);
   const grid = h("table", { class: "heat", "aria-label": label }, h("thead", "", head), h("tbody", "", body));
-  return [
-    h("h3", "", label),
-    h("div", { class: "scroller", tabindex: 0, role: "group", "aria-label": label }, withArrows(grid)),
-    notes.map((note) => h("p", "muted", harmless(note))),
-  ];
+  const scroller = h("div", { class: "scroller", tabindex: 0, role: "group", "aria-label": label }, withArrows(grid));
+  // Where the columns are positions, the last is the one that was asked about.
+  if (unit === "probability") requestAnimationFrame(() => scroller.scrollTo({ left: scroller.scrollWidth }));
+  return [h("h3", "", label), scroller, notes.map((note) => h("p", "muted", harmless(note)))];
 }
 
 /**
