@@ -63,7 +63,8 @@ def compare(
     found = explain(runs, focus)
     coarser = len({(n.quantization, n.cache, n.activations) for n in (run.numerics for run in runs)}) > 1
     if found.fork is None and (focus or (models and not coarser)):
-        found = replace(found, notes=("The answers do not differ, so the model and the focus were not needed.",))
+        note = "There is no step at which the answers differ, so the model and the focus were not needed."
+        found = replace(found, notes=(note,))
     found = replace(found, notes=(*found.notes, *retrieval_notes(runs)))
     return _with_cost(found, pool()) if coarser else found
 
