@@ -40,9 +40,8 @@ chmod +x python
 
 rm -rf models
 PYTHONPATH=$project/src:$project/tests "$python" -c '
-import pathlib, pinned
-for name, make in pinned.MODELS.items():
-    print(make(pathlib.Path("models", name).absolute()))' > models.txt
+import pinned
+print(*pinned.save_all("models").values(), sep="\n")' > models.txt
 mapfile -t models < models.txt
 
 check() {  # the CPU to emulate, and whether it has the dot product, which tokenglass has to find out by itself

@@ -31,9 +31,8 @@ install --no-deps "$project"
 
 rm -rf models work && mkdir work
 PYTHONPATH=$project/tests "$python" -c '
-import pathlib, shutil, huggingface_hub, pinned, tiny
-for name, make in pinned.MODELS.items():
-    make(pathlib.Path("models", name))
+import shutil, huggingface_hub, pinned, tiny
+pinned.save_all("models")
 shutil.copytree(huggingface_hub.snapshot_download(tiny.SMOL, allow_patterns=["*.json", "model.safetensors"]), "work/smol")'
 cd work
 "$python" -m tokenglass run "Name a river." -m ./smol --seed 1 --max-tokens 8 --no-record --json > linux.json

@@ -3,7 +3,7 @@
 import ast
 import inspect
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import MISSING, fields
 from pathlib import Path
 from pkgutil import resolve_name
@@ -17,6 +17,7 @@ from tokenglass.base.validate import Range, checks_of
 from tokenglass.base.wording import capital
 from tokenglass.cli import options
 from tokenglass.cli.main import application
+from tokenglass.sampling.settings import Settings
 
 ROOT = Path(__file__).resolve().parents[1]
 HEADER = "<!-- Written by scripts/write_reference.py. Edit the code, or scripts/reference_pages/{}. -->\n"
@@ -48,11 +49,6 @@ def limit(name: str, field: str | None = None) -> str:
     return number(check.high if isinstance(check, Range) else code(name))
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [" | ".join(cell.replace("|", r"\|") for cell in row) for row in (header, *rows)]
-    return "\n".join([f"| {lines[0]} |", "|---" * len(header) + "|", *(f"| {line} |" for line in lines[1:])])
-
-
 def comments(record: type) -> dict[str, str]:
     """Return the comment on each field of a dataclass: the one that ends its line, or else the one above it."""
     lines = (source := inspect.getsource(record)).splitlines()
@@ -66,18 +62,20 @@ def comments(record: type) -> dict[str, str]:
 
 
 def settings() -> str:
-    record, rows = code("sampling.settings.Settings"), []
-    for field in fields(record):
-        check, about = checks_of(record)[field.name], comments(record)[field.name]
-        bounded = isinstance(check, Range) and check.high < Range.high
-        allowed = f"{number(check.low)} to {number(check.high)}" if isinstance(check, Range) and bounded else ""
-        has_default = field.default not in (MISSING, None, ()) and "if unset" not in about
-        rows.append((f"`{field.name}`", str(field.default) if has_default else "", allowed, capital(about)))
-    return table(("Setting", "Default", "Range", "Effect"), rows)
+    checks, about = checks_of(Settings), comments(Settings)
+    rows = ["| Setting | Default | Range | Effect |", "|---|---|---|---|"]
+    for field in fields(Settings):
+        check, effect = checks[field.name], about[field.name]
+        allowed = ""
+        if isinstance(check, Range) and check.high < Range.high:
+            allowed = f"{number(check.low)} to {number(check.high)}"
+        default = "" if field.default in (MISSING, None, ()) or "if unset" in effect else field.default
+        rows.append(f"| `{field.name}` | {default} | {allowed} | {capital(effect)} |")
+    return "\n".join(rows)
 
 
 def keys(*names: str, without: Sequence[str] = ()) -> str:
-    """List the fields of records. Those with a comment, or from a later format, get a row; the others share one."""
+    """List the fields of records. Each that has a comment gets a row, and the others share one."""
     plain, rows = [], []
     for record in map(code, names):
         about = comments(record)

@@ -1,6 +1,7 @@
 """The tiny models whose digests pin the numerics."""
 
 from functools import partial
+from pathlib import Path
 
 import families
 import tiny
@@ -25,3 +26,8 @@ MODELS = FLOAT_MODELS | {
     "experts-activations-bfloat16": lambda f: families.save(families.build("qwen3_moe").bfloat16(), f),
     "adapter": tiny.with_adapter,
 }
+
+
+def save_all(root):
+    """Write every model into the folder `root`. Returns the path of each, by its name."""
+    return {name: make(Path(root, name).absolute()) for name, make in MODELS.items()}

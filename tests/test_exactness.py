@@ -22,8 +22,7 @@ from tokenglass.kernels.target import target
 
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
-    root = tmp_path_factory.mktemp("pinned")
-    return {name: make(root / name) for name, make in pinned.MODELS.items()}
+    return pinned.save_all(tmp_path_factory.mktemp("pinned"))
 
 
 pytestmark = pytest.mark.usefixtures("memory_full_of_nan")

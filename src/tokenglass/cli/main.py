@@ -107,9 +107,8 @@ def main() -> NoReturn:
     sys.stdin = sys.stdin or io.TextIOWrapper(io.BytesIO())  # it is None if the caller closed it
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-            if not stream.isatty():
-                stream.reconfigure(errors="backslashreplace", encoding="utf-8", newline="\n")
+            encoding, newline = (None, None) if stream.isatty() else ("utf-8", "\n")
+            stream.reconfigure(errors="backslashreplace", encoding=encoding, newline=newline)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle pool would take CPU at start; BLAS is never used
     gc.set_threshold(20_000)  # at the usual 700, collecting takes a tenth of the imports' time
     status = invoke(sys.argv[1:])
